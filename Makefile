@@ -1,0 +1,40 @@
+# Each target does its own set-up, in a virtual environment beside this file.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements/pins.txt
+
+.PHONY: demo test lint bench lock
+
+demo: $(VENV)/.core
+	$(BIN)/hedgecast demo
+
+test: lint
+	$(BIN)/pytest -n 2
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.bench
+	$(BIN)/python -m benchmarks $(ONLY)
+
+lock: $(VENV)/.core
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras --no-header --no-annotate \
+		pyproject.toml requirements/dev.in requirements/bench.in --output-file requirements/pins.txt
+
+$(VENV)/.core: pyproject.toml requirements/pins.txt
+	$(PYTHON) -m venv $(VENV)
+	$(INSTALL) --editable .
+	touch $@
+
+$(VENV)/.dev: $(VENV)/.core requirements/dev.in
+	$(INSTALL) --editable ".[sklearn,excel]" --requirement requirements/dev.in
+	touch $@
+
+$(VENV)/.bench: $(VENV)/.dev requirements/bench.in
+	$(INSTALL) --editable ".[spark]" --requirement requirements/bench.in
+	touch $@

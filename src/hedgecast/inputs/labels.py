@@ -1,0 +1,133 @@
+"""Outcomes as class numbers, and group labels as codes."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from itertools import compress
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from hedgecast.inputs.arrays import Bools, Ints, as_array, floats, one_dimensional, plain, refuse
+from hedgecast.inputs.errors import InputError
+
+Label: TypeAlias = Hashable
+Classes: TypeAlias = Sequence[Any] | NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Coded:
+    """A column of labels that is factorized already, as a file's reader gives it."""
+
+    labels: list[Any]
+    codes: Ints
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, rows: Any) -> "Coded":
+        return Coded(self.labels, self.codes[rows])
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.array(self.labels, object)[self.codes]
+
+
+def label_column(values: object, name: str) -> NDArray[Any]:
+    array = one_dimensional(as_array(values, name), name)
+    if array.dtype.kind == "U" and isinstance(values, list | tuple):
+        # NumPy would turn a NaN among strings into the label "nan".
+        return np.array(values, dtype=object).reshape(-1)
+    return array
+
+
+def _is_missing(label: Any) -> bool:
+    # pandas' NA answers a comparison with NA, which has no truth value.
+    return label is None or plain(label == label) is not True
+
+
+def factorize(values: object, name: str) -> tuple[list[Any], Ints]:
+    """The distinct labels, and each row's place among them. All missing values become the label None."""
+    if isinstance(values, Coded):
+        used = np.bincount(values.codes, minlength=len(values.labels)) > 0
+        return list(compress(values.labels, used)), (np.cumsum(used) - 1)[values.codes]
+    array = label_column(values, name)
+    if array.dtype.kind in "biuf":
+        distinct, codes = np.unique(array, return_inverse=True)
+        found = distinct.tolist()
+    else:
+        rows = (array.astype(str) if array.dtype.kind in "mM" else array).tolist()
+        try:
+            place = {label: i for i, label in enumerate(dict.fromkeys(rows))}
+        except TypeError:
+            raise InputError(f"{name} must hold labels, such as text or whole numbers") from None
+        found, codes = list(place), np.fromiter(map(place.__getitem__, rows), np.int64, len(rows))
+    merged: dict[Any, int] = {}
+    recode = [merged.setdefault(None if _is_missing(x) else plain(x), len(merged)) for x in found]
+    return list(merged), np.array(recode, np.int64)[codes]
+
+
+def outcomes(
+    y: ArrayLike,
+    n_classes: int = 2,
+    pos_label: Label | None = None,
+    classes: Classes | None = None,
+    *,
+    only: Bools | None = None,
+) -> Ints:
+    """Each outcome's class number. Rows that `only` leaves out are not read, and get -1."""
+    array = label_column(y, "y")
+    wanted = np.True_ if only is None else only
+    if pos_label is not None or classes is not None:
+        codes = _by_name(array, n_classes, pos_label, classes, wanted)
+    else:
+        codes = _by_number(array if only is None else np.where(only, array.astype(object), 1), n_classes)
+    return codes if only is None else np.where(only, codes, -1)
+
+
+def _by_number(array: NDArray[Any], n_classes: int) -> Ints:
+    rule = (
+        "an outcome is 0 or 1, a boolean, or -1 or 1; for other labels pass pos_label="
+        if n_classes == 2
+        else f"an outcome is a column number from 0 to {n_classes - 1}; for other labels pass classes="
+    )
+    if array.dtype.kind not in "biuf":
+        bad = np.array([not hasattr(label, "__float__") for label in array.tolist()])
+        if bad.any():
+            refuse(array, bad, "y", rule)
+        array = floats(array, "y")
+    if array.min() >= 0 and array.max() < n_classes:
+        codes = np.asarray(array, np.int64, order="C")
+        if array.dtype.kind != "f" or (codes == array).all():
+            return codes
+    signed = n_classes == 2 and (array == -1).any() and not (array == 0).any()
+    bad = ~np.isin(array, (-1, 1) if signed else np.arange(n_classes))
+    if bad.any():
+        refuse(array, bad, "y", rule)
+    return np.asarray(array == 1, np.int64)
+
+
+def _by_name(
+    array: NDArray[Any], n_classes: int, pos_label: Label | None, classes: Classes | None, wanted: Any
+) -> Ints:
+    found, codes = factorize(array, "y")
+    if classes is None:
+        if n_classes > 2:
+            raise InputError(f"pos_label is for two outcomes; for {n_classes} pass classes=")
+        present = [found[i] for i in np.unique(codes if wanted is np.True_ else codes[wanted])]
+        others = [label for label in present if label is not None and label != pos_label]
+        if len(others) > 1 and pos_label not in present:
+            raise InputError(f"pos_label is {pos_label!r}, but the labels in y are {others[:10]}")
+        names = [*others[:1], pos_label]
+        place = {pos_label: 1} | dict.fromkeys(others[:1], 0)
+    else:
+        names = [plain(label) for label in classes]
+        place = {label: i for i, label in enumerate(names)}
+        if pos_label is not None:
+            raise InputError("pass pos_label= or classes=, not both")
+        if len(place) != n_classes or len(names) != n_classes:
+            raise InputError(f"classes must hold {n_classes} distinct labels, one a column, not {names}")
+    result: Ints = np.array([place.get(label, -1) for label in found], np.int64)[codes]
+    bad = (result < 0) & wanted
+    if bad.any():
+        refuse(array, bad, "y", f"an outcome is one of {names}")
+    return result

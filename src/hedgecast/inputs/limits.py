@@ -1,0 +1,20 @@
+"""The stated limits. Each is far above ordinary use, and is checked before the work that it bounds."""
+
+from hedgecast.inputs.errors import InputError
+
+BINS = 1_000_000
+GRID = 10_000
+CELLS = 1_000
+CLASSES = 10_000
+ACTIONS = 1_000
+GROUPS = 10_000
+ATTRIBUTES = 32
+OPEN_FORECASTS = 2_000_000
+STATE_NUMBERS = 50_000_000
+CELLS_IN_MEMORY = 200_000_000
+MODEL_FILE_BYTES = 1 << 30
+
+
+def within(count: int, limit: int, what: str, cure: str) -> None:
+    if count > limit:
+        raise InputError(f"{count:,} {what} are more than the limit of {limit:,}: {cure}")

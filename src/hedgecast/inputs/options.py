@@ -1,0 +1,65 @@
+"""Checks of single values: counts, rates and named choices."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import TypeVar
+
+import numpy as np
+
+from hedgecast.inputs.errors import InputError
+
+T = TypeVar("T")
+
+
+def whole(value: object, name: str, low: int = 0, high: float = math.inf) -> int:
+    if isinstance(value, Integral) and not isinstance(value, bool) and low <= int(value) <= high:
+        return int(value)
+    span = f"from {low:,} to the limit of {high:,}" if high < math.inf else f"of {low:,} or more"
+    raise InputError(f"{name} must be a whole number {span}, not {value!r}")
+
+
+def real(value: object, name: str, low: float = -math.inf, high: float = math.inf, *, ends: bool = True) -> float:
+    """A finite number from `low` to `high`, or strictly between them if not `ends`."""
+    if isinstance(value, Real) and not isinstance(value, bool):
+        number = float(value)
+        if math.isfinite(number) and (low <= number <= high if ends else low < number < high):
+            return number
+    raise InputError(f"{name} must be {describe_range(low, high, ends)}, not {value!r}")
+
+
+def describe_range(low: float, high: float, ends: bool = True) -> str:
+    if high < math.inf:
+        return f"a number from {low:g} to {high:g}" if ends else f"a number above {low:g} and below {high:g}"
+    if low > -math.inf:
+        return f"a finite number of {low:g} or more" if ends else f"a finite number above {low:g}"
+    return "a finite number"
+
+
+def positive(value: object, name: str) -> float:
+    return real(value, name, 0, ends=False)
+
+
+def fraction(value: object, name: str) -> float:
+    return real(value, name, 0, 1, ends=False)
+
+
+def choice(value: T, name: str, options: Collection[T]) -> T:
+    if np.ndim(value) or value not in options:  # type: ignore[arg-type]
+        raise InputError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}")
+    return value
+
+
+def seed_or_none(seed: object) -> int | None:
+    return None if seed is None else whole(seed, "seed")
+
+
+def seed_sequence(seed: object, use: str) -> np.random.SeedSequence:
+    """Each use has a stream of its own. People give one seed to everything, and draws that repeated those of
+    their simulated data, or of an adversary, would depend on the outcomes.
+    """
+    return np.random.SeedSequence(seed_or_none(seed), spawn_key=tuple(use.encode()))
+
+
+def generator(seed: object, use: str) -> np.random.Generator:
+    return np.random.default_rng(seed_sequence(seed, use))

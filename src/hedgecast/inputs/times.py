@@ -1,0 +1,67 @@
+"""Moments and ages. Dates become seconds since 1970; one without a time zone is read as UTC."""
+
+import math
+from datetime import UTC, date, datetime, timedelta
+from numbers import Real
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from hedgecast.inputs.arrays import Floats, as_array, one_dimensional, refuse
+from hedgecast.inputs.errors import InputError
+from hedgecast.inputs.options import real
+
+Moment: TypeAlias = float | datetime | date | np.datetime64
+Age: TypeAlias = float | timedelta | np.timedelta64
+Unit: TypeAlias = Literal["rows", "numbers", "dates"]
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def moment(value: Any, name: str) -> tuple[float, Unit]:
+    if isinstance(value, Real):
+        return real(value, name), "numbers"
+    if isinstance(value, date | np.datetime64) and math.isfinite(seconds := _seconds(value)):
+        return seconds, "dates"
+    raise InputError(f"{name} must be a number or a datetime, not {value!r}")
+
+
+def moments(values: Any, name: str, *, never: bool = False) -> tuple[Floats, Unit]:
+    """A column of times. With `never`, NaT and infinity mean a time that has not come, and give infinity."""
+    if getattr(getattr(values, "dtype", None), "tz", None) is not None:
+        values = np.asarray(values, "datetime64[us]")
+    array = one_dimensional(as_array(values, name), name)
+    unit: Unit = "dates"
+    if array.dtype.kind in "iuf":
+        seconds, unit = array.astype(np.float64), "numbers"
+    elif array.dtype.kind == "M":
+        seconds = np.where(np.isnat(array), np.inf, array.astype("datetime64[us]").astype(np.int64) / 1e6)
+    else:
+        seconds = np.array([_seconds(value) for value in array])
+    good = seconds > -np.inf if never else np.isfinite(seconds)
+    if not good.all():
+        hint = " (NaT or infinity where it has not come yet)" if never else ""
+        refuse(array, ~good, name, f"it must be a number or a datetime{hint}")
+    return seconds, unit
+
+
+def _seconds(value: Any) -> float:
+    if value is None or (isinstance(value, date | np.datetime64) and value != value):
+        return math.inf
+    if isinstance(value, np.datetime64):
+        return int(value.astype("datetime64[us]").astype(np.int64)) / 1e6
+    if isinstance(value, datetime):
+        return ((value if value.tzinfo else value.replace(tzinfo=UTC)) - _EPOCH).total_seconds()
+    return (value - _EPOCH.date()).total_seconds() if isinstance(value, date) else math.nan
+
+
+def age(value: Age | None, name: str) -> float | timedelta | None:
+    if isinstance(value, np.timedelta64):
+        value = timedelta(seconds=real(value / np.timedelta64(1, "s"), name, 0))
+    if isinstance(value, timedelta):
+        return timedelta(seconds=real(value.total_seconds(), name, 0))
+    return None if value is None else real(value, name, 0)
+
+
+def show(seconds: float, unit: Unit | None) -> str:
+    return str(np.datetime64(round(seconds), "s")) if unit == "dates" else f"{seconds:.15g}"

@@ -1,0 +1,87 @@
+"""Compiled kernels, with Numba imported only when the first one is called."""
+
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar, cast
+
+F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
+R = TypeVar("R")
+
+# Work on many rows is cut at fixed places, so that a sum does not depend on the number of cores.
+BLOCK_ROWS = 1 << 18
+
+_lock = threading.RLock()
+
+
+class _Pending:
+    """Stands in for a kernel until one in its module is called; then all are replaced by Numba's own."""
+
+    def __init__(self, function: Callable[..., Any], lean: bool) -> None:
+        functools.update_wrapper(self, function)
+        self.function, self.lean = function, lean
+        self.compiled: Callable[..., Any] | None = None
+
+    def __call__(self, *args: Any) -> Any:
+        return self.compile()(*args)
+
+    def compile(self) -> Callable[..., Any]:
+        with _lock:
+            if self.compiled is None:
+                self.compiled = self._wrap()
+                names = self.function.__globals__
+                names.update({k: v.compile() for k, v in list(names.items()) if isinstance(v, _Pending)})
+            return self.compiled
+
+    def _wrap(self) -> Callable[..., Any]:
+        import numba
+
+        options = {"nogil": True, "error_model": "numpy", "forceinline": self.lean, "_nrt": not self.lean}
+        try:
+            compiled: Callable[..., Any] = numba.njit(cache=True, **options)(self.function)
+        except RuntimeError:  # No folder for the cache is writable: compile in each process.
+            compiled = numba.njit(**options)(self.function)
+        return compiled
+
+
+def kernel(function: F) -> F:
+    """Compile a module-level function on its first call, and cache the machine code on disk."""
+    return cast(F, _Pending(function, lean=False))
+
+
+def lean(function: F) -> F:
+    """A kernel that allocates nothing: it is inlined into its callers, and counts no references to arrays.
+
+    Those counts are atomic, and would take half the time of a forecaster's round.
+    """
+    return cast(F, _Pending(function, lean=True))
+
+
+def direct(function: Callable[..., R], args: tuple[Any, ...]) -> Callable[..., R]:
+    """A kernel's machine code for arguments of exactly these types, which it then does not check.
+
+    Working out the types is most of the cost of calling a small kernel.
+    """
+    import numba
+
+    compiled: Any = function.compile() if isinstance(function, _Pending) else function
+    if numba.config.DISABLE_JIT:
+        return cast(Callable[..., R], compiled)
+    return cast(Callable[..., R], compiled.compile(tuple(map(numba.typeof, args))))
+
+
+def in_threads(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """Map over items on all cores. The pool lasts for one call, so forking stays safe."""
+    items = list(items)
+    if len(items) == 1:
+        return [work(items[0])]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return list(pool.map(work, items))
+
+
+def over_blocks(work: Callable[[slice], R], rows: int, size: int = BLOCK_ROWS) -> list[R]:
+    """Call `work` on each block of rows, in threads, and return the results in order."""
+    return in_threads(work, (slice(start, start + size) for start in range(0, rows, size)))

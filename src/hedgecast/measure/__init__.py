@@ -1,0 +1,1 @@
+"""Measuring how far probabilities can be trusted."""

@@ -1,0 +1,120 @@
+"""Rows grouped by score: the one sorted form that the measures and the calibrators work from."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import scipy
+from numpy.typing import NDArray
+
+from hedgecast.inputs.arrays import Floats, Ints
+from hedgecast.inputs.sample import Sample
+from hedgecast.jit import BLOCK_ROWS, in_threads, kernel
+
+
+@dataclass(frozen=True)
+class Tally:
+    """For each score, ascending: the total weight, the weight of the positives, and the squared weights."""
+
+    score: Floats
+    weight: Floats
+    positive: Floats
+    square: Floats
+
+    @classmethod
+    def of(cls, sample: Sample) -> Self:
+        """One entry for each distinct score of a binary sample."""
+        if sample.weights is not None:
+            order = np.argsort(sample.p)
+            p, w = sample.p[order], sample.weights[order]
+            starts = run_starts(p)
+            sums = (np.add.reduceat(values, starts) for values in (w, w * sample.y[order], w * w))
+            return cls(p[starts], *sums)
+        # Sorting each outcome's scores and merging them is several times faster than one argsort.
+        parted = np.empty(len(sample))
+        n_negative = _part(sample.p, sample.y, parted)
+        halves = [parted[:n_negative], parted[n_negative:]]
+        if len(sample) > BLOCK_ROWS:
+            in_threads(np.ndarray.sort, halves)
+        else:
+            for half in halves:
+                half.sort()
+        merged = np.empty((3, len(sample)))
+        score, weight, positive = merged[:, : _merge(parted, n_negative, merged)]
+        return cls(score, weight, positive, weight)
+
+    def __len__(self) -> int:
+        return len(self.score)
+
+    @property
+    def rate(self) -> Floats:
+        return np.minimum(self.positive / self.weight, 1.0)
+
+    @property
+    def base_rate(self) -> float:
+        return min(float(self.positive.sum() / self.weight.sum()), 1.0)
+
+    @property
+    def rows(self) -> Floats:
+        """How many equally weighted rows each entry is worth (Kish's effective size)."""
+        return self.weight if self.square is self.weight else self.weight**2 / self.square
+
+    def pooled(self, starts: Ints) -> Self:
+        """Join the entries from each of `starts` to the next, at their mean score."""
+        weight, positive, square = (np.add.reduceat(v, starts) for v in (self.weight, self.positive, self.square))
+        mean = np.add.reduceat(self.score * self.weight, starts) / weight
+        last = np.append(starts[1:], len(self)) - 1
+        return type(self)(np.clip(mean, self.score[starts], self.score[last]), weight, positive, square)
+
+    def isotonic_starts(self) -> Ints:
+        """Where each level of the isotonic regression of outcome on score begins."""
+        fit = scipy.optimize.isotonic_regression(self.positive / self.weight, weights=self.weight)
+        return np.asarray(fit.blocks[:-1], np.int64)
+
+    def quantile_starts(self, bins: int) -> Ints:
+        """Where bins of about equal weight begin. An entry goes where its middle falls, so ties stay whole."""
+        ends = np.cumsum(self.weight)
+        # The margin keeps rounding, and so the scale of the weights, from moving an entry across a cut.
+        return run_starts(((ends - self.weight / 2) * (bins / ends[-1]) + 1e-9).astype(np.int64))
+
+    def uniform_starts(self, bins: int) -> Ints:
+        starts = np.unique(np.searchsorted(self.score, np.arange(bins) / bins))
+        return starts[starts < len(self)]
+
+
+def run_starts(values: NDArray[Any]) -> Ints:
+    """The positions at which a run of equal values begins."""
+    return np.flatnonzero(np.concatenate(([True], values[1:] != values[:-1])))
+
+
+@kernel
+def _part(p: Floats, y: Ints, out: Floats) -> int:
+    """Put the negatives' scores first and the positives' last, without a branch to mispredict."""
+    front, back = 0, len(p) - 1
+    for i in range(len(p)):
+        out[front] = out[back] = p[i]
+        front += 1 - y[i]
+        back -= y[i]
+    return front
+
+
+@kernel
+def _merge(parted: Floats, n_negative: int, out: Floats) -> int:
+    """Merge two sorted runs into rows of score, count and positives; return the number of distinct scores."""
+    n = len(parted)
+    i, j, k = 0, n_negative, -1
+    previous, count, positives = np.nan, 0.0, 0.0
+    for _ in range(n):
+        negative = parted[i] if i < n_negative else np.inf
+        positive = parted[j] if j < n else np.inf
+        is_positive = int(positive < negative)
+        score = min(negative, positive)
+        i += 1 - is_positive
+        j += is_positive
+        if score != previous:
+            k += 1
+            previous, count, positives = score, 0.0, 0.0
+        count += 1
+        positives += is_positive
+        out[0, k], out[1, k], out[2, k] = score, count, positives
+    return k + 1

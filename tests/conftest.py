@@ -1,0 +1,51 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import settings
+from typer.testing import CliRunner
+
+from hedgecast.cli import app
+
+# The first call of a kernel compiles it, so no example can be held to a deadline.
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def real_data():
+    """Public data sets that are not part of the repository; docs/benchmarks.md lists them."""
+    if not SHARED_DATA.is_dir():
+        pytest.skip("the public data sets are not in ../shared/data")
+    return SHARED_DATA
+
+
+class Command:
+    """Runs `hedgecast` in this process."""
+
+    def __call__(self, *args, code=0, stdin=None):
+        result = CliRunner().invoke(app, [str(arg) for arg in args], input=stdin, catch_exceptions=False)
+        assert result.exit_code == code, result.output
+        return result
+
+    def json(self, *args, **options):
+        return json.loads(self(*args, "--json", **options).stdout, parse_constant=pytest.fail)
+
+    def error(self, *args, **options):
+        result = self(*args, code=2, **options)
+        assert not result.stdout
+        return result.stderr
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return Command()

@@ -1,0 +1,1 @@
+"""Slow, obvious oracles. They import nothing from hedgecast."""
