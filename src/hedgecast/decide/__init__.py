@@ -1,0 +1,1 @@
+"""Turning probabilities into decisions, with a bound on their cost."""

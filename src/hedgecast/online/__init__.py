@@ -1,0 +1,1 @@
+"""Forecasters for a stream, and adversaries to test them against."""

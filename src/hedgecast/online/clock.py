@@ -1,0 +1,82 @@
+"""A forecaster's time: counted in rows unless the user gives numbers or dates, and never running backwards."""
+
+import math
+import time
+from datetime import timedelta
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hedgecast.inputs import InputError
+from hedgecast.inputs.arrays import Floats, refuse
+from hedgecast.inputs.options import choice, real, whole
+from hedgecast.inputs.times import Moment, Unit, moment, moments, show
+
+
+class Clock:
+    """Reading a time checks it and changes nothing; the caller sets `unit` and `now` once all else is sound."""
+
+    def __init__(self, age: float | timedelta | None) -> None:
+        self.unit: Unit = "dates" if isinstance(age, timedelta) else "rows"
+        self.now = -math.inf
+        self._age = age
+
+    def read(self, at: Moment | None, row: int, n_open: int) -> tuple[float, Unit]:
+        """The time of a call: `at`, or else the row number, the wall clock or the latest time, by unit."""
+        if at is not None:
+            now, unit = moment(at, "at")
+            self._check(now, unit, n_open)
+            return now, unit
+        if self.unit == "rows":
+            return row, "rows"
+        if self.unit == "dates":
+            return max(time.time(), self.now), "dates"
+        if self._age is not None:
+            raise InputError("this forecaster keeps time in your own unit, so it needs the time: pass at=")
+        return self.now, "numbers"
+
+    def read_batch(
+        self, rows: range, n_open: int, delay: int, issued_at: ArrayLike | None, known_at: ArrayLike | None
+    ) -> tuple[Floats, Floats, Unit]:
+        """When each row of a batch is issued, and when its outcome becomes known."""
+        delay = whole(delay, "delay", 0, 2**52)
+        if issued_at is None:
+            if known_at is not None:
+                raise InputError("known_at needs issued_at, the time of each forecast")
+            self._check(rows.start, "rows", n_open)
+            issued = np.arange(rows.start, rows.stop, dtype=np.float64)
+            return issued, issued + delay, "rows"
+        if delay:
+            raise InputError("pass delay= or issued_at= and known_at=, not both")
+        issued, unit = moments(issued_at, "issued_at")
+        backwards = np.diff(issued, prepend=-np.inf) < 0
+        if backwards.any():
+            refuse(np.asarray(issued_at).reshape(-1), backwards, "issued_at", "rows must be sorted by it")
+        self._check(issued[0], unit, n_open)
+        known, known_unit = (issued, unit) if known_at is None else moments(known_at, "known_at", never=True)
+        if known_unit != unit and np.isfinite(known).any():
+            raise InputError(f"issued_at holds {unit} and known_at holds {known_unit}: use one kind for both")
+        if (known < issued).any():
+            refuse(np.asarray(known_at).reshape(-1), known < issued, "known_at", "that is before its issued_at")
+        return issued, known, unit
+
+    def _check(self, first: float, unit: Unit, n_open: int) -> None:
+        if self._age is not None and isinstance(self._age, timedelta) != (unit == "dates"):
+            raise InputError(
+                f"settle_after or expire_after is {self._age}, but time is given in {unit}: "
+                "a length of time (a timedelta) goes with dates, and a plain number with numbers or rows"
+            )
+        if unit != self.unit and n_open:
+            raise InputError(f"{n_open:,} forecasts are open with time in {self.unit}, so it cannot be in {unit}")
+        if unit == self.unit and first < self.now:
+            raise InputError(
+                f"the time {show(first, unit)} is before {show(self.now, unit)}, which the stream has passed"
+            )
+
+    def dump(self) -> dict[str, Any]:
+        return {"unit": self.unit, "now": float(self.now) if self.now > -math.inf else None}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.unit = choice(state["unit"], "unit", ("rows", "numbers", "dates"))
+        self.now = -math.inf if state["now"] is None else real(state["now"], "now")

@@ -1,0 +1,24 @@
+"""One uniform number for each forecast, fixed by the seed and the forecast's id alone."""
+
+import numpy as np
+
+from hedgecast.inputs.arrays import Floats
+from hedgecast.inputs.options import seed_sequence
+
+AHEAD = 1024
+
+
+class Draws:
+    def __init__(self, seed: int | None) -> None:
+        self.entropy = int(np.random.SeedSequence(seed).entropy)  # type: ignore[arg-type]
+        self._sequence = seed_sequence(self.entropy, "forecasts")
+        self._start = 0
+        self._ahead: list[float] = []
+
+    def many(self, start: int, count: int) -> Floats:
+        return np.random.Generator(np.random.PCG64(self._sequence).advance(start)).random(count)
+
+    def one(self, row: int) -> float:
+        if row - self._start >= len(self._ahead):
+            self._start, self._ahead = row, self.many(row, AHEAD).tolist()
+        return self._ahead[row - self._start]

@@ -1,0 +1,83 @@
+"""The segments of a stream: each label of each attribute gets a number from 1, in order of appearance."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from hedgecast.inputs import InputError, limits
+from hedgecast.inputs.arrays import Ints, aligned, as_array, plain
+from hedgecast.inputs.labels import factorize
+
+
+class Groups:
+    def __init__(self, attributes: str | Sequence[str] | None) -> None:
+        self.attributes = [attributes] if isinstance(attributes, str) else list(attributes or ())
+        if not all(isinstance(name, str) for name in self.attributes) or len(set(self.attributes)) < len(
+            self.attributes
+        ):
+            raise InputError(f'groups must name distinct attributes, as in ["region"], not {attributes!r:.80}')
+        limits.within(len(self.attributes), limits.ATTRIBUTES, "group attributes", "keep those that matter")
+        self.numbers: dict[tuple[int, Any], int] = {}
+
+    def of_row(self, groups: Any, remember: bool) -> list[int]:
+        """The numbers of one row's groups. Unless `remember`, a new label gets the next, still blank, number."""
+        if (
+            len(self.attributes) == 1
+            and groups is not None
+            and np.ndim(groups) == 0
+            and not isinstance(groups, Mapping)
+        ):
+            groups = [groups]
+        labels = [plain(label) for label in self._by_attribute(groups)]
+        keys = [(i, None if isinstance(label, float) and label != label else label) for i, label in enumerate(labels)]
+        self._check(keys)
+        if remember:
+            return [self.numbers.setdefault(key, len(self.numbers) + 1) for key in keys]
+        return [self.numbers.get(key, len(self.numbers) + 1) for key in keys]
+
+    def of_batch(self, groups: Any, y: Any) -> Ints:
+        """The numbers of each row's groups, a column an attribute."""
+        if groups is None and not self.attributes:
+            return np.empty((np.size(y), 0), np.int64)
+        if groups is not None and not _is_named(groups):
+            aligned(y=y, groups=groups)
+            table = np.array(groups, dtype=object) if isinstance(groups, list) else as_array(groups, "groups")
+            groups = list(table.reshape(len(table), -1).T)
+        columns = self._by_attribute(groups)
+        for values in columns:
+            aligned(y=y, groups=values)
+        found = [factorize(values, "groups") for values in columns]
+        self._check([(i, label) for i, (labels, _) in enumerate(found) for label in labels])
+        return np.column_stack(
+            [
+                np.array([self.numbers.setdefault((i, x), len(self.numbers) + 1) for x in labels])[codes]
+                for i, (labels, codes) in enumerate(found)
+            ]
+        )
+
+    def restore(self, keys: list[list[Any]]) -> None:
+        self._check([(i, label) for i, label in keys])
+        self.numbers = {(range(len(self.attributes))[i], label): n for n, (i, label) in enumerate(keys, 1)}
+
+    def _by_attribute(self, groups: Any) -> list[Any]:
+        if not self.attributes:
+            raise InputError('groups were given but not declared: use Recalibrator(groups=["region"])')
+        try:
+            values = [groups[name] for name in self.attributes] if _is_named(groups) else list(groups)
+        except Exception:  # Each table library has its own error for a missing column.
+            values = []
+        if len(values) != len(self.attributes) or isinstance(groups, str):
+            raise InputError(f"groups= must give each of {self.attributes}, by name or in that order")
+        return values
+
+    def _check(self, keys: list[tuple[int, Any]]) -> None:
+        for _, label in keys:
+            if not (label is None or isinstance(label, str | int) or (isinstance(label, float) and np.isfinite(label))):
+                raise InputError(f"a group's label must be text or a number, not {label!r}")
+        total = len(self.numbers) + sum(key not in self.numbers for key in keys)
+        limits.within(total, limits.GROUPS, "groups", "merge the small ones")
+
+
+def _is_named(groups: Any) -> bool:
+    return isinstance(groups, Mapping) or hasattr(groups, "columns")

@@ -1,0 +1,67 @@
+"""What a forecaster hands back."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from hedgecast.measure.display import MOST_ROWS, Block, Grid, Shown
+
+
+@dataclass(frozen=True, init=False)
+class Issued:
+    """A forecast: its `id` for `observe`, the probability or vector `p`, and the `action` under a decision."""
+
+    id: int
+    p: Any
+    action: Any
+
+    def __init__(self, id: int, p: Any, action: Any = None) -> None:
+        # A frozen dataclass's own __init__ would take a sixth of a whole round.
+        fields = self.__dict__
+        fields["id"], fields["p"], fields["action"] = id, p, action
+
+
+@dataclass(frozen=True)
+class GroupStatus:
+    """The error and the promise for the rows whose `attribute` is `label`. `bound` is None if it says nothing."""
+
+    attribute: str
+    label: Any
+    resolved: int
+    error: float
+    bound: float | None
+
+
+@dataclass(frozen=True, repr=False)
+class Status(Shown):
+    """Where a forecaster stands.
+
+    `error` is its calibration error over the resolved forecasts, on its own cells, and `bound` is what it
+    promises for the expectation of that error. `bound` is None where nothing is promised, or where the promise
+    says nothing yet; `promise` puts the claim and its assumptions in words. With a decision,
+    `regret_bound` is the promise for the expected swap regret a round.
+    """
+
+    issued: int
+    resolved: int
+    open: int
+    expired: int
+    error: float
+    bound: float | None
+    promise: str
+    regret_bound: float | None = None
+    groups: tuple[GroupStatus, ...] = ()
+
+    def _blocks(self) -> list[Block]:
+        header = ["", "Issued", "Resolved", "Open", "Expired", "Error", "Promised bound"]
+        counts = ["All rows", self.issued, self.resolved, self.open, self.expired, self.error, self.bound]
+        groups = [
+            [f"{g.attribute}: {g.label}", None, g.resolved, None, None, g.error, g.bound]
+            for g in self.groups[:MOST_ROWS]
+        ]
+        rest = (
+            f" The {MOST_ROWS} worst of {len(self.groups):,} groups are shown." if len(self.groups) > MOST_ROWS else ""
+        )
+        return [
+            Grid("The forecaster", header, [counts, *groups]),
+            f"{self.promise[0].upper()}{self.promise[1:]}.{rest}",
+        ]
