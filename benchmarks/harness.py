@@ -1,0 +1,75 @@
+"""Timing, and the tables that benchmarks write into the docs."""
+
+import gc
+import re
+import time
+import tracemalloc
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+DATA = ROOT.parent / "shared" / "data"
+
+
+def race(*contenders, repeats=5):
+    """The best time of each, taking turns, so that a slow spell of the machine falls on all alike."""
+    best = [float("inf")] * len(contenders)
+    for _ in range(repeats):
+        for i, contender in enumerate(contenders):
+            gc.collect()
+            start = time.perf_counter()
+            contender()
+            best[i] = min(best[i], time.perf_counter() - start)
+    return best
+
+
+def peak_megabytes(work):
+    """The most memory that Python and NumPy allocate during the call, beyond its inputs."""
+    tracemalloc.start()
+    work()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / 1e6
+
+
+def seconds(value):
+    for unit, size in (("s", 1), ("ms", 1e-3), ("µs", 1e-6)):
+        if value >= size:
+            return f"{value / size:.3g} {unit}"
+    return f"{value * 1e9:.3g} ns"
+
+
+def target(text, met):
+    return text if met else f"{text}, **missed**"
+
+
+def faster(job, peer, ours, theirs, wanted):
+    """A row for a job that should be `wanted` times faster than the peer."""
+    ratio = theirs / ours
+    return [job, seconds(ours), peer, seconds(theirs), f"{ratio:.1f}× faster", target(f"{wanted}×", ratio >= wanted)]
+
+
+def within(job, yardstick, ours, theirs, allowed):
+    """A row for a job that may take `allowed` times as long as the yardstick."""
+    ratio = ours / theirs
+    goal = target(f"within {allowed}×", ratio <= allowed)
+    return [job, seconds(ours), yardstick, seconds(theirs), f"{ratio:.2f}× as long", goal]
+
+
+SPEED = ["Job", "hedgecast", "Peer", "Its time", "Ratio", "Target"]
+
+
+def table(header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(
+        "| " + " | ".join(f"{c:.4f}" if isinstance(c, float) else str(c) for c in row) + " |" for row in lines
+    )
+
+
+def publish(name, text):
+    """Print a result, and put it between its two markers in whichever page has them."""
+    print(f"\n{name}\n{text}", flush=True)
+    block = re.compile(rf"(<!-- {name} -->\n).*?(<!-- /{name} -->)", re.DOTALL)
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        old = page.read_text(encoding="utf-8")
+        if block.search(old):
+            page.write_text(block.sub(lambda found: f"{found[1]}{text}\n{found[2]}", old), encoding="utf-8")

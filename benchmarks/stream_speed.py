@@ -1,0 +1,55 @@
+"""The Recalibrator against river's logistic regression, and the start-up times."""
+
+import subprocess
+import sys
+import tempfile
+
+import numpy as np
+from river.linear_model import LogisticRegression
+
+import hedgecast as hc
+from benchmarks.harness import SPEED, faster, publish, race, seconds, table, target
+
+STEPS, ROWS = 50_000, 500_000
+rng = np.random.default_rng(0)
+p = rng.random(ROWS)
+y = (rng.random(ROWS) < p**1.3).astype(int)
+pairs = list(zip(p[:STEPS].tolist(), y[:STEPS].tolist(), strict=True))
+features = [({"x": float(np.log(score / (1 - score)))}, bool(outcome)) for score, outcome in pairs]
+
+
+def river():
+    model = LogisticRegression()
+    for x, outcome in features:
+        model.predict_proba_one(x)
+        model.learn_one(x, outcome)
+
+
+def steps():
+    f = hc.Recalibrator(seed=0)
+    for score, outcome in pairs:
+        f.observe(f.forecast(score).id, outcome)
+
+
+def python(*args):
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run([sys.executable, *args], check=True, capture_output=True, cwd=folder)
+
+
+theirs, stepped, replayed, delayed = race(
+    river,
+    steps,
+    lambda: hc.Recalibrator(seed=0).replay(p, y),
+    lambda: hc.Recalibrator(seed=0).replay(p, y, delay=100),
+    repeats=15,
+)
+imported, demo = race(lambda: python("-c", "import hedgecast"), lambda: python("-m", "hedgecast", "demo"), repeats=3)
+peer = "river LogisticRegression"
+rows = [
+    faster("`replay`, a row", peer, replayed / ROWS, theirs / STEPS, 10),
+    faster("`replay` with `delay=100`, a row", peer, delayed / ROWS, theirs / STEPS, 10),
+    faster("`forecast` and `observe`", peer, stepped / STEPS, theirs / STEPS, 1),
+    ["`import hedgecast`, with Python's start", seconds(imported), "", "", "", target("0.2 s", imported < 0.2)],
+    ["`hedgecast demo`, warm", seconds(demo), "", "", "", target("5 s", demo < 5)],
+]
+publish("stream-speed", table(SPEED, rows))

@@ -1,0 +1,32 @@
+"""`hedgecast demo`."""
+
+from dataclasses import replace
+
+from hedgecast.cli.command import Result
+from hedgecast.cli.forecasters import Forecasting
+from hedgecast.cli.options import Labels, Reading, Stakes
+from hedgecast.cli.replay import replay
+from hedgecast.tables.flights import FLIGHTS
+
+STORY = (
+    "Will a flight from New York leave 15 minutes late or more, or be cancelled? A model trained on January to "
+    "March 2013 forecasts each flight of April to December two hours ahead, and the answer comes 15 minutes after "
+    "the scheduled departure. hedgecast repairs each forecast using only the answers known by then. "
+    "The decision: a reserve crew costs 1, and a late flight without one costs 4."
+)
+
+
+def demo() -> Result:
+    """Recalibrate a real log of flight forecasts, and act on it. It works offline."""
+    result = replay(
+        file=str(FLIGHTS),
+        prob=["p"],
+        outcome="late",
+        issued_at="issued_at",
+        known_at="known_at",
+        forecasting=Forecasting(),
+        stakes=Stakes(cost=["no reserve=0,4", "reserve crew=1,1"]),
+        labels=Labels(),
+        reading=Reading(),
+    )
+    return replace(result, blocks=[STORY, *result.blocks])

@@ -1,0 +1,42 @@
+"""Building a forecaster from options, and describing where it stands."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from hedgecast.cli.options import option, parse_age
+from hedgecast.decide.decision import Decision
+from hedgecast.inputs import InputError
+from hedgecast.online.forecaster import Forecaster
+from hedgecast.online.hedging import Calibeater, FosterHart
+from hedgecast.online.recalibrator import Recalibrator
+
+_PANEL = "The forecaster"
+
+
+@dataclass(frozen=True)
+class Forecasting:
+    method: Annotated[
+        Literal["recalibrator", "calibeater", "foster-hart"], option("Which forecaster to run.", None, _PANEL)
+    ] = "recalibrator"
+    by: Annotated[
+        list[str] | None, option("Keep each group of this column calibrated too. Repeatable.", "COL", _PANEL)
+    ] = None
+    settle_after: Annotated[
+        str | None,
+        option("Learn from every row at this age (rows, or such as 7d), however soon its outcome came.", "AGE", _PANEL),
+    ] = None
+    expire_after: Annotated[str | None, option("Stop waiting for an outcome at this age.", "AGE", _PANEL)] = None
+    on_expiry: Annotated[str, option("What silence at that age means: drop, 0 or 1.", "WHAT", _PANEL)] = "drop"
+
+    def build(self, n_classes: int, decision: Decision | None, scale: Any, seed: int | None) -> Forecaster:
+        shared: dict[str, Any] = {
+            "seed": seed,
+            "settle_after": parse_age(self.settle_after, "--settle-after"),
+            "expire_after": parse_age(self.expire_after, "--expire-after"),
+            "on_expiry": int(self.on_expiry) if self.on_expiry.isdecimal() else self.on_expiry,
+        }
+        if self.method == "recalibrator":
+            return Recalibrator(decision=decision, groups=self.by, scale=scale, **shared)
+        if self.by or scale != "probability":
+            raise InputError(f"--method {self.method} takes neither --by nor --scale")
+        return Calibeater(**shared) if self.method == "calibeater" else FosterHart(**shared)

@@ -1,0 +1,105 @@
+"""Options that several commands share."""
+
+import re
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from hedgecast.decide.decision import Decision
+from hedgecast.inputs import InputError
+
+
+def option(text: str, metavar: str | None = None, panel: str | None = None, *names: str) -> Any:
+    return typer.Option(*names, help=text, metavar=metavar, rich_help_panel=panel)
+
+
+File = Annotated[
+    str,
+    typer.Argument(
+        metavar="FILE", help="CSV, TSV, Parquet, JSON Lines or xlsx; a quoted glob; or - for standard input."
+    ),
+]
+Prob = Annotated[list[str], option("The column of probabilities. Repeat it to give one for each class.", "COL")]
+Outcome = Annotated[str, option("The column of outcomes. An empty cell is an outcome not known yet.", "COL")]
+Weight = Annotated[str | None, option("A column of weights.", "COL")]
+Out = Annotated[
+    Path | None, option("Write the rows, with the new columns, to this CSV, TSV, JSONL or Parquet file.", "FILE")
+]
+Prefix = Annotated[str, option("Put this before the name of each new column.", "TEXT")]
+Html = Annotated[Path | None, option("Also write a report, as one self-contained page.", "FILE")]
+Seed = Annotated[int, option("The seed of the random draws, fixed so that a run can be repeated.", "N")]
+ProbabilityScale = Annotated[Literal["probability", "logit"], option("What the scores are.")]
+
+_READING = "Reading the file"
+
+
+@dataclass(frozen=True)
+class Reading:
+    drop_bad: Annotated[
+        bool, option("Leave out rows with a bad cell, and report them.", None, _READING, "--drop-bad")
+    ] = False
+    date_order: Annotated[Literal["dmy", "mdy"] | None, option("How to read 01/02/2024.", None, _READING)] = None
+    decimal: Annotated[
+        Literal["point", "comma"] | None, option("The decimal mark, where 1,234 is ambiguous.", None, _READING)
+    ] = None
+    encoding: Annotated[str, option("The encoding of a text file.", "NAME", _READING)] = "utf-8"
+    sheet: Annotated[str | None, option("The sheet of a workbook.", "NAME", _READING)] = None
+
+
+@dataclass(frozen=True)
+class Labels:
+    positive: Annotated[str | None, option("The outcome that counts as yes.", "LABEL", _READING)] = None
+    negative: Annotated[list[str] | None, option("An outcome that counts as no. Repeatable.", "LABEL", _READING)] = None
+    classes: Annotated[
+        str | None, option("The outcome of each --prob column, if not its name or number.", "A,B,C", _READING)
+    ] = None
+
+    def settings(self) -> dict[str, Any]:
+        classes = self.classes.split(",") if self.classes else ()
+        return {"positive": self.positive, "negative": self.negative or (), "classes": classes}
+
+
+@dataclass(frozen=True)
+class Stakes:
+    cost: Annotated[
+        list[str] | None,
+        option(
+            "An action and its cost under each outcome, no before yes: review=1,1. Repeat it.", "NAME=A,B", "A decision"
+        ),
+    ] = None
+    utility: Annotated[list[str] | None, option("The same, with gains for costs.", "NAME=A,B", "A decision")] = None
+
+    def decision(self) -> Decision | None:
+        if self.cost and self.utility:
+            raise InputError("give the decision with --cost or with --utility, not both")
+        names, rows = [], []
+        for text in self.cost or self.utility or ():
+            name, _, numbers = text.rpartition("=")
+            try:
+                rows.append([float(number) for number in numbers.split(",")])
+            except ValueError:
+                name = ""
+            if not name.strip():
+                raise InputError(f"{text!r} must be an action's name and a number for each outcome, as in review=1,1")
+            names.append(name.strip())
+        if len(rows) == 1:
+            raise InputError("a decision needs two actions or more: repeat --cost or --utility for each")
+        return (Decision.from_costs if self.cost else Decision)(rows, actions=names) if rows else None
+
+
+_UNITS = {"s": "seconds", "m": "minutes", "min": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+
+
+def parse_age(text: str | None, flag: str) -> float | timedelta | None:
+    if text is None:
+        return None
+    found = re.fullmatch(r"(\d{1,15}(?:\.\d*)?)\s*([a-z]*)", text.strip().lower())
+    if found and not found[2]:
+        return float(found[1])
+    unit = found and next((u for short, u in _UNITS.items() if found[2] in (short, u, u[:-1])), None)
+    if found and unit and float(found[1]) < 1e8:
+        return timedelta(**{unit: float(found[1])})
+    raise InputError(f"{flag} must be a number, or a length of time such as 90min, 12h or 7d, not {text!r}")

@@ -1,0 +1,63 @@
+"""Opening a user's log, and accounting for every row of it."""
+
+import dataclasses
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from hedgecast.cli.options import Reading
+from hedgecast.cli.screen import note, tracked
+from hedgecast.inputs import InputError
+from hedgecast.tables.log import Columns, Log
+from hedgecast.tables.table import Batch, Dialect, Table, open_table
+
+
+@contextmanager
+def opened(file: str, names: list[str], reading: Reading) -> Iterator[Table]:
+    with open_table(file, names, Dialect(**dataclasses.asdict(reading))) as table:
+        yield table
+    if table.n_dropped:
+        note(f"Left out {table.n_dropped:,} bad rows of {table.n_rows:,}. The first: {table.first_dropped}.")
+
+
+@contextmanager
+def open_log(file: str, columns: Columns, reading: Reading) -> Iterator[Log]:
+    with opened(file, columns.names, reading) as table:
+        log = Log(table, columns)
+        yield log
+    if log.n_unresolved:
+        note(f"{log.n_unresolved:,} of {table.n_rows:,} rows have no outcome yet, and are in no figure.")
+
+
+def batches(log: Log, doing: str) -> Iterator[Batch]:
+    return tracked(log, log.table.n_rows, doing)
+
+
+def resolved(batch: Batch) -> Batch:
+    """The rows of a batch that have an outcome."""
+    known = batch["y"] >= 0
+    if known.all():
+        return batch
+    values = {
+        name: {k: v[known] for k, v in column.items()} if isinstance(column, dict) else column[known]
+        for name, column in batch.values.items()
+    }
+    return Batch(batch.rows[known], values)
+
+
+def require_outcomes(log: Log) -> None:
+    if log.n_unresolved + log.table.n_dropped == log.table.n_rows:
+        raise InputError(f"no row of {log.table.name} has an outcome in {log.columns.outcome!r} yet")
+
+
+def accounting(log: Log) -> dict[str, Any]:
+    return {
+        "rows_read": log.table.n_rows,
+        "rows_without_outcome": log.n_unresolved,
+        "rows_dropped": log.table.n_dropped,
+    }
+
+
+def forecast_names(stem: str, scores: list[str], prefix: str) -> list[str]:
+    """One new column for one score column, and one for each class otherwise."""
+    return [prefix + stem] if len(scores) == 1 else [f"{prefix}{stem}_{name}" for name in scores]

@@ -1,0 +1,56 @@
+"""Results to standard output; progress and notes to standard error."""
+
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.console import Console
+from rich.progress import Progress
+from rich.table import Table
+
+from hedgecast.measure.display import Block, printable
+
+if TYPE_CHECKING:
+    from hedgecast.tables.table import Batch
+
+MANY_ROWS = 500_000
+
+
+def _console(stderr: bool = False) -> Console:
+    console = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    if hasattr(console.file, "reconfigure"):  # A label that the terminal cannot encode must not end the run.
+        console.file.reconfigure(errors="backslashreplace")
+    console.width = min(console.width, 120) if console.is_terminal else 120
+    return console
+
+
+def note(message: str) -> None:
+    _console(stderr=True).print(printable(message), soft_wrap=True)
+
+
+def show(blocks: Iterable[Block]) -> None:
+    console = _console()
+    for block in blocks:
+        if isinstance(block, str):
+            console.print(printable(block), end="\n\n")
+            continue
+        header, *rows = block.cells()
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+        for i, heading in enumerate(header):
+            table.add_column(heading, justify="right" if i else "left", overflow="fold")
+        for row in rows:
+            table.add_row(*row)
+        if block.title:
+            console.print(printable(block.title), style="bold")
+        console.print(table)
+        console.print()
+
+
+def tracked(batches: Iterable["Batch"], rows: int, doing: str) -> Iterator["Batch"]:
+    """Pass batches through, with a progress bar when there are many rows and someone is watching."""
+    console = _console(stderr=True)
+    with Progress(console=console, transient=True, disable=rows < MANY_ROWS or not console.is_terminal) as bar:
+        task = bar.add_task(doing, total=rows)
+        for batch in batches:
+            yield batch
+            bar.advance(task, len(batch) + len(batch.dropped))

@@ -1,0 +1,50 @@
+"""Users' names: matched as a person would match them, and quoted so that they stay text in a query."""
+
+import glob
+import re
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+
+from hedgecast.inputs import InputError
+
+
+def loosely(name: str) -> str:
+    """A name without its letter case, surrounding spaces and quotes, or choice of word separator."""
+    return re.sub(r"(?<=\w)[\s_-]+(?=\w)", " ", unicodedata.normalize("NFKC", name).casefold().strip('"\ufeff \t'))
+
+
+def find_column(wanted: str, header: Sequence[str], source: str) -> int:
+    """The place of the one column that `wanted` names. An exact spelling beats a loose one."""
+    places = [i for i, name in enumerate(header) if name == wanted]
+    places = places or [i for i, name in enumerate(header) if loosely(name) == loosely(wanted)]
+    if len(places) > 1:
+        raise InputError(f"{source} has {len(places)} columns called {wanted!r}: rename all but one")
+    if not places:
+        shown = ", ".join(f"{name!r:.60}" for name in header[:60]) + (", …" if len(header) > 60 else "")
+        raise InputError(f"{source} has no column {wanted!r}. Its columns are: {shown}")
+    return places[0]
+
+
+def distinct(header: Sequence[str]) -> list[str]:
+    """Names that a database accepts: none empty, and no two alike apart from case."""
+    names: dict[str, str] = {}
+    for place, spelled in enumerate(header, 1):
+        name = spelled.replace("\0", "").strip() or f"column {place}"
+        while name.lower() in names:
+            name += "_"
+        names[name.lower()] = name
+    return list(names.values())
+
+
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def literal(text: str | Path) -> str:
+    return "'" + str(text).replace("'", "''") + "'"
+
+
+def path_literal(path: Path) -> str:
+    """Exactly this local file: DuckDB would read brackets and stars as a pattern, and a scheme as a URL."""
+    return literal(glob.escape(str(path.absolute())))
