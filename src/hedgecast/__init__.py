@@ -4,11 +4,28 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from hedgecast.calibrate.auto import AutoCalibrator
+    from hedgecast.calibrate.base_rate import BaseRate
+    from hedgecast.calibrate.calibrator import Calibrator
+    from hedgecast.calibrate.histogram import Histogram
+    from hedgecast.calibrate.isotonic import Isotonic
+    from hedgecast.calibrate.logistic import Beta, Platt
+    from hedgecast.calibrate.temperature import Temperature
+    from hedgecast.calibrate.venn_abers import VennAbers
+    from hedgecast.decide.compare import compare
     from hedgecast.decide.decision import Decision
     from hedgecast.inputs import InputError
+    from hedgecast.measure.audit import Audit, audit
+    from hedgecast.measure.costs import cost_curve
     from hedgecast.measure.decomposition import decompose
     from hedgecast.measure.errors import calibration_error
+    from hedgecast.measure.monitor import Monitor
+    from hedgecast.measure.ranking import auc
+    from hedgecast.measure.reliability import calibration_error_bound, reliability_curve
     from hedgecast.measure.scores import brier_score, log_loss
+    from hedgecast.measure.significance import calibration_test
+    from hedgecast.measure.smooth import smooth_calibration_error
+    from hedgecast.measure.summary import Summary
     from hedgecast.online.forecaster import Forecaster
     from hedgecast.online.hedging import Calibeater, FosterHart, Rounder
     from hedgecast.online.recalibrator import Recalibrator
@@ -18,29 +35,66 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "Audit",
+    "AutoCalibrator",
+    "BaseRate",
+    "Beta",
     "Calibeater",
+    "Calibrator",
     "Decision",
     "Forecaster",
     "FosterHart",
+    "Histogram",
     "InputError",
+    "Isotonic",
+    "Monitor",
+    "Platt",
     "Recalibrator",
     "Rounder",
+    "Summary",
+    "Temperature",
+    "VennAbers",
+    "auc",
+    "audit",
     "brier_score",
     "calibration_error",
+    "calibration_error_bound",
+    "calibration_test",
+    "compare",
+    "cost_curve",
     "decompose",
     "flights",
     "load",
     "log_loss",
+    "reliability_curve",
     "save",
+    "smooth_calibration_error",
 ]
 
 # Each name is imported from its module on first use, so that `import hedgecast` costs next to nothing.
 _MODULES = {
+    "calibrate.auto": ("AutoCalibrator",),
+    "calibrate.base_rate": ("BaseRate",),
+    "calibrate.calibrator": ("Calibrator",),
+    "calibrate.histogram": ("Histogram",),
+    "calibrate.isotonic": ("Isotonic",),
+    "calibrate.logistic": ("Beta", "Platt"),
+    "calibrate.temperature": ("Temperature",),
+    "calibrate.venn_abers": ("VennAbers",),
+    "decide.compare": ("compare",),
     "decide.decision": ("Decision",),
     "inputs": ("InputError",),
+    "measure.audit": ("Audit", "audit"),
+    "measure.costs": ("cost_curve",),
     "measure.decomposition": ("decompose",),
     "measure.errors": ("calibration_error",),
+    "measure.monitor": ("Monitor",),
+    "measure.ranking": ("auc",),
+    "measure.reliability": ("calibration_error_bound", "reliability_curve"),
     "measure.scores": ("brier_score", "log_loss"),
+    "measure.significance": ("calibration_test",),
+    "measure.smooth": ("smooth_calibration_error",),
+    "measure.summary": ("Summary",),
     "online.forecaster": ("Forecaster",),
     "online.hedging": ("Calibeater", "FosterHart", "Rounder"),
     "online.recalibrator": ("Recalibrator",),

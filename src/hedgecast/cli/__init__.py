@@ -3,7 +3,7 @@
 import typer
 
 import hedgecast
-from hedgecast.cli import audit, decide, demo, replay
+from hedgecast.cli import apply, audit, compare, decide, demo, fit, replay
 from hedgecast.cli.command import command
 
 app = typer.Typer(
@@ -24,7 +24,7 @@ def _options(
     """Measure how far probabilities can be trusted, repair them, and act on them. Start with `hedgecast demo`."""
 
 
-for _function in (demo.demo, audit.audit, replay.replay, decide.decide):
+for _function in (demo.demo, audit.audit, fit.fit, apply.apply, replay.replay, compare.compare, decide.decide):
     app.command()(command(_function))
 
 

@@ -1,34 +1,46 @@
 """`hedgecast audit`."""
 
-from typing import Any
+from typing import Annotated
 
+from hedgecast.cli.collecting import Collector
 from hedgecast.cli.command import Result
-from hedgecast.cli.options import File, Labels, Outcome, Prob, Reading
-from hedgecast.cli.reading import accounting, open_log, require_outcomes, resolved
-from hedgecast.measure.decomposition import decompose
-from hedgecast.measure.display import Grid
-from hedgecast.measure.errors import calibration_error
-from hedgecast.measure.scores import log_loss
+from hedgecast.cli.options import File, Labels, Outcome, Prob, ProbabilityScale, Reading, Stakes, Weight, option
+from hedgecast.cli.reading import accounting, batches, open_log, require_outcomes, resolved
+from hedgecast.cli.screen import note
+from hedgecast.inputs.labels import crossed
+from hedgecast.inputs.options import real
+from hedgecast.measure.display import figure
 from hedgecast.tables.log import Columns
 
 
-def figures(y: Any, p: Any) -> dict[str, Any]:
-    parts = decompose(y, p)
-    return {
-        "rows": len(y),
-        "calibration_error": calibration_error(y, p),
-        "brier": parts.score,
-        "log_loss": log_loss(y, p),
-        "miscalibration": parts.miscalibration,
-        "sharpness": parts.sharpness,
-        "uncertainty": parts.uncertainty,
-    }
-
-
-def audit(file: File, prob: Prob, outcome: Outcome, labels: Labels, reading: Reading) -> Result:
+def audit(
+    *,
+    file: File,
+    prob: Prob,
+    outcome: Outcome,
+    by: Annotated[
+        list[str] | None, option("Also audit each group of this column. Repeat it to cross columns.", "COL")
+    ] = None,
+    weight: Weight = None,
+    scale: ProbabilityScale = "probability",
+    fail_above: Annotated[float | None, option("Exit with 1 if the calibration error is above this.", "ERROR")] = None,
+    stakes: Stakes,
+    labels: Labels,
+    reading: Reading,
+) -> Result:
     """Measure how far a log's probabilities can be trusted."""
-    with open_log(file, Columns(prob, outcome, **labels.settings()), reading) as log:
-        rows = resolved(log.whole())
+    if fail_above is not None:
+        real(fail_above, "--fail-above", 0, 1)
+    decision = stakes.decision()
+    with open_log(file, Columns(prob, outcome, scale, weight=weight, by=by or (), **labels.settings()), reading) as log:
+        collector = Collector(log, scale, decision)
+        for batch in map(resolved, batches(log, "Auditing")):
+            collector.add(
+                batch["y"], batch["p"], batch["weight"], crossed(list(batch["groups"].values())) if by else None
+            )
         require_outcomes(log)
-    found = figures(rows["y"], rows["p"])
-    return Result(found | accounting(log), [Grid("", ["", "Value"], list(found.items()))])
+    found = collector.audit()
+    failed = fail_above is not None and found.calibration_error > fail_above
+    if failed:
+        note(f"Failed: the calibration error, {figure(found.calibration_error)}, is above {fail_above}.")
+    return Result(found.to_dict() | accounting(log), found._blocks(), exit_code=int(failed))

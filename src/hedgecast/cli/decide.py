@@ -35,8 +35,7 @@ def decide(
     ):
         for batch in batches(log, "Deciding"):
             actions = decision.act(batch["p"]) if len(batch) else ()
-            if output:
-                output.add(batch, [actions])
+            output.add(batch, [actions])
             if outcome is not None and len(known := resolved(batch)):
                 running.update(known["y"], known["p"], known["weight"])
     data: dict[str, Any] = accounting(log)
@@ -45,7 +44,8 @@ def decide(
         data["thresholds"] = decision.thresholds
         steps = [f"{decision.act(t)!r} from {figure(t)}" for t in [0.0, *decision.thresholds.tolist()]]
         blocks.append(f"The best action is {', then '.join(steps)}.")
-    if review := running.review():
+    if outcome is not None:
+        review = running.review()
         data |= review.to_dict()
         blocks += review._blocks()
     blocks.append(f"Wrote {out}." if out else "Pass --out to write each row's action.")

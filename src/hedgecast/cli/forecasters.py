@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
+import numpy as np
+
 from hedgecast.cli.options import option, parse_age
 from hedgecast.decide.decision import Decision
 from hedgecast.inputs import InputError
+from hedgecast.inputs.arrays import Floats
 from hedgecast.online.forecaster import Forecaster
 from hedgecast.online.hedging import Calibeater, FosterHart
 from hedgecast.online.recalibrator import Recalibrator
@@ -40,3 +43,9 @@ class Forecasting:
         if self.by or scale != "probability":
             raise InputError(f"--method {self.method} takes neither --by nor --scale")
         return Calibeater(**shared) if self.method == "calibeater" else FosterHart(**shared)
+
+
+def forecast_columns(forecasts: Floats, n_scores: int, decision: Decision | None) -> list[Any]:
+    """A column of forecasts for each column of scores, then the actions if there is a decision."""
+    columns = [1 - forecasts, forecasts] if n_scores == 2 else list(np.atleast_2d(forecasts.T))
+    return columns + ([decision.act(forecasts)] if decision else [])

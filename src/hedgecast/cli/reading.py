@@ -36,13 +36,7 @@ def batches(log: Log, doing: str) -> Iterator[Batch]:
 def resolved(batch: Batch) -> Batch:
     """The rows of a batch that have an outcome."""
     known = batch["y"] >= 0
-    if known.all():
-        return batch
-    values = {
-        name: {k: v[known] for k, v in column.items()} if isinstance(column, dict) else column[known]
-        for name, column in batch.values.items()
-    }
-    return Batch(batch.rows[known], values)
+    return batch if known.all() else batch.take(known)
 
 
 def require_outcomes(log: Log) -> None:

@@ -3,11 +3,9 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-import numpy as np
-
-from hedgecast.cli.audit import figures
+from hedgecast.cli.collecting import Collector
 from hedgecast.cli.command import Result
-from hedgecast.cli.forecasters import Forecasting
+from hedgecast.cli.forecasters import Forecasting, forecast_columns
 from hedgecast.cli.options import (
     File,
     Labels,
@@ -22,10 +20,10 @@ from hedgecast.cli.options import (
     option,
 )
 from hedgecast.cli.reading import accounting, batches, forecast_names, open_log, require_outcomes, resolved
-from hedgecast.decide.decision import Running, side_by_side
+from hedgecast.decide.decision import side_by_side
 from hedgecast.inputs import InputError
-from hedgecast.inputs.arrays import probabilities, scores
-from hedgecast.measure.display import Block, Grid
+from hedgecast.measure.audit import Audit, figures
+from hedgecast.measure.display import Block, figure
 from hedgecast.saving import save
 from hedgecast.tables.log import Columns
 from hedgecast.tables.writing import check_target, extending
@@ -58,42 +56,43 @@ def replay(
         prob, outcome, scale, by=forecasting.by or (), issued_at=issued_at, known_at=known_at, **labels.settings()
     )
     names = forecast_names("forecast", prob, prefix) + ([prefix + "action"] if decision else [])
-    seen: dict[str, list[Any]] = {"y": [], "before": [], "after": []}
-    reviews = {side: Running(decision) for side in ("before", "after")} if decision else {}
     with open_log(file, columns, reading) as log, extending(log.table, out, names) as output:
         if model:
             check_target(model, log.table.files)
+        before, after = Collector(log, scale, decision), Collector(log, "probability", decision)
         for batch in batches(log, "Replaying"):
-            if len(batch):
-                timed = {} if delay else {name: log.moments(batch[name]) for name in ("issued_at", "known_at")}
-                batch.values["before"] = probabilities(scores(batch["p"], scale), scale)
-                batch.values["after"] = after = forecaster.replay(
-                    batch["p"] if forecaster.takes_score else None,
-                    batch["y"],
-                    resolved=batch["y"] >= 0,
-                    groups=batch["groups"],
-                    delay=delay,
-                    **timed,  # type: ignore[arg-type]
-                )
-            if output:
-                new = [] if not len(batch) else [1 - after, after] if len(prob) == 2 else list(np.atleast_2d(after.T))
-                output.add(batch, new + ([decision.act(after)] if decision and new else []))
-            if len(known := resolved(batch)):
-                for name, parts in seen.items():
-                    parts.append(known[name])
-                for side, running in reviews.items():
-                    running.update(known["y"], known[side])
+            if not len(batch):
+                output.add(batch)
+                continue
+            timed: dict[str, Any] = (
+                {} if delay else {name: log.moments(batch[name]) for name in ("issued_at", "known_at")}
+            )
+            scores = batch["p"] if forecaster.takes_score else None
+            batch.values["forecast"] = forecasts = forecaster.replay(
+                scores, batch["y"], resolved=batch["y"] >= 0, groups=batch["groups"], delay=delay, **timed
+            )
+            if out:
+                output.add(batch, forecast_columns(forecasts, len(prob), decision))
+            known = resolved(batch)
+            before.add(known["y"], known["p"])
+            after.add(known["y"], known["forecast"])
         require_outcomes(log)
     if model:
         save(forecaster, model)
-    y = np.concatenate(seen["y"])
-    sides = {side: figures(y, np.concatenate(seen[side])) for side in ("before", "after")}
-    status = forecaster.status()
-    data = accounting(log) | sides | {"forecaster": status}
-    blocks: list[Block] = [
-        Grid("", ["", "Before", "After"], [[k, v, sides["after"][k]] for k, v in sides["before"].items()])
-    ]
-    if decision:
-        data["decision"] = done = {side: review for side, running in reviews.items() if (review := running.review())}
-        blocks += side_by_side({side.capitalize(): review for side, review in done.items()})
+    audits, status = {"Before": before.audit(), "After": after.audit()}, forecaster.status()
+    data = accounting(log) | {side.lower(): found for side, found in audits.items()} | {"forecaster": status}
+    blocks: list[Block] = [_headline(*audits.values()), figures(audits), *audits["After"]._binning_note()]
+    if before.running and after.running:
+        reviews = {"Before": before.running.review(), "After": after.running.review()}
+        data["decision"] = {side.lower(): review for side, review in reviews.items()}
+        blocks += side_by_side(reviews)
     return Result(data, blocks + status._blocks())
+
+
+def _headline(before: Audit, after: Audit) -> str:
+    change = f" ({after.brier / before.brier - 1:+.1%})" if before.brier else ""
+    return (
+        f"Recalibrating as the outcomes came in took the Brier score from {figure(before.brier)} to "
+        f"{figure(after.brier)}{change}, and the calibration error from {figure(before.calibration_error)} to "
+        f"{figure(after.calibration_error)}."
+    )

@@ -13,7 +13,9 @@ from hedgecast.inputs.arrays import Floats, Ints, class_count, numbers, plain, s
 from hedgecast.inputs.labels import Classes, Label
 from hedgecast.inputs.sample import Sample, checked, with_zero_weights
 from hedgecast.jit import BLOCK_ROWS
+from hedgecast.measure.audit import DecisionCost
 from hedgecast.measure.display import Block, Grid, Shown, figure
+from hedgecast.measure.tally import Tally
 from hedgecast.saving import Saveable
 
 # Expected utilities this close, as a share of the largest stake, are a tie; rounding must not pick the action.
@@ -190,6 +192,21 @@ class Decision(Saveable):
             shares=dict(zip(self.actions, happened.sum(axis=1).tolist(), strict=True)),
         )
 
+    def _cost_of(self, tally: Tally | None, sample: Sample | None) -> DecisionCost:
+        """For an audit: from the tally of a binary forecast, and otherwise from the rows."""
+        if tally is None:
+            if sample is None:
+                raise InputError("a summary of several classes does not keep what a decision needs: use review")
+            review = self._review(self._totals(sample))
+            return DecisionCost(review.cost, review.swap_regret)
+
+        def cost(rows: Tally, forecast: Floats) -> float:
+            no, yes = self.utility[self._choose(forecast)].T
+            return 0.0 - float((no @ (rows.weight - rows.positive) + yes @ rows.positive) / rows.weight.sum())
+
+        levels, given = tally.isotonic(), cost(tally, tally.score)
+        return DecisionCost(given, max(given - cost(levels, levels.rate), 0.0))
+
     def _dump(self) -> dict[str, Any]:
         return {}
 
@@ -247,5 +264,7 @@ class Running:
         sample = with_zero_weights(y, p, sample_weight, "probability", None, None)
         self._totals += self.decision._totals(sample) * sample.weight_unit
 
-    def review(self) -> Review | None:
-        return self.decision._review(self._totals) if self._totals.any() else None
+    def review(self) -> Review:
+        if not self._totals.any():
+            raise InputError("no row has both an outcome and a weight above zero")
+        return self.decision._review(self._totals)

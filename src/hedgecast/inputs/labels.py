@@ -32,6 +32,16 @@ class Coded:
         return np.array(self.labels, object)[self.codes]
 
 
+def crossed(columns: list[Coded]) -> Coded:
+    """One label for each combination that occurs in several columns."""
+    result, *rest = columns
+    for other in rest:
+        pairs, codes = np.unique(result.codes * len(other.labels) + other.codes, return_inverse=True)
+        names = ((result.labels[i], other.labels[j]) for i, j in zip(*np.divmod(pairs, len(other.labels)), strict=True))
+        result = Coded([" / ".join("" if name is None else name for name in pair) for pair in names], codes)
+    return result
+
+
 def label_column(values: object, name: str) -> NDArray[Any]:
     array = one_dimensional(as_array(values, name), name)
     if array.dtype.kind == "U" and isinstance(values, list | tuple):

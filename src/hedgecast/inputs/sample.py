@@ -56,7 +56,10 @@ def checked(
     classes: Classes | None = None,
 ) -> Sample:
     """Check everything, then leave out the rows of weight zero."""
-    sample = with_zero_weights(y, p, sample_weight, scale, pos_label, classes)
+    return without_zero_weights(with_zero_weights(y, p, sample_weight, scale, pos_label, classes))
+
+
+def without_zero_weights(sample: Sample) -> Sample:
     if sample.weights is None or sample.weights.all():
         return sample
     if not sample.weights.any():
@@ -81,4 +84,4 @@ def with_zero_weights(
         return Sample(codes, values, None, scale)
     # Weights are squared for error bars, which would overflow or vanish at an extreme scale.
     unit = float(weights.max()) or 1.0
-    return Sample(codes, values, weights / unit, scale, unit)
+    return Sample(codes, values, np.maximum(weights / unit, 1e-70 * (weights > 0)), scale, unit)

@@ -55,12 +55,15 @@ def decompose(
     """
     choice(loss, "loss", ("brier", "log"))
     choice(method, "method", ("isotonic", "exact"))
-    given = checked(y, p, sample_weight, scale, pos_label, classes)
+    return decomposition_of(checked(y, p, sample_weight, scale, pos_label, classes), loss, method)
+
+
+def decomposition_of(given: Sample, loss: Loss, method: str) -> Decomposition:
     score = given.mean(squared_errors(given) if loss == "brier" else surprises(given))
     sample = given.as_probabilities()
     if sample.n_classes == 2:
         tally = Tally.of(sample)
-        return split(score, [tally if method == "exact" else tally.pooled(tally.isotonic_starts())], loss)
+        return split(score, [tally if method == "exact" else tally.isotonic()], loss)
     if method == "exact":
         return split(score, _by_vector(sample), loss)
     views = binary_views(sample, "classwise")

@@ -55,6 +55,10 @@ class Tally:
         return min(float(self.positive.sum() / self.weight.sum()), 1.0)
 
     @property
+    def mean_score(self) -> float:
+        return float(np.average(self.score, weights=self.weight))
+
+    @property
     def rows(self) -> Floats:
         """How many equally weighted rows each entry is worth (Kish's effective size)."""
         return self.weight if self.square is self.weight else self.weight**2 / self.square
@@ -71,6 +75,9 @@ class Tally:
         fit = scipy.optimize.isotonic_regression(self.positive / self.weight, weights=self.weight)
         return np.asarray(fit.blocks[:-1], np.int64)
 
+    def isotonic(self) -> Self:
+        return self.pooled(self.isotonic_starts())
+
     def quantile_starts(self, bins: int) -> Ints:
         """Where bins of about equal weight begin. An entry goes where its middle falls, so ties stay whole."""
         ends = np.cumsum(self.weight)
@@ -85,6 +92,13 @@ class Tally:
 def run_starts(values: NDArray[Any]) -> Ints:
     """The positions at which a run of equal values begins."""
     return np.flatnonzero(np.concatenate(([True], values[1:] != values[:-1])))
+
+
+def running_sums(values: NDArray[Any]) -> Floats:
+    """The sum before each place, and then the total."""
+    sums = np.zeros(len(values) + 1)
+    np.cumsum(values, out=sums[1:])
+    return sums
 
 
 @kernel

@@ -62,6 +62,12 @@ class Batch:
     def __getitem__(self, name: str) -> Any:
         return self.values.get(name)
 
+    def take(self, rows: Bools) -> "Batch":
+        def part(column: Any) -> Any:
+            return {name: part(v) for name, v in column.items()} if isinstance(column, dict) else column[rows]
+
+        return Batch(self.rows[rows], part(self.values))
+
 
 class Table:
     def __init__(self, files: list[Path], parts: list[Staged], dialect: Dialect, database: Any, scratch: Path) -> None:
@@ -125,7 +131,8 @@ class Table:
         bad = np.logical_or.reduce([fault[0] for fault in faults])
         self.n_dropped += int(bad.sum())
         batch.dropped = np.concatenate((batch.dropped, batch.rows[bad]))
-        batch.rows, batch.values = batch.rows[~bad], {name: v[~bad] for name, v in batch.values.items()}
+        kept = batch.take(~bad)
+        batch.rows, batch.values = kept.rows, kept.values
 
     def _describe(self, row: int, column: str) -> str:
         cell = f"{self.find(column)[0]}::VARCHAR"

@@ -81,6 +81,8 @@ class Output:
         self._dropped: list[Any] = []
 
     def add(self, batch: Batch, columns: Sequence[Any] = ()) -> None:
+        if not self.names:  # No output was asked for.
+            return
         self._dropped.append(batch.dropped)
         if len(batch):
             new = pa.table([batch.rows, *map(pa.array, columns)], ["place", *map(str, range(len(self.names)))])
@@ -99,10 +101,10 @@ class Output:
 @contextmanager
 def extending(
     table: Table, path: Path | None, names: Sequence[str], *, also_read: Sequence[Path] = (), sort: bool = False
-) -> Iterator[Output | None]:
+) -> Iterator[Output]:
     """Write the table with the new columns `names` to `path`, if given. With `sort`, the first orders the rows."""
     if path is None:
-        yield None
+        yield Output(table, ())
         return
     copy_options(path)
     check_target(path, [*table.files, *also_read])

@@ -1,0 +1,1 @@
+"""Batch calibrators: each learns a map from scores to probabilities."""

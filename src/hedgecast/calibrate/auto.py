@@ -1,0 +1,151 @@
+"""Choosing a calibrator, or none, by cross-validation."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from hedgecast.calibrate.calibrator import FLOOR, Calibrator, check_scale
+from hedgecast.calibrate.logistic import Beta, Platt
+from hedgecast.calibrate.temperature import Temperature
+from hedgecast.calibrate.venn_abers import VennAbers
+from hedgecast.inputs import InputError
+from hedgecast.inputs.arrays import Floats, Ints, Scale, probabilities
+from hedgecast.inputs.options import generator, real, seed_or_none, whole
+from hedgecast.inputs.sample import Sample
+from hedgecast.measure.display import figure
+from hedgecast.measure.intervals import estimate
+from hedgecast.measure.scores import surprises
+from hedgecast.measure.tally import Tally
+from hedgecast.saving import require
+
+LEAVE_ALONE = "leave it alone"
+MOST_CELLS = 1_000_000  # The choice is made on at most this many scores; the winner is then fitted on all.
+
+
+class AutoCalibrator(Calibrator):
+    """Picks the simplest candidate whose cross-validated log loss is within a standard error of the best.
+
+    In order, the candidates are to leave the scores alone, `Temperature`, `Platt` (for several classes, a
+    temperature with biases), `Beta`, and `VennAbers`, which is isotonic regression that never says 0 or 1.
+    After a fit, `chosen_` is the calibrator (None to leave alone), `losses_` has each candidate's loss, and
+    `reason_` explains the choice. The folds are random, so rows should be exchangeable.
+
+    >>> AutoCalibrator(seed=0).fit([0.2] * 50 + [0.8] * 50, [0, 0, 0, 0, 1] * 10 + [0, 1, 1, 1, 1] * 10).reason_
+    'Left the scores alone: no calibrator beat their log loss of 0.5004 by more than noise.'
+    """
+
+    chosen_: Calibrator | None
+    losses_: dict[str, float]
+    reason_: str
+
+    def __init__(self, *, folds: int = 5, scale: Scale = "probability", seed: int | None = None) -> None:
+        whole(folds, "folds", 2, 100)
+        seed_or_none(seed)
+        self.folds, self.scale, self.seed = folds, check_scale(scale), seed
+
+    def _candidates(self, n_classes: int) -> dict[str, Calibrator | None]:
+        scale, bare = self.scale, self.scale == "score"
+        found: dict[str, Calibrator | None] = {} if bare else {LEAVE_ALONE: None}
+        if n_classes > 2 or not bare:
+            found["Temperature"] = Temperature(scale=scale)
+        if n_classes > 2:
+            found["Temperature with biases"] = Temperature(bias=True, scale=scale)
+        else:
+            found["Platt"] = Platt(scale=scale)
+        return found | ({} if bare else {"Beta": Beta(scale=scale)}) | {"VennAbers": VennAbers(scale=scale)}
+
+    def _fit(self, sample: Sample) -> None:
+        chosen = self._choose(sample)
+        self.chosen_ = chosen and chosen._fit_sample(sample)
+
+    def _fit_tallies(self, tallies: list[Tally], scale: Scale) -> None:
+        if len(tallies) > 1:
+            raise InputError("choosing a calibrator for several classes needs whole rows: fit on a sample, or name one")
+        chosen = self._choose(_spread_out(tallies[0]))
+        if chosen:
+            chosen._fit_tallies(tallies, scale)
+            chosen._n_classes = 2
+        self.chosen_ = chosen
+
+    def _choose(self, sample: Sample) -> Calibrator | None:
+        candidates = self._candidates(sample.n_classes)
+        rng = generator(self.seed, "folds")
+        most = max(MOST_CELLS * len(sample) // sample.p.size, 5000)
+        if len(sample) > most:
+            sample = sample.take(np.sort(rng.choice(len(sample), most, replace=False)))
+        if len(sample) < 2 * self.folds:
+            name = next(iter(candidates))
+            self.losses_, self.reason_ = {}, f"Too few rows to compare calibrators, so took the simplest: {name}."
+            return candidates[name]
+        fold = stratified_folds(sample.y, self.folds, rng)
+        losses = {
+            name: np.minimum(surprises(Sample(sample.y, out_of_fold(c, sample, fold))), -np.log(FLOOR))
+            for name, c in candidates.items()
+        }
+        self.losses_ = {name: sample.mean(loss) for name, loss in losses.items()}
+        best = min(self.losses_, key=self.losses_.__getitem__)
+        gaps = {name: estimate(loss - losses[best], sample.weights) for name, loss in losses.items()}
+        # Leaving scores alone is not an option once they have ruled out something that happened.
+        usable = [name for name in candidates if name != LEAVE_ALONE or np.isfinite(surprises(sample)).all()]
+        name = next((n for n in usable if gaps[n].value <= (gaps[n].high - gaps[n].value) / 2), usable[0])
+        self.reason_ = self._explain(name, best)
+        return candidates[name]
+
+    def _explain(self, name: str, best: str) -> str:
+        loss = figure(self.losses_[name])
+        if name == LEAVE_ALONE:
+            return f"Left the scores alone: no calibrator beat their log loss of {loss} by more than noise."
+        before = f", against {figure(self.losses_[LEAVE_ALONE])} as given" if LEAVE_ALONE in self.losses_ else ""
+        rival = "the lowest of all" if name == best else f"within noise of {best}'s {figure(self.losses_[best])}"
+        return f"Chose {name}: its cross-validated log loss is {loss}{before}, and {rival}."
+
+    def _predict(self, values: Floats, scale: Scale) -> Floats:
+        return self.chosen_._predict(values, scale) if self.chosen_ else _as_given(values, scale)
+
+    def _dump_fit(self) -> dict[str, Any]:
+        return {"chosen": self.chosen_, "losses": list(self.losses_.items()), "reason": self.reason_}
+
+    def _restore_fit(self, state: dict[str, Any]) -> None:
+        self.chosen_, self.reason_ = state["chosen"], str(state["reason"])
+        self.losses_ = {str(name): real(loss, "a loss") for name, loss in state["losses"]}
+        fits = isinstance(self.chosen_, Calibrator) and (self.chosen_.scale, self.chosen_._n_classes) == (
+            self.scale,
+            self._n_classes,
+        )
+        require(fits or (self.chosen_ is None and self.scale != "score"), "its chosen calibrator does not match it")
+
+
+def _as_given(values: Floats, scale: Scale) -> Floats:
+    p = probabilities(values, scale)
+    return p.copy() if p.ndim == 1 else p / p.sum(axis=1, keepdims=True)
+
+
+def stratified_folds(y: Ints, folds: int, rng: np.random.Generator) -> Ints:
+    fold = np.empty(len(y), np.int64)
+    fold[np.lexsort((rng.random(len(y)), y))] = np.arange(len(y)) % folds
+    return fold
+
+
+def out_of_fold(calibrator: Calibrator | None, sample: Sample, fold: Ints, *, forward: bool = False) -> Floats:
+    """Each row's probability from a fit on the other folds or, with `forward`, on the earlier ones alone."""
+    if calibrator is None:
+        return _as_given(sample.p, sample.scale)
+    calibrated = np.empty_like(sample.p)
+    for k in np.unique(fold):
+        held, others = fold == k, fold < k if forward else fold != k
+        if not others.any():
+            calibrated[held] = _as_given(sample.p[held], sample.scale)
+            continue
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # A poor candidate just loses.
+            fitted = calibrator._fresh()._fit_sample(sample.take(others))
+        calibrated[held] = fitted._predict(sample.p[held], sample.scale)
+    return calibrated
+
+
+def _spread_out(tally: Tally) -> Sample:
+    """Equal rows in the tally's proportions: the very rows, if they were unweighted and are not too many."""
+    count = int(min(round(tally.weight.sum() ** 2 / tally.square.sum()), MOST_CELLS))
+    reach = np.cumsum(np.column_stack((np.maximum(tally.weight - tally.positive, 0), tally.positive)))
+    entry, y = np.divmod(np.searchsorted(reach, (np.arange(count) + 0.5) * (reach[-1] / count)), 2)
+    return Sample(y, tally.score[entry])

@@ -1,0 +1,87 @@
+"""Bayes' rule for a changed base rate."""
+
+from typing import Any
+
+import numpy as np
+import scipy
+from numpy.typing import ArrayLike
+
+from hedgecast.calibrate.calibrator import Calibrator, check_scale
+from hedgecast.inputs import InputError
+from hedgecast.inputs.arrays import Floats, Scale, scores
+from hedgecast.inputs.sample import Sample
+from hedgecast.measure.tally import Tally
+from hedgecast.saving import stored_array
+
+
+class BaseRate(Calibrator):
+    """Corrects a model trained where the base rate was `old` for use where it is `new`, as after undersampling.
+
+    Each class's probability is multiplied by `new/old`, and the row rescaled (Saerens, Latinne, Decaestecker
+    2002). That is exact if only the classes' frequencies changed. A rate is one number, or one a class. Given
+    both, it needs no fit; `fit` takes the one left out from the outcomes.
+
+    >>> BaseRate(old=0.5, new=0.01).predict([0.5, 0.99]).round(6)
+    array([0.01, 0.5 ])
+    """
+
+    def __init__(
+        self, *, old: ArrayLike | None = None, new: ArrayLike | None = None, scale: Scale = "probability"
+    ) -> None:
+        self.old, self.new = old, new
+        self.scale = check_scale(scale, ("probability", "logit"))
+        if old is None and new is None:
+            raise InputError("give the old base rate, the new one, or both")
+        given = [_rates(rate, name) for name, rate in (("old", old), ("new", new)) if rate is not None]
+        if len(given) == 2:
+            self._shift_between(given[0])
+            self._n_classes = len(given[0])
+
+    def _shift_between(self, observed: Floats) -> None:
+        old, new = (
+            observed if rate is None else _rates(rate, name) for name, rate in (("old", self.old), ("new", self.new))
+        )
+        if not len(old) == len(new) == len(observed):
+            raise InputError(
+                f"old, new and the scores must have the same classes, not {len(old)}, {len(new)} and {len(observed)}"
+            )
+        if not (old.all() and new.all()):
+            raise InputError("a class never occurs in y, so its base rate is unknown: give both old= and new=")
+        self._shift = np.log(new / old)
+
+    def _fit(self, sample: Sample) -> None:
+        totals = np.bincount(sample.y, sample.weights, sample.n_classes)
+        self._shift_between(totals / totals.sum())
+
+    def _fit_tallies(self, tallies: list[Tally], scale: Scale) -> None:
+        rates = [tally.base_rate for tally in tallies]
+        self._shift_between(np.array(rates if len(rates) > 1 else [1 - rates[0], rates[0]]))
+
+    def _predict(self, values: Floats, scale: Scale) -> Floats:
+        if values.ndim == 1:
+            z = scipy.special.logit(values) if scale == "probability" else values
+            return np.asarray(scipy.special.expit(z + self._shift[1] - self._shift[0]))
+        with np.errstate(divide="ignore"):
+            return np.asarray(
+                scipy.special.softmax((np.log(values) if scale == "probability" else values) + self._shift, axis=1)
+            )
+
+    def _settings(self) -> dict[str, Any]:
+        return {
+            name: value.to_numpy() if hasattr(value, "to_numpy") else value
+            for name, value in super()._settings().items()
+        }
+
+    def _dump_fit(self) -> dict[str, Any]:
+        return {"shift": self._shift}
+
+    def _restore_fit(self, state: dict[str, Any]) -> None:
+        self._shift = stored_array(state, "shift", (self._n_classes,))
+
+
+def _rates(rate: Any, name: str) -> Floats:
+    given = scores([rate], name=name).ravel()
+    rates = np.array([1 - given[0], given[0]]) if len(given) == 1 else given
+    if not rates.all():
+        raise InputError(f"{name} must give each outcome a rate above 0, not {rate!r}")
+    return rates

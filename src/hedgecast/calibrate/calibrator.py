@@ -1,0 +1,199 @@
+"""The contract that every calibrator follows: fit, predict, save, clone."""
+
+import copy
+from abc import abstractmethod
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hedgecast.inputs import InputError, limits
+from hedgecast.inputs.arrays import Floats, Scale, class_count, floats, probabilities, scores
+from hedgecast.inputs.labels import Classes, Label
+from hedgecast.inputs.options import choice, whole
+from hedgecast.inputs.sample import Sample, checked
+from hedgecast.measure.errors import binary_views
+from hedgecast.measure.summary import Summary
+from hedgecast.measure.tally import Tally
+from hedgecast.saving import Saveable, require, stored_array
+
+SCALES = ("probability", "logit", "score")
+FLOOR = 1e-15  # The smallest probability whose logarithm is taken at face value.
+
+
+class Calibrator(Saveable):
+    """What all calibrators share.
+
+    `scale` states what the scores are: `"probability"`, `"logit"` or, for any other number, `"score"`. It is
+    never guessed. Calibrators can be saved, pickled, and cloned by scikit-learn.
+    """
+
+    scale: Any
+    _n_classes = 0
+
+    def fit(
+        self,
+        p: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        pos_label: Label | None = None,
+        classes: Classes | None = None,
+    ) -> Self:
+        """Learn from scores and their outcomes, on rows that did not train the model."""
+        return self._fit_sample(checked(y, p, sample_weight, self._scale_of(p), pos_label, classes))
+
+    def fit_summary(self, summary: Summary) -> Self:
+        """Learn from a `Summary`, as if each row had its bin's mean score. The scale must be probability."""
+        if self.scale not in ("probability", None):
+            raise InputError(f"a summary holds probabilities, but this calibrator's scale is {self.scale!r}")
+        main, *classes = summary._tallies()
+        self._fit_tallies(classes or [main], "probability")
+        self._n_classes = len(classes) or 2
+        return self
+
+    def predict(self, p: ArrayLike) -> Floats:
+        """Calibrated probabilities, in the shape of `p`. With a column a class, each row sums to 1."""
+        given, values, scale = self._checked(p)
+        calibrated = self._predict(values, scale)
+        return shaped_like(given, calibrated, calibrated)
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The constructor's arguments, as scikit-learn asks for them."""
+        return self._settings()
+
+    def set_params(self, **settings: Any) -> Self:
+        """Change the constructor's arguments, and forget the fit."""
+        self.__dict__ = type(self)(**self._settings() | settings).__dict__
+        return self
+
+    @abstractmethod
+    def _fit(self, sample: Sample) -> None: ...
+
+    @abstractmethod
+    def _fit_tallies(self, tallies: list[Tally], scale: Scale) -> None:
+        """Fit on one tally for a binary outcome, or on one for each class."""
+
+    @abstractmethod
+    def _predict(self, values: Floats, scale: Scale) -> Floats: ...
+
+    @abstractmethod
+    def _dump_fit(self) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def _restore_fit(self, state: dict[str, Any]) -> None: ...
+
+    def _fit_sample(self, sample: Sample) -> Self:
+        self._fit(sample)
+        self._n_classes = sample.n_classes
+        return self
+
+    def _fresh(self) -> Self:
+        return type(self)(**copy.deepcopy(self._settings()))
+
+    def _scale_of(self, p: ArrayLike) -> Scale:
+        if self.scale is not None:
+            return self.scale  # type: ignore[no-any-return]
+        shape = floats(p, "p").shape
+        return "probability" if len(shape) > 1 and shape[1] > 1 else "score"
+
+    def _checked(self, p: ArrayLike) -> tuple[tuple[int, ...], Floats, Scale]:
+        if not self._n_classes:
+            raise InputError(f"this {type(self).__name__} is not fitted yet: call fit(p, y) first")
+        given = floats(p, "p")
+        scale = self._scale_of(given)
+        values = scores(given, scale)
+        if class_count(values) != self._n_classes:
+            raise InputError(f"this was fitted on {self._n_classes} classes, but p has {class_count(values)}")
+        return given.shape, values, scale
+
+    def _dump(self) -> dict[str, Any]:
+        return {"n_classes": self._n_classes} | (self._dump_fit() if self._n_classes else {})
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        if state["n_classes"] != 0:
+            self._n_classes = whole(state["n_classes"], "n_classes", 2, limits.CLASSES)
+            self._restore_fit(state)
+
+
+def shaped_like(shape: tuple[int, ...], values: Floats, other: Floats) -> Floats:
+    """Binary `values` in the shape that was given. A second column puts the complement of `other` before them."""
+    if len(shape) == 2 and shape[1] == 2:
+        return np.column_stack((1 - other, values))
+    return values.reshape(shape)[()]
+
+
+def check_scale(scale: Any, allowed: tuple[Any, ...] = SCALES) -> Any:
+    return choice(scale, "scale", allowed)
+
+
+class Columnwise(Calibrator):
+    """A binary method, which serves more classes by calibrating each against the rest and rescaling each row.
+
+    All that it learns is one table of numbers for each column of scores.
+    """
+
+    _tables: list[Floats]
+
+    @abstractmethod
+    def _fit_column(self, tally: Tally, scale: Scale, columns: int) -> Floats: ...
+
+    @abstractmethod
+    def _predict_column(self, table: Floats, values: Floats, scale: Scale) -> Floats: ...
+
+    @abstractmethod
+    def _is_sound(self, table: Floats) -> bool:
+        """Whether a loaded table, finite and not empty, could have been fitted."""
+
+    def _fit(self, sample: Sample) -> None:
+        values, scale = comparable(sample.p, sample.scale)
+        views = binary_views(Sample(sample.y, values, sample.weights), "classwise")
+        self._fit_tallies([Tally.of(view) for view in views], scale)
+
+    def _fit_tallies(self, tallies: list[Tally], scale: Scale) -> None:
+        self._tables = [self._fit_column(tally, scale, len(tallies)) for tally in tallies]
+
+    def _predict(self, values: Floats, scale: Scale) -> Floats:
+        values, scale = comparable(values, scale)
+        if values.ndim == 1:
+            return self._predict_column(self._tables[0], values, scale)
+        each = np.column_stack([self._predict_column(t, v, scale) for t, v in zip(self._tables, values.T, strict=True)])
+        each[~each.any(axis=1)] = 1  # Where every class is ruled out, none is favoured.
+        return np.asarray(each / each.sum(axis=1, keepdims=True))
+
+    def _dump_fit(self) -> dict[str, Any]:
+        return {"tables": self._tables}
+
+    def _restore_fit(self, state: dict[str, Any]) -> None:
+        self._tables = [stored_array({"table": table}, "table", (None, None)) for table in state["tables"]]
+        require(
+            len(self._tables) == (1 if self._n_classes == 2 else self._n_classes)
+            and all(table.size and self._is_sound(table) for table in self._tables),
+            "its tables are not those of a fitted calibrator",
+        )
+
+
+class WithIntervals(Columnwise):
+    @abstractmethod
+    def _interval_column(self, table: Floats, values: Floats) -> tuple[Floats, Floats]: ...
+
+    def predict_interval(self, p: ArrayLike) -> tuple[Floats, Floats]:
+        """`(low, high)`, each in the shape of `p`. For three classes or more, of each class against the rest."""
+        given, values, scale = self._checked(p)
+        columns = comparable(values, scale)[0].reshape(len(values), -1).T
+        found = [self._interval_column(table, v) for table, v in zip(self._tables, columns, strict=True)]
+        low, high = (np.column_stack(ends).reshape(values.shape) for ends in zip(*found, strict=True))
+        return shaped_like(given, low, high), shaped_like(given, high, low)
+
+
+def comparable(values: Floats, scale: Scale) -> tuple[Floats, Scale]:
+    """One class's logit means nothing without the others', so several columns of them become probabilities."""
+    return (probabilities(values, scale), "probability") if scale == "logit" and values.ndim > 1 else (values, scale)
+
+
+def ascending(*rows: Floats) -> bool:
+    return all((np.diff(row) >= -1e-12).all() for row in rows)
+
+
+def are_probabilities(rows: Floats) -> bool:
+    return bool(((rows >= 0) & (rows <= 1)).all())

@@ -1,0 +1,105 @@
+"""`hedgecast fit`."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+
+from hedgecast.calibrate.auto import AutoCalibrator
+from hedgecast.calibrate.base_rate import BaseRate
+from hedgecast.calibrate.calibrator import Calibrator
+from hedgecast.calibrate.histogram import Histogram
+from hedgecast.calibrate.isotonic import Isotonic
+from hedgecast.calibrate.logistic import Beta, Platt
+from hedgecast.calibrate.temperature import Temperature
+from hedgecast.calibrate.venn_abers import VennAbers
+from hedgecast.cli.collecting import EXACT_CELLS, fits_in_memory
+from hedgecast.cli.command import Result
+from hedgecast.cli.options import File, Labels, Outcome, Prob, Reading, Seed, Weight, option
+from hedgecast.cli.reading import accounting, batches, open_log, require_outcomes, resolved
+from hedgecast.inputs import InputError
+from hedgecast.inputs.options import generator
+from hedgecast.measure.display import Block, Grid
+from hedgecast.measure.summary import Summary
+from hedgecast.saving import save
+from hedgecast.tables.log import Columns, Log
+from hedgecast.tables.writing import check_target
+
+Method = Literal[
+    "auto",
+    "isotonic",
+    "strict-isotonic",
+    "platt",
+    "beta",
+    "temperature",
+    "temperature-bias",
+    "histogram",
+    "venn-abers",
+    "base-rate",
+]
+
+
+def fit(
+    *,
+    file: File,
+    prob: Prob,
+    outcome: Outcome,
+    out: Annotated[Path, option("Where to save the calibrator.", "MODEL.json")],
+    method: Annotated[Method, option("The calibrator. auto chooses by cross-validation, and says why.")] = "auto",
+    scale: Annotated[Literal["probability", "logit", "score"], option("What the scores are.")] = "probability",
+    weight: Weight = None,
+    bins: Annotated[int, option("For histogram: the number of bins.", "N")] = 15,
+    new_rate: Annotated[float | None, option("For base-rate: the rate where the model will be used.", "RATE")] = None,
+    seed: Seed = 0,
+    labels: Labels,
+    reading: Reading,
+) -> Result:
+    """Fit a calibrator to a log, and save it for `hedgecast apply`."""
+    if (method == "base-rate") != (new_rate is not None):
+        raise InputError("--method base-rate and --new-rate go together")
+    makers: dict[str, Callable[[], Calibrator]] = {
+        "auto": lambda: AutoCalibrator(scale=scale, seed=seed),
+        "isotonic": lambda: Isotonic(scale=scale),
+        "strict-isotonic": lambda: Isotonic(strict=True, scale=scale),
+        "platt": lambda: Platt(scale=scale),
+        "beta": lambda: Beta(scale=scale),
+        "temperature": lambda: Temperature(scale=scale),
+        "temperature-bias": lambda: Temperature(bias=True, scale=scale),
+        "histogram": lambda: Histogram(bins=bins, scale=scale),
+        "venn-abers": lambda: VennAbers(scale=scale),
+        "base-rate": lambda: BaseRate(new=new_rate, scale=scale),
+    }
+    calibrator = makers[method]()
+    with open_log(file, Columns(prob, outcome, scale, weight=weight, **labels.settings()), reading) as log:
+        check_target(out, log.table.files)
+        binned = not fits_in_memory(log) and scale == "probability" and len(prob) <= 2
+        rows = _fit_bins(calibrator, log) if binned else _fit_rows(calibrator, log, seed)
+    save(calibrator, out)
+    basis = "exact" if fits_in_memory(log) else "binned" if binned else "sampled"
+    how = {"exact": "", "binned": ", with scores binned to within 1/3,000", "sampled": ", a random sample of the file"}
+    data: dict[str, Any] = {"method": method, "rows": rows, "basis": basis, "model": out} | accounting(log)
+    blocks: list[Block] = []
+    if isinstance(calibrator, AutoCalibrator):
+        data |= {"chosen": calibrator.chosen_, "reason": calibrator.reason_, "losses": calibrator.losses_}
+        blocks = [calibrator.reason_, Grid("", ["Candidate", "Log loss"], list(calibrator.losses_.items()))]
+    return Result(data, [*blocks, f"Fitted on {rows:,} rows{how[basis]}, and saved to {out}."])
+
+
+def _fit_bins(calibrator: Calibrator, log: Log) -> int:
+    summary = Summary()
+    for batch in filter(len, map(resolved, batches(log, "Fitting"))):
+        summary.update(batch["y"], batch["p"], batch["weight"])
+    require_outcomes(log)
+    calibrator.fit_summary(summary)
+    return summary.rows
+
+
+def _fit_rows(calibrator: Calibrator, log: Log, seed: int) -> int:
+    """Fit on all rows, or on as large a random share of them as memory allows."""
+    share, rng = EXACT_CELLS / (log.table.n_rows * len(log.columns.scores)), generator(seed, "sample")
+    parts = [batch.take(rng.random(len(batch)) < share) for batch in map(resolved, batches(log, "Fitting"))]
+    require_outcomes(log)
+    p, y = (np.concatenate([part[name] for part in parts]) for name in ("p", "y"))
+    calibrator.fit(p, y, np.concatenate([part["weight"] for part in parts]) if log.columns.weight else None)
+    return len(y)

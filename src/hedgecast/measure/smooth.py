@@ -1,0 +1,47 @@
+"""The smooth calibration error, which needs no choice of bins."""
+
+import numpy as np
+import scipy
+from numpy.typing import ArrayLike
+
+from hedgecast.inputs.arrays import Scale
+from hedgecast.inputs.labels import Classes, Label
+from hedgecast.inputs.sample import checked
+from hedgecast.measure.errors import Kind, binary_views, binned
+from hedgecast.measure.tally import Tally
+
+POINTS = 1 << 13
+
+
+def smooth_calibration_error(
+    y: ArrayLike,
+    p: ArrayLike,
+    *,
+    kind: Kind = "top-label",
+    sample_weight: ArrayLike | None = None,
+    scale: Scale = "probability",
+    pos_label: Label | None = None,
+    classes: Classes | None = None,
+) -> float:
+    """`∫ |mean of K_σ(t, p)·(y − p)| dt`, at the one bandwidth σ that equals the result. Lower is better.
+
+    `K` is the Gaussian kernel reflected at 0 and 1 (Błasiok and Nakkiran 2023). The result lies from 0 to 1
+    and, unlike a binned error, changes little when the forecasts do. `kind` is `"top-label"` or `"classwise"`.
+
+    >>> round(smooth_calibration_error([1, 0, 0, 0], [0.7] * 4), 6)
+    0.45
+    """
+    views = binary_views(checked(y, p, sample_weight, scale, pos_label, classes).as_probabilities(), kind)
+    return float(np.mean([smooth_error(binned(view, POINTS, "uniform")) for view in views]))
+
+
+def smooth_error(tally: Tally) -> float:
+    place = np.minimum((tally.score * POINTS).astype(np.int64), POINTS - 1)
+    residual = np.bincount(place, tally.positive - tally.weight * tally.score, POINTS) / tally.weight.sum()
+    # Cosines are the heat equation's modes between reflecting walls, so smoothing only damps each one.
+    modes, frequency = scipy.fft.dct(residual), np.pi * np.arange(POINTS)
+
+    def surplus(bandwidth: float) -> float:
+        return float(np.abs(scipy.fft.idct(modes * np.exp(-0.5 * (frequency * bandwidth) ** 2))).sum()) - bandwidth
+
+    return float(scipy.optimize.brentq(surplus, 0, 1.01, xtol=1e-12))
