@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from hedgecast.calibrate.venn_abers import VennAbers
     from hedgecast.decide.compare import compare
     from hedgecast.decide.decision import Decision
+    from hedgecast.decide.rent_or_buy.learned import RentOrBuy
+    from hedgecast.decide.triage.queue import TriageQueue
+    from hedgecast.decide.triage.strategy import Triage
     from hedgecast.inputs import InputError
     from hedgecast.measure.audit import Audit, audit
     from hedgecast.measure.costs import cost_curve
@@ -50,9 +53,12 @@ __all__ = [
     "Monitor",
     "Platt",
     "Recalibrator",
+    "RentOrBuy",
     "Rounder",
     "Summary",
     "Temperature",
+    "Triage",
+    "TriageQueue",
     "VennAbers",
     "auc",
     "audit",
@@ -83,6 +89,9 @@ _MODULES = {
     "calibrate.venn_abers": ("VennAbers",),
     "decide.compare": ("compare",),
     "decide.decision": ("Decision",),
+    "decide.rent_or_buy.learned": ("RentOrBuy",),
+    "decide.triage.queue": ("TriageQueue",),
+    "decide.triage.strategy": ("Triage",),
     "inputs": ("InputError",),
     "measure.audit": ("Audit", "audit"),
     "measure.costs": ("cost_curve",),

@@ -1,10 +1,12 @@
 """The command line: one thin module a command."""
 
+from collections.abc import Callable
+
 import typer
 
 import hedgecast
-from hedgecast.cli import apply, audit, compare, decide, demo, fit, replay
-from hedgecast.cli.command import command
+from hedgecast.cli import apply, audit, compare, decide, demo, fit, rent_or_buy, replay, study, triage
+from hedgecast.cli.command import Result, command
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="markdown"
@@ -24,8 +26,19 @@ def _options(
     """Measure how far probabilities can be trusted, repair them, and act on them. Start with `hedgecast demo`."""
 
 
-for _function in (demo.demo, audit.audit, fit.fit, apply.apply, replay.replay, compare.compare, decide.decide):
-    app.command()(command(_function))
+def _register(group: typer.Typer, *functions: Callable[..., Result]) -> typer.Typer:
+    for function in functions:
+        group.command()(command(function))
+    return group
+
+
+_register(app, demo.demo, audit.audit, fit.fit, apply.apply, replay.replay, compare.compare, decide.decide)
+_register(app, rent_or_buy.rent_or_buy, triage.triage)
+app.add_typer(
+    _register(typer.Typer(no_args_is_help=True), study.sepsis, study.rent_or_buy),
+    name="study",
+    help="Rerun an experiment from the literature.",
+)
 
 
 def main() -> None:

@@ -9,17 +9,18 @@ import typer
 from hedgecast.calibrate.calibrator import Calibrator, WithIntervals
 from hedgecast.cli.command import Result
 from hedgecast.cli.options import File, Prefix, Prob, Reading, option
-from hedgecast.cli.reading import accounting, batches, forecast_names, open_log
+from hedgecast.cli.reading import accounting, batches, check_targets, forecast_names, open_log
+from hedgecast.decide.rent_or_buy.learned import RentOrBuy
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Scale
 from hedgecast.saving import load
-from hedgecast.tables.log import Columns
+from hedgecast.tables.log import Columns, Log
 from hedgecast.tables.writing import extending
 
 
 def apply(
     *,
-    model: Annotated[Path, typer.Argument(metavar="MODEL.json", help="A calibrator saved by `hedgecast fit`.")],
+    model: Annotated[Path, typer.Argument(metavar="MODEL.json", help="Saved by `hedgecast fit` or `rent-or-buy`.")],
     file: File,
     prob: Prob,
     out: Annotated[Path, option("Write the rows, with the calibrated probabilities, to this file.", "FILE")],
@@ -29,8 +30,14 @@ def apply(
     prefix: Prefix = "",
     reading: Reading,
 ) -> Result:
-    """Add calibrated probabilities to a file. Give the --prob columns in the order used for the fit."""
+    """Add calibrated probabilities, or buy times, to a file. Give the --prob columns in the order used for the fit."""
     calibrator = load(model)
+    if isinstance(calibrator, RentOrBuy) and not intervals:
+        if len(prob) > 1:
+            raise InputError("a rent-or-buy rule takes one --prob column: its score")
+        with open_log(file, Columns(prob, scale="score"), reading) as log:
+            check_targets([model], out)
+            return _result(log, out, write_buy_times(calibrator, log, out, prefix))
     if not isinstance(calibrator, Calibrator):
         raise InputError(
             f"{model} holds a {type(calibrator).__name__}, not a calibrator: make one with `hedgecast fit`"
@@ -49,6 +56,20 @@ def apply(
             if new and intervals and isinstance(calibrator, WithIntervals):
                 new += calibrator.predict_interval(batch["p"])
             output.add(batch, [column for array in new for column in np.atleast_2d(array.T)])
+    return _result(log, out, names)
+
+
+def write_buy_times(rule: RentOrBuy, log: Log, out: Path, prefix: str) -> list[str]:
+    """Without a score column, every row gets the one buy time."""
+    names = [prefix + "buy_time"]
+    with extending(log.table, out, names) as output:
+        for batch in batches(log, "Timing"):
+            scores = batch["p"] if log.columns.scores else np.zeros(len(batch))
+            output.add(batch, [rule.buy_time(scores)] if len(batch) else [])
+    return names
+
+
+def _result(log: Log, out: Path, names: list[str]) -> Result:
     data = {"rows": log.table.n_rows - log.table.n_dropped, "out": out, "columns": names} | accounting(log)
     return Result(
         data,

@@ -5,14 +5,15 @@ import functools
 import inspect
 import json
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from hedgecast.cli.screen import note, show
 from hedgecast.inputs import InputError
-from hedgecast.measure.display import Block, jsonable
+from hedgecast.measure.display import Block, Reported, jsonable
 
 _JSON = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
@@ -24,6 +25,8 @@ class Result:
     data: dict[str, Any]
     blocks: list[Block]
     exit_code: int = 0
+    page: tuple[Reported, Path | None] | None = None  # A result, and where to write its report.
+    wrote: Sequence[Path | None] = ()
 
 
 def command(function: Callable[..., Result]) -> Callable[..., None]:
@@ -52,10 +55,11 @@ def command(function: Callable[..., Result]) -> Callable[..., None]:
         except (InputError, OSError, ImportError) as error:
             note(f"Error: {error}")
             raise typer.Exit(2) from None
+        written = [path for path in result.wrote if path]
         if as_json:
             typer.echo(json.dumps(jsonable(result.data), indent=2, allow_nan=False))
         else:
-            show(result.blocks)
+            show([*result.blocks, *(f"Wrote {path}" for path in written)])
         raise typer.Exit(result.exit_code)
 
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]

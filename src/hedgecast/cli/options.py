@@ -28,6 +28,7 @@ Weight = Annotated[str | None, option("A column of weights.", "COL")]
 Out = Annotated[
     Path | None, option("Write the rows, with the new columns, to this CSV, TSV, JSONL or Parquet file.", "FILE")
 ]
+IssuedAt = Annotated[str | None, option("The time of each forecast. Rows are taken in this order.", "COL")]
 Prefix = Annotated[str, option("Put this before the name of each new column.", "TEXT")]
 Html = Annotated[Path | None, option("Also write a report, as one self-contained page.", "FILE")]
 Seed = Annotated[int, option("The seed of the random draws, fixed so that a run can be repeated.", "N")]

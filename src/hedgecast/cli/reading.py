@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from hedgecast.cli.options import Reading
@@ -10,6 +11,7 @@ from hedgecast.cli.screen import note, tracked
 from hedgecast.inputs import InputError
 from hedgecast.tables.log import Columns, Log
 from hedgecast.tables.table import Batch, Dialect, Table, open_table
+from hedgecast.tables.writing import check_target
 
 
 @contextmanager
@@ -50,6 +52,15 @@ def accounting(log: Log) -> dict[str, Any]:
         "rows_without_outcome": log.n_unresolved,
         "rows_dropped": log.table.n_dropped,
     }
+
+
+def check_targets(inputs: list[Path], *targets: Path | None) -> None:
+    """Refuse, before any work, outputs that would destroy an input or each other."""
+    wanted = [path for path in targets if path]
+    for path in wanted:
+        check_target(path, inputs)
+    if len({path.resolve() for path in wanted}) < len(wanted):
+        raise InputError(f"the outputs {', '.join(map(str, wanted))} need a name each")
 
 
 def forecast_names(stem: str, scores: list[str], prefix: str) -> list[str]:

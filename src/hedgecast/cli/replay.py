@@ -8,6 +8,7 @@ from hedgecast.cli.command import Result
 from hedgecast.cli.forecasters import Forecasting, forecast_columns
 from hedgecast.cli.options import (
     File,
+    IssuedAt,
     Labels,
     Out,
     Outcome,
@@ -35,7 +36,7 @@ def replay(
     prob: Prob,
     outcome: Outcome,
     delay: Annotated[int, option("An outcome is known once this many more rows have been forecast.", "N")] = 0,
-    issued_at: Annotated[str | None, option("The time of each forecast. Rows are taken in this order.", "COL")] = None,
+    issued_at: IssuedAt = None,
     known_at: Annotated[str | None, option("The time at which each outcome became known.", "COL")] = None,
     scale: ProbabilityScale = "probability",
     out: Out = None,

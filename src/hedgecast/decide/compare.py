@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from hedgecast.calibrate.auto import AutoCalibrator, out_of_fold, stratified_folds
 from hedgecast.decide.decision import Decision
+from hedgecast.decide.ranking import named_columns
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, Ints, Scale, aligned
 from hedgecast.inputs.labels import Classes, Label
@@ -66,14 +67,6 @@ class Comparison(Shown):
         return blocks
 
 
-def named_columns(models: Any, name: str) -> dict[Any, Any]:
-    """A mapping or a data frame as a dictionary of columns."""
-    names = list(models.columns) if hasattr(models, "columns") else list(models) if isinstance(models, Mapping) else []
-    if not names:
-        raise InputError(f"{name} must map each model's name to its scores")
-    return {key: models[key] for key in names}
-
-
 def compare(
     y: ArrayLike,
     models: Mapping[Any, ArrayLike],
@@ -105,9 +98,9 @@ def compare(
         except InputError as error:
             raise InputError(f"model {name!r}: {error}") from None
         samples[name] = without_zero_weights(everything)
+    if len({each.n_classes for each in samples.values()}) != 1:
+        raise InputError("models must map each model's name to its scores, all for the same classes")
     sample = samples[name]
-    if len({each.n_classes for each in samples.values()}) > 1:
-        raise InputError("the models must all have the same classes")
     losses: dict[Any, list[Floats]] = {name: [squared_errors(each)] for name, each in samples.items()}
     if decision is not None:
         fold = (

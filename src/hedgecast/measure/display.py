@@ -102,3 +102,7 @@ class Shown(ABC):
     def _repr_html_(self) -> str:
         # The classes ask Jupyter not to typeset users' dollar signs as mathematics.
         return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(map(as_html, self._blocks()))}</div>'
+
+
+class Reported(Shown):
+    """A result that opens with a verdict and a next step, and can become a page."""

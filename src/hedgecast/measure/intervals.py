@@ -20,7 +20,11 @@ class Estimate:
     high: float
 
     def __str__(self) -> str:
-        return figure(self.value) + (f" ± {figure(self.high - self.value)}" if self.high > self.value else "")
+        margin = self.high - self.value
+        if not margin > 1e-12 * abs(self.value):
+            return figure(self.value)
+        digits = 1 - math.floor(math.log10(margin)) if 1e-6 < margin < math.inf else None
+        return f"{figure(self.value)} ± {figure(margin) if digits is None else f'{margin:,.{max(digits, 0)}f}'}"
 
 
 def estimate(values: Floats, weights: Floats | None = None) -> Estimate:

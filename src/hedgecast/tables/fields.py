@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -137,6 +138,12 @@ def outcome(
         return codes, codes == BAD
 
     return Field(column, f"{name}::VARCHAR", convert, rule)
+
+
+def flag(table: Table, column: str) -> Field:
+    """Yes or no, where an empty cell is no."""
+    field = outcome(table, column)
+    return replace(field, rule="it must be 1 or 0, yes or no, or true or false")
 
 
 def _zero_or_one(table: Table, name: str) -> Callable[[Any], tuple[Ints, Bools | None]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -93,7 +94,8 @@ class Log:
             off = np.abs(batch["p"].sum(axis=1) - 1) > SUM_TOLERANCE + 1e-12
             faults.append((off, c.scores[0], f"the columns {list(c.scores)} must sum to 1 in each row"))
         if c.known_at is not None:
-            early = (batch["y"] >= 0) & ~(batch["known_at"] >= batch["issued_at"])
+            answered = ~np.isnan(batch["known_at"]) if c.outcome is None else batch["y"] >= 0
+            early = answered & ~(batch["known_at"] >= batch["issued_at"])
             faults.append((early, c.known_at, f"an outcome needs a time, no earlier than {c.issued_at!r}"))
         self.table.reject(batch, faults)
 
@@ -116,5 +118,11 @@ class Log:
             "this job needs them all at once, so use a sample",
         )
         batches = list(self)
-        values = {name: np.concatenate([np.asarray(b[name]) for b in batches]) for name in batches[0].values}
+        values = _joined([batch.values for batch in batches])
         return Batch(np.concatenate([b.rows for b in batches]), values, np.concatenate([b.dropped for b in batches]))
+
+
+def _joined(parts: list[Any]) -> Any:
+    if isinstance(parts[0], dict):
+        return {name: _joined([part[name] for part in parts]) for name in parts[0]}
+    return np.concatenate([np.asarray(part) for part in parts])

@@ -1,5 +1,6 @@
 """One or many files as a single table, read in batches of checked columns."""
 
+import copy
 import glob
 import math
 import os
@@ -90,6 +91,12 @@ class Table:
         self.n_dropped = 0
         self.first_dropped = ""
 
+    def again(self) -> "Table":
+        """The same rows for a second pass, which counts its own bad rows."""
+        twin = copy.copy(self)
+        twin.n_dropped, twin.first_dropped = 0, ""
+        return twin
+
     def find(self, column: str) -> tuple[str, str]:
         """The quoted name and the SQL type of the column that the user means."""
         name = list(self.types)[find_column(column, self.header, self.name)]
@@ -100,14 +107,14 @@ class Table:
 
     def batches(self, fields: dict[str, Field], order: Sequence[str] = ()) -> Iterator[Batch]:
         """The rows in the file's order, or sorted by the fields named in `order`."""
-        select = ", ".join(f"{f.sql} AS {identifier(name)}" for name, f in fields.items())
+        select = ", ".join(f"{f.sql} AS {identifier(name)}" for name, f in fields.items()) or "true"
         query = f"SELECT {select} FROM {self.source}"
         if order:
             keys = ", ".join(map(identifier, order))
             query = f"FROM (SELECT *, row_number() OVER () - 1 AS place FROM ({query})) ORDER BY {keys}, place"
         seen = 0
         # A cursor of its own, so that looking up a bad cell does not end the stream.
-        for chunk in self.database.cursor().sql(query).to_arrow_reader(max(BATCH_CELLS // len(fields), 2048)):
+        for chunk in self.database.cursor().sql(query).to_arrow_reader(max(BATCH_CELLS // max(len(fields), 1), 2048)):
             rows = chunk["place"].to_numpy() if order else np.arange(seen, seen + len(chunk))
             seen += len(chunk)
             converted = {name: f.convert(chunk[name]) for name, f in fields.items()}
@@ -125,7 +132,7 @@ class Table:
             return
         if not self.first_dropped:
             row, column, rule = min((int(batch.rows[bad].min()), column, rule) for bad, column, rule in faults)
-            self.first_dropped = f"{self._describe(row, column)}, but {rule}"
+            self.first_dropped = f"{self.describe(row, column)}, but {rule}"
         if not self.dialect.drop_bad:
             raise InputError(f"{self.first_dropped}. Mend it, or leave such rows out with --drop-bad")
         bad = np.logical_or.reduce([fault[0] for fault in faults])
@@ -134,7 +141,7 @@ class Table:
         kept = batch.take(~bad)
         batch.rows, batch.values = kept.rows, kept.values
 
-    def _describe(self, row: int, column: str) -> str:
+    def describe(self, row: int, column: str) -> str:
         cell = f"{self.find(column)[0]}::VARCHAR"
         line = identifier(LINE) if any(part.header for part in self.parts) else "NULL"
         text, number = self.database.execute(

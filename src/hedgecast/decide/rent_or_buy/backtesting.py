@@ -1,0 +1,239 @@
+"""Every rule, fitted on the earlier part of a history and judged on the later part."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hedgecast.calibrate.histogram import Histogram
+from hedgecast.decide.ranking import Ranked, named_columns, rank, ranking_blocks
+from hedgecast.decide.rent_or_buy import guarantees, rules
+from hedgecast.decide.rent_or_buy.learned import Objective, RentOrBuy, bins_for, full_durations
+from hedgecast.decide.rent_or_buy.terms import over_hindsight, time_paid
+from hedgecast.inputs import InputError
+from hedgecast.inputs.arrays import Bools, Floats, aligned, binary_scores
+from hedgecast.inputs.options import choice, fraction
+from hedgecast.inputs.sample import Sample
+from hedgecast.inputs.times import moments
+from hedgecast.measure.display import Block, Grid, Reported, figure
+from hedgecast.measure.intervals import Estimate, estimate
+
+RISK = 0.1  # Of the conformal intervals.
+DOUBT = 0.5
+ASSUMPTIONS = (
+    "The cap holds for every duration. The bound is on the expected ratio: it always holds for break-even and trust; "
+    "for the rules with intervals, with 95% confidence if later rows are drawn like earlier ones; and for the rest, "
+    "only if the fitted rates are exact. Randomized rules show each row's expectation over the draw."
+)
+
+
+@dataclass(frozen=True)
+class RuleResult:
+    """One rule on the test rows. `worst_ratio` is the largest seen, and `cap` the largest possible.
+
+    `bound` is the guarantee for the expected ratio. `saving` is the cut in total cost from breaking even.
+    """
+
+    name: str
+    mean_ratio: Estimate
+    total_cost: Estimate
+    saving: Estimate
+    worst_ratio: float
+    cap: float
+    bound: float | None
+
+
+@dataclass(frozen=True, repr=False)
+class RentOrBuyBacktest(Reported):
+    """`models` are ranked by the learned rule's objective, and `rules` use the first. Intervals are 95%."""
+
+    verdict: str
+    next_step: str
+    fit_rows: int
+    test_rows: int
+    unknown_rows: int
+    break_even: float
+    hindsight_cost: float
+    objective: Objective
+    rules: tuple[RuleResult, ...]
+    models: tuple[Ranked, ...]
+
+    def _blocks(self) -> list[Block]:
+        header = ["Rule", "Mean ratio", "Bound", "Total cost", "Worst ratio", "Cap"]
+        rows = [[r.name, r.mean_ratio, r.bound, r.total_cost, r.worst_ratio, r.cap] for r in self.rules]
+        unknown = f" {self.unknown_rows:,} rows still running at the split were left out." * bool(self.unknown_rows)
+        return [
+            f"{self.verdict} {self.next_step}",
+            Grid("Rules, with 95% intervals", header, rows),
+            f"Fitted on the first {self.fit_rows:,} rows and tested on the last {self.test_rows:,}, where hindsight "
+            f"pays {figure(self.hindsight_cost)}.{unknown} {ASSUMPTIONS}",
+            *ranking_blocks(self.models, "Mean ratio" if self.objective == "ratio" else "Mean cost"),
+        ]
+
+
+def backtest(
+    durations: ArrayLike,
+    scores: Any,
+    *,
+    price: float,
+    rent: float = 1.0,
+    max_ratio: float | None = 10,
+    objective: Objective = "ratio",
+    scale: Literal["score", "probability"] = "score",
+    fit_share: float = 0.5,
+    issued_at: ArrayLike | None = None,
+    known_at: ArrayLike | None = None,
+    cut_short: ArrayLike | None = None,
+) -> RentOrBuyBacktest:
+    """Fit every rule on the first `fit_share` of the rows, and judge it on the rest.
+
+    `scores` is one column, or a mapping or data frame of rival models. Rows go oldest first, or by `issued_at`;
+    with `known_at`, a row that was still running at the split is not fitted on. Scores become chances through a
+    `Histogram`, and it is those that the models' Brier scores judge. With `scale="probability"`, a score is
+    already the chance of outlasting break-even, and is judged and tried as given too. The other options are
+    those of `RentOrBuy`. The intervals assume independent rows.
+
+    >>> learned = backtest([3, 60] * 200, [0, 1] * 200, price=10).rules[-1]
+    >>> round(learned.mean_ratio.value, 2)
+    1.07
+    """
+    learned = RentOrBuy(price=price, rent=rent, max_ratio=max_ratio, objective=objective)
+    b = learned._b
+    choice(scale, "scale", ("score", "probability"))
+    lengths = full_durations(durations, cut_short, b)
+    columns = named_columns(scores, "score")
+    if not columns:
+        raise InputError("scores is empty")
+    for values in columns.values():
+        aligned(durations=durations, scores=values, issued_at=issued_at, known_at=known_at, cut_short=cut_short)
+    past, test = _split(len(lengths), fraction(fit_share, "fit_share"), issued_at, known_at)
+    trials = {}
+    for name, values in columns.items():
+        score = binary_scores(values, scale, str(name))
+        trials[name] = _Trial(learned, score[past], lengths[past], score[test], lengths[test], scale == "probability")
+    losses = {
+        name: over_hindsight(t.learned_paid, t.lengths, b) if objective == "ratio" else rent * t.learned_paid
+        for name, t in trials.items()
+    }
+    models = rank(losses, {name: trial.sample() for name, trial in trials.items()})
+    results = tuple(trials[models[0].name].results())
+    return RentOrBuyBacktest(
+        *_judge(results, objective),
+        fit_rows=int(past.sum()),
+        test_rows=int(test.sum()),
+        unknown_rows=int((~past & ~test).sum()),
+        break_even=b,
+        hindsight_cost=float(rent * np.minimum(lengths[test], b).sum()),
+        objective=objective,
+        rules=results,
+        models=models,
+    )
+
+
+def _split(rows: int, share: float, issued_at: Any, known_at: Any) -> tuple[Bools, Bools]:
+    if known_at is not None and issued_at is None:
+        raise InputError("known_at needs issued_at, the time at which each need began")
+    began, unit = (np.arange(rows), "numbers") if issued_at is None else moments(issued_at, "issued_at")
+    split = np.partition(began, int(share * rows))[int(share * rows)]
+    past = began < split
+    if known_at is not None:
+        ended, known_unit = moments(known_at, "known_at", never=True)
+        if known_unit != unit:
+            raise InputError(f"issued_at holds {unit} and known_at holds {known_unit}: use one kind for both")
+        past &= ended < split
+    if not past.any():
+        raise InputError("no row had ended before the split, so there is nothing to fit on: give a longer history")
+    return past, began >= split
+
+
+class _Trial:
+    """One model's scores, before and after the split."""
+
+    def __init__(
+        self, rule: RentOrBuy, past_score: Floats, past_lengths: Floats, score: Floats, lengths: Floats, as_given: bool
+    ) -> None:
+        self.rule, self.b, self.as_given = rule, rule._b, as_given
+        self.past_score, self.past_lengths, self.score, self.lengths = past_score, past_lengths, score, lengths
+        self.learned_time = rule.fit(past_score, past_lengths).buy_time(score)
+        self.learned_paid = time_paid(lengths, self.learned_time, self.b)
+        self.past_bin, self.bin = rule._bin(past_score), rule._bin(score)
+        self.histogram = Histogram(bins=bins_for(len(past_score)), scale="score").fit(past_score, past_lengths > self.b)
+        self.p = self.histogram.predict(score)
+
+    def sample(self) -> Sample:
+        return Sample((self.lengths > self.b).astype(np.int64), self.score if self.as_given else self.p)
+
+    def results(self) -> Iterator[RuleResult]:
+        b, p = self.b, self.p
+        low, high = self.histogram.predict_interval(self.score)
+        alpha = np.maximum(high - p, p - low)
+        mistakes = float(np.mean((self.histogram.predict(self.past_score) > 0.5) != (self.past_lengths > b)))
+        yield self._fixed("break-even", np.asarray(b), 2.0)
+        yield self._fixed(f"trust, λ = {DOUBT}", rules.trust(p > 0.5, price=b, doubt=DOUBT), 1 + 1 / DOUBT)
+        yield self._fixed(
+            "binary", rules.binary(p > 0.5, price=b, error_rate=mistakes), guarantees.binary_bound(mistakes)
+        )
+        yield self._fixed("conformal", *rules.conformal_plan(*self._intervals(), b, RISK, 1.0))
+        if self.as_given:
+            yield self._fixed("calibrated, scores as given", rules.calibrated(self.score, price=b), None)
+        for suffix, slack in (("", 0.0), (", with intervals", alpha)):
+            bound = guarantees.calibrated_bound(p, alpha=slack)
+            yield self._fixed(f"calibrated{suffix}", rules.calibrated(p, price=b, alpha=slack), bound)
+        for suffix, slack in (("", 0.0), (", with intervals", alpha)):
+            cap, bound = guarantees.randomized_worst_ratio(p, alpha=slack), guarantees.randomized_bound(p, alpha=slack)
+            yield self._result(f"randomized{suffix}", randomized_time_paid(self.lengths, p, slack, b), cap, bound)
+        yield self._fixed("learned", self.learned_time, None)
+
+    def _intervals(self) -> tuple[Floats, Floats]:
+        """Conformal intervals within each bin of the score, since a score need not predict the duration itself."""
+        past = [self.past_lengths[self.past_bin == i] for i in range(self.past_bin.max() + 1)]
+        ends = [
+            rules.conformal_intervals(0, past_predicted=np.zeros(len(z)), past_durations=z, risk=RISK) for z in past
+        ]
+        low, high = np.hstack(ends)[:, self.bin]
+        return np.minimum(low, 2 * self.b), high
+
+    def _fixed(self, name: str, buy_time: Floats, bound: Any) -> RuleResult:
+        paid = time_paid(self.lengths, buy_time, self.b)
+        return self._result(name, paid, guarantees.worst_ratio(buy_time, price=self.b), bound)
+
+    def _result(self, name: str, paid: Floats, cap: Floats, bound: Any) -> RuleResult:
+        ratios, to_total = over_hindsight(paid, self.lengths, self.b), self.rule.rent * len(paid)
+        saved = time_paid(self.lengths, np.asarray(self.b), self.b) - paid
+        return RuleResult(
+            name,
+            estimate(ratios),
+            estimate(to_total * paid),
+            estimate(to_total * saved),
+            float(ratios.max()),
+            float(np.max(cap)),
+            None if bound is None else float(np.mean(bound)),
+        )
+
+
+def randomized_time_paid(lengths: Floats, p: Floats, alpha: ArrayLike, b: float) -> Floats:
+    """The expectation over the draw, which needs no seed and adds no noise."""
+    _, z, draws = rules.randomized_plan(p, alpha)
+    z = np.maximum(z, 1e-100)
+    return np.where(draws, np.minimum(lengths, z * b) * (1 + 1 / np.expm1(z)), time_paid(lengths, np.asarray(b), b))
+
+
+def _judge(results: tuple[RuleResult, ...], objective: Objective) -> tuple[str, str]:
+    plain, *_, learned = results
+    change = learned.saving.value / (plain.total_cost.value or 1)
+    verdict = (
+        f"The learned rule's mean ratio is {figure(learned.mean_ratio.value)}, against "
+        f"{figure(plain.mean_ratio.value)} for breaking even. "
+        f"It {'cuts' if change >= 0 else 'raises'} the total cost by {abs(change):.1%}."
+    )
+    best = min(results, key=lambda rule: (rule.total_cost if objective == "cost" else rule.mean_ratio).value)
+    if best.name not in (plain.name, learned.name):
+        verdict += f" The rule that did best here is {best.name!r}."
+    if learned.saving.low > 0 if objective == "cost" else learned.mean_ratio.high < plain.mean_ratio.low:
+        return verdict, "Use the learned rule: fit `RentOrBuy` on the whole history, or pass --out for the buy times."
+    return (
+        verdict,
+        "The learned rule gains nothing clear: buy at break-even until you have a sharper score or more history.",
+    )

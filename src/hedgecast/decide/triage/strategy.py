@@ -1,0 +1,198 @@
+"""In what order to work jobs whose priority shows only once they are opened."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hedgecast.inputs import InputError
+from hedgecast.inputs.arrays import Bools, Floats, Ints, binary_scores
+from hedgecast.inputs.labels import Label
+from hedgecast.inputs.options import choice, fraction, positive, real, whole
+from hedgecast.inputs.sample import Sample, checked
+from hedgecast.measure.display import MOST_ROWS, Block, Grid, Shown, figure
+from hedgecast.measure.tally import Tally, running_sums
+from hedgecast.saving import Saveable
+
+STRATEGIES = ("optimal", "published", "preemptive", "non-preemptive")
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Plan(Shown):
+    """`order` lists the rows as they are opened. `set_aside[row]` says to put that job off if it proves low."""
+
+    order: Ints
+    set_aside: Bools
+    expected_cost: float
+
+    def _blocks(self) -> list[Block]:
+        first = self.order[:MOST_ROWS]
+        rows = [[i, row, "set aside" if self.set_aside[row] else "finish"] for i, row in enumerate(first, 1)]
+        title = f"{len(self.order):,} jobs, at an expected cost of {figure(self.expected_cost)}"
+        return [Grid(title, ["Turn", "Row", "If it proves low"], rows)]
+
+
+@dataclass(frozen=True, eq=False)
+class Timeline:
+    """For each row, when its job was `opened`, `resumed` (NaN unless it was set aside) and `finished`."""
+
+    opened: Floats
+    resumed: Floats
+    finished: Floats
+
+
+@dataclass(frozen=True)
+class Counts:
+    """The pairs of jobs that cost something. Where scores tie, these are means over the tied orders.
+
+    `L`: a low job before a high one, both above the cutoff. `M`: two low jobs above it. `N`: any other low job
+    before a high one.
+    """
+
+    L: float
+    M: float
+    N: float
+
+
+class Triage(Saveable):
+    """One server, jobs of length 1, and a cost of `high` or `low` (w₁, w₀) for each unit of time until a job is done.
+
+    A job's priority shows after the share `reveal` (θ) of it. Jobs are opened by falling `p`, the chance of being
+    high. Above the `cutoff` β, one that proves low is set aside until all above the cutoff are opened.
+
+    `threshold` sets β. `"optimal"` is `θ/(1 − θ)·w₀/(w₁ − w₀)`, the least expected cost for a fixed batch of
+    independent jobs with calibrated `p`. `"published"` has w₁ on top (Shen, Vitercik, Wikum 2025). `"preemptive"`
+    sets every low job aside, `"non-preemptive"` none, and a number is β itself.
+
+    >>> round(Triage(reveal=0.3, high=5, low=1).expected_cost([0.5, 0.4]), 2)
+    7.79
+    """
+
+    def __init__(
+        self,
+        *,
+        reveal: float,
+        high: float,
+        low: float = 1.0,
+        threshold: Literal["optimal", "published", "preemptive", "non-preemptive"] | float = "optimal",
+    ) -> None:
+        self.reveal, self.high, self.low = (
+            fraction(reveal, "reveal"),
+            real(high, "high", 0, 1e100),
+            positive(low, "low"),
+        )
+        if self.high <= self.low:
+            raise InputError(f"high must be above low, but they are {high!r} and {low!r}")
+        self.threshold = (
+            choice(threshold, "threshold", STRATEGIES) if isinstance(threshold, str) else real(threshold, "threshold")
+        )
+
+    @property
+    def cutoff(self) -> float:
+        """β: a job whose `p` is above it is set aside if it proves low."""
+        if not isinstance(self.threshold, str):
+            return self.threshold
+        odds = self.reveal / (1 - self.reveal) / (self.high - self.low)
+        return dict(zip(STRATEGIES, (odds * self.low, odds * self.high, -1.0, 1.0), strict=True))[self.threshold]
+
+    def plan(self, p: ArrayLike) -> Plan:
+        """The order in which to open the jobs, ties first come first served, and which to set aside."""
+        chances = binary_scores(p)
+        order = _falling(chances)
+        ordered = chances[order]
+        return Plan(order, chances > self.cutoff, self._expected_hindsight(ordered) + self._expected_regret(ordered))
+
+    def expected_cost(self, p: ArrayLike) -> float:
+        """The exact expectation of `cost`, for independent jobs with calibrated `p`."""
+        ordered = np.sort(binary_scores(p))[::-1]
+        return self._expected_hindsight(ordered) + self._expected_regret(ordered)
+
+    def expected_regret(self, p: ArrayLike) -> float:
+        """The same for `regret`."""
+        return self._expected_regret(np.sort(binary_scores(p))[::-1])
+
+    def timeline(self, y: ArrayLike, p: ArrayLike, *, pos_label: Label | None = None) -> Timeline:
+        """What following `plan` does, given which jobs are high."""
+        jobs = jobs_of(y, p, pos_label)
+        order = _falling(jobs.p)
+        above = jobs.p[order] > self.cutoff
+        put_off = above & (jobs.y[order] == 0)
+        # Each job waits for what was worked before it; the set-aside work all falls between the two groups.
+        opened = np.arange(len(jobs)) - (1 - self.reveal) * running_sums(put_off)[:-1] * above
+        resumed = np.where(put_off, above.sum() - (1 - self.reveal) * np.cumsum(put_off[::-1])[::-1], np.nan)
+        columns = np.empty((3, len(jobs)))
+        columns[:, order] = opened, resumed, np.where(put_off, resumed + 1 - self.reveal, opened + 1)
+        return Timeline(*columns)
+
+    def counts(self, y: ArrayLike, p: ArrayLike, *, pos_label: Label | None = None) -> Counts:
+        """The pairs L, M and N that make up the regret."""
+        tally = Tally.of(jobs_of(y, p, pos_label))
+        lows, above = tally.weight - tally.positive, tally.score > self.cutoff
+        inverted = tally.positive * (np.cumsum(lows[::-1])[::-1] - lows / 2)
+        aside = float(lows[above].sum())
+        return Counts(float(inverted[above].sum()), max(aside * (aside - 1) / 2, 0.0), float(inverted[~above].sum()))
+
+    def regret(self, y: ArrayLike, p: ArrayLike, *, pos_label: Label | None = None) -> float:
+        """The cost beyond doing all high jobs first: `θw₁L + θw₀M + (w₁ − w₀)N`. Row order never changes it."""
+        return self._price(self.counts(y, p, pos_label=pos_label))
+
+    def cost(self, y: ArrayLike, p: ArrayLike, *, pos_label: Label | None = None) -> float:
+        """The sum of weight times finishing time, averaged over the orders of tied jobs."""
+        jobs = jobs_of(y, p, pos_label)
+        return float(self._hindsight(len(jobs), float(jobs.y.sum()))) + self.regret(jobs.y, jobs.p)
+
+    def sharpness_bound(self, p: ArrayLike, *, jobs: int | None = None) -> float:
+        """A bound on the expected regret of `jobs` jobs drawn independently from these calibrated scores.
+
+        It falls as the scores spread out on either side of the cutoff, and is exact where they take one value on
+        each. `jobs` is by default the number of scores.
+        """
+        chances = binary_scores(p)
+        n = len(chances) if jobs is None else whole(jobs, "jobs", 1)
+        above = chances > self.cutoff
+        (high_above, low_above), (high_below, low_below) = (
+            (float(np.mean(chances * side)), float(np.mean((1 - chances) * side))) for side in (above, ~above)
+        )
+        k1, k2 = (float(side.mean() ** 2 * chances[side].var()) if side.any() else 0.0 for side in (above, ~above))
+        each = Counts(low_above * high_above - k1, low_above**2, (2 * low_above + low_below) * high_below - k2)
+        return math.comb(n, 2) * self._price(each)
+
+    def _price(self, counts: Counts) -> float:
+        return self.reveal * (self.high * counts.L + self.low * counts.M) + (self.high - self.low) * counts.N
+
+    def _hindsight(self, jobs: Any, highs: Any, variance: float = 0.0) -> Any:
+        return (self.low * jobs * (jobs + 1) + (self.high - self.low) * (highs * (highs + 1) + variance)) / 2
+
+    def _expected_hindsight(self, p: Floats) -> float:
+        return float(self._hindsight(len(p), p.sum(), float(np.sum(p * (1 - p)))))
+
+    def _expected_regret(self, falling: Floats) -> float:
+        gap = self.high - self.low
+        delay = np.where(falling > self.cutoff, self.reveal * (self.low + gap * falling), gap * falling)
+        return float(np.sum(running_sums(1 - falling)[:-1] * delay))
+
+    def _dump(self) -> dict[str, Any]:
+        return {}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        """A strategy learns nothing."""
+
+
+def jobs_of(y: ArrayLike, p: ArrayLike, pos_label: Label | None) -> Sample:
+    jobs = checked(y, p, pos_label=pos_label)
+    if jobs.n_classes > 2:
+        raise InputError(f"p has {jobs.n_classes} columns, but a job is high or low")
+    return jobs
+
+
+def _falling(p: Floats) -> Ints:
+    """A stable descending order. Two unstable sorts, the second only for ties, beat one stable sort."""
+    order = np.argsort(-p)
+    ordered = p[order]
+    changes = ordered[1:] != ordered[:-1]
+    if changes.all():
+        return order
+    bits = len(p).bit_length()
+    return np.sort(np.concatenate(([0], np.cumsum(changes))) << bits | order) & ((1 << bits) - 1)

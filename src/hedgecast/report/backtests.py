@@ -1,0 +1,45 @@
+"""Plots of the rent-or-buy and triage backtests."""
+
+from matplotlib.axes import Axes
+
+from hedgecast.decide.rent_or_buy.backtesting import RentOrBuyBacktest
+from hedgecast.decide.triage.backtesting import TriageBacktest
+from hedgecast.measure.display import MOST_ROWS
+from hedgecast.report import canvas
+from hedgecast.report.canvas import BLUE, GREY, VERMILION
+
+
+def plot_rules(backtest: RentOrBuyBacktest, *, ax: Axes | None = None) -> Axes:
+    """Each rent-or-buy rule's mean ratio, with its 95% interval, beside its bound where that is 2 or less."""
+    ax = canvas.prepared(ax, "Mean ratio to hindsight")
+    rules = backtest.rules
+    places = canvas.rows_of(ax, [rule.name for rule in rules])
+    values, margins = canvas.with_margins([rule.mean_ratio for rule in rules])
+    ax.errorbar(values, places, xerr=margins, fmt="o", color=BLUE, label="Measured")
+    bounds = [rule.bound if rule.bound and rule.bound <= 2 else float("nan") for rule in rules]
+    ax.plot(bounds, places, "|", color=VERMILION, markersize=10, markeredgewidth=2, label="Bound")
+    ax.axvline(1, color=GREY, linewidth=0.8)
+    canvas.legend(ax)
+    return ax
+
+
+def plot_strategies(backtest: TriageBacktest, *, ax: Axes | None = None) -> Axes:
+    """Each triage strategy's regret a job, with its 95% interval."""
+    ax = canvas.prepared(ax, "Regret a job")
+    places = canvas.rows_of(ax, [strategy.name for strategy in backtest.strategies])
+    values, margins = canvas.with_margins([strategy.regret for strategy in backtest.strategies])
+    ax.barh(places, values, 0.6, xerr=margins, color=[BLUE, *["#bbbbbb"] * (len(values) - 1)])
+    ax.set_xlim(left=0)
+    ax.locator_params("x", nbins=5)
+    return ax
+
+
+def plot_models(backtest: RentOrBuyBacktest | TriageBacktest, *, ax: Axes | None = None) -> Axes:
+    """How much more each model's decisions cost than the best one's, with paired 95% intervals."""
+    ax = canvas.prepared(ax, "Gap to the best model")
+    models = backtest.models[:MOST_ROWS]
+    values, margins = canvas.with_margins([model.gap for model in models])
+    ax.errorbar(values, canvas.rows_of(ax, [model.name for model in models]), xerr=margins, fmt="o", color=BLUE)
+    ax.axvline(0, color=GREY, linewidth=0.8)
+    ax.locator_params("x", nbins=5)
+    return ax

@@ -1,0 +1,1 @@
+"""Experiments from the literature, rerun with this library's own rules."""
