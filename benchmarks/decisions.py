@@ -30,7 +30,7 @@ def speed():
 def edinburgh():
     trips = pd.read_csv(DATA / "edinburgh_trips.csv.gz")
     start = pd.to_datetime(trips.started_at, format="ISO8601")
-    features = np.column_stack((start.dt.hour, start.dt.weekday, trips.iloc[:, 2:]))
+    features = np.column_stack((start.dt.hour, start.dt.day_of_week, trips.iloc[:, 2:]))
     minutes, began = trips.duration.to_numpy() / 60, (start - start[0]).dt.total_seconds().to_numpy() / 60
     later = np.arange(len(trips)) >= len(trips) * 0.4
     train = began + minutes < began[later][0]

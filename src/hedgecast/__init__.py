@@ -31,7 +31,11 @@ if TYPE_CHECKING:
     from hedgecast.measure.summary import Summary
     from hedgecast.online.forecaster import Forecaster
     from hedgecast.online.hedging import Calibeater, FosterHart, Rounder
+    from hedgecast.online.multiclass import MulticlassRecalibrator
+    from hedgecast.online.planning import rounds_needed
     from hedgecast.online.recalibrator import Recalibrator
+    from hedgecast.online.simplex import SimplexHedger
+    from hedgecast.online.tree import TreeCal
     from hedgecast.saving import load, save
     from hedgecast.tables.flights import flights
 
@@ -51,12 +55,15 @@ __all__ = [
     "InputError",
     "Isotonic",
     "Monitor",
+    "MulticlassRecalibrator",
     "Platt",
     "Recalibrator",
     "RentOrBuy",
     "Rounder",
+    "SimplexHedger",
     "Summary",
     "Temperature",
+    "TreeCal",
     "Triage",
     "TriageQueue",
     "VennAbers",
@@ -73,6 +80,7 @@ __all__ = [
     "load",
     "log_loss",
     "reliability_curve",
+    "rounds_needed",
     "save",
     "smooth_calibration_error",
 ]
@@ -106,7 +114,11 @@ _MODULES = {
     "measure.summary": ("Summary",),
     "online.forecaster": ("Forecaster",),
     "online.hedging": ("Calibeater", "FosterHart", "Rounder"),
+    "online.multiclass": ("MulticlassRecalibrator",),
+    "online.planning": ("rounds_needed",),
     "online.recalibrator": ("Recalibrator",),
+    "online.simplex": ("SimplexHedger",),
+    "online.tree": ("TreeCal",),
     "saving": ("load", "save"),
     "tables.flights": ("flights",),
 }

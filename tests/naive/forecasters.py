@@ -37,3 +37,16 @@ def tracker(scores, outcomes, delay):
             means[e] = (1 - drift) * (means[e] + spread @ x * (y - p)) + drift * slow
             covariances[e] = (1 - drift) ** 2 * spread + drift * np.diag([0.1, 1])
     return mixed
+
+
+def tree_levels(y, t, n_classes, branching, depth, hold=1, smoothing=False):
+    """TreeCal's forecast at each level in round t, from the definition."""
+    levels = []
+    for level in range(1, depth + 1):
+        size = hold * branching ** (depth - level)
+        blocks = [y[start : start + size] for start in range(t - t % (size * branching), t - t % size, size)]
+        means = [[list(block).count(k) / size for k in range(n_classes)] for block in blocks]
+        if smoothing or not means:
+            means.append([1 / n_classes] * n_classes)
+        levels.append([sum(column) / len(means) for column in zip(*means, strict=True)])
+    return levels

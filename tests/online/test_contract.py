@@ -14,12 +14,21 @@ from hedgecast.saving import dumps
 pytestmark = pytest.mark.filterwarnings("ignore:outcome . is known after")
 
 CREW = hc.Decision.from_costs([[0, 3], [1, 1]])
+BETS = hc.Decision([[1, 0, 0], [0, 0, 1], [0.4, 0.6, 0.4]])
 FORECASTERS = {
     "FosterHart": (2, lambda **options: hc.FosterHart(grid=7, seed=1, **options)),
     "Calibeater": (2, lambda **options: hc.Calibeater(grid=5, bins=3, seed=1, **options)),
     "Rounder": (2, lambda **options: hc.Rounder(grid=5, **options)),
     "Recalibrator": (2, lambda **options: hc.Recalibrator(seed=1, **options)),
     "Recalibrator with a decision": (2, lambda **options: hc.Recalibrator(decision=CREW, cells=3, seed=1, **options)),
+    "SimplexHedger": (3, lambda **options: hc.SimplexHedger(n_classes=3, grid=3, seed=1, **options)),
+    "TreeCal": (4, lambda **options: hc.TreeCal(n_classes=4, branching=3, depth=4, seed=1, **options)),
+    "TreeCal, held": (3, lambda **options: hc.TreeCal(n_classes=3, hold=3, smoothing=True, seed=1, **options)),
+    "MulticlassRecalibrator": (4, lambda **options: hc.MulticlassRecalibrator(n_classes=4, seed=1, **options)),
+    "MulticlassRecalibrator with a decision": (
+        3,
+        lambda **options: hc.MulticlassRecalibrator(decision=BETS, seed=1, **options),
+    ),
 }
 WAITING = [{}, {"expire_after": 6}, {"settle_after": 6}, {"settle_after": 6, "on_expiry": 0}]
 N = 400

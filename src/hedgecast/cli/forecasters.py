@@ -8,10 +8,13 @@ import numpy as np
 from hedgecast.cli.options import option, parse_age
 from hedgecast.decide.decision import Decision
 from hedgecast.inputs import InputError
-from hedgecast.inputs.arrays import Floats
+from hedgecast.inputs.arrays import Floats, scores
 from hedgecast.online.forecaster import Forecaster
 from hedgecast.online.hedging import Calibeater, FosterHart
+from hedgecast.online.multiclass import MulticlassRecalibrator
 from hedgecast.online.recalibrator import Recalibrator
+from hedgecast.online.simplex import SimplexHedger
+from hedgecast.online.tree import TreeCal
 
 _PANEL = "The forecaster"
 
@@ -19,7 +22,8 @@ _PANEL = "The forecaster"
 @dataclass(frozen=True)
 class Forecasting:
     method: Annotated[
-        Literal["recalibrator", "calibeater", "foster-hart"], option("Which forecaster to run.", None, _PANEL)
+        Literal["recalibrator", "calibeater", "foster-hart", "simplex-hedger", "tree-cal"],
+        option("Which forecaster to run.", None, _PANEL),
     ] = "recalibrator"
     by: Annotated[
         list[str] | None, option("Keep each group of this column calibrated too. Repeatable.", "COL", _PANEL)
@@ -29,7 +33,9 @@ class Forecasting:
         option("Learn from every row at this age (rows, or such as 7d), however soon its outcome came.", "AGE", _PANEL),
     ] = None
     expire_after: Annotated[str | None, option("Stop waiting for an outcome at this age.", "AGE", _PANEL)] = None
-    on_expiry: Annotated[str, option("What silence at that age means: drop, 0 or 1.", "WHAT", _PANEL)] = "drop"
+    on_expiry: Annotated[str, option("What silence at that age means: drop, or a class number.", "WHAT", _PANEL)] = (
+        "drop"
+    )
 
     def build(self, n_classes: int, decision: Decision | None, scale: Any, seed: int | None) -> Forecaster:
         shared: dict[str, Any] = {
@@ -38,14 +44,23 @@ class Forecasting:
             "expire_after": parse_age(self.expire_after, "--expire-after"),
             "on_expiry": int(self.on_expiry) if self.on_expiry.isdecimal() else self.on_expiry,
         }
+        if decision and decision.n_classes != n_classes:
+            raise InputError(f"each action needs {n_classes} numbers, one an outcome, and has {decision.n_classes}")
+        if n_classes > 2 and (self.by or self.method in ("calibeater", "foster-hart")):
+            raise InputError(f"{'--by' if self.by else f'--method {self.method}'} is for yes-or-no outcomes")
+        if self.method == "recalibrator" and n_classes > 2:
+            return MulticlassRecalibrator(decision=decision, n_classes=n_classes, scale=scale, **shared)
         if self.method == "recalibrator":
             return Recalibrator(decision=decision, groups=self.by, scale=scale, **shared)
         if self.by or scale != "probability":
             raise InputError(f"--method {self.method} takes neither --by nor --scale")
-        return Calibeater(**shared) if self.method == "calibeater" else FosterHart(**shared)
+        if self.method in ("calibeater", "foster-hart"):
+            return (Calibeater if self.method == "calibeater" else FosterHart)(**shared)
+        return (TreeCal if self.method == "tree-cal" else SimplexHedger)(n_classes=n_classes, **shared)
 
 
 def forecast_columns(forecasts: Floats, n_scores: int, decision: Decision | None) -> list[Any]:
     """A column of forecasts for each column of scores, then the actions if there is a decision."""
+    forecasts = scores(forecasts)
     columns = [1 - forecasts, forecasts] if n_scores == 2 else list(np.atleast_2d(forecasts.T))
     return columns + ([decision.act(forecasts)] if decision else [])

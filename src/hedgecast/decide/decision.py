@@ -154,6 +154,18 @@ class Decision(Saveable):
         """
         return self.review(y, p, **options).regret_bound
 
+    def _act_once(self, p: Any) -> Any:
+        """`act` for one forecast that a forecaster made: a number, or a vector even for two outcomes."""
+        if self.n_classes == 2:
+            return self.act(p if type(p) is float else float(np.ravel(p)[-1]))
+        values = (self._relative @ p).tolist()
+        enough = max(values) - TIE
+        return self.actions[next(i for i, value in enumerate(values) if value >= enough)]
+
+    def _in_order_of_ties(self) -> Floats:
+        """Rescaled utilities, in rows of which `act` plays the first that is best."""
+        return np.ascontiguousarray(self._relative[self._ladder[::-1]] if self.n_classes == 2 else self._relative)
+
     def _choose(self, p: Floats) -> Ints:
         """The row number of the best action for checked probabilities."""
         if class_count(p) != self.n_classes:

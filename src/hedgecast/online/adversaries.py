@@ -13,11 +13,12 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from hedgecast.decide.decision import Decision
 from hedgecast.inputs import limits
-from hedgecast.inputs.arrays import Floats, Ints
+from hedgecast.inputs.arrays import Floats, Ints, scores
 from hedgecast.inputs.options import generator, positive, real, whole
 
-__all__ = ["Adversary", "Contrarian", "Drift", "Game", "RegimeSwitch", "play"]
+__all__ = ["Adversary", "Contrarian", "Drift", "Game", "RegimeSwitch", "Regretful", "play"]
 
 
 class Adversary(Protocol):
@@ -83,6 +84,18 @@ class Contrarian(_RandomScores):
     def outcome(self, t: int, score: Any, values: Floats, chances: Floats, rng: np.random.Generator) -> int:
         mean = chances @ values
         return int(mean < 0.5) if mean.ndim == 0 else int(mean.argmin())
+
+
+class Regretful(_RandomScores):
+    """Picks the outcome under which best-responding to the forecast loses most, for this `decision`."""
+
+    def __init__(self, decision: Decision) -> None:
+        super().__init__(n_classes=decision.n_classes)
+        self.decision = decision
+
+    def outcome(self, t: int, score: Any, values: Floats, chances: Floats, rng: np.random.Generator) -> int:
+        played = self.decision._choose(scores(values))
+        return int((chances @ self.decision._relative[played]).argmin())
 
 
 class _Shifted(_RandomScores):

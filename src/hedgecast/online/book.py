@@ -114,7 +114,8 @@ class Book:
                 places += (2 * i + 1, 2 * i + 2)
         twin = copy.copy(self)
         twin.queue = sorted(due)
-        twin.entries = {key: self.entries[key] for _, key in due if key in self.entries}
+        # A kernel may use a memo as scratch space while it learns from it.
+        twin.entries = {key: (*e[:3], e[3].copy()) for _, key in due if (e := self.entries.get(key))}
         return twin
 
     def schedule(self, rows: Rows, n_earlier: int, horizon: float) -> Schedule:

@@ -3,6 +3,7 @@
 import copy
 import heapq
 import math
+import warnings
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
@@ -32,6 +33,7 @@ Memos: TypeAlias = Callable[[slice], Floats]
 BATCH_ROWS = 1 << 15
 FEW_OPEN = 100  # Below any limit on open forecasts, so that the usual round need not check it.
 FAIR_DRAW = "if no outcome, nor whether it is reported, depends on the forecast's random draw"
+NEEDS_NO_DELAY = "no promise: the proof needs each outcome before the next forecast, and some were delayed"
 
 
 class Forecaster(Saveable):
@@ -57,6 +59,7 @@ class Forecaster(Saveable):
     _width: int
     _n_classes: int = 2
     _vector: ClassVar[bool] = False
+    _overshoot_told = 0.0
 
     def __init__(
         self, seed: int | None, settle_after: Age | None, expire_after: Age | None, on_expiry: OnExpiry
@@ -108,7 +111,8 @@ class Forecaster(Saveable):
         book.issued += 1
         if self._vector:
             p = memo[: self._n_classes].copy()
-        return Issued(row, p, None if self.decision is None else self.decision.act(p))
+            self._warn_of_overshoot()
+        return Issued(row, p, None if self.decision is None else self.decision._act_once(p))
 
     def observe(self, id: int, y: Any, *, at: Moment | None = None) -> None:
         """Report the outcome of an open forecast, at any time and in any order."""
@@ -187,7 +191,9 @@ class Forecaster(Saveable):
         """The counts so far, the calibration error, and the bound that is promised for it."""
         book = self._book
         status = self._measure(Status(book.issued, book.resolved, book.n_open, book.expired, 0.0, None, ""))
-        if status.bound is not None and status.bound >= (2 if self._vector else 1):
+        if self._vector and self._n_classes == 2:  # As `calibration_error` does, report the scalar error.
+            status = replace(status, error=status.error / 2, bound=status.bound and status.bound / 2)
+        if status.bound is not None and status.bound >= (2 if self._n_classes > 2 else 1):
             return replace(status, bound=None, regret_bound=None, promise="too few outcomes for a promise yet")
         return status
 
@@ -224,6 +230,20 @@ class Forecaster(Saveable):
 
     def _classes_in(self, p: Any) -> int:
         return self._n_classes
+
+    def _overshoot(self) -> float:
+        """How far a solver has fallen short so far. The promised bound allows for it."""
+        return 0.0
+
+    def _warn_of_overshoot(self) -> None:
+        if self._overshoot() > self._overshoot_told:
+            self._overshoot_told = 10 * self._overshoot()
+            warnings.warn("a round's game was not solved in full, so status() now promises a wider bound", stacklevel=1)
+
+    def _without_delay(self, measured: Status, bound: float) -> Status:
+        if self._book.most_open:
+            return replace(measured, promise=NEEDS_NO_DELAY)
+        return replace(measured, bound=bound, promise=f"the expected error is within the bound, {FAIR_DRAW}")
 
     def _outcome(self, y: Any) -> int:
         if isinstance(y, Real | np.bool_):
@@ -278,6 +298,7 @@ class Forecaster(Saveable):
         plan = book.schedule(rows, n_earlier, horizon)
         draws = np.concatenate((np.zeros(n_earlier), draws))
         self._kernel.run(self._state, rows.memo, draws, plan.lesson, plan.events, plan.loads)
+        self._warn_of_overshoot()
         if not book.settles:
             learned = np.flatnonzero(plan.closed & (plan.lesson != UNKNOWN))
             self._lags.add_many(plan.lesson[learned], (plan.closes_at - rows.issued)[learned], self._clock.unit)
@@ -301,6 +322,21 @@ class Forecaster(Saveable):
         self._lags.warned = bool(state["warned"])
         for name, (place, low, high) in self._ranges().items():
             self._state[place][...] = stored_array(state, name, self._state[place].shape, low, high)
+
+
+class Unscored(Forecaster):
+    """A forecaster of vectors that takes no score."""
+
+    takes_score = False
+    _vector = True
+
+    def _memo(self, score: Any, groups: Any, issuing: bool) -> Floats:
+        refuse_unused(self, score, groups)
+        return np.empty(self._width)
+
+    def _memos(self, p: Any, groups: Any, y: Any) -> Memos:
+        refuse_unused(self, p, groups)
+        return lambda rows: np.empty((rows.stop - rows.start, self._width))
 
 
 def _horizon(last: float, unit: Unit) -> float:

@@ -10,12 +10,10 @@ from hedgecast.inputs import InputError, limits
 from hedgecast.inputs.arrays import Floats, binary_scores
 from hedgecast.inputs.options import real, whole
 from hedgecast.inputs.times import Age
-from hedgecast.online.forecaster import FAIR_DRAW, Forecaster, Memos, OnExpiry, refuse_unused
+from hedgecast.online.forecaster import Forecaster, Memos, OnExpiry, refuse_unused
 from hedgecast.online.kernels import hedging, rounding
 from hedgecast.online.results import Status
 from hedgecast.saving import require
-
-NEEDS_NO_DELAY = "no promise: the proof needs each outcome before the next forecast, and some were delayed"
 
 
 def hedging_bound(grid: int, rounds: int, bins: int = 1) -> float:
@@ -49,10 +47,7 @@ class _OnGrid(Forecaster):
     def _measure(self, counts: Status) -> Status:
         rounds, (used, positives) = counts.resolved, self._state[0].sum(axis=0).T
         counts = replace(counts, error=float(np.abs(positives - used * self._points).sum() / max(rounds, 1)))
-        if self._book.most_open:
-            return replace(counts, promise=NEEDS_NO_DELAY)
-        bound = hedging_bound(self.grid, max(rounds, 1), len(self._state[0]))
-        return replace(counts, bound=bound, promise=f"the expected error is within the bound, {FAIR_DRAW}")
+        return self._without_delay(counts, hedging_bound(self.grid, max(rounds, 1), len(self._state[0])))
 
     def _ranges(self) -> dict[str, tuple[int, Any, Any]]:
         return {"counts": (0, 0, self._book.issued)}

@@ -97,7 +97,7 @@ def backtest(
 
     >>> learned = backtest([3, 60] * 200, [0, 1] * 200, price=10).rules[-1]
     >>> round(learned.mean_ratio.value, 2)
-    1.07
+    1.06
     """
     learned = RentOrBuy(price=price, rent=rent, max_ratio=max_ratio, objective=objective)
     b = learned._b

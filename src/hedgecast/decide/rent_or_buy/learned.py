@@ -28,14 +28,14 @@ class RentOrBuy(Saveable):
     - `objective`: the mean `"ratio"` to hindsight, or the total `"cost"`.
     - `max_ratio`: no duration at all can cost more than this times hindsight. It is at least 2; None lifts it.
     - `bins`: the number of equally full bins. By default it grows as the cube root of the history.
-    - `caution`: each bin is fitted as if this many more rows had been the worst for its buy time, which pulls
-      thin history towards breaking even. With 0, the fit is the exact optimum on the history.
+    - `caution`: the fit imagines this many more rows, shared among the bins, each the worst for its buy time. That
+      pulls thin history towards breaking even. With 0, the fit is the exact optimum on the history.
 
     After a fit, `buy_times_[i]` serves the scores from `edges_[i − 1]` up to `edges_[i]`.
 
     >>> rule = RentOrBuy(price=10).fit([0] * 100 + [1] * 100, [3] * 100 + [60] * 100)
     >>> rule.buy_time([0, 1]).round(1)
-    array([10. ,  1.4])
+    array([10. ,  1.1])
     """
 
     edges_: Floats
@@ -74,7 +74,7 @@ class RentOrBuy(Saveable):
         self.edges_ = np.maximum(below / 2 + above / 2, np.nextafter(below, np.inf))
         places = self._bin(scores).astype(np.int16)
         grouped = np.split(lengths[np.argsort(places, kind="stable")], np.cumsum(np.bincount(places))[:-1])
-        terms = (self._b, *self._span(), self.caution, self.objective == "ratio")
+        terms = (self._b, *self._span(), self.caution / len(grouped), self.objective == "ratio")
         self.buy_times_ = np.array([_best_time(np.sort(part), *terms) for part in grouped])
         return self
 

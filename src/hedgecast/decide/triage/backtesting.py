@@ -85,12 +85,8 @@ def backtest(
 
     models = rank({name: losses(triage, sample.p) for name, sample in samples.items()}, samples)
     best = samples[models[0].name].p
-    rivals = {
-        name if isinstance(name, str) else "yours": Triage(
-            reveal=triage.reveal, high=triage.high, low=triage.low, threshold=name
-        )  # type: ignore[arg-type]
-        for name in (triage.threshold, *STRATEGIES)
-    }
+    settings, thresholds = triage._settings(), (triage.threshold, *STRATEGIES)
+    rivals = {t if isinstance(t, str) else "yours": _with_threshold(settings, t) for t in thresholds}
     found = {name: (rival.cutoff, losses(rival, best)) for name, rival in rivals.items()}
     found["random order"] = (1.0, losses(rivals["non-preemptive"], np.zeros(len(best))))
     own, floor = losses(triage, best), _hindsight_a_job(triage, highs, queue, size)
@@ -99,6 +95,10 @@ def backtest(
         for name, (cutoff, loss) in found.items()
     )
     return TriageBacktest(*_judge(strategies), len(highs), float(size / (queue.max() + 1)), strategies, models)
+
+
+def _with_threshold(settings: dict[str, Any], threshold: Any) -> Triage:
+    return Triage(**settings | {"threshold": threshold})
 
 
 def regrets(triage: Triage, y: Ints, p: Floats, queue: Ints, size: int) -> Floats:

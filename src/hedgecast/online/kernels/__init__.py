@@ -5,5 +5,6 @@
 - `run(state, memos, draws, lessons, events, loads)` does both for a whole schedule.
 - `distribution(state, memo, most_open)` gives the values that `issue` draws from, and their chances.
 
-Numba's cache does not notice a change to a callee in another file, so each module stands alone.
+Numba's cache does not notice a change to a callee in another file, so each module stands alone, but for the
+solver in `game`.
 """

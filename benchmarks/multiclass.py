@@ -1,0 +1,141 @@
+"""The K-class forecasters: speed against peers, and error against rounds."""
+
+import copy
+import time
+
+import numpy as np
+import pandas as pd
+from river.linear_model import SoftmaxRegression
+from scipy.optimize import linprog
+
+import hedgecast as hc
+from benchmarks.harness import DATA, SPEED, faster, publish, race, seconds, table, target
+from hedgecast.online import games
+from hedgecast.online.adversaries import Contrarian, Regretful, play
+from hedgecast.online.kernels import multiclass, simplex
+
+rng = np.random.default_rng(0)
+ROUNDS = (10**3, 10**4, 10**5)
+
+
+def with_river(p, y):
+    model = SoftmaxRegression()
+    for x, outcome in zip(p, y, strict=True):
+        model.predict_proba_one(x)
+        model.learn_one(x, outcome)
+
+
+def with_linprog(loss):
+    m, n = loss.shape
+    linprog(
+        [0] * n + [1], np.c_[loss, -np.ones(m)], np.zeros(m), [[1] * n + [0]], [1], [(0, None)] * n + [(None, None)]
+    )
+
+
+def a_round(ours, our_rounds, theirs, their_rounds):
+    mine, other = race(ours, theirs, repeats=3)
+    return mine / our_rounds, other / their_rounds
+
+
+def guarded_round():
+    """Each round that has pressure, replayed alone from the state it met, against one small programme."""
+    f, adversary, met = hc.MulticlassRecalibrator(n_classes=3, seed=0), Contrarian(n_classes=3), []
+    for t in range(3000):
+        score = adversary.score(t, rng)
+        values, chances = f.distribution(score)
+        if len(chances) > 1:
+            met.append((copy.deepcopy(f._state), f._memo(score, None, False)))
+        f.observe(f.forecast(score).id, adversary.outcome(t, score, values, chances, rng))
+    losses = rng.random((100, 3, 9))
+    return a_round(
+        lambda: [multiclass.distribution(state, memo, 0) for state, memo in met],
+        len(met),
+        lambda: list(map(with_linprog, losses)),
+        len(losses),
+    )
+
+
+def speed():
+    p = rng.dirichlet(np.ones(10), 10**5)
+    y = (np.log(p) + rng.gumbel(size=p.shape)).argmax(axis=1)
+    features, labels = [dict(enumerate(row)) for row in np.log(p[:5000]).tolist()], y[:5000].tolist()
+    replay = a_round(
+        lambda: hc.MulticlassRecalibrator().replay(p, y), len(y), lambda: with_river(features, labels), 5000
+    )
+    hedger = hc.SimplexHedger(n_classes=3, grid=5)
+    outcomes = play(hedger, Contrarian(n_classes=3), 10**4).y
+    loss = simplex.losses(*hedger._state[:2])
+    grid = a_round(lambda: hedger.replay(y=outcomes), 10**4, lambda: [with_linprog(loss) for _ in range(100)], 100)
+    rows = [
+        faster("MulticlassRecalibrator, K = 10", "river SoftmaxRegression", *replay, 5),
+        faster("SimplexHedger, K = 3", "one linprog call", *grid, 10),
+        faster("A guarded round, K = 3", "one linprog call", *guarded_round(), 10),
+    ]
+    tree = hc.TreeCal(n_classes=1000)
+    tree.replay(y=[0])
+    start = time.perf_counter()
+    tree.replay(y=rng.integers(1000, size=10**4))
+    return f"{table(SPEED, rows)}\n\nTreeCal at K = 1,000 takes {seconds((time.perf_counter() - start) / 1e4)} a round."
+
+
+def against_rounds():
+    def row(name, f, adversary, measure):
+        record = play(f, adversary, ROUNDS[-1], seed=0)
+        return [name, *(measure(record.y[:t], record.p[:t]) for t in ROUNDS)]
+
+    def exact(y, p):
+        return hc.calibration_error(y, p, bins="exact", kind="full")
+
+    def binned(y, p):
+        return hc.calibration_error(y, p, bins=10)
+
+    three = Contrarian(n_classes=3)
+    rows = [
+        row("FosterHart, exact error", hc.FosterHart(seed=0), Contrarian(), exact),
+        row("Recalibrator, 10-bin error", hc.Recalibrator(seed=0), Contrarian(), binned),
+        row("SimplexHedger, K = 3, exact error", hc.SimplexHedger(n_classes=3, seed=0), three, exact),
+        row("TreeCal, K = 3, exact error", hc.TreeCal(n_classes=3, seed=0), three, exact),
+    ]
+    worst = 0
+    for k in (3, 4, 5):
+        for name, utility in (("top label", np.eye(k)), ("4 random actions", rng.random((4, k)))):
+            d = hc.Decision(utility)
+            f = hc.MulticlassRecalibrator(decision=d, seed=0)
+            rows.append(row(f"MulticlassRecalibrator, K = {k}, {name}, swap regret", f, Regretful(d), d.swap_regret))
+            worst = max(worst, rows[-1][2])
+    goal = f"The target for swap regret after 10,000 rounds is {target('0.03', worst <= 0.03)}."
+    return f"{table(['After this many rounds', *(f'{t:,}' for t in ROUNDS)], rows)}\n\n{goal}"
+
+
+def real_streams():
+    matches, names = pd.read_csv(DATA / "soccer_matches.csv.gz"), ["home", "draw", "away"]
+    p, y = matches[names].to_numpy(), matches.result.map(names.index).to_numpy()
+    raw, ours = hc.brier_score(y, p), hc.brier_score(y, hc.MulticlassRecalibrator(seed=0).replay(p, y))
+    rows = [["Soccer, Brier score", raw, "", ours, target("within 0.001 of raw", ours <= raw + 0.001)]]
+    cifar = np.load(DATA / "cifar10_resnet50.npz")
+    kept = (np.arange(10_000) < 5000) | (cifar["test_labels"] < 3) | (rng.random(10_000) < 0.1)
+    z, y = cifar["test_logits"][kept], cifar["test_labels"][kept]
+    fixed = hc.log_loss(y, hc.Temperature(scale="logit").fit(cifar["val_logits"], cifar["val_labels"]).predict(z))
+    raw, ours = hc.log_loss(y, z, scale="logit"), hc.log_loss(y, hc.MulticlassRecalibrator(scale="logit").replay(z, y))
+    rows.append(["CIFAR-10 with a shift, log loss", raw, fixed, ours, target("below both", ours < min(raw, fixed))])
+    z = rng.normal(0, 6, (30_000, 10))
+    y = (z + np.outer(z[:, 1] / 2, np.eye(10)[0]) + rng.gumbel(size=z.shape)).argmax(axis=1)
+    ours = hc.log_loss(y, hc.MulticlassRecalibrator(scale="logit", seed=0).replay(z, y))
+    rows.append(["One of 10 classes mistaken for another, log loss", hc.log_loss(y, z, scale="logit"), "", ours, ""])
+    return table(["Stream", "Raw", "Fixed temperature", "MulticlassRecalibrator", "Target"], rows)
+
+
+publish("multiclass-speed", speed())
+publish("error-against-rounds", against_rounds())
+publish(
+    "shapley",
+    table(
+        ["Distance from equilibrium after", *(f"{t:,}" for t in ROUNDS)],
+        [
+            ["Fictitious play", *(games.fictitious_play(*games.SHAPLEY, rounds=t).distance for t in ROUNDS)],
+            ["Calibrated players", *(games.play_game(*games.SHAPLEY, rounds=t, seed=0).distance for t in ROUNDS)],
+        ],
+    ),
+)
+if DATA.is_dir():
+    publish("multiclass-quality", real_streams())

@@ -1,0 +1,195 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, arrays
+from scipy.optimize import linprog
+from scipy.special import softmax
+
+import hedgecast as hc
+from hedgecast.online import games
+from hedgecast.online.adversaries import Contrarian, RegimeSwitch, Regretful, play
+from hedgecast.online.kernels import game, multiclass
+from hedgecast.online.tree import tree_bound
+from hedgecast.saving import dumps
+from tests.naive.forecasters import tree_levels
+
+
+def full_error(y, p):
+    return hc.calibration_error(y, p, bins="exact", kind="full")
+
+
+@given(arrays(float, array_shapes(min_dims=2, max_dims=2, max_side=12), elements=st.integers(-3, 3)))
+def test_the_solver_matches_a_linear_programme(loss):
+    m, n = loss.shape
+    bounds = [(0, None)] * n + [(None, None)]
+    value = linprog([0] * n + [1], np.c_[loss, -np.ones(m)], np.zeros(m), [[1] * n + [0]], [1], bounds).fun
+    columns, rows = game.solve(loss)
+    assert ((loss @ columns).max(), (rows @ loss).min()) == pytest.approx((value, value), abs=1e-8)
+
+
+@pytest.mark.parametrize(("n_classes", "grid"), [(2, 4), (3, 5), (5, 3)])
+def test_the_simplex_game_value_is_within_the_grid_radius_at_every_round(n_classes, grid):
+    f, seen, corners = hc.SimplexHedger(n_classes=n_classes, grid=grid, seed=0), {}, np.eye(n_classes)
+    for _ in range(500):
+        values, chances = f.distribution()
+        means = np.array([np.mean(seen.get(tuple(d), [d]), axis=0) for d in values])
+        each = [chances @ (((a - values) ** 2).sum(axis=1) - ((a - means) ** 2).sum(axis=1)) for a in corners]
+        assert max(each) <= (n_classes // 2) * -(-n_classes // 2) / (n_classes * grid**2) + 1e-9
+        issued = f.forecast()
+        f.observe(issued.id, np.argmax(each))
+        seen.setdefault(tuple(issued.p), []).append(corners[np.argmax(each)])
+
+
+def test_the_simplex_error_is_within_its_bound_against_an_adversary():
+    f = hc.SimplexHedger(n_classes=3, grid=5, seed=0)
+    record = play(f, Contrarian(n_classes=3), 5000, seed=0)
+    assert full_error(record.y, record.p) == pytest.approx(f.status().error)
+    assert f.status().error <= f.status().bound < 0.6
+
+
+def test_a_grid_too_large_is_refused_with_its_size():
+    with pytest.raises(hc.InputError, match="10,015,005 points.*MulticlassRecalibrator"):
+        hc.SimplexHedger(n_classes=10, grid=20)
+
+
+@pytest.mark.parametrize("options", [{}, {"hold": 2}, {"smoothing": True}, {"hold": 3, "smoothing": True}])
+def test_tree_cal_equals_its_definition_also_past_the_horizon(rng, options):
+    f, y = hc.TreeCal(n_classes=4, branching=3, depth=3, seed=0, **options), rng.integers(4, size=200).tolist()
+    for t, outcome in enumerate(y):
+        np.testing.assert_allclose(f.distribution()[0], tree_levels(y, t, 4, 3, 3, **options))
+        f.observe(f.forecast().id, outcome)
+
+
+def test_tree_cal_meets_its_bounds():
+    f, bias = hc.TreeCal(n_classes=3, branching=16, depth=3, seed=0), {}
+    for _ in range(f.horizon):
+        values, chances = f.distribution()
+        y = (chances @ values).argmin()
+        for value, chance in zip(values, chances, strict=True):
+            bias[tuple(value)] = bias.get(tuple(value), 0) + chance * (np.eye(3)[y] - value)
+        f.observe(f.forecast().id, y)
+    assert np.abs(list(bias.values())).sum() / f.horizon <= tree_bound(3, 16, 3, np.inf) < 4 / 3
+    held = hc.TreeCal(n_classes=3, branching=16, depth=2, hold=40, seed=0)
+    record = play(held, Contrarian(n_classes=3), held.horizon)
+    assert full_error(record.y, record.p) <= held.status().error + 1e-9 <= held.status().bound
+
+
+@pytest.mark.parametrize("n_classes", [2, 3, 4, 5])
+@pytest.mark.parametrize("top_label", [True, False])
+def test_swap_regret_is_low_against_an_adversary(rng, n_classes, top_label):
+    decision = hc.Decision(np.eye(n_classes) if top_label else rng.random((4, n_classes)))
+    f = hc.MulticlassRecalibrator(decision=decision, seed=0)
+    record = play(f, Regretful(decision), 10_000, seed=0)
+    review, status = decision.review(record.y, record.p), f.status()
+    assert review.swap_regret <= 0.03
+    assert review.swap_regret <= review.regret_bound <= status.regret_bound
+    # The kernel's regions are the decision's.
+    assert review.regret_bound == pytest.approx(np.ptp(decision.utility) * status.error * (1 + (n_classes == 2)))
+    assert f._overshoot() == 0
+
+
+def test_the_same_adversary_defeats_the_raw_scores(rng):
+    decision, adversary = hc.Decision(np.eye(3)), Regretful(hc.Decision(np.eye(3)))
+    p = rng.dirichlet(np.ones(3), 300)
+    y = [adversary.outcome(0, row, row[None], np.ones(1), rng) for row in p]
+    assert decision.swap_regret(y, p) > 0.3
+
+
+def test_no_outcome_can_grow_the_potential_by_more_than_the_proof_allows(rng):
+    f, hedged = hc.MulticlassRecalibrator(n_classes=4, seed=0), 0
+    for score in rng.dirichlet(np.ones(4), 1500):
+        bias, noise = np.moveaxis(f._state[2], 2, 0)
+        pressure = np.sign(bias) * np.maximum(np.abs(bias) - 3 * np.sqrt(noise + 1), 0)
+        values, chances = f.distribution(score)
+        gaps = np.eye(4)[:, None] - values
+        growth = (gaps * (2 * pressure[values.argmax(axis=1)] + gaps)).sum(axis=2) @ chances
+        assert growth.max() <= multiclass.GROWTH
+        hedged += len(chances) > 1
+        f.observe(f.forecast(score).id, growth.argmax())
+    assert hedged > 100
+
+
+def test_a_solver_that_gives_up_warns_and_widens_the_bound():
+    sound, broken = (hc.MulticlassRecalibrator(n_classes=3, seed=0) for _ in range(2))
+    broken._state[4][multiclass.MOST_TRIES] = 0
+    play(sound, Contrarian(n_classes=3), 3000, seed=0)
+    with pytest.warns(UserWarning, match="wider bound"):
+        play(broken, Contrarian(n_classes=3), 3000, seed=0)
+    assert (broken.status().bound or 2) >= max(broken.status().error, 2 * sound.status().bound)
+
+
+def test_it_tracks_drift_and_spares_a_calibrated_stream(rng):
+    record = play(hc.MulticlassRecalibrator(seed=0), RegimeSwitch(period=1000, n_classes=4), 5000, delay=20, seed=0)
+    assert hc.log_loss(record.y, record.p) < hc.log_loss(record.y, record.score) - 0.05
+    z = rng.normal(0, 6, (20_000, 10))
+    y = (z + rng.gumbel(size=z.shape)).argmax(axis=1)
+    assert (
+        hc.log_loss(y, hc.MulticlassRecalibrator(seed=0).replay(softmax(z, 1), y))
+        < hc.log_loss(y, softmax(z, 1)) + 2e-3
+    )
+
+
+def test_soccer_and_shifted_cifar(real_data, rng):
+    matches, names = pd.read_csv(real_data / "soccer_matches.csv.gz"), ["home", "draw", "away"]
+    forecasts = hc.MulticlassRecalibrator(seed=0).replay(matches[names], matches.result, classes=names)
+    raw, ours = (hc.brier_score(matches.result, p, classes=names) for p in (matches[names], forecasts))
+    assert ours < raw + 0.001
+    cifar = np.load(real_data / "cifar10_resnet50.npz")
+    kept = (np.arange(10_000) < 5000) | (cifar["test_labels"] < 3) | (rng.random(10_000) < 0.1)
+    z, y = cifar["test_logits"][kept], cifar["test_labels"][kept]
+    fixed = hc.Temperature(scale="logit").fit(cifar["val_logits"], cifar["val_labels"]).predict(z)
+    ours = hc.log_loss(y, hc.MulticlassRecalibrator(scale="logit", seed=0).replay(z, y))
+    assert ours < min(hc.log_loss(y, fixed), hc.log_loss(y, z, scale="logit"))
+
+
+def test_the_first_good_score_settles_the_classes(tmp_path):
+    f = hc.MulticlassRecalibrator(seed=0)
+    blank = dumps(f)
+    assert f.distribution([0.25] * 4)[0].shape == (1, 4)
+    with pytest.raises(hc.InputError):
+        f.replay([[0.25] * 4], [7])
+    assert dumps(f) == blank
+    hc.save(f, tmp_path / "f.json")
+    f = hc.load(tmp_path / "f.json").fit([[0.8, 0.1, 0.1]] * 300, [2] * 300)
+    assert f.forecast([0.8, 0.1, 0.1]).p.argmax() == 2
+    f.reset_tracker()
+    assert f.forecast([0.8, 0.1, 0.1]).p == pytest.approx([0.8, 0.1, 0.1])
+    with pytest.raises(hc.InputError, match="has 3 classes"):
+        f.forecast([0.25] * 4)
+
+
+def test_the_planned_settings_meet_the_bound():
+    needs = {need.forecaster: need for need in hc.rounds_needed(0.5, n_classes=3).needs}
+    for name, make in {
+        "FosterHart": hc.FosterHart,
+        "SimplexHedger": lambda **o: hc.SimplexHedger(n_classes=3, **o),
+    }.items():
+        f = make(**needs[name].settings)
+        f.replay(y=np.zeros(needs[name].rounds))
+        assert 0.49 < f.status().bound <= 0.5
+    assert 0.49 < tree_bound(3, **needs["TreeCal"].settings) <= 0.5
+
+
+def test_calibrated_players_approach_correlated_equilibrium_where_fictitious_play_does_not():
+    assert games.equilibrium_distance(1 - np.roll(np.eye(3), 2, axis=1), *games.SHAPLEY) == pytest.approx(0, abs=1e-9)
+    assert games.equilibrium_distance([[1, 0], [0, 0]], [[1, 0], [0, 1]], [[0, 1], [1, 0]]) == pytest.approx(0.75)
+    match = games.play_game(*games.SHAPLEY, rounds=10_000, seed=0)
+    assert match.distance < 0.05 < 0.15 < games.fictitious_play(*games.SHAPLEY, rounds=10_000).distance
+    mixed = [hc.SimplexHedger(n_classes=3, seed=0), hc.Recalibrator(seed=1)]
+    assert (
+        games.play_game([[1, 0, 0], [0, 1, 1]], [[0, 1, 0], [1, 0, 0]], rounds=2000, forecasters=mixed).distance < 0.2
+    )
+
+
+@pytest.mark.parametrize("method", ["recalibrator", "simplex-hedger", "tree-cal"])
+def test_the_commands_take_a_column_a_class(run, rng, method):
+    frame = pd.DataFrame(rng.dirichlet(np.ones(3), 300), columns=["a", "b", "c"]).assign(y=rng.choice(list("abc"), 300))
+    frame.to_csv("log.csv", index=False)
+    options = ["--outcome", "y", "--utility", "x=1,0,0", "--utility", "z=0,1,1"]
+    found = run.json(
+        "replay", "log.csv", *(f"--prob={c}" for c in "abc"), *options, "--method", method, "--out", "o.csv"
+    )
+    again = run.json("decide", "o.csv", *(f"--prob=forecast_{c}" for c in "abc"), *options, "--classes", "a,b,c")
+    assert again["swap_regret"] == pytest.approx(found["decision"]["after"]["swap_regret"])
