@@ -4,13 +4,16 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements/pins.txt
 
-.PHONY: demo test lint bench lock
+.PHONY: demo test test-spark lint bench lock
 
 demo: $(VENV)/.core
 	$(BIN)/hedgecast demo
 
 test: lint
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 -m "not spark"
+
+test-spark: $(VENV)/.spark
+	$(BIN)/pytest -m spark
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -35,6 +38,10 @@ $(VENV)/.dev: $(VENV)/.core requirements/dev.in
 	$(INSTALL) --editable ".[sklearn,excel]" --requirement requirements/dev.in
 	touch $@
 
-$(VENV)/.bench: $(VENV)/.dev requirements/bench.in
-	$(INSTALL) --editable ".[spark]" --requirement requirements/bench.in
+$(VENV)/.spark: $(VENV)/.dev
+	$(INSTALL) --editable ".[spark]"
+	touch $@
+
+$(VENV)/.bench: $(VENV)/.spark requirements/bench.in
+	$(INSTALL) --requirement requirements/bench.in
 	touch $@

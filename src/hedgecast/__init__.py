@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from hedgecast.decide.triage.queue import TriageQueue
     from hedgecast.decide.triage.strategy import Triage
     from hedgecast.inputs import InputError
+    from hedgecast.ledger.ledger import Ledger
     from hedgecast.measure.audit import Audit, audit
     from hedgecast.measure.costs import cost_curve
     from hedgecast.measure.decomposition import decompose
@@ -54,6 +55,7 @@ __all__ = [
     "Histogram",
     "InputError",
     "Isotonic",
+    "Ledger",
     "Monitor",
     "MulticlassRecalibrator",
     "Platt",
@@ -101,6 +103,7 @@ _MODULES = {
     "decide.triage.queue": ("TriageQueue",),
     "decide.triage.strategy": ("Triage",),
     "inputs": ("InputError",),
+    "ledger.ledger": ("Ledger",),
     "measure.audit": ("Audit", "audit"),
     "measure.costs": ("cost_curve",),
     "measure.decomposition": ("decompose",),

@@ -3,7 +3,8 @@ import pandas as pd
 import pytest
 
 import hedgecast as hc
-from hedgecast.cli import collecting, fit
+from hedgecast.cli import fit
+from hedgecast.decide import collecting
 
 COLUMNS = ("--prob", "p", "--outcome", "y")
 THREE = ("--prob", "home", "--prob", "draw", "--prob", "away")

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import typer
 
 import hedgecast
-from hedgecast.cli import apply, audit, compare, decide, demo, fit, rent_or_buy, replay, study, triage
+from hedgecast.cli import apply, audit, compare, decide, demo, fit, ledger, rent_or_buy, replay, study, triage
 from hedgecast.cli.command import Result, command
 
 app = typer.Typer(
@@ -34,6 +34,13 @@ def _register(group: typer.Typer, *functions: Callable[..., Result]) -> typer.Ty
 
 _register(app, demo.demo, audit.audit, fit.fit, apply.apply, replay.replay, compare.compare, decide.decide)
 _register(app, rent_or_buy.rent_or_buy, triage.triage)
+app.add_typer(
+    _register(
+        typer.Typer(no_args_is_help=True), ledger.init, ledger.forecast, ledger.resolve, ledger.status, ledger.export
+    ),
+    name="ledger",
+    help="Keep a forecaster and its history in one file, for a daily job.",
+)
 app.add_typer(
     _register(typer.Typer(no_args_is_help=True), study.sepsis, study.rent_or_buy),
     name="study",

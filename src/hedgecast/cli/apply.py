@@ -9,12 +9,13 @@ import typer
 from hedgecast.calibrate.calibrator import Calibrator, WithIntervals
 from hedgecast.cli.command import Result
 from hedgecast.cli.options import File, Prefix, Prob, Reading, option
-from hedgecast.cli.reading import accounting, batches, check_targets, forecast_names, open_log
+from hedgecast.cli.reading import accounting, batches, check_targets, open_log
 from hedgecast.decide.rent_or_buy.learned import RentOrBuy
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Scale
 from hedgecast.saving import load
 from hedgecast.tables.log import Columns, Log
+from hedgecast.tables.names import forecast_names
 from hedgecast.tables.writing import extending
 
 

@@ -2,11 +2,11 @@
 
 from typing import Annotated
 
-from hedgecast.cli.collecting import Collector
 from hedgecast.cli.command import Result
 from hedgecast.cli.options import File, Labels, Outcome, Prob, ProbabilityScale, Reading, Stakes, Weight, option
 from hedgecast.cli.reading import accounting, batches, open_log, require_outcomes, resolved
 from hedgecast.cli.screen import note
+from hedgecast.decide.collecting import Collector
 from hedgecast.inputs.labels import crossed
 from hedgecast.inputs.options import real
 from hedgecast.measure.display import figure
@@ -33,7 +33,7 @@ def audit(
         real(fail_above, "--fail-above", 0, 1)
     decision = stakes.decision()
     with open_log(file, Columns(prob, outcome, scale, weight=weight, by=by or (), **labels.settings()), reading) as log:
-        collector = Collector(log, scale, decision)
+        collector = Collector(log.cells, scale, decision)
         for batch in map(resolved, batches(log, "Auditing")):
             collector.add(
                 batch["y"], batch["p"], batch["weight"], crossed(list(batch["groups"].values())) if by else None

@@ -14,10 +14,10 @@ from hedgecast.calibrate.isotonic import Isotonic
 from hedgecast.calibrate.logistic import Beta, Platt
 from hedgecast.calibrate.temperature import Temperature
 from hedgecast.calibrate.venn_abers import VennAbers
-from hedgecast.cli.collecting import EXACT_CELLS, fits_in_memory
 from hedgecast.cli.command import Result
 from hedgecast.cli.options import File, Labels, Outcome, Prob, Reading, Seed, Weight, option
 from hedgecast.cli.reading import accounting, batches, open_log, require_outcomes, resolved
+from hedgecast.decide.collecting import EXACT_CELLS
 from hedgecast.inputs import InputError
 from hedgecast.inputs.options import generator
 from hedgecast.measure.display import Block, Grid
@@ -73,10 +73,10 @@ def fit(
     calibrator = makers[method]()
     with open_log(file, Columns(prob, outcome, scale, weight=weight, **labels.settings()), reading) as log:
         check_target(out, log.table.files)
-        binned = not fits_in_memory(log) and scale == "probability" and len(prob) <= 2
+        binned = log.cells > EXACT_CELLS and scale == "probability" and len(prob) <= 2
         rows = _fit_bins(calibrator, log) if binned else _fit_rows(calibrator, log, seed)
     save(calibrator, out)
-    basis = "exact" if fits_in_memory(log) else "binned" if binned else "sampled"
+    basis = "exact" if log.cells <= EXACT_CELLS else "binned" if binned else "sampled"
     how = {"exact": "", "binned": ", with scores binned to within 1/3,000", "sampled": ", a random sample of the file"}
     data: dict[str, Any] = {"method": method, "rows": rows, "basis": basis, "model": out} | accounting(log)
     blocks: list[Block] = []
@@ -97,7 +97,7 @@ def _fit_bins(calibrator: Calibrator, log: Log) -> int:
 
 def _fit_rows(calibrator: Calibrator, log: Log, seed: int) -> int:
     """Fit on all rows, or on as large a random share of them as memory allows."""
-    share, rng = EXACT_CELLS / (log.table.n_rows * len(log.columns.scores)), generator(seed, "sample")
+    share, rng = EXACT_CELLS / log.cells, generator(seed, "sample")
     parts = [batch.take(rng.random(len(batch)) < share) for batch in map(resolved, batches(log, "Fitting"))]
     require_outcomes(log)
     p, y = (np.concatenate([part[name] for part in parts]) for name in ("p", "y"))

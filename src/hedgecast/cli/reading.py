@@ -61,8 +61,3 @@ def check_targets(inputs: list[Path], *targets: Path | None) -> None:
         check_target(path, inputs)
     if len({path.resolve() for path in wanted}) < len(wanted):
         raise InputError(f"the outputs {', '.join(map(str, wanted))} need a name each")
-
-
-def forecast_names(stem: str, scores: list[str], prefix: str) -> list[str]:
-    """One new column for one score column, and one for each class otherwise."""
-    return [prefix + stem] if len(scores) == 1 else [f"{prefix}{stem}_{name}" for name in scores]

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from hedgecast.cli.collecting import Collector
 from hedgecast.cli.command import Result
 from hedgecast.cli.forecasters import Forecasting, forecast_columns
 from hedgecast.cli.options import (
@@ -20,13 +19,15 @@ from hedgecast.cli.options import (
     Stakes,
     option,
 )
-from hedgecast.cli.reading import accounting, batches, forecast_names, open_log, require_outcomes, resolved
+from hedgecast.cli.reading import accounting, batches, open_log, require_outcomes, resolved
+from hedgecast.decide.collecting import Collector
 from hedgecast.decide.decision import side_by_side
 from hedgecast.inputs import InputError
 from hedgecast.measure.audit import Audit, figures
 from hedgecast.measure.display import Block, figure
 from hedgecast.saving import save
 from hedgecast.tables.log import Columns
+from hedgecast.tables.names import forecast_names
 from hedgecast.tables.writing import check_target, extending
 
 
@@ -60,7 +61,7 @@ def replay(
     with open_log(file, columns, reading) as log, extending(log.table, out, names) as output:
         if model:
             check_target(model, log.table.files)
-        before, after = Collector(log, scale, decision), Collector(log, "probability", decision)
+        before, after = Collector(log.cells, scale, decision), Collector(log.cells, "probability", decision)
         for batch in batches(log, "Replaying"):
             if not len(batch):
                 output.add(batch)

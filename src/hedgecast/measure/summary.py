@@ -182,6 +182,7 @@ class Summary(Saveable):
         self._losses = stored_array(state, "losses", (2,), 0, np.inf)
         for name in ("main", "classes", "groups", "group_sums"):
             setattr(self, f"_{name}", stored_array(state, name, getattr(self, f"_{name}").shape, 0))
+        require(len(self._labels) == len(self._groups), "its groups' labels repeat")
         require(bool(self.rows) == bool(self._main[0, :, WEIGHT].any()), "its counts do not add up")
 
 

@@ -61,6 +61,12 @@ class Clock:
             refuse(np.asarray(known_at).reshape(-1), known < issued, "known_at", "that is before its issued_at")
         return issued, known, unit
 
+    def check(self, times: Floats, unit: Unit, n_open: int) -> None:
+        """For times that have been read already."""
+        if (backwards := np.diff(times, prepend=-np.inf) < 0).any():
+            raise InputError(f"rows must be in time order, but {show(times[backwards.argmax()], unit)} is not")
+        self._check(times[0], unit, n_open)
+
     def _check(self, first: float, unit: Unit, n_open: int) -> None:
         if self._age is not None and isinstance(self._age, timedelta) != (unit == "dates"):
             raise InputError(

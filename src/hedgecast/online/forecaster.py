@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from hedgecast.decide.decision import Decision
 from hedgecast.inputs import InputError, limits
-from hedgecast.inputs.arrays import Bools, Floats, aligned, column, plain
+from hedgecast.inputs.arrays import Bools, Floats, Scale, aligned, column, plain
 from hedgecast.inputs.labels import Classes, Label, outcomes
 from hedgecast.inputs.options import choice, seed_or_none, whole
 from hedgecast.inputs.times import Age, Moment, Unit, age
@@ -51,6 +51,7 @@ class Forecaster(Saveable):
 
     takes_score: ClassVar[bool] = True
     decision: Decision | None = None
+    scale: Scale = "probability"
 
     # A kernel module has issue, learn, run and distribution, which work on the arrays of `_state` and on memos.
     # A memo begins with the forecast; `_memo` writes the score and groups where the kernel expects them.
@@ -171,7 +172,7 @@ class Forecaster(Saveable):
             known = np.where(column(resolved, "resolved", 0, 1) > 0, known, np.inf)
         answered = np.isfinite(known)
         codes = outcomes(y, self._classes_in(p), pos_label, classes, only=None if answered.all() else answered)
-        horizon = _horizon(issued[-1], unit)
+        horizon = horizon_after(issued[-1], unit)
         self._check_room(int(np.count_nonzero(book.closing(issued, known)[0] >= horizon)), horizon)
         memos = self._memos(p, groups, y)
         forecasts = np.empty((size, self._n_classes) if self._vector else size)
@@ -182,8 +183,8 @@ class Forecaster(Saveable):
             rows = slice(start, min(start + step, size))
             part = ids[rows]
             new = Rows(np.arange(part.start, part.stop), issued[rows], known[rows], codes[rows], memos(rows))
-            forecasts[rows], still_open = self._play(new, unit)
-            book.add(still_open)
+            forecasts[rows], played, closed = self._play(new, unit)
+            book.add(played.take(~closed))
             start = rows.stop
         return forecasts
 
@@ -283,14 +284,20 @@ class Forecaster(Saveable):
         twin._close_due(now)
         return twin
 
-    def _play(self, new: Rows, unit: Unit, stored: Rows | None = None) -> tuple[Floats, Rows]:
-        """Issue `new` and close what falls due, `stored` included. Return the forecasts and the rows left open."""
-        horizon = _horizon(new.issued[-1], unit)
+    def _play(self, new: Rows, unit: Unit, stored: Rows | None = None) -> tuple[Floats, Rows, Bools]:
+        """Issue `new` and close what falls due. Return the forecasts, all the rows in play, and which have closed."""
+        horizon = horizon_after(new.issued[-1], unit)
         self._clock.now, self._clock.unit = float(new.issued[-1]), unit
         rows = as_rows(self._book.pop_due(horizon), self._width) + (new if stored is None else stored + new)
         closed = self._run(rows, len(rows) - len(new), horizon)
-        issued = rows.memo[-len(new) :]
-        return (issued[:, : self._n_classes] if self._vector else issued[:, 0]), rows.take(~closed)
+        return self._forecasts_in(rows.memo[-len(new) :]), rows, closed
+
+    def _forecasts_in(self, memos: Floats) -> Floats:
+        return memos[:, : self._n_classes] if self._vector else memos[:, 0]
+
+    def _labels_in(self, memos: Floats) -> list[str] | None:
+        """Each row's groups, as a JSON list."""
+        return None
 
     def _run(self, rows: Rows, n_earlier: int, horizon: float) -> Bools:
         book = self._book
@@ -339,7 +346,7 @@ class Unscored(Forecaster):
         return lambda rows: np.empty((rows.stop - rows.start, self._width))
 
 
-def _horizon(last: float, unit: Unit) -> float:
+def horizon_after(last: float, unit: Unit) -> float:
     """What closes before this time is learned by the end of a batch.
 
     More forecasts may yet share the last time of day, but none can share the last row number.

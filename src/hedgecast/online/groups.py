@@ -1,5 +1,6 @@
 """The segments of a stream: each label of each attribute gets a number from 1, in order of appearance."""
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -55,6 +56,11 @@ class Groups:
                 for i, (labels, codes) in enumerate(found)
             ]
         )
+
+    def as_json(self, numbers: Ints) -> list[str]:
+        """Each row of numbers as a JSON list of its labels."""
+        texts = np.array(["", *(json.dumps(label) for _, label in self.numbers)], object)
+        return [f"[{','.join(row)}]" for row in texts[numbers].tolist()]
 
     def restore(self, keys: list[list[Any]]) -> None:
         self._check([(i, label) for i, label in keys])

@@ -143,6 +143,9 @@ class Recalibrator(Forecaster):
 
         return start
 
+    def _labels_in(self, memos: Floats) -> list[str] | None:
+        return self._groups.as_json(memos[:, k.GROUPS :].astype(np.int64)) if self.groups else None
+
     def _make_room(self) -> None:
         """Keep a row for the whole stream, one for each group, and a blank one for a label not yet seen."""
         experts, cells, shifts, *rest = self._state

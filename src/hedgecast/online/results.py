@@ -10,11 +10,11 @@ from hedgecast.measure.display import MOST_ROWS, Block, Grid, Shown
 class Issued:
     """A forecast: its `id` for `observe`, the probability or vector `p`, and the `action` under a decision."""
 
-    id: int
+    id: Any
     p: Any
     action: Any
 
-    def __init__(self, id: int, p: Any, action: Any = None) -> None:
+    def __init__(self, id: Any, p: Any, action: Any = None) -> None:
         # A frozen dataclass's own __init__ would take a sixth of a whole round.
         fields = self.__dict__
         fields["id"], fields["p"], fields["action"] = id, p, action

@@ -44,25 +44,27 @@ class Log:
     def __init__(self, table: Table, columns: Columns, extra: dict[str, Field] | None = None) -> None:
         self.table, self.columns = table, columns
         self.n_unresolved = 0
+        self.cells = table.n_rows * len(columns.scores)
         self.dated = False
         limits.within(len(columns.scores), limits.CLASSES, "score columns", "give one a class")
         if len({table.find(name) for name in columns.scores}) < len(columns.scores):
             raise InputError(f"a score column is given twice in {list(columns.scores)}")
-        if columns.known_at and not columns.issued_at:
+        if columns.known_at and columns.scores and not columns.issued_at:
             raise InputError("--known-at needs --issued-at, the time of each forecast")
         read = fields.probability if columns.scale == "probability" else fields.number
         self._fields = {f"p{i}": read(table, name) for i, name in enumerate(columns.scores)}
         self._scores = list(self._fields)
         self._fields |= {f"by{i}": fields.label(table, name) for i, name in enumerate(columns.by)} | (extra or {})
-        self._order = ["issued_at", *self._fields] if columns.issued_at else []
+        first = "issued_at" if columns.issued_at else "known_at" if columns.known_at else None
+        self._order = [first, *self._fields] if first else []
         if columns.outcome is not None:
             self._fields["y"] = self._outcome(columns.outcome)
         if columns.weight is not None:
             self._fields["weight"] = fields.number(table, columns.weight, 0)
-        if columns.issued_at is not None:
-            optional = {columns.issued_at: False} | ({columns.known_at: True} if columns.known_at else {})
-            found, self.dated = fields.times(table, optional)
-            self._fields |= {"issued_at": found[0]} | ({"known_at": found[-1]} if columns.known_at else {})
+        timed = {role: name for role in ("issued_at", "known_at") if (name := getattr(columns, role))}
+        if timed:
+            found, self.dated = fields.times(table, {name: name != columns.issued_at for name in timed.values()})
+            self._fields |= {role: found[0 if role == "issued_at" else -1] for role in timed}
 
     def _outcome(self, column: str) -> Field:
         c = self.columns
@@ -95,8 +97,9 @@ class Log:
             faults.append((off, c.scores[0], f"the columns {list(c.scores)} must sum to 1 in each row"))
         if c.known_at is not None:
             answered = ~np.isnan(batch["known_at"]) if c.outcome is None else batch["y"] >= 0
-            early = answered & ~(batch["known_at"] >= batch["issued_at"])
-            faults.append((early, c.known_at, f"an outcome needs a time, no earlier than {c.issued_at!r}"))
+            early = answered & ~(batch["known_at"] >= (batch["issued_at"] if c.issued_at else -np.inf))
+            since = f", no earlier than {c.issued_at!r}" if c.issued_at else ""
+            faults.append((early, c.known_at, f"an outcome needs a time{since}"))
         self.table.reject(batch, faults)
 
     def moments(self, seconds: Floats | None) -> np.ndarray | None:

@@ -48,3 +48,8 @@ def literal(text: str | Path) -> str:
 def path_literal(path: Path) -> str:
     """Exactly this local file: DuckDB would read brackets and stars as a pattern, and a scheme as a URL."""
     return literal(glob.escape(str(path.absolute())))
+
+
+def forecast_names(stem: str, scores: list[str], prefix: str) -> list[str]:
+    """One new column for one score column, and one for each class otherwise."""
+    return [prefix + stem] if len(scores) == 1 else [f"{prefix}{stem}_{name}" for name in scores]

@@ -1,6 +1,6 @@
 """Output files: the user's rows as they were, with new columns beside them, written whole or not at all."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ import pyarrow.parquet
 from hedgecast.inputs import InputError
 from hedgecast.saving import replacing
 from hedgecast.tables.names import distinct, identifier, literal, path_literal
-from hedgecast.tables.table import Batch, Table
+from hedgecast.tables.table import Batch, Table, workspace
 
 _TEXT = "FORMAT csv, HEADER false, DELIMITER"
 FORMATS = {
@@ -70,6 +70,27 @@ def write_rows(
         query = f"SELECT {', '.join(named)} FROM {source}"
     with replacing(path) as draft:
         database.execute(f"COPY ({query}) TO {literal(draft)} ({options})")
+
+
+def write_tables(path: Path, pages: Iterable[list[tuple[str, Any]]], if_empty: str) -> int:
+    """Write pages of named columns as one file, and return the number of rows."""
+    copy_options(path)
+    with workspace() as (database, scratch):
+        file, rows, writer = scratch / "pages.parquet", 0, None
+        for page in pages:
+            table = pa.table([values for _, values in page], [str(i) for i in range(len(page))])
+            writer = writer or pa.parquet.ParquetWriter(file, table.schema)
+            writer.write_table(table)
+            rows += len(table)
+        if writer is None:
+            raise InputError(if_empty)
+        writer.close()
+        columns = [(heading, f'"{i}"', True) for i, (heading, _) in enumerate(page)]
+        try:
+            write_rows(database, path, columns, f"read_parquet({path_literal(file)}, hive_partitioning = false)")
+        except duckdb.Error as error:
+            raise InputError(f"cannot write {path}: {str(error).splitlines()[0]}") from None
+    return rows
 
 
 class Output:

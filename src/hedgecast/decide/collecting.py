@@ -9,19 +9,16 @@ from hedgecast.decide.decision import Decision, Running
 from hedgecast.inputs.arrays import Scale, probabilities, scores
 from hedgecast.measure.audit import Audit, DecisionCost, audit
 from hedgecast.measure.summary import Summary
-from hedgecast.tables.log import Log
 
 EXACT_CELLS = 3_000_000
 
 
-def fits_in_memory(log: Log) -> bool:
-    return log.table.n_rows * len(log.columns.scores) <= EXACT_CELLS
-
-
 class Collector:
-    def __init__(self, log: Log, scale: Scale, decision: Decision | None = None) -> None:
+    """`cells` is the number of scores that may come."""
+
+    def __init__(self, cells: int, scale: Scale, decision: Decision | None = None) -> None:
         self.scale, self.decision = scale, decision
-        self.summary = None if fits_in_memory(log) else Summary()
+        self.summary = None if cells <= EXACT_CELLS else Summary()
         self.running = Running(decision) if decision else None
         self._parts: list[tuple[Any, ...]] = []
 

@@ -1,0 +1,178 @@
+"""`hedgecast ledger`: the steps of a daily job. Each is one transaction, and is safe to run again."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import pyarrow as pa
+import typer
+
+from hedgecast.cli.command import Result
+from hedgecast.cli.forecasters import Forecasting, forecast_columns
+from hedgecast.cli.options import (
+    File,
+    IssuedAt,
+    Labels,
+    Outcome,
+    Prefix,
+    Prob,
+    ProbabilityScale,
+    Reading,
+    Stakes,
+    option,
+)
+from hedgecast.cli.reading import accounting, batches, check_targets, opened, resolved
+from hedgecast.inputs import InputError
+from hedgecast.inputs.options import whole
+from hedgecast.ledger import history, store
+from hedgecast.ledger.ledger import Ledger
+from hedgecast.online.forecaster import Forecaster
+from hedgecast.saving import load
+from hedgecast.tables import fields
+from hedgecast.tables.log import Columns, Log
+from hedgecast.tables.names import forecast_names
+from hedgecast.tables.writing import extending, write_tables
+
+Book = Annotated[Path, typer.Argument(metavar="LEDGER", help="The ledger's file.")]
+Key = Annotated[str, option("The column of your own ids, one for each forecast.", "COL")]
+
+
+def init(
+    *,
+    ledger: Book,
+    model: Annotated[
+        Path | None, option("Carry on from a forecaster that `replay --save` wrote.", "FILE", None, "--from")
+    ] = None,
+    n_classes: Annotated[int, option("The number of outcomes.", "K")] = 2,
+    scale: ProbabilityScale = "probability",
+    seed: Annotated[int | None, option("A seed. By default the draws are fresh, as the promise needs.", "N")] = None,
+    forecasting: Forecasting,
+    stakes: Stakes,
+) -> Result:
+    """Start a ledger. If it exists already with these settings, nothing changes."""
+    decision = stakes.decision()
+    if model and (decision, n_classes, scale, seed, forecasting) != (None, 2, "probability", None, Forecasting()):
+        raise InputError("--from brings its own settings: leave out the other options")
+    if decision and n_classes == 2:
+        n_classes = decision.n_classes
+    forecaster = load(model) if model else forecasting.build(whole(n_classes, "--n-classes", 2), decision, scale, seed)
+    exists = ledger.is_file() and ledger.stat().st_size > 0
+    if not exists:
+        Ledger.create(ledger, forecaster)
+    elif repr(found := _forecaster(Ledger(ledger))) != repr(forecaster):
+        raise InputError(f"{ledger} exists already, with other settings: {found!r}. Choose another name")
+    said = f"{ledger} exists already, with these settings." if exists else f"Started {ledger}, with {forecaster!r}."
+    return Result({"ledger": ledger, "created": not exists}, [said])
+
+
+def forecast(
+    *,
+    ledger: Book,
+    file: File,
+    key: Key,
+    prob: Prob,
+    out: Annotated[Path, option("Write the rows, with their forecasts, to this file.", "FILE")],
+    issued_at: IssuedAt = None,
+    prefix: Prefix = "",
+    reading: Reading,
+) -> Result:
+    """Issue and store a forecast for each row. A key that has one already gets the same again."""
+    book = Ledger(ledger)
+    f = _forecaster(book)
+    columns = Columns(prob, scale=f.scale, by=getattr(f, "groups", None) or (), issued_at=issued_at)
+    names = forecast_names("forecast", prob, prefix) + ([prefix + "action"] if f.decision else [])
+    with opened(file, [key, *columns.names], reading) as table:
+        log = Log(table, columns, {"key": fields.label(table, key, optional=False)})
+        # The ledger commits before the output appears.
+        with extending(table, out, names, also_read=[ledger]) as output, book._session() as session:
+            start = session.forecaster._book.issued
+            for batch in batches(log, "Forecasting"):
+                if not len(batch):
+                    output.add(batch)
+                    continue
+                scores, times = batch["p"] if f.takes_score else None, log.moments(batch["issued_at"])
+                forecasts = book.forecast_many(batch["key"], scores, groups=batch["groups"], at=times)
+                output.add(batch, forecast_columns(forecasts, len(prob), f.decision))
+            new = session.forecaster._book.issued - start
+    repeated = table.n_rows - table.n_dropped - new
+    said = f"Issued {new:,} forecasts" + f", and {repeated:,} were stored already" * bool(repeated)
+    return Result({"new": new, "repeated": repeated} | accounting(log), [f"{said}."], wrote=[out])
+
+
+def resolve(
+    *,
+    ledger: Book,
+    file: File,
+    key: Key,
+    outcome: Outcome,
+    known_at: Annotated[str | None, option("The time at which each outcome became known.", "COL")] = None,
+    labels: Labels,
+    reading: Reading,
+) -> Result:
+    """Store outcomes, and learn from them. A key that was never forecast is a bad row."""
+    book, settings, counts = Ledger(ledger), labels.settings(), Counter(new=0, repeated=0, late=0)
+    n_classes = _forecaster(book)._n_classes
+    if n_classes > 2:
+        settings["classes"] = settings["classes"] or [str(k) for k in range(n_classes)]
+    if len(settings["classes"]) not in (0, n_classes):
+        raise InputError(f"--classes must name the ledger's {n_classes} classes, in the order of the --prob columns")
+    columns = Columns(outcome=outcome, known_at=known_at, **settings)
+    with opened(file, [key, *columns.names], reading) as table, book._session() as session:
+        log = Log(table, columns, {"key": fields.label(table, key, optional=False)})
+        for batch in batches(log, "Resolving"):
+            unknown = batch["y"] >= 0
+            unknown[[i for i, _ in store.matching(session.database, np.asarray(batch["key"]).tolist(), "1")]] = False
+            table.reject(batch, [(unknown, key, f"{ledger} has no forecast with that key")])
+            if len(known := resolved(batch)):
+                counts.update(vars(book.observe_many(known["key"], known["y"], at=log.moments(known["known_at"]))))
+    extras = {"were stored already": counts["repeated"], "came after their forecast had expired": counts["late"]}
+    extras["rows have no outcome yet"] = log.n_unresolved
+    said = "".join(f" {count:,} {what}." for what, count in extras.items() if count)
+    return Result(dict(counts) | accounting(log), [f"Stored {counts['new']:,} new outcomes.{said}"])
+
+
+def status(*, ledger: Book) -> Result:
+    """Show open and expired forecasts, calibration before and after, the promised bound and the alarm."""
+    found = Ledger(ledger).status()
+    return Result(found.to_dict(), found._blocks())
+
+
+def export(*, ledger: Book, out: Annotated[Path, option("A CSV, TSV, JSONL or Parquet file.", "FILE")]) -> Result:
+    """Write every forecast, with its score, outcome and times."""
+    book = Ledger(ledger)
+    check_targets([ledger], out)
+    rows = write_tables(out, _exported(book.path, _forecaster(book)), f"{ledger} has no forecasts yet")
+    return Result({"rows": rows, "out": out}, [f"Wrote {rows:,} forecasts to {out}."])
+
+
+def _forecaster(book: Ledger) -> Forecaster:
+    with book._session(write=False) as session:
+        return session.forecaster
+
+
+def _exported(path: Path, f: Forecaster) -> Iterator[list[tuple[str, Any]]]:
+    state = "CASE WHEN expired THEN 'expired' WHEN outcome IS NULL THEN 'open' ELSE 'resolved' END"
+    for page in history.pages(path, f, f"key, score, groups, forecast, outcome, {state}, issued_at, known_at"):
+        keys, scores, groups, packed, outcomes, states, *times = page
+        forecasts, columns = store.unpacked(packed), [("key", pa.array(keys))]
+        for i, name in enumerate(getattr(f, "groups", None) or ()):
+            labels = {text: json.loads(text)[i] for text in set(groups)}
+            columns.append(
+                (name, pa.array([None if labels[g] is None else str(labels[g]) for g in groups], pa.string()))
+            )
+        for stem, values in [("score", store.unpacked(scores))] * f.takes_score + [("forecast", forecasts)]:
+            each = np.atleast_2d(values.T)
+            columns += zip(forecast_names(stem, list(map(str, range(len(each)))), ""), each, strict=True)
+        columns += [("action", f.decision.act(forecasts))] if f.decision else []
+        columns += [("outcome", pa.array(outcomes, pa.int64())), ("state", pa.array(states))]
+        for name, column in zip(("issued_at", "known_at"), times, strict=True):
+            if f._clock.unit == "dates":
+                columns.append(
+                    (name, pa.array([t and round(t * 1e6) for t in column], pa.int64()).cast("timestamp[us]"))
+                )
+            else:
+                columns.append((name, pa.array(column, pa.float64())))
+        yield columns

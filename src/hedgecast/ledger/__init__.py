@@ -1,0 +1,1 @@
+"""A forecaster and its history, durable in one SQLite file."""

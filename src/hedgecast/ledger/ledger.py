@@ -1,0 +1,183 @@
+"""The ledger's public face: checks at the door, and one transaction a call."""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hedgecast.inputs import InputError
+from hedgecast.inputs.arrays import Floats, aligned, plain, scores
+from hedgecast.inputs.errors import CellError
+from hedgecast.inputs.labels import Classes, Label, label_column, outcomes
+from hedgecast.inputs.times import Moment, Unit, moment, moments
+from hedgecast.ledger import history, store
+from hedgecast.ledger.session import Observed, Session, State
+from hedgecast.measure.audit import Audit
+from hedgecast.measure.monitor import Monitor
+from hedgecast.online.forecaster import Forecaster
+from hedgecast.online.results import Issued
+from hedgecast.saving import require
+
+
+class Ledger:
+    """A forecaster, each forecast that it issued and each outcome, under your own keys, in one SQLite file.
+
+    A forecast is committed, with the state, before it is returned. Repeating a call is harmless, a conflicting
+    one raises `InputError`, and a call that raises has changed nothing. Threads and processes may share the file,
+    and there is nothing to close. A key is text or a whole number; 7 and "7" are the same key.
+
+    >>> import tempfile, hedgecast as hc
+    >>> folder = tempfile.TemporaryDirectory()
+    >>> book = Ledger.create(f"{folder.name}/orders.db", hc.Recalibrator())
+    >>> book.forecast("order-17", 0.3).p == Ledger(book.path).forecast("order-17", 0.3).p
+    True
+    >>> book.observe("order-17", 1)
+    >>> folder.cleanup()
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).absolute()
+        require(
+            self.path.is_file(), f"there is no ledger {path}: make one with Ledger.create or `hedgecast ledger init`"
+        )
+        self._local = threading.local()  # Each thread has its own copy of the state, and SQLite does the locking.
+        with self._session(write=False) as session:
+            store.check_pages(session.database, self.path)
+
+    @classmethod
+    def create(cls, path: str | os.PathLike[str], forecaster: Forecaster) -> Self:
+        """Start a new file from a copy of any forecaster, warmed up or fresh. An existing file is never replaced."""
+        require(isinstance(forecaster, Forecaster), f"a ledger needs a forecaster, not {forecaster!r:.80}")
+        file, state = Path(path).absolute(), State()
+        state.objects = {"forecaster": forecaster, "before": Monitor(), "after": Monitor()}
+        with store.transaction(file, write=True, create=True) as database:
+            store.lay_out(database, file)
+            state.write(database)
+        return cls(file)
+
+    def forecast(self, key: str | int, score: Any = None, *, groups: Any = None, at: Moment | None = None) -> Issued:
+        """Issue and store a forecast, whose `id` is the key. The same key and score give the stored one again."""
+        keys, times = _keys([key], "key"), _times(at, 1)
+        with self._session() as session:
+            f = session.forecaster
+            memo = f._memo(score, groups, True)
+            p = session.forecast(keys, scores([score], f.scale) if f.takes_score else None, memo[None], times)[0]
+            p = p if f._vector else float(p)
+            return Issued(key, p, f.decision and f.decision._act_once(p))
+
+    def forecast_many(
+        self, keys: ArrayLike, p: ArrayLike | None = None, *, groups: Any = None, at: Any = None
+    ) -> Floats:
+        """`forecast` for each row in turn, in one transaction. `at` is one time, or one a row in order."""
+        aligned(keys=keys, p=p, at=at if np.ndim(at) else None)
+        names = _keys(keys, "keys")
+        with self._session() as session:
+            f = session.forecaster
+            memos = f._memos(p, groups, keys)(slice(0, len(names)))
+            return session.forecast(names, None if p is None else scores(p, f.scale), memos, _times(at, len(names)))
+
+    def observe(self, key: str | int, y: Any, *, at: Moment | None = None) -> None:
+        """Store an outcome and learn from it. One that comes after its forecast expired is only stored."""
+        with self._session() as session:
+            session.observe(_keys([key], "key"), np.array([session.forecaster._outcome(y)]), _times(at, 1))
+
+    def observe_many(
+        self,
+        keys: ArrayLike,
+        y: ArrayLike,
+        *,
+        at: Any = None,
+        pos_label: Label | None = None,
+        classes: Classes | None = None,
+    ) -> Observed:
+        """`observe` for each row, in one transaction. It returns how many were `new`, `repeated` and `late`."""
+        aligned(keys=keys, y=y, at=at if np.ndim(at) else None)
+        names = _keys(keys, "keys")
+        with self._session() as session:
+            codes = outcomes(y, session.forecaster._n_classes, pos_label, classes)
+            return session.observe(names, codes, _times(at, len(names)))
+
+    def advance(self, to: Moment) -> None:
+        """Let time pass without a forecast, so that rows settle or expire."""
+        with self._session() as session:
+            clock, book = session.forecaster._clock, session.forecaster._book
+            clock.now, clock.unit = clock.read(to, book.issued, book.n_open)
+            session.advance()
+
+    def reset_tracker(self) -> None:
+        """For a retrained model: see `Recalibrator.reset_tracker`. The monitor of the scores starts again too."""
+        with self._session() as session:
+            reset = getattr(session.forecaster, "reset_tracker", None)
+            if reset is None:
+                raise InputError(f"{type(session.forecaster).__name__} has no tracker to reset")
+            reset()
+            self._local.state.objects["before"] = Monitor()
+
+    def audit(self) -> Audit:
+        """The audit of the issued forecasts that have an outcome. `status` has that of the scores too."""
+        found = self.status().after
+        if found is None:
+            raise InputError(f"no forecast in {self.path} has an outcome yet")
+        return found
+
+    def status(self) -> history.LedgerStatus:
+        """The counts, calibration before and after, the promised bound and the alarms. It reads every row."""
+        with self._session(write=False) as session:
+            f, monitors = session.forecaster, (session.before, session.after)
+        return history.status(self.path, f, *monitors)
+
+    @contextmanager
+    def _session(self, write: bool = True) -> Iterator[Session]:
+        """Within another session, this joins its transaction."""
+        local = self._local
+        if getattr(local, "session", None):
+            yield local.session
+            return
+        state = local.state = getattr(local, "state", None) or State()
+        try:
+            with store.transaction(self.path, write=write) as database:
+                state.read(database, self.path)
+                local.session = Session(database, self.path, state)
+                yield local.session
+                if write:
+                    state.write(database)
+        except BaseException:
+            local.state = None  # It may be ahead of the file.
+            raise
+        finally:
+            local.session = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.path,)
+
+    def __repr__(self) -> str:
+        return f"Ledger({str(self.path)!r})"
+
+
+def _keys(keys: Any, name: str) -> list[str]:
+    given = keys if type(keys) is list and keys else label_column(keys, name).tolist()
+    texts = given if set(map(type, given)) == {str} else [_key_text(plain(key)) for key in given]
+    if "" in texts or not _is_storable("".join(texts)):
+        i = next(i for i, text in enumerate(texts) if not (text and _is_storable(text)))
+        raise CellError(name, (i,) * (name == "keys"), given[i], "a key must be text or a whole number, and not empty")
+    return texts
+
+
+def _key_text(key: Any) -> str:
+    return str(key) if isinstance(key, str | int) and not isinstance(key, bool) else ""
+
+
+def _is_storable(text: str) -> bool:
+    return "\0" not in text and text.encode(errors="replace").decode() == text
+
+
+def _times(at: Any, rows: int) -> tuple[Floats, Unit] | None:
+    if at is None or np.ndim(at):
+        return None if at is None else moments(at, "at")
+    now, unit = moment(at, "at")
+    return np.full(rows, now), unit

@@ -1,0 +1,216 @@
+"""Audit, fit, apply and replay on a Spark DataFrame. It needs the `spark` extra, on the executors too.
+
+Rows stay on the executors: the driver gets one `Summary`, whatever the size of the data. A null outcome is one not
+known yet. `apply` and `replay` are lazy, so a bad value surfaces, with its message, in the action that meets it.
+"""
+
+import copy
+import itertools
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from hedgecast.calibrate.calibrator import Calibrator
+from hedgecast.decide.decision import Decision
+from hedgecast.inputs import InputError
+from hedgecast.inputs.arrays import Floats, Scale
+from hedgecast.inputs.errors import CellError, import_extra
+from hedgecast.inputs.labels import Classes, Label, crossed
+from hedgecast.measure.audit import Audit
+from hedgecast.measure.summary import Summary
+from hedgecast.measure.tally import run_starts
+from hedgecast.online.forecaster import Forecaster
+from hedgecast.saving import dumps, loads
+from hedgecast.tables.names import find_column, forecast_names
+from hedgecast.tables.table import coded
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+__all__ = ["apply", "audit", "fit", "replay", "summarize"]
+
+C = TypeVar("C", bound=Calibrator)
+Names = str | Sequence[str]
+
+_types = import_extra("pyspark.sql.types", "spark")
+_PART = "summary string, unresolved long, error string"
+
+
+def summarize(
+    frame: "DataFrame",
+    *,
+    prob: Names,
+    outcome: str,
+    by: Names = (),
+    weight: str | None = None,
+    scale: Scale = "probability",
+    pos_label: Label | None = None,
+    classes: Classes | None = None,
+) -> Summary:
+    """A `Summary` of the frame. `prob` is one column, or one for each class; several `by` columns are crossed."""
+    scores, (y,), groups, weights = (_find(frame, names) for names in (prob, outcome, by, weight or ()))
+
+    def of_partition(batches: Iterator[Any]) -> Iterator[Any]:
+        summary, unresolved = Summary(), 0
+        try:
+            for whole in batches:
+                batch = whole.filter(_resolved(whole[y]))
+                unresolved += len(whole) - len(batch)
+                if len(batch):
+                    labels = [coded(batch[name].cast(pa.string()) if groups[1:] else batch[name]) for name in groups]
+                    summary.update(
+                        _values(batch[y]),
+                        _scores(batch, scores),
+                        _values(batch[weights[0]]) if weights else None,
+                        groups=crossed(labels) if labels else None,
+                        scale=scale,
+                        pos_label=pos_label,
+                        classes=classes,
+                    )
+            yield _part(summary, unresolved, None)
+        except CellError as error:
+            column = {"y": outcome, "sample_weight": weight}.get(error.name, prob)
+            yield _part(Summary(), 0, f"a row has {error.value!r} in {column!r}, but {error.rule}")
+        except InputError as error:
+            yield _part(Summary(), 0, str(error))
+
+    needed = frame.select(*map(_quoted, dict.fromkeys([*scores, y, *groups, *weights])))
+    (merged,) = needed.mapInArrow(of_partition, _PART).repartition(1).mapInArrow(_merge, _PART).collect() or [None]
+    if merged is None or merged.error:
+        raise InputError(merged.error if merged else "the frame is empty")
+    if merged.unresolved:
+        warnings.warn(f"{merged.unresolved:,} rows have no outcome yet, and are in no figure", stacklevel=2)
+    summary: Summary = loads(merged.summary, "the executors' summary")
+    return summary
+
+
+def audit(frame: "DataFrame", *, decision: Decision | None = None, **columns: Any) -> Audit:
+    """The audit of `summarize(frame, **columns)`."""
+    return summarize(frame, **columns).audit(decision=decision)
+
+
+def fit(calibrator: C, frame: "DataFrame", **columns: Any) -> C:
+    """Fit a calibrator to `summarize(frame, **columns)`, and return it."""
+    return calibrator.fit_summary(summarize(frame, **columns))
+
+
+def apply(calibrator: Calibrator, frame: "DataFrame", *, prob: Names, prefix: str = "") -> "DataFrame":
+    """The frame with the column `calibrated`, or one such for each class. `calibrator` may come from `load`."""
+    scores = _find(frame, prob)
+    names = forecast_names("calibrated", scores, prefix)
+    calibrator.predict(np.full((1, len(scores)), 1 / len(scores)))  # Refuse a mismatch now, not in some later action.
+
+    def of_partition(batches: Iterator[Any]) -> Iterator[Any]:
+        for batch in filter(len, batches):
+            yield _extended(batch, names, calibrator.predict(_scores(batch, scores)))
+
+    return frame.mapInArrow(of_partition, _schema(frame, names))
+
+
+def replay(
+    forecaster: Forecaster,
+    frame: "DataFrame",
+    *,
+    key: str,
+    prob: Names,
+    outcome: str,
+    issued_at: str,
+    known_at: str | None = None,
+    prefix: str = "",
+    pos_label: Label | None = None,
+    classes: Classes | None = None,
+) -> "DataFrame":
+    """The frame with the column `forecast`, from a copy of `forecaster` for each `key`, run in time order.
+
+    A key's rows stream through in batches, so they need not fit in memory. Equal times go by score.
+    """
+    scores, (stream, y, issued, known) = (
+        _find(frame, prob),
+        _find(frame, [key, outcome, issued_at, known_at or issued_at]),
+    )
+    attributes = getattr(forecaster, "groups", None) or []
+    groups = dict(zip(attributes, _find(frame, attributes), strict=True))
+    names = forecast_names("forecast", scores, prefix)
+
+    def run(f: Forecaster, rows: Any) -> Floats:
+        return f.replay(
+            _scores(rows, scores) if f.takes_score else None,
+            _values(rows[y]),
+            issued_at=_values(rows[issued]),
+            known_at=_times(rows[known]),
+            resolved=_resolved(rows[y]),
+            groups={name: coded(rows[column]) for name, column in groups.items()} or None,
+            pos_label=pos_label,
+            classes=classes,
+        )
+
+    def of_partition(batches: Iterator[Any]) -> Iterator[Any]:
+        current, f = None, forecaster
+        for batch in filter(len, batches):
+            labels, parts = coded(batch[stream]), []
+            for start, stop in itertools.pairwise([*run_starts(labels.codes), len(batch)]):
+                if (label := repr(labels.labels[labels.codes[start]])) != current:
+                    current, f = label, copy.deepcopy(forecaster)
+                parts.append(run(f, batch[start:stop]))
+            yield _extended(batch, names, np.concatenate(parts))
+
+    order = map(_quoted, [stream, issued, *scores, *groups.values()])
+    return (
+        frame.repartition(_quoted(stream)).sortWithinPartitions(*order).mapInArrow(of_partition, _schema(frame, names))
+    )
+
+
+def _find(frame: "DataFrame", names: Names) -> list[str]:
+    wanted = [names] if isinstance(names, str) else names
+    return [frame.columns[find_column(name, frame.columns, "the frame")] for name in wanted]
+
+
+def _quoted(name: str) -> str:
+    return "`" + name.replace("`", "``") + "`"
+
+
+def _values(column: Any) -> Any:
+    return column.to_numpy(zero_copy_only=False)
+
+
+def _times(column: Any) -> Any:
+    values = _values(column)
+    return np.where(np.isnan(values), np.inf, values) if values.dtype.kind == "f" else values
+
+
+def _resolved(column: Any) -> Any:
+    return ~_values(column.is_null(nan_is_null=True))
+
+
+def _scores(batch: Any, names: list[str]) -> Any:
+    return np.column_stack([_values(batch[name]) for name in names])
+
+
+def _schema(frame: "DataFrame", names: list[str]) -> Any:
+    for name in {name.lower() for name in names} & {column.lower() for column in frame.columns}:
+        raise InputError(f"the frame has a column {name!r} already: rename it, or pass prefix= for ours")
+    return _types.StructType([*frame.schema.fields, *(_types.StructField(name, _types.DoubleType()) for name in names)])
+
+
+def _extended(batch: Any, names: list[str], values: Floats) -> Any:
+    table = values.reshape(len(batch), -1)
+    if table.shape[1] != len(names):  # Two outcomes, with one column on one side and two on the other.
+        table = table[:, 1:] if len(names) == 1 else np.column_stack((1 - table, table))
+    return pa.record_batch([*batch.columns, *map(pa.array, table.T.copy())], [*batch.schema.names, *names])
+
+
+def _part(summary: Summary, unresolved: int, error: str | None) -> Any:
+    return pa.record_batch(
+        {"summary": [dumps(summary)], "unresolved": [unresolved], "error": pa.array([error], "string")}
+    )
+
+
+def _merge(batches: Iterator[Any]) -> Iterator[Any]:
+    total, unresolved, error = Summary(), 0, None
+    for part in (part for batch in batches for part in batch.to_pylist()):
+        total += loads(part["summary"], "an executor's summary")
+        unresolved, error = unresolved + part["unresolved"], error or part["error"]
+    yield _part(total, unresolved, error)

@@ -1,0 +1,61 @@
+"""Kill a ledger's writer at random points. The tests do it a few times, and the benchmarks many."""
+
+import multiprocessing
+import sqlite3
+import time
+from contextlib import closing
+
+import numpy as np
+
+import hedgecast as hc
+
+FORK = multiprocessing.get_context("fork")
+
+
+def work(path, steps, acknowledge=lambda message: None):
+    """Single and batched calls. After a crash it is simply run again, from a little before where it stopped."""
+    book = hc.Ledger(path)
+    for step in steps:
+        rng = np.random.default_rng(step)
+        keys = [f"{step}-{i}" for i in range(20)]
+        acknowledge((step, keys[:1], [book.forecast(keys[0], rng.random()).p]))
+        acknowledge((step, keys[1:], book.forecast_many(keys[1:], rng.random(19)).tolist()))
+        if step:
+            book.observe_many([f"{step - 1}-{i}" for i in range(18)], rng.random(18) < 0.3)
+
+
+def contents(path):
+    with closing(sqlite3.connect(path)) as database:
+        return {
+            name: database.execute(f"SELECT * FROM {name} ORDER BY 1").fetchall()
+            for name in ("forecasts", "open", "state")
+        }
+
+
+def kill_repeatedly(folder, kills):
+    """Return how many kills fell inside a transaction, having checked that none lost anything."""
+    rng, interrupted, last = np.random.default_rng(0), 0, 0
+    killed, calm, warm = (
+        hc.Ledger.create(folder / name, hc.Recalibrator(seed=0, expire_after=90)).path for name in "abc"
+    )
+    work(warm, range(3))  # Children inherit the compiled kernels.
+    for _ in range(kills):
+        receiver, sender = FORK.Pipe(duplex=False)
+        child = FORK.Process(target=work, args=(killed, range(max(last - 1, 0), 10**9), sender.send))
+        child.start()
+        sender.close()
+        acknowledged = [receiver.recv()]
+        time.sleep(rng.uniform(0, 0.05))
+        child.kill()
+        child.join()
+        interrupted += killed.with_name("a-journal").exists()
+        try:
+            acknowledged.extend(iter(receiver.recv, None))
+        except EOFError:
+            last = max(last, acknowledged[-1][0])
+        stored = {row[1]: row[4] for row in contents(killed)["forecasts"]}
+        assert all([stored[key] for key in keys] == forecasts for _, keys, forecasts in acknowledged)
+    work(killed, range(max(last - 1, 0), last + 3))
+    work(calm, range(last + 3))
+    assert contents(killed) == contents(calm)
+    return interrupted

@@ -1,0 +1,102 @@
+import resource
+import signal
+import sqlite3
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+import hedgecast as hc
+from tests.ledger.crashes import FORK, contents, kill_repeatedly, work
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+
+
+@pytest.fixture
+def book(tmp_path):
+    book = hc.Ledger.create(tmp_path / "book.db", hc.Recalibrator(seed=0))
+    work(book.path, range(30))
+    return book
+
+
+def test_a_killed_writer_loses_nothing_and_ends_as_if_never_killed(tmp_path):
+    kill_repeatedly(tmp_path, 10)
+    assert contents(tmp_path / "a")["forecasts"]
+
+
+def write(book, writer):
+    issued = {}
+    for i in range(25):
+        for key in (f"writer {writer}, row {i}", f"shared {i}"):
+            issued[key] = book.forecast(key, i / 25).p
+            book.observe(key, i % 2)
+    return issued
+
+
+@pytest.mark.parametrize("pool", [ThreadPoolExecutor, lambda n: ProcessPoolExecutor(n, FORK)])
+def test_four_writers_lose_nothing(book, pool):
+    before = book.status().forecaster
+    with pool(4) as writers:
+        results = list(writers.map(write, [book] * 4, range(4)))
+    stored = {row[1]: row[4] for row in contents(book.path)["forecasts"]}
+    assert all(issued.items() <= stored.items() for issued in results)
+    after = book.status().forecaster
+    assert (after.issued - before.issued, after.resolved - before.resolved) == (125, 125)
+
+
+def on_a_full_disk(book):
+    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (book.path.stat().st_size + 8192, resource.RLIM_INFINITY))
+    try:
+        book.forecast_many(np.arange(5000), np.full(5000, 0.5))
+    except OSError as error:
+        return str(error), book.status().forecaster.issued
+
+
+def test_a_full_disk_gives_a_clear_error_and_an_intact_file(book):
+    before = contents(book.path)
+    with ProcessPoolExecutor(1, FORK) as child:
+        message, issued = child.submit(on_a_full_disk, book).result()
+    assert "free some disk space" in message
+    assert issued == 600
+    assert contents(hc.Ledger(book.path).path) == before
+
+
+def run_sql(statement):
+    def change(path):
+        with closing(sqlite3.connect(path)) as database:
+            database.executescript(statement)
+
+    return change
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (run_sql("PRAGMA user_version = 99"), "upgrade"),
+        (run_sql("PRAGMA application_id = 0"), "not a hedgecast ledger"),
+        (run_sql("DROP TABLE state"), "damaged"),
+        (run_sql("DELETE FROM forecasts WHERE id > 10"), "damaged"),
+        (run_sql("UPDATE state SET json = replace(json, '600', '601')"), "damaged"),
+        (run_sql("UPDATE open SET memo = x'00'"), "damaged"),
+        (lambda path: path.write_bytes(b""), "not a hedgecast ledger"),
+        (lambda path: path.write_text("p,y\n" * 100), "not a hedgecast ledger"),
+        (lambda path: path.write_bytes(path.read_bytes()[:20_000]), "damaged"),
+        (lambda path: path.write_bytes(path.read_bytes()[:-8192] + b"\xff" * 8192), "damaged"),
+    ],
+)
+def test_a_newer_foreign_or_damaged_file_is_refused_by_name_and_left_alone(book, spoil, message):
+    spoil(book.path)
+    before = book.path.read_bytes()
+    with pytest.raises(hc.InputError, match=f"book.db.*{message}"):
+        hc.Ledger(book.path).observe("29-0", 1)
+    assert book.path.read_bytes() == before
+
+
+def test_a_file_is_neither_replaced_nor_made_by_accident(book, tmp_path):
+    with pytest.raises(hc.InputError, match="exists already"):
+        hc.Ledger.create(book.path, hc.FosterHart())
+    with pytest.raises(hc.InputError, match="no ledger"):
+        hc.Ledger(tmp_path / "typo.db")
+    assert [path.name for path in tmp_path.iterdir()] == ["book.db"]

@@ -1,0 +1,81 @@
+"""One of each thing that can be saved, and a use for it. `python -m tests.stored` writes a new format's fixtures."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+import hedgecast as hc
+from hedgecast import saving
+from hedgecast.ledger import store
+from tests.forecasters import CREW, FORECASTERS, Case
+
+FORMATS = Path(__file__).parent / "formats"
+P, Y = np.linspace(0.02, 0.98, 60), np.arange(60) * 7 % 11 < np.arange(60) / 5
+VECTORS = np.column_stack((P / 2, P / 2, 1 - P))
+
+
+def examples():
+    found = {}
+    for name, (n_classes, make) in FORECASTERS.items():
+        case = Case(n_classes, make)
+        case.replay(found.setdefault(name, make(expire_after=9)), slice(100), delay=3)
+    found["Recalibrator with groups"] = hc.Recalibrator(groups="side", cells=2, seed=0)
+    found["Recalibrator with groups"].replay(P, Y, groups=P > 0.5, delay=2)
+    binary = [hc.Isotonic(), hc.Platt(), hc.Beta(), hc.Histogram(bins=3), hc.VennAbers(), hc.BaseRate(new=0.1)]
+    found |= {type(c).__name__: c.fit(P, Y) for c in [*binary, hc.AutoCalibrator(seed=0)]}
+    queue = hc.TriageQueue(hc.Triage(reveal=0.3, high=5))
+    queue.add("a", 0.5)
+    return found | {
+        "Temperature": hc.Temperature(bias=True, scale="probability").fit(VECTORS, np.where(Y, np.arange(60) % 2, 2)),
+        "RentOrBuy": hc.RentOrBuy(price=3, bins=2).fit(P, 9 * P),
+        "Summary": hc.Summary().update(Y, P, groups=P > 0.5),
+        "Monitor": hc.Monitor().update(Y, P),
+        "Decision": CREW,
+        "Triage": queue.triage,
+        "TriageQueue": queue,
+    }
+
+
+def use(obj):
+    """Numbers that show what a loaded object does. All but the last few kinds are probabilities."""
+    if isinstance(obj, hc.Forecaster | hc.Calibrator):
+        p = P if obj._n_classes == 2 else np.column_stack([P / (obj._n_classes - 1)] * (obj._n_classes - 1) + [1 - P])
+        if isinstance(obj, hc.Calibrator):
+            return obj.predict(p[::10])
+        groups = P > 0.5 if getattr(obj, "groups", None) else None
+        forecasts = obj.replay(p if obj.takes_score else None, Y, groups=groups, delay=3)
+        obj.status()
+        return forecasts[::10]
+    uses = {
+        hc.RentOrBuy: lambda: obj.buy_time(P[::30]),
+        hc.Summary: lambda: [obj.update(Y, P).audit().brier],
+        hc.Monitor: lambda: [obj.update(Y, P).e_value],
+        hc.Decision: lambda: [obj.swap_regret(Y, P)],
+        hc.Triage: lambda: [obj.expected_cost(P)],
+        hc.TriageQueue: lambda: [task.p for task in iter(obj.next, None)],
+    }
+    return np.array(uses[type(obj)]())
+
+
+def use_ledger(book):
+    book.observe_many(range(50, 60), Y[50:])
+    return [book.forecast(0, P[0], groups="False").p, book.forecast("new", 0.5, groups="True").p, book.audit().brier]
+
+
+if __name__ == "__main__":
+    import gzip
+    import tempfile
+
+    models = FORMATS / f"models-{saving.VERSION}.json.gz"
+    if not models.exists():
+        cases = {name: {"file": saving.dumps(obj), "gives": use(obj).tolist()} for name, obj in examples().items()}
+        models.write_bytes(gzip.compress(json.dumps(cases).encode(), mtime=0))
+    ledger = FORMATS / f"ledger-{store.VERSION}.db.gz"
+    if not ledger.exists():
+        with tempfile.TemporaryDirectory() as folder:
+            book = hc.Ledger.create(f"{folder}/a.db", hc.Recalibrator(groups="side", expire_after=30, seed=0))
+            book.forecast_many(range(60), P, groups=(P > 0.5).astype(str))
+            book.observe_many(range(20, 50), Y[20:50])
+            ledger.write_bytes(gzip.compress(book.path.read_bytes(), mtime=0))
+            ledger.with_suffix(".json").write_text(json.dumps(use_ledger(book)) + "\n")

@@ -1,0 +1,75 @@
+import importlib
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import hedgecast as hc
+
+pytestmark = pytest.mark.spark
+
+
+@pytest.fixture(scope="module")
+def session(tmp_path_factory):
+    from pyspark.sql import SparkSession
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYSPARK_PYTHON", sys.executable)
+        patch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
+        settings = {
+            "spark.ui.enabled": "false",
+            "spark.sql.shuffle.partitions": "2",
+            "spark.sql.execution.arrow.maxRecordsPerBatch": "700",
+            "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse")),
+        }
+        with SparkSession.builder.master("local[2]").config(map=settings).getOrCreate() as running:
+            yield running
+
+
+@pytest.fixture
+def spark():
+    return importlib.import_module("hedgecast.tables.spark")
+
+
+@pytest.fixture
+def rows(rng):
+    p, at = rng.random(6000), pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.permutation(6000), "min")
+    y = np.where(rng.random(6000) < 0.05, np.nan, rng.random(6000) < p**2)
+    columns = {"model.p`": p, "y": y, "shop": rng.choice(["a", "b", "c"], 6000), "w": rng.random(6000), "at": at}
+    return pd.DataFrame(columns).assign(known=at + pd.Timedelta("30min"))
+
+
+def test_audit_and_fit_equal_the_local_summary(session, spark, rows):
+    frame, known = session.createDataFrame(rows).repartition(3), rows.dropna()
+    local = hc.Summary().update(known.y, known["model.p`"], known.w, groups=known.shop)
+    columns = {"prob": "MODEL.P`", "outcome": "y", "by": "shop", "weight": "w"}
+    with pytest.warns(UserWarning, match=f"{len(rows) - len(known)} rows have no outcome"):
+        found, fitted = spark.audit(frame, **columns), spark.fit(hc.Platt(), frame, **columns)
+    expected = local.audit()
+    for ours, theirs in zip((found, *found.groups), (expected, *expected.groups), strict=True):
+        numbers = {name: value for name, value in vars(theirs).items() if isinstance(value, int | float)}
+        assert {name: getattr(ours, name) for name in numbers} == pytest.approx(numbers, abs=1e-9)
+    applied = spark.apply(fitted, frame, prob="model.p`").toPandas()
+    np.testing.assert_allclose(
+        applied.calibrated, hc.Platt().fit_summary(local).predict(applied["model.p`"]), atol=1e-9
+    )
+
+
+def test_each_key_is_replayed_in_time_order(session, spark, rows):
+    columns = {"key": "shop", "prob": "model.p`", "outcome": "y", "issued_at": "at", "known_at": "known"}
+    found = spark.replay(hc.Recalibrator(seed=0), session.createDataFrame(rows), **columns).toPandas()
+    assert len(found) == len(rows)
+    for _, own in found.sort_values("at").groupby("shop"):
+        times = {"issued_at": own["at"], "known_at": own.known, "resolved": own.y.notna()}
+        np.testing.assert_array_equal(own.forecast, hc.Recalibrator(seed=0).replay(own["model.p`"], own.y, **times))
+
+
+def test_bad_input_is_an_input_error_on_the_driver(session, spark):
+    frame = session.createDataFrame([(0.5, 1), (1.5, 0)], "p double, y int")
+    with pytest.raises(hc.InputError, match="1.5 in 'p'"):
+        spark.audit(frame, prob="p", outcome="y")
+    with pytest.raises(hc.InputError, match="Its columns are"):
+        spark.audit(frame, prob="q", outcome="y")
+    with pytest.raises(hc.InputError, match="empty"):
+        spark.audit(frame.limit(0), prob="p", outcome="y")

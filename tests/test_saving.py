@@ -1,0 +1,111 @@
+import functools
+import gzip
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import hedgecast as hc
+from hedgecast import saving
+from hedgecast.inputs import limits
+from hedgecast.ledger import store
+from tests.stored import FORMATS, examples, use, use_ledger
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+@functools.cache
+def files():
+    return {name: saving.dumps(obj) for name, obj in examples().items()}
+
+
+@pytest.mark.parametrize("version", range(1, saving.VERSION + 1))
+def test_models_of_every_format_version_open_and_carry_on(version):
+    for case in json.loads(gzip.decompress((FORMATS / f"models-{version}.json.gz").read_bytes())).values():
+        np.testing.assert_allclose(use(saving.loads(case["file"], "fixture")), case["gives"], atol=1e-9)
+
+
+@pytest.mark.parametrize("version", range(1, store.VERSION + 1))
+def test_ledgers_of_every_format_version_open_and_carry_on(version, tmp_path):
+    (tmp_path / "a.db").write_bytes(gzip.decompress((FORMATS / f"ledger-{version}.db.gz").read_bytes()))
+    expected = json.loads((FORMATS / f"ledger-{version}.db.json").read_text())
+    assert use_ledger(hc.Ledger(tmp_path / "a.db")) == pytest.approx(expected)
+
+
+def test_every_class_that_saves_has_an_example():
+    classes = {
+        name for name in hc.__all__ if isinstance(c := getattr(hc, name), type) and issubclass(c, saving.Saveable)
+    }
+    assert classes - {type(obj).__name__ for obj in examples().values()} == {"Calibrator", "Forecaster"}
+
+
+@settings(max_examples=300)
+@given(st.data())
+def test_a_damaged_file_is_refused_or_unharmed(data):
+    text = files()[data.draw(st.sampled_from(sorted(files())))]
+    place, cut = data.draw(st.integers(0, len(text) - 1)), data.draw(st.sampled_from([0, 1, 9, 10**9]))
+    damaged = text.encode()[:place] + data.draw(st.binary(max_size=2) | st.just(b"7")) + text.encode()[place + cut :]
+    try:
+        loaded = saving.loads(damaged, "m.json")
+    except hc.InputError as error:
+        loaded = error
+    assert "m.json" in str(loaded) if isinstance(loaded, Exception) else saving.dumps(loaded) == text
+
+
+def places(tree):
+    for key in tree if isinstance(tree, dict) else sorted({0, len(tree) - 1} if tree else ()):
+        yield tree, key
+        if isinstance(tree[key], dict | list):
+            yield from places(tree[key])
+
+
+@pytest.mark.parametrize("name", list(files()))
+def test_an_edit_with_a_new_checksum_is_refused_or_still_sound(name):
+    document = json.loads(files()[name])
+    for parent, key in list(places(document["object"])):
+        original = parent[key]
+        for parent[key] in (None, -1, 0, 0.5, 7, 1e9, "x", [], {}):
+            document["sha256"] = saving._checksum(saving._canonical(document["object"]))
+            try:
+                obj = saving.loads(json.dumps(document), "m.json")
+                result = use(obj)
+            except hc.InputError:
+                continue
+            most = 1 if isinstance(obj, hc.Forecaster | hc.Calibrator) else np.inf
+            assert ((result >= 0) & (result <= most)).all(), (key, parent[key])
+        parent[key] = original
+
+
+def test_a_newer_version_says_to_upgrade():
+    with pytest.raises(hc.InputError, match="upgrade"):
+        saving.loads(files()["Platt"].replace('"version":1', '"version":99'), "m.json")
+
+
+def huge_file(path):
+    with path.open("wb") as file:
+        file.truncate(limits.MODEL_FILE_BYTES + 1)
+    return hc.load(path)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        huge_file,
+        lambda _: hc.calibration_error([1], [0.5], bins=10**12),
+        lambda _: hc.Histogram(bins=10**12),
+        lambda _: hc.FosterHart(grid=10**12),
+        lambda _: hc.Recalibrator(cells=10**12),
+        lambda _: hc.SimplexHedger(n_classes=10_000, grid=10_000),
+        lambda _: hc.TreeCal(n_classes=10**12),
+        lambda _: hc.TreeCal(n_classes=3, depth=10**12),
+        lambda _: hc.MulticlassRecalibrator(n_classes=10**12),
+        lambda _: hc.brier_score([0], np.full((1, 20_000), 1 / 20_000)),
+        lambda _: hc.audit(np.zeros(20_000), np.zeros(20_000), groups=np.arange(20_000)),
+        lambda _: hc.Recalibrator(groups="id").replay(np.zeros(20_000), np.zeros(20_000), groups=np.arange(20_000)),
+    ],
+)
+def test_past_a_limit_the_refusal_names_it(call, tmp_path):
+    with pytest.raises(hc.InputError, match="limit"):
+        call(tmp_path / "m.json")
