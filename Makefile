@@ -7,7 +7,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements/pins.t
 .PHONY: demo test test-spark lint bench lock
 
 demo: $(VENV)/.core
-	$(BIN)/hedgecast demo
+	$(BIN)/hedgecast demo --html demo.html
 
 test: lint
 	$(BIN)/pytest -n 2 -m "not spark"

@@ -57,7 +57,7 @@ with tempfile.TemporaryDirectory() as scratch:
     one = seconds((time.perf_counter() - start) / 200)
     publish(
         "ledger",
-        f"{table(SPEED, rows)}\n\nOne `forecast` call, committed to disk, takes {one}. A writer was killed {KILLS} times, "
-        f"{kill_repeatedly(Path(scratch), KILLS)} of them in the middle of a write. It lost no acknowledged forecast, and "
-        "its file ended with the same rows and state as that of an uninterrupted run.",
+        f"{table(SPEED, rows)}\n\nOne `forecast` call, committed to disk, takes {one}. "
+        f"A writer was killed {KILLS} times, {kill_repeatedly(Path(scratch), KILLS)} of them in the middle of a write. "
+        "It lost no acknowledged forecast, and its file ended with the same contents as an uninterrupted run's.",
     )

@@ -66,7 +66,7 @@ def on_spark(folder):
     path = write(folder / "spark.parquet", ROWS // 10)
     columns = duckdb.execute(f"SELECT y, p FROM '{path}'").fetchnumpy()
     local, rows = hc.Summary().update(columns["y"], columns["p"]).audit().to_dict(), []
-    settings = {"spark.ui.enabled": "false", "spark.ui.showConsoleProgress": "false"}
+    settings = {"spark.ui.enabled": "false", "spark.ui.showConsoleProgress": "false", "spark.log.level": "ERROR"}
     for workers in (1, 2):
         with SparkSession.builder.master(f"local[{workers}]").config(map=settings).getOrCreate() as session:
             frame, times = session.read.parquet(str(path)), []

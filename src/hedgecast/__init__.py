@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from hedgecast.measure.significance import calibration_test
     from hedgecast.measure.smooth import smooth_calibration_error
     from hedgecast.measure.summary import Summary
+    from hedgecast.online.backtesting import backtest
     from hedgecast.online.forecaster import Forecaster
     from hedgecast.online.hedging import Calibeater, FosterHart, Rounder
     from hedgecast.online.multiclass import MulticlassRecalibrator
@@ -71,6 +72,7 @@ __all__ = [
     "VennAbers",
     "auc",
     "audit",
+    "backtest",
     "brier_score",
     "calibration_error",
     "calibration_error_bound",
@@ -115,6 +117,7 @@ _MODULES = {
     "measure.significance": ("calibration_test",),
     "measure.smooth": ("smooth_calibration_error",),
     "measure.summary": ("Summary",),
+    "online.backtesting": ("backtest",),
     "online.forecaster": ("Forecaster",),
     "online.hedging": ("Calibeater", "FosterHart", "Rounder"),
     "online.multiclass": ("MulticlassRecalibrator",),

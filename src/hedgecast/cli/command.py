@@ -13,7 +13,7 @@ import typer
 
 from hedgecast.cli.screen import note, show
 from hedgecast.inputs import InputError
-from hedgecast.measure.display import Block, Reported, jsonable
+from hedgecast.measure.display import Block, Reported, jsonable, printable
 
 _JSON = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
@@ -52,14 +52,20 @@ def command(function: Callable[..., Result]) -> Callable[..., None]:
             with warnings.catch_warnings():
                 warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}")
                 result = function(**options)
+                report, html = result.page or (None, None)
+                if report and html:
+                    source = options.get("file", "-")
+                    report.to_html(html, title=f"{report._title}: {Path(source).name}" if source != "-" else None)
         except (InputError, OSError, ImportError) as error:
             note(f"Error: {error}")
             raise typer.Exit(2) from None
-        written = [path for path in result.wrote if path]
+        written = [path for path in (*result.wrote, html and html.resolve()) if path]
         if as_json:
             typer.echo(json.dumps(jsonable(result.data), indent=2, allow_nan=False))
         else:
-            show([*result.blocks, *(f"Wrote {path}" for path in written)])
+            show(result.blocks)
+            for path in written:
+                typer.echo(f"Wrote {printable(str(path))}")
         raise typer.Exit(result.exit_code)
 
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]

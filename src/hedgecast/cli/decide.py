@@ -48,5 +48,4 @@ def decide(
         review = running.review()
         data |= review.to_dict()
         blocks += review._blocks()
-    blocks.append(f"Wrote {out}." if out else "Pass --out to write each row's action.")
-    return Result(data, blocks)
+    return Result(data, blocks if out else [*blocks, "Pass --out to write each row's action."], wrote=[out])

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from hedgecast.cli.command import Result
 from hedgecast.cli.forecasters import Forecasting
-from hedgecast.cli.options import Labels, Reading, Stakes
+from hedgecast.cli.options import Html, Labels, Reading, Stakes
 from hedgecast.cli.replay import replay
 from hedgecast.tables.flights import FLIGHTS
 
@@ -16,7 +16,7 @@ STORY = (
 )
 
 
-def demo() -> Result:
+def demo(*, html: Html = None) -> Result:
     """Recalibrate a real log of flight forecasts, and act on it. It works offline."""
     result = replay(
         file=str(FLIGHTS),
@@ -24,6 +24,7 @@ def demo() -> Result:
         outcome="late",
         issued_at="issued_at",
         known_at="known_at",
+        html=html,
         forecasting=Forecasting(),
         stakes=Stakes(cost=["no reserve=0,4", "reserve crew=1,1"]),
         labels=Labels(),

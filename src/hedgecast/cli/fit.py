@@ -16,7 +16,7 @@ from hedgecast.calibrate.temperature import Temperature
 from hedgecast.calibrate.venn_abers import VennAbers
 from hedgecast.cli.command import Result
 from hedgecast.cli.options import File, Labels, Outcome, Prob, Reading, Seed, Weight, option
-from hedgecast.cli.reading import accounting, batches, open_log, require_outcomes, resolved
+from hedgecast.cli.reading import accounting, batches, check_targets, open_log, require_outcomes, resolved
 from hedgecast.decide.collecting import EXACT_CELLS
 from hedgecast.inputs import InputError
 from hedgecast.inputs.options import generator
@@ -24,7 +24,6 @@ from hedgecast.measure.display import Block, Grid
 from hedgecast.measure.summary import Summary
 from hedgecast.saving import save
 from hedgecast.tables.log import Columns, Log
-from hedgecast.tables.writing import check_target
 
 Method = Literal[
     "auto",
@@ -72,7 +71,7 @@ def fit(
     }
     calibrator = makers[method]()
     with open_log(file, Columns(prob, outcome, scale, weight=weight, **labels.settings()), reading) as log:
-        check_target(out, log.table.files)
+        check_targets(log.table.files, out)
         binned = log.cells > EXACT_CELLS and scale == "probability" and len(prob) <= 2
         rows = _fit_bins(calibrator, log) if binned else _fit_rows(calibrator, log, seed)
     save(calibrator, out)

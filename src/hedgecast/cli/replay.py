@@ -1,12 +1,13 @@
 """`hedgecast replay`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from hedgecast.cli.command import Result
 from hedgecast.cli.forecasters import Forecasting, forecast_columns
 from hedgecast.cli.options import (
     File,
+    Html,
     IssuedAt,
     Labels,
     Out,
@@ -19,16 +20,13 @@ from hedgecast.cli.options import (
     Stakes,
     option,
 )
-from hedgecast.cli.reading import accounting, batches, open_log, require_outcomes, resolved
-from hedgecast.decide.collecting import Collector
-from hedgecast.decide.decision import side_by_side
+from hedgecast.cli.reading import accounting, batches, check_targets, open_log, require_outcomes
 from hedgecast.inputs import InputError
-from hedgecast.measure.audit import Audit, figures
-from hedgecast.measure.display import Block, figure
+from hedgecast.online.backtesting import Trial
 from hedgecast.saving import save
 from hedgecast.tables.log import Columns
 from hedgecast.tables.names import forecast_names
-from hedgecast.tables.writing import check_target, extending
+from hedgecast.tables.writing import extending
 
 
 def replay(
@@ -43,6 +41,7 @@ def replay(
     out: Out = None,
     prefix: Prefix = "",
     model: Annotated[Path | None, option("Save the forecaster, to carry on from here.", "FILE", None, "--save")] = None,
+    html: Html = None,
     seed: Seed = 0,
     forecasting: Forecasting,
     stakes: Stakes,
@@ -59,42 +58,17 @@ def replay(
     )
     names = forecast_names("forecast", prob, prefix) + ([prefix + "action"] if decision else [])
     with open_log(file, columns, reading) as log, extending(log.table, out, names) as output:
-        if model:
-            check_target(model, log.table.files)
-        before, after = Collector(log.cells, scale, decision), Collector(log.cells, "probability", decision)
+        check_targets(log.table.files, out, model, html)
+        trial = Trial(forecaster, log.table.n_rows, log.cells, decision, delay)
         for batch in batches(log, "Replaying"):
-            if not len(batch):
-                output.add(batch)
-                continue
-            timed: dict[str, Any] = (
-                {} if delay else {name: log.moments(batch[name]) for name in ("issued_at", "known_at")}
-            )
-            scores = batch["p"] if forecaster.takes_score else None
-            batch.values["forecast"] = forecasts = forecaster.replay(
-                scores, batch["y"], resolved=batch["y"] >= 0, groups=batch["groups"], delay=delay, **timed
-            )
-            if out:
-                output.add(batch, forecast_columns(forecasts, len(prob), decision))
-            known = resolved(batch)
-            before.add(known["y"], known["p"])
-            after.add(known["y"], known["forecast"])
+            new = []
+            if len(batch):
+                times = (None if delay else log.moments(batch[name]) for name in ("issued_at", "known_at"))
+                forecasts = trial.run(batch["p"], batch["y"], batch["groups"], *times)
+                new = forecast_columns(forecasts, len(prob), decision) if out else []
+            output.add(batch, new)
         require_outcomes(log)
     if model:
         save(forecaster, model)
-    audits, status = {"Before": before.audit(), "After": after.audit()}, forecaster.status()
-    data = accounting(log) | {side.lower(): found for side, found in audits.items()} | {"forecaster": status}
-    blocks: list[Block] = [_headline(*audits.values()), figures(audits), *audits["After"]._binning_note()]
-    if before.running and after.running:
-        reviews = {"Before": before.running.review(), "After": after.running.review()}
-        data["decision"] = {side.lower(): review for side, review in reviews.items()}
-        blocks += side_by_side(reviews)
-    return Result(data, blocks + status._blocks())
-
-
-def _headline(before: Audit, after: Audit) -> str:
-    change = f" ({after.brier / before.brier - 1:+.1%})" if before.brier else ""
-    return (
-        f"Recalibrating as the outcomes came in took the Brier score from {figure(before.brier)} to "
-        f"{figure(after.brier)}{change}, and the calibration error from {figure(before.calibration_error)} to "
-        f"{figure(after.calibration_error)}."
-    )
+    found = trial.result()
+    return Result(found.to_dict() | accounting(log), found._blocks(), page=(found, html), wrote=[out, model])

@@ -14,7 +14,7 @@ from hedgecast.inputs.labels import Classes, Label
 from hedgecast.inputs.sample import Sample, checked, with_zero_weights
 from hedgecast.jit import BLOCK_ROWS
 from hedgecast.measure.audit import DecisionCost
-from hedgecast.measure.display import Block, Grid, Shown, figure
+from hedgecast.measure.display import MOST_ROWS, Block, Grid, Shown, figure
 from hedgecast.measure.tally import Tally
 from hedgecast.saving import Saveable
 
@@ -55,12 +55,15 @@ def side_by_side(reviews: dict[str, Review]) -> list[Block]:
     """One table for the same decision made on several sets of forecasts."""
     each = list(reviews.values())
     as_cost = all(review.utility <= 0 for review in each)
+    common = [*each[0].shares]
+    if len(common) > MOST_ROWS:
+        common = sorted(common, key=lambda action: -each[0].shares[action])[:MOST_ROWS]
     rows: list[list[Any]] = [
         ["Cost" if as_cost else "Utility", *(r.cost if as_cost else r.utility for r in each)],
         ["Swap regret", *(r.swap_regret for r in each)],
         ["Its bound, from calibration error", *(r.regret_bound for r in each)],
         ["Regret against the best fixed action", *(r.external_regret for r in each)],
-        *([f"Share of rows: {action}", *(f"{r.shares[action]:.1%}" for r in each)] for action in each[0].shares),
+        *([f"Share of rows: {action}", *(f"{r.shares[action]:.1%}" for r in each)] for action in common),
     ]
     swaps = [
         f"The swap that would have gained most{name and f' ({name.lower()})'}: {swap.better!r} in place of "
@@ -217,7 +220,7 @@ class Decision(Saveable):
             return 0.0 - float((no @ (rows.weight - rows.positive) + yes @ rows.positive) / rows.weight.sum())
 
         levels, given = tally.isotonic(), cost(tally, tally.score)
-        return DecisionCost(given, max(given - cost(levels, levels.rate), 0.0))
+        return DecisionCost(given, max(given - cost(levels, levels.rate), 0.0), tuple(self._thresholds.tolist()))
 
     def _dump(self) -> dict[str, Any]:
         return {}

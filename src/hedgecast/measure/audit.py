@@ -13,7 +13,7 @@ from hedgecast.inputs.sample import Sample, with_zero_weights, without_zero_weig
 from hedgecast.measure import verdict
 from hedgecast.measure.costs import CostCurve, costs_of
 from hedgecast.measure.decomposition import Decomposition, decomposition_of, split
-from hedgecast.measure.display import MOST_ROWS, Block, Grid, Shown, figure
+from hedgecast.measure.display import MOST_ROWS, Block, Grid, Reported, figure
 from hedgecast.measure.errors import binary_views, binned_error, pooled
 from hedgecast.measure.ranking import area_and_ties
 from hedgecast.measure.reliability import ReliabilityCurve, curve_of, largest_gap
@@ -48,6 +48,7 @@ class DecisionCost:
 
     cost: float
     avoidable: float
+    thresholds: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ class Priced(Protocol):
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Audit(Shown):
+class Audit(Reported):
     """How far some probabilities can be trusted. `verdict` says it in words, and `next_step` what to do.
 
     `calibration_error` is the ℓ1 error on 15 uniform bins, and `noise_floor` is about what a perfectly
@@ -107,34 +108,43 @@ class Audit(Shown):
     binning: Binning | None
     _spread: Tally = field(compare=False)
 
-    def _blocks(self) -> list[Block]:
-        return [f"{self.verdict} {self.next_step}", figures({"Value": self}), *self._details()]
+    _title = "Calibration audit"
 
-    def _details(self) -> list[Block]:
-        blocks: list[Block] = []
-        if self.groups:
-            header = ["Group", "Rows", "Forecast", "Observed", "Error", "Brier", "p-value"]
-            rows = [[verdict.group_name(g.label), *list(vars(g).values())[1:]] for g in self.groups[:MOST_ROWS]]
-            some = f" ({MOST_ROWS} of {len(self.groups):,})" if len(self.groups) > MOST_ROWS else ""
-            blocks.append(Grid(f"Groups, worst first{some}", header, rows))
-        if self.decision:
-            cost = self.decision.cost
-            blocks.append(
-                f"Acting on these forecasts {'costs' if cost >= 0 else 'gains'} {figure(abs(cost))} a row. "
-                f"In hindsight, miscalibration lost {figure(self.decision.avoidable)} a row."
-            )
-        return blocks + self._binning_note()
+    def _blocks(self) -> list[Block]:
+        details = self._group_table() + self._cost_note() + self._binning_note()
+        return [f"{self.verdict} {self.next_step}", figures({"Value": self}), *details]
+
+    def _group_table(self) -> list[Block]:
+        header = ["Group", "Rows", "Forecast", "Observed", "Error", "Brier", "p-value"]
+        rows = [
+            [
+                verdict.group_name(g.label),
+                *list(vars(g).values())[1:-1],
+                "< 0.001" if g.p_value < 0.001 else f"{g.p_value:.3f}",
+            ]
+            for g in self.groups[:MOST_ROWS]
+        ]
+        some = f" ({MOST_ROWS} of {len(self.groups):,})" if len(self.groups) > MOST_ROWS else ""
+        return [Grid(f"Groups, worst first{some}", header, rows)] if rows else []
+
+    def _cost_note(self) -> list[Block]:
+        if self.decision is None:
+            return []
+        cost = self.decision.cost
+        return [
+            f"Acting on these forecasts {'costs' if cost >= 0 else 'gains'} {figure(abs(cost))} a row. "
+            f"In hindsight, miscalibration lost {figure(self.decision.avoidable)} a row."
+        ]
 
     def _binning_note(self) -> list[Block]:
-        blocks: list[Block] = []
-        if self.binning:
-            blocks.append(
-                f"Scores were binned, to within {figure(self.binning.width)}. The Brier score, log loss and "
-                "calibration error are exact. Sharpness and miscalibration may each be up to "
-                f"{figure(self.binning.sharpness)} higher, and the AUC is within {figure(self.binning.auc)}. "
-                "The rest are computed on the bins."
-            )
-        return blocks
+        if self.binning is None:
+            return []
+        return [
+            f"Scores were binned, to within {figure(self.binning.width)}. The Brier score, log loss and "
+            "calibration error are exact. Sharpness and miscalibration may each be up to "
+            f"{figure(self.binning.sharpness)} higher, and the AUC is within {figure(self.binning.auc)}. "
+            "The rest are computed on the bins."
+        ]
 
 
 def figures(audits: dict[str, Audit]) -> Grid:

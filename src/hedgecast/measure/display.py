@@ -3,15 +3,19 @@
 import dataclasses
 import html
 import math
+import os
 import re
 import textwrap
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
+from hedgecast.saving import replacing
+
 MOST_ROWS = 20  # Of groups, in a table for people. Plain data holds them all.
+LONGEST_CELL = 120
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,7 +40,8 @@ def figure(value: Any) -> str:
     if isinstance(value, int | np.integer) and not isinstance(value, bool):
         return f"{value:,}"
     if not isinstance(value, float):
-        return printable(str(value))
+        text = printable(str(value))
+        return text if len(text) <= LONGEST_CELL else text[: LONGEST_CELL - 1] + "…"
     if math.isinf(value):
         return "infinite"
     size = abs(value)
@@ -106,3 +111,17 @@ class Shown(ABC):
 
 class Reported(Shown):
     """A result that opens with a verdict and a next step, and can become a page."""
+
+    verdict: str
+    next_step: str
+    _title: ClassVar[str]
+
+    def to_html(self, path: str | os.PathLike[str] | None = None, *, title: str | None = None) -> str:
+        """One self-contained page, which works offline, on a phone and in print. With `path`, it is also written."""
+        from hedgecast.report.page import as_page
+
+        page = as_page(self, title)
+        if path is not None:
+            with replacing(path) as draft:
+                draft.write_text(page, encoding="utf-8")
+        return page

@@ -75,7 +75,7 @@ class Summary(Saveable):
         if everything.weights is not None and not everything.weights.any():
             return self
         given = without_zero_weights(everything)
-        sample, losses = given.as_probabilities(), surprises(given)
+        sample = given.as_probabilities()
         places = self._prepare(sample.n_classes, labels, sample.weight_unit)
         factor = sample.weight_unit / self._unit
         weights = (
@@ -83,11 +83,14 @@ class Summary(Saveable):
             if factor == 1
             else factor * (np.ones(len(sample)) if sample.weights is None else sample.weights)
         )
-        errors = squared_errors(sample)
-        if weights is not None:
-            errors, losses = errors * weights, losses * weights
         self.rows += len(sample)
-        self._losses += errors.sum(), losses.sum()
+        if weights is None and codes is None and sample.n_classes == 2 and scale == "probability":
+            self._losses += _plain_losses(sample.p, sample.y)
+        else:
+            errors, losses = (
+                each if weights is None else each * weights for each in (squared_errors(sample), surprises(given))
+            )
+            self._losses += errors.sum(), losses.sum()
         (view,) = binary_views(sample, "top-label")
         _add_rows(view.p, view.y, weights, None, *_grid(*MAIN), self._main)
         for k in range(len(self._classes)):
@@ -192,6 +195,19 @@ def _tally(bins: Floats, grid: tuple[int, int]) -> Tally:
     # Rounding must not carry a mean out of its bin: the audit's edges are among these.
     highest = np.append(np.nextafter(edges[1:], 0), 1)
     return Tally(np.clip(total / weight, edges[used], highest[used]), weight, positive, square)
+
+
+@lean
+def _plain_losses(p: Floats, y: Ints) -> tuple[float, float]:
+    """The sums of both scores for the commonest huge file, with one logarithm for hundreds of rows."""
+    errors, losses, likelihood = 0.0, 0.0, 1.0
+    for row in range(len(p)):
+        errors += (p[row] - y[row]) ** 2
+        given = abs(p[row] + (y[row] - 1))
+        if likelihood * given < 1e-290:
+            losses, likelihood = losses - np.log(likelihood), 1.0
+        likelihood *= given
+    return errors, losses - np.log(likelihood)
 
 
 @lean

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from hedgecast.decide.decision import Decision
 from hedgecast.inputs import InputError, limits
-from hedgecast.inputs.arrays import Bools, Floats, Scale, aligned, column, plain
+from hedgecast.inputs.arrays import Bools, Floats, Ints, Scale, aligned, column, plain
 from hedgecast.inputs.labels import Classes, Label, outcomes
 from hedgecast.inputs.options import choice, seed_or_none, whole
 from hedgecast.inputs.times import Age, Moment, Unit, age
@@ -294,6 +294,14 @@ class Forecaster(Saveable):
 
     def _forecasts_in(self, memos: Floats) -> Floats:
         return memos[:, : self._n_classes] if self._vector else memos[:, 0]
+
+    def _cells_of(self, p: Floats) -> Ints:
+        """The cells on which a model's own probabilities are set beside this forecaster's error."""
+        return (p * 20).astype(np.int64) if p.ndim == 1 else p.argmax(axis=1)
+
+    def _group_columns(self, groups: Any, y: Any) -> dict[str, Any]:
+        refuse_unused(self, None, groups)
+        return {}
 
     def _labels_in(self, memos: Floats) -> list[str] | None:
         """Each row's groups, as a JSON list."""

@@ -41,14 +41,7 @@ class Groups:
         """The numbers of each row's groups, a column an attribute."""
         if groups is None and not self.attributes:
             return np.empty((np.size(y), 0), np.int64)
-        if groups is not None and not _is_named(groups):
-            aligned(y=y, groups=groups)
-            table = np.array(groups, dtype=object) if isinstance(groups, list) else as_array(groups, "groups")
-            groups = list(table.reshape(len(table), -1).T)
-        columns = self._by_attribute(groups)
-        for values in columns:
-            aligned(y=y, groups=values)
-        found = [factorize(values, "groups") for values in columns]
+        found = [factorize(values, "groups") for values in self.columns(groups, y)]
         self._check([(i, label) for i, (labels, _) in enumerate(found) for label in labels])
         return np.column_stack(
             [
@@ -56,6 +49,17 @@ class Groups:
                 for i, (labels, codes) in enumerate(found)
             ]
         )
+
+    def columns(self, groups: Any, y: Any) -> list[Any]:
+        """A column of labels for each attribute, aligned with `y`."""
+        if groups is not None and not _is_named(groups):
+            aligned(y=y, groups=groups)
+            table = np.array(groups, dtype=object) if isinstance(groups, list) else as_array(groups, "groups")
+            groups = list(table.reshape(len(table), -1).T)
+        columns = self._by_attribute(groups)
+        for values in columns:
+            aligned(y=y, groups=values)
+        return columns
 
     def as_json(self, numbers: Ints) -> list[str]:
         """Each row of numbers as a JSON list of its labels."""

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from hedgecast.decide.decision import Decision
 from hedgecast.inputs import InputError, limits
-from hedgecast.inputs.arrays import SUM_TOLERANCE, Floats, Scale, aligned, class_count, floats, scores
+from hedgecast.inputs.arrays import SUM_TOLERANCE, Floats, Ints, Scale, aligned, class_count, floats, scores
 from hedgecast.inputs.labels import Classes, outcomes
 from hedgecast.inputs.options import choice, whole
 from hedgecast.inputs.times import Age, Moment
@@ -136,6 +136,9 @@ class MulticlassRecalibrator(Forecaster):
         memos = np.empty((len(vectors), self._width))
         k.note_scores(vectors, self.scale == "logit", memos)
         return memos
+
+    def _cells_of(self, p: Floats) -> Ints:
+        return super()._cells_of(p) if self.decision is None else self.decision._choose(p)
 
     def _classes_in(self, p: Any) -> int:
         return self.n_classes or self._vectors(p).shape[1]

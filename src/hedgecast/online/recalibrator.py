@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from hedgecast.decide.decision import Decision
 from hedgecast.inputs import InputError, limits
-from hedgecast.inputs.arrays import Floats, Scale, aligned, binary_scores
+from hedgecast.inputs.arrays import Floats, Ints, Scale, aligned, binary_scores
 from hedgecast.inputs.labels import Label, outcomes
 from hedgecast.inputs.options import choice, real, whole
 from hedgecast.inputs.times import Age
@@ -142,6 +142,12 @@ class Recalibrator(Forecaster):
             return memos
 
         return start
+
+    def _cells_of(self, p: Floats) -> Ints:
+        return np.searchsorted(self._state[3][1:-1], p, side="right")
+
+    def _group_columns(self, groups: Any, y: Any) -> dict[str, Any]:
+        return dict(zip(self._groups.attributes, self._groups.columns(groups, y), strict=True))
 
     def _labels_in(self, memos: Floats) -> list[str] | None:
         return self._groups.as_json(memos[:, k.GROUPS :].astype(np.int64)) if self.groups else None

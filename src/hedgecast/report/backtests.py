@@ -1,12 +1,45 @@
-"""Plots of the rent-or-buy and triage backtests."""
+"""Plots of the backtests: of a stream, of rent or buy, and of triage."""
 
 from matplotlib.axes import Axes
+from matplotlib.ticker import EngFormatter, LogLocator
 
 from hedgecast.decide.rent_or_buy.backtesting import RentOrBuyBacktest
 from hedgecast.decide.triage.backtesting import TriageBacktest
 from hedgecast.measure.display import MOST_ROWS
+from hedgecast.online.backtesting import StreamBacktest
 from hedgecast.report import canvas
 from hedgecast.report.canvas import BLUE, GREY, VERMILION
+
+
+def _over_rows(backtest: StreamBacktest, stem: str, y: str, ax: Axes | None) -> Axes:
+    ax, rows = canvas.prepared(ax, "Rows so far", y), [mark.rows for mark in backtest.history]
+    for side, line, colour in (("before", "s--", VERMILION), ("after", "o-", BLUE)):
+        values = [getattr(mark, f"{stem}_{side}") for mark in backtest.history]
+        ax.plot(rows, values, line, color=colour, markersize=2.5, linewidth=1.2, label=side.title())
+    ax.xaxis.set_major_formatter(EngFormatter(sep=""))
+    ax.set_xlim(left=0)
+    return ax
+
+
+def plot_error(backtest: StreamBacktest, *, ax: Axes | None = None) -> Axes:
+    """The calibration error so far on the forecaster's cells, before and after, beside the promised bound."""
+    ax = _over_rows(backtest, "error", "Calibration error so far", ax)
+    if promised := [(mark.rows, mark.bound) for mark in backtest.history if mark.bound is not None]:
+        ax.plot(*zip(*promised, strict=True), ":", color="black", label="Promised bound")
+    if any(mark.error_before > 0 for mark in backtest.history):
+        ax.set_yscale("log")
+        ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        ax.yaxis.set_major_formatter("{x:g}")
+        ax.minorticks_off()
+    canvas.legend(ax, 3)
+    return ax
+
+
+def plot_brier(backtest: StreamBacktest, *, ax: Axes | None = None) -> Axes:
+    """The Brier score of each stretch of the stream, before and after."""
+    ax = _over_rows(backtest, "brier", "Brier score of each stretch", ax)
+    canvas.legend(ax)
+    return ax
 
 
 def plot_rules(backtest: RentOrBuyBacktest, *, ax: Axes | None = None) -> Axes:

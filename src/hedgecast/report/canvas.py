@@ -15,9 +15,7 @@ from hedgecast.measure.display import printable
 from hedgecast.measure.intervals import Estimate
 
 # Okabe and Ito's palette. Lines differ in dash or marker too, so that grey print keeps them apart.
-BLUE, VERMILION, GREEN, ORANGE, SKY, PURPLE, GREY = (
-    "#0072B2", "#D55E00", "#009E73", "#E69F00", "#56B4E9", "#CC79A7", "#666666",
-)  # fmt: skip
+BLUE, VERMILION, GREEN, ORANGE, PURPLE, GREY = "#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#666666"
 LONGEST_LABEL = 28
 WIDTH, HEIGHT = 4.8, 3.4  # Inches: on a phone, the text is then about the size of the page's.
 
@@ -59,7 +57,7 @@ def with_margins(estimates: list[Estimate]) -> tuple[list[float], list[float]]:
 
 @contextmanager
 def sheet(width: float = WIDTH, height: float = HEIGHT) -> Iterator[Figure]:
-    """A figure that owes nothing to pyplot or to the user's style."""
+    """A figure apart from pyplot, whose text stays text."""
     settings: Any = {"svg.fonttype": "none", "svg.hashsalt": "hedgecast", "text.usetex": False, "text.parse_math": True}
     with mpl.rc_context(settings), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # The reader's browser has the font.

@@ -23,6 +23,8 @@ class RentOrBuyStudy(Reported):
     by_price: tuple[RentOrBuyBacktest, ...]
     high_variance: RentOrBuyBacktest
 
+    _title = "Rent or buy across prices"
+
     def _blocks(self) -> list[Block]:
         tests = (*self.by_price, self.high_variance)
         header = ["Rule", *(f"b = {test.break_even:g}" for test in self.by_price), "High variance"]

@@ -44,6 +44,8 @@ class SepsisStudy(Reported):
     splits: int
     cells: tuple[Cell, ...]
 
+    _title = "Triage of sepsis admissions"
+
     def _blocks(self) -> list[Block]:
         rows = defaultdict(list)
         for cell in self.cells:

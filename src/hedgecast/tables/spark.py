@@ -77,7 +77,7 @@ def summarize(
         except InputError as error:
             yield _part(Summary(), 0, str(error))
 
-    needed = frame.select(*map(_quoted, dict.fromkeys([*scores, y, *groups, *weights])))
+    needed = _numbered(frame).select(*dict.fromkeys([*scores, y, *groups, *weights]))
     (merged,) = needed.mapInArrow(of_partition, _PART).repartition(1).mapInArrow(_merge, _PART).collect() or [None]
     if merged is None or merged.error:
         raise InputError(merged.error if merged else "the frame is empty")
@@ -100,14 +100,14 @@ def fit(calibrator: C, frame: "DataFrame", **columns: Any) -> C:
 def apply(calibrator: Calibrator, frame: "DataFrame", *, prob: Names, prefix: str = "") -> "DataFrame":
     """The frame with the column `calibrated`, or one such for each class. `calibrator` may come from `load`."""
     scores = _find(frame, prob)
-    names = forecast_names("calibrated", scores, prefix)
+    names = forecast_names("calibrated", [frame.columns[int(place)] for place in scores], prefix)
     calibrator.predict(np.full((1, len(scores)), 1 / len(scores)))  # Refuse a mismatch now, not in some later action.
 
     def of_partition(batches: Iterator[Any]) -> Iterator[Any]:
         for batch in filter(len, batches):
-            yield _extended(batch, names, calibrator.predict(_scores(batch, scores)))
+            yield _extended(batch, len(names), calibrator.predict(_scores(batch, scores)))
 
-    return frame.mapInArrow(of_partition, _schema(frame, names))
+    return _with_columns(frame, _numbered(frame), of_partition, names)
 
 
 def replay(
@@ -133,7 +133,7 @@ def replay(
     )
     attributes = getattr(forecaster, "groups", None) or []
     groups = dict(zip(attributes, _find(frame, attributes), strict=True))
-    names = forecast_names("forecast", scores, prefix)
+    names = forecast_names("forecast", [frame.columns[int(place)] for place in scores], prefix)
 
     def run(f: Forecaster, rows: Any) -> Floats:
         return f.replay(
@@ -155,21 +155,20 @@ def replay(
                 if (label := repr(labels.labels[labels.codes[start]])) != current:
                     current, f = label, copy.deepcopy(forecaster)
                 parts.append(run(f, batch[start:stop]))
-            yield _extended(batch, names, np.concatenate(parts))
+            yield _extended(batch, len(names), np.concatenate(parts))
 
-    order = map(_quoted, [stream, issued, *scores, *groups.values()])
-    return (
-        frame.repartition(_quoted(stream)).sortWithinPartitions(*order).mapInArrow(of_partition, _schema(frame, names))
-    )
+    ordered = _numbered(frame).repartition(stream).sortWithinPartitions(stream, issued, *scores, *groups.values())
+    return _with_columns(frame, ordered, of_partition, names)
 
 
 def _find(frame: "DataFrame", names: Names) -> list[str]:
     wanted = [names] if isinstance(names, str) else names
-    return [frame.columns[find_column(name, frame.columns, "the frame")] for name in wanted]
+    return [str(find_column(name, frame.columns, "the frame")) for name in wanted]
 
 
-def _quoted(name: str) -> str:
-    return "`" + name.replace("`", "``") + "`"
+def _numbered(frame: "DataFrame") -> "DataFrame":
+    """Columns go by number while we work, since Spark reads dots and backticks in a name as syntax."""
+    return frame.toDF(*map(str, range(len(frame.columns))))
 
 
 def _values(column: Any) -> Any:
@@ -189,17 +188,19 @@ def _scores(batch: Any, names: list[str]) -> Any:
     return np.column_stack([_values(batch[name]) for name in names])
 
 
-def _schema(frame: "DataFrame", names: list[str]) -> Any:
+def _with_columns(frame: "DataFrame", numbered: "DataFrame", extend: Any, names: list[str]) -> "DataFrame":
     for name in {name.lower() for name in names} & {column.lower() for column in frame.columns}:
         raise InputError(f"the frame has a column {name!r} already: rename it, or pass prefix= for ours")
-    return _types.StructType([*frame.schema.fields, *(_types.StructField(name, _types.DoubleType()) for name in names)])
+    new = (_types.StructField(str(len(frame.columns) + i), _types.DoubleType()) for i in range(len(names)))
+    return numbered.mapInArrow(extend, _types.StructType([*numbered.schema.fields, *new])).toDF(*frame.columns, *names)
 
 
-def _extended(batch: Any, names: list[str], values: Floats) -> Any:
+def _extended(batch: Any, count: int, values: Floats) -> Any:
     table = values.reshape(len(batch), -1)
-    if table.shape[1] != len(names):  # Two outcomes, with one column on one side and two on the other.
-        table = table[:, 1:] if len(names) == 1 else np.column_stack((1 - table, table))
-    return pa.record_batch([*batch.columns, *map(pa.array, table.T.copy())], [*batch.schema.names, *names])
+    if table.shape[1] != count:  # Two outcomes, with one column on one side and two on the other.
+        table = table[:, 1:] if count == 1 else np.column_stack((1 - table, table))
+    columns = [*batch.columns, *map(pa.array, table.T.copy())]
+    return pa.record_batch(columns, list(map(str, range(len(columns)))))
 
 
 def _part(summary: Summary, unresolved: int, error: str | None) -> Any:

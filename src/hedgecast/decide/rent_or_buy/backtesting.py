@@ -60,6 +60,8 @@ class RentOrBuyBacktest(Reported):
     rules: tuple[RuleResult, ...]
     models: tuple[Ranked, ...]
 
+    _title = "Rent or buy"
+
     def _blocks(self) -> list[Block]:
         header = ["Rule", "Mean ratio", "Bound", "Total cost", "Worst ratio", "Cap"]
         rows = [[r.name, r.mean_ratio, r.bound, r.total_cost, r.worst_ratio, r.cap] for r in self.rules]

@@ -39,6 +39,8 @@ class TriageBacktest(Reported):
     strategies: tuple[StrategyResult, ...]
     models: tuple[Ranked, ...]
 
+    _title = "Triage"
+
     def _blocks(self) -> list[Block]:
         title = f"Strategies, a job, in queues of {self.queue_size:,.0f} from {self.rows:,} rows, with 95% intervals"
         rows = [list(vars(strategy).values()) for strategy in self.strategies]

@@ -1,0 +1,121 @@
+"""A result as one self-contained page: its sections, in the order that a reader needs them."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+import hedgecast
+from hedgecast.decide.rent_or_buy.backtesting import RentOrBuyBacktest
+from hedgecast.decide.triage.backtesting import TriageBacktest
+from hedgecast.measure.audit import Audit, figures
+from hedgecast.measure.display import Block, Grid, Reported, as_html, printable
+from hedgecast.online.backtesting import StreamBacktest
+from hedgecast.report import audits, backtests, canvas, studies
+from hedgecast.studies import sepsis
+from hedgecast.studies.rent_or_buy import RentOrBuyStudy
+
+
+@dataclass(frozen=True)
+class Section:
+    heading: str
+    lead: str = ""
+    pictures: Sequence[Markup] = ()
+    blocks: Sequence[Block] = ()
+
+
+def as_page(result: Reported, title: str | None) -> str:
+    environment = jinja2.Environment(loader=jinja2.PackageLoader("hedgecast.report", "."), autoescape=True)
+    return environment.get_template("page.html").render(
+        title=printable(title or result._title),
+        verdict=printable(result.verdict),
+        step_parts=result.next_step.split("`"),
+        sections=list(_sections(result)),
+        draw=lambda block: Markup(as_html(block)),
+        is_table=lambda block: isinstance(block, Grid),
+        version=hedgecast.__version__,
+    )
+
+
+def _picture(plot: Callable[..., Any], *results: Any) -> Markup:
+    with canvas.sheet() as figure:
+        plot(*results, ax=figure.subplots())
+        return Markup(canvas.as_svg(figure))  # Matplotlib escapes the text in it.
+
+
+@functools.singledispatch
+def _sections(result: Reported) -> Iterator[Section]:
+    raise NotImplementedError
+
+
+def _of_audits(shown: Any, main: Audit, table: Grid) -> Iterator[Section]:
+    subject = "forecast" if main.n_classes == 2 else "confidence in the top label"
+    yield Section(
+        "Reliability",
+        f"Rows are binned by their {subject}. A calibrated model stays on the diagonal: below it the forecasts are too "
+        "high, and above it too low. Where the band misses the diagonal, the gap is more than noise, if rows are "
+        "independent.",
+        [_picture(audits.plot_reliability, shown), _picture(audits.plot_scores, shown)],
+    )
+    yield Section(
+        "Where the score comes from",
+        "Lower is better. Sharpness is what the model knows, and miscalibration what a fixed map could win back.",
+        [_picture(audits.plot_decomposition, shown)],
+        [table, *main._binning_note()],
+    )
+    if main.groups:
+        yield Section("Groups", "", [_picture(audits.plot_groups, shown)], main._group_table())
+
+
+def _of_costs(shown: Any, main: Audit, blocks: list[Block]) -> Section:
+    action = "acts" if main.n_classes == 2 else "trusts the top label"
+    lead = f"The curve is for someone who {action} once the forecast reaches t. A false alarm costs t, a miss 1 − t."
+    return Section("What miscalibration costs", lead, [_picture(audits.plot_costs, shown)], blocks)
+
+
+@_sections.register
+def _(result: Audit) -> Iterator[Section]:
+    yield from _of_audits(result, result, figures({"Value": result}))
+    yield _of_costs(result, result, result._cost_note())
+
+
+@_sections.register
+def _(result: StreamBacktest) -> Iterator[Section]:
+    both = result._audits()
+    yield from _of_audits(both, result.after, figures(both))
+    yield Section(
+        "Over time",
+        "Each forecast used only the outcomes known by then. The bound is a worst case, for any sequence of outcomes.",
+        [_picture(backtests.plot_error, result), _picture(backtests.plot_brier, result)],
+        result.forecaster._blocks(),
+    )
+    yield _of_costs(both, result.after, result._reviews())
+
+
+@_sections.register
+def _(result: RentOrBuyBacktest | TriageBacktest) -> Iterator[Section]:
+    _, *blocks, models = result._blocks()
+    if isinstance(result, RentOrBuyBacktest):
+        lead = "A ratio of 1 is the cost with hindsight. The calibrated rules are only as good as the scores are sharp."
+        yield Section("Rules", lead, [_picture(backtests.plot_rules, result)], blocks)
+    else:
+        lead = "Regret is the cost beyond that of doing all the high jobs first, which needs hindsight."
+        yield Section("Strategies", lead, [_picture(backtests.plot_strategies, result)], blocks)
+    yield Section("Models", "", [_picture(backtests.plot_models, result)] if result.models[1:] else [], [models])
+
+
+@_sections.register
+def _(result: sepsis.SepsisStudy) -> Iterator[Section]:
+    yield Section("Results", blocks=result._blocks()[1:])
+    for rates in sepsis.RATES:
+        pictures = [_picture(studies.plot_sepsis, result, rates, reveal) for reveal in sepsis.REVEALS]
+        yield Section(f"With {rates} class rates", pictures=pictures)
+
+
+@_sections.register
+def _(result: RentOrBuyStudy) -> Iterator[Section]:
+    yield Section("Across prices", "", [_picture(studies.plot_prices, result)], result._blocks()[1:])
+    yield Section("The high-variance case", "", [_picture(backtests.plot_rules, result.high_variance)])
