@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements/pins.txt
 
-.PHONY: demo test test-spark lint bench lock
+.PHONY: demo test test-spark test-install lint docs bench lock
 
 demo: $(VENV)/.core
 	$(BIN)/hedgecast demo --html demo.html
@@ -15,11 +15,17 @@ test: lint
 test-spark: $(VENV)/.spark
 	$(BIN)/pytest -m spark
 
+test-install: $(VENV)/.dev
+	scripts/check_install.sh $(BIN)/python
+
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.spark
+	$(BIN)/python scripts/make_reference.py
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ONLY)

@@ -5,12 +5,14 @@ import warnings
 
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 from scipy.special import expit, logit
 from sklearn.linear_model import LogisticRegression
 
 import hedgecast as hc
-from benchmarks.harness import DATA, publish, table
+from benchmarks.harness import DATA, ROOT, publish, table
 from hedgecast.online.adversaries import Contrarian, play
+from hedgecast.report import plot_brier, plot_error
 
 REFITS, WINDOW = 100, 0.1
 
@@ -81,3 +83,9 @@ for delay in (0, 100):
     rows.append([f"The contrarian, `delay={delay}`", "", "", "", "", hc.brier_score(game.y, game.p), error])
 header = ["Stream", "Raw", "Fixed Platt", "Refitted Platt", "Online Newton", "Recalibrator", "Its error, 10 bins"]
 publish("stream-quality", table(header, rows))
+
+flights = hc.backtest(hc.Recalibrator(seed=0), log["p"], log["late"], issued_at=minute, known_at=minute + 135)
+figure = Figure((9.6, 3.2), layout="constrained")
+for plot, ax in zip((plot_error, plot_brier), figure.subplots(1, 2), strict=True):
+    plot(flights, ax=ax)
+figure.savefig(ROOT / "docs" / "flights.png", dpi=100, metadata={"Software": None})

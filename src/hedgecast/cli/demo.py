@@ -1,12 +1,18 @@
 """`hedgecast demo`."""
 
 from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import pyarrow.parquet
 
 from hedgecast.cli.command import Result
 from hedgecast.cli.forecasters import Forecasting
-from hedgecast.cli.options import Html, Labels, Reading, Stakes
+from hedgecast.cli.options import Html, Labels, Reading, Stakes, option
+from hedgecast.cli.reading import check_targets
 from hedgecast.cli.replay import replay
 from hedgecast.tables.flights import FLIGHTS
+from hedgecast.tables.writing import write_tables
 
 STORY = (
     "Will a flight from New York leave 15 minutes late or more, or be cancelled? A model trained on January to "
@@ -16,8 +22,16 @@ STORY = (
 )
 
 
-def demo(*, html: Html = None) -> Result:
+def demo(
+    *,
+    html: Html = None,
+    log: Annotated[Path | None, option("Also write the log, to try the other commands on.", "FILE")] = None,
+) -> Result:
     """Recalibrate a real log of flight forecasts, and act on it. It works offline."""
+    if log:
+        check_targets([FLIGHTS], log, html)
+        table = pyarrow.parquet.ParquetFile(FLIGHTS).read()
+        write_tables(log, [list(zip(table.column_names, table.columns, strict=True))], "the log is empty")
     result = replay(
         file=str(FLIGHTS),
         prob=["p"],
@@ -30,4 +44,4 @@ def demo(*, html: Html = None) -> Result:
         labels=Labels(),
         reading=Reading(),
     )
-    return replace(result, blocks=[STORY, *result.blocks])
+    return replace(result, blocks=[STORY, *result.blocks], wrote=[log])

@@ -77,7 +77,8 @@ def as_html(block: Block) -> str:
     if isinstance(block, str):
         return f"<p>{html.escape(block)}</p>"
     head, *rows = ([html.escape(cell) for cell in row] for row in block.cells())
-    body = "".join(f"<tr><td>{'</td><td>'.join(row)}</td></tr>" for row in rows)
+    cells = ("".join(f'<td data-name="{h}">{cell}</td>' for h, cell in zip(head, row, strict=True)) for row in rows)
+    body = "".join(f"<tr>{row}</tr>" for row in cells)
     caption = f"<caption>{html.escape(block.title)}</caption>" if block.title else ""
     return f"<table>{caption}<thead><tr><th>{'</th><th>'.join(head)}</th></tr></thead><tbody>{body}</tbody></table>"
 

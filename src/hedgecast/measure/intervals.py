@@ -23,8 +23,10 @@ class Estimate:
         margin = self.high - self.value
         if not margin > 1e-12 * abs(self.value):
             return figure(self.value)
-        digits = 1 - math.floor(math.log10(margin)) if 1e-6 < margin < math.inf else None
-        return f"{figure(self.value)} ± {figure(margin) if digits is None else f'{margin:,.{max(digits, 0)}f}'}"
+        if not 1e-6 < margin < math.inf:
+            return f"{figure(self.value)} ± {figure(margin)}"
+        digits = max(1 - math.floor(math.log10(margin)), 0)
+        return f"{self.value:,.{digits}f} ± {margin:,.{digits}f}"
 
 
 def estimate(values: Floats, weights: Floats | None = None) -> Estimate:

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from hedgecast.measure.decomposition import Decomposition
-from hedgecast.measure.display import figure
 from hedgecast.measure.reliability import ReliabilityCurve, largest_gap
 
 LEVEL = 0.05
@@ -70,9 +69,7 @@ def judge(facts: Facts) -> tuple[str, str]:
 
 def _points(value: float) -> str:
     return (
-        f"{100 * value:.{0 if value >= 0.1 else 1}f} percentage points"
-        if value >= 0.001
-        else f"{figure(value)} in probability"
+        f"{np.format_float_positional(100 * value, 2 + (value > 0.995), fractional=False, trim='-')} percentage points"
     )
 
 

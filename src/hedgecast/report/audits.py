@@ -137,7 +137,7 @@ def plot_groups(audit: Audits, *, ax: Axes | None = None) -> Axes:
         fills = [colour if group.p_value < LEVEL else "white" for group in shown]
         errors, heights = [g.calibration_error for g in shown], [places[g.label] for g in shown]
         ax.scatter(errors, heights, c=fills, marker=marker, edgecolors=colour, label=name, clip_on=False)
-    ax.set_xlim(left=0)
+    ax.set_xlim(0, 1.1 * ax.get_xlim()[1])
     ax.locator_params("x", nbins=4)
     if isinstance(audit, Mapping):
         canvas.legend(ax, 3)

@@ -234,7 +234,7 @@ def _judge(results: tuple[RuleResult, ...], objective: Objective) -> tuple[str, 
     if best.name not in (plain.name, learned.name):
         verdict += f" The rule that did best here is {best.name!r}."
     if learned.saving.low > 0 if objective == "cost" else learned.mean_ratio.high < plain.mean_ratio.low:
-        return verdict, "Use the learned rule: fit `RentOrBuy` on the whole history, or pass --out for the buy times."
+        return verdict, "Use the learned rule: fit `RentOrBuy` on the whole history, or pass `--out` for the buy times."
     return (
         verdict,
         "The learned rule gains nothing clear: buy at break-even until you have a sharper score or more history.",

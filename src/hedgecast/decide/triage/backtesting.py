@@ -156,7 +156,7 @@ def _judge(strategies: tuple[StrategyResult, ...]) -> tuple[str, str]:
     )
     rival = min(others, key=lambda strategy: strategy.regret.value)
     if rival.gap.high >= 0:
-        return f"{verdict} No other strategy is better by more than noise.", "Keep this one: --out writes its plan."
+        return f"{verdict} No other strategy is better by more than noise.", "Keep this one: `--out` writes its plan."
     verdict += f" The {rival.name} strategy is better, at {figure(rival.regret.value)}."
     if own.name == "optimal":
         return verdict, "The optimal cutoff needs calibrated probabilities: check them with `hedgecast audit`."
