@@ -121,7 +121,9 @@ def _checksum(text: str) -> str:
 
 
 def dumps(obj: Saveable) -> str:
-    require(isinstance(obj, Saveable), f"only hedgecast's own classes can be saved, not {type(obj).__name__}")
+    require(
+        isinstance(obj, Saveable), f"a {type(obj).__name__} cannot be saved as JSON (a scikit-learn model needs pickle)"
+    )
     body = _canonical(obj)
     limits.within(len(body), limits.MODEL_FILE_BYTES - 200, "bytes of state", "let open forecasts expire")
     return f'{{"format":"{FORMAT}","version":{VERSION},"sha256":"{_checksum(body)}","object":{body}}}\n'

@@ -44,3 +44,8 @@ def test_bare_scores_in_a_pipeline(data):
     search = GridSearchCV(pipeline, grid, scoring=scorer(hc.auc), cv=3, error_score="raise").fit(X, y)
     assert search.best_params_ == {"calibratedclassifier__calibrator__bins": 10}
     np.testing.assert_allclose(search.predict_proba(X).sum(axis=1), 1)
+
+
+def test_a_positive_label_that_scikit_learn_puts_first_is_warned_of():
+    with pytest.warns(UserWarning, match="second column"):
+        hc.brier_score(["fraud", "ok"], [[0.9, 0.1], [0.2, 0.8]], pos_label="fraud")

@@ -70,3 +70,18 @@ def test_the_rent_or_buy_study_shows_where_conformal_advice_is_no_help(run, hist
     ratios = {rule["name"]: rule["mean_ratio"]["value"] for rule in found["high_variance"]["rules"]}
     assert ratios["calibrated"] < ratios["conformal"] == ratios["break-even"]
     assert len(found["by_price"]) == 4
+
+
+def test_durations_as_people_write_them(run, history):
+    expected = run.json(*RENT)["rules"][-1]["total_cost"]["value"]
+    spans = pd.to_timedelta((history.idle * 60).round(), "s")
+    history.assign(idle=spans).to_parquet("a.parquet")
+    history.assign(idle=spans).to_csv("a.csv")
+    history.assign(idle=[f"{m * 60:.0f} s" if m < 5 else m for m in history.idle]).to_csv("b.csv")
+    for name in ("a.parquet", "a.csv", "b.csv"):
+        assert "--unit" in run.error(RENT[0], name, *RENT[2:], "--drop-bad")
+        found = run.json(RENT[0], name, *RENT[2:], "--unit", "minutes")
+        assert found["rules"][-1]["total_cost"]["value"] == pytest.approx(expected)
+    history.assign(idle=history.idle.clip(upper=10)).to_csv("history.csv")
+    assert "--cut-short" in run(*RENT, "--save", "rule.json").stderr
+    run("apply", "rule.json", "history.csv", "--out", "times.csv")

@@ -42,3 +42,21 @@ def test_a_bad_row_leaves_the_ledger_as_it_was(run):
     assert run.json(*RESOLVE, "--classes", "a,b,c", "--drop-bad")["new"] == 1
     run("ledger", "export", "book.db", "--out", "all.parquet")
     assert pd.read_parquet("all.parquet").loc[0, ["score_2", "outcome"]].tolist() == [0.5, 2]
+
+
+def test_a_day_with_no_rows_is_no_failure(run):
+    run("ledger", "init", "book.db", "--expire-after", "7d")
+    Path("new.csv").write_text("id,p,day\n")
+    Path("told.csv").write_text("id,y,day")
+    assert run.json(*FORECAST, "--prob", "p", "--issued-at", "day")["new"] == 0
+    assert Path("out.csv").read_text() == "id,p,day,forecast\n"
+    assert run.json(*RESOLVE, "--known-at", "day")["new"] == 0
+
+
+def test_a_warm_start_gets_a_fresh_seed_and_reports_what_cannot_be_resolved(run):
+    Path("past.csv").write_text("p,y\n0.2,0\n0.6,1\n0.9,\n")
+    run("replay", "past.csv", "--prob", "p", "--outcome", "y", "--save", "warm.json")
+    started = run("ledger", "init", "book.db", "--from", "warm.json")
+    assert "Recalibrator()" in started.stdout
+    assert "1 earlier forecasts have no outcome" in started.stderr
+    assert "has 2 classes" in run.error(*FORECAST, "--prob", "a", "--prob", "b", "--prob", "c")

@@ -117,9 +117,10 @@ def test_the_learned_time_is_the_best_allowed(durations, objective, cap, caution
     k = rule.fit(np.zeros(len(durations)), durations).buy_time(0)
 
     def loss(k):
-        if objective == "cost":
-            return rb.cost(durations, k, price=B).sum() + caution * max(k, B)
-        return rb.competitive_ratio(durations, k, price=B).sum() + (caution and caution * rb.worst_ratio(k, price=B))
+        each = (
+            rb.cost(durations, k, price=B) / B if objective == "cost" else rb.competitive_ratio(durations, k, price=B)
+        )
+        return each.sum() + (caution and caution * rb.worst_ratio(k, price=B))
 
     rivals = [t for t in [*durations, B, *np.linspace(0, 90, 91)] if rb.worst_ratio(t, price=B) < (cap or np.inf)]
     assert rb.worst_ratio(k, price=B) <= (cap or np.inf)
@@ -155,11 +156,24 @@ def test_a_backtest_fits_on_what_was_known_and_ranks_models(rng):
     models, times = {"noise": rng.random(4000), "sharp": score}, {"issued_at": began, "known_at": began + durations}
     found = rb.backtest(durations, models, price=B, **times)
     assert [model.name for model in found.models] == ["sharp", "noise"]
-    known = began + durations < 2000
-    k = hc.RentOrBuy(price=B).fit(score[known], durations[known]).buy_time(score[2000:])
+    old, known = slice(2000 - 7), np.where(began + durations < 2000, durations, np.inf)
+    k = hc.RentOrBuy(price=B).fit(score[old], known[old]).buy_time(score[2000:])
     assert found.rules[-1].total_cost.value == pytest.approx(rb.cost(durations[2000:], k, price=B).sum())
-    assert found.unknown_rows == 2000 - known.sum() > 0
+    assert found.unknown_rows == 7
     assert all(rule.worst_ratio <= rule.cap + 1e-9 for rule in found.rules)
+
+
+def test_needs_still_running_at_the_split_do_not_bias_the_fit(rng):
+    began, durations = np.linspace(0, 1000, 20_000), rng.lognormal(4, 2, 20_000)
+    found = rb.backtest(durations, np.zeros(20_000), price=30, issued_at=began, known_at=began + durations)
+    assert all(rule.mean_ratio.low <= rule.bound for rule in found.rules if "intervals" in rule.name)
+
+
+def test_the_best_of_many_useless_models_is_seldom_recommended(rng):
+    def advice():
+        return rb.backtest(rng.exponential(10, 400), dict(enumerate(rng.random((20, 400)))), price=10, objective="cost")
+
+    assert sum(advice().next_step.startswith("Use") for _ in range(30)) <= 3
 
 
 @pytest.mark.parametrize(

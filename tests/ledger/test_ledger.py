@@ -6,7 +6,7 @@ import pytest
 import hedgecast as hc
 from tests.forecasters import FORECASTERS, WAITING, Case
 
-pytestmark = pytest.mark.filterwarnings("ignore:outcome . is known after")
+pytestmark = pytest.mark.filterwarnings("ignore:outcome . is known after", "ignore:.* earlier forecasts")
 
 
 @pytest.fixture
@@ -96,3 +96,36 @@ def test_silence_counts_once_time_has_passed(path):
     book.advance(datetime(2024, 1, 9))
     status = book.status()
     assert (status.forecaster.open, status.forecaster.expired, status.after.base_rate) == (0, 2, 1 / 3)
+
+
+def test_slips_with_time_do_no_lasting_harm(path):
+    book = hc.Ledger.create(path, hc.Recalibrator(expire_after=timedelta(days=7)))
+    book.forecast_many(["a", "b"], [0.5, 0.5], at=datetime(2024, 1, 1))
+    slips = {
+        "these must too": lambda: book.forecast("c", 0.5),
+        "more than a year": lambda: book.observe("a", 1, at=datetime(2204, 1, 2)),
+        "keeps time in dates": lambda: book.forecast("c", 0.5, at=5),
+    }
+    for message, slip in slips.items():
+        with pytest.raises(hc.InputError, match=message):
+            slip()
+    book.observe("a", 1, at=datetime(2024, 1, 3, 6))
+    with pytest.warns(UserWarning, match="stamped with that time"):
+        book.forecast("c", 0.5, at=datetime(2024, 1, 3))
+    book.forecast("d", 0.5, at=datetime(2024, 1, 9))
+    with pytest.warns(UserWarning, match="known in time"):
+        assert book.observe_many(["b", "c"], [1, 0], at=datetime(2024, 1, 2)).late == 1
+
+
+def test_without_times_an_age_goes_by_the_wall_clock(path):
+    book = hc.Ledger.create(path, hc.Recalibrator(expire_after=timedelta(microseconds=10)))
+    book.forecast("a", 0.5)
+    assert book.observe_many(["a"], [1]).late == 1
+
+
+def test_reporting_only_the_yeses_is_warned_of(path):
+    book = hc.Ledger.create(path, hc.Recalibrator())
+    book.forecast_many(range(200), [0.2] * 200)
+    with pytest.warns(UserWarning, match="--on-expiry 0"):
+        book.observe_many(range(40), [1] * 40)
+    assert "these figures mislead" in repr(book.status())

@@ -86,6 +86,8 @@ def test_a_backtest_is_a_replay_of_a_copy(rng):
     y = rng.random(5000) < p**2
     found = hc.backtest(f, p, y)
     assert found.after.brier == hc.brier_score(y, f.replay(p, y))
+    with pytest.raises(hc.InputError, match="has 3 classes"):
+        hc.backtest(hc.TreeCal(n_classes=3), p, y)
     last, cells = found.history[-1], np.digitize(p, f.edges)
     assert (last.rows, last.error_after, last.bound) == (5000, f.status().error, f.status().bound)
     assert last.error_before == pytest.approx(np.abs(np.bincount(cells, y - p)).sum() / 5000)

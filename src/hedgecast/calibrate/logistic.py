@@ -149,8 +149,8 @@ def _newton(x: Floats, weight: Floats, positive: Floats, theta: Floats) -> Float
 
     def evaluate(at: Floats) -> tuple[float, Floats, Floats]:
         blocks = over_blocks(lambda rows: _moments(x, weight, positive, at, rows.start, rows.stop), len(weight))
-        loss, gradient, hessian = (sum(part) / total for part in zip(*blocks, strict=True))
-        return loss, gradient, hessian
+        loss, gradient, hessian = (np.sum(part, axis=0) / total for part in zip(*blocks, strict=True))
+        return float(loss), np.asarray(gradient), np.asarray(hessian)
 
     loss, gradient, hessian = evaluate(theta)
     for _ in range(100):

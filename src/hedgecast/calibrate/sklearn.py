@@ -17,7 +17,7 @@ import_extra("sklearn", "sklearn")
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone  # noqa: E402
 from sklearn.frozen import FrozenEstimator  # noqa: E402
 from sklearn.linear_model import LogisticRegression  # noqa: E402
-from sklearn.model_selection import cross_val_predict  # noqa: E402
+from sklearn.model_selection import TimeSeriesSplit, cross_val_predict  # noqa: E402
 from sklearn.pipeline import Pipeline  # noqa: E402
 from sklearn.utils import get_tags, indexable  # noqa: E402
 from sklearn.utils.multiclass import check_classification_targets  # noqa: E402
@@ -52,6 +52,10 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         check_classification_targets(y)
         weights = None if sample_weight is None else column(sample_weight, "sample_weight", 0)
         aligned(y=y, sample_weight=weights)
+        if not isinstance(self.calibrator, Calibrator | None):
+            raise InputError(f"calibrator must be one such as hedgecast.Isotonic(), not {self.calibrator!r}")
+        if isinstance(self.cv, TimeSeriesSplit):
+            raise InputError('for rows in time order, fit the classifier on the earlier ones, and pass cv="prefit"')
         estimator = self._estimator()
         method = _method(estimator)
         if self._is_prefit() or isinstance(estimator, FrozenEstimator):

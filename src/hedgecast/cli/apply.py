@@ -8,7 +8,7 @@ import typer
 
 from hedgecast.calibrate.calibrator import Calibrator, WithIntervals
 from hedgecast.cli.command import Result
-from hedgecast.cli.options import File, Prefix, Prob, Reading, option
+from hedgecast.cli.options import File, Prefix, Reading, option
 from hedgecast.cli.reading import accounting, batches, check_targets, open_log
 from hedgecast.decide.rent_or_buy.learned import RentOrBuy
 from hedgecast.inputs import InputError
@@ -23,7 +23,9 @@ def apply(
     *,
     model: Annotated[Path, typer.Argument(metavar="MODEL.json", help="Saved by `hedgecast fit` or `rent-or-buy`.")],
     file: File,
-    prob: Prob,
+    prob: Annotated[
+        list[str] | None, option("The column of scores. Repeat it to give one for each class.", "COL")
+    ] = None,
     out: Annotated[Path, option("Write the rows, with the calibrated probabilities, to this file.", "FILE")],
     intervals: Annotated[
         bool, option("Also write low and high, for histogram and venn-abers.", None, None, "--intervals")
@@ -32,7 +34,9 @@ def apply(
     reading: Reading,
 ) -> Result:
     """Add calibrated probabilities, or buy times, to a file. Give the --prob columns in the order used for the fit."""
-    calibrator = load(model)
+    calibrator, prob = load(model), prob or []
+    if not prob and len(getattr(calibrator, "buy_times_", ())) != 1:
+        raise InputError("pass --prob, the column of scores")
     if isinstance(calibrator, RentOrBuy) and not intervals:
         if len(prob) > 1:
             raise InputError("a rent-or-buy rule takes one --prob column: its score")

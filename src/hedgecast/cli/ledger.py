@@ -26,9 +26,10 @@ from hedgecast.cli.options import (
 )
 from hedgecast.cli.reading import accounting, batches, check_targets, opened, resolved
 from hedgecast.inputs import InputError
-from hedgecast.inputs.options import whole
+from hedgecast.inputs.options import seed_or_none, whole
 from hedgecast.ledger import history, store
 from hedgecast.ledger.ledger import Ledger
+from hedgecast.online.draws import Draws
 from hedgecast.online.forecaster import Forecaster
 from hedgecast.saving import load
 from hedgecast.tables import fields
@@ -54,11 +55,15 @@ def init(
 ) -> Result:
     """Start a ledger. If it exists already with these settings, nothing changes."""
     decision = stakes.decision()
-    if model and (decision, n_classes, scale, seed, forecasting) != (None, 2, "probability", None, Forecasting()):
+    if model and (decision, n_classes, scale, forecasting) != (None, 2, "probability", Forecasting()):
         raise InputError("--from brings its own settings: leave out the other options")
+    if decision and forecasting.method != "recalibrator":
+        raise InputError(f"--method {forecasting.method} takes no decision: run `hedgecast decide` on its forecasts")
     if decision and n_classes == 2:
         n_classes = decision.n_classes
     forecaster = load(model) if model else forecasting.build(whole(n_classes, "--n-classes", 2), decision, scale, seed)
+    if model and isinstance(forecaster, Forecaster):  # A replay's seed is fixed, and the promise needs a secret one.
+        forecaster.seed, forecaster._draws = seed_or_none(seed), Draws(seed)
     exists = ledger.is_file() and ledger.stat().st_size > 0
     if not exists:
         Ledger.create(ledger, forecaster)
@@ -82,9 +87,11 @@ def forecast(
     """Issue and store a forecast for each row. A key that has one already gets the same again."""
     book = Ledger(ledger)
     f = _forecaster(book)
+    if max(len(prob), 2) != f._n_classes:
+        raise InputError(f"{ledger} has {f._n_classes} classes: give one --prob for each, or just one for yes or no")
     columns = Columns(prob, scale=f.scale, by=getattr(f, "groups", None) or (), issued_at=issued_at)
     names = forecast_names("forecast", prob, prefix) + ([prefix + "action"] if f.decision else [])
-    with opened(file, [key, *columns.names], reading) as table:
+    with opened(file, [key, *columns.names], reading, may_be_empty=True) as table:
         log = Log(table, columns, {"key": fields.label(table, key, optional=False)})
         # The ledger commits before the output appears.
         with extending(table, out, names, also_read=[ledger]) as output, book._session() as session:
@@ -120,12 +127,15 @@ def resolve(
     if len(settings["classes"]) not in (0, n_classes):
         raise InputError(f"--classes must name the ledger's {n_classes} classes, in the order of the --prob columns")
     columns = Columns(outcome=outcome, known_at=known_at, **settings)
-    with opened(file, [key, *columns.names], reading) as table, book._session() as session:
+    with opened(file, [key, *columns.names], reading, may_be_empty=True) as table, book._session() as session:
         log = Log(table, columns, {"key": fields.label(table, key, optional=False)})
         for batch in batches(log, "Resolving"):
             unknown = batch["y"] >= 0
             unknown[[i for i, _ in store.matching(session.database, np.asarray(batch["key"]).tolist(), "1")]] = False
-            table.reject(batch, [(unknown, key, f"{ledger} has no forecast with that key")])
+            table.reject(
+                batch,
+                [(unknown, key, f"{ledger} has no forecast with that key (keys are text, so leading zeros count)")],
+            )
             if len(known := resolved(batch)):
                 counts.update(vars(book.observe_many(known["key"], known["y"], at=log.moments(known["known_at"]))))
     extras = {"were stored already": counts["repeated"], "came after their forecast had expired": counts["late"]}

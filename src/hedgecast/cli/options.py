@@ -29,6 +29,10 @@ Out = Annotated[
     Path | None, option("Write the rows, with the new columns, to this CSV, TSV, JSONL or Parquet file.", "FILE")
 ]
 IssuedAt = Annotated[str | None, option("The time of each forecast. Rows are taken in this order.", "COL")]
+TimeUnit = Annotated[
+    Literal["seconds", "minutes", "hours", "days"] | None,
+    option("The unit of the rent and of plain durations, where others are written as 90s or 0:01:30."),
+]
 Prefix = Annotated[str, option("Put this before the name of each new column.", "TEXT")]
 Html = Annotated[Path | None, option("Also write a report, as one self-contained page.", "FILE")]
 Seed = Annotated[int, option("The seed of the random draws, fixed so that a run can be repeated.", "N")]
@@ -86,6 +90,9 @@ class Stakes:
             if not name.strip():
                 raise InputError(f"{text!r} must be an action's name and a number for each outcome, as in review=1,1")
             names.append(name.strip())
+        if len(set(map(len, rows))) > 1:
+            counts = ", ".join(f"{name!r} has {len(row)}" for name, row in zip(names, rows, strict=True))
+            raise InputError(f"each action needs one number an outcome, as in review=2.5,1000, but {counts}")
         if len(rows) == 1:
             raise InputError("a decision needs two actions or more: repeat --cost or --utility for each")
         return (Decision.from_costs if self.cost else Decision)(rows, actions=names) if rows else None

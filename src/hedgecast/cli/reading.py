@@ -15,8 +15,10 @@ from hedgecast.tables.writing import check_target
 
 
 @contextmanager
-def opened(file: str, names: list[str], reading: Reading) -> Iterator[Table]:
+def opened(file: str, names: list[str], reading: Reading, *, may_be_empty: bool = False) -> Iterator[Table]:
     with open_table(file, names, Dialect(**dataclasses.asdict(reading))) as table:
+        if not (table.n_rows or may_be_empty):
+            raise InputError(f"{table.name} has no rows under its header")
         yield table
     if table.n_dropped:
         note(f"Left out {table.n_dropped:,} bad rows of {table.n_rows:,}. The first: {table.first_dropped}.")

@@ -7,7 +7,7 @@ import numpy as np
 
 from hedgecast.cli.apply import write_buy_times
 from hedgecast.cli.command import Result
-from hedgecast.cli.options import File, Html, IssuedAt, Prefix, Reading, option
+from hedgecast.cli.options import File, Html, IssuedAt, Prefix, Reading, TimeUnit, option
 from hedgecast.cli.reading import accounting, check_targets, open_log, opened
 from hedgecast.cli.screen import note
 from hedgecast.decide.rent_or_buy import backtest
@@ -28,6 +28,7 @@ def rent_or_buy(
     duration: Annotated[str, option("How long each need lasted. An empty cell is a new row.", "COL")],
     price: Annotated[float, option("What buying costs.", "COST")],
     rent: Annotated[float, option("What renting costs, for one unit of the durations.", "COST")] = 1.0,
+    unit: TimeUnit = None,
     score: Annotated[
         list[str] | None, option("A model's score, on any scale. Repeat it to rank models. Optional.", "COL")
     ] = None,
@@ -62,7 +63,7 @@ def rent_or_buy(
     columns = Columns(names, scale=scale, models=True, issued_at=issued_at, known_at=known_at)
     with opened(file, [*columns.names, duration, *filter(None, [cut_short])], reading) as table:
         check_targets([*table.files, *map(Path, filter(None, [new]))], out, model, html)
-        log, rows = read_history(table, columns, duration, cut_short)
+        log, rows = read_history(table, columns, duration, unit, cut_short)
         scores = dict(zip(names, rows["p"].T, strict=True)) if names else {"no score": np.zeros(len(rows))}
         cut = rows["cut_short"] > 0 if cut_short else None
         try:
@@ -88,14 +89,16 @@ def rent_or_buy(
 def _learned(rule: RentOrBuy) -> Block:
     """Neighbouring bins with the same buy time are shown as one."""
     if len(starts := run_starts(rule.buy_times_)) == 1:
-        return f"Learned from all the history: buy at {figure(rule.buy_times_[0])}, in the durations' unit."
+        return f"From all the history, the learned rule buys at {figure(rule.buy_times_[0])}, in the durations' unit."
     rows = [[f"{rule.edges_[i - 1]:.6g}" if i else "lowest", rule.buy_times_[i]] for i in starts]
-    return Grid("Learned from all the history", ["Scores from", "Buy at"], rows)
+    return Grid("The learned rule, from all the history", ["Scores from", "Buy at"], rows)
 
 
-def read_history(table: Table, columns: Columns, duration: str, cut_short: str | None = None) -> tuple[Log, Batch]:
+def read_history(
+    table: Table, columns: Columns, duration: str, unit: str | None, cut_short: str | None = None
+) -> tuple[Log, Batch]:
     """The log, and those of its rows that have a duration."""
-    extra = {"duration": fields.number(table, duration, 0, optional=True)}
+    extra = {"duration": fields.duration(table, duration, unit)}
     log = Log(table, columns, extra | ({"cut_short": fields.flag(table, cut_short)} if cut_short else {}))
     rows = log.whole()
     ended = ~np.isnan(rows["duration"])
@@ -104,4 +107,8 @@ def read_history(table: Table, columns: Columns, duration: str, cut_short: str |
         raise InputError(f"no row of {table.name} has a duration in {duration!r}")
     if log.n_unresolved:
         note(f"{log.n_unresolved:,} of {table.n_rows:,} rows have no duration yet, and are in no figure.")
+    lengths = rows["duration"][ended]
+    longest = int(np.count_nonzero(lengths == lengths.max()))
+    if not cut_short and max(len(lengths) / 20, 10) < longest < len(lengths):
+        note(f"Warning: {longest:,} rows last exactly {lengths.max():g}. If a time-out cut them off, pass --cut-short.")
     return log, rows.take(ended)

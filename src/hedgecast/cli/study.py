@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from hedgecast.cli.command import Result
-from hedgecast.cli.options import Html, IssuedAt, Reading, Seed, option
+from hedgecast.cli.options import Html, IssuedAt, Reading, Seed, TimeUnit, option
 from hedgecast.cli.reading import accounting, check_targets, opened, require_outcomes, resolved
 from hedgecast.cli.rent_or_buy import read_history
 from hedgecast.inputs import InputError
@@ -52,6 +52,7 @@ def rent_or_buy(
     *,
     data: Annotated[str | None, option("A history, oldest first. By default, the built-in flights.", "FILE")] = None,
     duration: Annotated[str, option("Its column of durations.", "COL")] = "duration",
+    unit: TimeUnit = None,
     score: Annotated[str | None, option("Its column of scores, if it has one.", "COL")] = None,
     issued_at: IssuedAt = None,
     price: Annotated[
@@ -73,7 +74,7 @@ def rent_or_buy(
     columns = Columns([score] if score else [], scale="score", issued_at=issued_at)
     with opened(data, [*columns.names, duration], reading) as table:
         check_targets(table.files, plot, html)
-        log, rows = read_history(table, columns, duration)
+        log, rows = read_history(table, columns, duration, unit)
     lengths, scores = rows["duration"], rows["p"] if score else np.zeros(len(rows))
     typical = float(f"{np.median(lengths) or lengths.max() or 1:.2g}")
     prices = price or [typical * factor for factor in (0.25, 0.5, 1, 2)]

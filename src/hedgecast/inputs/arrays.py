@@ -51,6 +51,8 @@ def one_dimensional(array: NDArray[Any], name: str) -> NDArray[Any]:
 def floats(values: object, name: str) -> Floats:
     """Any shape of real numbers, NaN included. Text is never read as a number."""
     array = as_array(values, name)
+    if array.dtype.kind == "m":
+        raise InputError(f'{name} holds timedeltas: make them numbers in your unit, as with / np.timedelta64(1, "m")')
     if array.dtype.kind not in "biuf":
         is_number = np.vectorize(lambda value: hasattr(value, "__float__"), otypes=[bool])
         bad = ~is_number(array) if array.dtype.kind == "O" else np.ones(array.shape, bool)

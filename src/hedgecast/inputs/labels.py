@@ -1,5 +1,6 @@
 """Outcomes as class numbers, and group labels as codes."""
 
+import warnings
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from itertools import compress
@@ -92,6 +93,16 @@ def outcomes(
     else:
         codes = _by_number(array if only is None else np.where(only, array.astype(object), 1), n_classes)
     return codes if only is None else np.where(only, codes, -1)
+
+
+def warn_of_sorted_columns(y: ArrayLike, pos_label: Label) -> None:
+    """Of two columns the second is yes, but `predict_proba` sorts its labels, and "fraud" comes before "ok"."""
+    if any(label is not None and str(label) > str(pos_label) for label in factorize(y, "y")[0]):
+        warnings.warn(
+            f"the second column of p is read as the chance of {pos_label!r}, but scikit-learn would put that label "
+            "first. If p came from predict_proba, pass only that label's column",
+            stacklevel=1,
+        )
 
 
 def _by_number(array: NDArray[Any], n_classes: int) -> Ints:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from hedgecast.inputs.arrays import Floats, Ints, Scale, aligned, class_count, column, probabilities, scores
 from hedgecast.inputs.errors import InputError
-from hedgecast.inputs.labels import Classes, Label, outcomes
+from hedgecast.inputs.labels import Classes, Label, outcomes, warn_of_sorted_columns
 
 
 @dataclass(frozen=True)
@@ -78,6 +78,8 @@ def with_zero_weights(
     """Check everything, and keep every row in its place."""
     values = scores(p, scale)
     codes = outcomes(y, class_count(values), pos_label, classes)
+    if pos_label is not None and np.shape(p)[1:] == (2,):
+        warn_of_sorted_columns(y, pos_label)
     weights = None if sample_weight is None else column(sample_weight, "sample_weight", 0, math.inf)
     aligned(y=y, p=p, sample_weight=sample_weight)
     if weights is None:

@@ -47,12 +47,17 @@ class LedgerStatus(Shown):
     def _blocks(self) -> list[Block]:
         audits = {name: found for name, found in (("Before", self.before), ("After", self.after)) if found}
         if not self.after:
-            return [*self.forecaster._blocks(), "No forecast has an outcome yet."]
+            return [
+                *self.forecaster._blocks(),
+                "Nothing to audit yet: this ledger's own forecasts are unanswered or unsettled.",
+            ]
         scores = f" For the model's own scores it is {self.score_alarm}." if self.score_alarm else ""
         alarms = (
             f"The monitor's alarm for the issued forecasts is {self.alarm}.{scores} Outcomes that move together "
             "while open, as in one storm, can set it off too."
         )
+        if self.after.base_rate == 1 and self.after.n_classes == 2 and self.forecaster.open + self.forecaster.expired:
+            alarms += " Every outcome is a yes. If silence means no, these figures mislead: see --settle-after."
         return [*self.forecaster._blocks(), figures(audits), *self.after._binning_note(), alarms]
 
 

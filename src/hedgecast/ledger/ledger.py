@@ -2,6 +2,7 @@
 
 import os
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,11 +15,13 @@ from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, aligned, plain, scores
 from hedgecast.inputs.errors import CellError
 from hedgecast.inputs.labels import Classes, Label, label_column, outcomes
-from hedgecast.inputs.times import Moment, Unit, moment, moments
+from hedgecast.inputs.times import Moment, moment, moments
 from hedgecast.ledger import history, store
 from hedgecast.ledger.session import Observed, Session, State
+from hedgecast.ledger.timing import Times
 from hedgecast.measure.audit import Audit
 from hedgecast.measure.monitor import Monitor
+from hedgecast.online.book import UNKNOWN
 from hedgecast.online.forecaster import Forecaster
 from hedgecast.online.results import Issued
 from hedgecast.saving import require
@@ -58,6 +61,9 @@ class Ledger:
         with store.transaction(file, write=True, create=True) as database:
             store.lay_out(database, file)
             state.write(database)
+        if silent := sum(outcome == UNKNOWN for _, _, outcome, _ in forecaster._book.entries.values()):
+            fate = "stay open" if forecaster._book.age is None else "expire as if silent"
+            warnings.warn(f"{silent:,} earlier forecasts have no outcome and no key, so they will {fate}", stacklevel=2)
         return cls(file)
 
     def forecast(self, key: str | int, score: Any = None, *, groups: Any = None, at: Moment | None = None) -> Issued:
@@ -105,9 +111,8 @@ class Ledger:
     def advance(self, to: Moment) -> None:
         """Let time pass without a forecast, so that rows settle or expire."""
         with self._session() as session:
-            clock, book = session.forecaster._clock, session.forecaster._book
-            clock.now, clock.unit = clock.read(to, book.issued, book.n_open)
-            session.advance()
+            now, unit = moment(to, "to")
+            session.advance((np.array([now]), unit))
 
     def reset_tracker(self) -> None:
         """For a retrained model: see `Recalibrator.reset_tracker`. The monitor of the scores starts again too."""
@@ -122,7 +127,7 @@ class Ledger:
         """The audit of the issued forecasts that have an outcome. `status` has that of the scores too."""
         found = self.status().after
         if found is None:
-            raise InputError(f"no forecast in {self.path} has an outcome yet")
+            raise InputError(f"no forecast in {self.path} has an outcome yet, or has settled")
         return found
 
     def status(self) -> history.LedgerStatus:
@@ -176,7 +181,7 @@ def _is_storable(text: str) -> bool:
     return "\0" not in text and text.encode(errors="replace").decode() == text
 
 
-def _times(at: Any, rows: int) -> tuple[Floats, Unit] | None:
+def _times(at: Any, rows: int) -> Times | None:
     if at is None or np.ndim(at):
         return None if at is None else moments(at, "at")
     now, unit = moment(at, "at")

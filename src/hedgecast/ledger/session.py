@@ -3,6 +3,7 @@
 import json
 import math
 import sqlite3
+import warnings
 from dataclasses import dataclass, replace
 from itertools import repeat
 from pathlib import Path
@@ -12,13 +13,15 @@ import numpy as np
 
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, Ints
-from hedgecast.inputs.times import Unit
 from hedgecast.ledger import store
+from hedgecast.ledger.timing import Times, Timing
 from hedgecast.measure.monitor import Monitor
 from hedgecast.online.book import UNKNOWN, Rows, as_rows
 from hedgecast.online.forecaster import Forecaster, horizon_after
+from hedgecast.online.lags import FEWEST_OUTCOMES
 from hedgecast.saving import dumps, loads
 
+LISTED = "id IN (SELECT value FROM json_each(?))"
 KINDS = {"forecaster": Forecaster, "before": Monitor, "after": Monitor}
 
 
@@ -60,13 +63,12 @@ class Session:
         self.forecaster: Forecaster = state.objects["forecaster"]
         self.before: Monitor = state.objects["before"]
         self.after: Monitor = state.objects["after"]
+        self.timing = Timing(database, self.forecaster)
         (last,) = database.execute("SELECT max(id) FROM forecasts").fetchone()
         if last not in (None, self.forecaster._book.issued - 1):
             raise store.damaged(path, "its forecasts and its state disagree")
 
-    def forecast(
-        self, keys: list[str], scores: Floats | None, memos: Floats, times: tuple[Floats, Unit] | None
-    ) -> Floats:
+    def forecast(self, keys: list[str], scores: Floats | None, memos: Floats, times: Times | None) -> Floats:
         """Issue a forecast for each new key, and give the stored one for each other."""
         f = self.forecaster
         given = [None] * len(keys) if scores is None else store.packed(scores)
@@ -88,14 +90,10 @@ class Session:
             forecasts[new] = self._issue(columns, memos[new], times and (times[0][new], times[1]))
         return forecasts[first]
 
-    def _issue(self, columns: list[Any], memos: Floats, times: tuple[Floats, Unit] | None) -> Floats:
+    def _issue(self, columns: list[Any], memos: Floats, times: Times | None) -> Floats:
         f, count = self.forecaster, len(memos)
         ids = np.arange(f._book.issued, f._book.issued + count)
-        if times is None:
-            now, unit = f._clock.read(None, f._book.issued, f._book.n_open)
-            times = (ids.astype(np.float64) if unit == "rows" else np.full(count, now)), unit
-        issued, unit = times
-        f._clock.check(issued, unit, f._book.n_open)
+        issued, unit = self.timing.of_forecasts(times, count)
         horizon = horizon_after(issued[-1], unit)
         due, due_scores = self._load("o.deadline < ?", horizon)
         new = Rows(ids, issued, np.full(count, np.inf), np.full(count, UNKNOWN), memos)
@@ -115,7 +113,7 @@ class Session:
         self._close(rows.take(own).take(ended), [scores[i] for i in ended])
         return forecasts
 
-    def observe(self, keys: list[str], outcomes: Ints, times: tuple[Floats, Unit] | None) -> Observed:
+    def observe(self, keys: list[str], outcomes: Ints, times: Times | None) -> Observed:
         f, first = self.forecaster, _first_places(keys)
         found = store.matching(self.database, keys, f"f.id, coalesce(f.outcome, {UNKNOWN})")
         if len(found) < len(keys):
@@ -130,23 +128,39 @@ class Session:
         new = np.flatnonzero((stored == UNKNOWN) & (first == np.arange(len(keys))))
         if not len(new):
             return Observed(0, len(keys), 0)
-        known = np.full(len(new), float(f._clock.now))
-        if times is not None:  # What became known a while ago can be learned only now.
-            known = np.maximum(times[0][new], known)
-            f._clock.check(known.max(keepdims=True), times[1], f._book.n_open)
-            f._clock.now, f._clock.unit = float(known.max()), times[1]
+        known = self.timing.of_outcomes(times and (times[0][new], times[1]), len(new))
         self.database.executemany(
             "UPDATE forecasts SET outcome = ?, known_at = ? WHERE id = ?",
             zip(outcomes[new].tolist(), known.tolist(), ids[new].tolist(), strict=True),
         )
-        rows, scores = self._load("o.id IN (SELECT value FROM json_each(?))", json.dumps(ids[new].tolist()))
+        rows, scores = self._load(f"o.{LISTED}", json.dumps(ids[new].tolist()))
         in_time = len(rows) - int(f._book.closing(rows.issued, rows.known)[1].sum())
         order = np.argsort(ids[new])
         as_given = np.argsort(order[np.searchsorted(ids[new], rows.id, sorter=order)])
         self._learn(rows.take(as_given[:0] if f._book.settles else as_given), [scores[i] for i in as_given])
+        self._warn_of_bias(ids[new], len(new) > in_time and times is not None)
         return Observed(in_time, len(keys) - len(new), len(new) - in_time)
 
-    def advance(self) -> None:
+    def _warn_of_bias(self, ids: Ints, some_late: bool) -> None:
+        book, (no, yes, *more) = self.forecaster._book, (count for count, _, _ in self.forecaster._lags.sums)
+        if not more and not no and yes >= FEWEST_OUTCOMES and book.n_open + book.expired:
+            warnings.warn(
+                f"all {yes:,.0f} outcomes so far are yes, so the forecasts will climb. If silence means no, start a "
+                "ledger with --settle-after AGE --on-expiry 0",
+                stacklevel=1,
+            )
+        query = f"SELECT count(*) FROM forecasts WHERE {LISTED} AND expired AND known_at <= issued_at + ?"
+        if some_late and (missed := self.database.execute(query, [json.dumps(ids.tolist()), book.age]).fetchone()[0]):
+            warnings.warn(
+                f"{missed:,} outcomes were known in time, but were reported after their forecasts had expired. "
+                "Report outcomes before issuing later forecasts, or allow a greater age",
+                stacklevel=1,
+            )
+
+    def advance(self, times: Times) -> None:
+        self.timing.check(*times)
+        clock, (now,) = self.forecaster._clock, times[0].tolist()
+        clock.now, clock.unit = max(clock.now, now) if clock.unit == times[1] else now, times[1]
         self._learn(as_rows([], self.forecaster._width), [])
 
     def _learn(self, arrived: Rows, scores: list[Any]) -> None:
@@ -163,8 +177,8 @@ class Session:
         """Open forecasts by id, and their scores."""
         f = self.forecaster
         found = self.database.execute(
-            f"SELECT o.id, issued_at, coalesce(known_at, 9e999), coalesce(outcome, {UNKNOWN}), memo, score "
-            f"FROM open AS o CROSS JOIN forecasts USING (id) WHERE {condition}",
+            f"SELECT o.id, issued_at, max(coalesce(known_at, 9e999), issued_at), coalesce(outcome, {UNKNOWN}), "
+            f"memo, score FROM open AS o CROSS JOIN forecasts USING (id) WHERE {condition}",
             [value],
         ).fetchall()
         if not found:
@@ -188,9 +202,7 @@ class Session:
         f = self.forecaster
         closes_at, late = f._book.closing(rows.issued, rows.known)
         for statement, ids in (("DELETE FROM open", rows.id), ("UPDATE forecasts SET expired = 1", rows.id[late])):
-            self.database.execute(
-                f"{statement} WHERE id IN (SELECT value FROM json_each(?))", [json.dumps(ids.tolist())]
-            )
+            self.database.execute(f"{statement} WHERE {LISTED}", [json.dumps(ids.tolist())])
         lesson, order = np.where(late, f._book.silence, rows.outcome), np.argsort(closes_at, kind="stable")
         if len(order := order[lesson[order] != UNKNOWN]):
             self.after.update(lesson[order], f._forecasts_in(rows.memo[order]))

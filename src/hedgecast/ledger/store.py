@@ -17,7 +17,7 @@ VERSION = 1
 PATIENCE_SECONDS = 120
 CHECKED_BYTES = 256 << 20  # Every page of a file this small is checked on opening. That takes about a second.
 
-# `state` holds saved models. A score or forecast is a REAL for two outcomes, and otherwise little-endian float64s.
+# `state` holds saved models, and one flag. A score or forecast is a REAL, or a vector of little-endian float64s.
 # Times are row numbers, the user's numbers, or seconds since 1970. `open` has what is needed to learn from a row.
 SCHEMA = (
     "CREATE TABLE state (name TEXT PRIMARY KEY, json TEXT NOT NULL)",

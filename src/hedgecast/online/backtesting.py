@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from hedgecast.decide.collecting import Collector
 from hedgecast.decide.decision import Decision, Review, side_by_side
+from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, Ints, Scale, aligned, class_count, probabilities, scores
 from hedgecast.inputs.labels import Classes, Coded, Label, factorize, outcomes
 from hedgecast.inputs.options import whole
@@ -85,6 +86,8 @@ def backtest(
     """
     aligned(p=p, y=y, issued_at=issued_at, known_at=known_at)
     values = scores(p, forecaster.scale)
+    if forecaster._classes_in(values) != class_count(values):
+        raise InputError(f"the forecaster has {forecaster._n_classes} classes, but p has {class_count(values)}")
     codes = outcomes(y, class_count(values), pos_label, classes)
     # Checked whole, so that an error names a row of the user's and not of a piece.
     book = forecaster._book

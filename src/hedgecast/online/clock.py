@@ -26,7 +26,7 @@ class Clock:
         """The time of a call: `at`, or else the row number, the wall clock or the latest time, by unit."""
         if at is not None:
             now, unit = moment(at, "at")
-            self._check(now, unit, n_open)
+            self.check(now, unit, n_open)
             return now, unit
         if self.unit == "rows":
             return row, "rows"
@@ -44,7 +44,7 @@ class Clock:
         if issued_at is None:
             if known_at is not None:
                 raise InputError("known_at needs issued_at, the time of each forecast")
-            self._check(rows.start, "rows", n_open)
+            self.check(rows.start, "rows", n_open)
             issued = np.arange(rows.start, rows.stop, dtype=np.float64)
             return issued, issued + delay, "rows"
         if delay:
@@ -53,7 +53,7 @@ class Clock:
         backwards = np.diff(issued, prepend=-np.inf) < 0
         if backwards.any():
             refuse(np.asarray(issued_at).reshape(-1), backwards, "issued_at", "rows must be sorted by it")
-        self._check(issued[0], unit, n_open)
+        self.check(issued[0], unit, n_open)
         known, known_unit = (issued, unit) if known_at is None else moments(known_at, "known_at", never=True)
         if known_unit != unit and np.isfinite(known).any():
             raise InputError(f"issued_at holds {unit} and known_at holds {known_unit}: use one kind for both")
@@ -61,17 +61,11 @@ class Clock:
             refuse(np.asarray(known_at).reshape(-1), known < issued, "known_at", "that is before its issued_at")
         return issued, known, unit
 
-    def check(self, times: Floats, unit: Unit, n_open: int) -> None:
-        """For times that have been read already."""
-        if (backwards := np.diff(times, prepend=-np.inf) < 0).any():
-            raise InputError(f"rows must be in time order, but {show(times[backwards.argmax()], unit)} is not")
-        self._check(times[0], unit, n_open)
-
-    def _check(self, first: float, unit: Unit, n_open: int) -> None:
+    def check(self, first: float, unit: Unit, n_open: int) -> None:
         if self._age is not None and isinstance(self._age, timedelta) != (unit == "dates"):
             raise InputError(
                 f"settle_after or expire_after is {self._age}, but time is given in {unit}: "
-                "a length of time (a timedelta) goes with dates, and a plain number with numbers or rows"
+                "dates need a length of time (30d, or a timedelta), and numbers or rows a plain number"
             )
         if unit != self.unit and n_open:
             raise InputError(f"{n_open:,} forecasts are open with time in {self.unit}, so it cannot be in {unit}")

@@ -61,6 +61,9 @@ def play_game(
         forecasters = [MulticlassRecalibrator(decision=d, seed=s) for d, s in zip(decisions, seeds, strict=True)]
     if len(forecasters) != 2 or forecasters[0] is forecasters[1]:
         raise InputError("forecasters must be two, one for each player")
+    for f, decision in zip(forecasters, decisions, strict=True):
+        if getattr(f, "n_classes", 2) not in (None, decision.n_classes):
+            raise InputError(f"{f!r} must forecast the other player's {decision.n_classes} actions")
     ids = [0, 0]
 
     def forecast(player: int, frequencies: Floats) -> Any:

@@ -49,6 +49,15 @@ def number(text: str, decimal: Decimal) -> str:
     return f"coalesce(try_cast({text} AS DOUBLE), {slow})" if decimal == "point" else slow
 
 
+def span(text: str) -> str:
+    """The seconds in 90s, 1.3h or 2 days 00:01:30, and otherwise NULL. 1:30 could be hours or minutes."""
+    part = r"\d+(\.\d+)?\s*(ms|s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?|w|weeks?),?\s*"
+    tidy, shape = f"lower({_tidy(text)})", rf"({part})*(\d+:\d\d:\d\d(\.\d+)?)?"
+    return (
+        f"CASE WHEN regexp_full_match({tidy}, '{shape}') THEN epoch(try_cast(replace({tidy}, ',', '') AS INTERVAL)) END"
+    )
+
+
 def decimal_mark(text: str, ask: Ask, column: str, semicolons: bool) -> Decimal:
     """Tell the decimal mark from the cells that can be read only one way. 1,234 alone could be either."""
 

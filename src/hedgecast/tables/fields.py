@@ -6,16 +6,19 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
 
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Bools, Ints
 from hedgecast.inputs.options import describe_range
 from hedgecast.tables import cells
-from hedgecast.tables.names import loosely
+from hedgecast.tables.names import identifier, loosely
 from hedgecast.tables.table import Field, Table, bounded, coded
 
 NO_OUTCOME, BAD = -1, -2
 YES, NO = ("1", "true", "yes", "t", "y"), ("0", "false", "no", "f", "n")
+SECONDS_IN = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86_400}
 _NUMERIC = (
     "TINYINT",
     "SMALLINT",
@@ -49,6 +52,27 @@ def number(table: Table, column: str, low: float = -math.inf, *, optional: bool 
         text, semicolons = f"{name}::VARCHAR", any(part.separator == ";" for part in table.parts)
         sql = cells.number(text, table.dialect.decimal or cells.decimal_mark(text, table.ask, column, semicolons))
     return Field(column, sql, bounded(low, math.inf, optional), f"it must be {describe_range(low, math.inf)}")
+
+
+def duration(table: Table, column: str, unit: str | None) -> Field:
+    """Numbers as they are, and lengths of time in `unit`. An empty cell is a need that has not ended."""
+    field, (name, kind) = number(table, column, 0, optional=True), table.find(column)
+    if _is_numeric(kind):
+        # Parquet has no such type: Arrow writes whole numbers, and notes their unit beside them.
+        stored = {f.name: f.type for f in pyarrow.parquet.read_schema(table.parts[0].parquet)}
+        ticks = next((t.unit for n, t in stored.items() if identifier(n) == name and pa.types.is_duration(t)), None)
+        if ticks is None:
+            return field
+        seconds = f"{name} / {1000 ** ('s', 'ms', 'us', 'ns').index(ticks)}"
+    else:
+        seconds = cells.span(f"{name}::VARCHAR")
+    if unit is not None:
+        return replace(field, sql=f"coalesce({seconds} / {SECONDS_IN[unit]}, {field.sql})")
+    if table.ask(f"count({seconds})")[0]:
+        raise InputError(
+            f"column {column!r} holds lengths of time: pass --unit (such as minutes), the one that the rent is for"
+        )
+    return field
 
 
 def label(table: Table, column: str, *, optional: bool = True) -> Field:

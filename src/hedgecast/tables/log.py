@@ -87,7 +87,7 @@ class Log:
             if self.columns.outcome is not None:
                 self.n_unresolved += int(np.count_nonzero(batch["y"] < 0))
             yield batch
-        if self.table.n_dropped == self.table.n_rows:
+        if self.table.n_dropped == self.table.n_rows > 0:
             raise InputError(f"every row is bad. The first: {self.table.first_dropped}")
 
     def _check_rows(self, batch: Batch) -> None:

@@ -86,8 +86,6 @@ class Table:
         }
         self.header = [spelled.get(name, name) for name in self.types]
         self.n_rows: int = self.ask("count(*)")[0]
-        if not self.n_rows:
-            raise InputError(f"{self.name} has no rows under its header")
         self.n_dropped = 0
         self.first_dropped = ""
 

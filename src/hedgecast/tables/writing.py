@@ -117,6 +117,9 @@ class Output:
     def close(self) -> None:
         if self._writer:
             self._writer.close()
+        else:  # There were no rows.
+            names = ["place", *map(str, range(len(self.names)))]
+            pa.parquet.write_table(pa.table([pa.array([], pa.float64())] * len(names), names), self.file)
 
 
 @contextmanager

@@ -53,7 +53,7 @@ class RentOrBuyBacktest(Reported):
     next_step: str
     fit_rows: int
     test_rows: int
-    unknown_rows: int
+    unknown_rows: int | None
     break_even: float
     hindsight_cost: float
     objective: Objective
@@ -65,7 +65,11 @@ class RentOrBuyBacktest(Reported):
     def _blocks(self) -> list[Block]:
         header = ["Rule", "Mean ratio", "Bound", "Total cost", "Worst ratio", "Cap"]
         rows = [[r.name, r.mean_ratio, r.bound, r.total_cost, r.worst_ratio, r.cap] for r in self.rules]
-        unknown = f" {self.unknown_rows:,} rows still running at the split were left out." * bool(self.unknown_rows)
+        unknown = (
+            f" {self.unknown_rows:,} rows too recent to judge at the split were left out." if self.unknown_rows else ""
+        )
+        if self.unknown_rows is None:
+            unknown = " With no end times given, every earlier duration is taken as known by the split."
         return [
             f"{self.verdict} {self.next_step}",
             Grid("Rules, with 95% intervals", header, rows),
@@ -92,7 +96,7 @@ def backtest(
     """Fit every rule on the first `fit_share` of the rows, and judge it on the rest.
 
     `scores` is one column, or a mapping or data frame of rival models. Rows go oldest first, or by `issued_at`;
-    with `known_at`, a row that was still running at the split is not fitted on. Scores become chances through a
+    with `known_at`, the fit sees only what was known at the split. Scores become chances through a
     `Histogram`, and it is those that the models' Brier scores judge. With `scale="probability"`, a score is
     already the chance of outlasting break-even, and is judged and tried as given too. The other options are
     those of `RentOrBuy`. The intervals assume independent rows.
@@ -110,22 +114,23 @@ def backtest(
         raise InputError("scores is empty")
     for values in columns.values():
         aligned(durations=durations, scores=values, issued_at=issued_at, known_at=known_at, cut_short=cut_short)
-    past, test = _split(len(lengths), fraction(fit_share, "fit_share"), issued_at, known_at)
+    past, known, test = _split(lengths, b, fraction(fit_share, "fit_share"), issued_at, known_at)
     trials = {}
     for name, values in columns.items():
         score = binary_scores(values, scale, str(name))
-        trials[name] = _Trial(learned, score[past], lengths[past], score[test], lengths[test], scale == "probability")
-    losses = {
-        name: over_hindsight(t.learned_paid, t.lengths, b) if objective == "ratio" else rent * t.learned_paid
-        for name, t in trials.items()
-    }
+        trials[name] = _Trial(learned, score[past], known, score[test], lengths[test], scale == "probability")
+
+    def loss(paid: Floats) -> Floats:
+        return over_hindsight(paid, lengths[test], b) if objective == "ratio" else rent * paid
+
+    losses = {name: loss(trial.learned_paid) for name, trial in trials.items()}
     models = rank(losses, {name: trial.sample() for name, trial in trials.items()})
     results = tuple(trials[models[0].name].results())
     return RentOrBuyBacktest(
-        *_judge(results, objective),
+        *_judge(results, objective, b, _gains(losses, loss(time_paid(lengths[test], np.asarray(b), b)))),
         fit_rows=int(past.sum()),
         test_rows=int(test.sum()),
-        unknown_rows=int((~past & ~test).sum()),
+        unknown_rows=None if known_at is None else int((~past & ~test).sum()),
         break_even=b,
         hindsight_cost=float(rent * np.minimum(lengths[test], b).sum()),
         objective=objective,
@@ -134,20 +139,26 @@ def backtest(
     )
 
 
-def _split(rows: int, share: float, issued_at: Any, known_at: Any) -> tuple[Bools, Bools]:
+def _split(lengths: Floats, b: float, share: float, issued_at: Any, known_at: Any) -> tuple[Bools, Floats, Bools]:
+    """The rows to fit on, their durations as known at the split, and the rows to test on."""
     if known_at is not None and issued_at is None:
         raise InputError("known_at needs issued_at, the time at which each need began")
-    began, unit = (np.arange(rows), "numbers") if issued_at is None else moments(issued_at, "issued_at")
-    split = np.partition(began, int(share * rows))[int(share * rows)]
+    began, unit = (np.arange(len(lengths)), "numbers") if issued_at is None else moments(issued_at, "issued_at")
+    split = np.partition(began, int(share * len(began)))[int(share * len(began))]
     past = began < split
     if known_at is not None:
         ended, known_unit = moments(known_at, "known_at", never=True)
         if known_unit != unit:
             raise InputError(f"issued_at holds {unit} and known_at holds {known_unit}: use one kind for both")
-        past &= ended < split
+        # Leaving out the rows still running would leave out the long ones. So go by age: keep those old enough to
+        # have shown whether they outlast b, as told by the rows that have ended, whatever the unit of the times.
+        lags, short, long = ended - began, (ended < split) & (lengths <= b), (ended < split) & (lengths > b)
+        age = max(lags[short].max(initial=0), lags[long].min() if long.any() else 0)
+        past &= (split - began > age) & (short | long).any()
+        lengths = np.where(ended < split, lengths, np.inf)
     if not past.any():
         raise InputError("no row had ended before the split, so there is nothing to fit on: give a longer history")
-    return past, began >= split
+    return past, lengths[past], began >= split
 
 
 class _Trial:
@@ -203,12 +214,12 @@ class _Trial:
 
     def _result(self, name: str, paid: Floats, cap: Floats, bound: Any) -> RuleResult:
         ratios, to_total = over_hindsight(paid, self.lengths, self.b), self.rule.rent * len(paid)
-        saved = time_paid(self.lengths, np.asarray(self.b), self.b) - paid
+        plain = time_paid(self.lengths, np.asarray(self.b), self.b)
         return RuleResult(
             name,
             estimate(ratios),
             estimate(to_total * paid),
-            estimate(to_total * saved),
+            estimate(to_total * (plain - paid)),
             float(ratios.max()),
             float(np.max(cap)),
             None if bound is None else float(np.mean(bound)),
@@ -222,20 +233,24 @@ def randomized_time_paid(lengths: Floats, p: Floats, alpha: ArrayLike, b: float)
     return np.where(draws, np.minimum(lengths, z * b) * (1 + 1 / np.expm1(z)), time_paid(lengths, np.asarray(b), b))
 
 
-def _judge(results: tuple[RuleResult, ...], objective: Objective) -> tuple[str, str]:
+def _gains(losses: dict[Any, Floats], plain: Floats) -> bool:
+    """Whether learning beats breaking even by more than noise. A winner is judged on rows that did not pick it."""
+    judged = slice(1, None, 2) if len(losses) > 1 and len(plain) > 1 else slice(None)
+    winner = min(losses.values(), key=lambda loss: loss[::2].mean())
+    return estimate((plain - winner)[judged]).low > 0
+
+
+def _judge(results: tuple[RuleResult, ...], objective: Objective, b: float, gains: bool) -> tuple[str, str]:
     plain, *_, learned = results
     change = learned.saving.value / (plain.total_cost.value or 1)
     verdict = (
-        f"The learned rule's mean ratio is {figure(learned.mean_ratio.value)}, against "
-        f"{figure(plain.mean_ratio.value)} for breaking even. "
-        f"It {'cuts' if change >= 0 else 'raises'} the total cost by {abs(change):.1%}."
+        f"Against buying at the break-even time of {b:,.6g}, the learned rule {'cuts' if change >= 0 else 'raises'} "
+        f"the total cost by {abs(change):.1%}, and takes the mean ratio to hindsight from "
+        f"{figure(plain.mean_ratio.value)} to {figure(learned.mean_ratio.value)}."
     )
     best = min(results, key=lambda rule: (rule.total_cost if objective == "cost" else rule.mean_ratio).value)
     if best.name not in (plain.name, learned.name):
         verdict += f" The rule that did best here is {best.name!r}."
-    if learned.saving.low > 0 if objective == "cost" else learned.mean_ratio.high < plain.mean_ratio.low:
-        return verdict, "Use the learned rule: fit `RentOrBuy` on the whole history, or pass `--out` for the buy times."
-    return (
-        verdict,
-        "The learned rule gains nothing clear: buy at break-even until you have a sharper score or more history.",
-    )
+    if gains:
+        return verdict, "Use the learned rule: fit `RentOrBuy` on the whole history, or pass `--out` for its buy times."
+    return verdict, f"That is no clear gain: buy at {b:,.6g} until you have a sharper score or more history."

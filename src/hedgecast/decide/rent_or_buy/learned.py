@@ -130,7 +130,7 @@ def _best_time(durations: Floats, b: float, earliest: float, latest: float, caut
     It walks down from the longest. `weight` is what a unit of time adds to the rows still running, and `best_case`
     what hindsight pays for them; rows that have ended add their `waste`, the rent paid beyond b.
     """
-    waste = 0.0
+    waste, stake = 0.0, caution if by_ratio else caution * b
     for z in durations:
         if b < z < np.inf:
             waste += (z - b) / b if by_ratio else z - b
@@ -142,10 +142,10 @@ def _best_time(durations: Floats, b: float, earliest: float, latest: float, caut
             best_case += 1.0 if by_ratio else min(end, b)
             if b < end < np.inf:
                 waste = max(waste - ((end - b) / b if by_ratio else end - b), 0.0) if start > b else 0.0
-        ideal = b if weight == 0 else min(math.sqrt(caution * b / weight), b) if by_ratio else 0.0
+        ideal = b if weight == 0 else min(math.sqrt(stake * b / weight), b)
         k = min(max(ideal, start, earliest), latest)
         if start <= k < end:
-            worst = caution and caution * (max(k / b, b / k) if by_ratio else max(k, b))
+            worst = stake and stake * max(k / b, b / k)
             loss = waste + (k + b) * weight - best_case + worst
             if loss < least:
                 best, least = k, loss
