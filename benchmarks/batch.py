@@ -67,7 +67,9 @@ JOBS = [
 def measure(job, size, make, ours, peer, theirs, wanted):
     data, tenth = make(size), make(size // 10)
     full, other, small = race(lambda: ours(*data), lambda: theirs(*data), lambda: ours(*tenth), repeats=3)
-    memory = f"{peak_megabytes(lambda: ours(*data)):.0f} / {peak_megabytes(lambda: theirs(*data)):.0f}"
+    # Tracing a peer that loops in Python would take many minutes.
+    their_memory = f"{peak_megabytes(lambda: theirs(*data)):.0f}" if other < 15 else "not measured"
+    memory = f"{peak_megabytes(lambda: ours(*data)):.0f} / {their_memory}"
     return [*faster(job, peer, full, other, wanted), memory, f"{full / small:.1f}×"]
 
 

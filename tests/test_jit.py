@@ -1,0 +1,24 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from tests.stored import examples, use
+
+SCRIPT = (
+    "import json; from tests.stored import *; print(json.dumps({k: use(v).tolist() for k, v in examples().items()}))"
+)
+
+
+def test_the_kernels_give_the_same_as_plain_python_where_every_index_is_checked():
+    environment = os.environ | {"NUMBA_DISABLE_JIT": "1"}
+    done = subprocess.run(
+        [sys.executable, "-c", SCRIPT], env=environment, cwd=Path(__file__).parents[1], capture_output=True
+    )
+    assert done.returncode == 0, done.stderr.decode()
+    plain = json.loads(done.stdout)
+    for name, obj in examples().items():
+        np.testing.assert_allclose(use(obj), plain[name], atol=1e-6, err_msg=name)
