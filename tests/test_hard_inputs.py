@@ -95,6 +95,15 @@ class TestEveryFunction:
             judge(y, p, **options)
 
 
+@pytest.mark.parametrize("bad", [np.nan, -0.1, 1.1])
+def test_one_bad_value_is_found_in_a_long_column(bad):
+    good = np.zeros(2_000_000)
+    spoiled = np.where(np.arange(len(good)) == 1_234_567, bad, good)
+    for y, p in ((good, spoiled), (spoiled, good)):
+        with pytest.raises(hc.InputError, match="1234567"):
+            hc.calibration_error(y, p)
+
+
 def test_forecasts_of_exactly_0_and_1():
     assert hc.calibration_error([1, 0, 1], [0, 0.1, 0.9], bins=5) == approx(1 / 3)
     assert hc.calibration_error([1, 0], [0.85, 1], bins=5) == approx(0.425)

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from hedgecast.inputs import limits
 from hedgecast.inputs.errors import CellError, InputError
 from hedgecast.inputs.options import choice, describe_range
+from hedgecast.jit import BLOCK_ROWS, over_blocks
 
 Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.int64]
@@ -61,10 +62,18 @@ def floats(values: object, name: str) -> Floats:
     return np.asarray(array, np.float64, order="C")
 
 
+def extremes(array: NDArray[Any]) -> tuple[Any, Any]:
+    """The least and the most, or NaN. Block by block, a long array is read from memory once and on all cores."""
+    if array.ndim == 0 or len(array) <= 4 * BLOCK_ROWS:
+        return array.min(), array.max()
+    found = np.array(over_blocks(lambda rows: (array[rows].min(), array[rows].max()), len(array)))
+    return found.min(), found.max()
+
+
 def numbers(values: object, name: str, low: float = -math.inf, high: float = math.inf) -> Floats:
     """Any shape of finite numbers from `low` to `high`."""
     array = floats(values, name)
-    least, most = array.min(), array.max()
+    least, most = extremes(array)
     if not (low <= least and most <= high and math.isfinite(least) and math.isfinite(most)):
         good = np.isfinite(array) & (array >= low) & (array <= high)
         refuse(array, ~good, name, f"it must be {describe_range(low, high)}")

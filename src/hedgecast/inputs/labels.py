@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from hedgecast.inputs.arrays import Bools, Ints, as_array, floats, one_dimensional, plain, refuse
+from hedgecast.inputs.arrays import Bools, Ints, as_array, extremes, floats, one_dimensional, plain, refuse
 from hedgecast.inputs.errors import InputError
 
 Label: TypeAlias = Hashable
@@ -116,7 +116,8 @@ def _by_number(array: NDArray[Any], n_classes: int) -> Ints:
         if bad.any():
             refuse(array, bad, "y", rule)
         array = floats(array, "y")
-    if array.min() >= 0 and array.max() < n_classes:
+    least, most = extremes(array)
+    if least >= 0 and most < n_classes:
         codes = np.asarray(array, np.int64, order="C")
         if array.dtype.kind != "f" or (codes == array).all():
             return codes

@@ -87,7 +87,7 @@ def binned(sample: Sample, bins: Bins, strategy: Strategy) -> Tally:
 
     sums = np.sum(over_blocks(add_up, len(sample), max(1 << 20, 64 * bins)), axis=0)
     total, weight, positive, square = sums[sums[:, 1] > 0].T
-    return Tally(total / weight, weight, positive, square)
+    return Tally(total / weight, weight, positive, weight if sample.weights is None else square)
 
 
 def pooled(tally: Tally, bins: Bins, strategy: Strategy) -> Tally:
@@ -143,4 +143,5 @@ def _add_to_bins(p: Floats, y: Ints, weights: Floats | None, edges: Floats, sums
         sums[i, 0] += w * p[row]
         sums[i, 1] += w
         sums[i, 2] += w * y[row]
-        sums[i, 3] += w * w
+        if weights is not None:
+            sums[i, 3] += w * w
