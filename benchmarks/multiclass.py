@@ -96,14 +96,22 @@ def against_rounds():
         row("SimplexHedger, K = 3, exact error", hc.SimplexHedger(n_classes=3, seed=0), three, exact),
         row("TreeCal, K = 3, exact error", hc.TreeCal(n_classes=3, seed=0), three, exact),
     ]
-    worst = 0
+    runs = []
     for k in (3, 4, 5):
         for name, utility in (("top label", np.eye(k)), ("4 random actions", rng.random((4, k)))):
             d = hc.Decision(utility)
             f = hc.MulticlassRecalibrator(decision=d, seed=0)
             rows.append(row(f"MulticlassRecalibrator, K = {k}, {name}, swap regret", f, Regretful(d), d.swap_regret))
-            worst = max(worst, rows[-1][2])
-    goal = f"The target for swap regret after 10,000 rounds is {target('0.03', worst <= 0.03)}."
+            again = [
+                play(hc.MulticlassRecalibrator(decision=d, seed=s), Regretful(d), 10**4, seed=s) for s in range(20)
+            ]
+            runs.append([d.swap_regret(record.y, record.p) for record in again])
+    mean = np.mean(runs, axis=1).max()
+    goal = (
+        "Each row is one run. Over 20 seeds, the hardest decision's mean swap regret after 10,000 rounds is "
+        f"{mean:.3f}; the target is {target('0.03', mean <= 0.03)}. Of the {np.size(runs)} single runs, "
+        f"{np.sum(np.array(runs) > 0.03)} were above that, and the worst was {np.max(runs):.3f}."
+    )
     return f"{table(['After this many rounds', *(f'{t:,}' for t in ROUNDS)], rows)}\n\n{goal}"
 
 

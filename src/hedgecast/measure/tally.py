@@ -72,8 +72,11 @@ class Tally:
 
     def isotonic_starts(self) -> Ints:
         """Where each level of the isotonic regression of outcome on score begins."""
-        fit = scipy.optimize.isotonic_regression(self.positive / self.weight, weights=self.weight)
-        return np.asarray(fit.blocks[:-1], np.int64)
+        # A level can begin only where the rate rises. Pooling the rest first leaves the solver a sixth of the work.
+        rate = self.positive / self.weight
+        starts = np.flatnonzero(np.concatenate(([True], rate[1:] > rate[:-1])))
+        weight, positive = np.add.reduceat(self.weight, starts), np.add.reduceat(self.positive, starts)
+        return np.asarray(starts[scipy.optimize.isotonic_regression(positive / weight, weights=weight).blocks[:-1]])
 
     def isotonic(self) -> Self:
         return self.pooled(self.isotonic_starts())
