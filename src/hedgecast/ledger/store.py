@@ -40,7 +40,7 @@ def transaction(path: Path, *, write: bool, create: bool = False) -> Iterator[sq
     """
     try:
         address = f"{path.as_uri()}?mode={'rwc' if create else 'rw'}"
-        with closing(sqlite3.connect(address, PATIENCE_SECONDS, isolation_level=None, uri=True)) as database:
+        with closing(sqlite3.connect(address, timeout=PATIENCE_SECONDS, isolation_level=None, uri=True)) as database:
             database.executescript("PRAGMA synchronous = EXTRA; PRAGMA cache_size = -65536; PRAGMA trusted_schema = 0")
             database.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             if not create:
