@@ -1,13 +1,14 @@
 """Timing, and the tables that benchmarks write into the docs."""
 
 import gc
+import os
 import re
 import time
 import tracemalloc
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-DATA = ROOT.parent / "shared" / "data"
+DATA = Path(os.environ.get("HEDGECAST_DATA", ROOT.parent / "shared" / "data"))
 
 
 def race(*contenders, repeats=5):

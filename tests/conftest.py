@@ -1,4 +1,5 @@
 import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from hedgecast.cli import app
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
-SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+DATA = Path(os.environ.get("HEDGECAST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
 
 @pytest.fixture
@@ -23,9 +24,9 @@ def rng():
 @pytest.fixture
 def real_data():
     """Public data sets that are not part of the repository; docs/benchmarks.md lists them."""
-    if not SHARED_DATA.is_dir():
-        pytest.skip("the public data sets are not in ../shared/data")
-    return SHARED_DATA
+    if not DATA.is_dir():
+        pytest.skip("set HEDGECAST_DATA to the folder of the public data sets")
+    return DATA
 
 
 class Command:
