@@ -83,6 +83,7 @@ def test_swap_regret_is_low_against_an_adversary(rng, n_classes, top_label):
     f = hc.MulticlassRecalibrator(decision=decision, seed=0)
     record = play(f, Regretful(decision), 10_000, seed=0)
     review, status = decision.review(record.y, record.p), f.status()
+    assert review.swap_regret <= 0.03
     # The promise is for the expectation: the draws alone move one run's regret by about 0.005.
     reruns = [
         play(hc.MulticlassRecalibrator(decision=decision, seed=s), Regretful(decision), 10_000, seed=s)
