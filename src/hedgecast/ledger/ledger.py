@@ -111,8 +111,7 @@ class Ledger:
     def advance(self, to: Moment) -> None:
         """Let time pass without a forecast, so that rows settle or expire."""
         with self._session() as session:
-            now, unit = moment(to, "to")
-            session.advance((np.array([now]), unit))
+            session.advance(*moment(to, "to"))
 
     def reset_tracker(self) -> None:
         """For a retrained model: see `Recalibrator.reset_tracker`. The monitor of the scores starts again too."""

@@ -13,6 +13,7 @@ import numpy as np
 
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, Ints
+from hedgecast.inputs.times import Unit
 from hedgecast.ledger import store
 from hedgecast.ledger.timing import Times, Timing
 from hedgecast.measure.monitor import Monitor
@@ -157,10 +158,8 @@ class Session:
                 stacklevel=1,
             )
 
-    def advance(self, times: Times) -> None:
-        self.timing.check(*times)
-        clock, (now,) = self.forecaster._clock, times[0].tolist()
-        clock.now, clock.unit = max(clock.now, now) if clock.unit == times[1] else now, times[1]
+    def advance(self, now: float, unit: Unit) -> None:
+        self.timing.advance(now, unit)
         self._learn(as_rows([], self.forecaster._width), [])
 
     def _learn(self, arrived: Rows, scores: list[Any]) -> None:

@@ -30,7 +30,7 @@ class Timing:
                 "this ledger's forecasts come with their times, so these must too: pass --issued-at, or at="
             )
         issued, unit = times or self._present(count)
-        self.check(issued, unit)
+        self._check(issued.max(), unit)
         if (backwards := np.diff(issued, prepend=-np.inf) < 0).any():
             raise InputError(f"rows must be in time order, but {show(issued[backwards.argmax()], unit)} is not")
         if unit == self.clock.unit and (early := int(np.count_nonzero(issued < self.clock.now))):
@@ -49,17 +49,21 @@ class Timing:
         if times is None and (self.dated or self.clock.unit != "dates"):
             return np.full(count, float(self.clock.now))
         known, unit = times or self._present(count)
-        self.check(known, unit)
-        self.clock.now = max(self.clock.now, float(known.max()))
+        self.advance(float(known.max()), unit)
         return known
 
-    def check(self, times: Floats, unit: Unit) -> None:
+    def advance(self, now: float, unit: Unit) -> None:
+        self._check(now, unit)
+        self.clock.now = max(self.clock.now, now) if unit == self.clock.unit else now
+        self.clock.unit = unit
+
+    def _check(self, latest: float, unit: Unit) -> None:
         if self.dated is not None and unit != self.clock.unit:
             cure = ": give no times, or start a new ledger" if self.clock.unit == "rows" else ""
             raise InputError(f"this ledger keeps time in {self.clock.unit}, so it cannot take {unit}{cure}")
-        self.clock.check(np.inf, unit, self.book.n_open)
-        if unit == "dates" and times.max() > time.time() + FURTHEST_AHEAD:
-            raise InputError(f"the date {show(times.max(), unit)} is more than a year from now: mend it")
+        self.clock.check_unit(unit, self.book.n_open)
+        if unit == "dates" and latest > time.time() + FURTHEST_AHEAD:
+            raise InputError(f"the date {show(latest, unit)} is more than a year from now: mend it")
 
     def _present(self, count: int) -> Times:
         now, unit = self.clock.read(None, self.book.issued, self.book.n_open)

@@ -26,7 +26,7 @@ class Clock:
         """The time of a call: `at`, or else the row number, the wall clock or the latest time, by unit."""
         if at is not None:
             now, unit = moment(at, "at")
-            self.check(now, unit, n_open)
+            self._check(now, unit, n_open)
             return now, unit
         if self.unit == "rows":
             return row, "rows"
@@ -44,7 +44,7 @@ class Clock:
         if issued_at is None:
             if known_at is not None:
                 raise InputError("known_at needs issued_at, the time of each forecast")
-            self.check(rows.start, "rows", n_open)
+            self._check(rows.start, "rows", n_open)
             issued = np.arange(rows.start, rows.stop, dtype=np.float64)
             return issued, issued + delay, "rows"
         if delay:
@@ -53,7 +53,7 @@ class Clock:
         backwards = np.diff(issued, prepend=-np.inf) < 0
         if backwards.any():
             refuse(np.asarray(issued_at).reshape(-1), backwards, "issued_at", "rows must be sorted by it")
-        self.check(issued[0], unit, n_open)
+        self._check(issued[0], unit, n_open)
         known, known_unit = (issued, unit) if known_at is None else moments(known_at, "known_at", never=True)
         if known_unit != unit and np.isfinite(known).any():
             raise InputError(f"issued_at holds {unit} and known_at holds {known_unit}: use one kind for both")
@@ -61,7 +61,7 @@ class Clock:
             refuse(np.asarray(known_at).reshape(-1), known < issued, "known_at", "that is before its issued_at")
         return issued, known, unit
 
-    def check(self, first: float, unit: Unit, n_open: int) -> None:
+    def check_unit(self, unit: Unit, n_open: int) -> None:
         if self._age is not None and isinstance(self._age, timedelta) != (unit == "dates"):
             raise InputError(
                 f"settle_after or expire_after is {self._age}, but time is given in {unit}: "
@@ -69,6 +69,9 @@ class Clock:
             )
         if unit != self.unit and n_open:
             raise InputError(f"{n_open:,} forecasts are open with time in {self.unit}, so it cannot be in {unit}")
+
+    def _check(self, first: float, unit: Unit, n_open: int) -> None:
+        self.check_unit(unit, n_open)
         if unit == self.unit and first < self.now:
             raise InputError(
                 f"the time {show(first, unit)} is before {show(self.now, unit)}, which the stream has passed"
