@@ -26,10 +26,9 @@ from hedgecast.cli.options import (
 )
 from hedgecast.cli.reading import accounting, batches, check_targets, opened, resolved
 from hedgecast.inputs import InputError
-from hedgecast.inputs.options import seed_or_none, whole
+from hedgecast.inputs.options import whole
 from hedgecast.ledger import history, store
 from hedgecast.ledger.ledger import Ledger
-from hedgecast.online.draws import Draws
 from hedgecast.online.forecaster import Forecaster
 from hedgecast.saving import load
 from hedgecast.tables import fields
@@ -63,7 +62,7 @@ def init(
         n_classes = decision.n_classes
     forecaster = load(model) if model else forecasting.build(whole(n_classes, "--n-classes", 2), decision, scale, seed)
     if model and isinstance(forecaster, Forecaster):  # A replay's seed is fixed, and the promise needs a secret one.
-        forecaster.seed, forecaster._draws = seed_or_none(seed), Draws(seed)
+        forecaster._set_seed(seed)
     exists = ledger.is_file() and ledger.stat().st_size > 0
     if not exists:
         Ledger.create(ledger, forecaster)

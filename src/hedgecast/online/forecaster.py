@@ -65,7 +65,7 @@ class Forecaster(Saveable):
     def __init__(
         self, seed: int | None, settle_after: Age | None, expire_after: Age | None, on_expiry: OnExpiry
     ) -> None:
-        self.seed = seed_or_none(seed)
+        self._set_seed(seed)
         self.settle_after = age(settle_after, "settle_after")
         self.expire_after = age(expire_after, "expire_after")
         self.on_expiry = choice(plain(on_expiry), "on_expiry", ("drop", *range(self._n_classes)))
@@ -76,7 +76,6 @@ class Forecaster(Saveable):
             raise InputError("on_expiry needs settle_after, the age at which silence counts")
         self._book = Book(deadline, settle_after is not None, UNKNOWN if on_expiry == "drop" else int(on_expiry))
         self._clock = Clock(deadline)
-        self._draws = Draws(self.seed)
         self._lags = Lags(self._n_classes)
 
     def distribution(self, score: Any = None, *, groups: Any = None, at: Moment | None = None) -> tuple[Floats, Floats]:
@@ -228,6 +227,10 @@ class Forecaster(Saveable):
     def _learn(cls, *args: Any) -> Any:
         cls._learn = staticmethod(direct(cls._kernel.learn, args))  # type: ignore[method-assign]
         return cls._learn(*args)
+
+    def _set_seed(self, seed: int | None) -> None:
+        self.seed = seed_or_none(seed)
+        self._draws = Draws(self.seed)
 
     def _classes_in(self, p: Any) -> int:
         return self._n_classes
