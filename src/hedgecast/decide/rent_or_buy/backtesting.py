@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -65,11 +66,11 @@ class RentOrBuyBacktest(Reported):
     def _blocks(self) -> list[Block]:
         header = ["Rule", "Mean ratio", "Bound", "Total cost", "Worst ratio", "Cap"]
         rows = [[r.name, r.mean_ratio, r.bound, r.total_cost, r.worst_ratio, r.cap] for r in self.rules]
-        unknown = (
-            f" {self.unknown_rows:,} rows too recent to judge at the split were left out." if self.unknown_rows else ""
-        )
+        unknown = ""
         if self.unknown_rows is None:
             unknown = " With no end times given, every earlier duration is taken as known by the split."
+        elif self.unknown_rows:
+            unknown = f" {self.unknown_rows:,} rows too recent to judge at the split were left out."
         return [
             f"{self.verdict} {self.next_step}",
             Grid("Rules, with 95% intervals", header, rows),
@@ -125,9 +126,10 @@ def backtest(
 
     losses = {name: loss(trial.learned_paid) for name, trial in trials.items()}
     models = rank(losses, {name: trial.sample() for name, trial in trials.items()})
-    results = tuple(trials[models[0].name].results())
+    best = trials[models[0].name]
+    results = tuple(best.results())
     return RentOrBuyBacktest(
-        *_judge(results, objective, b, _gains(losses, loss(time_paid(lengths[test], np.asarray(b), b)))),
+        *_judge(results, objective, b, _gains(losses, loss(best.break_even_paid))),
         fit_rows=int(past.sum()),
         test_rows=int(test.sum()),
         unknown_rows=None if known_at is None else int((~past & ~test).sum()),
@@ -175,6 +177,10 @@ class _Trial:
         self.histogram = Histogram(bins=bins_for(len(past_score)), scale="score").fit(past_score, past_lengths > self.b)
         self.p = self.histogram.predict(score)
 
+    @cached_property
+    def break_even_paid(self) -> Floats:
+        return time_paid(self.lengths, np.asarray(self.b), self.b)
+
     def sample(self) -> Sample:
         return Sample((self.lengths > self.b).astype(np.int64), self.score if self.as_given else self.p)
 
@@ -214,12 +220,11 @@ class _Trial:
 
     def _result(self, name: str, paid: Floats, cap: Floats, bound: Any) -> RuleResult:
         ratios, to_total = over_hindsight(paid, self.lengths, self.b), self.rule.rent * len(paid)
-        plain = time_paid(self.lengths, np.asarray(self.b), self.b)
         return RuleResult(
             name,
             estimate(ratios),
             estimate(to_total * paid),
-            estimate(to_total * (plain - paid)),
+            estimate(to_total * (self.break_even_paid - paid)),
             float(ratios.max()),
             float(np.max(cap)),
             None if bound is None else float(np.mean(bound)),
