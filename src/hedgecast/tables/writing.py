@@ -98,6 +98,7 @@ class Output:
 
     def __init__(self, table: Table, names: Sequence[str]) -> None:
         self.names, self.file = names, table.scratch / "new.parquet"
+        self._headings = ["place", *map(str, range(len(names)))]
         self._writer: Any = None
         self._dropped: list[Any] = []
 
@@ -106,20 +107,19 @@ class Output:
             return
         self._dropped.append(batch.dropped)
         if len(batch):
-            new = pa.table([batch.rows, *map(pa.array, columns)], ["place", *map(str, range(len(self.names)))])
+            new = pa.table([batch.rows, *map(pa.array, columns)], self._headings)
             self._writer = self._writer or pa.parquet.ParquetWriter(self.file, new.schema, use_dictionary=False)
             self._writer.write_table(new)
         if self._writer and len(dropped := np.concatenate(self._dropped)):
             blanks = [pa.nulls(len(dropped), column.type) for column in list(self._writer.schema)[1:]]
-            self._writer.write_table(pa.table([dropped, *blanks], self._writer.schema.names))
+            self._writer.write_table(pa.table([dropped, *blanks], self._headings))
             self._dropped = []
 
     def close(self) -> None:
         if self._writer:
             self._writer.close()
         else:  # There were no rows.
-            names = ["place", *map(str, range(len(self.names)))]
-            pa.parquet.write_table(pa.table([pa.array([], pa.float64())] * len(names), names), self.file)
+            pa.parquet.write_table(pa.table(dict.fromkeys(self._headings, pa.array([], pa.float64()))), self.file)
 
 
 @contextmanager
