@@ -217,9 +217,9 @@ def _add_rows(
     equal = len(marks) - 2
     for row in range(len(p)):
         score = p[row]
-        mark = int(score * equal)
+        mark = np.uint32(score * equal)  # Unsigned indexes are faster.
         low, high = marks[mark], marks[mark + 1]
-        if score < edges[low]:  # The product rounded up across an edge.
+        if score < edges[np.uint32(low)]:  # The product rounded up across an edge.
             low = high = low - 1
         while low < high:
             middle = (low + high + 1) >> 1
@@ -228,8 +228,8 @@ def _add_rows(
             else:
                 high = middle - 1
         w = 1.0 if weights is None else weights[row]
-        place = 0 if places is None else places[row]
-        sums[place, low, TOTAL] += w * score
-        sums[place, low, WEIGHT] += w
-        sums[place, low, POSITIVE] += w * y[row]
-        sums[place, low, SQUARE] += w * w
+        cell = sums[0 if places is None else places[row], np.uint32(low)]
+        cell[TOTAL] += w * score
+        cell[WEIGHT] += w
+        cell[POSITIVE] += w * y[row]
+        cell[SQUARE] += w * w
