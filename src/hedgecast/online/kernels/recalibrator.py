@@ -59,6 +59,12 @@ def _shift(shifts: Floats, dials: Floats, memo: Floats) -> float:
 
 
 @lean
+def _ask_maps(experts: Floats, memo: Floats, shift: float) -> None:
+    for e in range(1, EXPERTS):
+        memo[SAID + e] = _expit(experts[e, SLOPE] * memo[LOGIT] + experts[e, OFFSET] + shift)
+
+
+@lean
 def _mix(state: State, memo: Floats) -> float:
     """The mixture's forecast. The memo keeps what each expert said, to be scored on later."""
     experts, _, shifts, _, dials, _ = state
@@ -71,10 +77,9 @@ def _mix(state: State, memo: Floats) -> float:
         x = min(max(x, -MOST_LOGIT), MOST_LOGIT)
         raw = _expit(x)
     memo[LOGIT], memo[ISSUED_LESSONS], memo[SAID] = x, dials[LESSONS], raw
-    shift = _shift(shifts, dials, memo)
+    _ask_maps(experts, memo, _shift(shifts, dials, memo))
     hint = experts[0, WEIGHT] * raw
     for e in range(1, EXPERTS):
-        memo[SAID + e] = _expit(experts[e, SLOPE] * x + experts[e, OFFSET] + shift)
         hint += experts[e, WEIGHT] * memo[SAID + e]
     memo[MIXED] = hint
     return float(hint)
@@ -124,12 +129,13 @@ def _track(state: State, memo: Floats, outcome: int, n_open: int) -> None:
     # With D forecasts open, D + 1 lessons tell about as much as one about which expert to trust.
     _reweigh(experts, memo, outcome, 1 / (1 + n_open), dials[LESSONS] - dials[FIRST_LESSON])
     x, shift, mixed = memo[LOGIT], _shift(shifts, dials, memo), 0.0
-    unmoved = memo[ISSUED_LESSONS] == dials[LESSONS] - 1
+    if memo[ISSUED_LESSONS] != dials[LESSONS] - 1:  # The maps have moved since the issue: ask them again.
+        _ask_maps(experts, memo, shift)
     slow_slope, slow_offset = experts[SLOW, SLOPE], experts[SLOW, OFFSET]
     for e in range(1, EXPERTS):  # An extended Kalman step from the map's current parameters, then a row's drift.
         slope, offset = experts[e, SLOPE], experts[e, OFFSET]
         slope_var, covar, offset_var = experts[e, SLOPE_VAR], experts[e, COVAR], experts[e, OFFSET_VAR]
-        p = memo[SAID + e] if unmoved else _expit(slope * x + offset + shift)
+        p = memo[SAID + e]
         to_slope, to_offset = slope_var * x + covar, covar * x + offset_var
         noise = p * (1 - p)
         gain = 1 / (1 + noise * abs(to_slope * x + to_offset))
