@@ -1,5 +1,7 @@
 """The command line: one thin module a command."""
 
+import atexit
+import gc
 from collections.abc import Callable
 
 import typer
@@ -49,4 +51,5 @@ app.add_typer(
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # A last search for cycles among Numba's objects would delay every exit.
     app(prog_name="hedgecast")
