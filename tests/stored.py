@@ -13,6 +13,8 @@ from tests.forecasters import CREW, FORECASTERS, Case
 FORMATS = Path(__file__).parent / "formats"
 P, Y = np.linspace(0.02, 0.98, 60), np.arange(60) * 7 % 11 < np.arange(60) / 5
 VECTORS = np.column_stack((P / 2, P / 2, 1 - P))
+COLUMNS = {"clusters": np.arange(60) // 5, "times": np.datetime64("2024-01-01") + np.arange(60) // 5, "reference": P**2}
+BATCHES = {"groups": np.arange(540) % 2, "times": np.arange(540)}
 
 
 def examples():
@@ -30,7 +32,9 @@ def examples():
         "Temperature": hc.Temperature(bias=True, scale="probability").fit(VECTORS, np.where(Y, np.arange(60) % 2, 2)),
         "RentOrBuy": hc.RentOrBuy(price=3, bins=2).fit(P, 9 * P),
         "Summary": hc.Summary().update(Y, P, groups=P > 0.5),
+        "Summary with clusters": hc.Summary().update(Y, P, **COLUMNS),
         "Monitor": hc.Monitor().update(Y, P),
+        "Monitor of batches": hc.Monitor(risk=0.99).update_batch(*[np.tile(v, 9) for v in (Y, P / 2)], **BATCHES),
         "Decision": CREW,
         "Triage": queue.triage,
         "TriageQueue": queue,
@@ -49,13 +53,26 @@ def use(obj):
         return forecasts[::10]
     uses = {
         hc.RentOrBuy: lambda: obj.buy_time(P[::30]),
-        hc.Summary: lambda: [obj.update(Y, P).audit().brier],
-        hc.Monitor: lambda: [obj.update(Y, P).e_value],
+        hc.Summary: lambda: use_summary(obj),
+        hc.Monitor: lambda: use_monitor(obj),
         hc.Decision: lambda: [obj.swap_regret(Y, P)],
         hc.Triage: lambda: [obj.expected_cost(P)],
         hc.TriageQueue: lambda: [task.p for task in iter(obj.next, None)],
     }
     return np.array(uses[type(obj)]())
+
+
+def use_summary(summary):
+    if "clusters" in summary._options:
+        found = summary.update(Y, P, **COLUMNS).audit()
+        return [found.brier, found.periods[0].observed, found.units.clusters]
+    return [summary.update(Y, P).audit().brier]
+
+
+def use_monitor(monitor):
+    if monitor.batches:
+        return [monitor.update_batch(Y, P, times=np.arange(600, 660)).e_value, monitor.batches]
+    return [monitor.update(Y, P).e_value]
 
 
 def use_ledger(book):

@@ -14,6 +14,12 @@ from hedgecast.measure.display import jsonable
 from hedgecast.saving import dumps
 
 CALIBRATORS = [hc.Isotonic, hc.Platt, hc.Beta, hc.Temperature, hc.Histogram, hc.VennAbers, hc.AutoCalibrator]
+
+
+def compare_one(y, p, **options):
+    return hc.compare(y, {"model": p}, **options)
+
+
 JUDGES = [
     hc.brier_score,
     hc.log_loss,
@@ -28,7 +34,11 @@ JUDGES = [
     hc.audit,
     hc.Decision([[1, 0], [0, 2]]).review,
     lambda y, p, **options: hc.Summary().update(y, p, **options).audit(),
-    lambda y, p, **options: hc.compare(y, {"model": p}, **options),
+    hc.skill_score,
+    hc.ranked_probability_score,
+    hc.roc_curve,
+    hc.calibration_slope,
+    compare_one,
     *(lambda y, p, make=make, **options: make().fit(p, y, **options).predict([0, 0.3, 1]) for make in CALIBRATORS),
 ]
 Y, P = [0, 1, 1, 0, 1, 0], [0.2, 0.6, 0.9, 0.6, 1.0, 0.0]
@@ -91,6 +101,9 @@ class TestEveryFunction:
         ],
     )
     def test_bad_input(self, judge, y, p, options, message):
+        if judge is compare_one and message in (r"p\[1\] is nan", r"p\[1\] is None"):
+            assert judge(y, p).rows == 1  # There, a missing forecast is allowed.
+            return
         with pytest.raises(hc.InputError, match=message):
             judge(y, p, **options)
 

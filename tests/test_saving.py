@@ -80,7 +80,7 @@ def test_an_edit_with_a_new_checksum_is_refused_or_still_sound(name):
 
 def test_a_newer_version_says_to_upgrade():
     with pytest.raises(hc.InputError, match="upgrade"):
-        saving.loads(files()["Platt"].replace('"version":1', '"version":99'), "m.json")
+        saving.loads(files()["Platt"].replace(f'"version":{saving.VERSION}', '"version":99'), "m.json")
 
 
 def huge_file(path):

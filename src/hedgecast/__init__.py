@@ -24,10 +24,11 @@ if TYPE_CHECKING:
     from hedgecast.measure.decomposition import decompose
     from hedgecast.measure.errors import calibration_error
     from hedgecast.measure.monitor import Monitor
-    from hedgecast.measure.ranking import auc
+    from hedgecast.measure.ranking import auc, roc_curve
     from hedgecast.measure.reliability import calibration_error_bound, reliability_curve
-    from hedgecast.measure.scores import brier_score, log_loss
+    from hedgecast.measure.scores import brier_score, log_loss, ranked_probability_score, skill_score
     from hedgecast.measure.significance import calibration_test
+    from hedgecast.measure.slope import calibration_slope
     from hedgecast.measure.smooth import smooth_calibration_error
     from hedgecast.measure.summary import Summary
     from hedgecast.online.backtesting import backtest
@@ -76,6 +77,7 @@ __all__ = [
     "brier_score",
     "calibration_error",
     "calibration_error_bound",
+    "calibration_slope",
     "calibration_test",
     "compare",
     "cost_curve",
@@ -83,9 +85,12 @@ __all__ = [
     "flights",
     "load",
     "log_loss",
+    "ranked_probability_score",
     "reliability_curve",
+    "roc_curve",
     "rounds_needed",
     "save",
+    "skill_score",
     "smooth_calibration_error",
 ]
 
@@ -111,10 +116,11 @@ _MODULES = {
     "measure.decomposition": ("decompose",),
     "measure.errors": ("calibration_error",),
     "measure.monitor": ("Monitor",),
-    "measure.ranking": ("auc",),
+    "measure.ranking": ("auc", "roc_curve"),
     "measure.reliability": ("calibration_error_bound", "reliability_curve"),
-    "measure.scores": ("brier_score", "log_loss"),
+    "measure.scores": ("brier_score", "log_loss", "ranked_probability_score", "skill_score"),
     "measure.significance": ("calibration_test",),
+    "measure.slope": ("calibration_slope",),
     "measure.smooth": ("smooth_calibration_error",),
     "measure.summary": ("Summary",),
     "online.backtesting": ("backtest",),

@@ -23,7 +23,7 @@ from hedgecast.inputs import InputError, limits
 from hedgecast.inputs.arrays import plain
 
 FORMAT = "hedgecast"
-VERSION = 1
+VERSION = 2
 LONGEST_READABLE_ARRAY = 4096
 
 

@@ -18,14 +18,15 @@ def results():
     p, groups, vectors = rng.random(3000), rng.choice(ODD, 3000), rng.dirichlet(np.ones(4), 3000)
     y, rare, classes = rng.random(3000) < p**2, rng.beta(0.5, 400, 100_000), rng.integers(4, size=3000)
     models = dict(zip(ODD, (p, p**2, 1 - p, p / 2, p / 3), strict=True))
+    days = np.datetime64("2024-01-01") + np.arange(3000) // 10
     return {
-        "audit": lambda: hc.audit(y, p, groups=groups, decision=CREW),
+        "audit": lambda: hc.audit(y, p, groups=groups, times=days, decision=CREW),
         "rare": lambda: hc.audit(rng.random(100_000) < 2 * rare, rare),
         "classes": lambda: hc.audit(classes, vectors),
         "one row": lambda: hc.audit([1], [1.0]),
         "many groups": lambda: hc.Summary().update(y, p, groups=np.arange(3000)).audit(),
         "stream": lambda: hc.backtest(hc.Recalibrator(groups="g", decision=CREW, seed=0), p, y, groups=groups, delay=5),
-        "stream of classes": lambda: hc.backtest(hc.MulticlassRecalibrator(seed=0), vectors, classes),
+        "stream of classes": lambda: hc.backtest(hc.MulticlassRecalibrator(seed=0), vectors, classes, delay=0),
         "short stream": lambda: hc.backtest(hc.FosterHart(seed=0), [0.0, 1.0], [0, 1], delay=5),
         "rent or buy": lambda: rent_or_buy.backtest(rng.lognormal(2 * p), models, price=3),
         "triage": lambda: triage.backtest(y, models, hc.Triage(reveal=0.3, high=5)),
@@ -84,7 +85,7 @@ def test_rare_events_get_a_logit_axis():
 def test_a_backtest_is_a_replay_of_a_copy(rng):
     f, p = hc.Recalibrator(seed=0), rng.random(5000)
     y = rng.random(5000) < p**2
-    found = hc.backtest(f, p, y)
+    found = hc.backtest(f, p, y, delay=0)
     assert found.after.brier == hc.brier_score(y, f.replay(p, y))
     with pytest.raises(hc.InputError, match="has 3 classes"):
         hc.backtest(hc.TreeCal(n_classes=3), p, y)

@@ -1,18 +1,19 @@
 """Choosing a calibrator, or none, by cross-validation."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 
 from hedgecast.calibrate.calibrator import FLOOR, Calibrator, check_scale
+from hedgecast.calibrate.folds import as_given, folds_of, out_of_fold
 from hedgecast.calibrate.logistic import Beta, Platt
 from hedgecast.calibrate.temperature import Temperature
 from hedgecast.calibrate.venn_abers import VennAbers
 from hedgecast.inputs import InputError
-from hedgecast.inputs.arrays import Floats, Ints, Scale, probabilities
+from hedgecast.inputs.arrays import Floats, Scale
 from hedgecast.inputs.options import generator, real, seed_or_none, whole
 from hedgecast.inputs.sample import Sample
+from hedgecast.measure.dependence import INDEPENDENT, Dependence
 from hedgecast.measure.display import figure
 from hedgecast.measure.intervals import estimate
 from hedgecast.measure.scores import surprises
@@ -29,7 +30,8 @@ class AutoCalibrator(Calibrator):
     In order, the candidates are to leave the scores alone, `Temperature`, `Platt` (for several classes, a
     temperature with biases), `Beta`, and `VennAbers`, which is isotonic regression that never says 0 or 1.
     After a fit, `chosen_` is the calibrator (None to leave alone), `losses_` has each candidate's loss, and
-    `reason_` explains the choice. The folds are random, so rows should be exchangeable.
+    `reason_` explains the choice. The folds are random, unless `fit` is given `clusters`, which then stay whole, or
+    `times`, so that each block of time is predicted from the earlier ones.
 
     >>> AutoCalibrator(seed=0).fit([0.2] * 50 + [0.8] * 50, [0, 0, 0, 0, 1] * 10 + [0, 1, 1, 1, 1] * 10).reason_
     'Left the scores alone: no calibrator beat their log loss of 0.5004 by more than noise.'
@@ -55,37 +57,42 @@ class AutoCalibrator(Calibrator):
             found["Platt"] = Platt(scale=scale)
         return found | ({} if bare else {"Beta": Beta(scale=scale)}) | {"VennAbers": VennAbers(scale=scale)}
 
-    def _fit(self, sample: Sample) -> None:
-        chosen = self._choose(sample)
+    def _fit(self, sample: Sample, dependence: Dependence) -> None:
+        chosen = self._choose(sample, dependence)
         self.chosen_ = chosen and chosen._fit_sample(sample)
 
     def _fit_tallies(self, tallies: list[Tally], scale: Scale) -> None:
         if len(tallies) > 1:
             raise InputError("choosing a calibrator for several classes needs whole rows: fit on a sample, or name one")
-        chosen = self._choose(_spread_out(tallies[0]))
+        chosen = self._choose(_spread_out(tallies[0]), INDEPENDENT)
         if chosen:
             chosen._fit_tallies(tallies, scale)
             chosen._n_classes = 2
         self.chosen_ = chosen
 
-    def _choose(self, sample: Sample) -> Calibrator | None:
+    def _choose(self, sample: Sample, dependence: Dependence) -> Calibrator | None:
         candidates = self._candidates(sample.n_classes)
         rng = generator(self.seed, "folds")
         most = max(MOST_CELLS * len(sample) // sample.p.size, 5000)
         if len(sample) > most:
-            sample = sample.take(np.sort(rng.choice(len(sample), most, replace=False)))
-        if len(sample) < 2 * self.folds:
+            kept = np.sort(rng.choice(len(sample), most, replace=False))
+            sample = sample.take(kept)
+            dependence = dependence.take(kept)
+        folds = folds_of(sample.y, dependence, self.folds, rng)
+        if len(sample) < 2 * self.folds or not folds.judged.any():
             name = next(iter(candidates))
-            self.losses_, self.reason_ = {}, f"Too few rows to compare calibrators, so took the simplest: {name}."
+            what = "clusters or times" if dependence else "rows"
+            self.losses_, self.reason_ = {}, f"Too few {what} to compare calibrators, so took the simplest: {name}."
             return candidates[name]
-        fold = stratified_folds(sample.y, self.folds, rng)
+        judged = sample.take(folds.judged)
+        units = dependence.take(folds.judged)
         losses = {
-            name: np.minimum(surprises(Sample(sample.y, out_of_fold(c, sample, fold))), -np.log(FLOOR))
+            name: np.minimum(surprises(Sample(judged.y, out_of_fold(c, sample, folds)[folds.judged])), -np.log(FLOOR))
             for name, c in candidates.items()
         }
-        self.losses_ = {name: sample.mean(loss) for name, loss in losses.items()}
+        self.losses_ = {name: judged.mean(loss) for name, loss in losses.items()}
         best = min(self.losses_, key=self.losses_.__getitem__)
-        gaps = {name: estimate(loss - losses[best], sample.weights) for name, loss in losses.items()}
+        gaps = {name: estimate(loss - losses[best], judged.weights, units) for name, loss in losses.items()}
         # Leaving scores alone is not an option once they have ruled out something that happened.
         usable = [name for name in candidates if name != LEAVE_ALONE or np.isfinite(surprises(sample)).all()]
         name = next((n for n in usable if gaps[n].value <= (gaps[n].high - gaps[n].value) / 2), usable[0])
@@ -101,7 +108,7 @@ class AutoCalibrator(Calibrator):
         return f"Chose {name}: its cross-validated log loss is {loss}{before}, and {rival}."
 
     def _predict(self, values: Floats, scale: Scale) -> Floats:
-        return self.chosen_._predict(values, scale) if self.chosen_ else _as_given(values, scale)
+        return self.chosen_._predict(values, scale) if self.chosen_ else as_given(values, scale)
 
     def _dump_fit(self) -> dict[str, Any]:
         return {"chosen": self.chosen_, "losses": list(self.losses_.items()), "reason": self.reason_}
@@ -114,33 +121,6 @@ class AutoCalibrator(Calibrator):
             self._n_classes,
         )
         require(fits or (self.chosen_ is None and self.scale != "score"), "its chosen calibrator does not match it")
-
-
-def _as_given(values: Floats, scale: Scale) -> Floats:
-    p = probabilities(values, scale)
-    return p.copy() if p.ndim == 1 else p / p.sum(axis=1, keepdims=True)
-
-
-def stratified_folds(y: Ints, folds: int, rng: np.random.Generator) -> Ints:
-    fold = np.empty(len(y), np.int64)
-    fold[np.lexsort((rng.random(len(y)), y))] = np.arange(len(y)) % folds
-    return fold
-
-
-def out_of_fold(calibrator: Calibrator | None, sample: Sample, fold: Ints, *, forward: bool = False) -> Floats:
-    """Each row's probability from a fit on the other folds or, with `forward`, on the earlier ones alone."""
-    if calibrator is None:
-        return _as_given(sample.p, sample.scale)
-    calibrated = np.empty_like(sample.p)
-    for k in np.unique(fold):
-        held, others = fold == k, fold < k if forward else fold != k
-        if not others.any():
-            calibrated[held] = _as_given(sample.p[held], sample.scale)
-            continue
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # A poor candidate just loses.
-            fitted = calibrator._fresh()._fit_sample(sample.take(others))
-        calibrated[held] = fitted._predict(sample.p[held], sample.scale)
-    return calibrated
 
 
 def _spread_out(tally: Tally) -> Sample:

@@ -10,6 +10,7 @@ from hedgecast.calibrate.calibrator import Calibrator, check_scale
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, Scale, scores
 from hedgecast.inputs.sample import Sample
+from hedgecast.measure.dependence import Dependence
 from hedgecast.measure.tally import Tally
 from hedgecast.saving import stored_array
 
@@ -49,7 +50,7 @@ class BaseRate(Calibrator):
             raise InputError("a class never occurs in y, so its base rate is unknown: give both old= and new=")
         self._shift = np.log(new / old)
 
-    def _fit(self, sample: Sample) -> None:
+    def _fit(self, sample: Sample, dependence: Dependence) -> None:
         totals = np.bincount(sample.y, sample.weights, sample.n_classes)
         self._shift_between(totals / totals.sum())
 

@@ -11,7 +11,8 @@ from hedgecast.inputs import InputError, limits
 from hedgecast.inputs.arrays import Floats, Scale, class_count, floats, probabilities, scores
 from hedgecast.inputs.labels import Classes, Label
 from hedgecast.inputs.options import choice, whole
-from hedgecast.inputs.sample import Sample, checked
+from hedgecast.inputs.sample import Sample, with_zero_weights, without_zero_weights
+from hedgecast.measure.dependence import INDEPENDENT, Dependence, dependence_of
 from hedgecast.measure.errors import binary_views
 from hedgecast.measure.summary import Summary
 from hedgecast.measure.tally import Tally
@@ -37,11 +38,36 @@ class Calibrator(Saveable):
         y: ArrayLike,
         sample_weight: ArrayLike | None = None,
         *,
+        clusters: ArrayLike | None = None,
+        times: ArrayLike | None = None,
         pos_label: Label | None = None,
         classes: Classes | None = None,
     ) -> Self:
-        """Learn from scores and their outcomes, on rows that did not train the model."""
-        return self._fit_sample(checked(y, p, sample_weight, self._scale_of(p), pos_label, classes))
+        """Learn from scores and their outcomes, on rows that did not train the model.
+
+        Parameters
+        ----------
+        p, y : array-like
+            The scores, in one column or one for each class, and the outcomes.
+        sample_weight, pos_label, classes
+            As in `audit`.
+        clusters, times : array-like, optional
+            Which rows may move together, as in `audit`. They change what rests on a measure of noise:
+            `AutoCalibrator`'s choice, and `Histogram`'s intervals.
+
+        Returns
+        -------
+        Calibrator
+            This one.
+
+        Raises
+        ------
+        InputError
+            If a column cannot be used.
+        """
+        everything = with_zero_weights(y, p, sample_weight, self._scale_of(p), pos_label, classes)
+        sample = without_zero_weights(everything)
+        return self._fit_sample(sample, dependence_of(y, everything.weights, clusters, times))
 
     def fit_summary(self, summary: Summary) -> Self:
         """Learn from a `Summary`, as if each row had its bin's mean score. The scale must be probability."""
@@ -68,7 +94,7 @@ class Calibrator(Saveable):
         return self
 
     @abstractmethod
-    def _fit(self, sample: Sample) -> None: ...
+    def _fit(self, sample: Sample, dependence: Dependence) -> None: ...
 
     @abstractmethod
     def _fit_tallies(self, tallies: list[Tally], scale: Scale) -> None:
@@ -83,8 +109,8 @@ class Calibrator(Saveable):
     @abstractmethod
     def _restore_fit(self, state: dict[str, Any]) -> None: ...
 
-    def _fit_sample(self, sample: Sample) -> Self:
-        self._fit(sample)
+    def _fit_sample(self, sample: Sample, dependence: Dependence = INDEPENDENT) -> Self:
+        self._fit(sample, dependence)
         self._n_classes = sample.n_classes
         return self
 
@@ -145,7 +171,7 @@ class Columnwise(Calibrator):
     def _is_sound(self, table: Floats) -> bool:
         """Whether a loaded table, finite and not empty, could have been fitted."""
 
-    def _fit(self, sample: Sample) -> None:
+    def _fit(self, sample: Sample, dependence: Dependence) -> None:
         values, scale = comparable(sample.p, sample.scale)
         views = binary_views(Sample(sample.y, values, sample.weights), "classwise")
         self._fit_tallies([Tally.of(view) for view in views], scale)

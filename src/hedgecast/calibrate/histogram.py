@@ -2,12 +2,15 @@
 
 import numpy as np
 
-from hedgecast.calibrate.calibrator import WithIntervals, are_probabilities, ascending, check_scale
+from hedgecast.calibrate.calibrator import WithIntervals, are_probabilities, ascending, check_scale, comparable
 from hedgecast.inputs import InputError, limits
 from hedgecast.inputs.arrays import Floats, Scale
 from hedgecast.inputs.options import choice, fraction, whole
-from hedgecast.measure.errors import Strategy
+from hedgecast.inputs.sample import Sample
+from hedgecast.measure.dependence import INDEPENDENT, Dependence
+from hedgecast.measure.errors import Strategy, binary_views
 from hedgecast.measure.intervals import rate_intervals
+from hedgecast.measure.noise import effective_rows
 from hedgecast.measure.tally import Tally
 
 
@@ -15,8 +18,9 @@ class Histogram(WithIntervals):
     """Each bin of scores is mapped to its observed rate (Zadrozny and Elkan 2001).
 
     With probability `level`, `predict_interval` covers the true rate of every bin at once (Clopper–Pearson, with
-    a union bound). That assumes independent rows from the source on which it is later used, and is approximate
-    with unequal weights. A uniform bin that got no rows predicts its midpoint, with the interval [0, 1].
+    a union bound). That assumes independent rows from the source on which it is later used. With unequal weights,
+    `clusters` or `times` it is approximate. A uniform bin that got no rows predicts its midpoint, with the
+    interval [0, 1].
 
     >>> low, high = Histogram(bins=1).fit([0.5] * 100, [0, 1] * 50).predict_interval([0.5])
     >>> low.round(3), high.round(3)
@@ -33,12 +37,28 @@ class Histogram(WithIntervals):
         if strategy == "uniform" and scale != "probability":
             raise InputError('uniform bins need probabilities: use strategy="quantile"')
 
+    def _fit(self, sample: Sample, dependence: Dependence) -> None:
+        values, _ = comparable(sample.p, sample.scale)
+        views = binary_views(Sample(sample.y, values, sample.weights), "classwise")
+        self._tables = [self._table(Tally.of(view), len(views), view, dependence) for view in views]
+
     def _fit_column(self, tally: Tally, scale: Scale, columns: int) -> Floats:
+        return self._table(tally, columns, None, INDEPENDENT)
+
+    def _table(self, tally: Tally, columns: int, view: Sample | None, dependence: Dependence) -> Floats:
         """Rows of lower edges, rates, lows and highs."""
         limits.within(self.bins * columns, limits.STATE_NUMBERS // 4, "bins over all classes", "use fewer")
         starts = tally.uniform_starts(self.bins) if self.strategy == "uniform" else tally.quantile_starts(self.bins)
         bins = tally.pooled(starts)
-        found = np.stack((tally.score[starts], bins.rate, *rate_intervals(bins, (1 - self.level) / columns)))
+        risk = (1 - self.level) / columns
+        # Scores may be on any scale, so each bin stands in the sums by unit as a made-up probability.
+        cuts = np.arange(len(bins)) / len(bins)
+        ways = {}
+        if view is not None and dependence:
+            numbered = Sample(view.y, cuts[_bin(tally.score[starts], view.p)], view.weights)
+            ways = dependence.tables(numbered, cuts).independent_units()
+        rows = effective_rows(bins, cuts, ways, tail=risk / (2 * len(bins)))
+        found = np.stack((tally.score[starts], bins.rate, *rate_intervals(bins.rate, rows, risk)))
         if self.strategy == "quantile":
             return found
         edges = np.arange(self.bins) / self.bins

@@ -13,6 +13,7 @@ from hedgecast.inputs.arrays import Floats, Scale
 from hedgecast.inputs.options import positive
 from hedgecast.inputs.sample import Sample
 from hedgecast.jit import over_blocks
+from hedgecast.measure.dependence import Dependence
 from hedgecast.measure.tally import Tally
 from hedgecast.saving import stored_array
 
@@ -35,7 +36,7 @@ class Temperature(Calibrator):
         self.bias = bias
         self.scale = check_scale(scale)
 
-    def _fit(self, sample: Sample) -> None:
+    def _fit(self, sample: Sample, dependence: Dependence) -> None:
         self._fit_rows(sample, len(sample))
 
     def _fit_tallies(self, tallies: list[Tally], scale: Scale) -> None:

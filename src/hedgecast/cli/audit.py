@@ -3,13 +3,37 @@
 from typing import Annotated
 
 from hedgecast.cli.command import Result
-from hedgecast.cli.options import File, Html, Labels, Outcome, Prob, ProbabilityScale, Reading, Stakes, Weight, option
-from hedgecast.cli.reading import accounting, batches, check_targets, open_log, require_outcomes, resolved
+from hedgecast.cli.options import (
+    By,
+    Cluster,
+    File,
+    Html,
+    Labels,
+    Outcome,
+    Periods,
+    Prob,
+    ProbabilityScale,
+    Reading,
+    Stakes,
+    Weight,
+    option,
+)
+from hedgecast.cli.reading import (
+    accounting,
+    batches,
+    check_targets,
+    crossed_groups,
+    open_log,
+    require_outcomes,
+    resolved,
+)
 from hedgecast.cli.screen import note
 from hedgecast.decide.collecting import Collector
-from hedgecast.inputs.labels import crossed
 from hedgecast.inputs.options import real
+from hedgecast.measure.audit import Audit
 from hedgecast.measure.display import figure
+from hedgecast.measure.periods import check_period
+from hedgecast.measure.scores import ratio_of
 from hedgecast.tables.log import Columns
 
 
@@ -18,12 +42,22 @@ def audit(
     file: File,
     prob: Prob,
     outcome: Outcome,
-    by: Annotated[
-        list[str] | None, option("Also audit each group of this column. Repeat it to cross columns.", "COL")
+    by: By = None,
+    cluster: Cluster = None,
+    issued_at: Annotated[
+        str | None, option("The time of each forecast: allow for shared shocks, and audit each period.", "COL")
+    ] = None,
+    period: Periods = None,
+    reference: Annotated[
+        list[str] | None, option("Other forecasts to measure skill against: one column for each --prob.", "COL")
     ] = None,
     weight: Weight = None,
     scale: ProbabilityScale = "probability",
     fail_above: Annotated[float | None, option("Exit with 1 if the calibration error is above this.", "ERROR")] = None,
+    fail_ratio: Annotated[
+        float | None,
+        option("For rare events: exit with 1 if the mean forecast is over this many times too high or too low.", "N"),
+    ] = None,
     html: Html = None,
     stakes: Stakes,
     labels: Labels,
@@ -32,17 +66,52 @@ def audit(
     """Measure how far a log's probabilities can be trusted."""
     if fail_above is not None:
         real(fail_above, "--fail-above", 0, 1)
+    if fail_ratio is not None:
+        real(fail_ratio, "--fail-ratio", 1)
     decision = stakes.decision()
-    with open_log(file, Columns(prob, outcome, scale, weight=weight, by=by or (), **labels.settings()), reading) as log:
+    columns = Columns(
+        prob,
+        outcome,
+        scale,
+        reference=reference or (),
+        weight=weight,
+        by=by or (),
+        cluster=cluster,
+        issued_at=issued_at,
+        **labels.settings(),
+    )
+    with open_log(file, columns, reading, in_order=False) as log:
         check_targets(log.table.files, html)
-        collector = Collector(log.cells, scale, decision)
+        check_period(period, issued_at is not None, log.dated)
+        collector = Collector(log.cells, scale, decision, columns.class_names)
         for batch in map(resolved, batches(log, "Auditing")):
             collector.add(
-                batch["y"], batch["p"], batch["weight"], crossed(list(batch["groups"].values())) if by else None
+                batch["y"],
+                batch["p"],
+                sample_weight=batch["weight"],
+                groups=crossed_groups(batch),
+                clusters=batch["cluster"],
+                times=log.moments(batch["issued_at"]),
+                reference=batch["reference"],
             )
         require_outcomes(log)
-    found = collector.audit()
-    failed = fail_above is not None and found.calibration_error > fail_above
-    if failed:
-        note(f"Failed: the calibration error, {figure(found.calibration_error)}, is above {fail_above}.")
-    return Result(found.to_dict() | accounting(log), found._blocks(), exit_code=int(failed), page=(found, html))
+    found = collector.audit(period)
+    failures = _failures(found, fail_above, fail_ratio)
+    for failure in failures:
+        note(f"Failed: {failure}.")
+    return Result(found.to_dict() | accounting(log), found._blocks(), exit_code=int(bool(failures)), page=(found, html))
+
+
+def _failures(found: Audit, most_error: float | None, most_ratio: float | None) -> list[str]:
+    failures = []
+    if most_error is not None and found.calibration_error > most_error:
+        failures.append(f"the calibration error, {figure(found.calibration_error)}, is above {most_error}")
+    if most_ratio is not None:
+        rates = {f" of class {each.label!r}": (each.mean_forecast, each.base_rate) for each in found.classes}
+        for whose, (forecast, observed) in (rates or {"": (found.mean_forecast, found.base_rate)}).items():
+            if max(ratio_of(forecast, observed), ratio_of(observed, forecast)) > most_ratio:
+                failures.append(
+                    f"the mean forecast{whose}, {figure(forecast)}, is not within {most_ratio:g} times "
+                    f"the observed rate, {figure(observed)}"
+                )
+    return failures

@@ -2,21 +2,46 @@
 
 from typing import Annotated
 
+import numpy as np
+
 from hedgecast.cli.command import Result
-from hedgecast.cli.options import File, Labels, Outcome, ProbabilityScale, Reading, Seed, Stakes, Weight, option
-from hedgecast.cli.reading import accounting, open_log, require_outcomes, resolved
+from hedgecast.cli.options import (
+    By,
+    Cluster,
+    File,
+    Labels,
+    Outcome,
+    Periods,
+    ProbabilityScale,
+    Reading,
+    Seed,
+    Stakes,
+    Weight,
+    option,
+)
+from hedgecast.cli.reading import accounting, crossed_groups, open_log, require_outcomes, resolved
 from hedgecast.decide.compare import compare as compare_models
+from hedgecast.inputs import InputError
 from hedgecast.tables.log import Columns
 
 
 def compare(
     *,
     file: File,
-    prob: Annotated[list[str], option("A model's column of probabilities. Repeat it for each model.", "COL")],
-    outcome: Outcome,
-    issued_at: Annotated[
-        str | None, option("The time of each row, so that calibration uses only earlier ones.", "COL")
+    prob: Annotated[
+        list[str] | None, option("A model's column of probabilities. Repeat it for each model.", "COL")
     ] = None,
+    model: Annotated[
+        list[str] | None,
+        option("In place of --prob: a model's name, and its column for each class. Repeat it.", "NAME=A,B,C"),
+    ] = None,
+    outcome: Outcome,
+    by: By = None,
+    cluster: Cluster = None,
+    issued_at: Annotated[
+        str | None, option("The time of each forecast: allow for shared shocks, and calibrate on earlier rows.", "COL")
+    ] = None,
+    period: Periods = None,
     weight: Weight = None,
     scale: ProbabilityScale = "probability",
     seed: Seed = 0,
@@ -24,20 +49,55 @@ def compare(
     labels: Labels,
     reading: Reading,
 ) -> Result:
-    """Rank several models on the same yes-or-no outcomes: by score and, given a decision, by its cost."""
+    """Rank several models on the same outcomes: by score and, given a decision, by its cost.
+
+    A model's cell may be empty. Two models are compared on the rows that both have.
+    """
     decision = stakes.decision()
-    columns = Columns(prob, outcome, scale, models=True, weight=weight, issued_at=issued_at, **labels.settings())
+    names, scores = _models(prob or [], model or [])
+    columns = Columns(
+        scores,
+        outcome,
+        scale,
+        models=True,
+        per_model=len(scores) // len(names),
+        gaps=True,
+        weight=weight,
+        by=by or (),
+        cluster=cluster,
+        issued_at=issued_at,
+        **labels.settings(),
+    )
     with open_log(file, columns, reading) as log:
         rows = resolved(log.whole())
         require_outcomes(log)
-    models = dict(zip(prob, rows["p"].T, strict=True))
     found = compare_models(
         rows["y"],
-        models,
+        dict(zip(names, np.hsplit(rows["p"], len(names)), strict=True)),
         decision=decision,
-        times=rows["issued_at"],
+        groups=crossed_groups(rows),
+        clusters=rows["cluster"],
+        times=log.moments(rows["issued_at"]),
+        period=period,
         seed=seed,
         sample_weight=rows["weight"],
         scale=scale,
     )
     return Result(found.to_dict() | accounting(log), found._blocks())
+
+
+def _models(probs: list[str], models: list[str]) -> tuple[list[str], list[str]]:
+    """The models' names, and all their columns in order."""
+    if bool(probs) == bool(models):
+        raise InputError("give each model with --prob COL or, for several classes, with --model NAME=A,B,C")
+    if probs:
+        return probs, probs
+    columns = {}
+    for text in models:
+        name, _, listed = text.partition("=")
+        if not (name and listed) or name in columns:
+            raise InputError(f"--model {text!r} must be a name of its own and its columns, as in old=home,draw,away")
+        columns[name] = listed.split(",")
+    if len(set(map(len, columns.values()))) > 1:
+        raise InputError("each --model needs the same number of columns: one for each class")
+    return list(columns), [column for each in columns.values() for column in each]

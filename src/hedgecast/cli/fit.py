@@ -4,8 +4,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import numpy as np
-
 from hedgecast.calibrate.auto import AutoCalibrator
 from hedgecast.calibrate.base_rate import BaseRate
 from hedgecast.calibrate.calibrator import Calibrator
@@ -15,7 +13,7 @@ from hedgecast.calibrate.logistic import Beta, Platt
 from hedgecast.calibrate.temperature import Temperature
 from hedgecast.calibrate.venn_abers import VennAbers
 from hedgecast.cli.command import Result
-from hedgecast.cli.options import File, Labels, Outcome, Prob, Reading, Seed, Weight, option
+from hedgecast.cli.options import Cluster, File, Labels, Outcome, Prob, Reading, Seed, Weight, option
 from hedgecast.cli.reading import accounting, batches, check_targets, open_log, require_outcomes, resolved
 from hedgecast.decide.collecting import EXACT_CELLS
 from hedgecast.inputs import InputError
@@ -24,6 +22,7 @@ from hedgecast.measure.display import Block, Grid
 from hedgecast.measure.summary import Summary
 from hedgecast.saving import save
 from hedgecast.tables.log import Columns, Log
+from hedgecast.tables.table import Batch
 
 Method = Literal[
     "auto",
@@ -48,6 +47,10 @@ def fit(
     method: Annotated[Method, option("The calibrator. auto chooses by cross-validation, and says why.")] = "auto",
     scale: Annotated[Literal["probability", "logit", "score"], option("What the scores are.")] = "probability",
     weight: Weight = None,
+    cluster: Cluster = None,
+    issued_at: Annotated[
+        str | None, option("The time of each forecast, so that auto tries each calibrator on later rows.", "COL")
+    ] = None,
     bins: Annotated[int, option("For histogram: the number of bins.", "N")] = 15,
     new_rate: Annotated[float | None, option("For base-rate: the rate where the model will be used.", "RATE")] = None,
     seed: Seed = 0,
@@ -70,9 +73,11 @@ def fit(
         "base-rate": lambda: BaseRate(new=new_rate, scale=scale),
     }
     calibrator = makers[method]()
-    with open_log(file, Columns(prob, outcome, scale, weight=weight, **labels.settings()), reading) as log:
+    columns = Columns(prob, outcome, scale, weight=weight, cluster=cluster, issued_at=issued_at, **labels.settings())
+    with open_log(file, columns, reading, in_order=False) as log:
         check_targets(log.table.files, out)
-        binned = log.cells > EXACT_CELLS and scale == "probability" and len(prob) <= 2
+        fits_bins = scale == "probability" and len(prob) <= 2 and cluster is None and issued_at is None
+        binned = log.cells > EXACT_CELLS and fits_bins
         rows = _fit_bins(calibrator, log) if binned else _fit_rows(calibrator, log, seed)
     save(calibrator, out)
     basis = "exact" if log.cells <= EXACT_CELLS else "binned" if binned else "sampled"
@@ -99,6 +104,6 @@ def _fit_rows(calibrator: Calibrator, log: Log, seed: int) -> int:
     share, rng = EXACT_CELLS / log.cells, generator(seed, "sample")
     parts = [batch.take(rng.random(len(batch)) < share) for batch in map(resolved, batches(log, "Fitting"))]
     require_outcomes(log)
-    p, y = (np.concatenate([part[name] for part in parts]) for name in ("p", "y"))
-    calibrator.fit(p, y, np.concatenate([part["weight"] for part in parts]) if log.columns.weight else None)
-    return len(y)
+    rows = Batch.joined(parts)
+    calibrator.fit(rows["p"], rows["y"], rows["weight"], clusters=rows["cluster"], times=log.moments(rows["issued_at"]))
+    return len(rows)

@@ -10,6 +10,7 @@ import typer
 
 from hedgecast.decide.decision import Decision
 from hedgecast.inputs import InputError
+from hedgecast.measure.periods import Period
 
 
 def option(text: str, metavar: str | None = None, panel: str | None = None, *names: str) -> Any:
@@ -29,6 +30,9 @@ Out = Annotated[
     Path | None, option("Write the rows, with the new columns, to this CSV, TSV, JSONL or Parquet file.", "FILE")
 ]
 IssuedAt = Annotated[str | None, option("The time of each forecast. Rows are taken in this order.", "COL")]
+Cluster = Annotated[str | None, option("A column that is the same for rows that move together, such as a game.", "COL")]
+Periods = Annotated[Period | None, option("With --issued-at: the periods to show. By default they suit the log.")]
+By = Annotated[list[str] | None, option("Also judge each group of this column. Repeat it to cross columns.", "COL")]
 TimeUnit = Annotated[
     Literal["seconds", "minutes", "hours", "days"] | None,
     option("The unit of the rent and of plain durations, where others are written as 90s or 0:01:30."),

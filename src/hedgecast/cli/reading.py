@@ -9,6 +9,7 @@ from typing import Any
 from hedgecast.cli.options import Reading
 from hedgecast.cli.screen import note, tracked
 from hedgecast.inputs import InputError
+from hedgecast.inputs.labels import Coded, crossed
 from hedgecast.tables.log import Columns, Log
 from hedgecast.tables.table import Batch, Dialect, Table, open_table
 from hedgecast.tables.writing import check_target
@@ -25,9 +26,9 @@ def opened(file: str, names: list[str], reading: Reading, *, may_be_empty: bool 
 
 
 @contextmanager
-def open_log(file: str, columns: Columns, reading: Reading) -> Iterator[Log]:
+def open_log(file: str, columns: Columns, reading: Reading, *, in_order: bool = True) -> Iterator[Log]:
     with opened(file, columns.names, reading) as table:
-        log = Log(table, columns)
+        log = Log(table, columns, in_order=in_order)
         yield log
     if log.n_unresolved:
         note(f"{log.n_unresolved:,} of {table.n_rows:,} rows have no outcome yet, and are in no figure.")
@@ -41,6 +42,11 @@ def resolved(batch: Batch) -> Batch:
     """The rows of a batch that have an outcome."""
     known = batch["y"] >= 0
     return batch if known.all() else batch.take(known)
+
+
+def crossed_groups(batch: Batch) -> Coded | None:
+    """One label for each row, from all the `--by` columns."""
+    return crossed(list(batch["groups"].values())) if batch["groups"] else None
 
 
 def require_outcomes(log: Log) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from hedgecast.cli.apply import write_buy_times
 from hedgecast.cli.command import Result
-from hedgecast.cli.options import File, Html, IssuedAt, Prefix, Reading, TimeUnit, option
+from hedgecast.cli.options import Cluster, File, Html, IssuedAt, Prefix, Reading, TimeUnit, option
 from hedgecast.cli.reading import accounting, check_targets, open_log, opened
 from hedgecast.cli.screen import note
 from hedgecast.decide.rent_or_buy import backtest
@@ -41,6 +41,7 @@ def rent_or_buy(
     issued_at: IssuedAt = None,
     known_at: Annotated[str | None, option("The time at which each need ended.", "COL")] = None,
     cut_short: Annotated[str | None, option("Yes where the duration stops at a purchase.", "COL")] = None,
+    cluster: Cluster = None,
     new: Annotated[str | None, option("With --out: the rows to give buy times to, if not FILE's own.", "FILE")] = None,
     out: Annotated[Path | None, option("Write the rows with buy times, learned from all the history.", "FILE")] = None,
     prefix: Prefix = "",
@@ -60,7 +61,7 @@ def rent_or_buy(
     terms["max_ratio"] = None if max_ratio == np.inf else max_ratio
     rule = RentOrBuy(**terms)
     scale: Literal["score", "probability"] = "probability" if prob else "score"
-    columns = Columns(names, scale=scale, models=True, issued_at=issued_at, known_at=known_at)
+    columns = Columns(names, scale=scale, models=True, cluster=cluster, issued_at=issued_at, known_at=known_at)
     with opened(file, [*columns.names, duration, *filter(None, [cut_short])], reading) as table:
         check_targets([*table.files, *map(Path, filter(None, [new]))], out, model, html)
         log, rows = read_history(table, columns, duration, unit, cut_short)
@@ -71,7 +72,7 @@ def rent_or_buy(
         except CellError as error:
             raise InputError(f"{table.describe(rows.rows[error.position[0]], duration)}, but {error.rule}") from None
         times: dict[str, Any] = {name: log.moments(rows[name]) for name in ("issued_at", "known_at")}
-        found = backtest(lengths, scores, scale=scale, fit_share=fit_share, **times, **terms)
+        found = backtest(lengths, scores, scale=scale, fit_share=fit_share, clusters=rows["cluster"], **times, **terms)
         data, best = found.to_dict() | accounting(log), found.models[0].name
         rule.fit(scores[best], lengths)
         chosen = Columns([best] if names else [], scale=scale)

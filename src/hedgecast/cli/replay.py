@@ -6,12 +6,14 @@ from typing import Annotated
 from hedgecast.cli.command import Result
 from hedgecast.cli.forecasters import Forecasting, forecast_columns
 from hedgecast.cli.options import (
+    Cluster,
     File,
     Html,
     IssuedAt,
     Labels,
     Out,
     Outcome,
+    Periods,
     Prefix,
     Prob,
     ProbabilityScale,
@@ -22,7 +24,8 @@ from hedgecast.cli.options import (
 )
 from hedgecast.cli.reading import accounting, batches, check_targets, open_log, require_outcomes
 from hedgecast.inputs import InputError
-from hedgecast.online.backtesting import Trial
+from hedgecast.measure.periods import check_period
+from hedgecast.online.backtesting import Stretch, Trial
 from hedgecast.saving import save
 from hedgecast.tables.log import Columns
 from hedgecast.tables.names import forecast_names
@@ -34,9 +37,13 @@ def replay(
     file: File,
     prob: Prob,
     outcome: Outcome,
-    delay: Annotated[int, option("An outcome is known once this many more rows have been forecast.", "N")] = 0,
+    delay: Annotated[
+        int | None, option("An outcome is known once this many more rows have been forecast.", "N")
+    ] = None,
     issued_at: IssuedAt = None,
     known_at: Annotated[str | None, option("The time at which each outcome became known.", "COL")] = None,
+    cluster: Cluster = None,
+    period: Periods = None,
     scale: ProbabilityScale = "probability",
     out: Out = None,
     prefix: Prefix = "",
@@ -54,21 +61,29 @@ def replay(
     decision = stakes.decision()
     forecaster = forecasting.build(max(len(prob), 2), decision, scale, seed)
     columns = Columns(
-        prob, outcome, scale, by=forecasting.by or (), issued_at=issued_at, known_at=known_at, **labels.settings()
+        prob,
+        outcome,
+        scale,
+        by=forecasting.by or (),
+        cluster=cluster,
+        issued_at=issued_at,
+        known_at=known_at,
+        **labels.settings(),
     )
     names = forecast_names("forecast", prob, prefix) + ([prefix + "action"] if decision else [])
     with open_log(file, columns, reading) as log, extending(log.table, out, names) as output:
         check_targets(log.table.files, out, model, html)
-        trial = Trial(forecaster, log.table.n_rows, log.cells, decision, delay)
+        check_period(period, issued_at is not None, log.dated)
+        trial = Trial(forecaster, log.table.n_rows, log.cells, decision, delay, columns.class_names)
         for batch in batches(log, "Replaying"):
             new = []
             if len(batch):
-                times = (None if delay else log.moments(batch[name]) for name in ("issued_at", "known_at"))
-                forecasts = trial.run(batch["p"], batch["y"], batch["groups"], *times)
+                times = (log.moments(batch[name]) for name in ("issued_at", "known_at"))
+                forecasts = trial.run(Stretch(batch["p"], batch["y"], batch["groups"], batch["cluster"], *times))
                 new = forecast_columns(forecasts, len(prob), decision) if out else []
             output.add(batch, new)
         require_outcomes(log)
     if model:
         save(forecaster, model)
-    found = trial.result()
+    found = trial.result(period)
     return Result(found.to_dict() | accounting(log), found._blocks(), page=(found, html), wrote=[out, model])

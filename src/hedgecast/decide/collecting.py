@@ -1,45 +1,67 @@
-"""Gathering a log's rows for an audit or a fit: exactly while they are few, and in bounded memory after that."""
+"""Gathering a log's rows for an audit: exactly while they are few, and in bounded memory after that."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from hedgecast.decide.decision import Decision, Running
-from hedgecast.inputs.arrays import Scale, probabilities, scores
+from hedgecast.inputs.arrays import Floats, Ints, Scale, probabilities, scores
+from hedgecast.inputs.clusters import joined
+from hedgecast.inputs.labels import Coded
 from hedgecast.measure.audit import Audit, DecisionCost, audit
+from hedgecast.measure.periods import Period
 from hedgecast.measure.summary import Summary
 
 EXACT_CELLS = 3_000_000
 
 
 class Collector:
-    """`cells` is the number of scores that may come."""
+    """Takes a log batch by batch, and gives its audit.
 
-    def __init__(self, cells: int, scale: Scale, decision: Decision | None = None) -> None:
-        self.scale, self.decision = scale, decision
+    Parameters
+    ----------
+    cells : int
+        The number of scores that may come.
+    scale, decision
+        As in `audit`.
+    class_names : sequence of str, optional
+        For three classes or more, what to call them.
+    """
+
+    def __init__(
+        self, cells: int, scale: Scale, decision: Decision | None = None, class_names: Sequence[Any] = ()
+    ) -> None:
+        self.scale = scale
+        self.decision = decision
+        self.class_names = list(class_names) if len(class_names) > 2 else None
         self.summary = None if cells <= EXACT_CELLS else Summary()
         self.running = Running(decision) if decision else None
-        self._parts: list[tuple[Any, ...]] = []
+        self._parts: dict[str, list[Any]] = defaultdict(list)
 
-    def add(self, y: Any, p: Any, weight: Any = None, groups: Any = None) -> None:
+    def add(self, y: Ints, p: Floats, **columns: Any) -> None:
+        """Add rows, whose outcomes are class numbers. `columns` are those of `audit`, and None is passed over."""
         if not len(y):
             return
         if self.running:
-            self.running.update(y, probabilities(scores(p, self.scale), self.scale), weight)
-        if self.summary is None:
-            self._parts.append((y, p, weight, groups))
-        else:
-            self.summary.update(y, p, weight, groups=groups, scale=self.scale)
+            self.running.update(y, probabilities(scores(p, self.scale), self.scale), columns.get("sample_weight"))
+        if self.summary is not None:
+            self.summary.update(self._named(y), p, scale=self.scale, classes=self.class_names, **columns)
+            return
+        for name, values in ({"y": y, "p": p} | columns).items():
+            if values is not None:
+                self._parts[name].append(values)
 
-    def audit(self) -> Audit:
+    def audit(self, period: Period | None = None) -> Audit:
+        """The audit of all the rows so far."""
         if self.summary is None:
-            joined: list[Any] = [
-                None if part[0] is None else np.concatenate(part) for part in zip(*self._parts, strict=True)
-            ]
-            y, p, weight, groups = joined
-            return audit(y, p, groups=groups, decision=self.decision, sample_weight=weight, scale=self.scale)
+            columns = {name: joined(parts) for name, parts in self._parts.items()}
+            columns["y"] = self._named(columns["y"])
+            return audit(**columns, period=period, decision=self.decision, scale=self.scale, classes=self.class_names)
         if self.running and self.running.decision.n_classes > 2:
             review = self.running.review()
-            return replace(self.summary.audit(), decision=DecisionCost(review.cost, review.swap_regret))
-        return self.summary.audit(decision=self.decision)
+            return replace(self.summary.audit(period=period), decision=DecisionCost(review.cost, review.swap_regret))
+        return self.summary.audit(decision=self.decision, period=period)
+
+    def _named(self, y: Ints) -> Any:
+        return y if self.class_names is None else Coded(self.class_names, y)

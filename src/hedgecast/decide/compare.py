@@ -1,70 +1,35 @@
 """Choosing among models that forecast the same outcomes."""
 
+import itertools
+import math
+import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
-from hedgecast.calibrate.auto import AutoCalibrator, out_of_fold, stratified_folds
+from hedgecast.calibrate.auto import AutoCalibrator
+from hedgecast.calibrate.folds import Folds, folds_of, out_of_fold
+from hedgecast.decide.comparison import Comparison, ModelResult, PartComparison, verdict_of
 from hedgecast.decide.decision import Decision
 from hedgecast.decide.ranking import named_columns
 from hedgecast.inputs import InputError
-from hedgecast.inputs.arrays import Floats, Ints, Scale, aligned
-from hedgecast.inputs.labels import Classes, Label
+from hedgecast.inputs.arrays import Bools, Floats, Ints, Scale, aligned, as_array, floats
+from hedgecast.inputs.labels import Classes, Label, is_missing
 from hedgecast.inputs.options import generator, whole
 from hedgecast.inputs.sample import Sample, with_zero_weights, without_zero_weights
-from hedgecast.inputs.times import moments
+from hedgecast.measure.audit import group_codes
 from hedgecast.measure.decomposition import decomposition_of
-from hedgecast.measure.display import Block, Grid, Shown
+from hedgecast.measure.dependence import Dependence, dependence_of
+from hedgecast.measure.evidence import units_of
+from hedgecast.measure.findings import LEVEL
 from hedgecast.measure.intervals import Estimate, estimate
+from hedgecast.measure.periods import Period, check_period, label_ticks, period_starts
 from hedgecast.measure.scores import squared_errors, surprises
-
-
-@dataclass(frozen=True)
-class ModelResult:
-    """One model's figures. Each `_gap` is its excess over the first-ranked model, paired row by row.
-
-    The costs are None without a decision. `calibration_gain` is `cost − calibrated_cost`.
-    """
-
-    name: Any
-    brier: float
-    brier_gap: Estimate
-    log_loss: float
-    sharpness: float
-    miscalibration: float
-    cost: float | None = None
-    cost_gap: Estimate | None = None
-    calibrated_cost: float | None = None
-    calibrated_cost_gap: Estimate | None = None
-    calibration_gain: Estimate | None = None
-
-
-@dataclass(frozen=True, repr=False)
-class Comparison(Shown):
-    """`models`, best first: by the cost after calibration if there is a decision, and otherwise by Brier score."""
-
-    verdict: str
-    rows: int
-    models: tuple[ModelResult, ...]
-
-    def _blocks(self) -> list[Block]:
-        scores = [[m.name, m.brier, m.brier_gap, m.log_loss, m.sharpness, m.miscalibration] for m in self.models]
-        header = ["Model", "Brier", "Gap to first", "Log loss", "Sharpness", "Miscalibration"]
-        blocks: list[Block] = [
-            self.verdict,
-            Grid(f"Scores on {self.rows:,} rows, with paired 95% intervals", header, scores),
-        ]
-        if self.models[0].cost is not None:
-            costs = [
-                [m.name, m.cost, m.cost_gap, m.calibrated_cost, m.calibrated_cost_gap, m.calibration_gain]
-                for m in self.models
-            ]
-            header = ["Model", "As given", "Gap to first", "Calibrated", "Gap to first", "Calibration gains"]
-            blocks.append(Grid("The decision's cost a row", header, costs))
-        return blocks
+from hedgecast.measure.tally import run_starts
+from hedgecast.measure.verdict import group_name, period_name
 
 
 def compare(
@@ -72,7 +37,10 @@ def compare(
     models: Mapping[Any, ArrayLike],
     *,
     decision: Decision | None = None,
+    groups: ArrayLike | None = None,
+    clusters: ArrayLike | None = None,
     times: ArrayLike | None = None,
+    period: Period | None = None,
     folds: int = 5,
     seed: int | None = None,
     sample_weight: ArrayLike | None = None,
@@ -80,64 +48,222 @@ def compare(
     pos_label: Label | None = None,
     classes: Classes | None = None,
 ) -> Comparison:
-    """Rank models, given as a mapping or a data frame, by score, sharpness, miscalibration and decision cost.
+    """Rank models by score, sharpness, miscalibration and the cost of a decision.
 
-    A sharp model that is badly calibrated can lose as given and win once repaired, so with a `decision` each is
-    also costed after cross-validated `AutoCalibrator`. For rows from a stream, pass their `times`: each block of
-    time is then calibrated on earlier blocks only, and the first is left as given. The intervals assume
-    independent rows, and do not allow for the winner having been picked on the same rows.
+    Parameters
+    ----------
+    y : array-like of shape (n,)
+        The outcomes.
+    models : mapping or data frame
+        Each model's forecasts, under its name: one column, or one for each class. A forecast may be missing (NaN
+        or None). Two models are compared on the rows that both have, so that skipping hard rows gains nothing.
+    decision : Decision, optional
+        A sharp model that is badly calibrated can lose as given and win once repaired. So with a decision, models
+        are ranked by its cost after a cross-validated `AutoCalibrator`.
+    groups : array-like, optional
+        A label for each row. The models are also compared within each group.
+    clusters, times : array-like, optional
+        Which rows may move together, as in `audit`. With neither, the rows are taken as independent. Calibration
+        keeps each cluster in one fold or, with `times`, fits each block of time on the earlier ones.
+    period : {"day", "week", "month", "year"}, optional
+        With `times`, the periods within which the models are also compared. By default they suit the log.
+    folds : int, default 5
+        The number of folds or blocks of time for the calibration.
+    seed : int, optional
+        Makes the folds repeatable.
+    sample_weight, scale, pos_label, classes
+        As in `audit`.
 
+    Returns
+    -------
+    Comparison
+
+    Raises
+    ------
+    InputError
+        If a column or an option cannot be used.
+
+    Examples
+    --------
     >>> compare([0, 1] * 20, {"coin": [0.5] * 40, "oracle": [0.1, 0.9] * 20}).models[0].name
     'oracle'
     """
     whole(folds, "folds", 2, 100)
-    samples = {}
+    rivals = {}
     for name, p in named_columns(models, "models").items():
         try:
-            everything = with_zero_weights(y, p, sample_weight, scale, pos_label, classes)
+            aligned(y=y, p=p)
+            filled, present = _with_gaps_filled(p)
+            everything = with_zero_weights(y, filled, sample_weight, scale, pos_label, classes)
+            rivals[name] = _Model.of(everything, present)
         except InputError as error:
             raise InputError(f"model {name!r}: {error}") from None
-        samples[name] = without_zero_weights(everything)
-    if len({each.n_classes for each in samples.values()}) != 1:
+    if len({model.sample.n_classes for model in rivals.values()}) != 1:
         raise InputError("models must map each model's name to its scores, all for the same classes")
-    sample = samples[name]
-    losses: dict[Any, list[Floats]] = {name: [squared_errors(each)] for name, each in samples.items()}
+    sample = rivals[name].sample
+    rows = _Rows(sample.weights, dependence_of(y, everything.weights, clusters, times))
+    check_period(period, times is not None, rows.dependence.dated)
+
     if decision is not None:
-        fold = (
-            stratified_folds(sample.y, folds, generator(seed, "compare"))
-            if times is None
-            else _blocks_of_time(times, y, everything, folds)
-        )
-        for name, each in samples.items():
-            given = each.as_probabilities().p
-            calibrated = out_of_fold(AutoCalibrator(scale=scale, seed=seed), each, fold, forward=times is not None)
-            losses[name] += [0.0 - decision.utility[decision._choose(p), sample.y] for p in (given, calibrated)]
-    order = sorted(samples, key=lambda name: (sample.mean(losses[name][-1]), sample.mean(losses[name][0])))
-    results = tuple(_result(name, samples[name], losses[name], losses[order[0]]) for name in order)
-    return Comparison(_verdict(results), len(sample), results)
+        cut = folds_of(sample.y, rows.dependence, folds, generator(seed, "compare"))
+        calibrator = AutoCalibrator(scale=scale, seed=seed)
+        for name, model in rivals.items():
+            model.add_costs(name, decision, calibrator, cut, rows.dependence)
+    order = _ranked(rivals, rows)
+    first = rivals[order[0]]
+    results = tuple(_result(name, rivals[name], first, rows) for name in order)
+
+    by_group = [] if groups is None else _groups(*group_codes(groups, y, everything))
+    by_period = _periods(rows.dependence, period)
+    gaps = {name: rivals[name].losses[-1] - first.losses[-1] for name in order[1:]}
+    level = 1 - LEVEL / max((len(by_group) + len(by_period)) * len(gaps), 1)
+    parts = [
+        PartComparison(label, title, len(own), {name: rows.estimate(gap, own, level) for name, gap in gaps.items()})
+        for label, title, own in by_group + by_period
+    ]
+
+    ways = rows.dependence.totals(np.nan_to_num(first.losses[0]), rows.weights).independent_units()
+    units = units_of(ways, rows.dependence.n_clusters)
+    return Comparison(
+        verdict=verdict_of(results, parts, units, len(sample)),
+        rows=_rows_with_any([model.losses[0] for model in rivals.values()]),
+        models=results,
+        units=units,
+        cost_rows=_rows_with_any([model.losses[-1] for model in rivals.values()]) if decision else None,
+        groups=tuple(sorted(parts[: len(by_group)], key=lambda part: (not part.better, -part.rows, part.name))),
+        periods=tuple(parts[len(by_group) :]),
+    )
 
 
-def _blocks_of_time(times: ArrayLike, y: ArrayLike, rows: Sample, folds: int) -> Ints:
-    aligned(y=y, times=times)
-    when = moments(times, "times")[0]
-    when = when if rows.weights is None else when[rows.weights > 0]
-    return np.searchsorted(np.sort(when), when) * folds // len(when)
+@dataclass(frozen=True)
+class _Rows:
+    """What all the models share. In a column of values, NaN marks a row that has none."""
+
+    weights: Floats | None
+    dependence: Dependence
+
+    def mean_and_weight(self, values: Floats) -> tuple[float, float]:
+        known = ~np.isnan(values)
+        weights = known * (1.0 if self.weights is None else self.weights)
+        total = float(weights.sum())
+        return float(np.where(known, values, 0) @ weights) / (total or 1), total
+
+    def estimate(self, values: Floats, among: Ints | None = None, level: float = 0.95) -> Estimate:
+        rows: NDArray[Any] = ~np.isnan(values) if among is None else among[~np.isnan(values[among])]
+        if not len(values[rows]):
+            return Estimate(math.nan, math.nan, math.nan)
+        weights = None if self.weights is None else self.weights[rows]
+        return estimate(values[rows], weights, self.dependence.take(rows), level)
 
 
-def _result(name: Any, sample: Sample, own: list[Floats], best: list[Floats]) -> ModelResult:
-    parts = decomposition_of(sample, "brier", "isotonic")
-    gaps = [estimate(mine - theirs, sample.weights) for mine, theirs in zip(own, best, strict=True)]
-    scores = (name, parts.score, gaps[0], sample.mean(surprises(sample)), parts.sharpness, parts.miscalibration)
-    if len(own) == 1:
-        return ModelResult(*scores)
-    _, before, after = own
-    gain = estimate(before - after, sample.weights)
-    return ModelResult(*scores, sample.mean(before), gaps[1], sample.mean(after), gaps[2], gain)
+@dataclass(frozen=True)
+class _Model:
+    """`losses` are each row's squared error and, with a decision, its cost as given and its cost once calibrated."""
+
+    sample: Sample
+    present: Bools
+    losses: list[Floats]
+
+    @classmethod
+    def of(cls, everything: Sample, present: Bools) -> "_Model":
+        sample = without_zero_weights(everything)
+        if everything.weights is not None:
+            present = present[everything.weights > 0]
+        if not present.any():
+            raise InputError("it has no forecasts")
+        return cls(sample, present, [np.where(present, squared_errors(sample), np.nan)])
+
+    def add_costs(
+        self, name: Any, decision: Decision, calibrator: AutoCalibrator, folds: Folds, dependence: Dependence
+    ) -> None:
+        own = self.sample.take(self.present)
+        folds = replace(folds, number=folds.number[self.present])
+        judged = folds.judged
+        if not judged.any():
+            warnings.warn(
+                f"the rows of {name!r} lie in one cluster or block of time, so it is left uncalibrated", stacklevel=3
+            )
+        given = own.as_probabilities().p
+        calibrated = out_of_fold(calibrator, own, folds, dependence.take(self.present)) if judged.any() else given
+        judged = judged if judged.any() else ~judged
+        for p in (given, calibrated):
+            costs = np.full(len(self.sample), np.nan)
+            chosen = decision._choose(p[judged])
+            costs[np.flatnonzero(self.present)[judged]] = 0.0 - decision.utility[chosen, own.y[judged]]
+            self.losses.append(costs)
 
 
-def _verdict(results: tuple[ModelResult, ...]) -> str:
-    best, *rest = results
-    measure = "Brier score" if best.cost is None else "cost after calibration"
-    close = [repr(m.name) for m in rest if (m.calibrated_cost_gap or m.brier_gap).low <= 0]
-    lead = f", but its lead over {', '.join(close)} could be noise" if close else ", by more than noise" if rest else ""
-    return f"{best.name!r} has the lowest {measure}{lead}."
+def _with_gaps_filled(p: ArrayLike) -> tuple[Floats, Bools]:
+    """The forecasts with a harmless one in each empty row, and which rows had their own."""
+    array = as_array(p, "p")
+    if array.dtype.kind == "O":
+        array = np.where(np.vectorize(is_missing, otypes=[bool])(array), np.nan, array)
+    values = np.atleast_1d(floats(array, "p")).copy()
+    table = values.reshape(len(values), -1)
+    present = np.asarray(~np.isnan(table).all(axis=1))
+    table[~present] = 1 / table.shape[1]
+    return values, present
+
+
+def _ranked(models: dict[Any, _Model], rows: _Rows) -> list[Any]:
+    """The names, best first. Ties in cost go by the Brier score."""
+    names = list(models)
+
+    def standings(which: int) -> Floats:
+        losses = [model.losses[which] for model in models.values()]
+        if all(np.array_equal(np.isnan(loss), np.isnan(losses[0])) for loss in losses):
+            return np.array([rows.mean_and_weight(loss)[0] for loss in losses])
+        # Find the levels whose differences best fit each pair's mean difference on the rows that it shares.
+        shared = np.zeros((len(names), len(names)))
+        excess = np.zeros(len(names))
+        for a, b in itertools.combinations(range(len(names)), 2):
+            gap, weight = rows.mean_and_weight(losses[a] - losses[b])
+            shared[a, b] = shared[b, a] = weight
+            excess[[a, b]] += gap * weight, -gap * weight
+        return np.asarray(np.linalg.lstsq(np.diag(shared.sum(axis=1)) - shared, excess, rcond=None)[0])
+
+    return [names[place] for place in np.lexsort((standings(0), standings(-1)))]
+
+
+def _result(name: Any, model: _Model, first: _Model, rows: _Rows) -> ModelResult:
+    own = model.sample.take(model.present)
+    parts = decomposition_of(own, "brier", "isotonic")
+    gaps = [rows.estimate(mine - theirs) for mine, theirs in zip(model.losses, first.losses, strict=True)]
+    log_loss = own.mean(surprises(own))
+    result = ModelResult(name, parts.score, gaps[0], log_loss, parts.sharpness, parts.miscalibration, rows=len(own))
+    if len(gaps) == 1:
+        return result
+    _, before, after = model.losses
+    return replace(
+        result,
+        cost=rows.mean_and_weight(before)[0],
+        cost_gap=gaps[1],
+        calibrated_cost=rows.mean_and_weight(after)[0],
+        calibrated_cost_gap=gaps[2],
+        calibration_gain=rows.estimate(before - after),
+    )
+
+
+def _rows_with_any(losses: list[Floats]) -> int:
+    return int(np.count_nonzero(~np.isnan(losses).all(axis=0)))
+
+
+def _rows_by_code(codes: Ints) -> list[Ints]:
+    order = np.argsort(codes, kind="stable")
+    return np.split(order, run_starts(codes[order])[1:])
+
+
+def _groups(labels: list[Any], codes: Ints) -> list[tuple[Any, str, Ints]]:
+    """Each group's label, name and rows."""
+    return [(label := labels[codes[own[0]]], group_name(label), own) for own in _rows_by_code(codes)]
+
+
+def _periods(dependence: Dependence, period: Period | None) -> list[tuple[Any, str, Ints]]:
+    """Each period's start, name and rows."""
+    if dependence.ticks is None or dependence.tick_starts is None:
+        return []
+    kind, labels = label_ticks(dependence.tick_starts, dependence.dated, period)
+    distinct, codes = np.unique(labels, return_inverse=True)
+    starts = period_starts(distinct, dependence.dated)
+    each = _rows_by_code(codes[dependence.ticks.codes])
+    return [(start, period_name(start, kind), own) for start, own in zip(starts, each, strict=True)]

@@ -7,6 +7,7 @@ from typing import Any
 from hedgecast.inputs.arrays import Floats
 from hedgecast.inputs.sample import Sample
 from hedgecast.measure.decomposition import decomposition_of
+from hedgecast.measure.dependence import INDEPENDENT, Dependence
 from hedgecast.measure.display import Block, Grid
 from hedgecast.measure.intervals import Estimate, estimate
 
@@ -23,14 +24,17 @@ class Ranked:
     miscalibration: float
 
 
-def rank(losses: dict[Any, Floats], samples: dict[Any, Sample]) -> tuple[Ranked, ...]:
+def rank(
+    losses: dict[Any, Floats], samples: dict[Any, Sample], dependence: Dependence = INDEPENDENT
+) -> tuple[Ranked, ...]:
+    """The models, lowest mean loss first."""
     order = sorted(losses, key=lambda name: losses[name].mean())
     parts = {name: decomposition_of(sample, "brier", "isotonic") for name, sample in samples.items()}
     return tuple(
         Ranked(
             name,
-            estimate(losses[name]),
-            estimate(losses[name] - losses[order[0]]),
+            estimate(losses[name], None, dependence),
+            estimate(losses[name] - losses[order[0]], None, dependence),
             parts[name].score,
             parts[name].sharpness,
             parts[name].miscalibration,

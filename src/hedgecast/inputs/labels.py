@@ -51,7 +51,8 @@ def label_column(values: object, name: str) -> NDArray[Any]:
     return array
 
 
-def _is_missing(label: Any) -> bool:
+def is_missing(label: Any) -> bool:
+    """Whether a value is None, NaN, NaT or NA."""
     # pandas' NA answers a comparison with NA, which has no truth value.
     return label is None or plain(label == label) is not True
 
@@ -73,7 +74,7 @@ def factorize(values: object, name: str) -> tuple[list[Any], Ints]:
             raise InputError(f"{name} must hold labels, such as text or whole numbers") from None
         found, codes = list(place), np.fromiter(map(place.__getitem__, rows), np.int64, len(rows))
     merged: dict[Any, int] = {}
-    recode = [merged.setdefault(None if _is_missing(x) else plain(x), len(merged)) for x in found]
+    recode = [merged.setdefault(None if is_missing(x) else plain(x), len(merged)) for x in found]
     return list(merged), np.array(recode, np.int64)[codes]
 
 
@@ -86,6 +87,8 @@ def outcomes(
     only: Bools | None = None,
 ) -> Ints:
     """Each outcome's class number. Rows that `only` leaves out are not read, and get -1."""
+    if isinstance(y, Coded) and only is None and classes is not None and y.labels == list(classes):
+        return y.codes
     array = label_column(y, "y")
     wanted = np.True_ if only is None else only
     if pos_label is not None or classes is not None:
@@ -93,6 +96,12 @@ def outcomes(
     else:
         codes = _by_number(array if only is None else np.where(only, array.astype(object), 1), n_classes)
     return codes if only is None else np.where(only, codes, -1)
+
+
+def class_labels(p: Any, classes: Classes | None) -> list[Any]:
+    """What to call each column of forecasts: its class, or else its name in a frame, or else its number."""
+    names = getattr(p, "columns", range(np.shape(p)[1])) if classes is None else classes
+    return [plain(name) for name in names]
 
 
 def warn_of_sorted_columns(y: ArrayLike, pos_label: Label) -> None:

@@ -3,6 +3,8 @@
 from hedgecast.inputs.errors import InputError
 
 BINS = 1_000_000
+BINS_BY_UNIT = 1_000  # With clusters or times.
+DAYS = 60_000
 GRID = 10_000
 CELLS = 1_000
 CLASSES = 10_000

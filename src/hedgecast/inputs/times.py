@@ -6,6 +6,7 @@ from numbers import Real
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hedgecast.inputs.arrays import Floats, as_array, one_dimensional, refuse
 from hedgecast.inputs.errors import InputError
@@ -65,3 +66,8 @@ def age(value: Age | None, name: str) -> float | timedelta | None:
 
 def show(seconds: float, unit: Unit | None) -> str:
     return str(np.datetime64(round(seconds), "s")) if unit == "dates" else f"{seconds:.15g}"
+
+
+def as_times(seconds: Floats, unit: Unit) -> NDArray[Any]:
+    """The reverse of `moments`: datetimes if the unit is dates, and otherwise the numbers themselves."""
+    return np.round(seconds * 1e6).astype(np.int64).astype("datetime64[us]") if unit == "dates" else seconds

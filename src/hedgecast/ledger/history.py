@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from hedgecast.decide.collecting import Collector
+from hedgecast.inputs.times import as_times
 from hedgecast.ledger import store
-from hedgecast.measure.audit import Audit, figures
+from hedgecast.measure.audit import Audit
+from hedgecast.measure.audit_tables import binning_note, figures
 from hedgecast.measure.display import Block, Shown, figure
 from hedgecast.measure.monitor import Monitor
 from hedgecast.online.book import UNKNOWN
@@ -21,14 +24,31 @@ PAGE_CELLS = 200_000
 
 @dataclass(frozen=True)
 class Alarm:
-    """A `Monitor`'s reading. `row` counts the outcomes that it had seen before it came `on`."""
+    """A `Monitor`'s reading. `row` counts the outcomes that it had seen before it came `on`.
+
+    `since`, `direction` and `group` are the monitor's. In a ledger without times, `since` is a forecast's number.
+    """
 
     on: bool
     e_value: float
     row: int | None
+    since: datetime | float | None = None
+    direction: str | None = None
+    group: Any = None
+
+    @classmethod
+    def of(cls, monitor: Monitor) -> "Alarm":
+        """The reading now."""
+        return cls(monitor.alarm, monitor.e_value, monitor.alarm_row, monitor.since, monitor.direction, monitor.group)
 
     def __str__(self) -> str:
-        return f"ON since outcome {self.row + 1:,}" if self.row is not None else f"off (e-value {figure(self.e_value)})"
+        if self.row is None:
+            return f"off (e-value {figure(self.e_value)})"
+        if self.since is None:
+            return f"ON since outcome {self.row + 1:,}"
+        where = "" if self.group is None else f" for {self.group!r}"
+        when = self.since.date() if isinstance(self.since, datetime) else f"{self.since:.15g}"
+        return f"ON since outcome {self.row + 1:,}: {self.direction}{where} from about {when}"
 
 
 @dataclass(frozen=True, repr=False)
@@ -52,13 +72,10 @@ class LedgerStatus(Shown):
                 "Nothing to audit yet: this ledger's own forecasts are unanswered or unsettled.",
             ]
         scores = f" For the model's own scores it is {self.score_alarm}." if self.score_alarm else ""
-        alarms = (
-            f"The monitor's alarm for the issued forecasts is {self.alarm}.{scores} Outcomes that move together "
-            "while open, as in one storm, can set it off too."
-        )
+        alarms = f"The monitor's alarm for the issued forecasts is {self.alarm}.{scores}"
         if self.after.base_rate == 1 and self.after.n_classes == 2 and self.forecaster.open + self.forecaster.expired:
             alarms += " Every outcome is a yes. If silence means no, these figures mislead: see --settle-after."
-        return [*self.forecaster._blocks(), figures(audits), *self.after._binning_note(), alarms]
+        return [*self.forecaster._blocks(), figures(audits), *binning_note(self.after), alarms]
 
 
 def pages(path: Path, forecaster: Forecaster, columns: str, condition: str = "1") -> Iterator[list[Any]]:
@@ -81,12 +98,14 @@ def status(path: Path, f: Forecaster, *monitors: Monitor) -> LedgerStatus:
     settled = " AND id NOT IN (SELECT id FROM open)" * f._book.settles
     outcome = f"coalesce(outcome, CASE WHEN expired THEN {f._book.silence} ELSE {UNKNOWN} END)"
     seen = False
-    for y, score, forecast in pages(path, f, f"{outcome}, score, forecast", f"{outcome} >= 0{settled}"):
+    columns = f"{outcome}, score, forecast, issued_at"
+    for y, score, forecast, issued in pages(path, f, columns, f"{outcome} >= 0{settled}"):
         seen = True
-        after.add(np.array(y), store.unpacked(forecast))
+        times = None if f._clock.unit == "rows" else as_times(store.unpacked(issued), f._clock.unit)
+        after.add(np.array(y), store.unpacked(forecast), times=times)
         if f.takes_score:
-            before.add(np.array(y), store.unpacked(score))
-    on_scores, on_forecasts = (Alarm(m.alarm, m.e_value, m.alarm_row) for m in monitors)
+            before.add(np.array(y), store.unpacked(score), times=times)
+    on_scores, on_forecasts = map(Alarm.of, monitors)
     return LedgerStatus(
         f.status(),
         before.audit() if seen and f.takes_score else None,

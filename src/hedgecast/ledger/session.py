@@ -13,7 +13,7 @@ import numpy as np
 
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, Ints
-from hedgecast.inputs.times import Unit
+from hedgecast.inputs.times import Unit, as_times
 from hedgecast.ledger import store
 from hedgecast.ledger.timing import Times, Timing
 from hedgecast.measure.monitor import Monitor
@@ -41,6 +41,7 @@ class State:
     def __init__(self) -> None:
         self.texts: dict[str, str] = {}
         self.objects: dict[str, Any] = {}
+        self._watched: dict[str, tuple[Monitor, int]] = {}  # Each monitor as last encoded, with its rows then.
 
     def read(self, database: sqlite3.Connection, path: Path) -> None:
         texts = dict(database.execute("SELECT name, json FROM state"))
@@ -52,7 +53,11 @@ class State:
         self.texts = texts
 
     def write(self, database: sqlite3.Connection) -> None:
-        texts = {name: dumps(self.objects[name]) for name in KINDS}
+        # A monitor changes only when it sees rows, and with many groups it is large.
+        watched = {name: (self.objects[name], self.objects[name].rows) for name in ("before", "after")}
+        fresh = [name for name in KINDS if name not in watched or watched[name] != self._watched.get(name)]
+        texts = {name: dumps(self.objects[name]) if name in fresh else self.texts[name] for name in KINDS}
+        self._watched = watched
         changed = [(name, text) for name, text in texts.items() if text != self.texts.get(name)]
         database.executemany("INSERT OR REPLACE INTO state VALUES (?, ?)", changed)
         self.texts = texts
@@ -197,16 +202,21 @@ class Session:
         return rows, list(scores)
 
     def _close(self, rows: Rows, scores: list[Any]) -> None:
-        """Record that rows have closed, and show their lessons to the monitors in the order that they did."""
+        """Record that rows have closed, and show their outcomes to the monitors."""
         f = self.forecaster
         closes_at, late = f._book.closing(rows.issued, rows.known)
         for statement, ids in (("DELETE FROM open", rows.id), ("UPDATE forecasts SET expired = 1", rows.id[late])):
             self.database.execute(f"{statement} WHERE {LISTED}", [json.dumps(ids.tolist())])
         lesson, order = np.where(late, f._book.silence, rows.outcome), np.argsort(closes_at, kind="stable")
         if len(order := order[lesson[order] != UNKNOWN]):
-            self.after.update(lesson[order], f._forecasts_in(rows.memo[order]))
+            # A batch is a day or, where time is counted in rows, all that one call closes.
+            when = np.maximum(closes_at[order], rows.issued[order])
+            times = as_times(np.full(len(when), when.max()) if f._clock.unit == "rows" else when, f._clock.unit)
+            groups = f._groups_in(rows.memo[order])
+            self.after.update_batch(lesson[order], f._forecasts_in(rows.memo[order]), groups=groups, times=times)
             if f.takes_score:
-                self.before.update(lesson[order], store.unpacked(scores)[order], scale=f.scale)
+                given = store.unpacked(scores)[order]
+                self.before.update_batch(lesson[order], given, groups=groups, times=times, scale=f.scale)
 
 
 def _first_places(keys: list[str]) -> Ints:

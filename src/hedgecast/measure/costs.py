@@ -23,8 +23,10 @@ class CostCurve(Shown):
     - `cost`: the mean cost of acting when `p ≥ t` (the Murphy curve; twice its integral is the Brier score).
     - `recalibrated_cost`: the same at the best threshold for these rows, in hindsight. The gap between the two
       is the cost of miscalibration, somewhat overstated on few rows.
-    - `net_benefit`: true positives less false positives times `t/(1 − t)`, a row. Higher is better, and never
+    - `net_benefit`: true positives less false positives times `t/(1 − t)`, per row. Higher is better, and never
       acting gives 0. `always_benefit` is that of always acting.
+    - `relative_value`: the share that the forecasts win of what perfect ones would, over the better of always and
+      never acting (Richardson 2000, where t is the cost–loss ratio). It is at most 1, and NaN if nothing can be won.
     """
 
     threshold: Floats
@@ -32,11 +34,13 @@ class CostCurve(Shown):
     recalibrated_cost: Floats
     net_benefit: Floats
     always_benefit: Floats
+    relative_value: Floats
 
     def _blocks(self) -> list[Block]:
         columns = (self.threshold, self.cost, self.recalibrated_cost, self.net_benefit, self.always_benefit)
-        rows = list(zip(*columns, strict=True))[:: len(self.threshold) // 20 + 1]
-        return [Grid("Cost by threshold", ["Threshold", "Cost", "Recalibrated", "Net benefit", "Always act"], rows)]
+        rows = list(zip(*columns, self.relative_value, strict=True))[:: len(self.threshold) // 20 + 1]
+        header = ["Threshold", "Cost", "Recalibrated", "Net benefit", "Always act", "Relative value"]
+        return [Grid("Cost by threshold", header, rows)]
 
 
 def cost_curve(
@@ -49,7 +53,7 @@ def cost_curve(
     pos_label: Label | None = None,
     classes: Classes | None = None,
 ) -> CostCurve:
-    """The Murphy curve (Ehm, Gneiting, Jordan, Krüger 2016) and net benefit (Vickers and Elkin 2006).
+    """The Murphy curve (Ehm, Gneiting, Jordan, Krüger 2016), net benefit (Vickers and Elkin 2006) and relative value.
 
     For three classes or more, the action is to trust the top label.
 
@@ -75,4 +79,12 @@ def costs_of(tally: Tally, levels: Tally, cuts: Floats = THRESHOLDS) -> CostCurv
 
     given = cost(tally, tally.score)
     best = np.minimum(cost(levels, levels.rate), given)
-    return CostCurve(cuts.copy(), given, best, rate - given / (1 - cuts), rate - (1 - rate) * cuts / (1 - cuts))
+    uninformed = np.minimum(cuts * (1 - rate), (1 - cuts) * rate)
+    return CostCurve(
+        threshold=cuts.copy(),
+        cost=given,
+        recalibrated_cost=best,
+        net_benefit=rate - given / (1 - cuts),
+        always_benefit=rate - (1 - rate) * cuts / (1 - cuts),
+        relative_value=1 - given / np.where(uninformed > 0, uninformed, np.nan),
+    )

@@ -81,19 +81,24 @@ def binned(sample: Sample, bins: Bins, strategy: Strategy) -> Tally:
     edges = np.arange(bins + 1) / bins
 
     def add_up(rows: slice) -> Floats:
-        block, sums = sample.take(rows), np.zeros((bins, 4))
+        block, sums = sample.take(rows), np.zeros((bins, 5))
         _add_to_bins(block.p, block.y, block.weights, edges, sums)
         return sums
 
     sums = np.sum(over_blocks(add_up, len(sample), max(1 << 20, 64 * bins)), axis=0)
-    total, weight, positive, square = sums[sums[:, 1] > 0].T
-    return Tally(total / weight, weight, positive, weight if sample.weights is None else square)
+    total, weight, positive, *squares = sums[sums[:, 1] > 0].T
+    return Tally(total / weight, weight, positive, *((weight, positive) if sample.weights is None else squares))
 
 
 def pooled(tally: Tally, bins: Bins, strategy: Strategy) -> Tally:
+    return tally if bins == "exact" else tally.pooled(starts_of(tally, bins, strategy))
+
+
+def starts_of(tally: Tally, bins: Bins, strategy: Strategy) -> Ints:
+    """The entry of the tally at which each bin begins."""
     if bins == "exact":
-        return tally
-    return tally.pooled(tally.uniform_starts(bins) if strategy == "uniform" else tally.quantile_starts(bins))
+        return np.arange(len(tally))
+    return tally.uniform_starts(bins) if strategy == "uniform" else tally.quantile_starts(bins)
 
 
 def binned_error(bins: Tally, norm: Norm = "l1", debias: bool = False) -> float:
@@ -148,3 +153,4 @@ def _add_to_bins(p: Floats, y: Ints, weights: Floats | None, edges: Floats, sums
         sums[i, 2] += w * y[row]
         if weights is not None:
             sums[i, 3] += w * w
+            sums[i, 4] += w * w * y[row]

@@ -1,4 +1,4 @@
-"""Confidence intervals for rates and means, assuming independent rows."""
+"""Confidence intervals for rates and means."""
 
 import math
 from dataclasses import dataclass
@@ -7,13 +7,14 @@ import numpy as np
 import scipy
 
 from hedgecast.inputs.arrays import Floats
+from hedgecast.measure.dependence import INDEPENDENT, Dependence
 from hedgecast.measure.display import figure
-from hedgecast.measure.tally import Tally
+from hedgecast.measure.units import Tables, student_margin, total_variance
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """A mean, with its 95% confidence interval."""
+    """A `value`, with its 95% confidence interval from `low` to `high`."""
 
     value: float
     low: float
@@ -21,29 +22,52 @@ class Estimate:
 
     def __str__(self) -> str:
         margin = self.high - self.value
+        if math.isnan(self.value):
+            return figure(self.value)
+        if margin == math.inf:
+            return f"{figure(self.value)} ± unknown"
         if not margin > 1e-12 * abs(self.value):
             return figure(self.value)
-        if not 1e-6 < margin < math.inf:
+        if margin <= 1e-6:
             return f"{figure(self.value)} ± {figure(margin)}"
         digits = max(1 - math.floor(math.log10(margin)), 0)
         return f"{self.value:,.{digits}f} ± {margin:,.{digits}f}"
 
 
-def estimate(values: Floats, weights: Floats | None = None) -> Estimate:
-    """Student's interval. For a paired one, pass the differences."""
+def estimate(
+    values: Floats, weights: Floats | None = None, dependence: Dependence = INDEPENDENT, level: float = 0.95
+) -> Estimate:
+    """The mean of one value for each row, with Student's interval. For a paired interval, pass the differences.
+
+    Where rows may move together, the interval is that of the units' sums, unless that of the rows is wider.
+    """
     share = np.full(len(values), 1 / len(values)) if weights is None else weights / weights.sum()
-    mean, rows = float(share @ values), 1 / float(share @ share)
+    mean = float(share @ values)
+    rows = 1 / float(share @ share)
     if rows < 1.001 or not math.isfinite(mean):
         return Estimate(mean, -math.inf, math.inf)
-    spread = math.sqrt(np.sum((share * (values - mean)) ** 2) * rows / (rows - 1))
-    margin = float(scipy.special.stdtrit(rows - 1, 0.975)) * spread
+    variance = float(np.sum((share * (values - mean)) ** 2)) * rows / (rows - 1)
+    margin = student_margin(variance, rows - 1, level)
+    if dependence:
+        margin = max(margin, margin_by_units(dependence.totals(values, weights), level))
     return Estimate(mean, mean - margin, mean + margin)
 
 
-def rate_intervals(bins: Tally, risk: float) -> tuple[Floats, Floats]:
+def margin_by_units(totals: Tables, level: float = 0.95) -> float:
+    """Half the width of the interval for a mean, from the sums of its values by cluster and by time."""
+    margins = []
+    for table in totals.independent_units().values():
+        weights = table.weight[:, 0] / table.weight.sum()
+        sums = table.residual[:, 0] / table.weight.sum()
+        margins.append(student_margin(*total_variance(sums - weights * sums.sum(), weights), level))
+    return max(margins)
+
+
+def rate_intervals(rate: Floats, rows: Floats, risk: float) -> tuple[Floats, Floats]:
     """Clopper–Pearson intervals that cover every bin's rate at once, but for a chance of `risk`."""
-    tail = risk / (2 * len(bins))
-    hits, misses = bins.rows * bins.rate, bins.rows * (1 - bins.rate)
+    tail = risk / (2 * len(rate))
+    hits = rows * rate
+    misses = rows * (1 - rate)
     low = np.where(hits > 1e-9, scipy.special.betaincinv(np.maximum(hits, 1e-9), misses + 1, tail), 0.0)
     high = np.where(misses > 1e-9, scipy.special.betainccinv(hits + 1, np.maximum(misses, 1e-9), tail), 1.0)
     return low, high

@@ -1,16 +1,24 @@
-"""An alarm for miscalibration that may be checked after every outcome."""
+"""An alarm for miscalibration that may be checked after every outcome, or after every batch."""
 
+from collections.abc import Iterator, Mapping
+from datetime import datetime
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hedgecast.inputs.arrays import Floats, Ints, Scale
-from hedgecast.inputs.labels import Classes, Label
-from hedgecast.inputs.options import fraction, whole
-from hedgecast.inputs.sample import checked
+from hedgecast.inputs import InputError
+from hedgecast.inputs.arrays import Floats, Ints, Scale, aligned
+from hedgecast.inputs.labels import Classes, Label, factorize
+from hedgecast.inputs.options import choice, fraction, real, whole
+from hedgecast.inputs.sample import Sample, checked
+from hedgecast.inputs.times import moments
 from hedgecast.jit import lean
+from hedgecast.measure.batch_bets import BatchBets, Finding
 from hedgecast.measure.errors import binary_views
+from hedgecast.measure.periods import period_starts
+from hedgecast.measure.ticks import DAY
+from hedgecast.measure.verdict import group_name
 from hedgecast.saving import Saveable, stored_array
 
 # Each size gives four bets: the odds are too low or too high by 1 + size, or too bold or too timid by up to that.
@@ -18,39 +26,89 @@ SIZES = (0.05, 0.2, 0.7, 2.0)
 BETS = 4 * len(SIZES)
 PATIENCE = 1000.0
 MOST_WEALTH = 1e300
+FEWEST_ROWS = 50  # In a batch that is cut by times.
+CLOCKS = (None, "batches", "numbers", "dates")
 
 
 class Monitor(Saveable):
-    """An e-process: a gambler's wealth from betting against the forecasts, starting at 1.
+    """An alarm that may be checked as often as you like: a gambler's wealth from betting against the forecasts.
 
-    The null is that each outcome is drawn from its forecast, *given all that the monitor saw before it*. Under
-    it, the chance that `alarm` ever comes on is at most `risk`, however often you look (Ville's inequality).
-    Fresh bets start at every row, so a late drift is caught too. For three classes or more it watches the top label.
+    The wealth starts at 1, and the alarm comes on when it reaches `1/risk`. Fresh bets start all the time, so a
+    late drift is caught too. For three classes or more it watches the top label.
 
-    Under delay the null is stronger than calibration. Feed rows in an order that does not depend on their
-    outcomes, and expect alarms where outcomes that were open together move together, as in one storm.
+    Use `update_batch` on real logs, whose rows share shocks or repeat an event. `update` bets on every row, which
+    finds a fault sooner, but only suits rows that are independent.
 
-    >>> Monitor().update([0, 1] * 50, [0.5] * 100).alarm
-    False
-    >>> Monitor().update([1] * 100, [0.5] * 100).alarm
-    True
+    Parameters
+    ----------
+    risk : float, default 0.05
+        The chance of ever raising a false alarm.
+
+    Attributes
+    ----------
+    rows, batches : int
+        The rows seen, and the batches that have ended.
+    alarm_row, alarm_batch : int or None
+        The row and the batch, each from 0, at which the alarm came on.
+    since : int, float, datetime or None
+        About when the trouble began: the number of a batch or, with `times`, a time. Like the next two, it is None
+        until `update_batch` raises the alarm.
+    direction : {"too high", "too low", "too extreme", "too timid"} or None
+        What is wrong with the forecasts.
+    group : label or None
+        The group that is at fault, or None if it is the log as a whole.
+
+    Examples
+    --------
+    >>> monitor = Monitor()
+    >>> for day in range(40):
+    ...     monitor = monitor.update_batch([0, 0, 0, 1] * 25, [0.25 if day < 20 else 0.5] * 100)
+    >>> monitor.alarm, monitor.since, monitor.direction
+    (True, 20, 'too high')
     """
 
     def __init__(self, *, risk: float = 0.05) -> None:
         self.risk = fraction(risk, "risk")
         self.rows = 0
+        self.batches = 0
         self.alarm_row: int | None = None
+        self.alarm_batch: int | None = None
+        self._row_bets = 0
         self._wealth = np.zeros(BETS)
+        self._bets = BatchBets()
+        self._finding: Finding | None = None
+        self._clock: str | None = None  # What tells the batches apart.
+        self._open_rows = 0
+        self._open_until = 0.0  # The latest time in the open batch.
 
     @property
     def e_value(self) -> float:
         """The wealth now. It is evidence against calibration by that factor."""
-        return float(self._wealth.sum() + PATIENCE / (self.rows + PATIENCE))
+        return min(self._row_wealth() * self._bets.wealth, BETS * MOST_WEALTH)
 
     @property
     def alarm(self) -> bool:
-        """Whether the wealth has ever reached `1/risk`. `alarm_row` is the row, from 0, at which it first did."""
+        """Whether the wealth has ever reached `1/risk`."""
         return self.alarm_row is not None
+
+    @property
+    def since(self) -> datetime | float | None:
+        """About when the trouble began."""
+        if self._finding is None:
+            return None
+        if self._clock == "batches":
+            return int(self._finding.since)
+        return period_starts(np.array([self._finding.since]), self._clock == "dates")[0]
+
+    @property
+    def direction(self) -> str | None:
+        """What is wrong with the forecasts."""
+        return None if self._finding is None else self._finding.direction
+
+    @property
+    def group(self) -> Any:
+        """The group that is at fault."""
+        return None if self._finding is None else self._finding.group
 
     def update(
         self,
@@ -61,22 +119,167 @@ class Monitor(Saveable):
         pos_label: Label | None = None,
         classes: Classes | None = None,
     ) -> Self:
-        """Take one outcome and its forecast, or many in order."""
-        rows: Any = [p] if np.ndim(y) == 0 else p
-        (view,) = binary_views(checked(y, rows, None, scale, pos_label, classes).as_probabilities(), "top-label")
-        crossed = _bet(self._wealth, view.p, view.y, self.rows, 1 / self.risk)
+        """Bet on one outcome, or on many in order.
+
+        The risk is proven (Ville's inequality) if each outcome is drawn from its forecast, *given all that the
+        monitor saw before it*. So feed rows in an order that does not depend on their outcomes, and expect alarms
+        where outcomes move together, as in one storm.
+
+        Parameters
+        ----------
+        y, p : array-like
+            The outcomes, and their forecasts.
+        scale, pos_label, classes
+            As in `audit`.
+
+        Returns
+        -------
+        Monitor
+            This one.
+
+        Examples
+        --------
+        >>> Monitor().update([1] * 100, [0.5] * 100).alarm
+        True
+        """
+        view = _view(y, p, scale, pos_label, classes)
+        crossed = _bet(self._wealth, view.p, view.y, self._row_bets, 1 / (self.risk * self._bets.wealth))
         if self.alarm_row is None and crossed >= 0:
             self.alarm_row = self.rows + crossed
         self.rows += len(view)
+        self._row_bets += len(view)
         return self
 
+    def update_batch(
+        self,
+        y: ArrayLike,
+        p: ArrayLike,
+        *,
+        groups: Any = None,
+        times: ArrayLike | None = None,
+        scale: Scale = "probability",
+        pos_label: Label | None = None,
+        classes: Classes | None = None,
+    ) -> Self:
+        """Make one bet on rows that may move together, such as a day's. Their order does not matter.
+
+        No single batch can do more than double the wealth, so an alarm takes ten batches or more. The risk is
+        proven if a batch's sum of `y − p` is as likely to be any distance above zero as below, given the earlier
+        batches, and is otherwise measured. A shock that lasts for many batches can be forecast, so it counts as drift.
+
+        Parameters
+        ----------
+        y, p : array-like
+            The outcomes, and their forecasts.
+        groups : array-like or mapping, optional
+            A label for each row, or several such columns by name. Each group is also watched on its own.
+        times : array-like, optional
+            With times, it is these and not the calls that part the batches. A batch is a day in UTC, or one plain
+            number, or as many of those as make 50 rows. It ends when a later time comes.
+        scale, pos_label, classes
+            As in `audit`.
+
+        Returns
+        -------
+        Monitor
+            This one.
+
+        Raises
+        ------
+        InputError
+            If a column cannot be used, or the times are not of the same kind as in earlier calls.
+        """
+        view = _view(y, p, scale, pos_label, classes)
+        aligned(y=y, times=times)
+        when, clock = (np.full(len(view), float(self.batches)), "batches") if times is None else moments(times, "times")
+        if self._clock not in (None, clock):
+            raise InputError(f"this monitor tells time in {self._clock}, so it cannot take {clock}: see times=")
+        series = self._series(groups, y)
+        self._clock = clock
+        when = np.floor(when / DAY) if clock == "dates" else when
+        order = np.argsort(when, kind="stable")
+        for rows in self._pieces(when[order]):
+            piece = order[rows]
+            self._bets.add(view.y[piece], view.p[piece], [codes[piece] for codes in series], when[piece[0]])
+            self.rows += len(piece)
+        if times is None:
+            self._end_batch()
+        return self
+
+    def _series(self, groups: Any, y: Any) -> list[Ints]:
+        """For each column of groups, the series of each row."""
+        if groups is None:
+            return []
+        named = isinstance(groups, Mapping) or hasattr(groups, "columns")
+        columns = {f"{name}: ": groups[name] for name in getattr(groups, "columns", groups)} if named else {"": groups}
+        found = []
+        for prefix, column in columns.items():
+            aligned(y=y, groups=column)
+            labels, codes = factorize(column, "groups")
+            names = [prefix + group_name(label) if prefix or label is None else label for label in labels]
+            found.append(self._bets.series_of(names)[codes])
+        return found
+
+    def _pieces(self, when: Floats) -> Iterator[slice]:
+        """Cut sorted times where batches end, and end each one before the next piece is given."""
+        start = 0
+        while start < len(when):
+            if self._open_rows >= FEWEST_ROWS and when[start] > self._open_until:
+                self._end_batch()
+            last = when[min(start + max(FEWEST_ROWS - self._open_rows, 1), len(when)) - 1]
+            self._open_until = float(max(last, self._open_until) if self._open_rows else last)
+            stop = int(np.searchsorted(when, self._open_until, side="right"))
+            self._open_rows += stop - start
+            yield slice(start, stop)
+            start = stop
+
+    def _end_batch(self) -> None:
+        self._bets.close()
+        if self.alarm_row is None and self.e_value >= 1 / self.risk:
+            self.alarm_row = self.rows - 1
+            self.alarm_batch = self.batches
+            self._finding = self._bets.finding()
+        self.batches += 1
+        self._open_rows = 0
+
+    def _row_wealth(self) -> float:
+        return float(self._wealth.sum() + PATIENCE / (self._row_bets + PATIENCE))
+
     def _dump(self) -> dict[str, Any]:
-        return {"rows": self.rows, "alarm_row": self.alarm_row, "wealth": self._wealth}
+        batches = {
+            "count": self.batches,
+            "alarm": self.alarm_batch,
+            "bets": self._bets.dump(),
+            "finding": self._finding and vars(self._finding),
+            "clock": self._clock,
+            "open_rows": self._open_rows,
+            "open_until": self._open_until,
+        }
+        rows = {"rows": self.rows, "row_bets": self._row_bets, "alarm_row": self.alarm_row, "wealth": self._wealth}
+        return rows | {"batches": batches}
 
     def _restore(self, state: dict[str, Any]) -> None:
         self.rows = whole(state["rows"], "rows", 0, 2**62)
+        self._row_bets = whole(state.get("row_bets", self.rows), "row_bets", 0, self.rows)
         self.alarm_row = None if state["alarm_row"] is None else whole(state["alarm_row"], "alarm_row", 0, self.rows)
         self._wealth = stored_array(state, "wealth", (BETS,), 0, MOST_WEALTH)
+        if "batches" not in state:  # Format 1 has none.
+            return
+        batches = state["batches"]
+        self.batches = whole(batches["count"], "batches", 0, self.rows)
+        self.alarm_batch = None if batches["alarm"] is None else whole(batches["alarm"], "alarm_batch", 0, self.batches)
+        self._bets.restore(batches["bets"])
+        if finding := batches["finding"]:
+            self._finding = Finding(real(finding["since"], "since"), str(finding["direction"]), finding["group"])
+        self._clock = choice(batches["clock"], "clock", CLOCKS)
+        self._open_rows = whole(batches["open_rows"], "open_rows", 0, self.rows)
+        self._open_until = real(batches["open_until"], "open_until")
+
+
+def _view(y: Any, p: Any, scale: Scale, pos_label: Label | None, classes: Classes | None) -> Sample:
+    rows = [p] if np.ndim(y) == 0 else p
+    (view,) = binary_views(checked(y, rows, None, scale, pos_label, classes).as_probabilities(), "top-label")
+    return view
 
 
 @lean

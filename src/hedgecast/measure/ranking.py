@@ -1,16 +1,41 @@
 """How well scores rank the outcomes, whatever their calibration."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from hedgecast.inputs import InputError
-from hedgecast.inputs.arrays import Scale
+from hedgecast.inputs.arrays import Floats, Scale
 from hedgecast.inputs.labels import Classes, Label
 from hedgecast.inputs.sample import checked
+from hedgecast.measure.display import Block, Grid, Shown
 from hedgecast.measure.errors import binary_views
-from hedgecast.measure.tally import Tally
+from hedgecast.measure.tally import Tally, running_sums
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class RocCurve(Shown):
+    """What saying yes at each threshold catches, from never saying it to always.
+
+    Attributes
+    ----------
+    threshold : array of float
+        Descending from infinity. A row gets a yes if its score is at least this.
+    false_positive_rate, true_positive_rate : array of float
+        The shares of the noes and of the yeses that get a yes.
+    """
+
+    threshold: Floats
+    false_positive_rate: Floats
+    true_positive_rate: Floats
+
+    def _blocks(self) -> list[Block]:
+        rows = list(zip(self.threshold, self.false_positive_rate, self.true_positive_rate, strict=True))
+        return [
+            Grid("ROC curve", ["Threshold", "False positive rate", "True positive rate"], rows[:: len(rows) // 20 + 1])
+        ]
 
 
 def auc(
@@ -36,6 +61,60 @@ def auc(
     if math.isnan(area):
         raise InputError("y holds only one outcome, so there is nothing to rank")
     return area
+
+
+def roc_curve(
+    y: ArrayLike,
+    p: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    scale: Scale = "probability",
+    pos_label: Label | None = None,
+    classes: Classes | None = None,
+) -> RocCurve:
+    """The receiver operating characteristic, with a point for each distinct score. Its area is `auc`.
+
+    For three classes or more, the question is whether the top label is right.
+
+    Parameters
+    ----------
+    y, p : array-like
+        The outcomes, and the scores: one column, or one for each class.
+    scale : {"probability", "logit", "score"}, default "probability"
+        What the scores are. With two outcomes, the thresholds are on the same scale.
+    sample_weight, pos_label, classes
+        As in `audit`.
+
+    Returns
+    -------
+    RocCurve
+
+    Raises
+    ------
+    InputError
+        If a column cannot be used, or only one outcome occurs.
+
+    Examples
+    --------
+    >>> roc_curve([0, 1, 0, 1], [0.1, 0.2, 0.3, 0.4]).true_positive_rate
+    array([0. , 0.5, 0.5, 1. , 1. ])
+    """
+    sample = checked(y, p, sample_weight, scale, pos_label, classes)
+    (view,) = binary_views(sample if sample.n_classes == 2 else sample.as_probabilities(), "top-label")
+    tally = Tally.of(view)
+    curve = roc_of(tally, tally.score)
+    if curve is None:
+        raise InputError("y holds only one outcome, so there is nothing to rank")
+    return curve
+
+
+def roc_of(bins: Tally, cuts: Floats) -> RocCurve | None:
+    """The curve at the `cuts` where the bins begin, or None if only one outcome occurs."""
+    noes = running_sums(np.maximum(bins.weight - bins.positive, 0)[::-1])
+    yeses = running_sums(bins.positive[::-1])
+    if not (noes[-1] > 0 and yeses[-1] > 0):
+        return None
+    return RocCurve(np.append(np.inf, cuts[::-1]), noes / noes[-1], yeses / yeses[-1])
 
 
 def area_and_ties(tallies: list[Tally]) -> tuple[float, float]:

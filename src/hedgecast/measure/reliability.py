@@ -8,11 +8,15 @@ from numpy.typing import ArrayLike
 from hedgecast.inputs.arrays import Floats, Scale
 from hedgecast.inputs.labels import Classes, Label
 from hedgecast.inputs.options import fraction
-from hedgecast.inputs.sample import checked
+from hedgecast.inputs.sample import Sample, with_zero_weights, without_zero_weights
+from hedgecast.measure.dependence import Dependence, dependence_of
 from hedgecast.measure.display import Block, Grid, Shown
-from hedgecast.measure.errors import Bins, Kind, Strategy, binary_views, binned, check_bins
+from hedgecast.measure.errors import Bins, Kind, Strategy, binary_views, binned, check_bins, starts_of
 from hedgecast.measure.intervals import rate_intervals
+from hedgecast.measure.noise import effective_rows
+from hedgecast.measure.significance import warn_of_few_units
 from hedgecast.measure.tally import Tally
+from hedgecast.measure.units import UnitTable
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -48,6 +52,8 @@ def reliability_curve(
     bins: Bins = 15,
     strategy: Strategy = "quantile",
     level: float = 0.95,
+    clusters: ArrayLike | None = None,
+    times: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
     scale: Scale = "probability",
     pos_label: Label | None = None,
@@ -55,15 +61,44 @@ def reliability_curve(
 ) -> ReliabilityCurve:
     """The observed rate against the mean forecast in each bin. For three classes or more, of the top label.
 
-    The band is Clopper–Pearson's, with a union bound over the bins. It assumes independent rows, and is
-    approximate with unequal weights.
+    The band is Clopper–Pearson's, with a union bound over the bins. It is exact for independent, unweighted rows.
+    Otherwise each bin counts as the number of such rows that it is worth, and the coverage is measured, not proven.
 
+    Parameters
+    ----------
+    y, p : array-like
+        The outcomes, and the forecasts: one column, or one for each class.
+    bins : int or "exact", default 15
+        The number of bins, or one for each distinct forecast.
+    strategy : {"quantile", "uniform"}, default "quantile"
+        Bins of equal weight, or of equal width.
+    level : float, default 0.95
+        The chance that the band covers every bin's true rate at once.
+    clusters, times : array-like, optional
+        Which rows may move together, as in `audit`. With neither, the rows are taken as independent.
+    sample_weight, scale, pos_label, classes
+        As in `audit`.
+
+    Returns
+    -------
+    ReliabilityCurve
+
+    Raises
+    ------
+    InputError
+        If a column or an option cannot be used.
+
+    Examples
+    --------
     >>> reliability_curve([0, 0, 1, 1], [0.2, 0.2, 0.2, 0.9], bins="exact").observed.round(2)
     array([0.33, 1.  ])
     """
     check_bins(bins, strategy)
-    (view,) = binary_views(checked(y, p, sample_weight, scale, pos_label, classes).as_probabilities(), "top-label")
-    return curve_of(binned(view, bins, strategy), fraction(level, "level"))
+    everything = with_zero_weights(y, p, sample_weight, scale, pos_label, classes)
+    (view,) = binary_views(without_zero_weights(everything).as_probabilities(), "top-label")
+    dependence = dependence_of(y, everything.weights, clusters, times)
+    warn_of_few_units(dependence, view)
+    return _curve_of_rows(view, bins, strategy, dependence, fraction(level, "level"))
 
 
 def calibration_error_bound(
@@ -74,6 +109,8 @@ def calibration_error_bound(
     strategy: Strategy = "quantile",
     level: float = 0.95,
     kind: Kind = "top-label",
+    clusters: ArrayLike | None = None,
+    times: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
     scale: Scale = "probability",
     pos_label: Label | None = None,
@@ -81,21 +118,57 @@ def calibration_error_bound(
 ) -> float:
     """An upper confidence bound on the largest gap between a bin's true rate and its mean forecast.
 
-    It holds with probability `level` for independent rows that did not fit the forecasts, and is approximate
-    with unequal weights. It speaks of bins: errors that cancel within one are not seen. For forecasts that take
-    few values, `bins="exact"` bounds the max calibration error α itself.
+    It is the far edge of `reliability_curve`'s band, and holds when that does, on rows that did not fit the
+    forecasts. It speaks of bins: errors that cancel within one are not seen. For forecasts that take few values,
+    `bins="exact"` bounds the max calibration error α itself.
 
+    Parameters
+    ----------
+    y, p, bins, strategy, level, clusters, times, sample_weight, scale, pos_label, classes
+        As in `reliability_curve`.
+    kind : {"top-label", "classwise"}, default "top-label"
+        For three classes or more. `"classwise"` bounds every class at once.
+
+    Returns
+    -------
+    float
+        From 0 to 1. Lower is better.
+
+    Raises
+    ------
+    InputError
+        If a column or an option cannot be used.
+
+    Examples
+    --------
     >>> round(calibration_error_bound([0, 1] * 500, [0.5] * 1000), 3)
     0.031
     """
     check_bins(bins, strategy)
-    views = binary_views(checked(y, p, sample_weight, scale, pos_label, classes).as_probabilities(), kind)
+    everything = with_zero_weights(y, p, sample_weight, scale, pos_label, classes)
+    views = binary_views(without_zero_weights(everything).as_probabilities(), kind)
+    dependence = dependence_of(y, everything.weights, clusters, times)
+    warn_of_few_units(dependence, views[0])
     each = 1 - (1 - fraction(level, "level")) / len(views)
-    return max(largest_gap(curve_of(binned(view, bins, strategy), each)) for view in views)
+    return max(largest_gap(_curve_of_rows(view, bins, strategy, dependence, each)) for view in views)
 
 
-def curve_of(bins: Tally, level: float) -> ReliabilityCurve:
-    low, high = rate_intervals(bins, 1 - level)
+def _curve_of_rows(
+    view: Sample, bins: Bins, strategy: Strategy, dependence: Dependence, level: float
+) -> ReliabilityCurve:
+    if not dependence:
+        sums = binned(view, bins, strategy)
+        return curve_of(sums, sums.score, {}, level)
+    tally = Tally.of(view)
+    starts = starts_of(tally, bins, strategy)
+    cuts = tally.score[starts]
+    return curve_of(tally.pooled(starts), cuts, dependence.tables(view, cuts).independent_units(), level)
+
+
+def curve_of(bins: Tally, cuts: Floats, ways: dict[str, UnitTable], level: float) -> ReliabilityCurve:
+    """The curve of bins that begin at `cuts`, given each way to cut their rows into independent units."""
+    rows = effective_rows(bins, cuts, ways, tail=(1 - level) / (2 * len(bins)))
+    low, high = rate_intervals(bins.rate, rows, 1 - level)
     return ReliabilityCurve(bins.score.copy(), bins.rate, low, high, bins.rows.copy(), level)
 
 

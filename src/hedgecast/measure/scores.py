@@ -1,13 +1,18 @@
 """Proper scores: lower is better, and only the true probability minimises them."""
 
+import math
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
-from hedgecast.inputs.arrays import Floats, Scale
+from hedgecast.inputs import InputError
+from hedgecast.inputs.arrays import Floats, Scale, aligned, class_count, scores
 from hedgecast.inputs.labels import Classes, Label
 from hedgecast.inputs.options import choice
-from hedgecast.inputs.sample import Sample, checked
+from hedgecast.inputs.sample import Sample, checked, with_zero_weights, without_zero_weights
 
 
 def brier_score(
@@ -48,6 +53,128 @@ def log_loss(
     """
     sample = checked(y, p, sample_weight, scale, pos_label, classes)
     return sample.mean(surprises(sample))
+
+
+def skill_score(
+    y: ArrayLike,
+    p: ArrayLike,
+    reference: ArrayLike | None = None,
+    *,
+    sample_weight: ArrayLike | None = None,
+    scale: Scale = "probability",
+    pos_label: Label | None = None,
+    classes: Classes | None = None,
+) -> float:
+    """The Brier skill score: `1 − Brier / the reference's Brier`. Higher is better.
+
+    Parameters
+    ----------
+    y, p : array-like
+        The outcomes, and the forecasts: one column, or one for each class.
+    reference : array-like, optional
+        The forecasts to beat, on the same `scale`: one for each row, or one for all the rows. By default it is the
+        base rate of these rows.
+    sample_weight, scale, pos_label, classes
+        As in `audit`.
+
+    Returns
+    -------
+    float
+        1 for a perfect forecast, 0 for one as good as the reference, and negative for a worse one.
+
+    Raises
+    ------
+    InputError
+        If a column cannot be used, or the reference is perfect, so that there is nothing to beat.
+
+    Examples
+    --------
+    >>> round(skill_score([0, 1], [0.25, 0.75]), 6)
+    0.75
+    >>> round(skill_score([0, 1], [0.25, 0.75], reference=[0.125, 0.875]), 6)
+    -3.0
+    """
+    everything = with_zero_weights(y, p, sample_weight, scale, pos_label, classes)
+    sample = without_zero_weights(everything)
+    if reference is None:
+        counts = np.bincount(sample.y, sample.weights)
+        rates = counts / counts.sum()
+        to_beat = float(rates @ (1 - rates)) / (2 if sample.n_classes == 2 else 1)
+    else:
+        to_beat = sample.mean(reference_errors(reference, y, everything))
+    if to_beat == 0:
+        why = "y holds only one outcome" if reference is None else "the reference is perfect"
+        raise InputError(f"{why}, so there is nothing to beat")
+    return skill_of(sample.mean(squared_errors(sample)), to_beat)
+
+
+def ranked_probability_score(
+    y: ArrayLike,
+    p: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    scale: Scale = "probability",
+    pos_label: Label | None = None,
+    classes: Classes | None = None,
+) -> float:
+    """The Brier score for ordered classes, by which a near miss costs less than a far one (Epstein 1969).
+
+    Each of the `K − 1` cuts between classes asks a yes-or-no question: was the outcome at or below it? The score
+    is the mean of their Brier scores. Lower is better.
+
+    Parameters
+    ----------
+    y, p : array-like
+        The outcomes, and one column of forecasts for each class, in the classes' natural order.
+    sample_weight, scale, pos_label, classes
+        As in `audit`.
+
+    Returns
+    -------
+    float
+        From 0 to 1. For two outcomes it is the Brier score.
+
+    Raises
+    ------
+    InputError
+        If a column cannot be used.
+
+    Examples
+    --------
+    >>> round(ranked_probability_score(["draw"], [[0.5, 0.3, 0.2]], classes=["home", "draw", "away"]), 6)
+    0.145
+    """
+    sample = checked(y, p, sample_weight, scale, pos_label, classes)
+    return sample.mean(ranked_errors(sample))
+
+
+def skill_of(score: float, to_beat: float) -> float:
+    """The share of a reference's score that is won, or NaN if the reference is perfect."""
+    return 1 - score / to_beat if to_beat > 0 else math.nan
+
+
+def ratio_of(forecast: float, observed: float) -> float:
+    """The mean forecast over the observed rate."""
+    return forecast / observed if observed > 0 else math.inf if forecast > 0 else 1.0
+
+
+def reference_errors(reference: Any, y: Any, everything: Sample) -> Floats:
+    """A reference forecast's squared error in each row that has weight."""
+    one_for_all = np.ndim(reference) == everything.p.ndim - 1
+    values = scores([reference] if one_for_all else reference, everything.scale, "reference")
+    if class_count(values) != everything.n_classes:
+        raise InputError(f"p has {everything.n_classes} classes, but the reference has {class_count(values)}")
+    aligned(y=y, reference=None if one_for_all else reference)
+    return squared_errors(without_zero_weights(replace(everything, p=np.broadcast_to(values, everything.p.shape))))
+
+
+def ranked_errors(sample: Sample) -> Floats:
+    """Each row's ranked probability score."""
+    if sample.n_classes == 2:
+        return squared_errors(sample)
+    gaps = np.cumsum(sample.as_probabilities().p[:, :-1], axis=1)
+    gaps -= sample.y[:, None] <= np.arange(sample.n_classes - 1)
+    return np.asarray(np.einsum("ij,ij->i", gaps, gaps) / (sample.n_classes - 1))
 
 
 def squared_errors(sample: Sample) -> Floats:

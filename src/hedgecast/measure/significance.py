@@ -1,22 +1,35 @@
 """A test of whether miscalibration is more than sampling noise."""
 
 import math
+import warnings
 from dataclasses import dataclass
 
-import numpy as np
-import scipy
 from numpy.typing import ArrayLike
 
-from hedgecast.inputs.arrays import Scale
+from hedgecast.inputs.arrays import Floats, Scale
 from hedgecast.inputs.labels import Classes, Label
-from hedgecast.inputs.sample import checked
+from hedgecast.inputs.sample import Sample, with_zero_weights, without_zero_weights
+from hedgecast.measure import nulls
+from hedgecast.measure.dependence import Dependence, dependence_of
 from hedgecast.measure.errors import Kind, binary_views
+from hedgecast.measure.noise import variance_terms
 from hedgecast.measure.tally import Tally
+from hedgecast.measure.units import ENOUGH_UNITS, Tables, UnitTable
+
+FEW_ROWS_VARIANCE = 100  # Below this sum of p(1 − p), which is 400 rows or more, the test is simulated.
 
 
 @dataclass(frozen=True)
 class CalibrationTest:
-    """`statistic` is in standard deviations, and about 1.6 for a calibrated model. A small `p_value` rejects."""
+    """The result of `calibration_test`.
+
+    Attributes
+    ----------
+    statistic : float
+        The widest gap, in standard deviations of independent rows. Those give about 1.6 if calibrated.
+    p_value : float
+        A small one rejects calibration. It allows for `clusters` and `times`, where they were given.
+    """
 
     statistic: float
     p_value: float
@@ -27,46 +40,113 @@ def calibration_test(
     p: ArrayLike,
     *,
     kind: Kind = "top-label",
+    clusters: ArrayLike | None = None,
+    times: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
     scale: Scale = "probability",
     pos_label: Label | None = None,
     classes: Classes | None = None,
 ) -> CalibrationTest:
-    """Kuiper's test of the null that rows are independent, and each outcome is drawn from its forecast.
+    """Test whether the forecasts have a lasting bias, which one fixed map would mend.
 
-    The statistic is the largest `|Σ (y − p)|` over any interval of forecasts, divided by `sqrt(Σ p(1 − p))`
-    (Arrieta-Ibarra, Gujral, Tannen, Tygert, Xu 2022). Tied forecasts are summed first, so row order cannot
-    matter. The p-value is that of the range of a Brownian motion, made cautious where events are few.
-    `kind="classwise"` tests every class, with Bonferroni's correction.
+    The statistic is Kuiper's: the largest `|Σ (y − p)|` over any interval of forecasts, divided by its standard
+    deviation (Arrieta-Ibarra, Gujral, Tannen, Tygert, Xu 2022). Row order cannot matter. On few rows the p-value
+    is simulated exactly, and with `clusters` or `times` it comes from flipping the signs of whole units.
 
-    >>> calibration_test([0, 1] * 50, [0.5] * 100).p_value
-    1.0
+    Parameters
+    ----------
+    y, p : array-like
+        The outcomes, and the forecasts: one column, or one for each class.
+    kind : {"top-label", "classwise"}, default "top-label"
+        For three classes or more. `"classwise"` tests every class, with Bonferroni's correction.
+    clusters, times : array-like, optional
+        Which rows may move together, as in `audit`. With neither, the rows are taken as independent.
+    sample_weight, scale, pos_label, classes
+        As in `audit`.
+
+    Returns
+    -------
+    CalibrationTest
+
+    Raises
+    ------
+    InputError
+        If a column cannot be used.
+
+    Warns
+    -----
+    UserWarning
+        If there are too few clusters or blocks of time for a large p-value to mean much.
+
+    Examples
+    --------
+    Forty games are too few to show a gap of ten points, however often each was forecast:
+
+    >>> import numpy as np
+    >>> game = np.arange(40).repeat(100)
+    >>> won, p = game < 24, np.full(4000, 0.5)
+    >>> calibration_test(won, p).p_value < 0.001
+    True
+    >>> calibration_test(won, p, clusters=game).p_value > 0.2
+    True
     """
-    views = binary_views(checked(y, p, sample_weight, scale, pos_label, classes).as_probabilities(), kind)
-    return bonferroni([kuiper(Tally.of(view)) for view in views])
+    everything = with_zero_weights(y, p, sample_weight, scale, pos_label, classes)
+    views = binary_views(without_zero_weights(everything).as_probabilities(), kind)
+    dependence = dependence_of(y, everything.weights, clusters, times)
+    warn_of_few_units(dependence, views[0])
+    return bonferroni([judge_rows(view, Tally.of(view), dependence) for view in views])
 
 
-def kuiper(tally: Tally) -> CalibrationTest:
-    walk = np.cumsum(tally.positive - tally.weight * tally.score)
-    reach = float(max(walk.max(), 0) - min(walk.min(), 0))
-    variance = float(tally.square @ (tally.score * (1 - tally.score)))
-    step = float(tally.square.sum() / tally.weight.sum())
-    if variance <= 1e-280:
-        return CalibrationTest(math.inf, 0.0) if reach > 1e-9 * step else CalibrationTest(0.0, 1.0)
-    # Few expected events have a Poisson's long tail. Bennett's exponent allows for it, and tends to the normal's.
-    ratio = reach * step / variance
-    sigmas = math.sqrt(max(2 * variance * ((1 + ratio) * math.log1p(ratio) - ratio), 0)) / step
-    return CalibrationTest(reach / math.sqrt(variance), _range_tail(sigmas))
+def warn_of_few_units(dependence: Dependence, view: Sample) -> None:
+    """For results that have no verdict in which to say it."""
+    if not dependence:
+        return
+    for name, table in dependence.totals(view.y - view.p, view.weights).independent_units().items():
+        if table.effective_units < ENOUGH_UNITS:
+            what = "clusters" if name == "clusters" else "blocks of time"
+            warnings.warn(
+                f"too few {what} to tell much: the rows count as {table.effective_units:.2g} independent ones",
+                stacklevel=3,
+            )
+
+
+def cuts_for_test(tally: Tally) -> Floats:
+    """Where the bins of the clustered test begin."""
+    return tally.score[tally.quantile_starts(nulls.TEST_BINS)]
+
+
+def judge_rows(view: Sample, tally: Tally, dependence: Dependence) -> CalibrationTest:
+    """The test of a yes-or-no sample in memory, whose tally is at hand."""
+    tables = dependence.tables(view, cuts_for_test(tally)) if dependence else Tables()
+    return judge_sums(tally, tables.independent_units())
+
+
+def judge_sums(tally: Tally, ways: dict[str, UnitTable]) -> CalibrationTest:
+    """The test, with the largest p-value of any way to cut the rows into independent units, rows included."""
+    test = _for_independent_rows(tally)
+    if not ways or math.isinf(test.statistic):
+        return test
+    starts = tally.quantile_starts(nulls.TEST_BINS)
+    bins = tally.pooled(starts)
+    p_values = [nulls.clustered_p_value(bins, table.in_bins(tally.score[starts])) for table in ways.values()]
+    return CalibrationTest(test.statistic, max(test.p_value, *p_values))
 
 
 def bonferroni(tests: list[CalibrationTest]) -> CalibrationTest:
+    """The worst of several tests, corrected for their number."""
     worst = min(tests, key=lambda test: (test.p_value, -test.statistic))
     return CalibrationTest(worst.statistic, min(worst.p_value * len(tests), 1.0))
 
 
-def _range_tail(x: float) -> float:
-    """The chance that a Brownian motion on [0, 1] has a range above x (Feller 1951)."""
-    if x < 0.3:
-        return 1.0
-    k = np.arange(1, 60)
-    return min(float(8 * np.sum((-1.0) ** (k - 1) * k * scipy.special.ndtr(-k * x))), 1.0)
+def _for_independent_rows(tally: Tally) -> CalibrationTest:
+    reach = float(nulls.reach_of(tally.positive - tally.weight * tally.score))
+    variance = float(variance_terms(tally, tally.score).sum())
+    if variance <= 1e-280:  # Every forecast is 0 or 1, so a single miss is proof.
+        missed = reach > 1e-9 * tally.square.sum() / tally.weight.sum()
+        return CalibrationTest(math.inf, 0.0) if missed else CalibrationTest(0.0, 1.0)
+    weighted = tally.is_weighted
+    step = variance / float(tally.weight @ (tally.score * (1 - tally.score))) if weighted else 1.0
+    p_value = nulls.brownian_p_value(reach, variance, step)
+    if variance < FEW_ROWS_VARIANCE and not weighted and p_value > nulls.UNRESOLVED:
+        p_value = nulls.exact_p_value(tally)
+    return CalibrationTest(reach / math.sqrt(variance), p_value)

@@ -1,7 +1,6 @@
 """An audit in bounded memory: rows are added to fixed bins, and summaries add up."""
 
 import copy
-from functools import cache
 from typing import Any, Self
 
 import numpy as np
@@ -9,41 +8,40 @@ from numpy.typing import ArrayLike
 
 from hedgecast.inputs import InputError, limits
 from hedgecast.inputs.arrays import Floats, Ints, Scale
-from hedgecast.inputs.labels import Classes, Label
+from hedgecast.inputs.labels import Classes, Label, class_labels
 from hedgecast.inputs.options import real, whole
-from hedgecast.inputs.sample import with_zero_weights, without_zero_weights
-from hedgecast.jit import lean
-from hedgecast.measure.audit import Audit, Evidence, Priced, group_codes
+from hedgecast.inputs.sample import Sample, with_zero_weights, without_zero_weights
+from hedgecast.measure import grids
+from hedgecast.measure.audit import Audit, Priced, audit_of, group_codes
+from hedgecast.measure.dependence import read_columns
 from hedgecast.measure.errors import binary_views
-from hedgecast.measure.scores import squared_errors, surprises
+from hedgecast.measure.evidence import Evidence, Part
+from hedgecast.measure.grids import EACH_CLASS, EACH_GROUP, MAIN, WEIGHT
+from hedgecast.measure.periods import Period
+from hedgecast.measure.scores import ranked_errors, reference_errors, squared_errors, surprises
+from hedgecast.measure.significance import judge_sums
+from hedgecast.measure.sketch import Sketches, positions_of
 from hedgecast.measure.tally import Tally
 from hedgecast.saving import Saveable, require, stored_array
 
-# Equal bins, and bins to a power of ten below 0.01 and above 0.99. Each count is a multiple of the audit's 15.
-MAIN, EACH_CLASS, EACH_GROUP = (3000, 45), (300, 9), (60, 3)
-TOTAL, WEIGHT, POSITIVE, SQUARE = range(4)
-
-
-@cache
-def _grid(equal: int, a_decade: int) -> tuple[Floats, Ints]:
-    """Lower edges, and the last of them at or below each multiple of 1/equal."""
-    # Quotients of whole numbers are the same floats on every machine, so summaries from anywhere add up.
-    tail = (np.arange(10, 100, 90 // a_decade) / np.array([[10**power] for power in range(4, 10)])).ravel()
-    marks = np.arange(equal + 2) / equal
-    edges = np.unique(np.concatenate((marks[:-2], tail, 1 - tail)))
-    return edges, np.searchsorted(edges, marks, side="right") - 1
-
-
-def _blank(count: int, grid: tuple[int, int]) -> Floats:
-    return np.zeros((count, len(_grid(*grid)[0]), 4))
+# The optional columns. Every batch of one summary comes with the same ones.
+OPTIONS = ("clusters", "times as dates", "times as numbers", "reference")
 
 
 class Summary(Saveable):
     """The bounded-memory form of `audit`. Its size does not depend on the number of rows, and `a + b` merges two.
 
     Scores fall into 3,000 equal bins, with finer ones near 0 and 1 (300 for each class, and 60 for each group).
-    The audit's `binning` states the error that this adds. Calibrators can `fit_summary` one.
+    The audit's `binning` states the error that this adds. More than 512 clusters are joined at random into that many
+    sets, which keeps the tests valid. Calibrators can `fit_summary` one.
 
+    Attributes
+    ----------
+    rows : int
+        The number of rows so far, without those of weight zero.
+
+    Examples
+    --------
     >>> total = Summary().update([0], [0.2]) + Summary().update([1, 1], [0.6, 0.9])
     >>> round(total.audit().brier, 6)
     0.07
@@ -52,11 +50,19 @@ class Summary(Saveable):
     def __init__(self) -> None:
         self.rows = 0
         self._n_classes = 0
+        self._class_labels: list[Any] = []
+        self._options: list[str] = []
         self._unit = 0.0  # Weights are kept in multiples of the largest seen.
-        self._losses = np.zeros(2)
-        self._main, self._classes, self._groups = _blank(1, MAIN), _blank(0, EACH_CLASS), _blank(0, EACH_GROUP)
+        self._losses = np.zeros(2)  # The weighted sums of squared errors and of log losses.
+        self._reference_loss = 0.0
+        # For three classes or more: the ranked score's sum, then each class's squared errors. Format 1 lacks them.
+        self._class_losses: Floats | None = None
+        self._main = grids.blank(1, MAIN)
+        self._classes = grids.blank(0, EACH_CLASS)
+        self._groups = grids.blank(0, EACH_GROUP)
         self._group_sums = np.zeros((0, 2))  # Rows, and weighted squared error.
         self._labels: dict[Any, int] = {}
+        self._sketches = _blank_sketches(days=False)
 
     def update(
         self,
@@ -65,40 +71,65 @@ class Summary(Saveable):
         sample_weight: ArrayLike | None = None,
         *,
         groups: ArrayLike | None = None,
+        clusters: ArrayLike | None = None,
+        times: ArrayLike | None = None,
+        reference: ArrayLike | None = None,
         scale: Scale = "probability",
         pos_label: Label | None = None,
         classes: Classes | None = None,
     ) -> Self:
-        """Add a batch of rows. Weights keep their scale from one batch to the next."""
+        """Add a batch of rows. A cluster or a day may be spread over many batches, which may come in any order.
+
+        Parameters
+        ----------
+        y, p, sample_weight, groups, clusters, times, reference, scale, pos_label, classes
+            As in `audit`. Weights keep their scale from one batch to the next.
+
+        Returns
+        -------
+        Summary
+            This one.
+
+        Raises
+        ------
+        InputError
+            If a column cannot be used, or the batch lacks one of `clusters`, `times` and `reference` that earlier
+            ones had, or the other way round.
+        """
         everything = with_zero_weights(y, p, sample_weight, scale, pos_label, classes)
         labels, codes = ([], None) if groups is None else group_codes(groups, y, everything)
+        cluster_keys, moments, dated = read_columns(y, everything.weights, clusters, times)
         if everything.weights is not None and not everything.weights.any():
             return self
+        to_beat = None if reference is None else reference_errors(reference, y, everything)
         given = without_zero_weights(everything)
+        has = (clusters is not None, dated, times is not None and not dated, reference is not None)
+        options = [name for name, present in zip(OPTIONS, has, strict=True) if present]
+        names = class_labels(p, classes) if given.n_classes > 2 else []
+        places = self._prepare(given.n_classes, names, options, labels, given.weight_unit)
+
+        # From here on the weights are in this summary's unit.
+        weights = given.weights
+        if given.weight_unit != self._unit:
+            weights = given.weight_unit / self._unit * (np.ones(len(given)) if weights is None else weights)
+        given = Sample(given.y, given.p, weights, given.scale)
         sample = given.as_probabilities()
-        places = self._prepare(sample.n_classes, labels, sample.weight_unit)
-        factor = sample.weight_unit / self._unit
-        weights = (
-            sample.weights
-            if factor == 1
-            else factor * (np.ones(len(sample)) if sample.weights is None else sample.weights)
-        )
         self.rows += len(sample)
-        if weights is None and codes is None and sample.n_classes == 2 and scale == "probability":
-            self._losses += _plain_losses(sample.p, sample.y)
-        else:
-            errors, losses = (
-                each if weights is None else each * weights for each in (squared_errors(sample), surprises(given))
-            )
-            self._losses += errors.sum(), losses.sum()
+        self._add_losses(given, to_beat)
+
+        axes = positions_of(cluster_keys, moments)
         (view,) = binary_views(sample, "top-label")
-        _add_rows(view.p, view.y, weights, None, *_grid(*MAIN), self._main)
+        grids.add_rows(view, None, MAIN, self._main)
+        self._sketches["main"].add(view, axes, 0, 1)
         for k in range(len(self._classes)):
             one = sample.one_against_rest(k)
-            _add_rows(one.p, one.y, weights, None, *_grid(*EACH_CLASS), self._classes[k : k + 1])
+            grids.add_rows(one, None, EACH_CLASS, self._classes[k : k + 1])
+            self._sketches["classes"].add(one, axes, k, len(self._classes))
         if codes is not None:
             codes = places[codes]
-            _add_rows(view.p, view.y, weights, codes, *_grid(*EACH_GROUP), self._groups)
+            grids.add_rows(view, codes, EACH_GROUP, self._groups)
+            self._sketches["groups"].add(view, axes, codes, len(self._labels))
+            errors = squared_errors(sample) * (1 if weights is None else weights)
             self._group_sums += np.column_stack([np.bincount(codes, w, len(self._labels)) for w in (None, errors)])
         return self
 
@@ -111,125 +142,203 @@ class Summary(Saveable):
     def __iadd__(self, other: "Summary") -> Self:
         if not isinstance(other, Summary):
             return NotImplemented
-        if other.rows:
-            places = self._prepare(other._n_classes, list(other._labels), other._unit)
-            if other._unit != self._unit:
-                other = copy.deepcopy(other)
-                other._rescale(self._unit)
-            self.rows += other.rows
-            self._losses += other._losses
-            self._main += other._main
-            self._classes += other._classes
-            self._groups[places] += other._groups
-            self._group_sums[places] += other._group_sums
+        if not other.rows:
+            return self
+        places = self._prepare(other._n_classes, other._class_labels, other._options, list(other._labels), other._unit)
+        if other._unit != self._unit:
+            other = copy.deepcopy(other)
+            other._rescale(self._unit)
+        self.rows += other.rows
+        self._losses += other._losses
+        self._reference_loss += other._reference_loss
+        if self._class_losses is not None:
+            self._class_losses = None if other._class_losses is None else self._class_losses + other._class_losses
+        self._main += other._main
+        self._classes += other._classes
+        self._groups[places] += other._groups
+        self._group_sums[places] += other._group_sums
+        for name, count in self._counts().items():
+            self._sketches[name].merge(other._sketches[name], places if name == "groups" else np.arange(count), count)
         return self
 
-    def audit(self, *, decision: Priced | None = None) -> Audit:
-        """The audit of all rows so far."""
+    def audit(self, *, decision: Priced | None = None, period: Period | None = None) -> Audit:
+        """The audit of all rows so far.
+
+        Parameters
+        ----------
+        decision, period
+            As in `audit`.
+
+        Returns
+        -------
+        Audit
+
+        Raises
+        ------
+        InputError
+            If the summary is empty, or a `period` is asked of one without dates.
+        """
         main, *classes = self._tallies()
-        brier, log_loss = (self._losses / main.weight.sum()).tolist()
-        groups = [
-            (label, int(rows), float(errors / bins[:, WEIGHT].sum()), _tally(bins, EACH_GROUP))
-            for label, (rows, errors), bins in zip(self._labels, self._group_sums, self._groups, strict=True)
-            if rows
-        ]
-        cost = decision._cost_of(None if classes else main, None) if decision else None
-        width = 1 / (EACH_CLASS if classes else MAIN)[0]
-        return Evidence(self.rows, brier, log_loss, main, classes, groups).audit(cost, width)
+        weight = float(main.weight.sum())
+        means = np.full(len(classes) + 1, np.nan) if self._class_losses is None else self._class_losses / weight
+        ranked_score, *class_briers = means.tolist()
+
+        def part(kind: str, place: int, label: Any, rows: int, brier: float, tally: Tally) -> Part:
+            ways = self._sketches[kind].tables(place).independent_units()
+            return Part(label, rows, brier, tally, judge_sums(tally, ways))
+
+        groups = []
+        for label, place in self._labels.items():
+            rows, errors = self._group_sums[place].tolist()
+            if rows:
+                tally = grids.tally_of(self._groups[place], EACH_GROUP)
+                groups.append(part("groups", place, label, int(rows), errors / float(tally.weight.sum()), tally))
+        axes = self._sketches["main"].axes
+        evidence = Evidence(
+            rows=self.rows,
+            brier=float(self._losses[0]) / weight,
+            log_loss=float(self._losses[1]) / weight,
+            main=main,
+            tables=self._sketches["main"].tables(0),
+            classes=[
+                part("classes", k, self._class_labels[k], self.rows, class_briers[k], tally)
+                for k, tally in enumerate(classes)
+            ],
+            groups=groups,
+            n_clusters=len(axes["clusters"].starts) or None,
+            tick_starts=axes["times"].starts if len(axes["times"].starts) else None,
+            dated="times as dates" in self._options,
+            reference_brier=self._reference_loss / weight if "reference" in self._options else None,
+            ranked_score=None if self._class_losses is None else ranked_score,
+            width=1 / (EACH_CLASS if classes else MAIN)[0],
+        )
+        return audit_of(evidence, decision._cost_of(None if classes else main, None) if decision else None, period)
+
+    def _add_losses(self, given: Sample, to_beat: Floats | None) -> None:
+        def total(losses: Floats) -> float:
+            return float(losses.sum() if given.weights is None else losses @ given.weights)
+
+        if given.weights is None and given.n_classes == 2 and given.scale == "probability":
+            self._losses += grids.plain_losses(given.p, given.y)
+        else:
+            self._losses += total(squared_errors(given)), total(surprises(given))
+        if to_beat is not None:
+            self._reference_loss += total(to_beat)
+        if self._class_losses is not None:
+            sample = given.as_probabilities()
+            each = (total(squared_errors(sample.one_against_rest(k))) for k in range(sample.n_classes))
+            self._class_losses += [total(ranked_errors(sample)), *each]
 
     def _tallies(self) -> list[Tally]:
         """The main tally, then each class's if there are three or more."""
         if not self.rows:
             raise InputError("the summary is empty: update it with some rows first")
-        return [_tally(self._main[0], MAIN), *(_tally(bins, EACH_CLASS) for bins in self._classes)]
+        return [grids.tally_of(self._main[0], MAIN), *(grids.tally_of(bins, EACH_CLASS) for bins in self._classes)]
 
-    def _prepare(self, n_classes: int, labels: list[Any], unit: float) -> Ints:
-        """Refuse rows that do not belong, and then make room for them. Return the places of `labels`."""
+    def _counts(self) -> dict[str, int]:
+        """The number of questions in each kind of sketch."""
+        return {"main": 1, "classes": len(self._classes), "groups": len(self._labels)}
+
+    def _prepare(self, n_classes: int, names: list[Any], options: list[str], labels: list[Any], unit: float) -> Ints:
+        """Refuse rows that do not belong, and then make room for them. Return the places of the groups' `labels`."""
         if self._n_classes not in (0, n_classes):
             raise InputError(f"the summary has {self._n_classes} classes, and these rows have {n_classes}")
+        if self._n_classes and options != self._options:
+            had, has = (", ".join(each) or "no clusters, times or reference" for each in (self._options, options))
+            raise InputError(f"the summary's rows came with {had}, and these come with {has}")
         new = sum(label not in self._labels for label in labels)
         limits.within(len(self._labels) + new, limits.GROUPS, "groups", "merge the small ones")
         if not self._n_classes:
-            self._n_classes, self._classes = n_classes, _blank(n_classes if n_classes > 2 else 0, EACH_CLASS)
+            self._n_classes = n_classes
+            self._class_labels = names
+            self._options = options
+            self._sketches = _blank_sketches(days="times as dates" in options)
+            if n_classes > 2:
+                self._classes = grids.blank(n_classes, EACH_CLASS)
+                self._class_losses = np.zeros(n_classes + 1)
         if new:
-            self._groups = np.concatenate((self._groups, _blank(new, EACH_GROUP)))
+            self._groups = np.concatenate((self._groups, grids.blank(new, EACH_GROUP)))
             self._group_sums = np.concatenate((self._group_sums, np.zeros((new, 2))))
         if unit > self._unit:
             self._rescale(unit)
         return np.array([self._labels.setdefault(label, len(self._labels)) for label in labels], np.int64)
 
     def _rescale(self, unit: float) -> None:
-        factor, self._unit = max(self._unit / unit, 1e-150), unit
+        factor = max(self._unit / unit, 1e-150)
+        self._unit = unit
         self._losses *= factor
+        self._reference_loss *= factor
+        if self._class_losses is not None:
+            self._class_losses *= factor
         self._group_sums[:, 1] *= factor
         for bins in (self._main, self._classes, self._groups):
-            bins *= [factor, factor, factor, factor**2]
+            bins *= [factor, factor, factor, factor**2, factor**2]
+        for sketches in self._sketches.values():
+            sketches.rescale(factor)
 
     def __repr__(self) -> str:
         return f"<Summary of {self.rows:,} rows>"
 
     def _dump(self) -> dict[str, Any]:
-        arrays = {name: getattr(self, f"_{name}") for name in ("losses", "main", "classes", "groups", "group_sums")}
         return {
             "rows": self.rows,
             "n_classes": self._n_classes,
+            "class_labels": self._class_labels,
+            "options": self._options,
             "unit": self._unit,
             "labels": list(self._labels),
-        } | arrays
+            "losses": self._losses,
+            "reference_loss": self._reference_loss,
+            "class_losses": self._class_losses,
+            "main": self._main,
+            "classes": self._classes,
+            "groups": self._groups,
+            "group_sums": self._group_sums,
+            "sketches": {name: sketches.dump() for name, sketches in self._sketches.items()},
+        }
 
     def _restore(self, state: dict[str, Any]) -> None:
+        n_classes = whole(state["n_classes"], "n_classes", 0, limits.CLASSES)
+        if "options" not in state:
+            state = _from_format_1(state, n_classes)
         self.rows = whole(state["rows"], "rows", 0, 2**62)
-        self._prepare(
-            whole(state["n_classes"], "n_classes", 0, limits.CLASSES), state["labels"], real(state["unit"], "unit", 0)
-        )
-        self._losses = stored_array(state, "losses", (2,), 0, np.inf)
-        for name in ("main", "classes", "groups", "group_sums"):
-            setattr(self, f"_{name}", stored_array(state, name, getattr(self, f"_{name}").shape, 0))
+        options = [name for name in OPTIONS if name in state["options"]]
+        self._prepare(n_classes, list(state["class_labels"]), options, state["labels"], real(state["unit"], "unit", 0))
         require(len(self._labels) == len(self._groups), "its groups' labels repeat")
+        require(len(self._class_labels) == len(self._classes), "its classes' labels are not one for each")
+        self._losses = stored_array(state, "losses", (2,), 0, np.inf)
+        self._reference_loss = real(state["reference_loss"], "reference_loss", 0)
+        known = state["class_losses"] is not None and n_classes > 2
+        self._class_losses = stored_array(state, "class_losses", (n_classes + 1,), 0) if known else None
+        self._main = stored_array(state, "main", self._main.shape, 0)
+        self._classes = stored_array(state, "classes", self._classes.shape, 0)
+        self._groups = stored_array(state, "groups", self._groups.shape, 0)
+        self._group_sums = stored_array(state, "group_sums", self._group_sums.shape, 0)
+        for name, count in self._counts().items():
+            self._sketches[name].restore(state["sketches"][name], count)
         require(bool(self.rows) == bool(self._main[0, :, WEIGHT].any()), "its counts do not add up")
 
 
-def _tally(bins: Floats, grid: tuple[int, int]) -> Tally:
-    used, edges = bins[:, WEIGHT] > 0, _grid(*grid)[0]
-    total, weight, positive, square = bins[used].T
-    # Rounding must not carry a mean out of its bin: the audit's edges are among these.
-    highest = np.append(np.nextafter(edges[1:], 0), 1)
-    return Tally(np.clip(total / weight, edges[used], highest[used]), weight, positive, square)
+def _blank_sketches(days: bool) -> dict[str, Sketches]:
+    """Only the whole log is shown by period, so only its sketch must keep the `days` apart."""
+    coarse = grids.edges_of(grids.PART_BY_UNIT)
+    main = Sketches(grids.edges_of(grids.MAIN_BY_UNIT), days=days)
+    return {"main": main, "classes": Sketches(coarse), "groups": Sketches(coarse)}
 
 
-@lean
-def _plain_losses(p: Floats, y: Ints) -> tuple[float, float]:
-    """The sums of both scores for the commonest huge file, with one logarithm for hundreds of rows."""
-    errors, losses, likelihood = 0.0, 0.0, 1.0
-    for row in range(len(p)):
-        errors += (p[row] - y[row]) ** 2
-        given = abs(p[row] + (y[row] - 1))
-        if likelihood * given < 1e-290:
-            losses, likelihood = losses - np.log(likelihood), 1.0
-        likelihood *= given
-    return errors, losses - np.log(likelihood)
-
-
-@lean
-def _add_rows(
-    p: Floats, y: Ints, weights: Floats | None, places: Ints | None, edges: Floats, marks: Ints, sums: Floats
-) -> None:
-    equal = len(marks) - 2
-    for row in range(len(p)):
-        score = p[row]
-        mark = np.uint32(score * equal)  # Unsigned indexes are faster.
-        low, high = marks[mark], marks[mark + 1]
-        if score < edges[np.uint32(low)]:  # The product rounded up across an edge.
-            low = high = low - 1
-        while low < high:
-            middle = (low + high + 1) >> 1
-            if edges[middle] <= score:
-                low = middle
-            else:
-                high = middle - 1
-        w = 1.0 if weights is None else weights[row]
-        cell = sums[0 if places is None else places[row], np.uint32(low)]
-        cell[TOTAL] += w * score
-        cell[WEIGHT] += w
-        cell[POSITIVE] += w * y[row]
-        cell[SQUARE] += w * w
+def _from_format_1(state: dict[str, Any], n_classes: int) -> dict[str, Any]:
+    bins = {
+        name: grids.with_positive_squares(stored_array(state, name, (None, None, 4), 0))
+        for name in ("main", "classes", "groups")
+    }
+    return (
+        state
+        | bins
+        | {
+            "class_labels": list(range(n_classes)) if n_classes > 2 else [],
+            "options": [],
+            "reference_loss": 0.0,
+            "class_losses": None,
+            "sketches": {name: {} for name in bins},
+        }
+    )

@@ -14,12 +14,23 @@ from hedgecast.jit import BLOCK_ROWS, in_threads, kernel
 
 @dataclass(frozen=True)
 class Tally:
-    """For each score, ascending: the total weight, the weight of the positives, and the squared weights."""
+    """Sums over the rows of each score.
+
+    Attributes
+    ----------
+    score : array of float
+        Ascending.
+    weight, positive : array of float
+        The weight of all the rows, and of those whose outcome is yes.
+    square, positive_square : array of float
+        The same for the squared weights.
+    """
 
     score: Floats
     weight: Floats
     positive: Floats
     square: Floats
+    positive_square: Floats
 
     @classmethod
     def of(cls, sample: Sample) -> Self:
@@ -28,7 +39,8 @@ class Tally:
             order = np.argsort(sample.p)
             p, w = sample.p[order], sample.weights[order]
             starts = run_starts(p)
-            sums = (np.add.reduceat(values, starts) for values in (w, w * sample.y[order], w * w))
+            yes = w * sample.y[order]
+            sums = (np.add.reduceat(values, starts) for values in (w, yes, w * w, yes * w))
             return cls(p[starts], *sums)
         # Sorting each outcome's scores and merging them is several times faster than one argsort.
         parted = np.empty(len(sample))
@@ -41,7 +53,7 @@ class Tally:
                 half.sort()
         merged = np.empty((3, len(sample)))
         score, weight, positive = merged[:, : _merge(parted, n_negative, merged)]
-        return cls(score, weight, positive, weight)
+        return cls(score, weight, positive, weight, positive)
 
     def __len__(self) -> int:
         return len(self.score)
@@ -63,12 +75,21 @@ class Tally:
         """How many equally weighted rows each entry is worth (Kish's effective size)."""
         return self.weight if self.square is self.weight else self.weight**2 / self.square
 
+    @property
+    def is_weighted(self) -> bool:
+        """Whether any row has a weight other than 1."""
+        return self.square is not self.weight and not np.array_equal(self.square, self.weight)
+
     def pooled(self, starts: Ints) -> Self:
         """Join the entries from each of `starts` to the next, at their mean score."""
-        weight, positive, square = (np.add.reduceat(v, starts) for v in (self.weight, self.positive, self.square))
+        weight = np.add.reduceat(self.weight, starts)
+        positive = np.add.reduceat(self.positive, starts)
+        squares = [weight, positive]
+        if self.square is not self.weight:
+            squares = [np.add.reduceat(values, starts) for values in (self.square, self.positive_square)]
         mean = np.add.reduceat(self.score * self.weight, starts) / weight
         last = np.append(starts[1:], len(self)) - 1
-        return type(self)(np.clip(mean, self.score[starts], self.score[last]), weight, positive, square)
+        return type(self)(np.clip(mean, self.score[starts], self.score[last]), weight, positive, *squares)
 
     def isotonic_starts(self) -> Ints:
         """Where each level of the isotonic regression of outcome on score begins."""
@@ -83,13 +104,16 @@ class Tally:
 
     def quantile_starts(self, bins: int) -> Ints:
         """Where bins of about equal weight begin. An entry goes where its middle falls, so ties stay whole."""
-        ends = np.cumsum(self.weight)
-        # The margin keeps rounding, and so the scale of the weights, from moving an entry across a cut.
-        return run_starts(((ends - self.weight / 2) * (bins / ends[-1]) + 1e-9).astype(np.int64))
+        return quantile_starts(self.weight, bins)
 
     def uniform_starts(self, bins: int) -> Ints:
         starts = np.unique(np.searchsorted(self.score, np.arange(bins) / bins))
         return starts[starts < len(self)]
+
+
+def quantile_starts(weights: Floats, count: int) -> Ints:
+    """Where about `count` runs of equal weight begin. An entry goes where its middle falls."""
+    return _quantile_starts(weights, count / float(weights.sum()), min(count + 1, len(weights)))
 
 
 def run_starts(values: NDArray[Any]) -> Ints:
@@ -102,6 +126,23 @@ def running_sums(values: NDArray[Any]) -> Floats:
     sums = np.zeros(len(values) + 1)
     np.cumsum(values, out=sums[1:])
     return sums
+
+
+@kernel
+def _quantile_starts(weights: Floats, runs_per_weight: float, most: int) -> Ints:
+    starts = np.empty(most, np.int64)
+    found = 0
+    previous = -1
+    end = 0.0
+    for entry in range(len(weights)):
+        end += weights[entry]
+        # The margin keeps rounding, and so the scale of the weights, from moving an entry across a cut.
+        run = int((end - weights[entry] / 2) * runs_per_weight + 1e-9)
+        if run != previous and found < most:
+            starts[found] = entry
+            found += 1
+            previous = run
+    return starts[:found]
 
 
 @kernel

@@ -1,84 +1,218 @@
 """An audit's figures, put into plain words."""
 
-from dataclasses import dataclass
+import calendar
+import math
+from collections.abc import Sequence
+from datetime import datetime
 from typing import Any
 
 import numpy as np
 
-from hedgecast.measure.decomposition import Decomposition
-from hedgecast.measure.reliability import ReliabilityCurve, largest_gap
+from hedgecast.measure.findings import LEVEL, ClassAudit, Findings, GroupAudit, Units
+from hedgecast.measure.periods import Period
+from hedgecast.measure.units import ENOUGH_UNITS
 
-LEVEL = 0.05
 SMALL_GAIN = 0.005  # Of a score: recalibrating for less is seldom worth a step in a pipeline.
 FEW_EVENTS = 100
+RARE = 0.05  # Below this rate a gap is given as a ratio, since every gap in points looks small.
+MOST_NAMED = 3
+
+FIT = "One fixed map should mend it: make one with `hedgecast fit`."
+FIT_OR_REPLAY = "Recalibrate before acting on them: with `hedgecast fit`, or `hedgecast replay` for a live stream."
+REPLAY = "A fixed map cannot follow that. `hedgecast replay` shows what following it gains, with your real delay."
 
 
-@dataclass(frozen=True)
-class Facts:
-    n_classes: int
-    p_value: float
-    error: float
-    noise_floor: float
-    curve: ReliabilityCurve
-    parts: list[Decomposition]
-    failing: list[Any]
+def judge(found: Findings) -> tuple[str, str]:
+    """The verdict, and the next step."""
+    failing = [group for group in found.groups if group.p_value < LEVEL]
+    drifts = found.drift is not None and found.drift.p_value < LEVEL
+    swings = found.drift is not None and found.drift.swings
+    whole = f"no lasting bias stands out from the noise ({_chance(_whole_p_value(found))})"
+
+    if found.biased:
+        opening, step = _of_bias(found, alone=not (failing or drifts))
+    elif found.miscalibrated:
+        where = " and ".join(["in some groups"] * bool(failing) + ["at some times"] * drifts)
+        opening = f"Miscalibrated {where} ({_chance(found.p_value)}), although over the whole log {whole}."
+        step = ""
+    elif swings:
+        opening = f"Unsteady over time, although {whole}."
+        step = ""
+    else:
+        opening, step = _of_no_finding(found)
+
+    sentences = [opening, _sizes(found)]
+    if wrong := sorted((c for c in found.classes if c.p_value < LEVEL), key=lambda c: -_severity(c)):
+        sentences.append(_of_parts(wrong, "class", "classes"))
+    if failing:
+        sentences.append(_of_parts(failing, "group", "groups"))
+    if found.drift is not None and (drifts or swings):
+        how = "The gap drifts over time" if drifts else "Rows that are close in time miss together"
+        worst = found.drift.worst
+        when = period_name(worst.start, found.period)
+        sentences.append(
+            f"{how}. The worst {found.period or 'period'} is {when}: {_gap(worst.forecast, worst.observed)}."
+        )
+        if drifts or not found.biased:
+            step = REPLAY
+    if math.isinf(found.log_loss):
+        sentences.append("Something happened that was given no chance at all, so the log loss is infinite.")
+    sentences.append(assumption(found.units))
+    if failing:
+        step += " To calibrate each group too, use `hedgecast replay --by`."
+    return " ".join(sentences), step.strip()
+
+
+def assumption(units: Units) -> str:
+    """The sentence that says what was taken as independent."""
+    ways = []
+    if units.clusters is not None:
+        ways.append(f"{units.clusters:,} cluster{'s' * (units.clusters != 1)}")
+    if units.blocks is not None:
+        ways.append(f"{units.blocks:,} block{'s' * (units.blocks != 1)} of time")
+    if not ways:
+        return (
+            "This takes the rows as independent: if events repeat or share shocks, "
+            "pass `clusters=` or `times=` (`--cluster`, `--issued-at`)."
+        )
+    return f"This allows for rows that move together within {', or within '.join(ways)}."
+
+
+def too_few(units: Units) -> str | None:
+    """The units that are too few to tell much, if they are."""
+    if units.effective is None or units.effective >= ENOUGH_UNITS:
+        return None
+    by_cluster = units.clusters is not None and (units.blocks is None or units.clusters <= units.blocks)
+    return "clusters" if by_cluster else "independent blocks of time"
 
 
 def group_name(label: Any) -> str:
+    """A group's label as text."""
     return "(empty)" if label is None else str(label)
 
 
-def judge(facts: Facts) -> tuple[str, str]:
-    """The verdict, and the next step."""
-    curve = facts.curve
-    chance = "p < 0.001" if facts.p_value < 0.001 else f"p = {facts.p_value:.2g}"
-    sizes = (
-        f"{'Forecasts are' if facts.n_classes == 2 else 'The top label is'} off by {_points(facts.error)} on average, "
-        f"where noise alone would give about {_points(facts.noise_floor)}."
+def period_name(start: datetime | float, kind: Period | None) -> str:
+    """A period as people name it, such as June 2013."""
+    if not isinstance(start, datetime):
+        return f"from {start:.15g}"
+    if kind is None:
+        return f"from {start.isoformat(' ')}"
+    names = {
+        "day": start.date().isoformat(),
+        "week": f"the week of {start.date().isoformat()}",
+        "month": f"{calendar.month_name[start.month]} {start.year}",
+        "year": str(start.year),
+    }
+    return names[kind]
+
+
+def _whole_p_value(found: Findings) -> float:
+    """The whole log's own p-value or, where only the correction for looking at many clears it, the corrected one."""
+    return found.test.p_value if found.test.p_value >= LEVEL else max(found.p_value, LEVEL)
+
+
+def _of_bias(found: Findings, alone: bool) -> tuple[str, str]:
+    chance = _chance(found.p_value)
+    gains = [(found.miscalibration, found.brier)]
+    if found.log_loss_parts is not None:
+        gains.append((found.log_loss_parts.miscalibration, found.log_loss))
+    if alone and all(gain < SMALL_GAIN * score for gain, score in gains):
+        step = f"A fixed map would improve the Brier score by {found.miscalibration / found.brier:.2%} at most."
+        if found.drift is None or found.drift.swings:
+            step += " If the model drifts over time, `hedgecast replay` may gain more."
+        return f"Slightly miscalibrated: the gap is real ({chance}) but small.", step
+    opening = f"Miscalibrated, beyond sampling noise ({chance}): {_pattern(found)}."
+    return opening, FIT_OR_REPLAY if found.drift is None else FIT
+
+
+def _of_no_finding(found: Findings) -> tuple[str, str]:
+    chance = _chance(_whole_p_value(found))
+    doubt = (
+        f"the gaps could be sampling noise ({chance}), but so could a true gap of up to {_points(found.error_bound)}"
     )
-    brier, *_ = facts.parts
-    if facts.p_value < LEVEL:
-        if any(not part.miscalibration < SMALL_GAIN * part.score for part in facts.parts):
-            verdict = f"Miscalibrated, beyond sampling noise ({chance}): {_pattern(facts)}. {sizes}"
-            step = "Recalibrate before acting on them: with `hedgecast fit`, or `hedgecast replay` for a live stream."
-        else:
-            verdict = f"Slightly miscalibrated: the gap is real ({chance}) but small. {sizes}"
-            step = (
-                f"A fixed map would improve the Brier score by {brier.miscalibration / brier.score:.2%} at most. "
-                "If the model drifts over time, `hedgecast replay` may gain more."
-            )
-    elif min(curve.rows @ curve.forecast, curve.rows @ (1 - curve.forecast)) < FEW_EVENTS:
-        verdict = (
-            f"Too few outcomes to tell: the gaps could be sampling noise ({chance}), but so could a true gap of up "
-            f"to {_points(largest_gap(curve))}. {sizes}"
-        )
+    if what := too_few(found.units):
+        step = f"Collect more {what} before you trust these probabilities: more rows of the same ones will not help."
+        return f"Too few {what} to tell: {doubt}.", step
+    rows = found.curve.rows
+    events = min(rows @ found.curve.forecast, rows @ (1 - found.curve.forecast))
+    if events < FEW_EVENTS:
         step = "Collect more outcomes before you trust these probabilities or fit a flexible calibrator."
-    else:
-        verdict = f"No sign of miscalibration: the gaps are within sampling noise ({chance}). {sizes}"
-        step = "Use the probabilities as they are, and audit again as outcomes come in."
-    if facts.failing:
-        names = ", ".join(f"{group_name(label)!r:.40}" for label in facts.failing[:3])
-        count = "one group is" if len(facts.failing) == 1 else f"{len(facts.failing):,} groups are"
-        verdict += f" Taken apart, {count} miscalibrated: {names}{', …' if len(facts.failing) > 3 else '.'}"
-        kept = step if facts.p_value < LEVEL else ""
-        step = f"{kept} To calibrate each group too, use `hedgecast replay --by`.".strip()
-    if np.isinf(facts.parts[-1].score):
-        verdict += " Something happened that was given no chance at all, so the log loss is infinite."
-    return verdict, step
+        return f"Too few outcomes to tell: {doubt}.", step
+    opening = f"No sign of miscalibration: the gaps are within sampling noise ({chance})."
+    return opening, "Use the probabilities as they are, and audit again as outcomes come in."
+
+
+def _sizes(found: Findings) -> str:
+    if found.n_classes == 2 and is_rare(found.mean_forecast, found.base_rate):
+        return f"On average the forecasts are {_gap(found.mean_forecast, found.base_rate)}."
+    subject = "Forecasts are" if found.n_classes == 2 else "The top label is"
+    if found.miscalibrated and not found.biased:
+        subject = f"Taken together, {subject.lower()}"
+    return (
+        f"{subject} off by {_points(found.calibration_error)} on average, "
+        f"where noise alone would give about {_points(found.noise_floor)}."
+    )
+
+
+def _of_parts(parts: Sequence[GroupAudit | ClassAudit], one: str, many: str) -> str:
+    named = []
+    for part in parts[:MOST_NAMED]:
+        size = _gap(part.mean_forecast, part.base_rate)
+        if abs(part.mean_forecast - part.base_rate) < 0.5 * part.calibration_error:  # Errors that cancel.
+            size = f"off by {_points(part.calibration_error)} on average"
+        named.append(f"{group_name(part.label)!r:.40} is {size}")
+    if len(parts) > MOST_NAMED:
+        named.append(f"and {len(parts) - MOST_NAMED:,} more")
+    count = f"one {one} is" if len(parts) == 1 else f"{len(parts):,} {many} are"
+    return f"Taken apart, {count} miscalibrated: {'; '.join(named)}."
+
+
+def _severity(part: ClassAudit) -> float:
+    return part.calibration_error / math.sqrt(max(part.mean_forecast * (1 - part.mean_forecast), 1e-12))
+
+
+def is_rare(forecast: float, observed: float) -> bool:
+    """Whether events are so rare that a gap is better told as a ratio, and a score as the log loss."""
+    return min(forecast, observed) < RARE and max(forecast, observed) < 2 * RARE
+
+
+def _gap(forecast: float, observed: float) -> str:
+    """How far forecasts are from what happened: as a ratio for rare events, and otherwise in points."""
+    rates = f"({_digits(100 * forecast)}% forecast, {_digits(100 * observed)}% observed)"
+    side = "too high" if forecast > observed else "too low"
+    smaller, larger = sorted((forecast, observed))
+    if not is_rare(forecast, observed) or smaller == 0:
+        return f"{_points(larger - smaller)} {side} {rates}"
+    if larger < 1.5 * smaller:
+        return f"{abs(forecast / observed - 1):.0%} {side} {rates}"
+    return f"{_digits(larger / smaller)} times {side} {rates}"
+
+
+def _chance(p_value: float) -> str:
+    return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.2g}"
+
+
+def _digits(value: float) -> str:
+    return np.format_float_positional(value, 2 + (value > 99.5), fractional=False, trim="-")
 
 
 def _points(value: float) -> str:
-    return (
-        f"{np.format_float_positional(100 * value, 2 + (value > 0.995), fractional=False, trim='-')} percentage points"
-    )
+    digits = _digits(100 * value)
+    return f"{digits} percentage point{'s' * (digits != '1')}"
 
 
-def _pattern(facts: Facts) -> str:
-    curve = facts.curve
+def _pattern(found: Findings) -> str:
+    curve = found.curve
     gaps = curve.rows * (curve.forecast - curve.observed)
     size = np.abs(gaps).sum()
-    if facts.n_classes > 2:
-        if not ((curve.forecast < curve.low) | (curve.forecast > curve.high)).any():
+    if found.n_classes > 2:
+        top_is_off = ((curve.forecast < curve.low) | (curve.forecast > curve.high)).any()
+        # A class whose mean is off explains more than the confidence does.
+        shifted = any(
+            each.p_value < LEVEL and abs(each.mean_forecast - each.base_rate) > 0.7 * each.calibration_error
+            for each in found.classes
+        )
+        if shifted or not top_is_off:
             return "some classes get too much probability, and others too little"
         return "the model is too confident" if gaps.sum() > 0 else "the model is not confident enough"
     if abs(gaps.sum()) > 0.7 * size:

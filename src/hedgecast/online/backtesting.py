@@ -3,27 +3,42 @@
 import copy
 import itertools
 import math
+import warnings
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from hedgecast.decide.collecting import Collector
 from hedgecast.decide.decision import Decision, Review, side_by_side
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, Ints, Scale, aligned, class_count, probabilities, scores
-from hedgecast.inputs.labels import Classes, Coded, Label, factorize, outcomes
+from hedgecast.inputs.clusters import Clusters, read_clusters
+from hedgecast.inputs.labels import Classes, Coded, Label, class_labels, factorize, outcomes
 from hedgecast.inputs.options import whole
 from hedgecast.inputs.sample import Sample
-from hedgecast.measure.audit import Audit, figures
-from hedgecast.measure.display import Block, Reported, figure
+from hedgecast.inputs.times import as_times, moments
+from hedgecast.measure.audit import Audit
+from hedgecast.measure.audit_tables import binning_note, figures, period_table
+from hedgecast.measure.display import Block, Reported
+from hedgecast.measure.findings import Units
+from hedgecast.measure.intervals import Estimate
+from hedgecast.measure.periods import Period, check_period
 from hedgecast.measure.scores import squared_errors
-from hedgecast.measure.verdict import SMALL_GAIN
 from hedgecast.online.forecaster import Forecaster
 from hedgecast.online.results import Status
+from hedgecast.online.savings import Savings, judge
 
 CHECKPOINTS = 40
+NO_DELAY = (
+    "no delay was given, so each outcome is taken as known before the next forecast. Real ones come later, and then "
+    "the gain is smaller: pass delay= or known_at= (--delay, --known-at), or a delay of 0 if that is true"
+)
+SORTED = "the rows seem to be sorted by outcome, which shows the forecaster the future: put them in time order"
+FEWEST_SORTED = 30  # Rows of other outcomes than the commonest, before their coming in one run looks like sorting.
 
 
 @dataclass(frozen=True)
@@ -40,7 +55,28 @@ class Checkpoint:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class StreamBacktest(Reported):
-    """The audits `before` and `after`, where the `forecaster` ended, and each side's review of the `decision`."""
+    """What recalibrating a log as if live would have done.
+
+    Attributes
+    ----------
+    verdict, next_step : str
+        The result in words, with what it assumed, and what to do about it.
+    before, after : Audit
+        Of the scores, and of the forecasts.
+    forecaster : Status
+        Where the forecaster ended.
+    decision : dict of Review, or None
+        The decision's review, under "before" and "after".
+    history : tuple of Checkpoint
+    measure : {"cost", "log loss", "Brier score"}
+        What the verdict goes by: the decision's cost if there is one, and otherwise the log loss for rare events.
+    saving : Estimate
+        The fall in that measure per row, with a 95% interval by blocks of time and by clusters.
+    helps : bool
+        Whether that interval lies above zero.
+    units : Units
+        The blocks and clusters behind the interval.
+    """
 
     verdict: str
     next_step: str
@@ -49,6 +85,10 @@ class StreamBacktest(Reported):
     forecaster: Status
     decision: dict[str, Review] | None
     history: tuple[Checkpoint, ...]
+    measure: str
+    saving: Estimate
+    helps: bool
+    units: Units
 
     _title = "Online recalibration"
 
@@ -59,8 +99,8 @@ class StreamBacktest(Reported):
         return side_by_side({side.title(): r for side, r in self.decision.items()}) if self.decision else []
 
     def _blocks(self) -> list[Block]:
-        opening: list[Block] = [f"{self.verdict} {self.next_step}", figures(self._audits())]
-        return opening + self.after._binning_note() + self._reviews() + self.forecaster._blocks()
+        opening: list[Block] = [f"{self.verdict} {self.next_step}", figures(self._audits()), *binning_note(self.after)]
+        return opening + period_table(self._audits()) + self._reviews() + self.forecaster._blocks()
 
 
 def backtest(
@@ -68,82 +108,169 @@ def backtest(
     p: ArrayLike,
     y: ArrayLike,
     *,
-    delay: int = 0,
+    delay: int | None = None,
     issued_at: ArrayLike | None = None,
     known_at: ArrayLike | None = None,
     groups: Any = None,
+    clusters: ArrayLike | None = None,
+    period: Period | None = None,
     pos_label: Label | None = None,
     classes: Classes | None = None,
 ) -> StreamBacktest:
-    """What `hedgecast replay` shows, for arrays. It runs a copy, so `forecaster` does not advance.
+    """Run a log through a forecaster as if live, and say whether that helps. It is `hedgecast replay` for arrays.
 
-    The options are those of `Forecaster.replay`.
+    Parameters
+    ----------
+    forecaster : Forecaster
+        A copy is run, so this one does not advance.
+    p, y : array-like
+        The scores and the outcomes, oldest first.
+    delay, issued_at, known_at, groups, pos_label, classes
+        As in `Forecaster.replay`. `issued_at` also gives the audits their `times`.
+    clusters, period
+        As in `audit`.
 
+    Returns
+    -------
+    StreamBacktest
+
+    Raises
+    ------
+    InputError
+        If a column or an option cannot be used.
+
+    Warns
+    -----
+    UserWarning
+        If nothing says when outcomes become known, or the rows seem to be sorted by outcome.
+
+    Examples
+    --------
     >>> import hedgecast as hc
     >>> found = backtest(hc.Recalibrator(seed=0), [0.9] * 1000, [0, 1] * 500, delay=10)
-    >>> round(found.before.brier, 2), round(found.after.brier, 1)
-    (0.41, 0.3)
+    >>> round(found.before.brier, 2), round(found.after.brier, 1), found.helps
+    (0.41, 0.3, True)
     """
-    aligned(p=p, y=y, issued_at=issued_at, known_at=known_at)
+    aligned(p=p, y=y, issued_at=issued_at, known_at=known_at, clusters=clusters)
     values = scores(p, forecaster.scale)
     if forecaster._classes_in(values) != class_count(values):
         raise InputError(f"the forecaster has {forecaster._n_classes} classes, but p has {class_count(values)}")
     codes = outcomes(y, class_count(values), pos_label, classes)
     # Checked whole, so that an error names a row of the user's and not of a piece.
     book = forecaster._book
-    forecaster._clock.read_batch(range(book.issued, book.issued + len(codes)), book.n_open, delay, issued_at, known_at)
-    times = [
-        column if column is None or hasattr(column, "iloc") else np.asarray(column) for column in (issued_at, known_at)
-    ]
-    labels = None if groups is None else forecaster._group_columns(groups, y)
-    trial = Trial(copy.deepcopy(forecaster), len(codes), values.size, forecaster.decision, whole(delay, "delay"))
-    trial.run(values, codes, labels and {name: Coded(*factorize(v, "groups")) for name, v in labels.items()}, *times)
-    return trial.result()
+    ids = range(book.issued, book.issued + len(codes))
+    issued, _, unit = forecaster._clock.read_batch(ids, book.n_open, delay or 0, issued_at, known_at)
+    check_period(period, issued_at is not None, unit == "dates")
+    labels = {} if groups is None else forecaster._group_columns(groups, y)
+    log = Stretch(
+        p=values,
+        y=codes,
+        groups={name: Coded(*factorize(column, "groups")) for name, column in labels.items()} or None,
+        clusters=None if clusters is None else read_clusters(clusters),
+        issued_at=None if issued_at is None else as_times(issued, unit),
+        known_at=known_at if known_at is None or hasattr(known_at, "iloc") else np.asarray(known_at),
+    )
+    names = class_labels(p, classes) if values.ndim > 1 else []
+    trial = Trial(copy.deepcopy(forecaster), len(codes), values.size, forecaster.decision, delay, names)
+    trial.run(log)
+    return trial.result(period)
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Consecutive rows of a log. An outcome of -1 is not known yet."""
+
+    p: Floats
+    y: Ints
+    groups: dict[str, Coded] | None
+    clusters: Clusters | None
+    issued_at: NDArray[Any] | None
+    known_at: Any
+
+    def take(self, rows: Any) -> "Stretch":
+        """Some of the rows."""
+
+        def part(column: Any) -> Any:
+            if isinstance(column, dict):
+                return {name: part(labels) for name, labels in column.items()}
+            return None if column is None else getattr(column, "iloc", column)[rows]
+
+        return Stretch(**part(vars(self)))
 
 
 class Trial:
-    """Takes a log of `rows` rows and `cells` scores batch by batch. An outcome of -1 is not known yet."""
+    """Takes a log of `rows` rows and `cells` scores, one stretch at a time. A `delay` of None was not given."""
 
-    def __init__(self, forecaster: Forecaster, rows: int, cells: int, decision: Decision | None, delay: int) -> None:
-        self.forecaster, self.delay = forecaster, delay
+    def __init__(
+        self,
+        forecaster: Forecaster,
+        rows: int,
+        cells: int,
+        decision: Decision | None,
+        delay: int | None,
+        class_names: Sequence[Any] = (),
+    ) -> None:
+        self.forecaster = forecaster
+        self.delay = 0 if delay is None else whole(delay, "delay")
         self.scale: Scale = forecaster.scale
-        self.before, self.after = Collector(cells, self.scale, decision), Collector(cells, "probability", decision)
-        self._step, self._rows = max(-(-rows // CHECKPOINTS), 20), 0
+        self.before = Collector(cells, self.scale, decision, class_names)
+        self.after = Collector(cells, "probability", decision, class_names)
+        self._savings = Savings(decision)
+        self._knows_delay = delay is not None or forecaster.settle_after is not None
+        self._step = max(-(-rows // CHECKPOINTS), 20)
+        self._rows = 0
         self._bias: dict[int, Floats] = {}
-        self._judged, self._recent = 0, np.zeros(3)  # Rows, and both sides' squared errors.
+        self._recent = np.zeros(3)  # Rows, and both sides' squared errors.
         self._history: list[Checkpoint] = []
+        self._outcome_counts: Counter[int] = Counter()
+        self._last_outcome = -1
+        self._outcome_runs = 0
 
-    def run(self, p: Floats, y: Ints, groups: dict[str, Coded] | None, issued_at: Any, known_at: Any) -> Floats:
-        f, parts = self.forecaster, []
-        cuts = [0, *range(self._step - self._rows % self._step, len(y), self._step), len(y)]
+    def run(self, log: Stretch) -> Floats:
+        """Replay the next rows, and return their forecasts."""
+        self._knows_delay |= log.known_at is not None
+        parts = []
+        cuts = [0, *range(self._step - self._rows % self._step, len(log.y), self._step), len(log.y)]
         for rows in itertools.starmap(slice, itertools.pairwise(cuts)):
-            known = y[rows] >= 0
-            labels = groups and {name: column[rows] for name, column in groups.items()}
-            issued, told = (t if t is None else getattr(t, "iloc", t)[rows] for t in (issued_at, known_at))
-            shown = p[rows] if f.takes_score else None
-            parts.append(
-                f.replay(
-                    shown, y[rows], resolved=known, groups=labels, delay=self.delay, issued_at=issued, known_at=told
-                )
+            piece = log.take(rows)
+            known = piece.y >= 0
+            forecasts = self.forecaster.replay(
+                piece.p if self.forecaster.takes_score else None,
+                piece.y,
+                resolved=known,
+                groups=piece.groups,
+                delay=self.delay,
+                issued_at=None if self.delay else piece.issued_at,
+                known_at=piece.known_at,
             )
+            parts.append(forecasts)
             if known.any():
-                # Several attributes overlap, so those are left to the forecaster's own table.
-                group = next(iter(labels.values()))[known] if labels and len(labels) == 1 else None
-                self._judge(y[rows][known], p[rows][known], parts[-1][known], group)
+                self._judge(piece.take(known), forecasts[known], self._rows + np.flatnonzero(known))
             self._rows += len(known)
             if self._rows % self._step == 0:
                 self._mark()
         return np.concatenate(parts)
 
-    def _judge(self, y: Ints, given: Floats, forecasts: Floats, groups: Coded | None) -> None:
-        self.before.add(y, given, None, groups)
-        self.after.add(y, forecasts, None, groups)
-        raw = probabilities(scores(given, self.scale), self.scale)
-        self._recent += len(y), *(squared_errors(Sample(y, p)).sum() for p in (raw, scores(forecasts)))
-        self._judged += len(y)
-        cells, gaps = self.forecaster._cells_of(raw), y - raw if raw.ndim == 1 else -raw
+    def _judge(self, log: Stretch, forecasts: Floats, places: Ints) -> None:
+        y = log.y
+        # Several attributes overlap, so those are left to the forecaster's own table.
+        groups = next(iter(log.groups.values())) if log.groups and len(log.groups) == 1 else None
+        self.before.add(y, log.p, groups=groups, clusters=log.clusters, times=log.issued_at)
+        self.after.add(y, forecasts, groups=groups, clusters=log.clusters, times=log.issued_at)
+        raw = probabilities(scores(log.p, self.scale), self.scale)
+        sides = Sample(y, raw), Sample(y, scores(forecasts))
+        self._savings.add(*sides, log.clusters, *moments(places if log.issued_at is None else log.issued_at, "times"))
+        self._recent += len(y), *(squared_errors(side).sum() for side in sides)
+
+        self._outcome_counts += Counter(dict(enumerate(np.bincount(y).tolist())))
+        self._outcome_runs += int(np.count_nonzero(np.diff(y, prepend=self._last_outcome)))
+        self._last_outcome = int(y[-1])
+
+        # The scores' own error, on the forecaster's cells.
+        gaps = y - raw if raw.ndim == 1 else -raw
         if raw.ndim > 1:
             gaps[np.arange(len(y)), y] += 1
+        cells = self.forecaster._cells_of(raw)
         sums = np.column_stack([np.bincount(cells, column) for column in np.atleast_2d(gaps.T)])
         for cell in np.flatnonzero(sums.any(axis=1)).tolist():
             self._bias[cell] = self._bias.get(cell, 0) + sums[cell]
@@ -151,30 +278,40 @@ class Trial:
     def _mark(self) -> None:
         rows, before, after = self._recent.tolist()
         if rows:
-            status, error = self.forecaster.status(), float(np.abs(list(self._bias.values())).sum() / self._judged)
+            status = self.forecaster.status()
+            error = float(np.abs(list(self._bias.values())).sum() / self._outcome_counts.total())
             own = status.error if status.resolved else math.nan
             self._history.append(Checkpoint(self._rows, error, own, status.bound, before / rows, after / rows))
             self._recent[:] = 0
 
-    def result(self) -> StreamBacktest:
+    def _cautions(self) -> list[str]:
+        counts = self._outcome_counts
+        is_sorted = self._outcome_runs == len(counts) and counts.total() - max(counts.values()) >= FEWEST_SORTED
+        return [SORTED] * bool(is_sorted) + [NO_DELAY] * (not self._knows_delay)
+
+    def result(self, period: Period | None = None) -> StreamBacktest:
+        """The figures and the verdict for all the rows so far."""
         self._mark()
-        before, after = self.before.audit(), self.after.audit()
+        before = self.before.audit(period)
+        after = self.after.audit(period)
         reviews = None
         if self.before.running and self.after.running:
             reviews = {"before": self.before.running.review(), "after": self.after.running.review()}
-        status, history = self.forecaster.status(), tuple(self._history)
-        return StreamBacktest(*_judge(before, after), before, after, status, reviews, history)
-
-
-def _judge(before: Audit, after: Audit) -> tuple[str, str]:
-    change = f" ({after.brier / before.brier - 1:+.1%})" if before.brier else ""
-    verdict = (
-        f"Recalibrating as the outcomes came in took the Brier score from {figure(before.brier)} to "
-        f"{figure(after.brier)}{change}, and the calibration error from {figure(before.calibration_error)} to "
-        f"{figure(after.calibration_error)}."
-    )
-    if after.brier < before.brier * (1 - SMALL_GAIN):
-        return verdict, "It helps on this log. To run it live, start with `hedgecast ledger init`."
-    if after.brier > before.brier * (1 + SMALL_GAIN):
-        return verdict, "It costs sharpness on this log: keep the scores as they are, or try `hedgecast fit`."
-    return verdict, "It changes little on this log, so its worth would be as a guard against future drift."
+        saving = self._savings.result(before, after)
+        verdict, next_step = judge(before, after, saving)
+        for caution in self._cautions():
+            warnings.warn(caution, stacklevel=3)
+            verdict += f" Take care: {caution}."
+        return StreamBacktest(
+            verdict=verdict,
+            next_step=next_step,
+            before=before,
+            after=after,
+            forecaster=self.forecaster.status(),
+            decision=reviews,
+            history=tuple(self._history),
+            measure=saving.measure,
+            saving=saving.per_row,
+            helps=saving.per_row.low > 0,
+            units=saving.units,
+        )

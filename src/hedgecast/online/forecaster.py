@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 from hedgecast.decide.decision import Decision
 from hedgecast.inputs import InputError, limits
 from hedgecast.inputs.arrays import Bools, Floats, Ints, Scale, aligned, column, plain
-from hedgecast.inputs.labels import Classes, Label, outcomes
+from hedgecast.inputs.labels import Classes, Coded, Label, outcomes
 from hedgecast.inputs.options import choice, seed_or_none, whole
 from hedgecast.inputs.times import Age, Moment, Unit, age
 from hedgecast.jit import direct
@@ -308,6 +308,10 @@ class Forecaster(Saveable):
 
     def _labels_in(self, memos: Floats) -> list[str] | None:
         """Each row's groups, as a JSON list."""
+        return None
+
+    def _groups_in(self, memos: Floats) -> dict[str, Coded] | None:
+        """Each attribute's column of labels."""
         return None
 
     def _run(self, rows: Rows, n_earlier: int, horizon: float) -> Bools:

@@ -8,7 +8,7 @@ import numpy as np
 
 from hedgecast.inputs import InputError, limits
 from hedgecast.inputs.arrays import Ints, aligned, as_array, plain
-from hedgecast.inputs.labels import factorize
+from hedgecast.inputs.labels import Coded, factorize
 
 
 class Groups:
@@ -65,6 +65,11 @@ class Groups:
         """Each row of numbers as a JSON list of its labels."""
         texts = np.array(["", *(json.dumps(label) for _, label in self.numbers)], object)
         return [f"[{','.join(row)}]" for row in texts[numbers].tolist()]
+
+    def as_columns(self, numbers: Ints) -> dict[str, Coded]:
+        """Rows of numbers as a column of labels for each attribute."""
+        labels = [None, *(label for _, label in self.numbers)]
+        return {name: Coded(labels, column) for name, column in zip(self.attributes, numbers.T, strict=True)}
 
     def restore(self, keys: list[list[Any]]) -> None:
         self._check([(i, label) for i, label in keys])

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from hedgecast.decide.decision import Decision
 from hedgecast.inputs import InputError, limits
 from hedgecast.inputs.arrays import Floats, Ints, Scale, aligned, binary_scores
-from hedgecast.inputs.labels import Label, outcomes
+from hedgecast.inputs.labels import Coded, Label, outcomes
 from hedgecast.inputs.options import choice, real, whole
 from hedgecast.inputs.times import Age
 from hedgecast.online.forecaster import BATCH_ROWS, FAIR_DRAW, Forecaster, Memos, OnExpiry
@@ -151,6 +151,9 @@ class Recalibrator(Forecaster):
 
     def _labels_in(self, memos: Floats) -> list[str] | None:
         return self._groups.as_json(memos[:, k.GROUPS :].astype(np.int64)) if self.groups else None
+
+    def _groups_in(self, memos: Floats) -> dict[str, Coded] | None:
+        return self._groups.as_columns(memos[:, k.GROUPS :].astype(np.int64)) if self.groups else None
 
     def _make_room(self) -> None:
         """Keep a row for the whole stream, one for each group, and a blank one for a label not yet seen."""

@@ -8,7 +8,16 @@ Those of an audit also take a mapping from names to audits, to draw several toge
 'Forecast'
 """
 
-from hedgecast.report.audits import plot_costs, plot_decomposition, plot_groups, plot_reliability, plot_scores
+from hedgecast.report.audits import (
+    plot_costs,
+    plot_decomposition,
+    plot_groups,
+    plot_periods,
+    plot_reliability,
+    plot_roc,
+    plot_scores,
+    plot_value,
+)
 from hedgecast.report.backtests import plot_brier, plot_error, plot_models, plot_rules, plot_strategies
 
 __all__ = [
@@ -18,8 +27,11 @@ __all__ = [
     "plot_error",
     "plot_groups",
     "plot_models",
+    "plot_periods",
     "plot_reliability",
+    "plot_roc",
     "plot_rules",
     "plot_scores",
     "plot_strategies",
+    "plot_value",
 ]

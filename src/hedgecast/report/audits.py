@@ -1,11 +1,13 @@
 """Plots of an audit, or of several together."""
 
 from collections.abc import Iterator, Mapping
+from datetime import datetime
 from typing import Any, TypeAlias
 
 import numpy as np
 import scipy
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import PercentFormatter
 
 from hedgecast.inputs import InputError
@@ -13,8 +15,10 @@ from hedgecast.inputs.arrays import Floats
 from hedgecast.measure.audit import Audit
 from hedgecast.measure.costs import CostCurve
 from hedgecast.measure.display import figure
+from hedgecast.measure.findings import LEVEL
+from hedgecast.measure.ranking import RocCurve
 from hedgecast.measure.reliability import ReliabilityCurve
-from hedgecast.measure.verdict import LEVEL, group_name
+from hedgecast.measure.verdict import group_name
 from hedgecast.report import canvas
 from hedgecast.report.canvas import BLUE, GREEN, GREY, ORANGE, PURPLE, VERMILION
 
@@ -149,7 +153,7 @@ def plot_costs(audit: Audits | CostCurve, *, logit: bool | None = None, ax: Axes
 
     For one audit, the gap to the best threshold in hindsight is shaded. A decision's thresholds are marked.
     """
-    ax = canvas.prepared(ax, "Threshold for acting", "Cost a row")
+    ax = canvas.prepared(ax, "Threshold for acting", "Cost per row")
     span = ((1e-4, 1 - 1e-4) if logit else None) if isinstance(audit, CostCurve) else _logit_span(audit, logit)
     for name, result, (colour, _, dash) in _each(audit):
         costs = result if isinstance(result, CostCurve) else result.costs
@@ -163,4 +167,56 @@ def plot_costs(audit: Audits | CostCurve, *, logit: bool | None = None, ax: Axes
     _probability_axis(ax, "x", span)
     ax.set_ylim(bottom=0)
     canvas.legend(ax, 3)
+    return ax
+
+
+def plot_periods(audit: Audits, *, ax: Axes | None = None) -> Axes:
+    """The mean forecast in each period, against the observed rate and its 95% interval."""
+    results = list(_each(audit))
+    periods = results[0][1].periods
+    if not periods:
+        raise InputError("this audit has no periods: pass times= to audit")
+    ax = canvas.prepared(ax, "", "Rate")
+    starts = [period.start for period in periods]
+    size = 4 if len(periods) <= 40 else 0
+    ax.fill_between(starts, [p.low for p in periods], [p.high for p in periods], color=GREY, alpha=0.2, linewidth=0)
+    ax.plot(starts, [p.observed for p in periods], "D-", color="black", markersize=size, linewidth=1, label="Observed")
+    for name, result, (colour, marker, dash) in results:
+        forecasts = [period.forecast for period in result.periods]
+        ax.plot(
+            starts, forecasts, marker + dash, color=colour, markersize=size, linewidth=1.2, label=name or "Forecast"
+        )
+    if isinstance(starts[0], datetime):
+        ticks = AutoDateLocator(minticks=3, maxticks=9)  # type: ignore[no-untyped-call]
+        ax.xaxis.set(major_locator=ticks, major_formatter=ConciseDateFormatter(ticks))  # type: ignore[no-untyped-call]
+    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    canvas.legend(ax, 3)
+    return ax
+
+
+def plot_roc(audit: Audits | RocCurve, *, ax: Axes | None = None) -> Axes:
+    """The share of the yeses that each threshold catches, against the share of the noes."""
+    ax = canvas.prepared(ax, "False positive rate", "True positive rate")
+    ax.plot((0, 1), (0, 1), ":", color=GREY, label="Guessing")
+    for name, result, (colour, _, dash) in _each(audit):
+        curve = result if isinstance(result, RocCurve) else result.roc
+        if curve is None:
+            raise InputError("this audit has no ROC curve, since only one outcome occurs")
+        ax.plot(curve.false_positive_rate, curve.true_positive_rate, dash, color=colour, label=name or "The forecasts")
+    canvas.legend(ax, 3)
+    return ax
+
+
+def plot_value(audit: Audits | CostCurve, *, logit: bool | None = None, ax: Axes | None = None) -> Axes:
+    """The relative value at each threshold: 1 for perfect forecasts, and 0 for knowing only the base rate."""
+    ax = canvas.prepared(ax, "Threshold for acting", "Relative value")
+    span = ((1e-4, 1 - 1e-4) if logit else None) if isinstance(audit, CostCurve) else _logit_span(audit, logit)
+    ax.axhline(0, color=GREY, linewidth=0.8)
+    for name, result, (colour, _, dash) in _each(audit):
+        costs = result if isinstance(result, CostCurve) else result.costs
+        ax.plot(costs.threshold, costs.relative_value, dash, color=colour, label=name)
+    _probability_axis(ax, "x", span)
+    ax.set_ylim(-0.25, 1)
+    if isinstance(audit, Mapping):
+        canvas.legend(ax, 3)
     return ax

@@ -11,8 +11,10 @@ from markupsafe import Markup
 import hedgecast
 from hedgecast.decide.rent_or_buy.backtesting import RentOrBuyBacktest
 from hedgecast.decide.triage.backtesting import TriageBacktest
-from hedgecast.measure.audit import Audit, figures
+from hedgecast.measure.audit import Audit
+from hedgecast.measure.audit_tables import binning_note, class_table, cost_note, figures, group_table, period_table
 from hedgecast.measure.display import Block, Grid, Reported, as_html, printable
+from hedgecast.measure.verdict import assumption
 from hedgecast.online.backtesting import StreamBacktest
 from hedgecast.report import audits, backtests, canvas, studies
 from hedgecast.studies import sepsis
@@ -56,18 +58,24 @@ def _of_audits(shown: Any, main: Audit, table: Grid) -> Iterator[Section]:
     yield Section(
         "Reliability",
         f"Rows are binned by their {subject}. A calibrated model stays on the diagonal: below it the forecasts are too "
-        "high, and above it too low. Where the band misses the diagonal, the gap is more than noise, if rows are "
-        "independent.",
+        "high, and above it too low. Where the band misses the diagonal, the gap is more than noise. "
+        + assumption(main.units).replace("`", ""),
         [_picture(audits.plot_reliability, shown), _picture(audits.plot_scores, shown)],
     )
     yield Section(
         "Where the score comes from",
         "Lower is better. Sharpness is what the model knows, and miscalibration what a fixed map could win back.",
         [_picture(audits.plot_decomposition, shown)],
-        [table, *main._binning_note()],
+        [table, *binning_note(main)],
     )
     if main.groups:
-        yield Section("Groups", "", [_picture(audits.plot_groups, shown)], main._group_table())
+        yield Section("Groups", "", [_picture(audits.plot_groups, shown)], group_table(main))
+    if main.classes:
+        yield Section("Classes", "", [], class_table(main))
+    if main.periods:
+        lead = "Where the forecast leaves the band, that period was off by more than its own noise."
+        named = shown if isinstance(shown, dict) else {"Forecast": shown}
+        yield Section("Period by period", lead, [_picture(audits.plot_periods, shown)], period_table(named))
 
 
 def _of_costs(shown: Any, main: Audit, blocks: list[Block]) -> Section:
@@ -79,7 +87,14 @@ def _of_costs(shown: Any, main: Audit, blocks: list[Block]) -> Section:
 @_sections.register
 def _(result: Audit) -> Iterator[Section]:
     yield from _of_audits(result, result, figures({"Value": result}))
-    yield _of_costs(result, result, result._cost_note())
+    yield _of_costs(result, result, cost_note(result))
+    if result.roc is not None:
+        lead = (
+            "The ROC curve shows how well the forecasts rank, whatever their calibration. The relative value is the "
+            "share that they win of what perfect forecasts would, for each threshold of acting."
+        )
+        pictures = [_picture(audits.plot_roc, result), _picture(audits.plot_value, result)]
+        yield Section("What the forecasts are worth", lead, pictures)
 
 
 @_sections.register

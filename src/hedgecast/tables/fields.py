@@ -11,6 +11,7 @@ import pyarrow.parquet
 
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Bools, Ints
+from hedgecast.inputs.clusters import read_clusters
 from hedgecast.inputs.options import describe_range
 from hedgecast.tables import cells
 from hedgecast.tables.names import identifier, loosely
@@ -39,10 +40,11 @@ def _is_numeric(kind: str) -> bool:
     return kind.startswith(_NUMERIC) and not kind.endswith("]")
 
 
-def probability(table: Table, column: str) -> Field:
+def probability(table: Table, column: str, *, optional: bool = False) -> Field:
     name, kind = table.find(column)
     sql = f"{name}::DOUBLE" if _is_numeric(kind) else cells.probability(f"{name}::VARCHAR")
-    return Field(column, sql, bounded(0, 1), "a probability is a number from 0 to 1, or a percentage written with %")
+    rule = "a probability is a number from 0 to 1, or a percentage written with %"
+    return Field(column, sql, bounded(0, 1, optional), rule)
 
 
 def number(table: Table, column: str, low: float = -math.inf, *, optional: bool = False) -> Field:
@@ -82,6 +84,11 @@ def label(table: Table, column: str, *, optional: bool = True) -> Field:
         return coded(values), None if optional else values.is_null().to_numpy(zero_copy_only=False)
 
     return Field(column, f"nullif(trim({table.find(column)[0]}::VARCHAR), '')", convert, "it must be filled in")
+
+
+def cluster(table: Table, column: str) -> Field:
+    """Labels of which there may be millions. The empty cells are one cluster."""
+    return replace(label(table, column), convert=lambda values: (read_clusters(values), None))
 
 
 def times(table: Table, columns: dict[str, bool]) -> tuple[list[Field], bool]:

@@ -20,6 +20,7 @@ from hedgecast.inputs.arrays import Floats, Scale
 from hedgecast.inputs.errors import CellError, import_extra
 from hedgecast.inputs.labels import Classes, Label, crossed
 from hedgecast.measure.audit import Audit
+from hedgecast.measure.periods import Period, check_period
 from hedgecast.measure.summary import Summary
 from hedgecast.measure.tally import run_starts
 from hedgecast.online.forecaster import Forecaster
@@ -45,13 +46,42 @@ def summarize(
     prob: Names,
     outcome: str,
     by: Names = (),
+    cluster: str | None = None,
+    issued_at: str | None = None,
+    reference: Names = (),
     weight: str | None = None,
     scale: Scale = "probability",
     pos_label: Label | None = None,
     classes: Classes | None = None,
 ) -> Summary:
-    """A `Summary` of the frame. `prob` is one column, or one for each class; several `by` columns are crossed."""
-    scores, (y,), groups, weights = (_find(frame, names) for names in (prob, outcome, by, weight or ()))
+    """Gather a frame into a `Summary`.
+
+    Parameters
+    ----------
+    frame : DataFrame
+    prob, reference : str or sequence of str
+        The column of forecasts, or one for each class; and those of other forecasts to measure skill against.
+    outcome : str
+        The column of outcomes. A null is an outcome not known yet.
+    by : str or sequence of str, optional
+        Columns of group labels. Several are crossed.
+    cluster, issued_at, weight : str, optional
+        The columns that `hedgecast.audit` takes as `clusters`, `times` and `sample_weight`.
+    scale, pos_label, classes
+        As in `hedgecast.audit`.
+
+    Returns
+    -------
+    Summary
+
+    Raises
+    ------
+    InputError
+        If a column is missing or holds a value that cannot be used.
+    """
+    scores, (y,), groups, rivals = (_find(frame, names) for names in (prob, outcome, by, reference))
+    named = {"sample_weight": weight, "clusters": cluster, "times": issued_at}
+    single = {role: _find(frame, name)[0] for role, name in named.items() if name is not None}
 
     def of_partition(batches: Iterator[Any]) -> Iterator[Any]:
         summary, unresolved = Summary(), 0
@@ -64,20 +94,22 @@ def summarize(
                     summary.update(
                         _values(batch[y]),
                         _scores(batch, scores),
-                        _values(batch[weights[0]]) if weights else None,
                         groups=crossed(labels) if labels else None,
+                        reference=_scores(batch, rivals) if rivals else None,
+                        **{role: _values(batch[name]) for role, name in single.items() if role != "clusters"},
+                        clusters=batch[single["clusters"]] if cluster is not None else None,
                         scale=scale,
                         pos_label=pos_label,
                         classes=classes,
                     )
             yield _part(summary, unresolved, None)
         except CellError as error:
-            column = {"y": outcome, "sample_weight": weight}.get(error.name, prob)
+            column = ({"y": outcome, "reference": reference} | named).get(error.name, prob)
             yield _part(Summary(), 0, f"a row has {error.value!r} in {column!r}, but {error.rule}")
         except InputError as error:
             yield _part(Summary(), 0, str(error))
 
-    needed = _numbered(frame).select(*dict.fromkeys([*scores, y, *groups, *weights]))
+    needed = _numbered(frame).select(*dict.fromkeys([*scores, y, *groups, *rivals, *single.values()]))
     (merged,) = needed.mapInArrow(of_partition, _PART).repartition(1).mapInArrow(_merge, _PART).collect() or [None]
     if merged is None or merged.error:
         raise InputError(merged.error if merged else "the frame is empty")
@@ -87,9 +119,12 @@ def summarize(
     return summary
 
 
-def audit(frame: "DataFrame", *, decision: Decision | None = None, **columns: Any) -> Audit:
-    """The audit of `summarize(frame, **columns)`."""
-    return summarize(frame, **columns).audit(decision=decision)
+def audit(
+    frame: "DataFrame", *, decision: Decision | None = None, period: Period | None = None, **columns: Any
+) -> Audit:
+    """The audit of `summarize(frame, **columns)`. `decision` and `period` are as in `hedgecast.audit`."""
+    check_period(period, columns.get("issued_at") is not None, dated=True)
+    return summarize(frame, **columns).audit(decision=decision, period=period)
 
 
 def fit(calibrator: C, frame: "DataFrame", **columns: Any) -> C:

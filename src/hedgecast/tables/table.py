@@ -19,6 +19,7 @@ import pyarrow.compute as pc
 
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Bools, Ints
+from hedgecast.inputs.clusters import joined
 from hedgecast.inputs.labels import Coded
 from hedgecast.tables.cells import DateOrder, Decimal
 from hedgecast.tables.names import distinct, find_column, identifier, path_literal
@@ -68,6 +69,17 @@ class Batch:
             return {name: part(v) for name, v in column.items()} if isinstance(column, dict) else column[rows]
 
         return Batch(self.rows[rows], part(self.values))
+
+    @classmethod
+    def joined(cls, batches: list["Batch"]) -> "Batch":
+        """Several batches as one."""
+
+        def whole(parts: list[Any]) -> Any:
+            if isinstance(parts[0], dict):
+                return {name: whole([part[name] for part in parts]) for name in parts[0]}
+            return joined(parts)
+
+        return cls(**whole([vars(batch) for batch in batches]))
 
 
 class Table:

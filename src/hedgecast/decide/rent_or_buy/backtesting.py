@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,6 +18,7 @@ from hedgecast.inputs.arrays import Bools, Floats, aligned, binary_scores
 from hedgecast.inputs.options import choice, fraction
 from hedgecast.inputs.sample import Sample
 from hedgecast.inputs.times import moments
+from hedgecast.measure.dependence import Dependence, dependence_of
 from hedgecast.measure.display import Block, Grid, Reported, figure
 from hedgecast.measure.intervals import Estimate, estimate
 
@@ -93,6 +94,7 @@ def backtest(
     issued_at: ArrayLike | None = None,
     known_at: ArrayLike | None = None,
     cut_short: ArrayLike | None = None,
+    clusters: ArrayLike | None = None,
 ) -> RentOrBuyBacktest:
     """Fit every rule on the first `fit_share` of the rows, and judge it on the rest.
 
@@ -100,7 +102,8 @@ def backtest(
     with `known_at`, the fit sees only what was known at the split. Scores become chances through a
     `Histogram`, and it is those that the models' Brier scores judge. With `scale="probability"`, a score is
     already the chance of outlasting break-even, and is judged and tried as given too. The other options are
-    those of `RentOrBuy`. The intervals assume independent rows.
+    those of `RentOrBuy`. The intervals take only long blocks of time as independent and, if they are given,
+    `clusters` as in `audit`.
 
     >>> learned = backtest([3, 60] * 200, [0, 1] * 200, price=10).rules[-1]
     >>> round(learned.mean_ratio.value, 2)
@@ -116,6 +119,8 @@ def backtest(
     for values in columns.values():
         aligned(durations=durations, scores=values, issued_at=issued_at, known_at=known_at, cut_short=cut_short)
     past, known, test = _split(lengths, b, fraction(fit_share, "fit_share"), issued_at, known_at)
+    order = np.arange(len(lengths)) if issued_at is None else issued_at
+    dependence = dependence_of(durations, test.astype(np.float64), clusters, order)
     trials = {}
     for name, values in columns.items():
         score = binary_scores(values, scale, str(name))
@@ -125,11 +130,11 @@ def backtest(
         return over_hindsight(paid, lengths[test], b) if objective == "ratio" else rent * paid
 
     losses = {name: loss(trial.learned_paid) for name, trial in trials.items()}
-    models = rank(losses, {name: trial.sample() for name, trial in trials.items()})
+    models = rank(losses, {name: trial.sample() for name, trial in trials.items()}, dependence)
     best = trials[models[0].name]
-    results = tuple(best.results())
+    results = tuple(best.results(dependence))
     return RentOrBuyBacktest(
-        *_judge(results, objective, b, _gains(losses, loss(best.break_even_paid))),
+        *_judge(results, objective, b, _gains(losses, loss(best.break_even_paid), dependence)),
         fit_rows=int(past.sum()),
         test_rows=int(test.sum()),
         unknown_rows=None if known_at is None else int((~past & ~test).sum()),
@@ -163,6 +168,15 @@ def _split(lengths: Floats, b: float, share: float, issued_at: Any, known_at: An
     return past, lengths[past], began >= split
 
 
+class _Play(NamedTuple):
+    """What one rule `paid` in each row, with the `cap` on each row's ratio and the `bound` on its expectation."""
+
+    name: str
+    paid: Floats
+    cap: Floats
+    bound: Any
+
+
 class _Trial:
     """One model's scores, before and after the split."""
 
@@ -184,7 +198,21 @@ class _Trial:
     def sample(self) -> Sample:
         return Sample((self.lengths > self.b).astype(np.int64), self.score if self.as_given else self.p)
 
-    def results(self) -> Iterator[RuleResult]:
+    def results(self, dependence: Dependence) -> Iterator[RuleResult]:
+        for name, paid, cap, bound in self._plays():
+            ratios = over_hindsight(paid, self.lengths, self.b)
+            to_total = self.rule.rent * len(paid)
+            yield RuleResult(
+                name,
+                estimate(ratios, None, dependence),
+                estimate(to_total * paid, None, dependence),
+                estimate(to_total * (self.break_even_paid - paid), None, dependence),
+                float(ratios.max()),
+                float(np.max(cap)),
+                None if bound is None else float(np.mean(bound)),
+            )
+
+    def _plays(self) -> Iterator[_Play]:
         b, p = self.b, self.p
         low, high = self.histogram.predict_interval(self.score)
         alpha = np.maximum(high - p, p - low)
@@ -202,7 +230,7 @@ class _Trial:
             yield self._fixed(f"calibrated{suffix}", rules.calibrated(p, price=b, alpha=slack), bound)
         for suffix, slack in (("", 0.0), (", with intervals", alpha)):
             cap, bound = guarantees.randomized_worst_ratio(p, alpha=slack), guarantees.randomized_bound(p, alpha=slack)
-            yield self._result(f"randomized{suffix}", randomized_time_paid(self.lengths, p, slack, b), cap, bound)
+            yield _Play(f"randomized{suffix}", randomized_time_paid(self.lengths, p, slack, b), cap, bound)
         yield self._fixed("learned", self.learned_time, None)
 
     def _intervals(self) -> tuple[Floats, Floats]:
@@ -214,21 +242,9 @@ class _Trial:
         low, high = np.hstack(ends)[:, self.bin]
         return np.minimum(low, 2 * self.b), high
 
-    def _fixed(self, name: str, buy_time: Floats, bound: Any) -> RuleResult:
+    def _fixed(self, name: str, buy_time: Floats, bound: Any) -> _Play:
         paid = time_paid(self.lengths, buy_time, self.b)
-        return self._result(name, paid, guarantees.worst_ratio(buy_time, price=self.b), bound)
-
-    def _result(self, name: str, paid: Floats, cap: Floats, bound: Any) -> RuleResult:
-        ratios, to_total = over_hindsight(paid, self.lengths, self.b), self.rule.rent * len(paid)
-        return RuleResult(
-            name,
-            estimate(ratios),
-            estimate(to_total * paid),
-            estimate(to_total * (self.break_even_paid - paid)),
-            float(ratios.max()),
-            float(np.max(cap)),
-            None if bound is None else float(np.mean(bound)),
-        )
+        return _Play(name, paid, guarantees.worst_ratio(buy_time, price=self.b), bound)
 
 
 def randomized_time_paid(lengths: Floats, p: Floats, alpha: ArrayLike, b: float) -> Floats:
@@ -238,11 +254,13 @@ def randomized_time_paid(lengths: Floats, p: Floats, alpha: ArrayLike, b: float)
     return np.where(draws, np.minimum(lengths, z * b) * (1 + 1 / np.expm1(z)), time_paid(lengths, np.asarray(b), b))
 
 
-def _gains(losses: dict[Any, Floats], plain: Floats) -> bool:
+def _gains(losses: dict[Any, Floats], plain: Floats, dependence: Dependence) -> bool:
     """Whether learning beats breaking even by more than noise. A winner is judged on rows that did not pick it."""
-    judged = slice(1, None, 2) if len(losses) > 1 and len(plain) > 1 else slice(None)
-    winner = min(losses.values(), key=lambda loss: loss[::2].mean())
-    return estimate((plain - winner)[judged]).low > 0
+    units = dependence.clusters or dependence.ticks
+    picking = (units.codes if units else np.arange(len(plain))) % 2 == 0
+    judged = ~picking if len(losses) > 1 and not picking.all() else np.ones(len(plain), bool)
+    winner = min(losses.values(), key=lambda loss: loss[picking].sum())
+    return estimate((plain - winner)[judged], None, dependence.take(judged)).low > 0
 
 
 def _judge(results: tuple[RuleResult, ...], objective: Objective, b: float, gains: bool) -> tuple[str, str]:

@@ -1,0 +1,118 @@
+"""How often the verdicts are wrong on logs whose rows move together, how often they find a fault, and their speed."""
+
+import os
+import warnings
+
+import numpy as np
+
+import hedgecast as hc
+from benchmarks.harness import SPEED, publish, race, table, target, within
+from tests import logs
+
+RUNS = int(os.environ.get("RUNS", "500"))
+
+# Each kind of log: how to make it, whether it is judged by clusters or by times, and the false rejections allowed.
+KINDS = {
+    "Repeated events": (logs.repeated, {}, "clusters", 0.08),
+    "… of unequal sizes": (logs.repeated, {"unequal": True}, "clusters", 0.08),
+    "Daily shocks": (logs.shocked, {}, "clusters", 0.08),
+    "… of unequal sizes, by day": (logs.shocked, {"unequal": True}, "clusters", 0.08),
+    "… on rare events": (logs.shocked, {"centre": -5}, "clusters", 0.08),
+    "… with `times=` alone": (logs.shocked, {}, "times", 0.08),
+    "… correlated 0.5, `times=` alone": (logs.shocked, {"carry": 0.5}, "times", 0.12),
+}
+
+
+def share(value, met):
+    return target(f"{value:.1%}", met)
+
+
+def levels(rng):
+    rows = []
+    for name, (make, settings, option, allowed) in KINDS.items():
+        found = []
+        for _ in range(RUNS):
+            log = make(rng, **settings)
+            units = {option: log.cluster if option == "clusters" else log.times}
+            audit = hc.audit(log.y, log.p, **units)
+            found.append(
+                [
+                    hc.calibration_test(log.y, log.p).p_value < 0.05,
+                    audit.test.p_value < 0.05,
+                    audit.miscalibrated,
+                    "by more than noise" in hc.compare(log.y, logs.rivals(rng, log), **units).verdict,
+                    logs.backtest(log, **({"clusters": log.cluster} if option == "clusters" else {})).helps,
+                    ((audit.curve.low <= audit.curve.forecast) & (audit.curve.forecast <= audit.curve.high)).all(),
+                    audit.slope.low <= 1 <= audit.slope.high,
+                    audit.intercept.low <= 0 <= audit.intercept.high,
+                ]
+            )
+        naive, *rates = np.mean(found, axis=0)
+        errors = [share(rate, rate <= allowed) for rate in rates[:4]]
+        rows.append([name, f"{naive:.0%}", *errors, *(share(rate, rate >= 1 - allowed) for rate in rates[4:])])
+    header = ["Log", "As independent rows", "Test", "Headline", "`compare`", '"It helps"', "Band", "Slope", "Intercept"]
+    return table(header, rows)
+
+
+def powers(rng):
+    def biased(option, **settings):
+        log = logs.shocked(rng, bias=0.4, **settings)
+        return hc.audit(log.y, log.p, **{option: log.cluster if option == "clusters" else log.times}).biased
+
+    def sampled_down(bias):
+        y, p, _, weights = logs.sampled_down(rng, bias=bias)
+        return hc.calibration_test(y, p, sample_weight=weights).p_value < 0.05
+
+    def better_model():
+        log = logs.shocked(rng, bias=0.4)
+        return hc.compare(log.y, {"true": log.truth, "biased": log.p}, clusters=log.cluster).models[1].brier_gap.low > 0
+
+    cases = {
+        "A bias of 0.4 under daily shocks, by `clusters=`": lambda: biased("clusters"),
+        "… by `times=`": lambda: biased("times"),
+        "… with shocks correlated 0.5": lambda: biased("times", carry=0.5),
+        "… `compare` prefers the true model": better_model,
+        "… the backtest says that it helps": lambda: logs.backtest(logs.shocked(rng, bias=0.4)).helps,
+        "A bias of 0.4, with the noes sampled down": lambda: sampled_down(0.4),
+        "No bias, with the noes sampled down (false rejections)": lambda: sampled_down(0),
+    }
+    rows = [[name, f"{np.mean([found() for _ in range(RUNS)]):.1%}"] for name, found in cases.items()]
+    return table(["Fault", "Found"], rows)
+
+
+def monitors(rng):
+    cases = {
+        "Independent rows": {"shared": 0},
+        "Daily shocks": {},
+        "… of unequal sizes": {"unequal": True},
+        "Rare events (0.4%)": {"centre": -6, "rows": 500, "shared": 0},
+        "… with daily shocks": {"centre": -6, "rows": 500},
+        "Shocks correlated 0.5, which count as drift": {"carry": 0.5},
+        "A bias of 0.5 under daily shocks": {"bias": 0.5},
+        "A rare rate that is twice the forecast": {"centre": -6, "rows": 500, "shared": 0, "bias": -0.7},
+    }
+    rows = []
+    for name, settings in cases.items():
+        runs = [logs.shocked(rng, days=200, **settings) for _ in range(RUNS)]
+        by_row = np.mean([hc.Monitor().update(log.y, log.p).alarm for log in runs])
+        alarms = [batch for log in runs if (batch := logs.watched(log).alarm_batch) is not None]
+        median = f"{np.median(alarms):.0f}" if "bias" in settings else ""
+        rows.append([name, f"{by_row:.1%}", f"{len(alarms) / RUNS:.1%}", median])
+    return table(["200 batches of", "`update` alarms", "`update_batch` alarms", "Median batch"], rows)
+
+
+def speed(rng):
+    p = rng.random(10_000_000)
+    y = rng.random(len(p)) < p
+    rows = []
+    for count in (1000, 1_000_000):
+        clusters = rng.integers(count, size=len(p))
+        times = race(lambda: hc.audit(y, p, clusters=clusters), lambda: hc.audit(y, p))  # noqa: B023
+        rows.append(within(f"Audit of 10 million rows in {count:,} clusters", "A plain audit", *times, 2))
+    return table(SPEED, rows)
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", UserWarning)
+    for name, part in {"speed": speed, "monitors": monitors, "levels": levels, "powers": powers}.items():
+        publish(f"verdict-{name}", part(np.random.default_rng(1)))

@@ -1,0 +1,63 @@
+"""Cross-validation: cutting rows into folds, and predicting each fold from rows that are independent of it."""
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+
+from hedgecast.calibrate.calibrator import Calibrator
+from hedgecast.inputs.arrays import Bools, Floats, Ints, Scale, probabilities
+from hedgecast.inputs.sample import Sample
+from hedgecast.measure.dependence import INDEPENDENT, Dependence
+
+
+@dataclass(frozen=True)
+class Folds:
+    """The `number` of each row's fold. If `forward`, folds are in time order, and only earlier ones predict."""
+
+    number: Ints
+    forward: bool = False
+
+    @property
+    def judged(self) -> Bools:
+        """The rows that some other fold can predict."""
+        first = self.number.min()
+        if self.forward:
+            return np.asarray(self.number > first)
+        return np.full(len(self.number), self.number.max() > first)
+
+
+def folds_of(y: Ints, dependence: Dependence, count: int, rng: np.random.Generator) -> Folds:
+    """Blocks of time if there are times, or else whole clusters, or else rows, with each outcome spread evenly."""
+    ticks = dependence.ticks
+    if ticks and (ticks.count >= count or not dependence.clusters):
+        sizes = np.bincount(ticks.codes)
+        earlier_rows = np.cumsum(sizes) - sizes
+        return Folds((earlier_rows * count // len(y))[ticks.codes], forward=True)
+    if clusters := dependence.clusters:
+        return Folds((rng.permutation(clusters.count) % count)[clusters.codes])
+    number = np.empty(len(y), np.int64)
+    number[np.lexsort((rng.random(len(y)), y))] = np.arange(len(y)) % count
+    return Folds(number)
+
+
+def out_of_fold(
+    calibrator: Calibrator | None, sample: Sample, folds: Folds, dependence: Dependence = INDEPENDENT
+) -> Floats:
+    """Each row's probability from a fit on other folds. A row that is not `judged` gets NaN."""
+    if calibrator is None:
+        return as_given(sample.p, sample.scale)
+    calibrated = np.full_like(sample.p, np.nan)
+    for number in np.unique(folds.number[folds.judged]):
+        held = folds.number == number
+        others = folds.number < number if folds.forward else ~held
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # A poor candidate just loses.
+            fitted = calibrator._fresh()._fit_sample(sample.take(others), dependence.take(others))
+        calibrated[held] = fitted._predict(sample.p[held], sample.scale)
+    return calibrated
+
+
+def as_given(values: Floats, scale: Scale) -> Floats:
+    """Scores as probabilities, with no calibration."""
+    p = probabilities(values, scale)
+    return p.copy() if p.ndim == 1 else p / p.sum(axis=1, keepdims=True)

@@ -1,0 +1,125 @@
+"""Which rows in memory may move together: the reading of `clusters=` and `times=`."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hedgecast.inputs import limits
+from hedgecast.inputs.arrays import Floats, Ints, aligned
+from hedgecast.inputs.clusters import KEY_BITS, Clusters, read_clusters
+from hedgecast.inputs.sample import Sample
+from hedgecast.inputs.times import moments
+from hedgecast.measure.ticks import DAY, MOST_TICKS, level_for, ticks_at
+from hedgecast.measure.units import Tables, UnitTable, add_to_table
+
+# More clusters than 2**UNIT_BITS are joined at random. Unions of independent clusters are independent, and so
+# many of them still give a variance to within 2%.
+UNIT_BITS = 13
+
+
+@dataclass(frozen=True)
+class Partition:
+    """For each row, the number of its unit, from 0 to `count − 1`."""
+
+    codes: Ints
+    count: int
+
+    def take(self, rows: NDArray[Any]) -> Self:
+        """Some of the rows, with their units numbered afresh in the same order."""
+        codes = self.codes[rows]
+        used = np.bincount(codes, minlength=self.count) > 0
+        return type(self)((np.cumsum(used) - 1)[codes], int(used.sum()))
+
+
+@dataclass(frozen=True)
+class Dependence:
+    """Each row's cluster and tick of time. With neither, the rows are taken as independent.
+
+    Attributes
+    ----------
+    clusters, ticks : Partition or None
+        Ticks are numbered in time order.
+    n_clusters : int or None
+        The number of clusters that were given, before any were joined.
+    tick_starts : array of float or None
+        When each tick begins: in days since 1970 if `dated`, and otherwise in the user's numbers.
+    """
+
+    clusters: Partition | None = None
+    ticks: Partition | None = None
+    n_clusters: int | None = None
+    tick_starts: Floats | None = None
+    dated: bool = False
+
+    def __bool__(self) -> bool:
+        return self.clusters is not None or self.ticks is not None
+
+    def take(self, rows: NDArray[Any]) -> Self:
+        """The partitions of some of the rows."""
+        return type(self)(self.clusters and self.clusters.take(rows), self.ticks and self.ticks.take(rows))
+
+    def tables(self, view: Sample, cuts: Floats) -> Tables:
+        """The sums of a yes-or-no sample, in the bins of forecasts that begin at `cuts`."""
+
+        def table(units: Partition) -> UnitTable:
+            limits.within(len(cuts), limits.BINS_BY_UNIT, "bins", "with clusters= or times=, use fewer")
+            sums = np.zeros((units.count, len(cuts), 4))
+            add_to_table(view.p, view.y, view.weights, units.codes, cuts, sums)
+            return UnitTable(cuts, sums)
+
+        return Tables(*(table(units) if units else None for units in (self.clusters, self.ticks)))
+
+    def totals(self, values: Floats, weights: Floats | None) -> Tables:
+        """The weighted sums of any values, one for each row."""
+
+        def table(units: Partition) -> UnitTable:
+            return UnitTable.of_values(values, weights, units.codes, units.count)
+
+        return Tables(*(table(units) if units else None for units in (self.clusters, self.ticks)))
+
+
+INDEPENDENT = Dependence()
+
+
+def read_columns(y: Any, weights: Floats | None, clusters: Any, times: Any) -> tuple[Clusters | None, Any, bool]:
+    """Check the two options against `y`, and leave out the rows of weight zero.
+
+    Returns
+    -------
+    clusters : Clusters or None
+    positions : array of float or None
+        Days since 1970, or the user's numbers.
+    dated : bool
+    """
+    aligned(y=y, clusters=clusters, times=times)
+    kept = slice(None) if weights is None else weights > 0
+    labels = None if clusters is None else read_clusters(clusters)[kept].without_unused()
+    if times is None:
+        return labels, None, False
+    values, unit = moments(times, "times")
+    dated = unit == "dates"
+    return labels, values[kept] / (DAY if dated else 1), dated
+
+
+def dependence_of(y: Any, weights: Floats | None, clusters: Any, times: Any) -> Dependence:
+    """Read `clusters=` and `times=`, for the rows of `y` whose weight is above zero."""
+    labels, positions, dated = read_columns(y, weights, clusters, times)
+    by_cluster, n_clusters = (None, None) if labels is None else _partition_of(labels)
+    if positions is None:
+        return Dependence(by_cluster, None, n_clusters)
+    distinct = np.unique(positions)
+    level = level_for(distinct, MOST_TICKS, days=dated)
+    starts = np.ldexp(np.unique(ticks_at(distinct, level)), level)
+    by_tick = Partition(np.searchsorted(starts, positions, side="right") - 1, len(starts))
+    return Dependence(by_cluster, by_tick, n_clusters, starts, dated)
+
+
+def _partition_of(clusters: Clusters) -> tuple[Partition, int]:
+    """The units, and the number of clusters in them."""
+    if len(clusters.keys) > 2**UNIT_BITS:
+        units = ticks_at(clusters.keys, KEY_BITS - UNIT_BITS).astype(np.int64)
+        return Partition(units[clusters.codes], 2**UNIT_BITS), len(clusters.keys)
+    keys, units = np.unique(clusters.keys, return_inverse=True)
+    return Partition(units[clusters.codes], len(keys)), len(keys)

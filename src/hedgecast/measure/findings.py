@@ -1,0 +1,129 @@
+"""What an audit found, as data."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from hedgecast.measure.costs import CostCurve
+from hedgecast.measure.decomposition import Decomposition
+from hedgecast.measure.intervals import Estimate
+from hedgecast.measure.periods import Drift, Period, PeriodAudit
+from hedgecast.measure.ranking import RocCurve
+from hedgecast.measure.reliability import ReliabilityCurve
+from hedgecast.measure.significance import CalibrationTest
+from hedgecast.measure.tally import Tally
+
+LEVEL = 0.05
+
+
+@dataclass(frozen=True)
+class GroupAudit:
+    """One group's figures. `p_value` is corrected for all that the audit looked at."""
+
+    label: Any
+    rows: int
+    mean_forecast: float
+    base_rate: float
+    calibration_error: float
+    brier: float
+    p_value: float
+
+
+@dataclass(frozen=True)
+class ClassAudit:
+    """One class's figures, against all the other classes. `p_value` is corrected for all that the audit looked at."""
+
+    label: Any
+    mean_forecast: float
+    base_rate: float
+    calibration_error: float
+    brier: float
+    auc: float
+    p_value: float
+
+
+@dataclass(frozen=True)
+class DecisionCost:
+    """The mean `cost` of best-responding to the forecasts, and how much of it is `avoidable`.
+
+    That is what the best thresholds in hindsight would have saved or, for three classes or more, the swap regret.
+    """
+
+    cost: float
+    avoidable: float
+    thresholds: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True)
+class Binning:
+    """The error that a `Summary`'s bins add.
+
+    Scores moved by at most `width`. Sharpness and miscalibration are each understated by at most `sharpness`,
+    and the AUC is off by at most `auc`. Both scores, the uncertainty and the calibration error are exact.
+    """
+
+    width: float
+    sharpness: float
+    auc: float
+
+
+@dataclass(frozen=True)
+class Units:
+    """What was taken as independent: the rows, if there are neither `clusters` nor `blocks`.
+
+    Attributes
+    ----------
+    clusters : int or None
+        The number of clusters. Beyond memory, many clusters are joined into this many sets.
+    blocks : int or None
+        The number of consecutive blocks of time.
+    effective : float or None
+        How many units of equal weight the more cautious of the two is worth.
+    """
+
+    clusters: int | None
+    blocks: int | None
+    effective: float | None
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Findings:
+    """The figures of an `Audit`, which describes them."""
+
+    miscalibrated: bool
+    rows: int
+    n_classes: int
+    base_rate: float
+    mean_forecast: float
+    brier: float
+    log_loss: float
+    auc: float
+    calibration_error: float
+    noise_floor: float
+    debiased_l2_error: float
+    smooth_calibration_error: float
+    error_bound: float
+    miscalibration: float
+    sharpness: float
+    uncertainty: float
+    log_loss_parts: Decomposition | None
+    test: CalibrationTest
+    curve: ReliabilityCurve
+    costs: CostCurve
+    groups: tuple[GroupAudit, ...]
+    decision: DecisionCost | None
+    binning: Binning | None
+    p_value: float
+    biased: bool
+    units: Units
+    ratio: float
+    skill: float
+    reference_skill: float | None
+    ranked_probability_score: float | None
+    slope: Estimate
+    intercept: Estimate
+    roc: RocCurve | None
+    classes: tuple[ClassAudit, ...]
+    period: Period | None
+    periods: tuple[PeriodAudit, ...]
+    drift: Drift | None
+    _spread: Tally = field(compare=False)

@@ -1,0 +1,102 @@
+"""The fixed bins of a `Summary`, which are the same on every machine, and the kernels that fill them."""
+
+from functools import cache
+
+import numpy as np
+
+from hedgecast.inputs.arrays import Floats, Ints
+from hedgecast.inputs.sample import Sample
+from hedgecast.jit import lean
+from hedgecast.measure.tally import Tally
+
+# A grid is its number of equal bins, and of bins to each power of ten below 0.01 and above 0.99.
+# Each count of equal bins is a multiple of the audit's 15.
+Grid = tuple[int, int]
+MAIN = (3000, 45)
+EACH_CLASS = (300, 9)
+EACH_GROUP = (60, 3)
+MAIN_BY_UNIT = (150, 9)
+PART_BY_UNIT = (15, 3)
+
+# The sums in each bin. TOTAL is that of the weighted forecasts, and the rest are a tally's.
+TOTAL, WEIGHT, POSITIVE, SQUARE, POSITIVE_SQUARE = range(5)
+
+
+def edges_of(grid: Grid) -> Floats:
+    """Where each bin begins."""
+    return _edges_and_marks(*grid)[0]
+
+
+def blank(count: int, grid: Grid) -> Floats:
+    """Empty sums for `count` questions."""
+    return np.zeros((count, len(edges_of(grid)), 5))
+
+
+def add_rows(view: Sample, questions: Ints | None, grid: Grid, sums: Floats) -> None:
+    """Add yes-or-no rows to the sums of their questions, or all to the first."""
+    _add_rows(view.p, view.y, view.weights, questions, *_edges_and_marks(*grid), sums)
+
+
+def tally_of(bins: Floats, grid: Grid) -> Tally:
+    """One question's bins that hold any rows."""
+    used = bins[:, WEIGHT] > 0
+    edges = edges_of(grid)
+    total, weight, *others = bins[used].T
+    # Rounding must not carry a mean out of its bin: the audit's edges are among these.
+    highest = np.append(np.nextafter(edges[1:], 0), 1)
+    return Tally(np.clip(total / weight, edges[used], highest[used]), weight, *others)
+
+
+def with_positive_squares(bins: Floats) -> Floats:
+    """Sums of format 1, which lacks the last one. It is filled in as if weights did not depend on the outcome."""
+    rate = bins[..., POSITIVE] / np.maximum(bins[..., WEIGHT], np.maximum(bins[..., POSITIVE], 1e-300))
+    return np.concatenate((bins, (bins[..., SQUARE] * rate)[..., None]), axis=-1)
+
+
+@cache
+def _edges_and_marks(equal: int, per_decade: int) -> tuple[Floats, Ints]:
+    """Lower edges, and the last of them at or below each multiple of 1/equal."""
+    # Quotients of whole numbers are the same floats on every machine, so summaries from anywhere add up.
+    tail = (np.arange(10, 100, 90 // per_decade) / np.array([[10**power] for power in range(4, 10)])).ravel()
+    marks = np.arange(equal + 2) / equal
+    edges = np.unique(np.concatenate((marks[:-2], tail, 1 - tail)))
+    return edges, np.searchsorted(edges, marks, side="right") - 1
+
+
+@lean
+def plain_losses(p: Floats, y: Ints) -> tuple[float, float]:
+    """The sums of both scores for the commonest huge file, with one logarithm for hundreds of rows."""
+    errors, losses, likelihood = 0.0, 0.0, 1.0
+    for row in range(len(p)):
+        errors += (p[row] - y[row]) ** 2
+        given = abs(p[row] + (y[row] - 1))
+        if likelihood * given < 1e-290:
+            losses, likelihood = losses - np.log(likelihood), 1.0
+        likelihood *= given
+    return errors, losses - np.log(likelihood)
+
+
+@lean
+def _add_rows(
+    p: Floats, y: Ints, weights: Floats | None, places: Ints | None, edges: Floats, marks: Ints, sums: Floats
+) -> None:
+    equal = len(marks) - 2
+    for row in range(len(p)):
+        score = p[row]
+        mark = np.uint32(score * equal)  # Unsigned indexes are faster.
+        low, high = marks[mark], marks[mark + 1]
+        if score < edges[np.uint32(low)]:  # The product rounded up across an edge.
+            low = high = low - 1
+        while low < high:
+            middle = (low + high + 1) >> 1
+            if edges[middle] <= score:
+                low = middle
+            else:
+                high = middle - 1
+        w = 1.0 if weights is None else weights[row]
+        cell = sums[0 if places is None else places[row], np.uint32(low)]
+        cell[TOTAL] += w * score
+        cell[WEIGHT] += w
+        cell[POSITIVE] += w * y[row]
+        cell[SQUARE] += w * w
+        cell[POSITIVE_SQUARE] += w * w * y[row]

@@ -1,0 +1,140 @@
+"""The p-values of the calibration test: for many independent rows, for a few, and for rows that move together."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import scipy
+
+from hedgecast.inputs.arrays import Floats
+from hedgecast.inputs.options import generator
+from hedgecast.measure.noise import bennett_sigmas, variance_terms
+from hedgecast.measure.tally import Tally
+from hedgecast.measure.units import UnitTable
+
+TEST_BINS = 32
+LIKELIHOOD_BINS = 4
+MOST_FLIPPED = 256  # With more units, a sum of flipped signs is as good as normal, and far quicker to draw.
+
+# A simulation stops after the first of these rounds that has seen enough draws beyond the observed statistic.
+ROUNDS = (199, 1800, 18_000)
+ENOUGH_BEYOND = 40
+UNRESOLVED = 1 / (sum(ROUNDS) + 1)
+
+
+def reach_of(steps: Floats) -> Floats:
+    """The largest absolute sum over any run of steps along the last axis: the range of their walk from 0."""
+    walk = np.cumsum(steps, axis=-1)
+    return np.asarray(np.maximum(walk.max(axis=-1), 0) - np.minimum(walk.min(axis=-1), 0))
+
+
+def brownian_p_value(reach: float, variance: float, step: float) -> float:
+    """The chance that a Brownian motion has so wide a range (Feller 1951), made cautious where events are few."""
+    sigmas = float(bennett_sigmas(reach, variance, step))
+    if sigmas < 0.3:
+        return 1.0
+    k = np.arange(1, 60)
+    return min(float(8 * np.sum((-1.0) ** (k - 1) * k * scipy.special.ndtr(-k * sigmas))), 1.0)
+
+
+def exact_p_value(tally: Tally) -> float:
+    """For unweighted rows: draw the outcomes again from the forecasts, and see how often they look as wrong.
+
+    The range of the walk is weak against a few rows that are very wrong, and the likelihood of a few wide bins is
+    weak against a small, steady bias. The statistic is the more surprising of the two, and the simulation allows
+    for looking at both. Drawing each bin at its mean forecast only widens the noise (Hoeffding 1956).
+    """
+    bins = tally.pooled(tally.quantile_starts(TEST_BINS))
+    rows = np.rint(bins.weight).astype(np.int64)
+    expected = bins.weight * bins.score
+    deviation = math.sqrt(expected @ (1 - bins.score))
+    wide_starts = bins.quantile_starts(LIKELIHOOD_BINS)
+    wide = bins.pooled(wide_starts)
+
+    def surprise(yeses: Floats) -> Floats:
+        by_range = 8 * scipy.special.ndtr(-reach_of(yeses - expected) / deviation)
+        counts = np.add.reduceat(yeses, wide_starts, axis=-1)
+        divergence = scipy.special.rel_entr(counts, wide.weight * wide.score)
+        divergence += scipy.special.rel_entr(wide.weight - counts, wide.weight * (1 - wide.score))
+        by_likelihood = scipy.special.chdtrc(len(wide), 2 * np.maximum(divergence.sum(axis=-1), 0))
+        return np.asarray(-np.log(np.maximum(np.minimum(by_range, by_likelihood), 1e-300)))
+
+    def draw(rng: np.random.Generator, count: int) -> Floats:
+        return surprise(rng.binomial(rows, bins.score, (count, len(bins))).astype(np.float64))
+
+    return _simulated_p_value(float(surprise(bins.positive)), draw)
+
+
+def clustered_p_value(bins: Tally, table: UnitTable) -> float:
+    """For rows that move together: flip the sign of each unit's residuals, and see how often the walk is as wide.
+
+    Parameters
+    ----------
+    bins : Tally
+        The rows in bins of forecasts.
+    table : UnitTable
+        The same rows in the same bins, for each independent unit.
+    """
+    size = np.abs(table.residual).max()
+    if size <= 1e-12 * table.weight.max():
+        return 1.0
+    return max(_flipped_p_value(table.residual / size), _few_events_p_value(bins, table))
+
+
+def _flipped_p_value(residuals: Floats) -> float:
+    reach = float(reach_of(residuals.sum(axis=0)))
+    products = residuals.T @ residuals
+    # Past what a simulation can resolve, add up Hoeffding's bound for every run of bins.
+    corner_sums = np.pad(products.cumsum(axis=0).cumsum(axis=1), (1, 0))
+    run_variances = corner_sums.diagonal()[:, None] + corner_sums.diagonal() - 2 * corner_sums
+    bound = float(np.exp(-(reach**2) / (2 * run_variances[run_variances > 1e-12])).sum())
+    if bound < UNRESOLVED:
+        return bound
+
+    if len(residuals) > MOST_FLIPPED:
+        values, vectors = np.linalg.eigh(products)
+        root = (vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T
+        return _simulated_p_value(reach, lambda rng, count: reach_of(rng.standard_normal((count, len(root))) @ root))
+
+    # The units take their signs in an order of their own values, so that their names cannot matter.
+    ordered = residuals[np.argsort(residuals @ np.sqrt(np.arange(2, residuals.shape[1] + 2)))]
+
+    def draw(rng: np.random.Generator, count: int) -> Floats:
+        return reach_of((2.0 * rng.integers(2, size=(count, len(ordered)), dtype=np.int8) - 1) @ ordered)
+
+    return _simulated_p_value(reach, draw)
+
+
+def _few_events_p_value(bins: Tally, table: UnitTable) -> float:
+    """A floor under the p-value, for rare events that repeat.
+
+    Flipping signs takes a unit's residual to be as likely above zero as below. With rare events it is mostly a little
+    below, so a quiet spell would look like proof. This takes the worst run of bins, counts how many rows move as
+    one, and asks whether so few separate events could have strayed so far.
+    """
+    walk = np.append(0, np.cumsum(table.residual.sum(axis=0)))
+    run = slice(*sorted((int(walk.argmin()), int(walk.argmax()))))
+    by_unit = table.residual[:, run].sum(axis=1)
+    negative_square = np.maximum(bins.square - bins.positive_square, 0)
+    by_row = (bins.positive_square * (1 - bins.score) ** 2 + negative_square * bins.score**2)[run].sum()
+    variance = variance_terms(bins, bins.score)[run].sum()
+    if not min(by_row, variance) > 1e-280:
+        return 0.0
+    together = max(float(by_unit @ by_unit / by_row), 1.0)
+    step = variance / (bins.weight * bins.score * (1 - bins.score))[run].sum()
+    # Where the rarer outcome came too often, the flips are cautious already.
+    if by_unit.sum() * (0.5 - np.average(bins.score[run], weights=bins.weight[run])) > 0:
+        return 0.0
+    return float(2 * scipy.special.ndtr(-bennett_sigmas(by_unit.sum(), together * variance, together * step)))
+
+
+def _simulated_p_value(observed: float, draw: Callable[[np.random.Generator, int], Floats]) -> float:
+    """The share of draws that reach the observed statistic. The seed is fixed, so a log has one p-value."""
+    rng = generator(0, "calibration test")
+    drawn = beyond = 0
+    for count in ROUNDS:
+        drawn += count
+        beyond += int(np.count_nonzero(draw(rng, count) >= observed - 1e-9 * max(abs(observed), 1)))
+        if beyond >= ENOUGH_BEYOND:
+            break
+    return (beyond + 1) / (drawn + 1)

@@ -1,0 +1,166 @@
+"""Sums by cluster and by time in bounded memory, for rows that come in batches and in any order."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hedgecast.inputs.arrays import Floats, Ints
+from hedgecast.inputs.clusters import Clusters
+from hedgecast.inputs.options import whole
+from hedgecast.inputs.sample import Sample
+from hedgecast.measure.ticks import COARSEST, FINEST, MOST_TICKS, level_for, ticks_at
+from hedgecast.measure.units import FORECAST, RESIDUAL, ROWS, WEIGHT, Tables, UnitTable, add_to_table
+from hedgecast.saving import require, stored_array
+
+MOST_CELLS = 1_000_000  # With many groups or classes, each gets fewer units.
+FEWEST_UNITS = 16
+
+
+@dataclass(frozen=True)
+class Positions:
+    """Where a batch's rows lie along one axis: the distinct `values`, ascending, and each row's place among them."""
+
+    values: Floats
+    codes: Ints
+
+    @classmethod
+    def of_clusters(cls, clusters: Clusters) -> "Positions":
+        order = np.argsort(clusters.keys)
+        places = np.empty(len(order), np.int64)
+        places[order] = np.arange(len(order))
+        return cls(clusters.keys[order], places[clusters.codes])
+
+    @classmethod
+    def of_times(cls, times: Floats) -> "Positions":
+        return cls(*np.unique(times, return_inverse=True))
+
+
+class Sketch:
+    """A `UnitTable` for each of several questions, such as groups, along one axis.
+
+    The axis is time, or the hash of a cluster's label. Units are ticks of it, and neighbours are joined when there
+    are too many. The result depends on the rows alone, and not on how they were cut into batches.
+
+    Parameters
+    ----------
+    cuts : array of float
+        Where each column's range of forecasts begins.
+    days : bool
+        Whether the axis is in days, each of which must stay a unit of its own.
+    """
+
+    def __init__(self, cuts: Floats, *, days: bool = False) -> None:
+        self.cuts = cuts
+        self.days = days
+        self.level = FINEST
+        self.starts = np.empty(0)
+        self.sums = np.zeros((0, 0, len(cuts), 4))
+
+    def add(self, view: Sample, positions: Positions, questions: Ints | int, count: int) -> None:
+        """Add yes-or-no rows, each to one of `count` questions."""
+        units = self._make_room(positions.values, FINEST, count)[positions.codes]
+        units += questions * len(self.starts)
+        add_to_table(view.p, view.y, view.weights, units, self.cuts, self.sums.reshape(-1, len(self.cuts), 4))
+
+    def add_values(self, values: Floats, positions: Positions, question: int, count: int) -> None:
+        """Add any values, one for each row, to a sketch of one column."""
+        units = self._make_room(positions.values, FINEST, count)[positions.codes]
+        self.sums[question] += UnitTable.of_values(values, None, units, len(self.starts)).sums
+
+    def merge(self, other: "Sketch", questions: Ints, count: int) -> None:
+        """Add another sketch, whose questions have these places among `count`."""
+        if len(other.starts):
+            units = self._make_room(other.starts, other.level, count)
+            self._add_units(other.sums, questions[: len(other.sums)], units)
+
+    def rescale(self, factor: float) -> None:
+        """Multiply every weight by `factor`."""
+        self.sums[..., [WEIGHT, FORECAST, RESIDUAL]] *= factor
+
+    def table(self, question: int) -> UnitTable:
+        # A column is placed by its highest forecast, so that it goes to the bin that begins inside it.
+        return UnitTable(np.append(np.nextafter(self.cuts[1:], 0), 1), self.sums[question])
+
+    def _make_room(self, positions: Floats, level: int, count: int) -> Ints:
+        """Give the sketch `count` questions, and a unit for each position. Return those units."""
+        everything = np.union1d(self.starts, positions)
+        most = int(np.clip(MOST_CELLS // (count * len(self.cuts)), FEWEST_UNITS, MOST_TICKS))
+        level = level_for(everything, most, least=max(self.level, level), days=self.days)
+        starts = np.ldexp(np.unique(ticks_at(everything, level)), level)
+        if count != len(self.sums) or not np.array_equal(starts, self.starts):
+            old_sums = self.sums
+            self.sums = np.zeros((count, len(starts), len(self.cuts), 4))
+            self._add_units(old_sums, np.arange(len(old_sums)), np.searchsorted(starts, self.starts, side="right") - 1)
+        self.level = level
+        self.starts = starts
+        return np.searchsorted(starts, positions, side="right") - 1
+
+    def _add_units(self, sums: Floats, questions: Ints, units: Ints) -> None:
+        if sums.size:
+            filled, firsts = np.unique(units, return_index=True)
+            self.sums[np.ix_(questions, filled)] += np.add.reduceat(sums, firsts, axis=1)
+
+    def dump(self) -> dict[str, Any]:
+        """The state as plain values and arrays. Most cells are often empty, and those are left out."""
+        cells = self.sums.reshape(-1, 4)
+        places = np.flatnonzero(cells[:, ROWS])
+        return {"level": self.level - FINEST, "starts": self.starts, "places": places, "cells": cells[places]}
+
+    def restore(self, state: dict[str, Any], count: int) -> None:
+        """Take back what `dump` gave, for `count` questions."""
+        self.level = whole(state["level"], "level", 0, COARSEST - FINEST) + FINEST
+        starts = stored_array(state, "starts", (None,))
+        require((np.diff(starts) > 0).all(), "its units are out of order")
+        if len(starts) and count:
+            self._make_room(starts, self.level, count)
+        require(np.array_equal(starts, self.starts), "its units are not those of its level")
+        cells = self.sums.reshape(-1, 4)
+        places = stored_array(state, "places", (None,), 0, len(cells) - 1, np.int64)
+        cells[places] = stored_array(state, "cells", (len(places), 4), [1, 0, 0, -1e300], 1e300)
+
+
+class Sketches:
+    """A `Sketch` by cluster and another by time, of which either may be unused. The methods are a sketch's."""
+
+    def __init__(self, cuts: Floats, *, days: bool = False) -> None:
+        self.axes = {"clusters": Sketch(cuts), "times": Sketch(cuts, days=days)}
+
+    def add(self, view: Sample, axes: dict[str, Positions], questions: Ints | int, count: int) -> None:
+        for name, positions in axes.items():
+            self.axes[name].add(view, positions, questions, count)
+
+    def add_values(self, values: Floats, axes: dict[str, Positions], question: int, count: int) -> None:
+        for name, positions in axes.items():
+            self.axes[name].add_values(values, positions, question, count)
+
+    def merge(self, other: "Sketches", questions: Ints, count: int) -> None:
+        for name, sketch in self.axes.items():
+            sketch.merge(other.axes[name], questions, count)
+
+    def rescale(self, factor: float) -> None:
+        for sketch in self.axes.values():
+            sketch.rescale(factor)
+
+    def tables(self, question: int) -> Tables:
+        """The sums of one question, by cluster and by time."""
+        return Tables(
+            *(sketch.table(question) if question < len(sketch.sums) else None for sketch in self.axes.values())
+        )
+
+    def dump(self) -> dict[str, Any]:
+        return {name: sketch.dump() for name, sketch in self.axes.items() if len(sketch.starts)}
+
+    def restore(self, state: dict[str, Any], count: int) -> None:
+        for name, saved in dict(state).items():
+            self.axes[name].restore(saved, count)
+
+
+def positions_of(clusters: Clusters | None, times: Floats | None) -> dict[str, Positions]:
+    """A batch's positions along each axis that it has."""
+    axes = {}
+    if clusters is not None:
+        axes["clusters"] = Positions.of_clusters(clusters)
+    if times is not None:
+        axes["times"] = Positions.of_times(times)
+    return axes
