@@ -49,6 +49,8 @@ def levels(rng):
             )
         naive, *rates = np.mean(found, axis=0)
         errors = [share(rate, rate <= allowed) for rate in rates[:4]]
+        if "carry" in settings:  # Shocks that linger can be forecast, so there the gain is real.
+            errors[3] = f"{rates[3]:.1%}, rightly"
         rows.append([name, f"{naive:.0%}", *errors, *(share(rate, rate >= 1 - allowed) for rate in rates[4:])])
     header = ["Log", "As independent rows", "Test", "Headline", "`compare`", '"It helps"', "Band", "Slope", "Intercept"]
     return table(header, rows)

@@ -126,3 +126,13 @@ def test_auto_for_classes(rng):
         softmax(z, axis=1), (z + np.array([1, 0, -1]) + rng.gumbel(size=z.shape)).argmax(axis=1)
     )
     assert fitted.chosen_.bias
+
+
+def test_repeated_events_do_not_pass_for_evidence(rng):
+    event = np.arange(60).repeat(100)
+    p = rng.uniform(0.2, 0.8, 60)
+    y, p = (rng.random(60) < p)[event], p[event]
+    naive, clustered = (hc.AutoCalibrator(seed=0).fit(p, y, clusters=c).predict(p) for c in (None, event))
+    assert np.abs(clustered - p).mean() < np.abs(naive - p).mean() / 2
+    naive, clustered = (hc.Histogram(bins=3).fit(p, y, clusters=c).predict_interval([0.5]) for c in (None, event))
+    assert np.ptp(clustered) > 5 * np.ptp(naive)

@@ -80,3 +80,31 @@ def test_compare(run, log):
     found = run.json("compare", "log.csv", *COLUMNS, "--prob", "home", "--cost", "wait=0,4", "--cost", "act=1,1")
     assert [model["name"] for model in found["models"]] == ["p", "home"]
     assert "Sharpness" in run("compare", "log.csv", *COLUMNS, "--prob", "home").stdout
+
+
+def test_clusters_periods_and_a_reference_are_as_in_python(run, log):
+    log = log.assign(day=np.datetime64("2024-01-01") + np.arange(900) // 9, game=np.arange(900) // 3)
+    log.to_csv("log.csv", index=False)
+    units = ("--cluster", "game", "--issued-at", "day", "--period", "month")
+    found = run.json("audit", "log.csv", *COLUMNS, *units, "--reference", "home")
+    expected = hc.audit(log.y, log.p, clusters=log.game, times=log.day, period="month", reference=log.home)
+    assert found["verdict"] == expected.verdict
+    assert found["reference_skill"] == pytest.approx(expected.reference_skill)
+    assert [period["rows"] for period in found["periods"]] == [279, 261, 279, 81]
+    assert "300 clusters" in run.json("compare", "log.csv", *COLUMNS, "--prob", "home", *units)["verdict"]
+    assert "300 clusters" in run.json("replay", "log.csv", *COLUMNS, *units, "--delay", 9)["verdict"]
+    run("fit", "log.csv", *COLUMNS, *units[:4], "--out", "m.json")
+    assert "--issued-at" in run.error("audit", "log.csv", *COLUMNS, "--period", "month")
+
+
+def test_fail_ratio_catches_what_fail_above_cannot(run):
+    pd.DataFrame({"p": 0.003, "y": np.arange(10_000) < 10}).to_csv("rare.csv", index=False)
+    run("audit", "rare.csv", *COLUMNS, "--fail-above", 0.01, "--fail-ratio", 4)
+    assert "not within 2 times" in run("audit", "rare.csv", *COLUMNS, "--fail-ratio", 2, code=1).stderr
+
+
+def test_compare_models_of_several_classes(run, log):
+    models = ("--model", "new=home,draw,away", "--model", "old=away,draw,home")
+    found = run.json("compare", "log.csv", *models, "--outcome", "k")
+    expected = hc.brier_score(log.k, log[["home", "draw", "away"]])
+    assert {model["name"]: model["brier"] for model in found["models"]}["new"] == pytest.approx(expected)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import hedgecast as hc
+from tests import logs
 from tests.forecasters import FORECASTERS, WAITING, Case
 
 pytestmark = pytest.mark.filterwarnings("ignore:outcome . is known after", "ignore:.* earlier forecasts")
@@ -129,3 +130,15 @@ def test_reporting_only_the_yeses_is_warned_of(path):
     with pytest.warns(UserWarning, match="--on-expiry 0"):
         book.observe_many(range(40), [1] * 40)
     assert "these figures mislead" in repr(book.status())
+
+
+def test_daily_shocks_do_not_set_off_the_alarm(path, rng):
+    log = logs.shocked(rng, 100, 200)
+    assert hc.Monitor().update(log.y, log.p).alarm
+    book = hc.Ledger.create(path, hc.Recalibrator(seed=0))
+    for rows in np.split(np.arange(len(log.y)), 100):
+        book.forecast_many(rows, log.p[rows], at=log.times[rows])
+        book.observe_many(rows, log.y[rows], at=log.times[rows])
+    status = book.status()
+    assert not status.score_alarm.on
+    assert status.after.units.blocks

@@ -21,7 +21,7 @@ SOURCES = {
 @pytest.mark.parametrize("weighted", [False, True])
 def test_the_test_keeps_its_level(source, weighted, rng):
     p_values = []
-    for _ in range(1000):
+    for _ in range(2500 if source == "tied" else 1000):  # The exact test is at its level, so it needs more runs.
         p = SOURCES[source](rng)
         weights = rng.exponential(size=len(p)) if weighted else None
         p_values.append(hc.calibration_test(rng.random(len(p)) < p, p, sample_weight=weights).p_value)

@@ -73,3 +73,13 @@ def test_bad_input_is_an_input_error_on_the_driver(session, spark):
         spark.audit(frame, prob="q", outcome="y")
     with pytest.raises(hc.InputError, match="empty"):
         spark.audit(frame.limit(0), prob="p", outcome="y")
+
+
+def test_clusters_and_periods_equal_the_local_summary(session, spark, rows):
+    rows = rows.dropna().assign(game=lambda frame: (frame.w * 700).astype(int))
+    frame = session.createDataFrame(rows).repartition(3)
+    found = spark.audit(frame, prob="model.p`", outcome="y", cluster="game", issued_at="at", period="day")
+    local = hc.Summary().update(rows.y, rows["model.p`"], clusters=rows.game, times=rows["at"]).audit(period="day")
+    assert found.verdict == local.verdict
+    assert found.slope.low == pytest.approx(local.slope.low)
+    assert [period.rows for period in found.periods] == [period.rows for period in local.periods]

@@ -25,10 +25,13 @@ GROUPS_SHARE = 0.5
 # Rare events have a lopsided sum, so batches are pooled until it has this variance, or is this far from zero.
 LEAST_VARIANCE = 1.0
 CLEAR_RESIDUAL = 3.0
+FEW_EVENTS = 5.0
+UNSEEN_BURST = 4.0  # In standard deviations.
 MEMORY = 0.95  # Of the recent sums that say where the trouble is.
 
-# The columns of `sums`: the batch that is open, the settled ones' count and mean square, and the recent ones.
-RESIDUAL, VARIANCE, SETTLED, SQUARES, RECENT_RESIDUAL, RECENT_VARIANCE, OPENED_AT = range(7)
+# The columns of `sums`: the open batch, the settled ones' count, mean square and extremes, and the recent ones.
+COLUMNS = 9
+RESIDUAL, VARIANCE, OPENED_AT, SETTLED, SQUARES, HIGHEST, LOWEST, RECENT_RESIDUAL, RECENT_VARIANCE = range(COLUMNS)
 # The layers of `gamblers`. A run is the log of the gain since the gambler last began to win.
 WEALTH, RUN, RUN_BEGAN = range(3)
 
@@ -48,7 +51,7 @@ class BatchBets:
     def __init__(self) -> None:
         self.rounds = 0
         self.labels: dict[Any, int] = {}
-        self.sums = np.zeros((FIRST_GROUP, 7))
+        self.sums = np.zeros((FIRST_GROUP, COLUMNS))
         self.gamblers = np.zeros((3, FIRST_GROUP, len(STAKES)))
         self.forecasts = np.zeros(2)  # The sums of p(1 − p) and of p·p(1 − p), whose ratio parts high from low.
 
@@ -91,13 +94,22 @@ class BatchBets:
 
         # Shared shocks make a sum vary more than its rows would alone. Only earlier batches say by how much.
         scaled = sums[:, RESIDUAL] / np.sqrt(np.maximum(sums[:, VARIANCE], LEAST_VARIANCE))
-        inflation = np.maximum(sums[:, SQUARES], 1)
-        gains = 1 + np.clip(np.outer(scaled / np.sqrt(inflation), STAKES), -1, 1)
+        spread = np.sqrt(np.maximum(sums[:, [SQUARES]], 1))
+        # A loss stops at the whole stake, which would favour a bet against rare, huge shocks. So no gambler stakes more
+        # than it could pay if its worst batch so far came again.
+        worst = np.where(STAKES > 0, -sums[:, [LOWEST]], sums[:, [HIGHEST]])
+        # Where a batch holds few events, a burst of them is to be expected before any has been seen.
+        against_rare = STAKES * (self.forecasts[0] - 2 * self.forecasts[1]) < 0
+        worst = np.maximum(worst, UNSEEN_BURST * spread * (against_rare & (sums[:, [VARIANCE]] < FEW_EVENTS)))
+        stakes = STAKES / np.maximum(spread, np.abs(STAKES) * worst)
+        gains = 1 + np.clip(scaled[:, None] * stakes, -1, 1)
         run_began = np.where(run > 0, run_began, sums[:, [OPENED_AT]])
         run = np.maximum(run + np.log(np.maximum(gains, 1e-300)), 0)
         self.gamblers[:, ready] = np.minimum(wealth * gains, MOST_WEALTH), run, run_began
 
         sums[:, SETTLED] += 1
+        sums[:, HIGHEST] = np.maximum(sums[:, HIGHEST], scaled)
+        sums[:, LOWEST] = np.minimum(sums[:, LOWEST], scaled)
         sums[:, SQUARES] += (scaled**2 - sums[:, SQUARES]) / sums[:, SETTLED]
         sums[:, [RECENT_RESIDUAL, RECENT_VARIANCE]] += sums[:, [RESIDUAL, VARIANCE]]
         sums[:, [RESIDUAL, VARIANCE]] = 0

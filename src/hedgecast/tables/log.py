@@ -89,7 +89,7 @@ class Log:
     def _check_columns(self) -> None:
         c = self.columns
         limits.within(len(c.scores), limits.CLASSES, "score columns", "give one for each class")
-        if len({self.table.find(name) for name in c.scores}) < len(c.scores):
+        if c.per_model == 1 and len({self.table.find(name) for name in c.scores}) < len(c.scores):
             raise InputError(f"a score column is given twice in {list(c.scores)}")
         if c.known_at and c.scores and not c.issued_at:
             raise InputError("--known-at needs --issued-at, the time of each forecast")

@@ -1,0 +1,97 @@
+"""By simulation: on logs whose rows move together, the verdicts keep their level and still find a fault.
+
+These runs are short, and `benchmarks/verdicts.py` has long ones.
+"""
+
+import numpy as np
+import pytest
+
+import hedgecast as hc
+from tests import logs
+
+pytestmark = pytest.mark.filterwarnings("ignore:too few")
+
+RUNS = 200
+KINDS = {
+    "repeated events": (logs.repeated, {"events": 100, "rows": 20}),
+    "repeated events of unequal sizes": (logs.repeated, {"events": 100, "rows": 20, "unequal": True}),
+    "daily shocks": (logs.shocked, {"days": 100, "rows": 30}),
+    "daily shocks of unequal sizes": (logs.shocked, {"days": 100, "rows": 30, "unequal": True}),
+}
+
+
+def simulated(kind, rng, runs=RUNS):
+    make, settings = KINDS[kind]
+    return (make(rng, **settings) for _ in range(runs))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_clusters_restore_the_tests_level(kind, rng):
+    p_values = [
+        [hc.calibration_test(log.y, log.p, clusters=clusters).p_value for clusters in (None, log.cluster)]
+        for log in simulated(kind, rng, 400)
+    ]
+    as_independent, clustered = np.mean(np.array(p_values) < 0.05, axis=0)
+    assert as_independent > 0.2
+    assert 0.01 < clustered <= 0.08
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_bands_and_intervals_cover(kind, rng):
+    covered = []
+    for log in simulated(kind, rng, 400):
+        curve = hc.reliability_curve(log.y, log.p, clusters=log.cluster)
+        line = hc.calibration_slope(log.y, log.p, clusters=log.cluster)
+        in_band = ((curve.low <= curve.forecast) & (curve.forecast <= curve.high)).all()
+        covered.append(
+            [in_band, line.slope.low <= 1 <= line.slope.high, line.intercept.low <= 0 <= line.intercept.high]
+        )
+    assert (np.mean(covered, axis=0) >= 0.92).all()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_compare_seldom_names_a_winner_between_equals(kind, rng):
+    verdicts = [hc.compare(log.y, logs.rivals(rng, log), clusters=log.cluster).verdict for log in simulated(kind, rng)]
+    assert np.mean(["by more than noise" in verdict for verdict in verdicts]) <= 0.08
+
+
+def test_times_alone_allow_for_shocks_that_linger(rng):
+    runs = (logs.shocked(rng, rows=20, carry=0.5) for _ in range(RUNS))
+    assert np.mean([hc.calibration_test(log.y, log.p, times=log.times).p_value < 0.05 for log in runs]) <= 0.12
+
+
+@pytest.mark.parametrize("option", ["clusters", "times"])
+def test_a_bias_is_found_under_daily_shocks(option, rng):
+    found = []
+    for log in (logs.shocked(rng, bias=0.4) for _ in range(40)):
+        units = {option: log.cluster}
+        curve = hc.reliability_curve(log.y, log.p, **units)
+        found.append(
+            [
+                hc.calibration_test(log.y, log.p, **units).p_value < 0.05,
+                (curve.high < curve.forecast).any(),
+                hc.calibration_slope(log.y, log.p, **units).intercept.high < 0,
+                hc.compare(log.y, {"true": log.truth, "biased": log.p}, **units).models[1].brier_gap.low > 0,
+            ]
+        )
+    assert (np.mean(found, axis=0) >= 0.9).all()
+
+
+def test_the_headline_keeps_its_level_over_groups_and_periods(rng):
+    alarms = []
+    for log in simulated("daily shocks", rng):
+        groups = rng.integers(5, size=len(log.y))
+        alarms.append(hc.audit(log.y, log.p, groups=groups, times=log.times).miscalibrated)
+    assert np.mean(alarms) <= 0.08
+
+
+@pytest.mark.parametrize(("bias", "least", "most"), [(0, 0, 0.08), (0.4, 0.9, 1)])
+def test_noes_that_were_sampled_down_leave_both_level_and_power(bias, least, most, rng):
+    runs = (logs.sampled_down(rng, 50_000, bias=bias) for _ in range(100))
+    found = [hc.calibration_test(y, p, sample_weight=weights).p_value < 0.05 for y, p, _, weights in runs]
+    assert least <= np.mean(found) <= most
+
+
+@pytest.mark.parametrize(("bias", "least", "most"), [(0, 0, 0.08), (0.8, 0.9, 1)])
+def test_a_backtest_says_that_it_helps_only_when_it_does(bias, least, most, rng):
+    assert least <= np.mean([logs.backtest(logs.shocked(rng, 200, 20, bias=bias)).helps for _ in range(25)]) <= most
