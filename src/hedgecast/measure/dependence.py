@@ -15,8 +15,8 @@ from hedgecast.measure.ticks import DAY, MOST_TICKS, level_for, ticks_at
 from hedgecast.measure.units import Tables, UnitTable, add_to_table
 
 # More clusters than 2**UNIT_BITS are joined at random. Unions of independent clusters are independent, and so
-# many of them still give a variance to within 2%.
-UNIT_BITS = 13
+# many of them still give a variance to within about 3%.
+UNIT_BITS = 11
 
 
 @dataclass(frozen=True)
