@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements/pins.txt
 
-.PHONY: demo test test-spark test-install lint docs bench lock
+.PHONY: demo test test-spark test-install test-lowest lint docs bench lock
 
 demo: $(VENV)/.core
 	$(BIN)/hedgecast demo --html demo.html
@@ -17,6 +17,16 @@ test-spark: $(VENV)/.spark
 
 test-install: $(VENV)/.dev
 	scripts/check_install.sh $(BIN)/python
+
+# The oldest versions that pyproject.toml allows, in an environment of their own.
+test-lowest: $(VENV)/.core
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(VENV)-lowest
+	$(BIN)/uv pip compile --quiet --python $(BIN)/python --resolution lowest-direct --only-binary :all: \
+		--extra sklearn --extra excel pyproject.toml --output-file $(VENV)-lowest/floors.txt
+	$(BIN)/uv pip install --quiet --python $(VENV)-lowest --constraint $(VENV)-lowest/floors.txt \
+		--editable ".[sklearn,excel]" --requirement requirements/dev.in
+	$(VENV)-lowest/bin/pytest -n 2 -m "not spark" --ignore tests/test_docs.py
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -22,3 +22,12 @@ def test_the_kernels_give_the_same_as_plain_python_where_every_index_is_checked(
     plain = json.loads(done.stdout)
     for name, obj in examples().items():
         np.testing.assert_allclose(use(obj), plain[name], atol=1e-6, err_msg=name)
+
+
+def test_a_kernel_is_compiled_again_when_one_that_it_calls_changes(tmp_path):
+    header = "from hedgecast.jit import kernel\n"
+    (tmp_path / "outer.py").write_text(f"{header}from inner import one\n@kernel\ndef two():\n    return 2 * one()\n")
+    for value in (1, 5):
+        (tmp_path / "inner.py").write_text(f"{header}@kernel\ndef one():\n    return {value}\n")
+        command = [sys.executable, "-B", "-c", "import outer; print(outer.two())"]
+        assert int(subprocess.check_output(command, cwd=tmp_path)) == 2 * value

@@ -1,4 +1,31 @@
-from hedgecast.cli import main
+"""The `hedgecast` program."""
+
+import signal
+import sys
+from typing import Any
+
+
+def main() -> None:
+    """Run a command. Ctrl-C and SIGTERM end it quietly, once it has cleared its scratch files away."""
+    received: list[int] = []
+
+    def stop(number: int, frame: Any) -> None:
+        if not received:
+            received.append(number)
+            raise KeyboardInterrupt
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, stop)
+    try:
+        from hedgecast import cli  # This takes half a second, in which a signal may come too.
+
+        cli.main()
+    except BaseException:
+        # A library that is interrupted may raise an error of its own.
+        if received:
+            sys.exit(128 + received[0])
+        raise
+
 
 if __name__ == "__main__":
     main()

@@ -1,7 +1,10 @@
 """Compiled kernels, with Numba imported only when the first one is called."""
 
 import functools
+import hashlib
+import inspect
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -40,11 +43,28 @@ class _Pending:
         import numba
 
         options = {"nogil": True, "error_model": "numpy", "forceinline": self.lean, "_nrt": not self.lean}
+        # Numba trusts its cache if the kernel's own file has the same size and date, which an upgrade need not
+        # change. Its cache files are named after the function, so the name says what the code was made from.
+        self.function.__qualname__ += f"_{fingerprint(self.function.__module__)}"
         try:
             compiled: Callable[..., Any] = numba.njit(cache=True, **options)(self.function)
         except RuntimeError:  # No folder for the cache is writable: compile in each process.
             compiled = numba.njit(**options)(self.function)
         return compiled
+
+
+@functools.cache
+def fingerprint(module: str) -> str:
+    """A hash of a module's source, of the constants that it imports, and of the modules whose kernels it imports."""
+    found = sys.modules[module]
+    digest = hashlib.sha256(inspect.getsource(found).encode())
+    for name, value in sorted(vars(found).items()):
+        function = getattr(value, "py_func", value.function if isinstance(value, _Pending) else None)
+        if function is not None and function.__module__ != module:
+            digest.update(fingerprint(function.__module__).encode())
+        elif name.isupper() and (isinstance(value, int | float | tuple) or hasattr(value, "tolist")):
+            digest.update(repr(value.tolist() if hasattr(value, "tolist") else value).encode())
+    return digest.hexdigest()[:12]
 
 
 def kernel(function: F) -> F:

@@ -3,11 +3,13 @@ import signal
 import sqlite3
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import closing
+from pathlib import PureWindowsPath
 
 import numpy as np
 import pytest
 
 import hedgecast as hc
+from hedgecast.ledger.store import uri_of
 from tests.ledger.crashes import FORK, contents, kill_repeatedly, work
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
@@ -100,3 +102,8 @@ def test_a_file_is_neither_replaced_nor_made_by_accident(book, tmp_path):
     with pytest.raises(hc.InputError, match="no ledger"):
         hc.Ledger(tmp_path / "typo.db")
     assert [path.name for path in tmp_path.iterdir()] == ["book.db"]
+
+
+def test_a_network_path_gives_an_address_without_a_host():
+    assert uri_of(PureWindowsPath(r"\\server\share\a b.db")) == "file:////server/share/a%20b.db"
+    assert uri_of(PureWindowsPath(r"C:\a.db")) == "file:///C:/a.db"

@@ -1,5 +1,8 @@
 import importlib
 import sys
+from datetime import date
+from decimal import Decimal
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -83,3 +86,60 @@ def test_clusters_and_periods_equal_the_local_summary(session, spark, rows):
     assert found.verdict == local.verdict
     assert found.slope.low == pytest.approx(local.slope.low)
     assert [period.rows for period in found.periods] == [period.rows for period in local.periods]
+
+
+def test_each_key_has_draws_of_its_own(session, spark, rng):
+    one = pd.DataFrame({"p": 0.5, "y": rng.integers(2, size=500), "at": np.arange(500)})
+    frame = session.createDataFrame(pd.concat([one.assign(shop=shop) for shop in "aA"]))
+    frame = frame.withColumn("shop", frame.shop.cast("string collate UTF8_LCASE"))
+    found = spark.replay(hc.FosterHart(seed=0), frame, key="shop", prob="p", outcome="y", issued_at="at").toPandas()
+    first, second = (own.sort_values("at").forecast.tolist() for _, own in found.groupby("shop"))
+    assert first[0] == second[0]
+    assert first != second
+
+
+def test_equal_times_go_as_on_the_command_line(session, spark, run, rng):
+    columns = {"p": rng.choice([0.3, 0.6, np.nan], 900), "y": rng.integers(2, size=900), "at": np.arange(900) // 300}
+    rows = pd.DataFrame(columns).assign(side=rng.choice(["a", "B", None], 900), shop=1, row=np.arange(900))
+    rows.to_parquet("a.parquet")
+    run(
+        "replay",
+        "a.parquet",
+        "--prob",
+        "p",
+        "--outcome",
+        "y",
+        "--issued-at",
+        "at",
+        "--by",
+        "side",
+        "--out",
+        "b.parquet",
+    )
+    frame = session.read.parquet(str(Path("a.parquet").absolute()))
+    frame = frame.withColumn("side", frame.side.cast("string collate UTF8_LCASE"))
+    found = spark.replay(hc.Recalibrator(groups="side"), frame, key="shop", prob="p", outcome="y", issued_at="at")
+    np.testing.assert_allclose(found.toPandas().sort_values("row").forecast, pd.read_parquet("b.parquet").forecast)
+
+
+def test_dates_and_decimals(session, spark):
+    rows = [(Decimal("0.25"), Decimal(day % 2), date(2024, 1, day), date(2024, 2, day)) for day in range(1, 21)]
+    frame = session.createDataFrame(
+        [*rows, (*rows[0][:1], None, rows[0][2], None)], "p decimal(4, 2), y decimal(1, 0), at date, known date"
+    )
+    with pytest.warns(UserWarning, match="1 rows have no outcome"):
+        assert spark.audit(frame, prob="p", outcome="y", by="at", issued_at="at", weight="p").brier == pytest.approx(
+            0.3125
+        )
+    found = spark.replay(hc.Recalibrator(), frame, key="p", prob="p", outcome="y", issued_at="at", known_at="known")
+    assert found.toPandas().forecast.tolist() == pytest.approx([0.25] * 21)
+
+
+def test_times_with_and_without_a_zone_are_not_mixed(session, spark):
+    frame = session.createDataFrame([], "k int, p double, y int, at timestamp, known timestamp_ntz")
+    session.conf.set("spark.sql.session.timeZone", "America/New_York")
+    try:
+        with pytest.raises(hc.InputError, match="time zone"):
+            spark.replay(hc.Recalibrator(), frame, key="k", prob="p", outcome="y", issued_at="at", known_at="known")
+    finally:
+        session.conf.unset("spark.sql.session.timeZone")

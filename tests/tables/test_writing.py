@@ -1,7 +1,10 @@
 import csv
+import json
+from decimal import Decimal
 from pathlib import Path
 
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 
 import hedgecast as hc
@@ -57,3 +60,36 @@ def test_what_is_written_reads_back_with_dropped_rows_in_place(run, model, name)
     run("apply", "m.json", "a.csv", "--prob", "p", "--out", name, "--drop-bad")
     found = run.json("audit", name, "--prob", "calibrated", "--outcome", "y", "--drop-bad")
     assert (found["rows_dropped"], found["brier"]) == (1, hc.brier_score([1, 0], model.predict([0.5, 0.2])))
+
+
+def test_parquet_columns_are_only_carried(run, model):
+    frame = pd.DataFrame(
+        {
+            "p": [0.2, 0.5],
+            "P": ["other", None],
+            "took": pd.to_timedelta([90, 1], "s").as_unit("ms"),
+            "price": [Decimal("1" * 45 + ".10"), Decimal("0.01")],
+            "at": pd.to_datetime(["2024-01-01 00:00:00.123456789"] * 2).tz_localize("Asia/Tokyo"),
+            "size": pd.Categorical(["S", "L"], ["S", "M", "L"], ordered=True),
+        },
+        index=pd.Index([7, 9], name="id"),
+    )
+    frame.to_parquet("a.parquet")
+    run("apply", "m.json", "a.parquet", "--prob", "p", "--out", "b.parquet")
+    pd.testing.assert_frame_equal(pd.read_parquet("b.parquet").drop(columns="calibrated"), frame)
+    run("apply", "m.json", "a.parquet", "--prob", "p", "--out", "b.csv")
+    assert [row[:3] for row in rows("b.csv")[:2]] == [["p", "P", "took"], ["0.2", "other", "00:01:30"]]
+
+
+def test_json_values_are_only_carried(run, model):
+    given = [
+        {"p": 0.2, "P": "x", "id": 10**30 + 1, "inner": {"day": "2024-01-02T03:04:05Z", "n": [1, 2]}, "mixed": 1},
+        {"p": 0.5, "id": 1, "mixed": "1", "none": None},
+    ]
+    Path("a.jsonl").write_text("".join(json.dumps(row) + "\n" for row in given))
+    run("apply", "m.json", "a.jsonl", "--prob", "p", "--out", "b.jsonl")
+    written = [json.loads(line) for line in Path("b.jsonl").read_text().splitlines()]
+    assert written == [row | {"calibrated": model.predict(row["p"])} for row in given]
+    run("apply", "m.json", "a.jsonl", "--prob", "p", "--out", "b.parquet")
+    first = pq.read_table("b.parquet").to_pylist()[0]
+    assert (first["P"], int(first["id"]), first["inner"]) == ("x", given[0]["id"], given[0]["inner"])

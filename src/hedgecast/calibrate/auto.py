@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import scipy
 
 from hedgecast.calibrate.calibrator import FLOOR, Calibrator, check_scale
 from hedgecast.calibrate.folds import as_given, folds_of, out_of_fold
@@ -18,10 +19,14 @@ from hedgecast.measure.display import figure
 from hedgecast.measure.intervals import estimate
 from hedgecast.measure.scores import surprises
 from hedgecast.measure.tally import Tally
+from hedgecast.progress import stepping
 from hedgecast.saving import require
 
 LEAVE_ALONE = "leave it alone"
 MOST_CELLS = 1_000_000  # The choice is made on at most this many scores; the winner is then fitted on all.
+
+MANY_CLASSES = 20
+ROWS_FOR_A_CURVE = 100  # Of each class, before a curve of its own can pay.
 
 
 class AutoCalibrator(Calibrator):
@@ -29,6 +34,7 @@ class AutoCalibrator(Calibrator):
 
     In order, the candidates are to leave the scores alone, `Temperature`, `Platt` (for several classes, a
     temperature with biases), `Beta`, and `VennAbers`, which is isotonic regression that never says 0 or 1.
+    With over 20 classes, those with parameters for each class are tried only where they could pay.
     After a fit, `chosen_` is the calibrator (None to leave alone), `losses_` has each candidate's loss, and
     `reason_` explains the choice. The folds are random, unless `fit` is given `clusters`, which then stay whole, or
     `times`, so that each block of time is predicted from the earlier ones.
@@ -71,13 +77,13 @@ class AutoCalibrator(Calibrator):
         self.chosen_ = chosen
 
     def _choose(self, sample: Sample, dependence: Dependence) -> Calibrator | None:
-        candidates = self._candidates(sample.n_classes)
         rng = generator(self.seed, "folds")
         most = max(MOST_CELLS * len(sample) // sample.p.size, 5000)
         if len(sample) > most:
             kept = np.sort(rng.choice(len(sample), most, replace=False))
             sample = sample.take(kept)
             dependence = dependence.take(kept)
+        candidates = _worth_trying(self._candidates(sample.n_classes), sample)
         folds = folds_of(sample.y, dependence, self.folds, rng)
         if len(sample) < 2 * self.folds or not folds.judged.any():
             name = next(iter(candidates))
@@ -88,7 +94,7 @@ class AutoCalibrator(Calibrator):
         units = dependence.take(folds.judged)
         losses = {
             name: np.minimum(surprises(Sample(judged.y, out_of_fold(c, sample, folds)[folds.judged])), -np.log(FLOOR))
-            for name, c in candidates.items()
+            for name, c in stepping(list(candidates.items()), "Comparing calibrators")
         }
         self.losses_ = {name: judged.mean(loss) for name, loss in losses.items()}
         best = min(self.losses_, key=self.losses_.__getitem__)
@@ -121,6 +127,20 @@ class AutoCalibrator(Calibrator):
             self._n_classes,
         )
         require(fits or (self.chosen_ is None and self.scale != "score"), "its chosen calibrator does not match it")
+
+
+def _worth_trying(candidates: dict[str, Calibrator | None], sample: Sample) -> dict[str, Calibrator | None]:
+    """With many classes, leave out the slow candidates whose parameters would cost more than they could gain."""
+    if sample.n_classes <= MANY_CLASSES:
+        return candidates
+    hopeless = {"Beta", "VennAbers"} if len(sample) < ROWS_FOR_A_CURVE * sample.n_classes else set()
+    if sample.scale != "score":
+        # Biases mend the classes' frequencies. By Akaike's rule, each must win one unit of log likelihood.
+        expected = np.average(sample.as_probabilities().p, axis=0, weights=sample.weights)
+        seen = np.bincount(sample.y, sample.weights, sample.n_classes)
+        if len(sample) * scipy.special.rel_entr(seen / seen.sum(), expected).sum() < sample.n_classes:
+            hopeless.add("Temperature with biases")
+    return {name: calibrator for name, calibrator in candidates.items() if name not in hopeless}
 
 
 def _spread_out(tally: Tally) -> Sample:

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from hedgecast.calibrate.calibrator import Calibrator, check_scale
 from hedgecast.inputs import InputError
-from hedgecast.inputs.arrays import Floats, Scale, scores
+from hedgecast.inputs.arrays import READABLE, Floats, Scale, scores
 from hedgecast.inputs.sample import Sample
 from hedgecast.measure.dependence import Dependence
 from hedgecast.measure.tally import Tally
@@ -30,7 +30,7 @@ class BaseRate(Calibrator):
         self, *, old: ArrayLike | None = None, new: ArrayLike | None = None, scale: Scale = "probability"
     ) -> None:
         self.old, self.new = old, new
-        self.scale = check_scale(scale, ("probability", "logit"))
+        self.scale = check_scale(scale, READABLE)
         if old is None and new is None:
             raise InputError("give the old base rate, the new one, or both")
         given = [_rates(rate, name) for name, rate in (("old", old), ("new", new)) if rate is not None]

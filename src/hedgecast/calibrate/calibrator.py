@@ -2,35 +2,49 @@
 
 import copy
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from hedgecast.inputs import InputError, limits
-from hedgecast.inputs.arrays import Floats, Scale, class_count, floats, probabilities, scores
+from hedgecast.inputs.arrays import (
+    READABLE,
+    WRITTEN,
+    Floats,
+    Scale,
+    class_count,
+    floats,
+    on_working_scale,
+    probabilities,
+    scores,
+)
 from hedgecast.inputs.labels import Classes, Label
+from hedgecast.inputs.matching import column_names, refuse_another_order
 from hedgecast.inputs.options import choice, whole
-from hedgecast.inputs.sample import Sample, with_zero_weights, without_zero_weights
+from hedgecast.inputs.sample import Sample, Ties, with_zero_weights, without_zero_weights
 from hedgecast.measure.dependence import INDEPENDENT, Dependence, dependence_of
 from hedgecast.measure.errors import binary_views
 from hedgecast.measure.summary import Summary
 from hedgecast.measure.tally import Tally
 from hedgecast.saving import Saveable, require, stored_array
 
-SCALES = ("probability", "logit", "score")
+SCALES = (*READABLE, "score")
 FLOOR = 1e-15  # The smallest probability whose logarithm is taken at face value.
 
 
 class Calibrator(Saveable):
     """What all calibrators share.
 
-    `scale` states what the scores are: `"probability"`, `"logit"` or, for any other number, `"score"`. It is
-    never guessed. Calibrators can be saved, pickled, and cloned by scikit-learn.
+    `scale` states what the scores are: `"probability"`, `"percent"`, `"odds"`, `"logit"` or, for any other
+    number, `"score"`. It is never guessed. Calibrators can be saved,
+    pickled, and cloned by scikit-learn.
     """
 
     scale: Any
     _n_classes = 0
+    _columns: Sequence[Any] = ()  # The names of the columns of the frame that it was fitted on.
 
     def fit(
         self,
@@ -42,6 +56,7 @@ class Calibrator(Saveable):
         times: ArrayLike | None = None,
         pos_label: Label | None = None,
         classes: Classes | None = None,
+        ties: Ties | None = None,
     ) -> Self:
         """Learn from scores and their outcomes, on rows that did not train the model.
 
@@ -49,7 +64,7 @@ class Calibrator(Saveable):
         ----------
         p, y : array-like
             The scores, in one column or one for each class, and the outcomes.
-        sample_weight, pos_label, classes
+        sample_weight, pos_label, classes, ties
             As in `audit`.
         clusters, times : array-like, optional
             Which rows may move together, as in `audit`. They change what rests on a measure of noise:
@@ -65,13 +80,14 @@ class Calibrator(Saveable):
         InputError
             If a column cannot be used.
         """
-        everything = with_zero_weights(y, p, sample_weight, self._scale_of(p), pos_label, classes)
+        everything = with_zero_weights(y, p, sample_weight, self._scale_of(p), pos_label, classes, ties)
         sample = without_zero_weights(everything)
-        return self._fit_sample(sample, dependence_of(y, everything.weights, clusters, times))
+        self._columns = [str(name) for name in column_names(p)]
+        return self._fit_sample(sample, dependence_of(y, everything.used_rows, clusters, times))
 
     def fit_summary(self, summary: Summary) -> Self:
         """Learn from a `Summary`, as if each row had its bin's mean score. The scale must be probability."""
-        if self.scale not in ("probability", None):
+        if self.scale not in (*WRITTEN, None):
             raise InputError(f"a summary holds probabilities, but this calibrator's scale is {self.scale!r}")
         main, *classes = summary._tallies()
         self._fit_tallies(classes or [main], "probability")
@@ -128,17 +144,19 @@ class Calibrator(Saveable):
             raise InputError(f"this {type(self).__name__} is not fitted yet: call fit(p, y) first")
         given = floats(p, "p")
         scale = self._scale_of(given)
-        values = scores(given, scale)
+        values, scale = on_working_scale(scores(given, scale), scale)
+        refuse_another_order(column_names(p), list(self._columns), "it was fitted on")
         if class_count(values) != self._n_classes:
             raise InputError(f"this was fitted on {self._n_classes} classes, but p has {class_count(values)}")
         return given.shape, values, scale
 
     def _dump(self) -> dict[str, Any]:
-        return {"n_classes": self._n_classes} | (self._dump_fit() if self._n_classes else {})
+        return {"n_classes": self._n_classes, "columns": self._columns} | (self._dump_fit() if self._n_classes else {})
 
     def _restore(self, state: dict[str, Any]) -> None:
         if state["n_classes"] != 0:
             self._n_classes = whole(state["n_classes"], "n_classes", 2, limits.CLASSES)
+            self._columns = [str(name) for name in state.get("columns", ())]
             self._restore_fit(state)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from hedgecast.calibrate.calibrator import WithIntervals, are_probabilities, ascending, check_scale, comparable
 from hedgecast.inputs import InputError, limits
-from hedgecast.inputs.arrays import Floats, Scale
+from hedgecast.inputs.arrays import WRITTEN, Floats, Scale
 from hedgecast.inputs.options import choice, fraction, whole
 from hedgecast.inputs.sample import Sample
 from hedgecast.measure.dependence import INDEPENDENT, Dependence
@@ -34,7 +34,7 @@ class Histogram(WithIntervals):
         fraction(level, "level")
         self.bins, self.level, self.scale = bins, level, check_scale(scale)
         self.strategy = choice(strategy, "strategy", ("uniform", "quantile"))
-        if strategy == "uniform" and scale != "probability":
+        if strategy == "uniform" and scale not in WRITTEN:
             raise InputError('uniform bins need probabilities: use strategy="quantile"')
 
     def _fit(self, sample: Sample, dependence: Dependence) -> None:

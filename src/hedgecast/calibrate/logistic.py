@@ -7,7 +7,7 @@ import numpy as np
 import scipy
 
 from hedgecast.calibrate.calibrator import FLOOR, Columnwise, check_scale
-from hedgecast.inputs.arrays import Floats, Scale, probabilities
+from hedgecast.inputs.arrays import READABLE, Floats, Scale, probabilities
 from hedgecast.jit import kernel, over_blocks
 from hedgecast.measure.tally import Tally
 
@@ -59,7 +59,7 @@ class Beta(Columnwise):
     """
 
     def __init__(self, *, scale: Scale = "probability") -> None:
-        self.scale = check_scale(scale, ("probability", "logit"))
+        self.scale = check_scale(scale, READABLE)
 
     def _fit_column(self, tally: Tally, scale: Scale, columns: int) -> Floats:
         ends = _ends(tally)

@@ -122,9 +122,13 @@ def _solve(z: Floats, share: Floats, target: float) -> float:
 
 def _solve_with_bias(z: Floats, share: Floats, target: float, rates: Floats, start: float) -> tuple[float, Floats]:
     def loss(theta: Floats) -> tuple[float, Floats]:
-        scaled = z * theta[0] + theta[1:]
-        total = scipy.special.logsumexp(scaled, axis=1)
-        p = np.exp(scaled - total[:, None])
+        # Each row's top logit is 0 and the biases are bounded, so no exponential can overflow, nor a row vanish.
+        p = z * theta[0]
+        p += theta[1:]
+        np.exp(p, out=p)
+        total = p.sum(axis=1)
+        p /= total[:, None]
+        total = np.log(total)
         gradient = np.append(share @ np.einsum("ij,ij->i", p, z) - target, share @ p - rates)
         return float(share @ total - theta[0] * target - rates @ theta[1:]), gradient
 

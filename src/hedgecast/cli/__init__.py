@@ -8,7 +8,7 @@ import typer
 
 import hedgecast
 from hedgecast.cli import apply, audit, compare, decide, demo, fit, ledger, rent_or_buy, replay, study, triage
-from hedgecast.cli.command import Result, command
+from hedgecast.cli.command import Result, Strict, command
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="markdown"
@@ -30,7 +30,7 @@ def _options(
 
 def _register(group: typer.Typer, *functions: Callable[..., Result]) -> typer.Typer:
     for function in functions:
-        group.command()(command(function))
+        group.command(cls=Strict)(command(function))
     return group
 
 
@@ -51,5 +51,6 @@ app.add_typer(
 
 
 def main() -> None:
+    """Run the command line."""
     atexit.register(gc.freeze)  # A last search for cycles among Numba's objects would delay every exit.
-    app(prog_name="hedgecast")
+    app(prog_name="hedgecast", windows_expand_args=False)  # A quoted glob is ours to expand.

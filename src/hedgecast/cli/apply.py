@@ -8,7 +8,7 @@ import typer
 
 from hedgecast.calibrate.calibrator import Calibrator, WithIntervals
 from hedgecast.cli.command import Result
-from hedgecast.cli.options import File, Prefix, Reading, option
+from hedgecast.cli.options import File, OtherScale, Prefix, Reading, option
 from hedgecast.cli.reading import accounting, batches, check_targets, open_log
 from hedgecast.decide.rent_or_buy.learned import RentOrBuy
 from hedgecast.inputs import InputError
@@ -30,6 +30,7 @@ def apply(
     intervals: Annotated[
         bool, option("Also write low and high, for histogram and venn-abers.", None, None, "--intervals")
     ] = False,
+    scale: OtherScale = None,
     prefix: Prefix = "",
     reading: Reading,
 ) -> Result:
@@ -40,7 +41,8 @@ def apply(
     if isinstance(calibrator, RentOrBuy) and not intervals:
         if len(prob) > 1:
             raise InputError("a rent-or-buy rule takes one --prob column: its score")
-        with open_log(file, Columns(prob, scale="score"), reading) as log:
+        columns = Columns(prob, scale=scale, wanted_scale="probability") if scale else Columns(prob, scale="score")
+        with open_log(file, columns, reading, carry=True) as log:
             check_targets([model], out)
             return _result(log, out, write_buy_times(calibrator, log, out, prefix))
     if not isinstance(calibrator, Calibrator):
@@ -51,9 +53,9 @@ def apply(
         raise InputError("--intervals needs a model fitted with --method histogram or venn-abers")
     stems = ["calibrated", "low", "high"] if intervals else ["calibrated"]
     names = [name for stem in stems for name in forecast_names(stem, prob, prefix)]
-    scale: Scale = calibrator.scale or ("score" if len(prob) == 1 else "probability")
+    fitted_on: Scale = calibrator.scale or ("score" if len(prob) == 1 else "probability")
     with (
-        open_log(file, Columns(prob, scale=scale), reading) as log,
+        open_log(file, Columns(prob, scale=scale or fitted_on, wanted_scale=fitted_on), reading, carry=True) as log,
         extending(log.table, out, names, also_read=[model]) as output,
     ):
         for batch in batches(log, "Calibrating"):
@@ -75,7 +77,11 @@ def write_buy_times(rule: RentOrBuy, log: Log, out: Path, prefix: str) -> list[s
 
 
 def _result(log: Log, out: Path, names: list[str]) -> Result:
-    data = {"rows": log.table.n_rows - log.table.n_dropped, "out": out, "columns": names} | accounting(log)
+    data = {
+        "rows": log.table.n_rows - log.table.n_dropped - log.n_unforecast,
+        "out": out,
+        "columns": names,
+    } | accounting(log)
     return Result(
         data,
         [f"Wrote {log.table.n_rows:,} rows to {out}, with the new column{'s' * (len(names) > 1)} {', '.join(names)}."],

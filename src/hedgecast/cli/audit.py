@@ -78,7 +78,7 @@ def audit(
         by=by or (),
         cluster=cluster,
         issued_at=issued_at,
-        **labels.settings(),
+        meanings=labels.meanings(),
     )
     with open_log(file, columns, reading, in_order=False) as log:
         check_targets(log.table.files, html)

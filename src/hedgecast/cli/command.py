@@ -1,17 +1,22 @@
 """What every command shares: groups of options, --json, warnings, and one message for bad input."""
 
+import copy
 import dataclasses
 import functools
 import inspect
 import json
+import os
+import sys
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
-from hedgecast.cli.screen import note, show
+from hedgecast import progress
+from hedgecast.cli.screen import note, show, with_progress
 from hedgecast.inputs import InputError
 from hedgecast.measure.display import Block, Reported, jsonable, printable
 
@@ -27,6 +32,48 @@ class Result:
     exit_code: int = 0
     page: tuple[Reported, Path | None] | None = None  # A result, and where to write its report.
     wrote: Sequence[Path | None] = ()
+
+
+class Strict(TyperCommand):
+    """A command that refuses two values for an option that takes one. Typer would keep the last, and say nothing."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        twin = copy.copy(self)
+        twin.params = [copy.copy(param) for param in self.params]
+        single: list[Any] = [param for param in twin.params if _takes_one_value(param)]
+        for param in single:
+            param.multiple = True
+        given, _, _ = twin.make_parser(ctx).parse_args(list(args))
+        for param in single:
+            values = given.get(param.name)
+            if isinstance(values, list) and len(set(values)) > 1:
+                note(f"Error: {param.opts[0]} takes one value, but was given {' and '.join(map(repr, values))}")
+                raise typer.Exit(2)
+        return super().parse_args(ctx, args)
+
+    def get_params(self, ctx: Any) -> list[Any]:
+        params: list[Any] = super().get_params(ctx)
+        for param in params:
+            if getattr(param, "is_flag", False):  # The help would show a value, which a flag does not take.
+                param.display_type_rich = lambda ctx: None
+        return params
+
+
+def _takes_one_value(param: Any) -> bool:
+    return param.param_type_name == "option" and not (param.multiple or param.is_flag)
+
+
+def _print(result: Result, written: list[Path], as_json: bool) -> None:
+    try:
+        if as_json:
+            typer.echo(json.dumps(jsonable(result.data), indent=2, allow_nan=False))
+        else:
+            show(result.blocks)
+            for path in written:
+                typer.echo(f"Wrote {printable(str(path))}")
+    except BrokenPipeError:
+        # The work is done, and the reader has seen enough. What Python would flush at exit goes nowhere.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def command(function: Callable[..., Result]) -> Callable[..., None]:
@@ -48,6 +95,7 @@ def command(function: Callable[..., Result]) -> Callable[..., None]:
     def run(as_json: bool, **options: Any) -> None:
         for name, group in groups.items():
             options[name] = group(**{f.name: options.pop(f.name) for f in dataclasses.fields(group)})
+        listening = progress.listener.set(with_progress)
         try:
             with warnings.catch_warnings():
                 warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}")
@@ -59,13 +107,9 @@ def command(function: Callable[..., Result]) -> Callable[..., None]:
         except (InputError, OSError, ImportError) as error:
             note(f"Error: {error}")
             raise typer.Exit(2) from None
-        written = [path for path in (*result.wrote, html and html.resolve()) if path]
-        if as_json:
-            typer.echo(json.dumps(jsonable(result.data), indent=2, allow_nan=False))
-        else:
-            show(result.blocks)
-            for path in written:
-                typer.echo(f"Wrote {printable(str(path))}")
+        finally:
+            progress.listener.reset(listening)
+        _print(result, [path for path in (*result.wrote, html and html.resolve()) if path], as_json)
         raise typer.Exit(result.exit_code)
 
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]

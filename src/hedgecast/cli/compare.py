@@ -19,7 +19,7 @@ from hedgecast.cli.options import (
     Weight,
     option,
 )
-from hedgecast.cli.reading import accounting, crossed_groups, open_log, require_outcomes, resolved
+from hedgecast.cli.reading import accounting, as_read, crossed_groups, open_log, require_outcomes, resolved
 from hedgecast.decide.compare import compare as compare_models
 from hedgecast.inputs import InputError
 from hedgecast.tables.log import Columns
@@ -66,7 +66,7 @@ def compare(
         by=by or (),
         cluster=cluster,
         issued_at=issued_at,
-        **labels.settings(),
+        meanings=labels.meanings(),
     )
     with open_log(file, columns, reading) as log:
         rows = resolved(log.whole())
@@ -82,6 +82,7 @@ def compare(
         seed=seed,
         sample_weight=rows["weight"],
         scale=scale,
+        **as_read(log),
     )
     return Result(found.to_dict() | accounting(log), found._blocks())
 

@@ -35,7 +35,7 @@ def demo(
     result = replay(
         file=str(FLIGHTS),
         prob=["p"],
-        outcome="late",
+        outcome=["late"],
         issued_at="issued_at",
         known_at="known_at",
         html=html,

@@ -14,15 +14,16 @@ from hedgecast.calibrate.temperature import Temperature
 from hedgecast.calibrate.venn_abers import VennAbers
 from hedgecast.cli.command import Result
 from hedgecast.cli.options import Cluster, File, Labels, Outcome, Prob, Reading, Seed, Weight, option
-from hedgecast.cli.reading import accounting, batches, check_targets, open_log, require_outcomes, resolved
+from hedgecast.cli.reading import accounting, as_read, batches, check_targets, open_log, require_outcomes, resolved
 from hedgecast.decide.collecting import EXACT_CELLS
 from hedgecast.inputs import InputError
+from hedgecast.inputs.arrays import WRITTEN, Scale
 from hedgecast.inputs.options import generator
 from hedgecast.measure.display import Block, Grid
 from hedgecast.measure.summary import Summary
 from hedgecast.saving import save
+from hedgecast.tables.batches import Batch
 from hedgecast.tables.log import Columns, Log
-from hedgecast.tables.table import Batch
 
 Method = Literal[
     "auto",
@@ -45,7 +46,7 @@ def fit(
     outcome: Outcome,
     out: Annotated[Path, option("Where to save the calibrator.", "MODEL.json")],
     method: Annotated[Method, option("The calibrator. auto chooses by cross-validation, and says why.")] = "auto",
-    scale: Annotated[Literal["probability", "logit", "score"], option("What the scores are.")] = "probability",
+    scale: Annotated[Scale, option("What the scores are.")] = "probability",
     weight: Weight = None,
     cluster: Cluster = None,
     issued_at: Annotated[
@@ -73,10 +74,12 @@ def fit(
         "base-rate": lambda: BaseRate(new=new_rate, scale=scale),
     }
     calibrator = makers[method]()
-    columns = Columns(prob, outcome, scale, weight=weight, cluster=cluster, issued_at=issued_at, **labels.settings())
+    columns = Columns(
+        prob, outcome, scale, weight=weight, cluster=cluster, issued_at=issued_at, meanings=labels.meanings()
+    )
     with open_log(file, columns, reading, in_order=False) as log:
         check_targets(log.table.files, out)
-        fits_bins = scale == "probability" and len(prob) <= 2 and cluster is None and issued_at is None
+        fits_bins = scale in WRITTEN and len(prob) <= 2 and cluster is None and issued_at is None
         binned = log.cells > EXACT_CELLS and fits_bins
         rows = _fit_bins(calibrator, log) if binned else _fit_rows(calibrator, log, seed)
     save(calibrator, out)
@@ -93,7 +96,7 @@ def fit(
 def _fit_bins(calibrator: Calibrator, log: Log) -> int:
     summary = Summary()
     for batch in filter(len, map(resolved, batches(log, "Fitting"))):
-        summary.update(batch["y"], batch["p"], batch["weight"])
+        summary.update(batch["y"], batch["p"], batch["weight"], scale=log.columns.scale, **as_read(log))
     require_outcomes(log)
     calibrator.fit_summary(summary)
     return summary.rows
@@ -105,5 +108,12 @@ def _fit_rows(calibrator: Calibrator, log: Log, seed: int) -> int:
     parts = [batch.take(rng.random(len(batch)) < share) for batch in map(resolved, batches(log, "Fitting"))]
     require_outcomes(log)
     rows = Batch.joined(parts)
-    calibrator.fit(rows["p"], rows["y"], rows["weight"], clusters=rows["cluster"], times=log.moments(rows["issued_at"]))
+    calibrator.fit(
+        rows["p"],
+        rows["y"],
+        rows["weight"],
+        clusters=rows["cluster"],
+        times=log.moments(rows["issued_at"]),
+        **as_read(log),
+    )
     return len(rows)

@@ -15,6 +15,7 @@ from hedgecast.online.multiclass import MulticlassRecalibrator
 from hedgecast.online.recalibrator import Recalibrator
 from hedgecast.online.simplex import SimplexHedger
 from hedgecast.online.tree import TreeCal
+from hedgecast.tables.fields import Compact
 
 _PANEL = "The forecaster"
 
@@ -64,3 +65,12 @@ def forecast_columns(forecasts: Floats, n_scores: int, decision: Decision | None
     forecasts = scores(forecasts)
     columns = [1 - forecasts, forecasts] if n_scores == 2 else list(np.atleast_2d(forecasts.T))
     return columns + ([decision.act(forecasts)] if decision else [])
+
+
+def compact_times(forecaster: Forecaster) -> Compact:
+    """How this forecaster needs times such as 20240131 to be read."""
+    clock = forecaster._clock
+    if clock.unit == "numbers" and clock.now > 1e7:  # It has taken them as plain numbers so far.
+        return "numbers"
+    has_plain_age = any(isinstance(age, float) for age in (forecaster.settle_after, forecaster.expire_after))
+    return "days" if has_plain_age else "dates"

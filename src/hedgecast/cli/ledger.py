@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,11 +12,12 @@ import pyarrow as pa
 import typer
 
 from hedgecast.cli.command import Result
-from hedgecast.cli.forecasters import Forecasting, forecast_columns
+from hedgecast.cli.forecasters import Forecasting, compact_times, forecast_columns
 from hedgecast.cli.options import (
     File,
     IssuedAt,
     Labels,
+    OtherScale,
     Outcome,
     Prefix,
     Prob,
@@ -24,7 +26,7 @@ from hedgecast.cli.options import (
     Stakes,
     option,
 )
-from hedgecast.cli.reading import accounting, batches, check_targets, opened, resolved
+from hedgecast.cli.reading import accounting, batches, check_targets, note_rows, opened, resolved
 from hedgecast.inputs import InputError
 from hedgecast.inputs.options import whole
 from hedgecast.ledger import history, store
@@ -32,6 +34,7 @@ from hedgecast.ledger.ledger import Ledger
 from hedgecast.online.forecaster import Forecaster
 from hedgecast.saving import load
 from hedgecast.tables import fields
+from hedgecast.tables.batches import Fault
 from hedgecast.tables.log import Columns, Log
 from hedgecast.tables.names import forecast_names
 from hedgecast.tables.writing import extending, write_tables
@@ -80,6 +83,7 @@ def forecast(
     prob: Prob,
     out: Annotated[Path, option("Write the rows, with their forecasts, to this file.", "FILE")],
     issued_at: IssuedAt = None,
+    scale: OtherScale = None,
     prefix: Prefix = "",
     reading: Reading,
 ) -> Result:
@@ -88,9 +92,17 @@ def forecast(
     f = _forecaster(book)
     if max(len(prob), 2) != f._n_classes:
         raise InputError(f"{ledger} has {f._n_classes} classes: give one --prob for each, or just one for yes or no")
-    columns = Columns(prob, scale=f.scale, by=getattr(f, "groups", None) or (), issued_at=issued_at)
+    columns = Columns(
+        prob,
+        (),
+        scale or f.scale,
+        f.scale,
+        by=getattr(f, "groups", None) or (),
+        issued_at=issued_at,
+        compact=compact_times(f),
+    )
     names = forecast_names("forecast", prob, prefix) + ([prefix + "action"] if f.decision else [])
-    with opened(file, [key, *columns.names], reading, may_be_empty=True) as table:
+    with opened(file, [key, *columns.names], reading, carry=True, may_be_empty=True) as table:
         log = Log(table, columns, {"key": fields.label(table, key, optional=False)})
         # The ledger commits before the output appears.
         with extending(table, out, names, also_read=[ledger]) as output, book._session() as session:
@@ -103,7 +115,8 @@ def forecast(
                 forecasts = book.forecast_many(batch["key"], scores, groups=batch["groups"], at=times)
                 output.add(batch, forecast_columns(forecasts, len(prob), f.decision))
             new = session.forecaster._book.issued - start
-    repeated = table.n_rows - table.n_dropped - new
+    note_rows(log)
+    repeated = table.n_rows - table.n_dropped - log.n_unforecast - new
     said = f"Issued {new:,} forecasts" + f", and {repeated:,} were stored already" * bool(repeated)
     return Result({"new": new, "repeated": repeated} | accounting(log), [f"{said}."], wrote=[out])
 
@@ -119,26 +132,29 @@ def resolve(
     reading: Reading,
 ) -> Result:
     """Store outcomes, and learn from them. A key that was never forecast is a bad row."""
-    book, settings, counts = Ledger(ledger), labels.settings(), Counter(new=0, repeated=0, late=0)
-    n_classes = _forecaster(book)._n_classes
-    if n_classes > 2:
-        settings["classes"] = settings["classes"] or [str(k) for k in range(n_classes)]
-    if len(settings["classes"]) not in (0, n_classes):
+    labels.refuse_halves("a ledger stores each outcome as yes or no")
+    book = Ledger(ledger)
+    forecaster = _forecaster(book)
+    n_classes = forecaster._n_classes
+    meanings = labels.meanings()
+    counts = Counter(new=0, repeated=0, late=0)
+    if n_classes > 2 and not meanings.classes:
+        meanings = replace(meanings, classes=[str(k) for k in range(n_classes)])
+    if len(meanings.classes) not in (0, n_classes):
         raise InputError(f"--classes must name the ledger's {n_classes} classes, in the order of the --prob columns")
-    columns = Columns(outcome=outcome, known_at=known_at, **settings)
+    columns = Columns(outcome=outcome, known_at=known_at, meanings=meanings, compact=compact_times(forecaster))
     with opened(file, [key, *columns.names], reading, may_be_empty=True) as table, book._session() as session:
         log = Log(table, columns, {"key": fields.label(table, key, optional=False)})
         for batch in batches(log, "Resolving"):
             unknown = batch["y"] >= 0
             unknown[[i for i, _ in store.matching(session.database, np.asarray(batch["key"]).tolist(), "1")]] = False
-            table.reject(
-                batch,
-                [(unknown, key, f"{ledger} has no forecast with that key (keys are text, so leading zeros count)")],
-            )
+            rule = f"{ledger} has no forecast with that key (keys are text, so leading zeros count)"
+            table.reject(batch, [Fault(unknown, key, rule, may_be_common=True)])
             if len(known := resolved(batch)):
                 counts.update(vars(book.observe_many(known["key"], known["y"], at=log.moments(known["known_at"]))))
     extras = {"were stored already": counts["repeated"], "came after their forecast had expired": counts["late"]}
     extras["rows have no outcome yet"] = log.n_unresolved
+    extras["are ties, and stay open"] = log.n_tied
     said = "".join(f" {count:,} {what}." for what, count in extras.items() if count)
     return Result(dict(counts) | accounting(log), [f"Stored {counts['new']:,} new outcomes.{said}"])
 

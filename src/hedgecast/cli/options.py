@@ -11,6 +11,7 @@ import typer
 from hedgecast.decide.decision import Decision
 from hedgecast.inputs import InputError
 from hedgecast.measure.periods import Period
+from hedgecast.tables.outcomes import Meanings
 
 
 def option(text: str, metavar: str | None = None, panel: str | None = None, *names: str) -> Any:
@@ -20,11 +21,14 @@ def option(text: str, metavar: str | None = None, panel: str | None = None, *nam
 File = Annotated[
     str,
     typer.Argument(
-        metavar="FILE", help="CSV, TSV, Parquet, JSON Lines or xlsx; a quoted glob; or - for standard input."
+        metavar="FILE",
+        help="CSV, TSV, Parquet, Feather, JSON Lines or xlsx; a folder, a quoted glob, or - for standard input.",
     ),
 ]
 Prob = Annotated[list[str], option("The column of probabilities. Repeat it to give one for each class.", "COL")]
-Outcome = Annotated[str, option("The column of outcomes. An empty cell is an outcome not known yet.", "COL")]
+Outcome = Annotated[
+    list[str], option("The column of outcomes, or one for each class. An empty cell is not known yet.", "COL")
+]
 Weight = Annotated[str | None, option("A column of weights.", "COL")]
 Out = Annotated[
     Path | None, option("Write the rows, with the new columns, to this CSV, TSV, JSONL or Parquet file.", "FILE")
@@ -40,7 +44,10 @@ TimeUnit = Annotated[
 Prefix = Annotated[str, option("Put this before the name of each new column.", "TEXT")]
 Html = Annotated[Path | None, option("Also write a report, as one self-contained page.", "FILE")]
 Seed = Annotated[int, option("The seed of the random draws, fixed so that a run can be repeated.", "N")]
-ProbabilityScale = Annotated[Literal["probability", "logit"], option("What the scores are.")]
+Readable = Literal["probability", "percent", "odds", "logit"]
+ProbabilityScale = Annotated[Readable, option("What the scores are. Odds are decimal.")]
+WrittenScale = Annotated[Literal["probability", "percent", "odds"], option("How the --prob columns are written.")]
+OtherScale = Annotated[Readable | None, option("What the scores are, if not the same as when the model was made.")]
 
 _READING = "Reading the file"
 
@@ -65,10 +72,23 @@ class Labels:
     classes: Annotated[
         str | None, option("The outcome of each --prob column, if not its name or number.", "A,B,C", _READING)
     ] = None
+    ties: Annotated[
+        Literal["half", "drop"] | None,
+        option("Count an outcome of 0.5 as half a yes, or leave it out.", None, _READING),
+    ] = None
+    predicted: Annotated[
+        str | None, option("A column of predicted labels. --prob is then the confidence in each.", "COL", _READING)
+    ] = None
 
-    def settings(self) -> dict[str, Any]:
+    def meanings(self) -> Meanings:
+        """What these options say about the outcomes."""
         classes = self.classes.split(",") if self.classes else ()
-        return {"positive": self.positive, "negative": self.negative or (), "classes": classes}
+        return Meanings(self.positive, self.negative or (), classes, self.ties, self.predicted)
+
+    def refuse_halves(self, why: str) -> None:
+        """For a command in which a tie cannot count as half."""
+        if self.ties == "half":
+            raise InputError(f"{why}: use --ties drop")
 
 
 @dataclass(frozen=True)

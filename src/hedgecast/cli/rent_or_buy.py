@@ -7,8 +7,8 @@ import numpy as np
 
 from hedgecast.cli.apply import write_buy_times
 from hedgecast.cli.command import Result
-from hedgecast.cli.options import Cluster, File, Html, IssuedAt, Prefix, Reading, TimeUnit, option
-from hedgecast.cli.reading import accounting, check_targets, open_log, opened
+from hedgecast.cli.options import Cluster, File, Html, IssuedAt, Prefix, Reading, TimeUnit, WrittenScale, option
+from hedgecast.cli.reading import accounting, check_targets, note_rows, open_log, opened
 from hedgecast.cli.screen import note
 from hedgecast.decide.rent_or_buy import backtest
 from hedgecast.decide.rent_or_buy.learned import RentOrBuy, full_durations
@@ -17,9 +17,10 @@ from hedgecast.inputs.errors import CellError
 from hedgecast.measure.display import Block, Grid, figure
 from hedgecast.measure.tally import run_starts
 from hedgecast.saving import save
-from hedgecast.tables import fields
+from hedgecast.tables import fields, outcomes
+from hedgecast.tables.batches import Batch
 from hedgecast.tables.log import Columns, Log
-from hedgecast.tables.table import Batch, Table
+from hedgecast.tables.table import Table
 
 
 def rent_or_buy(
@@ -35,6 +36,7 @@ def rent_or_buy(
     prob: Annotated[
         list[str] | None, option("In place of --score: the chance of outlasting price / rent.", "COL")
     ] = None,
+    scale: WrittenScale = "probability",
     objective: Annotated[Literal["ratio", "cost"], option("Minimise the mean ratio, or the total cost.")] = "ratio",
     max_ratio: Annotated[float, option("The most that any row may cost, over hindsight. inf lifts it.", "N")] = 10,
     fit_share: Annotated[float, option("The earlier share of the rows, which the backtest fits on.", "SHARE")] = 0.5,
@@ -60,9 +62,12 @@ def rent_or_buy(
     terms: dict[str, Any] = {"price": price, "rent": rent, "objective": objective}
     terms["max_ratio"] = None if max_ratio == np.inf else max_ratio
     rule = RentOrBuy(**terms)
-    scale: Literal["score", "probability"] = "probability" if prob else "score"
-    columns = Columns(names, scale=scale, models=True, cluster=cluster, issued_at=issued_at, known_at=known_at)
-    with opened(file, [*columns.names, duration, *filter(None, [cut_short])], reading) as table:
+    if scale != "probability" and not prob:
+        raise InputError("--scale is for --prob: a --score may be on any scale")
+    meaning: Literal["score", "probability"] = "probability" if prob else "score"
+    scales: dict[str, Any] = {"scale": scale if prob else "score", "wanted_scale": meaning}
+    columns = Columns(names, **scales, models=True, cluster=cluster, issued_at=issued_at, known_at=known_at)
+    with opened(file, [*columns.names, duration, *filter(None, [cut_short])], reading, carry=bool(out)) as table:
         check_targets([*table.files, *map(Path, filter(None, [new]))], out, model, html)
         log, rows = read_history(table, columns, duration, unit, cut_short)
         scores = dict(zip(names, rows["p"].T, strict=True)) if names else {"no score": np.zeros(len(rows))}
@@ -72,12 +77,14 @@ def rent_or_buy(
         except CellError as error:
             raise InputError(f"{table.describe(rows.rows[error.position[0]], duration)}, but {error.rule}") from None
         times: dict[str, Any] = {name: log.moments(rows[name]) for name in ("issued_at", "known_at")}
-        found = backtest(lengths, scores, scale=scale, fit_share=fit_share, clusters=rows["cluster"], **times, **terms)
+        found = backtest(
+            lengths, scores, scale=meaning, fit_share=fit_share, clusters=rows["cluster"], **times, **terms
+        )
         data, best = found.to_dict() | accounting(log), found.models[0].name
         rule.fit(scores[best], lengths)
-        chosen = Columns([best] if names else [], scale=scale)
+        chosen = Columns([best] if names else [], **scales)
         if out and new:
-            with open_log(new, chosen, reading) as fresh:
+            with open_log(new, chosen, reading, carry=True) as fresh:
                 write_buy_times(rule, fresh, out, prefix)
         elif out:
             write_buy_times(rule, Log(table.again(), chosen), out, prefix)
@@ -100,8 +107,9 @@ def read_history(
 ) -> tuple[Log, Batch]:
     """The log, and those of its rows that have a duration."""
     extra = {"duration": fields.duration(table, duration, unit)}
-    log = Log(table, columns, extra | ({"cut_short": fields.flag(table, cut_short)} if cut_short else {}))
+    log = Log(table, columns, extra | ({"cut_short": outcomes.flag(table, cut_short)} if cut_short else {}))
     rows = log.whole()
+    note_rows(log)
     ended = ~np.isnan(rows["duration"])
     log.n_unresolved = int(np.count_nonzero(~ended))
     if not ended.any():

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 from hedgecast.cli.command import Result
-from hedgecast.cli.forecasters import Forecasting, forecast_columns
+from hedgecast.cli.forecasters import Forecasting, compact_times, forecast_columns
 from hedgecast.cli.options import (
     Cluster,
     File,
@@ -68,10 +68,11 @@ def replay(
         cluster=cluster,
         issued_at=issued_at,
         known_at=known_at,
-        **labels.settings(),
+        compact=compact_times(forecaster),
+        meanings=labels.meanings(),
     )
     names = forecast_names("forecast", prob, prefix) + ([prefix + "action"] if decision else [])
-    with open_log(file, columns, reading) as log, extending(log.table, out, names) as output:
+    with open_log(file, columns, reading, carry=bool(out)) as log, extending(log.table, out, names) as output:
         check_targets(log.table.files, out, model, html)
         check_period(period, issued_at is not None, log.dated)
         trial = Trial(forecaster, log.table.n_rows, log.cells, decision, delay, columns.class_names)

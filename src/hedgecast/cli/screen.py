@@ -1,23 +1,32 @@
 """Results to standard output; progress and notes to standard error."""
 
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, TypeVar
 
 from rich import box
 from rich.console import Console
-from rich.progress import Progress
+from rich.progress import Progress, track
 from rich.table import Table
 
 from hedgecast.measure.display import Block, printable
 
 if TYPE_CHECKING:
-    from hedgecast.tables.table import Batch
+    from hedgecast.tables.batches import Batch
+
+T = TypeVar("T")
 
 MANY_ROWS = 500_000
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Rich would exit with 1. Whether that is a failure is for the command to say."""
+        raise BrokenPipeError
+
+
 def _console(stderr: bool = False) -> Console:
-    console = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    console = _Console(stderr=stderr, markup=False, highlight=False, emoji=False)
     if hasattr(console.file, "reconfigure"):  # A label that the terminal cannot encode must not end the run.
         console.file.reconfigure(errors="backslashreplace")
     console.width = min(console.width, 120) if console.is_terminal else 120
@@ -25,7 +34,15 @@ def _console(stderr: bool = False) -> Console:
 
 
 def note(message: str) -> None:
-    _console(stderr=True).print(printable(message), soft_wrap=True)
+    """Say something on standard error."""
+    with suppress(BrokenPipeError):
+        _console(stderr=True).print(printable(message), soft_wrap=True)
+
+
+def with_progress(steps: Sequence[T], doing: str) -> Iterator[T]:
+    """Pass steps through, with a progress bar if someone is watching."""
+    console = _console(stderr=True)
+    yield from track(steps, doing, console=console, transient=True, disable=not console.is_terminal)
 
 
 def show(blocks: Iterable[Block]) -> None:

@@ -18,7 +18,7 @@ from hedgecast.tables.log import Columns, Log
 Plot = Annotated[Path | None, option("Also draw the results, to a PNG, SVG or PDF file.", "FILE")]
 
 SEPSIS = Columns(
-    ["age_years", "sex_0male_1female", "episode_number"], "hospital_outcome_1alive_0dead", "score", models=True
+    ["age_years", "sex_0male_1female", "episode_number"], ["hospital_outcome_1alive_0dead"], "score", models=True
 )
 WHERE_TO_GET_IT = (
     "Download 'Sepsis Survival Minimal Clinical Records' (Chicco and Jurman 2020), data set 827 of the UCI Machine "

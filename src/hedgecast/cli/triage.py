@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from hedgecast.cli.command import Result
-from hedgecast.cli.options import File, Html, Labels, Prefix, Reading, option
+from hedgecast.cli.options import File, Html, Labels, Prefix, Reading, WrittenScale, option
 from hedgecast.cli.reading import accounting, check_targets, open_log, require_outcomes, resolved
 from hedgecast.decide.triage import backtest
 from hedgecast.decide.triage.strategy import Triage
@@ -36,6 +36,7 @@ def triage(
     out: Annotated[
         Path | None, option("Write the jobs in the order to open them, marked to set aside.", "FILE")
     ] = None,
+    scale: WrittenScale = "probability",
     prefix: Prefix = "",
     html: Html = None,
     labels: Labels,
@@ -45,8 +46,17 @@ def triage(
     strategy = Triage(reveal=reveal, high=high, low=low, threshold=_number_or_name(threshold))
     if outcome is None and (len(prob) > 1 or html or queue_size):
         raise InputError("several --prob columns, --queue-size and --html are for a backtest, which needs --outcome")
-    columns = Columns(prob, outcome, models=True, by=[by] if by else (), **labels.settings())
-    with open_log(file, columns, reading) as log:
+    labels.refuse_halves("a job is either high or low")
+    columns = Columns(
+        prob,
+        [outcome] if outcome else (),
+        scale,
+        "probability",
+        models=True,
+        by=[by] if by else (),
+        meanings=labels.meanings(),
+    )
+    with open_log(file, columns, reading, carry=bool(out)) as log:
         check_targets(log.table.files, out, html)
         rows, found, best = log.whole(), None, prob[0]
         if outcome is not None:

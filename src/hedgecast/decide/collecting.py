@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from hedgecast.decide.decision import Decision, Running
-from hedgecast.inputs.arrays import Floats, Ints, Scale, probabilities, scores
+from hedgecast.inputs.arrays import Floats, Scale, probabilities, scores
 from hedgecast.inputs.clusters import joined
 from hedgecast.inputs.labels import Coded
 from hedgecast.measure.audit import Audit, DecisionCost, audit
@@ -39,14 +39,14 @@ class Collector:
         self.running = Running(decision) if decision else None
         self._parts: dict[str, list[Any]] = defaultdict(list)
 
-    def add(self, y: Ints, p: Floats, **columns: Any) -> None:
-        """Add rows, whose outcomes are class numbers. `columns` are those of `audit`, and None is passed over."""
+    def add(self, y: Any, p: Floats, **columns: Any) -> None:
+        """Add rows, whose outcomes are class numbers, or 0.5 for half a yes. `columns` are those of `audit`."""
         if not len(y):
             return
         if self.running:
             self.running.update(y, probabilities(scores(p, self.scale), self.scale), columns.get("sample_weight"))
         if self.summary is not None:
-            self.summary.update(self._named(y), p, scale=self.scale, classes=self.class_names, **columns)
+            self.summary.update(p=p, **self._outcomes(y, p), **columns)
             return
         for name, values in ({"y": y, "p": p} | columns).items():
             if values is not None:
@@ -56,12 +56,15 @@ class Collector:
         """The audit of all the rows so far."""
         if self.summary is None:
             columns = {name: joined(parts) for name, parts in self._parts.items()}
-            columns["y"] = self._named(columns["y"])
-            return audit(**columns, period=period, decision=self.decision, scale=self.scale, classes=self.class_names)
+            return audit(**columns | self._outcomes(columns["y"], columns["p"]), period=period, decision=self.decision)
         if self.running and self.running.decision.n_classes > 2:
             review = self.running.review()
             return replace(self.summary.audit(period=period), decision=DecisionCost(review.cost, review.swap_regret))
         return self.summary.audit(decision=self.decision, period=period)
 
-    def _named(self, y: Ints) -> Any:
-        return y if self.class_names is None else Coded(self.class_names, y)
+    def _outcomes(self, y: Any, p: Floats) -> dict[str, Any]:
+        """The arguments that say how to read the rows."""
+        if p.ndim == 1 or p.shape[1] <= 2:
+            return {"y": y, "scale": self.scale, "ties": "half" if y.dtype.kind == "f" else None}
+        names = self.class_names or list(range(p.shape[1]))
+        return {"y": Coded(names, y), "scale": self.scale, "classes": names}

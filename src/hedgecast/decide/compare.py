@@ -18,8 +18,9 @@ from hedgecast.decide.ranking import named_columns
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Bools, Floats, Ints, Scale, aligned, as_array, floats
 from hedgecast.inputs.labels import Classes, Label, is_missing
+from hedgecast.inputs.matching import classes_for
 from hedgecast.inputs.options import generator, whole
-from hedgecast.inputs.sample import Sample, with_zero_weights, without_zero_weights
+from hedgecast.inputs.sample import Sample, Ties, with_zero_weights, without_zero_weights
 from hedgecast.measure.audit import group_codes
 from hedgecast.measure.decomposition import decomposition_of
 from hedgecast.measure.dependence import Dependence, dependence_of
@@ -47,6 +48,7 @@ def compare(
     scale: Scale = "probability",
     pos_label: Label | None = None,
     classes: Classes | None = None,
+    ties: Ties | None = None,
 ) -> Comparison:
     """Rank models by score, sharpness, miscalibration and the cost of a decision.
 
@@ -71,7 +73,7 @@ def compare(
         The number of folds or blocks of time for the calibration.
     seed : int, optional
         Makes the folds repeatable.
-    sample_weight, scale, pos_label, classes
+    sample_weight, scale, pos_label, classes, ties
         As in `audit`.
 
     Returns
@@ -93,20 +95,21 @@ def compare(
     for name, p in named_columns(models, "models").items():
         try:
             aligned(y=y, p=p)
-            filled, present = _with_gaps_filled(p)
-            everything = with_zero_weights(y, filled, sample_weight, scale, pos_label, classes)
+            filled, present = _with_gaps_filled(p, scale)
+            named = classes_for(p, y, pos_label, classes)
+            everything = with_zero_weights(y, filled, sample_weight, scale, pos_label, named, ties)
             rivals[name] = _Model.of(everything, present)
         except InputError as error:
             raise InputError(f"model {name!r}: {error}") from None
     if len({model.sample.n_classes for model in rivals.values()}) != 1:
         raise InputError("models must map each model's name to its scores, all for the same classes")
     sample = rivals[name].sample
-    rows = _Rows(sample.weights, dependence_of(y, everything.weights, clusters, times))
+    rows = _Rows(sample.weights, dependence_of(y, everything.used_rows, clusters, times))
     check_period(period, times is not None, rows.dependence.dated)
 
     if decision is not None:
         cut = folds_of(sample.y, rows.dependence, folds, generator(seed, "compare"))
-        calibrator = AutoCalibrator(scale=scale, seed=seed)
+        calibrator = AutoCalibrator(scale=sample.scale, seed=seed)
         for name, model in rivals.items():
             model.add_costs(name, decision, calibrator, cut, rows.dependence)
     order = _ranked(rivals, rows)
@@ -118,18 +121,20 @@ def compare(
     gaps = {name: rivals[name].losses[-1] - first.losses[-1] for name in order[1:]}
     level = 1 - LEVEL / max((len(by_group) + len(by_period)) * len(gaps), 1)
     parts = [
-        PartComparison(label, title, len(own), {name: rows.estimate(gap, own, level) for name, gap in gaps.items()})
+        PartComparison(
+            label, title, sample.take(own).n_rows, {name: rows.estimate(gap, own, level) for name, gap in gaps.items()}
+        )
         for label, title, own in by_group + by_period
     ]
 
     ways = rows.dependence.totals(np.nan_to_num(first.losses[0]), rows.weights).independent_units()
     units = units_of(ways, rows.dependence.n_clusters)
     return Comparison(
-        verdict=verdict_of(results, parts, units, len(sample)),
-        rows=_rows_with_any([model.losses[0] for model in rivals.values()]),
+        verdict=verdict_of(results, parts, units, sample.n_rows),
+        rows=_rows_with_any(sample, [model.losses[0] for model in rivals.values()]),
         models=results,
         units=units,
-        cost_rows=_rows_with_any([model.losses[-1] for model in rivals.values()]) if decision else None,
+        cost_rows=_rows_with_any(sample, [model.losses[-1] for model in rivals.values()]) if decision else None,
         groups=tuple(sorted(parts[: len(by_group)], key=lambda part: (not part.better, -part.rows, part.name))),
         periods=tuple(parts[len(by_group) :]),
     )
@@ -167,8 +172,7 @@ class _Model:
     @classmethod
     def of(cls, everything: Sample, present: Bools) -> "_Model":
         sample = without_zero_weights(everything)
-        if everything.weights is not None:
-            present = present[everything.weights > 0]
+        present = present[everything.used_rows]
         if not present.any():
             raise InputError("it has no forecasts")
         return cls(sample, present, [np.where(present, squared_errors(sample), np.nan)])
@@ -193,7 +197,7 @@ class _Model:
             self.losses.append(costs)
 
 
-def _with_gaps_filled(p: ArrayLike) -> tuple[Floats, Bools]:
+def _with_gaps_filled(p: ArrayLike, scale: Scale) -> tuple[Floats, Bools]:
     """The forecasts with a harmless one in each empty row, and which rows had their own."""
     array = as_array(p, "p")
     if array.dtype.kind == "O":
@@ -201,7 +205,7 @@ def _with_gaps_filled(p: ArrayLike) -> tuple[Floats, Bools]:
     values = np.atleast_1d(floats(array, "p")).copy()
     table = values.reshape(len(values), -1)
     present = np.asarray(~np.isnan(table).all(axis=1))
-    table[~present] = 1 / table.shape[1]
+    table[~present] = {"percent": 100 / table.shape[1], "odds": table.shape[1]}.get(scale, 1 / table.shape[1])
     return values, present
 
 
@@ -230,7 +234,7 @@ def _result(name: Any, model: _Model, first: _Model, rows: _Rows) -> ModelResult
     parts = decomposition_of(own, "brier", "isotonic")
     gaps = [rows.estimate(mine - theirs) for mine, theirs in zip(model.losses, first.losses, strict=True)]
     log_loss = own.mean(surprises(own))
-    result = ModelResult(name, parts.score, gaps[0], log_loss, parts.sharpness, parts.miscalibration, rows=len(own))
+    result = ModelResult(name, parts.score, gaps[0], log_loss, parts.sharpness, parts.miscalibration, rows=own.n_rows)
     if len(gaps) == 1:
         return result
     _, before, after = model.losses
@@ -244,8 +248,8 @@ def _result(name: Any, model: _Model, first: _Model, rows: _Rows) -> ModelResult
     )
 
 
-def _rows_with_any(losses: list[Floats]) -> int:
-    return int(np.count_nonzero(~np.isnan(losses).all(axis=0)))
+def _rows_with_any(sample: Sample, losses: list[Floats]) -> int:
+    return sample.take(np.asarray(~np.isnan(losses).all(axis=0))).n_rows
 
 
 def _rows_by_code(codes: Ints) -> list[Ints]:

@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hedgecast.inputs import InputError, limits
-from hedgecast.inputs.arrays import Floats, Ints, class_count, numbers, plain, scores
+from hedgecast.inputs.arrays import Floats, Ints, Scale, class_count, numbers, plain, probabilities, scores
 from hedgecast.inputs.labels import Classes, Label
-from hedgecast.inputs.sample import Sample, checked, with_zero_weights
+from hedgecast.inputs.matching import column_names, refuse_class_numbers_out_of_order
+from hedgecast.inputs.sample import Sample, Ties, checked, with_zero_weights, without_zero_weights
 from hedgecast.jit import BLOCK_ROWS
 from hedgecast.measure.audit import DecisionCost
 from hedgecast.measure.display import MOST_ROWS, Block, Grid, Shown, figure
@@ -119,15 +120,17 @@ class Decision(Saveable):
             raise InputError(f"thresholds exist for two outcomes, and this decision has {self.n_classes}")
         return self._thresholds.copy()
 
-    def act(self, p: ArrayLike) -> Any:
+    def act(self, p: ArrayLike, *, scale: Scale = "probability") -> Any:
         """The action of highest expected utility for each row, or the one action for a single forecast.
 
         Actions come back by name; unnamed ones are numbered from 0.
         """
-        if type(p) is float and 0 <= p <= 1 and self.n_classes == 2:  # A live stream asks once a forecast.
+        if type(p) is float and 0 <= p <= 1 and self.n_classes == 2 and scale == "probability":  # A live stream.
             return self.actions[self._ladder[bisect_right(self._thresholds, p)]]
         single = np.ndim(p) == (0 if self.n_classes == 2 else 1)
-        chosen = self._choose(scores([p] if single else p))  # type: ignore[arg-type]
+        refuse_class_numbers_out_of_order(column_names(p))
+        rows: Any = [p] if single else p
+        chosen = self._choose(probabilities(scores(rows, scale), scale))
         return self.actions[chosen[0]] if single else self._names[chosen]
 
     def review(
@@ -136,11 +139,14 @@ class Decision(Saveable):
         p: ArrayLike,
         *,
         sample_weight: ArrayLike | None = None,
+        scale: Scale = "probability",
         pos_label: Label | None = None,
         classes: Classes | None = None,
+        ties: Ties | None = None,
     ) -> Review:
         """Utility, both regrets, the bound and the best swap, from acting on `p` when `y` happened."""
-        return self._review(self._totals(checked(y, p, sample_weight, "probability", pos_label, classes)))
+        sample = checked(y, p, sample_weight, scale, pos_label, classes, ties).as_probabilities()
+        return self._review(self._totals(sample))
 
     def swap_regret(self, y: ArrayLike, p: ArrayLike, **options: Any) -> float:
         """The most that one map from actions to actions would have gained, a round. Options as in `review`."""
@@ -276,8 +282,11 @@ class Running:
         self._totals = np.zeros((2, *decision.utility.shape))
 
     def update(self, y: ArrayLike, p: ArrayLike, sample_weight: ArrayLike | None = None) -> None:
-        sample = with_zero_weights(y, p, sample_weight, "probability", None, None)
-        self._totals += self.decision._totals(sample) * sample.weight_unit
+        """Add rows, whose outcomes are class numbers, or 0.5 for half a yes."""
+        ties: Ties | None = "half" if self.decision.n_classes == 2 else None
+        sample = with_zero_weights(y, p, sample_weight, "probability", None, None, ties, is_batch=True)
+        if sample.weights is None or sample.weights.any():
+            self._totals += self.decision._totals(without_zero_weights(sample)) * sample.weight_unit
 
     def review(self) -> Review:
         if not self._totals.any():

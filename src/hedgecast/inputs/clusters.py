@@ -94,8 +94,11 @@ def _distinct_labels(values: Any) -> tuple[Any, Ints]:
 
 def _keys_of(labels: Any) -> Floats:
     import pyarrow as pa
+    import pyarrow.compute as pc
 
     texts = labels.cast(pa.large_string()).fill_null("")
+    if not pa.types.is_integer(labels.type) and pc.any(pc.ends_with(texts, ".0")).as_py():
+        texts = pc.replace_substring_regex(texts, r"^(-?\d+)\.0$", r"\1")
     _, offsets, characters = texts.buffers()
     bounds = np.frombuffer(offsets, np.int64)[texts.offset : texts.offset + len(texts) + 1]
     return _hashes(np.frombuffer(characters or b"", np.uint8).copy(), bounds.copy())

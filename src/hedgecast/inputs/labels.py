@@ -1,7 +1,7 @@
 """Outcomes as class numbers, and group labels as codes."""
 
-import warnings
-from collections.abc import Hashable, Sequence
+import re
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import compress
 from typing import Any, TypeAlias
@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from hedgecast.inputs.arrays import Bools, Ints, as_array, extremes, floats, one_dimensional, plain, refuse
-from hedgecast.inputs.errors import InputError
+from hedgecast.inputs.arrays import Bools, Floats, Ints, as_array, extremes, floats, one_dimensional, plain, refuse
+from hedgecast.inputs.errors import CellError, InputError
 
 Label: TypeAlias = Hashable
 Classes: TypeAlias = Sequence[Any] | NDArray[Any]
@@ -39,8 +39,51 @@ def crossed(columns: list[Coded]) -> Coded:
     for other in rest:
         pairs, codes = np.unique(result.codes * len(other.labels) + other.codes, return_inverse=True)
         names = ((result.labels[i], other.labels[j]) for i, j in zip(*np.divmod(pairs, len(other.labels)), strict=True))
-        result = Coded([" / ".join("" if name is None else name for name in pair) for pair in names], codes)
+        result = Coded([" / ".join("" if name is None else str(name) for name in pair) for pair in names], codes)
     return result
+
+
+def identity(label: Any) -> str | None:
+    """The text by which labels are told apart, so that a file and a frame agree: 7, 7.0 and "7" are one."""
+    if is_missing(label):
+        return None
+    text = str(int(label) if isinstance(label, float) and label.is_integer() else label).strip()
+    if text.lower() in ("true", "false"):
+        return text.lower()
+    return re.sub(r"^(-?\d+)\.0$", r"\1", text) or None
+
+
+class Places:
+    """Numbers labels from 0, in order of arrival. Labels of one `identity` share a place, under the first."""
+
+    def __init__(self, labels: Iterable[Any] = ()) -> None:
+        # Stored labels keep a place each, even if they share an identity.
+        self.labels = list(labels)
+        self._by_identity = {identity(label): place for place, label in reversed(list(enumerate(self.labels)))}
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def count_new(self, labels: Iterable[Any]) -> int:
+        """How many places these labels would add."""
+        return len(set(map(identity, labels)) - self._by_identity.keys())
+
+    def of(self, labels: Iterable[Any]) -> Ints:
+        """The place of each label. A new one gets the next."""
+        places = []
+        for label in labels:
+            places.append(self._by_identity.setdefault(identity(label), len(self.labels)))
+            if places[-1] == len(self.labels):
+                self.labels.append(label)
+        return np.array(places, np.int64)
+
+
+def group_labels(values: object, name: str = "groups") -> Coded:
+    """A column of groups' labels, with one code for each `identity`."""
+    labels, codes = factorize(values, name)
+    places = Places()
+    recoded = places.of(labels)
+    return Coded(places.labels, codes if len(places) == len(labels) else recoded[codes])
 
 
 def label_column(values: object, name: str) -> NDArray[Any]:
@@ -89,8 +132,10 @@ def outcomes(
     """Each outcome's class number. Rows that `only` leaves out are not read, and get -1."""
     if isinstance(y, Coded) and only is None and classes is not None and y.labels == list(classes):
         return y.codes
-    array = label_column(y, "y")
     wanted = np.True_ if only is None else only
+    if getattr(y, "ndim", None) != 1 and not isinstance(y, Coded) and as_array(y, "y").shape[1:] == (n_classes,):
+        return _by_column(floats(y, "y"), wanted)
+    array = label_column(y, "y")
     if pos_label is not None or classes is not None:
         codes = _by_name(array, n_classes, pos_label, classes, wanted)
     else:
@@ -104,14 +149,13 @@ def class_labels(p: Any, classes: Classes | None) -> list[Any]:
     return [plain(name) for name in names]
 
 
-def warn_of_sorted_columns(y: ArrayLike, pos_label: Label) -> None:
-    """Of two columns the second is yes, but `predict_proba` sorts its labels, and "fraud" comes before "ok"."""
-    if any(label is not None and str(label) > str(pos_label) for label in factorize(y, "y")[0]):
-        warnings.warn(
-            f"the second column of p is read as the chance of {pos_label!r}, but scikit-learn would put that label "
-            "first. If p came from predict_proba, pass only that label's column",
-            stacklevel=1,
-        )
+def _by_column(marks: Floats, wanted: Any) -> Ints:
+    """Outcomes that come as one column per class, with a 1 in the column of what happened."""
+    bad = ~(np.isin(marks, (0, 1)).all(axis=1) & (marks.sum(axis=1) == 1)) & wanted
+    if bad.any():
+        row = int(bad.argmax())
+        raise CellError("y", (row,), marks[row].tolist(), "with one column per class, a row holds one 1, and else 0")
+    return np.where(wanted, marks.argmax(axis=1), -1)
 
 
 def _by_number(array: NDArray[Any], n_classes: int) -> Ints:
@@ -133,6 +177,8 @@ def _by_number(array: NDArray[Any], n_classes: int) -> Ints:
     signed = n_classes == 2 and (array == -1).any() and not (array == 0).any()
     bad = ~np.isin(array, (-1, 1) if signed else np.arange(n_classes))
     if bad.any():
+        if n_classes == 2 and array[bad.argmax()] == 0.5:
+            rule = 'that is a tie: pass ties="half" to count it as half a yes, or ties="drop" to leave it out'
         refuse(array, bad, "y", rule)
     return np.asarray(array == 1, np.int64)
 
@@ -140,6 +186,8 @@ def _by_number(array: NDArray[Any], n_classes: int) -> Ints:
 def _by_name(
     array: NDArray[Any], n_classes: int, pos_label: Label | None, classes: Classes | None, wanted: Any
 ) -> Ints:
+    if array.dtype.kind in "iu" and isinstance(classes, range) and classes == range(n_classes):
+        return _by_number(np.where(wanted, array, 0), n_classes)
     found, codes = factorize(array, "y")
     if classes is None:
         if n_classes > 2:

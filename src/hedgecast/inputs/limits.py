@@ -5,6 +5,7 @@ from hedgecast.inputs.errors import InputError
 BINS = 1_000_000
 BINS_BY_UNIT = 1_000  # With clusters or times.
 DAYS = 60_000
+HOURS = 2_000_000  # Different ones, in a column of dates that are not in the ISO spelling.
 GRID = 10_000
 CELLS = 1_000
 CLASSES = 10_000

@@ -2,25 +2,46 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from hedgecast.inputs.arrays import Floats, Ints, Scale, aligned, class_count, column, probabilities, scores
+from hedgecast.inputs import matching
+from hedgecast.inputs.arrays import (
+    Bools,
+    Floats,
+    Ints,
+    Scale,
+    aligned,
+    as_array,
+    class_count,
+    column,
+    on_working_scale,
+    probabilities,
+    scores,
+)
 from hedgecast.inputs.errors import InputError
-from hedgecast.inputs.labels import Classes, Label, outcomes, warn_of_sorted_columns
+from hedgecast.inputs.labels import Classes, Label, outcomes
+from hedgecast.inputs.options import choice
+
+Ties: TypeAlias = Literal["half", "drop"]
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Checked rows. `p` is on `scale`; weights are positive, at most 1, and in multiples of `weight_unit`."""
+    """Checked rows. `p` is on `scale`; weights are positive, at most 1, and in multiples of `weight_unit`.
+
+    A row that is `tied` counts as half a yes. Once the rows are ready for use, it is there twice at half its weight:
+    as a no and as a yes.
+    """
 
     y: Ints
     p: Floats
     weights: Floats | None = None
     scale: Scale = "probability"
     weight_unit: float = 1.0
+    tied: Bools | None = None
 
     def __len__(self) -> int:
         return len(self.y)
@@ -31,7 +52,31 @@ class Sample:
 
     def take(self, rows: NDArray[Any] | slice) -> Self:
         weights = None if self.weights is None else self.weights[rows]
-        return replace(self, y=self.y[rows], p=self.p[rows], weights=weights)
+        tied = None if self.tied is None else self.tied[rows]
+        return replace(self, y=self.y[rows], p=self.p[rows], weights=weights, tied=tied)
+
+    @property
+    def used_rows(self) -> Ints | slice:
+        """Where each row of `without_zero_weights` comes from, so that other columns can follow."""
+        if self.weights is None or (self.tied is None and self.weights.all()):
+            return slice(None)
+        copies = (self.weights > 0) * (1 if self.tied is None else 1 + self.tied)
+        return np.repeat(np.arange(len(self)), copies)
+
+    @property
+    def row_counts(self) -> Floats | None:
+        """How much of a user's row each row is, or None if each is a whole one."""
+        return None if self.tied is None else 1 - self.tied / 2
+
+    @property
+    def n_rows(self) -> int:
+        """The number of the user's rows."""
+        return len(self) - (0 if self.tied is None else int(self.tied.sum()) // 2)
+
+    @property
+    def tie_spread(self) -> float:
+        """What the Brier score of the split rows exceeds that of outcomes of a half by."""
+        return 0.0 if self.tied is None else self.mean(self.tied / 4)
 
     def as_probabilities(self) -> Self:
         return replace(self, p=probabilities(self.p, self.scale), scale="probability")
@@ -54,17 +99,24 @@ def checked(
     scale: Scale = "probability",
     pos_label: Label | None = None,
     classes: Classes | None = None,
+    ties: Ties | None = None,
 ) -> Sample:
-    """Check everything, then leave out the rows of weight zero."""
-    return without_zero_weights(with_zero_weights(y, p, sample_weight, scale, pos_label, classes))
+    """Check everything, and make the rows ready for use."""
+    return without_zero_weights(with_zero_weights(y, p, sample_weight, scale, pos_label, classes, ties))
 
 
-def without_zero_weights(sample: Sample) -> Sample:
-    if sample.weights is None or sample.weights.all():
+def without_zero_weights(everything: Sample) -> Sample:
+    """Make the rows ready for use: leave out those of weight zero, and split the tied ones."""
+    rows = everything.used_rows
+    if isinstance(rows, slice):
+        return everything
+    if not len(rows):
+        raise InputError("sample_weight is zero in every row, or every row is a tie that is dropped")
+    sample = everything.take(rows)
+    if sample.tied is None or sample.weights is None:
         return sample
-    if not sample.weights.any():
-        raise InputError("sample_weight is zero in every row")
-    return sample.take(sample.weights > 0)
+    is_second_half = np.diff(rows, prepend=-1) == 0
+    return replace(sample, y=sample.y + is_second_half, weights=sample.weights / (1 + sample.tied))
 
 
 def with_zero_weights(
@@ -74,16 +126,58 @@ def with_zero_weights(
     scale: Scale,
     pos_label: Label | None,
     classes: Classes | None,
+    ties: Ties | None = None,
+    *,
+    is_batch: bool = False,
 ) -> Sample:
-    """Check everything, and keep every row in its place."""
-    values = scores(p, scale)
-    codes = outcomes(y, class_count(values), pos_label, classes)
-    if pos_label is not None and np.shape(p)[1:] == (2,):
-        warn_of_sorted_columns(y, pos_label)
+    """Check everything, and keep every row in its place. If `is_batch`, the rows are one batch of many."""
+    values, scale = on_working_scale(scores(p, scale), scale)
+    tied = tied_rows(y, ties, class_count(values))
+    codes = matched_outcomes(y, p, values, scale, pos_label, classes, None if tied is None else ~tied, is_batch)
     weights = None if sample_weight is None else column(sample_weight, "sample_weight", 0, math.inf)
     aligned(y=y, p=p, sample_weight=sample_weight)
+    if tied is not None:
+        codes = np.maximum(codes, 0)
+        weights = (np.ones(len(codes)) if weights is None else weights) * (ties == "half" or ~tied)
     if weights is None:
         return Sample(codes, values, None, scale)
     # Weights are squared for error bars, which would overflow or vanish at an extreme scale.
     unit = float(weights.max()) or 1.0
-    return Sample(codes, values, np.maximum(weights / unit, 1e-70 * (weights > 0)), scale, unit)
+    weights = np.maximum(weights / unit, 1e-70 * (weights > 0))
+    return Sample(codes, values, weights, scale, unit, tied if ties == "half" else None)
+
+
+def matched_outcomes(
+    y: ArrayLike,
+    p: Any,
+    values: Floats,
+    scale: Scale,
+    pos_label: Label | None,
+    classes: Classes | None,
+    only: Bools | None = None,
+    is_batch: bool = False,
+) -> Ints:
+    """Each outcome as the number of its column in `p`, whose checked scores are `values`.
+
+    Rows that `only` leaves out are not read, and get -1.
+    """
+    classes = matching.classes_for(p, y, pos_label, classes)
+    codes = outcomes(y, class_count(values), pos_label, classes, only=only)
+    if classes is None and pos_label is None and len(codes) == len(values):
+        if values.ndim > 1 and np.shape(y)[1:] != values.shape[1:]:
+            odds = matching.ODDS_FOR_A_BATCH if is_batch else matching.ODDS_FOR_A_LOG
+            matching.check_numbered_outcomes(codes, values, scale, odds)
+        elif values.ndim == 1 and np.shape(p)[1:] == (2,):
+            matching.warn_if_reversed(codes[codes >= 0], values[codes >= 0], scale)
+    return codes
+
+
+def tied_rows(y: ArrayLike, ties: Ties | None, n_classes: int) -> Bools | None:
+    """The rows whose outcome is 0.5, or None if there are none, or `ties` does not say what to do with them."""
+    if choice(ties, "ties", (None, "half", "drop")) is None:
+        return None
+    if n_classes > 2:
+        raise InputError("ties is for yes-or-no outcomes: among several classes, give a draw a class of its own")
+    given = as_array(y, "y")
+    tied = (given.reshape(len(np.atleast_1d(given)), -1) == 0.5).all(axis=1)
+    return np.asarray(tied) if tied.any() else None

@@ -32,7 +32,7 @@ class Ledger:
 
     A forecast is committed, with the state, before it is returned. Repeating a call is harmless, a conflicting
     one raises `InputError`, and a call that raises has changed nothing. Threads and processes may share the file,
-    and there is nothing to close. A key is text or a whole number; 7 and "7" are the same key.
+    and there is nothing to close. A key is text or a whole number; 7, 7.0 and "7" are the same key.
 
     >>> import tempfile, hedgecast as hc
     >>> folder = tempfile.TemporaryDirectory()
@@ -173,6 +173,8 @@ def _keys(keys: Any, name: str) -> list[str]:
 
 
 def _key_text(key: Any) -> str:
+    if isinstance(key, float) and key.is_integer() and abs(key) <= 2**53:  # A larger one may have lost digits.
+        return str(int(key))
     return str(key) if isinstance(key, str | int) and not isinstance(key, bool) else ""
 
 

@@ -221,6 +221,7 @@ class Session:
 
 def _first_places(keys: list[str]) -> Ints:
     """Where each key first appears."""
+    keys = [store.short_key(key) for key in keys] if ".0" in "".join(keys) else keys
     if len(set(keys)) == len(keys):
         return np.arange(len(keys))
     places: dict[str, int] = {}

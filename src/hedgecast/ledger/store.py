@@ -4,8 +4,9 @@ import json
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
+from urllib.parse import quote
 
 import numpy as np
 
@@ -16,6 +17,9 @@ APPLICATION_ID = int.from_bytes(b"hdgc")
 VERSION = 1
 PATIENCE_SECONDS = 120
 CHECKED_BYTES = 256 << 20  # Every page of a file this small is checked on opening. That takes about a second.
+
+# On macOS, only `fullfsync` makes the disk itself write what it has been given.
+SETTINGS = "PRAGMA synchronous = EXTRA; PRAGMA fullfsync = 1; PRAGMA cache_size = -65536; PRAGMA trusted_schema = 0"
 
 # `state` holds saved models, and one flag. A score or forecast is a REAL, or a vector of little-endian float64s.
 # Times are row numbers, the user's numbers, or seconds since 1970. `open` has what is needed to learn from a row.
@@ -39,9 +43,9 @@ def transaction(path: Path, *, write: bool, create: bool = False) -> Iterator[sq
     The rollback journal, unlike a write-ahead log, leaves all committed data in the one file.
     """
     try:
-        address = f"{path.as_uri()}?mode={'rwc' if create else 'rw'}"
+        address = f"{uri_of(path)}?mode={'rwc' if create else 'rw'}"
         with closing(sqlite3.connect(address, timeout=PATIENCE_SECONDS, isolation_level=None, uri=True)) as database:
-            database.executescript("PRAGMA synchronous = EXTRA; PRAGMA cache_size = -65536; PRAGMA trusted_schema = 0")
+            database.executescript(SETTINGS)
             database.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             if not create:
                 _identify(database, path)
@@ -49,6 +53,12 @@ def transaction(path: Path, *, write: bool, create: bool = False) -> Iterator[sq
             database.execute("COMMIT")
     except sqlite3.DatabaseError as error:
         raise _explained(error, path) from None
+
+
+def uri_of(path: PurePath) -> str:
+    """SQLite refuses a URI with a host, so a Windows network path keeps its server in the path."""
+    text = path.as_posix()
+    return "file://" + quote(text if text.startswith("/") else f"/{text}", safe="/:", errors="surrogateescape")
 
 
 def lay_out(database: sqlite3.Connection, path: Path) -> None:
@@ -91,9 +101,26 @@ def _explained(error: sqlite3.DatabaseError, path: Path) -> Exception:
 
 
 def matching(database: sqlite3.Connection, keys: list[str], columns: str) -> list[tuple[Any, ...]]:
-    """For each of the keys that is stored: its place in the list, and then these columns of its row."""
+    """For each of the keys that is stored: its place in the list, and then these columns of its row.
+
+    A key is stored as it was first spelled, and 7 and 7.0 are one.
+    """
     query = f"SELECT j.key, {columns} FROM json_each(?) AS j CROSS JOIN forecasts AS f ON f.key = j.value"
-    return database.execute(query, [json.dumps(keys)]).fetchall()
+    found = database.execute(query, [json.dumps(keys)]).fetchall()
+    if len(found) < len(keys):
+        missing = set(range(len(keys))) - {row[0] for row in found}
+        others = [_other_spelling(key) if place in missing else None for place, key in enumerate(keys)]
+        found += database.execute(query, [json.dumps(others)]).fetchall()
+    return found
+
+
+def short_key(key: str) -> str:
+    """A whole number without the ".0" that it gains in a column with gaps."""
+    return key[:-2] if key.endswith(".0") and key[:-2].removeprefix("-").isdecimal() else key
+
+
+def _other_spelling(key: str) -> str | None:
+    return f"{key}.0" if key.removeprefix("-").isdecimal() else short_key(key)
 
 
 def packed(values: Floats) -> list[Any]:

@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 
 from hedgecast.inputs import limits
 from hedgecast.inputs.arrays import Floats, Ints, Scale, aligned
-from hedgecast.inputs.labels import Classes, Label, class_labels, factorize
-from hedgecast.inputs.sample import Sample, with_zero_weights, without_zero_weights
+from hedgecast.inputs.labels import Classes, Label, class_labels, group_labels
+from hedgecast.inputs.sample import Sample, Ties, with_zero_weights, without_zero_weights
 from hedgecast.measure import audit_tables, verdict
 from hedgecast.measure.audit_tables import figures
 from hedgecast.measure.decomposition import decomposition_of
@@ -111,13 +111,14 @@ def audit(
     scale: Scale = "probability",
     pos_label: Label | None = None,
     classes: Classes | None = None,
+    ties: Ties | None = None,
 ) -> Audit:
     """Measure everything, and say in words whether the miscalibration is real or could be sampling noise.
 
     Parameters
     ----------
-    y : array-like of shape (n,)
-        The outcomes.
+    y : array-like of shape (n,) or (n, classes)
+        The outcomes, or a 1 in the column of each.
     p : array-like of shape (n,) or (n, classes)
         The forecasts.
     groups : array-like, optional
@@ -137,12 +138,15 @@ def audit(
         The result then says what miscalibration costs it.
     sample_weight : array-like, optional
         Weights of 0 or more, at any scale. They may depend on the outcome, as when the noes were sampled down.
-    scale : {"probability", "logit"}, default "probability"
-        What the numbers in `p` are.
+    scale : {"probability", "percent", "odds", "logit"}, default "probability"
+        What the numbers in `p` are. Odds are decimal, and with one column per class their margin is taken out.
     pos_label : label, optional
         For two outcomes with names, the one that counts as yes.
     classes : sequence, optional
-        The outcome that each column of `p` stands for.
+        The outcome that each column of `p` stands for. By default it is a frame's column names, if the outcomes
+        are among them, and otherwise the columns' numbers from 0.
+    ties : {"half", "drop"}, optional
+        What to do with an outcome of 0.5, such as a tied game: count it as half a yes, or leave it out.
 
     Returns
     -------
@@ -158,8 +162,8 @@ def audit(
     >>> audit([0, 1] * 100, [0.9] * 200).miscalibrated
     True
     """
-    everything = with_zero_weights(y, p, sample_weight, scale, pos_label, classes)
-    dependence = dependence_of(y, everything.weights, clusters, times)
+    everything = with_zero_weights(y, p, sample_weight, scale, pos_label, classes, ties)
+    dependence = dependence_of(y, everything.used_rows, clusters, times)
     given = without_zero_weights(everything)
     sample = given.as_probabilities()
     errors = squared_errors(sample)
@@ -167,7 +171,7 @@ def audit(
     main = Tally.of(view)
     several = sample.n_classes > 2
     evidence = Evidence(
-        rows=len(sample),
+        rows=sample.n_rows,
         brier=sample.mean(errors),
         log_loss=given.mean(surprises(given)),
         main=main,
@@ -177,9 +181,10 @@ def audit(
         n_clusters=dependence.n_clusters,
         tick_starts=dependence.tick_starts,
         dated=dependence.dated,
-        reference_brier=None if reference is None else sample.mean(reference_errors(reference, y, everything)),
+        reference_brier=None if reference is None else sample.mean(reference_errors(reference, y, everything, scale)),
         ranked_score=sample.mean(ranked_errors(sample)) if several else None,
         log_loss_parts=decomposition_of(given, "log", "isotonic") if several else None,
+        tie_spread=sample.tie_spread,
     )
     return audit_of(evidence, decision._cost_of(None if several else main, sample) if decision else None, period)
 
@@ -194,14 +199,14 @@ def audit_of(evidence: Evidence, decision: DecisionCost | None, period: Period |
 def group_codes(groups: Any, y: Any, rows: Sample) -> tuple[list[Any], Ints]:
     """The labels, and the place among them of each row that has weight."""
     aligned(y=y, groups=groups)
-    labels, codes = factorize(groups, "groups")
-    limits.within(len(labels), limits.GROUPS, "groups", "merge the small ones")
-    return labels, codes if rows.weights is None else codes[rows.weights > 0]
+    column = group_labels(groups)
+    limits.within(len(column.labels), limits.GROUPS, "groups", "merge the small ones")
+    return column.labels, column.codes[rows.used_rows]
 
 
 def _part(label: Any, view: Sample, errors: Floats, dependence: Dependence) -> Part:
     tally = Tally.of(view)
-    return Part(label, len(view), view.mean(errors), tally, judge_rows(view, tally, dependence))
+    return Part(label, view.n_rows, view.mean(errors), tally, judge_rows(view, tally, dependence))
 
 
 def _classes(sample: Sample, labels: list[Any], dependence: Dependence) -> list[Part]:

@@ -12,6 +12,7 @@ import numpy as np
 
 from hedgecast.inputs import limits
 from hedgecast.inputs.arrays import Floats, Ints
+from hedgecast.inputs.labels import Places
 from hedgecast.inputs.options import whole
 from hedgecast.saving import require, stored_array
 
@@ -50,7 +51,7 @@ class BatchBets:
 
     def __init__(self) -> None:
         self.rounds = 0
-        self.labels: dict[Any, int] = {}
+        self.labels = Places()
         self.sums = np.zeros((FIRST_GROUP, COLUMNS))
         self.gamblers = np.zeros((3, FIRST_GROUP, len(STAKES)))
         self.forecasts = np.zeros(2)  # The sums of p(1 − p) and of p·p(1 − p), whose ratio parts high from low.
@@ -62,12 +63,12 @@ class BatchBets:
 
     def series_of(self, labels: list[Any]) -> Ints:
         """The number of each group's series, which is made if it is new."""
-        new = len(set(labels) - self.labels.keys())
+        new = self.labels.count_new(labels)
         limits.within(len(self.labels) + new, limits.GROUPS, "groups", "merge the small ones")
         if new:
             self.sums = np.pad(self.sums, ((0, new), (0, 0)))
             self.gamblers = np.pad(self.gamblers, ((0, 0), (0, new), (0, 0)))
-        return np.array([self.labels.setdefault(label, FIRST_GROUP + len(self.labels)) for label in labels], np.int64)
+        return FIRST_GROUP + self.labels.of(labels)
 
     def add(self, y: Ints, p: Floats, series: list[Ints], when: float) -> None:
         """Add rows to the open batch. `series` has a column of groups' series for each way of grouping them."""
@@ -126,7 +127,7 @@ class BatchBets:
             return Finding(since, "too timid" if too_low else "too extreme", None)
         if series == WHOLE:
             series = self._source(1 if too_low else -1)
-        group = list(self.labels)[series - FIRST_GROUP] if series >= FIRST_GROUP else None
+        group = self.labels.labels[series - FIRST_GROUP] if series >= FIRST_GROUP else None
         return Finding(since, "too low" if too_low else "too high", group)
 
     def _hand_out_capital(self) -> None:
@@ -150,7 +151,7 @@ class BatchBets:
 
     def dump(self) -> dict[str, Any]:
         """The state as plain values and arrays."""
-        return vars(self) | {"labels": list(self.labels)}
+        return vars(self) | {"labels": self.labels.labels}
 
     def restore(self, state: dict[str, Any]) -> None:
         """Take back what `dump` gave."""

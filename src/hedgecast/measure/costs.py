@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from hedgecast.inputs.arrays import Floats, Scale, column, refuse
 from hedgecast.inputs.labels import Classes, Label
-from hedgecast.inputs.sample import checked
+from hedgecast.inputs.sample import Ties, checked
 from hedgecast.measure.display import Block, Grid, Shown
 from hedgecast.measure.errors import binary_views
 from hedgecast.measure.tally import Tally, running_sums
@@ -52,6 +52,7 @@ def cost_curve(
     scale: Scale = "probability",
     pos_label: Label | None = None,
     classes: Classes | None = None,
+    ties: Ties | None = None,
 ) -> CostCurve:
     """The Murphy curve (Ehm, Gneiting, Jordan, Krüger 2016), net benefit (Vickers and Elkin 2006) and relative value.
 
@@ -63,7 +64,9 @@ def cost_curve(
     cuts = THRESHOLDS if thresholds is None else column(thresholds, "thresholds", 0, 1)
     if (cuts == 1).any():
         refuse(cuts, cuts == 1, "thresholds", "a threshold is below 1")
-    (view,) = binary_views(checked(y, p, sample_weight, scale, pos_label, classes).as_probabilities(), "top-label")
+    (view,) = binary_views(
+        checked(y, p, sample_weight, scale, pos_label, classes, ties).as_probabilities(), "top-label"
+    )
     tally = Tally.of(view)
     return costs_of(tally, tally.isotonic(), cuts)
 

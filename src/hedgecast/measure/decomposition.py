@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from hedgecast.inputs.arrays import Floats, Scale
 from hedgecast.inputs.labels import Classes, Label
 from hedgecast.inputs.options import choice
-from hedgecast.inputs.sample import Sample, checked
+from hedgecast.inputs.sample import Sample, Ties, checked
 from hedgecast.measure.errors import binary_views
 from hedgecast.measure.scores import squared_errors, surprises
 from hedgecast.measure.tally import Tally
@@ -42,6 +42,7 @@ def decompose(
     scale: Scale = "probability",
     pos_label: Label | None = None,
     classes: Classes | None = None,
+    ties: Ties | None = None,
 ) -> Decomposition:
     """Split the Brier score or the log loss into uncertainty, sharpness and miscalibration.
 
@@ -55,7 +56,7 @@ def decompose(
     """
     choice(loss, "loss", ("brier", "log"))
     choice(method, "method", ("isotonic", "exact"))
-    return decomposition_of(checked(y, p, sample_weight, scale, pos_label, classes), loss, method)
+    return decomposition_of(checked(y, p, sample_weight, scale, pos_label, classes, ties), loss, method)
 
 
 def decomposition_of(given: Sample, loss: Loss, method: str) -> Decomposition:
@@ -63,7 +64,7 @@ def decomposition_of(given: Sample, loss: Loss, method: str) -> Decomposition:
     sample = given.as_probabilities()
     if sample.n_classes == 2:
         tally = Tally.of(sample)
-        return split(score, [tally if method == "exact" else tally.isotonic()], loss)
+        return split(score, [tally if method == "exact" else tally.isotonic()], loss, sample.tie_spread)
     if method == "exact":
         return split(score, _by_vector(sample), loss)
     views = binary_views(sample, "classwise")
@@ -81,8 +82,11 @@ def decomposition_of(given: Sample, loss: Loss, method: str) -> Decomposition:
     return _from_scores(score, parts.uncertainty, sample.mean(surprises(recalibrated)))
 
 
-def split(score: float, levels: list[Tally], loss: Loss) -> Decomposition:
-    """Decompose `score`, given the recalibrated levels of a binary forecast, or of each class."""
+def split(score: float, levels: list[Tally], loss: Loss, tie_spread: float = 0.0) -> Decomposition:
+    """Decompose `score`, given the recalibrated levels of a binary forecast, or of each class.
+
+    The levels count a tie as half a no and half a yes, which adds `tie_spread` to their Brier scores.
+    """
 
     def entropy(rate: Floats) -> Floats:
         if loss == "brier":
@@ -92,7 +96,8 @@ def split(score: float, levels: list[Tally], loss: Loss) -> Decomposition:
 
     uncertainty = float(entropy(np.array([level.base_rate for level in levels])).sum())
     recalibrated = sum(float(np.average(entropy(level.rate), weights=level.weight)) for level in levels)
-    return _from_scores(score, uncertainty, recalibrated)
+    excess = tie_spread if loss == "brier" else 0.0
+    return _from_scores(score, uncertainty - excess, recalibrated - excess)
 
 
 def _from_scores(score: float, uncertainty: float, recalibrated: float) -> Decomposition:

@@ -66,7 +66,7 @@ class Dependence:
         def table(units: Partition) -> UnitTable:
             limits.within(len(cuts), limits.BINS_BY_UNIT, "bins", "with clusters= or times=, use fewer")
             sums = np.zeros((units.count, len(cuts), 4))
-            add_to_table(view.p, view.y, view.weights, units.codes, cuts, sums)
+            add_to_table(view.p, view.y, view.weights, view.row_counts, units.codes, cuts, sums)
             return UnitTable(cuts, sums)
 
         return Tables(*(table(units) if units else None for units in (self.clusters, self.ticks)))
@@ -83,8 +83,8 @@ class Dependence:
 INDEPENDENT = Dependence()
 
 
-def read_columns(y: Any, weights: Floats | None, clusters: Any, times: Any) -> tuple[Clusters | None, Any, bool]:
-    """Check the two options against `y`, and leave out the rows of weight zero.
+def read_columns(y: Any, kept: Ints | slice, clusters: Any, times: Any) -> tuple[Clusters | None, Any, bool]:
+    """Check the two options against `y`, and take the rows that are `kept`.
 
     Returns
     -------
@@ -94,7 +94,6 @@ def read_columns(y: Any, weights: Floats | None, clusters: Any, times: Any) -> t
     dated : bool
     """
     aligned(y=y, clusters=clusters, times=times)
-    kept = slice(None) if weights is None else weights > 0
     labels = None if clusters is None else read_clusters(clusters)[kept].without_unused()
     if times is None:
         return labels, None, False
@@ -103,9 +102,9 @@ def read_columns(y: Any, weights: Floats | None, clusters: Any, times: Any) -> t
     return labels, values[kept] / (DAY if dated else 1), dated
 
 
-def dependence_of(y: Any, weights: Floats | None, clusters: Any, times: Any) -> Dependence:
-    """Read `clusters=` and `times=`, for the rows of `y` whose weight is above zero."""
-    labels, positions, dated = read_columns(y, weights, clusters, times)
+def dependence_of(y: Any, kept: Ints | slice, clusters: Any, times: Any) -> Dependence:
+    """Read `clusters=` and `times=`, for the rows of `y` that are `kept`."""
+    labels, positions, dated = read_columns(y, kept, clusters, times)
     by_cluster, n_clusters = (None, None) if labels is None else _partition_of(labels)
     if positions is None:
         return Dependence(by_cluster, None, n_clusters)

@@ -9,7 +9,7 @@ from hedgecast.inputs import InputError, limits
 from hedgecast.inputs.arrays import Floats, Ints, Scale
 from hedgecast.inputs.labels import Classes, Label
 from hedgecast.inputs.options import choice, whole
-from hedgecast.inputs.sample import Sample, checked
+from hedgecast.inputs.sample import Sample, Ties, checked
 from hedgecast.jit import kernel, lean, over_blocks
 from hedgecast.measure.tally import Tally
 
@@ -32,6 +32,7 @@ def calibration_error(
     scale: Scale = "probability",
     pos_label: Label | None = None,
     classes: Classes | None = None,
+    ties: Ties | None = None,
 ) -> float:
     """The gap between each bin's mean outcome and mean forecast, averaged by weight. Lower is better.
 
@@ -49,7 +50,7 @@ def calibration_error(
     check_bins(bins, strategy)
     choice(norm, "norm", ("l1", "l2", "max"))
     choice(kind, "kind", ("top-label", "classwise", "full"))
-    sample = checked(y, p, sample_weight, scale, pos_label, classes).as_probabilities()
+    sample = checked(y, p, sample_weight, scale, pos_label, classes, ties).as_probabilities()
     full = kind == "full" and sample.n_classes > 2
     if debias and (norm != "l2" or full):
         raise InputError('debias=True needs norm="l2", and a kind other than "full"')

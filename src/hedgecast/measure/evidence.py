@@ -71,6 +71,7 @@ class Evidence:
     ranked_score: float | None
     log_loss_parts: Decomposition | None = None
     width: float | None = None
+    tie_spread: float = 0.0
 
 
 def cuts_for_audit(main: Tally) -> Floats:
@@ -88,12 +89,12 @@ def findings_of(evidence: Evidence, decision: DecisionCost | None, period: Perio
     # The scores and their parts.
     each = [part.tally for part in evidence.classes] or [main]
     levels = [tally.isotonic() for tally in each]
-    parts = split(evidence.brier, levels, "brier")
+    parts = split(evidence.brier, levels, "brier", evidence.tie_spread)
     log_parts = evidence.log_loss_parts if evidence.classes else split(evidence.log_loss, levels, "log")
     area, ties = area_and_ties(each)
     binning = None
     if evidence.width is not None:
-        sharpest = split(evidence.brier, [_best_case(tally).isotonic() for tally in each], "brier")
+        sharpest = split(evidence.brier, [_best_case(tally).isotonic() for tally in each], "brier", evidence.tie_spread)
         binning = Binning(evidence.width, max(sharpest.sharpness - parts.sharpness, 0.0), ties)
 
     # The gaps, and their noise.

@@ -1,6 +1,7 @@
 """An alarm for miscalibration that may be checked after every outcome, or after every batch."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from datetime import datetime
 from typing import Any, Self
 
@@ -9,13 +10,12 @@ from numpy.typing import ArrayLike
 
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, Ints, Scale, aligned
-from hedgecast.inputs.labels import Classes, Label, factorize
+from hedgecast.inputs.labels import Classes, Label, group_labels, identity
 from hedgecast.inputs.options import choice, fraction, real, whole
-from hedgecast.inputs.sample import Sample, checked
+from hedgecast.inputs.sample import Sample, Ties, with_zero_weights
 from hedgecast.inputs.times import moments
 from hedgecast.jit import lean
 from hedgecast.measure.batch_bets import BatchBets, Finding
-from hedgecast.measure.errors import binary_views
 from hedgecast.measure.periods import period_starts
 from hedgecast.measure.ticks import DAY
 from hedgecast.measure.verdict import group_name
@@ -118,6 +118,7 @@ class Monitor(Saveable):
         scale: Scale = "probability",
         pos_label: Label | None = None,
         classes: Classes | None = None,
+        ties: Ties | None = None,
     ) -> Self:
         """Bet on one outcome, or on many in order.
 
@@ -129,7 +130,7 @@ class Monitor(Saveable):
         ----------
         y, p : array-like
             The outcomes, and their forecasts.
-        scale, pos_label, classes
+        scale, pos_label, classes, ties
             As in `audit`.
 
         Returns
@@ -142,7 +143,9 @@ class Monitor(Saveable):
         >>> Monitor().update([1] * 100, [0.5] * 100).alarm
         True
         """
-        view = _view(y, p, scale, pos_label, classes)
+        view = _view(y, p, scale, pos_label, classes, ties)
+        if view.weights is not None:
+            view = view.take(view.weights > 0)
         crossed = _bet(self._wealth, view.p, view.y, self._row_bets, 1 / (self.risk * self._bets.wealth))
         if self.alarm_row is None and crossed >= 0:
             self.alarm_row = self.rows + crossed
@@ -160,6 +163,7 @@ class Monitor(Saveable):
         scale: Scale = "probability",
         pos_label: Label | None = None,
         classes: Classes | None = None,
+        ties: Ties | None = None,
     ) -> Self:
         """Make one bet on rows that may move together, such as a day's. Their order does not matter.
 
@@ -176,7 +180,7 @@ class Monitor(Saveable):
         times : array-like, optional
             With times, it is these and not the calls that part the batches. A batch is a day in UTC, or one plain
             number, or as many of those as make 50 rows. It ends when a later time comes.
-        scale, pos_label, classes
+        scale, pos_label, classes, ties
             As in `audit`.
 
         Returns
@@ -189,7 +193,7 @@ class Monitor(Saveable):
         InputError
             If a column cannot be used, or the times are not of the same kind as in earlier calls.
         """
-        view = _view(y, p, scale, pos_label, classes)
+        view = _view(y, p, scale, pos_label, classes, ties)
         aligned(y=y, times=times)
         when, clock = (np.full(len(view), float(self.batches)), "batches") if times is None else moments(times, "times")
         if self._clock not in (None, clock):
@@ -198,11 +202,13 @@ class Monitor(Saveable):
         self._clock = clock
         when = np.floor(when / DAY) if clock == "dates" else when
         order = np.argsort(when, kind="stable")
+        if view.weights is not None:
+            order = order[view.weights[order] > 0]
         for rows in self._pieces(when[order]):
             piece = order[rows]
             self._bets.add(view.y[piece], view.p[piece], [codes[piece] for codes in series], when[piece[0]])
             self.rows += len(piece)
-        if times is None:
+        if times is None and len(order):
             self._end_batch()
         return self
 
@@ -215,9 +221,9 @@ class Monitor(Saveable):
         found = []
         for prefix, column in columns.items():
             aligned(y=y, groups=column)
-            labels, codes = factorize(column, "groups")
-            names = [prefix + group_name(label) if prefix or label is None else label for label in labels]
-            found.append(self._bets.series_of(names)[codes])
+            coded = group_labels(column)
+            names = [prefix + group_name(identity(x)) if prefix or x is None else x for x in coded.labels]
+            found.append(self._bets.series_of(names)[coded.codes])
         return found
 
     def _pieces(self, when: Floats) -> Iterator[slice]:
@@ -276,10 +282,13 @@ class Monitor(Saveable):
         self._open_until = real(batches["open_until"], "open_until")
 
 
-def _view(y: Any, p: Any, scale: Scale, pos_label: Label | None, classes: Classes | None) -> Sample:
+def _view(y: Any, p: Any, scale: Scale, pos_label: Label | None, classes: Classes | None, ties: Ties | None) -> Sample:
+    """Every row in its place, as yes or no. A tie has the outcome 0.5 or, if it is dropped, no weight."""
     rows = [p] if np.ndim(y) == 0 else p
-    (view,) = binary_views(checked(y, rows, None, scale, pos_label, classes).as_probabilities(), "top-label")
-    return view
+    sample = with_zero_weights(y, rows, None, scale, pos_label, classes, ties, is_batch=True).as_probabilities()
+    view = sample if sample.n_classes == 2 else sample.top_label()
+    outcomes: Any = view.y if view.tied is None else view.y + view.tied / 2
+    return replace(view, y=outcomes)
 
 
 @lean
@@ -293,7 +302,7 @@ def _bet(wealth: Floats, p: Floats, y: Ints, seen: int, threshold: float) -> int
             odds = 1 + SIZES[bet // 4] * (abs(2 * p[row] - 1) if bet & 2 else 1.0)
             if bool(bet & 1) != (bet & 2 > 0 and p[row] < 0.5):
                 odds = 1 / odds
-            gain = (odds if y[row] else 1.0) / (1 + p[row] * (odds - 1))
+            gain = (1 + y[row] * (odds - 1)) / (1 + p[row] * (odds - 1))
             impossible = p[row] == 1 - y[row]
             wealth[bet] = MOST_WEALTH if impossible else min((wealth[bet] + stake) * gain, MOST_WEALTH)
             total += wealth[bet]

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, Scale
 from hedgecast.inputs.labels import Classes, Label
-from hedgecast.inputs.sample import checked
+from hedgecast.inputs.sample import Ties, checked
 from hedgecast.measure.display import Block, Grid, Shown
 from hedgecast.measure.errors import binary_views
 from hedgecast.measure.tally import Tally, running_sums
@@ -46,6 +46,7 @@ def auc(
     scale: Scale = "probability",
     pos_label: Label | None = None,
     classes: Classes | None = None,
+    ties: Ties | None = None,
 ) -> float:
     """The chance that a positive outscores a negative, with ties counting half. Higher is better.
 
@@ -54,7 +55,7 @@ def auc(
     >>> round(auc([0, 1, 0, 0, 1], [0.1, 0.2, 0.3, 0.4, 0.5]), 4)
     0.6667
     """
-    sample = checked(y, p, sample_weight, scale, pos_label, classes)
+    sample = checked(y, p, sample_weight, scale, pos_label, classes, ties)
     if scale == "logit" and sample.n_classes > 2:
         sample = sample.as_probabilities()
     area, _ = area_and_ties([Tally.of(view) for view in binary_views(sample, "classwise")])
@@ -71,6 +72,7 @@ def roc_curve(
     scale: Scale = "probability",
     pos_label: Label | None = None,
     classes: Classes | None = None,
+    ties: Ties | None = None,
 ) -> RocCurve:
     """The receiver operating characteristic, with a point for each distinct score. Its area is `auc`.
 
@@ -82,7 +84,7 @@ def roc_curve(
         The outcomes, and the scores: one column, or one for each class.
     scale : {"probability", "logit", "score"}, default "probability"
         What the scores are. With two outcomes, the thresholds are on the same scale.
-    sample_weight, pos_label, classes
+    sample_weight, pos_label, classes, ties
         As in `audit`.
 
     Returns
@@ -99,7 +101,7 @@ def roc_curve(
     >>> roc_curve([0, 1, 0, 1], [0.1, 0.2, 0.3, 0.4]).true_positive_rate
     array([0. , 0.5, 0.5, 1. , 1. ])
     """
-    sample = checked(y, p, sample_weight, scale, pos_label, classes)
+    sample = checked(y, p, sample_weight, scale, pos_label, classes, ties)
     (view,) = binary_views(sample if sample.n_classes == 2 else sample.as_probabilities(), "top-label")
     tally = Tally.of(view)
     curve = roc_of(tally, tally.score)

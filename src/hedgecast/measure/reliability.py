@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from hedgecast.inputs.arrays import Floats, Scale
 from hedgecast.inputs.labels import Classes, Label
 from hedgecast.inputs.options import fraction
-from hedgecast.inputs.sample import Sample, with_zero_weights, without_zero_weights
+from hedgecast.inputs.sample import Sample, Ties, with_zero_weights, without_zero_weights
 from hedgecast.measure.dependence import Dependence, dependence_of
 from hedgecast.measure.display import Block, Grid, Shown
 from hedgecast.measure.errors import Bins, Kind, Strategy, binary_views, binned, check_bins, starts_of
@@ -58,6 +58,7 @@ def reliability_curve(
     scale: Scale = "probability",
     pos_label: Label | None = None,
     classes: Classes | None = None,
+    ties: Ties | None = None,
 ) -> ReliabilityCurve:
     """The observed rate against the mean forecast in each bin. For three classes or more, of the top label.
 
@@ -76,7 +77,7 @@ def reliability_curve(
         The chance that the band covers every bin's true rate at once.
     clusters, times : array-like, optional
         Which rows may move together, as in `audit`. With neither, the rows are taken as independent.
-    sample_weight, scale, pos_label, classes
+    sample_weight, scale, pos_label, classes, ties
         As in `audit`.
 
     Returns
@@ -94,9 +95,9 @@ def reliability_curve(
     array([0.33, 1.  ])
     """
     check_bins(bins, strategy)
-    everything = with_zero_weights(y, p, sample_weight, scale, pos_label, classes)
+    everything = with_zero_weights(y, p, sample_weight, scale, pos_label, classes, ties)
     (view,) = binary_views(without_zero_weights(everything).as_probabilities(), "top-label")
-    dependence = dependence_of(y, everything.weights, clusters, times)
+    dependence = dependence_of(y, everything.used_rows, clusters, times)
     warn_of_few_units(dependence, view)
     return _curve_of_rows(view, bins, strategy, dependence, fraction(level, "level"))
 
@@ -115,6 +116,7 @@ def calibration_error_bound(
     scale: Scale = "probability",
     pos_label: Label | None = None,
     classes: Classes | None = None,
+    ties: Ties | None = None,
 ) -> float:
     """An upper confidence bound on the largest gap between a bin's true rate and its mean forecast.
 
@@ -124,7 +126,7 @@ def calibration_error_bound(
 
     Parameters
     ----------
-    y, p, bins, strategy, level, clusters, times, sample_weight, scale, pos_label, classes
+    y, p, bins, strategy, level, clusters, times, sample_weight, scale, pos_label, classes, ties
         As in `reliability_curve`.
     kind : {"top-label", "classwise"}, default "top-label"
         For three classes or more. `"classwise"` bounds every class at once.
@@ -145,9 +147,9 @@ def calibration_error_bound(
     0.031
     """
     check_bins(bins, strategy)
-    everything = with_zero_weights(y, p, sample_weight, scale, pos_label, classes)
+    everything = with_zero_weights(y, p, sample_weight, scale, pos_label, classes, ties)
     views = binary_views(without_zero_weights(everything).as_probabilities(), kind)
-    dependence = dependence_of(y, everything.weights, clusters, times)
+    dependence = dependence_of(y, everything.used_rows, clusters, times)
     warn_of_few_units(dependence, views[0])
     each = 1 - (1 - fraction(level, "level")) / len(views)
     return max(largest_gap(_curve_of_rows(view, bins, strategy, dependence, each)) for view in views)

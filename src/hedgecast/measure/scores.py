@@ -9,10 +9,10 @@ import scipy
 from numpy.typing import ArrayLike
 
 from hedgecast.inputs import InputError
-from hedgecast.inputs.arrays import Floats, Scale, aligned, class_count, scores
+from hedgecast.inputs.arrays import Floats, Scale, aligned, class_count, on_working_scale, scores
 from hedgecast.inputs.labels import Classes, Label
 from hedgecast.inputs.options import choice
-from hedgecast.inputs.sample import Sample, checked, with_zero_weights, without_zero_weights
+from hedgecast.inputs.sample import Sample, Ties, checked, with_zero_weights, without_zero_weights
 
 
 def brier_score(
@@ -23,6 +23,7 @@ def brier_score(
     scale: Scale = "probability",
     pos_label: Label | None = None,
     classes: Classes | None = None,
+    ties: Ties | None = None,
 ) -> float:
     """The mean of `(p − y)²` (Brier 1950). Lower is better.
 
@@ -31,7 +32,7 @@ def brier_score(
     >>> round(brier_score([0, 1, 1], [0.2, 0.6, 0.9]), 6)
     0.07
     """
-    sample = checked(y, p, sample_weight, scale, pos_label, classes)
+    sample = checked(y, p, sample_weight, scale, pos_label, classes, ties)
     return sample.mean(squared_errors(sample))
 
 
@@ -43,6 +44,7 @@ def log_loss(
     scale: Scale = "probability",
     pos_label: Label | None = None,
     classes: Classes | None = None,
+    ties: Ties | None = None,
 ) -> float:
     """The mean of `−ln` of the probability given to what happened (Good 1952). Lower is better.
 
@@ -51,7 +53,7 @@ def log_loss(
     >>> log_loss([0, 1], [40, 50], scale="logit")
     20.0
     """
-    sample = checked(y, p, sample_weight, scale, pos_label, classes)
+    sample = checked(y, p, sample_weight, scale, pos_label, classes, ties)
     return sample.mean(surprises(sample))
 
 
@@ -64,6 +66,7 @@ def skill_score(
     scale: Scale = "probability",
     pos_label: Label | None = None,
     classes: Classes | None = None,
+    ties: Ties | None = None,
 ) -> float:
     """The Brier skill score: `1 − Brier / the reference's Brier`. Higher is better.
 
@@ -74,7 +77,7 @@ def skill_score(
     reference : array-like, optional
         The forecasts to beat, on the same `scale`: one for each row, or one for all the rows. By default it is the
         base rate of these rows.
-    sample_weight, scale, pos_label, classes
+    sample_weight, scale, pos_label, classes, ties
         As in `audit`.
 
     Returns
@@ -94,15 +97,15 @@ def skill_score(
     >>> round(skill_score([0, 1], [0.25, 0.75], reference=[0.125, 0.875]), 6)
     -3.0
     """
-    everything = with_zero_weights(y, p, sample_weight, scale, pos_label, classes)
+    everything = with_zero_weights(y, p, sample_weight, scale, pos_label, classes, ties)
     sample = without_zero_weights(everything)
     if reference is None:
         counts = np.bincount(sample.y, sample.weights)
         rates = counts / counts.sum()
-        to_beat = float(rates @ (1 - rates)) / (2 if sample.n_classes == 2 else 1)
+        to_beat = float(rates @ (1 - rates)) / (2 if sample.n_classes == 2 else 1) - sample.tie_spread
     else:
-        to_beat = sample.mean(reference_errors(reference, y, everything))
-    if to_beat == 0:
+        to_beat = sample.mean(reference_errors(reference, y, everything, scale))
+    if to_beat <= 0:
         why = "y holds only one outcome" if reference is None else "the reference is perfect"
         raise InputError(f"{why}, so there is nothing to beat")
     return skill_of(sample.mean(squared_errors(sample)), to_beat)
@@ -116,6 +119,7 @@ def ranked_probability_score(
     scale: Scale = "probability",
     pos_label: Label | None = None,
     classes: Classes | None = None,
+    ties: Ties | None = None,
 ) -> float:
     """The Brier score for ordered classes, by which a near miss costs less than a far one (Epstein 1969).
 
@@ -126,7 +130,7 @@ def ranked_probability_score(
     ----------
     y, p : array-like
         The outcomes, and one column of forecasts for each class, in the classes' natural order.
-    sample_weight, scale, pos_label, classes
+    sample_weight, scale, pos_label, classes, ties
         As in `audit`.
 
     Returns
@@ -144,7 +148,7 @@ def ranked_probability_score(
     >>> round(ranked_probability_score(["draw"], [[0.5, 0.3, 0.2]], classes=["home", "draw", "away"]), 6)
     0.145
     """
-    sample = checked(y, p, sample_weight, scale, pos_label, classes)
+    sample = checked(y, p, sample_weight, scale, pos_label, classes, ties)
     return sample.mean(ranked_errors(sample))
 
 
@@ -158,10 +162,10 @@ def ratio_of(forecast: float, observed: float) -> float:
     return forecast / observed if observed > 0 else math.inf if forecast > 0 else 1.0
 
 
-def reference_errors(reference: Any, y: Any, everything: Sample) -> Floats:
+def reference_errors(reference: Any, y: Any, everything: Sample, scale: Scale) -> Floats:
     """A reference forecast's squared error in each row that has weight."""
     one_for_all = np.ndim(reference) == everything.p.ndim - 1
-    values = scores([reference] if one_for_all else reference, everything.scale, "reference")
+    values, _ = on_working_scale(scores([reference] if one_for_all else reference, scale, "reference"), scale)
     if class_count(values) != everything.n_classes:
         raise InputError(f"p has {everything.n_classes} classes, but the reference has {class_count(values)}")
     aligned(y=y, reference=None if one_for_all else reference)
@@ -181,6 +185,8 @@ def squared_errors(sample: Sample) -> Floats:
     p = sample.as_probabilities().p
     if p.ndim == 1:
         errors = p - sample.y
+        if sample.tied is not None:
+            errors[sample.tied] = p[sample.tied] - 0.5
         return np.square(errors, out=errors)
     return np.asarray(np.einsum("ij,ij->i", p, p) - 2 * p[np.arange(len(p)), sample.y] + 1)
 

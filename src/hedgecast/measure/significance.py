@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from hedgecast.inputs.arrays import Floats, Scale
 from hedgecast.inputs.labels import Classes, Label
-from hedgecast.inputs.sample import Sample, with_zero_weights, without_zero_weights
+from hedgecast.inputs.sample import Sample, Ties, with_zero_weights, without_zero_weights
 from hedgecast.measure import nulls
 from hedgecast.measure.dependence import Dependence, dependence_of
 from hedgecast.measure.errors import Kind, binary_views
@@ -46,6 +46,7 @@ def calibration_test(
     scale: Scale = "probability",
     pos_label: Label | None = None,
     classes: Classes | None = None,
+    ties: Ties | None = None,
 ) -> CalibrationTest:
     """Test whether the forecasts have a lasting bias, which one fixed map would mend.
 
@@ -61,7 +62,7 @@ def calibration_test(
         For three classes or more. `"classwise"` tests every class, with Bonferroni's correction.
     clusters, times : array-like, optional
         Which rows may move together, as in `audit`. With neither, the rows are taken as independent.
-    sample_weight, scale, pos_label, classes
+    sample_weight, scale, pos_label, classes, ties
         As in `audit`.
 
     Returns
@@ -90,9 +91,9 @@ def calibration_test(
     >>> calibration_test(won, p, clusters=game).p_value > 0.2
     True
     """
-    everything = with_zero_weights(y, p, sample_weight, scale, pos_label, classes)
+    everything = with_zero_weights(y, p, sample_weight, scale, pos_label, classes, ties)
     views = binary_views(without_zero_weights(everything).as_probabilities(), kind)
-    dependence = dependence_of(y, everything.weights, clusters, times)
+    dependence = dependence_of(y, everything.used_rows, clusters, times)
     warn_of_few_units(dependence, views[0])
     return bonferroni([judge_rows(view, Tally.of(view), dependence) for view in views])
 

@@ -61,7 +61,8 @@ class Sketch:
         """Add yes-or-no rows, each to one of `count` questions."""
         units = self._make_room(positions.values, FINEST, count)[positions.codes]
         units += questions * len(self.starts)
-        add_to_table(view.p, view.y, view.weights, units, self.cuts, self.sums.reshape(-1, len(self.cuts), 4))
+        tables = self.sums.reshape(-1, len(self.cuts), 4)
+        add_to_table(view.p, view.y, view.weights, view.row_counts, units, self.cuts, tables)
 
     def add_values(self, values: Floats, positions: Positions, question: int, count: int) -> None:
         """Add any values, one for each row, to a sketch of one column."""

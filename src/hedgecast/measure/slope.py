@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from hedgecast.inputs.arrays import Floats, Scale
 from hedgecast.inputs.labels import Classes, Label
-from hedgecast.inputs.sample import with_zero_weights, without_zero_weights
+from hedgecast.inputs.sample import Ties, with_zero_weights, without_zero_weights
 from hedgecast.measure.dependence import dependence_of
 from hedgecast.measure.errors import binary_views
 from hedgecast.measure.intervals import Estimate
@@ -48,6 +48,7 @@ def calibration_slope(
     scale: Scale = "probability",
     pos_label: Label | None = None,
     classes: Classes | None = None,
+    ties: Ties | None = None,
 ) -> CalibrationSlope:
     """The calibration slope and intercept, with 95% intervals (Cox 1958; Van Calster and others 2019).
 
@@ -61,7 +62,7 @@ def calibration_slope(
         The outcomes, and the forecasts: one column, or one for each class.
     clusters, times : array-like, optional
         Which rows may move together, as in `audit`. With neither, the rows are taken as independent.
-    sample_weight, scale, pos_label, classes
+    sample_weight, scale, pos_label, classes, ties
         As in `audit`.
 
     Returns
@@ -79,9 +80,9 @@ def calibration_slope(
     >>> print(calibration_slope(y, p).slope)
     0.50 ± 0.10
     """
-    everything = with_zero_weights(y, p, sample_weight, scale, pos_label, classes)
+    everything = with_zero_weights(y, p, sample_weight, scale, pos_label, classes, ties)
     (view,) = binary_views(without_zero_weights(everything).as_probabilities(), "top-label")
-    dependence = dependence_of(y, everything.weights, clusters, times)
+    dependence = dependence_of(y, everything.used_rows, clusters, times)
     warn_of_few_units(dependence, view)
     tally = Tally.of(view)
     return slope_of(tally, dependence.tables(view, cuts_for_test(tally)).independent_units())

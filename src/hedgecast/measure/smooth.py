@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 
 from hedgecast.inputs.arrays import Scale
 from hedgecast.inputs.labels import Classes, Label
-from hedgecast.inputs.sample import checked
+from hedgecast.inputs.sample import Ties, checked
 from hedgecast.measure.errors import Kind, binary_views, binned
 from hedgecast.measure.tally import Tally
 
@@ -22,6 +22,7 @@ def smooth_calibration_error(
     scale: Scale = "probability",
     pos_label: Label | None = None,
     classes: Classes | None = None,
+    ties: Ties | None = None,
 ) -> float:
     """`∫ |mean of K_σ(t, p)·(y − p)| dt`, at the one bandwidth σ that equals the result. Lower is better.
 
@@ -31,7 +32,7 @@ def smooth_calibration_error(
     >>> round(smooth_calibration_error([1, 0, 0, 0], [0.7] * 4), 6)
     0.45
     """
-    views = binary_views(checked(y, p, sample_weight, scale, pos_label, classes).as_probabilities(), kind)
+    views = binary_views(checked(y, p, sample_weight, scale, pos_label, classes, ties).as_probabilities(), kind)
     return float(np.mean([smooth_error(binned(view, POINTS, "uniform")) for view in views]))
 
 

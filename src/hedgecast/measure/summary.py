@@ -1,6 +1,7 @@
 """An audit in bounded memory: rows are added to fixed bins, and summaries add up."""
 
 import copy
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -8,9 +9,9 @@ from numpy.typing import ArrayLike
 
 from hedgecast.inputs import InputError, limits
 from hedgecast.inputs.arrays import Floats, Ints, Scale
-from hedgecast.inputs.labels import Classes, Label, class_labels
+from hedgecast.inputs.labels import Classes, Label, Places, class_labels
 from hedgecast.inputs.options import real, whole
-from hedgecast.inputs.sample import Sample, with_zero_weights, without_zero_weights
+from hedgecast.inputs.sample import Sample, Ties, with_zero_weights, without_zero_weights
 from hedgecast.measure import grids
 from hedgecast.measure.audit import Audit, Priced, audit_of, group_codes
 from hedgecast.measure.dependence import read_columns
@@ -55,13 +56,14 @@ class Summary(Saveable):
         self._unit = 0.0  # Weights are kept in multiples of the largest seen.
         self._losses = np.zeros(2)  # The weighted sums of squared errors and of log losses.
         self._reference_loss = 0.0
+        self._tied_weight = 0.0
         # For three classes or more: the ranked score's sum, then each class's squared errors. Format 1 lacks them.
         self._class_losses: Floats | None = None
         self._main = grids.blank(1, MAIN)
         self._classes = grids.blank(0, EACH_CLASS)
         self._groups = grids.blank(0, EACH_GROUP)
         self._group_sums = np.zeros((0, 2))  # Rows, and weighted squared error.
-        self._labels: dict[Any, int] = {}
+        self._labels: Places = Places()
         self._sketches = _blank_sketches(days=False)
 
     def update(
@@ -77,12 +79,13 @@ class Summary(Saveable):
         scale: Scale = "probability",
         pos_label: Label | None = None,
         classes: Classes | None = None,
+        ties: Ties | None = None,
     ) -> Self:
         """Add a batch of rows. A cluster or a day may be spread over many batches, which may come in any order.
 
         Parameters
         ----------
-        y, p, sample_weight, groups, clusters, times, reference, scale, pos_label, classes
+        y, p, sample_weight, groups, clusters, times, reference, scale, pos_label, classes, ties
             As in `audit`. Weights keep their scale from one batch to the next.
 
         Returns
@@ -96,12 +99,12 @@ class Summary(Saveable):
             If a column cannot be used, or the batch lacks one of `clusters`, `times` and `reference` that earlier
             ones had, or the other way round.
         """
-        everything = with_zero_weights(y, p, sample_weight, scale, pos_label, classes)
+        everything = with_zero_weights(y, p, sample_weight, scale, pos_label, classes, ties, is_batch=True)
         labels, codes = ([], None) if groups is None else group_codes(groups, y, everything)
-        cluster_keys, moments, dated = read_columns(y, everything.weights, clusters, times)
+        cluster_keys, moments, dated = read_columns(y, everything.used_rows, clusters, times)
         if everything.weights is not None and not everything.weights.any():
             return self
-        to_beat = None if reference is None else reference_errors(reference, y, everything)
+        to_beat = None if reference is None else reference_errors(reference, y, everything, scale)
         given = without_zero_weights(everything)
         has = (clusters is not None, dated, times is not None and not dated, reference is not None)
         options = [name for name, present in zip(OPTIONS, has, strict=True) if present]
@@ -112,9 +115,9 @@ class Summary(Saveable):
         weights = given.weights
         if given.weight_unit != self._unit:
             weights = given.weight_unit / self._unit * (np.ones(len(given)) if weights is None else weights)
-        given = Sample(given.y, given.p, weights, given.scale)
+        given = replace(given, weights=weights)
         sample = given.as_probabilities()
-        self.rows += len(sample)
+        self.rows += sample.n_rows
         self._add_losses(given, to_beat)
 
         axes = positions_of(cluster_keys, moments)
@@ -130,7 +133,8 @@ class Summary(Saveable):
             grids.add_rows(view, codes, EACH_GROUP, self._groups)
             self._sketches["groups"].add(view, axes, codes, len(self._labels))
             errors = squared_errors(sample) * (1 if weights is None else weights)
-            self._group_sums += np.column_stack([np.bincount(codes, w, len(self._labels)) for w in (None, errors)])
+            sums = (sample.row_counts, errors)
+            self._group_sums += np.column_stack([np.bincount(codes, w, len(self._labels)) for w in sums])
         return self
 
     def __add__(self, other: "Summary") -> Self:
@@ -144,19 +148,20 @@ class Summary(Saveable):
             return NotImplemented
         if not other.rows:
             return self
-        places = self._prepare(other._n_classes, other._class_labels, other._options, list(other._labels), other._unit)
+        places = self._prepare(other._n_classes, other._class_labels, other._options, other._labels.labels, other._unit)
         if other._unit != self._unit:
             other = copy.deepcopy(other)
             other._rescale(self._unit)
         self.rows += other.rows
         self._losses += other._losses
         self._reference_loss += other._reference_loss
+        self._tied_weight += other._tied_weight
         if self._class_losses is not None:
             self._class_losses = None if other._class_losses is None else self._class_losses + other._class_losses
         self._main += other._main
         self._classes += other._classes
-        self._groups[places] += other._groups
-        self._group_sums[places] += other._group_sums
+        np.add.at(self._groups, places, other._groups)
+        np.add.at(self._group_sums, places, other._group_sums)
         for name, count in self._counts().items():
             self._sketches[name].merge(other._sketches[name], places if name == "groups" else np.arange(count), count)
         return self
@@ -188,7 +193,7 @@ class Summary(Saveable):
             return Part(label, rows, brier, tally, judge_sums(tally, ways))
 
         groups = []
-        for label, place in self._labels.items():
+        for place, label in enumerate(self._labels.labels):
             rows, errors = self._group_sums[place].tolist()
             if rows:
                 tally = grids.tally_of(self._groups[place], EACH_GROUP)
@@ -211,6 +216,7 @@ class Summary(Saveable):
             reference_brier=self._reference_loss / weight if "reference" in self._options else None,
             ranked_score=None if self._class_losses is None else ranked_score,
             width=1 / (EACH_CLASS if classes else MAIN)[0],
+            tie_spread=self._tied_weight / weight / 4,
         )
         return audit_of(evidence, decision._cost_of(None if classes else main, None) if decision else None, period)
 
@@ -222,6 +228,8 @@ class Summary(Saveable):
             self._losses += grids.plain_losses(given.p, given.y)
         else:
             self._losses += total(squared_errors(given)), total(surprises(given))
+        if given.tied is not None:
+            self._tied_weight += total(given.tied.astype(np.float64))
         if to_beat is not None:
             self._reference_loss += total(to_beat)
         if self._class_losses is not None:
@@ -246,7 +254,7 @@ class Summary(Saveable):
         if self._n_classes and options != self._options:
             had, has = (", ".join(each) or "no clusters, times or reference" for each in (self._options, options))
             raise InputError(f"the summary's rows came with {had}, and these come with {has}")
-        new = sum(label not in self._labels for label in labels)
+        new = self._labels.count_new(labels)
         limits.within(len(self._labels) + new, limits.GROUPS, "groups", "merge the small ones")
         if not self._n_classes:
             self._n_classes = n_classes
@@ -261,13 +269,14 @@ class Summary(Saveable):
             self._group_sums = np.concatenate((self._group_sums, np.zeros((new, 2))))
         if unit > self._unit:
             self._rescale(unit)
-        return np.array([self._labels.setdefault(label, len(self._labels)) for label in labels], np.int64)
+        return self._labels.of(labels)
 
     def _rescale(self, unit: float) -> None:
         factor = max(self._unit / unit, 1e-150)
         self._unit = unit
         self._losses *= factor
         self._reference_loss *= factor
+        self._tied_weight *= factor
         if self._class_losses is not None:
             self._class_losses *= factor
         self._group_sums[:, 1] *= factor
@@ -286,7 +295,8 @@ class Summary(Saveable):
             "class_labels": self._class_labels,
             "options": self._options,
             "unit": self._unit,
-            "labels": list(self._labels),
+            "labels": self._labels.labels,
+            "tied_weight": self._tied_weight,
             "losses": self._losses,
             "reference_loss": self._reference_loss,
             "class_losses": self._class_losses,
@@ -304,7 +314,8 @@ class Summary(Saveable):
         self.rows = whole(state["rows"], "rows", 0, 2**62)
         options = [name for name in OPTIONS if name in state["options"]]
         self._prepare(n_classes, list(state["class_labels"]), options, state["labels"], real(state["unit"], "unit", 0))
-        require(len(self._labels) == len(self._groups), "its groups' labels repeat")
+        self._labels = Places(state["labels"])
+        self._tied_weight = real(state["tied_weight"], "tied_weight", 0)
         require(len(self._class_labels) == len(self._classes), "its classes' labels are not one for each")
         self._losses = stored_array(state, "losses", (2,), 0, np.inf)
         self._reference_loss = real(state["reference_loss"], "reference_loss", 0)
@@ -312,8 +323,8 @@ class Summary(Saveable):
         self._class_losses = stored_array(state, "class_losses", (n_classes + 1,), 0) if known else None
         self._main = stored_array(state, "main", self._main.shape, 0)
         self._classes = stored_array(state, "classes", self._classes.shape, 0)
-        self._groups = stored_array(state, "groups", self._groups.shape, 0)
-        self._group_sums = stored_array(state, "group_sums", self._group_sums.shape, 0)
+        self._groups = stored_array(state, "groups", (len(self._labels), *self._groups.shape[1:]), 0)
+        self._group_sums = stored_array(state, "group_sums", (len(self._labels), 2), 0)
         for name, count in self._counts().items():
             self._sketches[name].restore(state["sketches"][name], count)
         require(bool(self.rows) == bool(self._main[0, :, WEIGHT].any()), "its counts do not add up")
@@ -338,6 +349,7 @@ def _from_format_1(state: dict[str, Any], n_classes: int) -> dict[str, Any]:
             "class_labels": list(range(n_classes)) if n_classes > 2 else [],
             "options": [],
             "reference_loss": 0.0,
+            "tied_weight": 0.0,
             "class_losses": None,
             "sketches": {name: {} for name in bins},
         }

@@ -153,7 +153,9 @@ def _neighbour_correlation(blocks: UnitTable) -> float:
 
 
 @lean
-def add_to_table(p: Floats, y: Ints, weights: Floats | None, units: Ints, cuts: Floats, sums: Floats) -> None:
+def add_to_table(
+    p: Floats, y: Ints, weights: Floats | None, counts: Floats | None, units: Ints, cuts: Floats, sums: Floats
+) -> None:
     """Add rows to `sums`, whose columns begin at `cuts`."""
     for row in range(len(p)):
         # A binary search without a branch to mispredict.
@@ -165,7 +167,7 @@ def add_to_table(p: Floats, y: Ints, weights: Floats | None, units: Ints, cuts: 
             span -= half
         weight = 1.0 if weights is None else weights[row]
         cell = sums[np.uint64(units[row]), np.uint32(column)]
-        cell[ROWS] += 1
+        cell[ROWS] += 1.0 if counts is None else counts[row]
         cell[WEIGHT] += weight
         cell[FORECAST] += weight * p[row]
         cell[RESIDUAL] += weight * (y[row] - p[row])

@@ -16,6 +16,7 @@ SMALL_GAIN = 0.005  # Of a score: recalibrating for less is seldom worth a step 
 FEW_EVENTS = 100
 RARE = 0.05  # Below this rate a gap is given as a ratio, since every gap in points looks small.
 MOST_NAMED = 3
+REVERSED_AUC = 0.45
 
 FIT = "One fixed map should mend it: make one with `hedgecast fit`."
 FIT_OR_REPLAY = "Recalibrate before acting on them: with `hedgecast fit`, or `hedgecast replay` for a live stream."
@@ -121,6 +122,9 @@ def _of_bias(found: Findings, alone: bool) -> tuple[str, str]:
         if found.drift is None or found.drift.swings:
             step += " If the model drifts over time, `hedgecast replay` may gain more."
         return f"Slightly miscalibrated: the gap is real ({chance}) but small.", step
+    if found.n_classes == 2 and found.auc < REVERSED_AUC and not found.slope.high >= 0:
+        opening = f"Miscalibrated ({chance}): the forecasts look reversed, since the higher they are, the rarer a yes."
+        return opening, "Check that the column holds the chance of yes, and not that of no, and which label means yes."
     opening = f"Miscalibrated, beyond sampling noise ({chance}): {_pattern(found)}."
     return opening, FIT_OR_REPLAY if found.drift is None else FIT
 

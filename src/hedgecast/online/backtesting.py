@@ -17,9 +17,9 @@ from hedgecast.decide.decision import Decision, Review, side_by_side
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, Ints, Scale, aligned, class_count, probabilities, scores
 from hedgecast.inputs.clusters import Clusters, read_clusters
-from hedgecast.inputs.labels import Classes, Coded, Label, class_labels, factorize, outcomes
+from hedgecast.inputs.labels import Classes, Coded, Label, class_labels, group_labels
 from hedgecast.inputs.options import whole
-from hedgecast.inputs.sample import Sample
+from hedgecast.inputs.sample import Ties, matched_outcomes, tied_rows
 from hedgecast.inputs.times import as_times, moments
 from hedgecast.measure.audit import Audit
 from hedgecast.measure.audit_tables import binning_note, figures, period_table
@@ -27,10 +27,9 @@ from hedgecast.measure.display import Block, Reported
 from hedgecast.measure.findings import Units
 from hedgecast.measure.intervals import Estimate
 from hedgecast.measure.periods import Period, check_period
-from hedgecast.measure.scores import squared_errors
 from hedgecast.online.forecaster import Forecaster
 from hedgecast.online.results import Status
-from hedgecast.online.savings import Savings, judge
+from hedgecast.online.savings import Savings, judge, losses_of
 
 CHECKPOINTS = 40
 NO_DELAY = (
@@ -116,6 +115,7 @@ def backtest(
     period: Period | None = None,
     pos_label: Label | None = None,
     classes: Classes | None = None,
+    ties: Ties | None = None,
 ) -> StreamBacktest:
     """Run a log through a forecaster as if live, and say whether that helps. It is `hedgecast replay` for arrays.
 
@@ -125,7 +125,7 @@ def backtest(
         A copy is run, so this one does not advance.
     p, y : array-like
         The scores and the outcomes, oldest first.
-    delay, issued_at, known_at, groups, pos_label, classes
+    delay, issued_at, known_at, groups, pos_label, classes, ties
         As in `Forecaster.replay`. `issued_at` also gives the audits their `times`.
     clusters, period
         As in `audit`.
@@ -155,7 +155,10 @@ def backtest(
     values = scores(p, forecaster.scale)
     if forecaster._classes_in(values) != class_count(values):
         raise InputError(f"the forecaster has {forecaster._n_classes} classes, but p has {class_count(values)}")
-    codes = outcomes(y, class_count(values), pos_label, classes)
+    tied = tied_rows(y, ties, class_count(values))
+    codes: Any = matched_outcomes(y, p, values, forecaster.scale, pos_label, classes, None if tied is None else ~tied)
+    if tied is not None and ties == "half":
+        codes = np.where(tied, 0.5, codes)
     # Checked whole, so that an error names a row of the user's and not of a piece.
     book = forecaster._book
     ids = range(book.issued, book.issued + len(codes))
@@ -165,7 +168,7 @@ def backtest(
     log = Stretch(
         p=values,
         y=codes,
-        groups={name: Coded(*factorize(column, "groups")) for name, column in labels.items()} or None,
+        groups={name: group_labels(column) for name, column in labels.items()} or None,
         clusters=None if clusters is None else read_clusters(clusters),
         issued_at=None if issued_at is None else as_times(issued, unit),
         known_at=known_at if known_at is None or hasattr(known_at, "iloc") else np.asarray(known_at),
@@ -178,10 +181,10 @@ def backtest(
 
 @dataclass(frozen=True)
 class Stretch:
-    """Consecutive rows of a log. An outcome of -1 is not known yet."""
+    """Consecutive rows of a log. An outcome of -1 is not known yet, and one of 0.5 counts as half a yes."""
 
     p: Floats
-    y: Ints
+    y: NDArray[Any]
     groups: dict[str, Coded] | None
     clusters: Clusters | None
     issued_at: NDArray[Any] | None
@@ -196,6 +199,13 @@ class Stretch:
             return None if column is None else getattr(column, "iloc", column)[rows]
 
         return Stretch(**part(vars(self)))
+
+
+def _how_to_read(y: NDArray[Any], p: Floats) -> dict[str, Any]:
+    """What `replay` needs to know about outcomes that have been read already."""
+    if p.ndim > 1 and p.shape[1] > 2:
+        return {"classes": range(p.shape[1])}
+    return {"ties": "half" if y.dtype.kind == "f" else None}
 
 
 class Trial:
@@ -242,6 +252,7 @@ class Trial:
                 delay=self.delay,
                 issued_at=None if self.delay else piece.issued_at,
                 known_at=piece.known_at,
+                **_how_to_read(piece.y, piece.p),
             )
             parts.append(forecasts)
             if known.any():
@@ -258,11 +269,13 @@ class Trial:
         self.before.add(y, log.p, groups=groups, clusters=log.clusters, times=log.issued_at)
         self.after.add(y, forecasts, groups=groups, clusters=log.clusters, times=log.issued_at)
         raw = probabilities(scores(log.p, self.scale), self.scale)
-        sides = Sample(y, raw), Sample(y, scores(forecasts))
-        self._savings.add(*sides, log.clusters, *moments(places if log.issued_at is None else log.issued_at, "times"))
-        self._recent += len(y), *(squared_errors(side).sum() for side in sides)
+        sides = raw, scores(forecasts)
+        self._savings.add(
+            y, *sides, log.clusters, *moments(places if log.issued_at is None else log.issued_at, "times")
+        )
+        self._recent += len(y), *(losses_of("Brier score", y, side, None).sum() for side in sides)
 
-        self._outcome_counts += Counter(dict(enumerate(np.bincount(y).tolist())))
+        self._outcome_counts += Counter(dict(enumerate(np.bincount(y.astype(np.int64)).tolist())))
         self._outcome_runs += int(np.count_nonzero(np.diff(y, prepend=self._last_outcome)))
         self._last_outcome = int(y[-1])
 

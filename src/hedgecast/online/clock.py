@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, refuse
 from hedgecast.inputs.options import choice, real, whole
-from hedgecast.inputs.times import Moment, Unit, moment, moments, show
+from hedgecast.inputs.times import Moment, Unit, moment, moments, show, warn_of_dates_as_numbers
 
 
 class Clock:
@@ -54,6 +54,8 @@ class Clock:
         if backwards.any():
             refuse(np.asarray(issued_at).reshape(-1), backwards, "issued_at", "rows must be sorted by it")
         self._check(issued[0], unit, n_open)
+        if unit == "numbers" and self._age is not None:
+            warn_of_dates_as_numbers(issued)
         known, known_unit = (issued, unit) if known_at is None else moments(known_at, "known_at", never=True)
         if known_unit != unit and np.isfinite(known).any():
             raise InputError(f"issued_at holds {unit} and known_at holds {known_unit}: use one kind for both")

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hedgecast.inputs.arrays import Floats
+from hedgecast.inputs.arrays import Floats, Ints
 from hedgecast.inputs.options import seed_sequence
 
 AHEAD = 1024
@@ -17,6 +17,11 @@ class Draws:
 
     def many(self, start: int, count: int) -> Floats:
         return np.random.Generator(np.random.PCG64(self._sequence).advance(start)).random(count)
+
+    def coins(self, start: int, count: int) -> Ints:
+        """A 0 or 1 for each forecast, which has nothing to do with its draw."""
+        tosses = np.random.PCG64(seed_sequence(self.entropy, "ties")).advance(start)
+        return (np.random.Generator(tosses).random(count) < 0.5).astype(np.int64)
 
     def one(self, row: int) -> float:
         if row - self._start >= len(self._ahead):

@@ -15,9 +15,10 @@ from numpy.typing import ArrayLike
 
 from hedgecast.decide.decision import Decision
 from hedgecast.inputs import InputError, limits
-from hedgecast.inputs.arrays import Bools, Floats, Ints, Scale, aligned, column, plain
+from hedgecast.inputs.arrays import Bools, Floats, Ints, Scale, aligned, column, plain, scores
 from hedgecast.inputs.labels import Classes, Coded, Label, outcomes
 from hedgecast.inputs.options import choice, seed_or_none, whole
+from hedgecast.inputs.sample import Ties, matched_outcomes, tied_rows
 from hedgecast.inputs.times import Age, Moment, Unit, age
 from hedgecast.jit import direct
 from hedgecast.online.book import UNKNOWN, Book, Rows, as_rows
@@ -153,12 +154,14 @@ class Forecaster(Saveable):
         groups: Any = None,
         pos_label: Label | None = None,
         classes: Classes | None = None,
+        ties: Ties | None = None,
     ) -> Floats:
         """Run a log through the compiled loop, and return the forecasts that step-by-step calls would give.
 
         With `delay=d`, row i's outcome is known once row i + d has been forecast. With `issued_at` and
         `known_at`, an outcome informs the forecasts issued strictly after it is known. Rows where `resolved`
         is false, or `known_at` is NaT or infinite, are forecast and left open, and their `y` is not read.
+        With `ties="drop"` so are ties, and with `"half"` each is learned as a yes or a no by the toss of a coin.
         The forecaster advances: outcomes that are not yet due stay pending, across batches and saves.
         """
         if y is None:
@@ -170,7 +173,13 @@ class Forecaster(Saveable):
         if resolved is not None:
             known = np.where(column(resolved, "resolved", 0, 1) > 0, known, np.inf)
         answered = np.isfinite(known)
-        codes = outcomes(y, self._classes_in(p), pos_label, classes, only=None if answered.all() else answered)
+        tied = tied_rows(y, ties, self._classes_in(p))
+        readable = answered if tied is None else answered & ~tied
+        codes = self._outcomes_for(p, y, pos_label, classes, None if readable.all() else readable)
+        if tied is not None and ties == "half":
+            codes[tied & answered] = self._draws.coins(book.issued, size)[tied & answered]
+        elif tied is not None:
+            known = np.where(tied, np.inf, known)
         horizon = horizon_after(issued[-1], unit)
         self._check_room(int(np.count_nonzero(book.closing(issued, known)[0] >= horizon)), horizon)
         memos = self._memos(p, groups, y)
@@ -231,6 +240,15 @@ class Forecaster(Saveable):
     def _set_seed(self, seed: int | None) -> None:
         self.seed = seed_or_none(seed)
         self._draws = Draws(self.seed)
+
+    def _outcomes_for(
+        self, p: Any, y: Any, pos_label: Label | None, classes: Classes | None, only: Bools | None = None
+    ) -> Ints:
+        """Each outcome's class number, or -1 in the rows that `only` leaves out."""
+        n_classes = self._classes_in(p)
+        if np.shape(p)[1:] != (n_classes,):
+            return outcomes(y, n_classes, pos_label, classes, only=only)
+        return matched_outcomes(y, p, scores(p, self.scale), self.scale, pos_label, classes, only, is_batch=True)
 
     def _classes_in(self, p: Any) -> int:
         return self._n_classes

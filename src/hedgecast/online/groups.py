@@ -8,7 +8,7 @@ import numpy as np
 
 from hedgecast.inputs import InputError, limits
 from hedgecast.inputs.arrays import Ints, aligned, as_array, plain
-from hedgecast.inputs.labels import Coded, factorize
+from hedgecast.inputs.labels import Coded, factorize, identity
 
 
 class Groups:
@@ -20,6 +20,7 @@ class Groups:
             raise InputError(f'groups must name distinct attributes, as in ["region"], not {attributes!r:.80}')
         limits.within(len(self.attributes), limits.ATTRIBUTES, "group attributes", "keep those that matter")
         self.numbers: dict[tuple[int, Any], int] = {}
+        self._by_identity: dict[tuple[int, str | None], int] = {}
 
     def of_row(self, groups: Any, remember: bool) -> list[int]:
         """The numbers of one row's groups. Unless `remember`, a new label gets the next, still blank, number."""
@@ -34,20 +35,17 @@ class Groups:
         keys = [(i, None if isinstance(label, float) and label != label else label) for i, label in enumerate(labels)]
         self._check(keys)
         if remember:
-            return [self.numbers.setdefault(key, len(self.numbers) + 1) for key in keys]
-        return [self.numbers.get(key, len(self.numbers) + 1) for key in keys]
+            return [self._number(key) for key in keys]
+        return [self._find(key) or len(self.numbers) + 1 for key in keys]
 
     def of_batch(self, groups: Any, y: Any) -> Ints:
         """The numbers of each row's groups, a column an attribute."""
         if groups is None and not self.attributes:
-            return np.empty((np.size(y), 0), np.int64)
+            return np.empty((len(np.atleast_1d(y)), 0), np.int64)
         found = [factorize(values, "groups") for values in self.columns(groups, y)]
         self._check([(i, label) for i, (labels, _) in enumerate(found) for label in labels])
         return np.column_stack(
-            [
-                np.array([self.numbers.setdefault((i, x), len(self.numbers) + 1) for x in labels])[codes]
-                for i, (labels, codes) in enumerate(found)
-            ]
+            [np.array([self._number((i, x)) for x in labels])[codes] for i, (labels, codes) in enumerate(found)]
         )
 
     def columns(self, groups: Any, y: Any) -> list[Any]:
@@ -74,6 +72,17 @@ class Groups:
     def restore(self, keys: list[list[Any]]) -> None:
         self._check([(i, label) for i, label in keys])
         self.numbers = {(range(len(self.attributes))[i], label): n for n, (i, label) in enumerate(keys, 1)}
+        self._by_identity = {(i, identity(label)): n for (i, label), n in reversed(self.numbers.items())}
+
+    def _find(self, key: tuple[int, Any]) -> int | None:
+        return self.numbers.get(key) or self._by_identity.get((key[0], identity(key[1])))
+
+    def _number(self, key: tuple[int, Any]) -> int:
+        number = self._find(key)
+        if number is None:
+            number = len(self.numbers) + 1
+            self.numbers[key] = self._by_identity[key[0], identity(key[1])] = number
+        return number
 
     def _by_attribute(self, groups: Any) -> list[Any]:
         if not self.attributes:
@@ -90,7 +99,7 @@ class Groups:
         for _, label in keys:
             if not (label is None or isinstance(label, str | int) or (isinstance(label, float) and np.isfinite(label))):
                 raise InputError(f"a group's label must be text or a number, not {label!r}")
-        total = len(self.numbers) + sum(key not in self.numbers for key in keys)
+        total = len(self.numbers) + sum(self._find(key) is None for key in keys)
         limits.within(total, limits.GROUPS, "groups", "merge the small ones")
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from hedgecast.inputs import InputError, limits
-from hedgecast.inputs.arrays import Floats, binary_scores
-from hedgecast.inputs.options import real, whole
+from hedgecast.inputs.arrays import Floats, binary_scores, one_score
+from hedgecast.inputs.options import whole
 from hedgecast.inputs.times import Age
 from hedgecast.online.forecaster import Forecaster, Memos, OnExpiry, refuse_unused
 from hedgecast.online.kernels import hedging, rounding
@@ -35,7 +35,7 @@ class _OnGrid(Forecaster):
 
     def _memo(self, score: Any, groups: Any, issuing: bool) -> Floats:
         refuse_unused(self, score, groups)
-        return np.array([0.0, real(score, "score", 0, 1) if self.takes_score else 0.5])
+        return np.array([0.0, one_score(score, "probability") if self.takes_score else 0.5])
 
     def _memos(self, p: Any, groups: Any, y: Any) -> Memos:
         refuse_unused(self, p, groups)

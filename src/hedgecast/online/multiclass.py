@@ -2,15 +2,26 @@
 
 import math
 from dataclasses import replace
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from hedgecast.decide.decision import Decision
 from hedgecast.inputs import InputError, limits
-from hedgecast.inputs.arrays import SUM_TOLERANCE, Floats, Ints, Scale, aligned, class_count, floats, scores
-from hedgecast.inputs.labels import Classes, outcomes
+from hedgecast.inputs.arrays import (
+    READABLE,
+    SUM_TOLERANCE,
+    Floats,
+    Ints,
+    Scale,
+    aligned,
+    class_count,
+    floats,
+    on_working_scale,
+    scores,
+)
+from hedgecast.inputs.labels import Classes
 from hedgecast.inputs.options import choice, whole
 from hedgecast.inputs.times import Age, Moment
 from hedgecast.online.forecaster import FAIR_DRAW, Forecaster, Memos, OnExpiry, refuse_unused
@@ -38,7 +49,7 @@ class MulticlassRecalibrator(Forecaster):
 
     - `decision`: whose regret to bound. By default, that of picking the top label.
     - `n_classes`: by default, the decision's or the first score's.
-    - `scale`: whether scores are probabilities or logits.
+    - `scale`: whether scores are probabilities, percentages, decimal odds or logits.
 
     See `Forecaster` for the methods and the other options.
 
@@ -56,7 +67,7 @@ class MulticlassRecalibrator(Forecaster):
         *,
         decision: Decision | None = None,
         n_classes: int | None = None,
-        scale: Literal["probability", "logit"] = "probability",
+        scale: Scale = "probability",
         seed: int | None = None,
         settle_after: Age | None = None,
         expire_after: Age | None = None,
@@ -68,13 +79,13 @@ class MulticlassRecalibrator(Forecaster):
             n_classes = decision.n_classes
         require(n_classes is not None or on_expiry == "drop", "on_expiry names a class, so it needs n_classes")
         self.decision = decision
-        self.scale: Scale = choice(scale, "scale", ("probability", "logit"))
+        self.scale: Scale = choice(scale, "scale", READABLE)
         self._lay_out(n_classes)
         super().__init__(seed, settle_after, expire_after, on_expiry)
 
     def fit(self, p: ArrayLike, y: ArrayLike, *, classes: Classes | None = None) -> Self:
         """Warm the tracker up on history, oldest first. No forecast is issued, and the promise is untouched."""
-        codes = outcomes(y, self._classes_in(p), None, classes)
+        codes = self._outcomes_for(p, y, None, classes)
         aligned(p=p, y=y)
         memos, step = self._memos(p, None, y), 1024
         for start in range(0, len(codes), step):
@@ -106,7 +117,7 @@ class MulticlassRecalibrator(Forecaster):
     def _vectors(self, p: Any, name: str = "p") -> Floats:
         if p is None:
             raise InputError("MulticlassRecalibrator needs scores: a chance for each class")
-        values = scores(p, self.scale, name)
+        values, _ = on_working_scale(scores(p, self.scale, name), self.scale)
         if self.n_classes not in (None, class_count(values)):
             raise InputError(f"this forecaster has {self.n_classes} classes, but {name} has {class_count(values)}")
         if values.ndim == 1:
@@ -116,7 +127,8 @@ class MulticlassRecalibrator(Forecaster):
     def _row(self, score: Any) -> Floats:
         if type(score) is np.ndarray and score.shape == (self.n_classes,) and score.dtype == np.float64:
             listed = score.tolist()  # The usual round: Python checks a short list faster than NumPy.
-            if len(listed) > 2 and min(listed) >= 0 and max(listed) <= 1 and abs(sum(listed) - 1) < SUM_TOLERANCE:
+            is_sound = min(listed) >= 0 and max(listed) <= 1 and abs(sum(listed) - 1) < SUM_TOLERANCE
+            if is_sound and len(listed) > 2 and self.scale != "percent":
                 return np.array(score, ndmin=2)
         return self._vectors(None if score is None else floats(score, "score")[None], "score")
 

@@ -3,16 +3,16 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from hedgecast.decide.decision import Decision
 from hedgecast.inputs import InputError, limits
-from hedgecast.inputs.arrays import Floats, Ints, Scale, aligned, binary_scores
-from hedgecast.inputs.labels import Coded, Label, outcomes
-from hedgecast.inputs.options import choice, real, whole
+from hedgecast.inputs.arrays import READABLE, Floats, Ints, Scale, aligned, binary_scores, on_working_scale, one_score
+from hedgecast.inputs.labels import Coded, Label
+from hedgecast.inputs.options import choice, whole
 from hedgecast.inputs.times import Age
 from hedgecast.online.forecaster import BATCH_ROWS, FAIR_DRAW, Forecaster, Memos, OnExpiry
 from hedgecast.online.groups import Groups
@@ -52,7 +52,7 @@ class Recalibrator(Forecaster):
     - `groups`: names of attributes, such as `["region"]`. Every call then gives the row's labels as `groups=`,
       and each label's rows are calibrated too.
     - `cells`: the number of equal cells. Six finer ones at each end serve rare events.
-    - `scale`: whether scores are probabilities or logits.
+    - `scale`: whether scores are probabilities, percentages, decimal odds or logits.
 
     See `Forecaster` for the methods and the other options.
 
@@ -72,7 +72,7 @@ class Recalibrator(Forecaster):
         decision: Decision | None = None,
         groups: str | Sequence[str] | None = None,
         cells: int = 20,
-        scale: Literal["probability", "logit"] = "probability",
+        scale: Scale = "probability",
         seed: int | None = None,
         settle_after: Age | None = None,
         expire_after: Age | None = None,
@@ -85,7 +85,7 @@ class Recalibrator(Forecaster):
         self._groups = Groups(groups)
         self.groups = self._groups.attributes or None
         self.cells = whole(cells, "cells", 1, limits.CELLS)
-        self.scale: Scale = choice(scale, "scale", ("probability", "logit"))
+        self.scale: Scale = choice(scale, "scale", READABLE)
         self._width = k.GROUPS + len(self._groups.attributes)
         thresholds = np.empty(0) if decision is None else decision.thresholds
         edges = np.unique(np.concatenate((np.arange(cells + 1) / cells, RARE_EDGES, 1 - RARE_EDGES, thresholds)))
@@ -100,7 +100,7 @@ class Recalibrator(Forecaster):
 
     def fit(self, p: ArrayLike, y: ArrayLike, *, groups: Any = None, pos_label: Label | None = None) -> Self:
         """Warm the tracker up on history, oldest first. No forecast is issued, and the promise is untouched."""
-        codes = outcomes(y, 2, pos_label)
+        codes = self._outcomes_for(p, y, pos_label, None)
         aligned(p=p, y=y)
         memos = self._memos(p, groups, y)
         for start in range(0, len(codes), BATCH_ROWS):
@@ -120,8 +120,8 @@ class Recalibrator(Forecaster):
         dials[:] = _fresh_dials(dials[k.LESSONS] + 1, self.scale == "logit")
 
     def _memo(self, score: Any, groups: Any, issuing: bool) -> Floats:
-        if not (isinstance(score, float) and 0 <= score <= 1):
-            score = real(score, "score") if self.scale == "logit" else real(score, "score", 0, 1)
+        if not (isinstance(score, float) and 0 <= score <= 1 and self.scale == "probability"):
+            score = one_score(score, self.scale)
         memo = np.empty(self._width)
         memo[k.SCORE] = score
         if groups is not None or self.groups:
@@ -132,7 +132,7 @@ class Recalibrator(Forecaster):
     def _memos(self, p: Any, groups: Any, y: Any) -> Memos:
         if p is None:
             raise InputError("Recalibrator needs the scores p")
-        scores = binary_scores(p, self.scale)
+        scores, _ = on_working_scale(binary_scores(p, self.scale), self.scale)
         numbers = self._groups.of_batch(groups, y)
         self._make_room()
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -44,15 +45,15 @@ class Savings:
         self._sums = np.zeros((len(self.measures), 3))  # Of the losses before, the savings, and their squares.
         self._sketches = Sketches(np.zeros(1))
 
-    def add(self, before: Sample, after: Sample, clusters: Clusters | None, times: Floats, unit: Unit) -> None:
-        """Add the same rows, with their scores and with their forecasts."""
+    def add(self, y: Any, before: Floats, after: Floats, clusters: Clusters | None, times: Floats, unit: Unit) -> None:
+        """Add rows, with the probabilities of their scores and of their forecasts."""
         if not self._rows:
             self._sketches = Sketches(np.zeros(1), days=unit == "dates")
         self._rows += len(before)
         axes = positions_of(clusters, times / DAY if unit == "dates" else times)
         for place, measure in enumerate(self.measures):
-            old = self._losses(measure, before)
-            saved = old - self._losses(measure, after)
+            old = losses_of(measure, y, before, self.decision)
+            saved = old - losses_of(measure, y, after, self.decision)
             self._sums[place] += old.sum(), saved.sum(), saved @ saved
             self._sketches.add_values(saved, axes, place, len(self.measures))
 
@@ -70,11 +71,18 @@ class Savings:
         units = units_of(tables.independent_units(), before.units.clusters)
         return Saving(self.measures[place], old, Estimate(mean, mean - margin, mean + margin), units)
 
-    def _losses(self, measure: str, sample: Sample) -> Floats:
-        if self.decision:
-            return np.asarray(0.0 - self.decision.utility[self.decision._choose(sample.p), sample.y])
-        # An infinite log loss is never the measure, but it must not spoil the sums.
-        return squared_errors(sample) if measure == "Brier score" else np.minimum(surprises(sample), 1000)
+
+def losses_of(measure: str, y: Any, p: Floats, decision: Decision | None) -> Floats:
+    """Each row's loss. An outcome of 0.5 counts as half a yes."""
+    if measure == "Brier score":
+        return np.asarray((p - y) ** 2) if p.ndim == 1 else squared_errors(Sample(y, p))
+    if y.dtype.kind == "f":
+        no, yes = (losses_of(measure, np.full(len(y), outcome), p, decision) for outcome in (0, 1))
+        return np.asarray(no + y * (yes - no))
+    if decision:
+        return np.asarray(0.0 - decision.utility[decision._choose(p), y])
+    # An infinite log loss is never the measure, but it must not spoil the sums.
+    return np.minimum(surprises(Sample(y, p)), 1000)
 
 
 def judge(before: Audit, after: Audit, saving: Saving) -> tuple[str, str]:

@@ -1,73 +1,98 @@
-"""The kinds of column that the commands read: numbers, labels, outcomes and times."""
+"""The kinds of column that the commands read, outcomes aside: scores, numbers, durations, labels and times."""
 
 import math
-from collections.abc import Callable, Sequence
+import re
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet
 
 from hedgecast.inputs import InputError
-from hedgecast.inputs.arrays import Bools, Ints
+from hedgecast.inputs.arrays import RANGES, ROUNDING, Bools, Scale
 from hedgecast.inputs.clusters import read_clusters
 from hedgecast.inputs.options import describe_range
-from hedgecast.tables import cells
-from hedgecast.tables.names import identifier, loosely
-from hedgecast.tables.table import Field, Table, bounded, coded
+from hedgecast.tables import cells, dates
+from hedgecast.tables.batches import Field, bounded, coded
+from hedgecast.tables.table import FEWEST_FOR_A_COLUMN, Table
 
-NO_OUTCOME, BAD = -1, -2
-YES, NO = ("1", "true", "yes", "t", "y"), ("0", "false", "no", "f", "n")
+# How to read times such as 20240131: as dates, as a count of days, or as the plain numbers that they also are.
+Compact: TypeAlias = Literal["dates", "days", "numbers"]
+
 SECONDS_IN = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86_400}
-_NUMERIC = (
-    "TINYINT",
-    "SMALLINT",
-    "INTEGER",
-    "BIGINT",
-    "HUGEINT",
-    "UTINYINT",
-    "USMALLINT",
-    "UINTEGER",
-    "UBIGINT",
-    "FLOAT",
-    "DOUBLE",
-    "DECIMAL",
-)
+WRONG_SCALE_SHARE = 0.1  # With this share of its numbers out of range, a column is on another scale.
+COMPACT_SHARE = 0.9  # A run of plain numbers has far fewer that are dates.
+SAMPLED_TIMES = 1000
+RULES = {
+    "probability": "a probability is a number from 0 to 1, or a percentage written with % (or see --scale)",
+    "percent": "a percentage is a number from 0 to 100",
+    "odds": "decimal odds are a number of 1 or more",
+}
 
 
-def _is_numeric(kind: str) -> bool:
-    return kind.startswith(_NUMERIC) and not kind.endswith("]")
+def is_numeric(kind: str) -> bool:
+    """Whether a SQL type is that of a number."""
+    return bool(re.fullmatch(r"U?(TINYINT|SMALLINT|INTEGER|BIGINT|HUGEINT)|FLOAT|DOUBLE|DECIMAL\(.*\)", kind))
 
 
-def probability(table: Table, column: str, *, optional: bool = False) -> Field:
+def score(table: Table, column: str, scale: Scale) -> Field:
+    """Scores on their stated scale. An empty cell is NaN."""
+    if scale not in RANGES:
+        return number(table, column, optional=True)
     name, kind = table.find(column)
-    sql = f"{name}::DOUBLE" if _is_numeric(kind) else cells.probability(f"{name}::VARCHAR")
-    rule = "a probability is a number from 0 to 1, or a percentage written with %"
-    return Field(column, sql, bounded(0, 1, optional), rule)
+    sql = f"{name}::DOUBLE" if is_numeric(kind) else cells.chance(f"{name}::TEXT", scale == "percent")
+    low, high = RANGES[scale]
+
+    def diagnose() -> None:
+        finite = f"FILTER (isfinite({sql}))"
+        outside = f"FILTER (isfinite({sql}) AND {sql} NOT BETWEEN {low - ROUNDING} AND '{high + ROUNDING}'::DOUBLE)"
+        least, most, total, wrong, distinct = table.ask(
+            f"min({sql}) {finite}, max({sql}) {finite}, count(*) {finite}, count(*) {outside}, "
+            f"approx_count_distinct({sql}) {outside}"
+        )
+        # One value that comes again and again, such as -1, marks rows that have no forecast.
+        is_common = wrong >= max(FEWEST_FOR_A_COLUMN, WRONG_SCALE_SHARE * total) and distinct > 1
+        if is_common or wrong > max(total / 2, 1):
+            fitting = [other for other, (a, b) in RANGES.items() if a <= least and most <= b] or ["percent", "logit"]
+            raise InputError(
+                f"column {column!r} of {table.name} runs from {least:g} to {most:g}, but {RULES[scale].split(',')[0]}. "
+                f"Say what its numbers are, with {' or '.join(f'--scale {other}' for other in fitting)}"
+            )
+
+    return Field(column, sql, bounded(low, high, True, ROUNDING * (scale == "probability")), RULES[scale], diagnose)
+
+
+def printed_decimals(table: Table, columns: list[str], scale: Scale) -> int | None:
+    """The most decimals that any cell of these columns is printed with, or None if they are not plain text."""
+    found = [table.find(column) for column in columns]
+    if any(kind != "VARCHAR" for _, kind in found):
+        return None
+    shift = 2 * (scale == "probability")  # There, 33% is 0.33.
+    counts = (
+        f"max(length(regexp_extract({name}, '[.,](\\d+)', 1)) + {shift} * contains({name}, '%')::INT)"
+        for name, _ in found
+    )
+    return max(count or 0 for count in table.ask(", ".join(counts))) or None
 
 
 def number(table: Table, column: str, low: float = -math.inf, *, optional: bool = False) -> Field:
+    """Numbers of `low` or more."""
     name, kind = table.find(column)
     sql = f"{name}::DOUBLE"
-    if not _is_numeric(kind):
-        text, semicolons = f"{name}::VARCHAR", any(part.separator == ";" for part in table.parts)
+    if not is_numeric(kind):
+        text = f"{name}::TEXT"
+        semicolons = any(part.separator == ";" for part in table.parts)
         sql = cells.number(text, table.dialect.decimal or cells.decimal_mark(text, table.ask, column, semicolons))
     return Field(column, sql, bounded(low, math.inf, optional), f"it must be {describe_range(low, math.inf)}")
 
 
 def duration(table: Table, column: str, unit: str | None) -> Field:
     """Numbers as they are, and lengths of time in `unit`. An empty cell is a need that has not ended."""
-    field, (name, kind) = number(table, column, 0, optional=True), table.find(column)
-    if _is_numeric(kind):
-        # Parquet has no such type: Arrow writes whole numbers, and notes their unit beside them.
-        stored = {f.name: f.type for f in pyarrow.parquet.read_schema(table.parts[0].parquet)}
-        ticks = next((t.unit for n, t in stored.items() if identifier(n) == name and pa.types.is_duration(t)), None)
-        if ticks is None:
-            return field
-        seconds = f"{name} / {1000 ** ('s', 'ms', 'us', 'ns').index(ticks)}"
-    else:
-        seconds = cells.span(f"{name}::VARCHAR")
+    _kind_in_all_files(table, column)
+    field = number(table, column, 0, optional=True)
+    name, kind = table.find(column)
+    if is_numeric(kind):
+        return field
+    seconds = f"epoch({name})" if kind == "INTERVAL" else cells.span(f"{name}::TEXT")
     if unit is not None:
         return replace(field, sql=f"coalesce({seconds} / {SECONDS_IN[unit]}, {field.sql})")
     if table.ask(f"count({seconds})")[0]:
@@ -79,11 +104,25 @@ def duration(table: Table, column: str, unit: str | None) -> Field:
 
 def label(table: Table, column: str, *, optional: bool = True) -> Field:
     """Text without its surrounding spaces. An empty cell is the label None."""
+    name, kind = table.find(column)
+    text = f"nullif(trim({name}::TEXT), '')"
+    if kind in ("FLOAT", "DOUBLE") or kind.startswith("DECIMAL"):
+        whole = f"CASE WHEN {name} = round({name}) THEN try_cast({name} AS HUGEINT)::TEXT END"
+        text = f"coalesce({whole}, nullif({name}::TEXT, 'nan'))"
 
     def convert(values: Any) -> tuple[Any, Bools | None]:
         return coded(values), None if optional else values.is_null().to_numpy(zero_copy_only=False)
 
-    return Field(column, f"nullif(trim({table.find(column)[0]}::VARCHAR), '')", convert, "it must be filled in")
+    return Field(column, text, convert, "it must be filled in")
+
+
+def group(table: Table, column: str) -> Field:
+    """Labels, of which 7 and 7.0 are one."""
+    field = label(table, column)
+    return replace(
+        field,
+        sql=f"CASE WHEN suffix({field.sql}, '.0') THEN {cells.without_point_zero(field.sql)} ELSE {field.sql} END",
+    )
 
 
 def cluster(table: Table, column: str) -> Field:
@@ -91,137 +130,80 @@ def cluster(table: Table, column: str) -> Field:
     return replace(label(table, column), convert=lambda values: (read_clusters(values), None))
 
 
-def times(table: Table, columns: dict[str, bool]) -> tuple[list[Field], bool]:
-    """Fields for columns of times, each marked optional or not, and whether they hold dates (as seconds)."""
-    found = {column: table.find(column) for column in columns}
+def times(table: Table, columns: dict[str, bool], compact: Compact) -> tuple[list[Field], Compact]:
+    """Fields for columns of times, each marked optional or not.
+
+    Returns
+    -------
+    fields : list of Field
+        Dates are given as seconds since 1970.
+    reading : {"dates", "days", "numbers"}
+    """
+    holds_numbers = {column: _kind_in_all_files(table, column) == "numbers" for column in columns}
+    numbers = {column: number(table, column, optional=columns[column]) for column in columns if holds_numbers[column]}
+    as_dates = {} if compact == "numbers" else _compact_dates(table, numbers)
+    first = next(iter(columns))
+    if first in numbers and first not in as_dates:
+        return [numbers.get(column) or number(table, column, optional=columns[column]) for column in columns], "numbers"
+
+    found = {column: table.find(column) for column in columns if column not in as_dates}
     texts = {
-        column: f"{name}::VARCHAR"
-        for column, (name, kind) in found.items()
-        if not kind.startswith(("DATE", "TIMESTAMP"))
+        column: f"{name}::TEXT" for column, (name, kind) in found.items() if not kind.startswith(("DATE", "TIMESTAMP"))
     }
-    numeric = {
-        column
-        for column, text in texts.items()
-        if _is_numeric(found[column][1]) or cells.holds_numbers(text, table.ask)
-    }
-    dated = next(iter(columns)) not in numeric
-    written = {column: text for column, text in texts.items() if column not in numeric}
-    order = table.dialect.date_order or cells.date_order(list(written.values()), table.ask, list(written))
-    fields = []
-    for column, optional in columns.items():
-        if not dated:
-            fields.append(number(table, column, optional=optional))
-            continue
-        sql = cells.seconds(texts[column], order) if column in texts else f"epoch({found[column][0]})"
-        rule = "it must be a date or a time, such as 2024-03-31 or 2024-03-31 14:05"
-        fields.append(Field(column, sql, bounded(-math.inf, math.inf, optional), rule))
-    return fields, dated
+    seconds = {column: f"epoch({name})" for column, (name, _) in found.items()} | as_dates
+    seconds |= dates.seconds_of(texts, table.source, table.database, table.dialect.date_order)
+    reading: Compact = compact if first in as_dates else "dates"
+    unit = f" / {SECONDS_IN['days']}" * (reading == "days")
+    rule = "it must be a date or a time, such as 2024-03-31 or 2024-03-31 14:05"
+    fields = [
+        Field(column, f"({seconds[column]}){unit}", bounded(-math.inf, math.inf, optional), rule)
+        for column, optional in columns.items()
+    ]
+    return fields, reading
 
 
-def _spelling(text: str | None) -> str:
-    """One spelling for each label: 1, 1.0 and 1,00 are the same outcome, and so are Yes and yes."""
-    try:
-        value = float((text or "").replace(",", ".").replace("−", "-").strip('" '))
-    except ValueError:
-        return loosely(text or "")
-    return str(int(value)) if value.is_integer() and abs(value) < 2**53 else str(value)
+def _compact_dates(table: Table, numbers: dict[str, Field]) -> dict[str, str]:
+    """SQL for the seconds in those columns whose numbers are dates, such as 20240131."""
+    found = {}
+    for column, field in numbers.items():
+        seconds = dates.compact_seconds(field.sql)
+        share = f"SELECT avg(({seconds} IS NOT NULL)::INT) FROM"
+        rows = f"FROM {table.source} WHERE isfinite({field.sql})"
+        # The first rows rule most columns out, and quickly.
+        queries = (f"{share} ({rows} LIMIT {SAMPLED_TIMES})", f"{share} ({rows})")
+        if all((table.database.execute(query).fetchone()[0] or 0) > COMPACT_SHARE for query in queries):
+            found[column] = f"CASE WHEN NOT isnan({field.sql}) THEN coalesce({seconds}, {cells.UNREADABLE}) END"
+    return found
 
 
-def outcome(
-    table: Table,
-    column: str,
-    *,
-    positive: str | None = None,
-    negative: Sequence[str] = (),
-    classes: Sequence[str] = (),
-) -> Field:
-    """Class numbers, and NO_OUTCOME for an empty cell. `classes` are the labels, in the order of the scores."""
-    name, kind = table.find(column)
-    if classes:
-        if positive is not None or negative:
-            raise InputError("--positive and --negative are for one --prob column; name several with --classes")
-        meaning = {_spelling(text): i for i, text in enumerate(classes)}
-        if len(meaning) < len(classes):
-            raise InputError(f"the classes {list(classes)} must all differ")
-        if not any(text.lstrip("-").isdigit() for text in meaning) and not meaning.keys() & _common_labels(table, name):
-            meaning = _numbered(table, name, column, classes)
-        rule = f"an outcome is one of {list(classes)} (see --classes), or a class number from 0"
-    elif positive is not None:
-        meaning, rule = _two_labels(table, name, column, _spelling(positive), [_spelling(text) for text in negative])
-    elif negative:
-        raise InputError("--negative needs --positive")
-    else:
-        rule = "an outcome is 1 or 0, yes or no, or true or false (name other labels with --positive)"
-        if _is_numeric(kind) or kind == "BOOLEAN":
-            return Field(
-                column,
-                name if "INT" in kind and "HUGE" not in kind else f"{name}::DOUBLE",
-                _zero_or_one(table, name),
-                rule,
-            )
-        no = "-1" if "-1" in (common := _common_labels(table, name)) and "0" not in common else "0"
-        meaning = dict.fromkeys(YES, 1) | dict.fromkeys((*NO, no), 0)
-
-    def convert(values: Any) -> tuple[Ints, Bools]:
-        labels = coded(values)
-        spelled = map(_spelling, labels.labels)
-        codes = np.array([meaning.get(s, NO_OUTCOME if s in cells.EMPTY else BAD) for s in spelled])[labels.codes]
-        return codes, codes == BAD
-
-    return Field(column, f"{name}::VARCHAR", convert, rule)
-
-
-def flag(table: Table, column: str) -> Field:
-    """Yes or no, where an empty cell is no."""
-    field = outcome(table, column)
-    return replace(field, rule="it must be 1 or 0, yes or no, or true or false")
-
-
-def _zero_or_one(table: Table, name: str) -> Callable[[Any], tuple[Ints, Bools | None]]:
-    signed: list[bool] = []
-
-    def convert(column: Any) -> tuple[Ints, Bools | None]:
-        values = column.to_numpy(zero_copy_only=False)
-        if values.dtype.kind != "f" and values.min() >= 0 and values.max() <= 1:
-            return values.astype(np.int64), None
-        if (
-            not signed and (values == -1).any()
-        ):  # Beside zeros, -1 may stand for "unknown": that is no outcome to guess.
-            signed.append(not table.ask(f"count_if({name} = 0)")[0])
-        codes = np.select(
-            [values == 1, values == (-1 if any(signed) else 0), values != values], [1, 0, NO_OUTCOME], BAD
+def _kind_in_all_files(table: Table, column: str) -> str | None:
+    """Whether a column of times or durations holds "numbers" or "times". Files that disagree are refused."""
+    name, _ = table.find(column)
+    kinds: dict[str, str] = {}
+    sizes: dict[str, float] = {}
+    for place, part in enumerate(table.parts):
+        text = f"{name}::TEXT"
+        first_cells = (
+            f"SELECT {text} AS cell FROM ({table.rows_of([place])}) WHERE {cells.is_filled(text)} LIMIT {SAMPLED_TIMES}"
         )
-        return codes, codes == BAD
-
-    return convert
-
-
-def _common_labels(table: Table, name: str) -> list[str]:
-    """The outcome column's labels, the commonest first."""
-    query = f"SELECT {name}::VARCHAR FROM {table.source} GROUP BY 1 ORDER BY count(*) DESC, 1 LIMIT 20000"
-    spelled = (_spelling(text) for (text,) in table.database.execute(query).fetchall())
-    return [text for text in dict.fromkeys(spelled) if text not in cells.EMPTY]
-
-
-def _numbered(table: Table, name: str, column: str, classes: Sequence[str]) -> dict[str, int]:
-    """No label names a class, so the outcomes must number the classes from 0."""
-    labels = _common_labels(table, name)
-    if labels and not labels[0].isdigit():
+        value = "try_cast(replace(cell, ',', '.') AS DOUBLE)"
+        share, size = table.database.execute(
+            f"SELECT avg(({value} IS NOT NULL)::INT), median({value}) FROM ({first_cells})"
+        ).fetchone()
+        if share is not None:  # A stray cell must not decide it.
+            kinds.setdefault("numbers" if share > 0.5 else "times", part.source.name)
+            if share > 0.5 and size > 1e7:
+                sizes[part.source.name] = size
+    if len(kinds) > 1:
         raise InputError(
-            f"the labels in column {column!r} ({labels[:10]}) are not the classes {list(classes)}: "
-            "give the label of each --prob column, in order, with --classes"
+            f"column {column!r} holds plain numbers in {kinds['numbers']}, but not in {kinds['times']}: "
+            "write it in one way in every file"
         )
-    return {str(i): i for i in range(len(classes))}
-
-
-def _two_labels(table: Table, name: str, column: str, positive: str, negative: list[str]) -> tuple[dict[str, int], str]:
-    labels = _common_labels(table, name)
-    others = [text for text in labels if text != positive]
-    if positive not in labels and not negative and others:
+    # Counts since 1970 differ so much only if one is in seconds, say, and another in milliseconds.
+    if sizes and np.ptp(np.log10(list(sizes.values()))) > 1.8 and max(sizes.values()) > 1e9:
+        small, *_, large = sorted(sizes, key=sizes.__getitem__)
         raise InputError(
-            f"column {column!r} never holds {positive!r}; its labels are {others[:10]}. "
-            "Check --positive or, if it has simply not happened yet, name the other label with --negative"
+            f"column {column!r} is about {sizes[small]:.3g} in {small}, and {sizes[large]:.3g} in {large}, "
+            "so it seems to be in different units: write it in one unit in every file"
         )
-    negative = negative or others[:1]
-    rule = f"an outcome is {positive!r} or one of {negative} (name each label that means no with --negative)"
-    return dict.fromkeys(negative, 0) | {positive: 1}, rule
+    return next(iter(kinds), None)

@@ -1,45 +1,62 @@
 """A log of forecasts in a table: scores, and perhaps outcomes, weights, groups and times."""
 
+import functools
+import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from hedgecast.inputs import InputError, limits
-from hedgecast.inputs.arrays import SUM_TOLERANCE, Floats, Scale
-from hedgecast.tables import fields
-from hedgecast.tables.table import Batch, Field, Table
+from hedgecast.inputs.arrays import WRITTEN, Floats, Scale, probabilities, summing_to_one
+from hedgecast.tables import fields, outcomes
+from hedgecast.tables.batches import Batch, Fault, Field
+from hedgecast.tables.names import loosely
+from hedgecast.tables.outcomes import NO_OUTCOME, TIE, Meanings
+from hedgecast.tables.table import Table
 
 
 @dataclass(frozen=True)
 class Columns:
     """Which columns hold what.
 
-    Several `scores` are one for each class, unless they are rival `models`. Each of those has `per_model` columns,
-    and with `gaps` they may be empty. `reference` has as many columns as `scores`.
+    Attributes
+    ----------
+    scores : sequence of str
+        One for each class, unless they are rival `models`, each of which has `per_model` columns.
+    outcome : sequence of str
+        One column, or one for each class.
+    scale, wanted_scale : Scale
+        What the scores are and, if it differs, what to give them as.
+    gaps : bool
+        Whether a row is kept if only some of the models have a forecast for it.
+    reference : sequence of str
+        As many columns as `scores`.
+    compact : {"dates", "days", "numbers"}
+        How to read times such as 20240131.
     """
 
     scores: Sequence[str] = ()
-    outcome: str | None = None
+    outcome: Sequence[str] = ()
     scale: Scale = "probability"
+    wanted_scale: Scale | None = None
     models: bool = False
     per_model: int = 1
     gaps: bool = False
     reference: Sequence[str] = ()
-    positive: str | None = None
-    negative: Sequence[str] = ()
-    classes: Sequence[str] = ()
+    meanings: Meanings = field(default_factory=Meanings)
     weight: str | None = None
     by: Sequence[str] = ()
     cluster: str | None = None
     issued_at: str | None = None
     known_at: str | None = None
+    compact: fields.Compact = "dates"
 
     @property
     def names(self) -> list[str]:
         """Every column that is read."""
-        single = [self.outcome, self.weight, self.cluster, self.issued_at, self.known_at]
-        return [*self.scores, *self.reference, *self.by, *(name for name in single if name is not None)]
+        single = [self.meanings.predicted, self.weight, self.cluster, self.issued_at, self.known_at]
+        return [*self.scores, *self.reference, *self.by, *self.outcome, *(name for name in single if name is not None)]
 
     @property
     def width(self) -> int:
@@ -49,11 +66,14 @@ class Columns:
     @property
     def class_names(self) -> Sequence[str]:
         """The outcome that each column of a forecast stands for. One column needs none."""
-        return self.classes or (self.scores[: self.width] if self.width > 1 else ())
+        return self.meanings.classes or (self.scores[: self.width] if self.width > 1 else ())
 
 
 class Log:
-    """Its batches hold `p`, `y` (-1 for no outcome yet), `reference`, `weight`, `groups`, `cluster` and the times.
+    """Its batches hold `p`, `y`, `reference`, `weight`, `groups`, `cluster` and the times.
+
+    An outcome is a class number, -1 if there is none yet, or 0.5 for a tie that counts as half a yes. A row without
+    a forecast is left out, and counted.
 
     Where `issued_at` or `known_at` is given, rows come in time order, unless `in_order` is false. Equal times go by
     score, so that the file's order cannot matter; the outcome must not break ties, for that would show a forecaster
@@ -66,73 +86,64 @@ class Log:
         self.table = table
         self.columns = columns
         self.n_unresolved = 0
+        self.n_unforecast = 0
+        self.n_tied = 0
         self.cells = table.n_rows * len(columns.scores)
-        self.dated = False
+        self.time_reading: fields.Compact | None = None
+        self._margins = np.zeros(2)  # The sum of the odds' margins, and their number.
         self._check_columns()
-        read = fields.probability if columns.scale == "probability" else fields.number
-        self._fields = {f"p{i}": read(table, name, optional=columns.gaps) for i, name in enumerate(columns.scores)}
-        self._fields |= {f"by{i}": fields.label(table, name) for i, name in enumerate(columns.by)} | (extra or {})
+        self._fields = {f"p{i}": fields.score(table, name, columns.scale) for i, name in enumerate(columns.scores)}
+        self._fields |= {f"by{i}": fields.group(table, name) for i, name in enumerate(columns.by)} | (extra or {})
         first = "issued_at" if columns.issued_at else "known_at" if columns.known_at else None
         self._order = [first, *self._fields] if first and in_order else []
-        self._fields |= {f"reference{i}": read(table, name) for i, name in enumerate(columns.reference)}
-        if columns.outcome is not None:
-            self._fields["y"] = self._outcome(columns.outcome)
+        for i, name in enumerate(columns.reference):
+            self._fields[f"reference{i}"] = fields.score(table, name, columns.scale)
+        self._fields |= self._outcome_fields()
         if columns.weight is not None:
             self._fields["weight"] = fields.number(table, columns.weight, 0)
         if columns.cluster is not None:
             self._fields["cluster"] = fields.cluster(table, columns.cluster)
         timed = {role: name for role in ("issued_at", "known_at") if (name := getattr(columns, role))}
         if timed:
-            found, self.dated = fields.times(table, {name: name != columns.issued_at for name in timed.values()})
+            optional = {name: name != columns.issued_at for name in timed.values()}
+            found, self.time_reading = fields.times(table, optional, columns.compact)
             self._fields |= {role: found[0 if role == "issued_at" else -1] for role in timed}
 
-    def _check_columns(self) -> None:
-        c = self.columns
-        limits.within(len(c.scores), limits.CLASSES, "score columns", "give one for each class")
-        if c.per_model == 1 and len({self.table.find(name) for name in c.scores}) < len(c.scores):
-            raise InputError(f"a score column is given twice in {list(c.scores)}")
-        if c.known_at and c.scores and not c.issued_at:
-            raise InputError("--known-at needs --issued-at, the time of each forecast")
-        if c.reference and len(c.reference) != len(c.scores):
-            raise InputError(f"give one --reference for each --prob, not {len(c.reference)} for {len(c.scores)}")
+    @property
+    def dated(self) -> bool:
+        """Whether the times are dates."""
+        return self.time_reading == "dates"
 
-    def _outcome(self, column: str) -> Field:
-        c = self.columns
-        if c.classes and c.scores and len(c.classes) != max(c.width, 2):
-            raise InputError(f"--classes names {len(c.classes)} labels for {c.width} --prob columns")
-        return fields.outcome(self.table, column, positive=c.positive, negative=c.negative, classes=c.class_names)
+    @property
+    def margin(self) -> float | None:
+        """The mean margin that was taken out of odds with one column per class."""
+        return float(self._margins[0] / self._margins[1]) if self._margins[1] else None
+
+    @property
+    def n_judged(self) -> int:
+        """The rows so far that have both a forecast and an outcome that counts."""
+        dropped_ties = self.n_tied * (self.columns.meanings.ties == "drop")
+        return self.table.n_rows - self.table.n_dropped - self.n_unforecast - self.n_unresolved - dropped_ties
 
     def __iter__(self) -> Iterator[Batch]:
-        c = self.columns
+        columns = self.columns
         for batch in self.table.batches(self._fields, self._order):
-            for role, names in (("p", c.scores), ("reference", c.reference)):
-                if parts := [batch.values.pop(f"{role}{i}") for i in range(len(names))]:
-                    batch.values[role] = parts[0] if len(parts) == 1 and not c.models else np.column_stack(parts)
-            self._check_rows(batch)
-            if c.by:
-                batch.values["groups"] = {name: batch.values.pop(f"by{i}") for i, name in enumerate(c.by)}
-            if c.outcome is not None:
-                self.n_unresolved += int(np.count_nonzero(batch["y"] < 0))
+            for role, names in (("p", columns.scores), ("reference", columns.reference)):
+                if names:
+                    self._join_scores(batch, role, list(names))
+            if len(columns.outcome) > 1:
+                self._join_outcomes(batch)
+            if columns.known_at is not None:
+                self._check_times(batch, columns.known_at)
+            if columns.by:
+                batch.values["groups"] = {name: batch.values.pop(f"by{i}") for i, name in enumerate(columns.by)}
+            if columns.outcome:
+                self._count_outcomes(batch)
             yield batch
         if self.table.n_dropped == self.table.n_rows > 0:
             raise InputError(f"every row is bad. The first: {self.table.first_dropped}")
-
-    def _check_rows(self, batch: Batch) -> None:
-        c = self.columns
-        faults = []
-        if c.width > 1 and c.scale == "probability":
-            for role, names in (("p", c.scores), ("reference", c.reference)):
-                for first in range(0, len(names), c.width):
-                    one = slice(first, first + c.width)
-                    forecast = batch[role][:, one]
-                    good = (np.abs(forecast.sum(axis=1) - 1) <= SUM_TOLERANCE + 1e-12) | np.isnan(forecast).all(axis=1)
-                    faults.append((~good, names[first], f"the columns {list(names[one])} must sum to 1 in each row"))
-        if c.known_at is not None:
-            answered = ~np.isnan(batch["known_at"]) if c.outcome is None else batch["y"] >= 0
-            early = answered & ~(batch["known_at"] >= (batch["issued_at"] if c.issued_at else -np.inf))
-            since = f", no earlier than {c.issued_at!r}" if c.issued_at else ""
-            faults.append((early, c.known_at, f"an outcome needs a time{since}"))
-        self.table.reject(batch, faults)
+        if self.n_unforecast and self.n_unforecast + self.table.n_dropped == self.table.n_rows:
+            raise InputError(f"no row of {self.table.name} has a forecast in {list(columns.scores)}")
 
     def moments(self, seconds: Floats | None) -> np.ndarray | None:
         """A batch's times as the library takes them: dates or numbers, with an empty cell as never."""
@@ -146,10 +157,127 @@ class Log:
 
     def whole(self) -> Batch:
         """All rows at once, for the jobs that need them together."""
-        limits.within(
-            self.table.n_rows * len(self._fields),
-            limits.CELLS_IN_MEMORY,
-            "cells",
-            "this job needs them all at once, so use a sample",
-        )
+        cells = self.table.n_rows * len(self._fields)
+        limits.within(cells, limits.CELLS_IN_MEMORY, "cells", "this job needs them all at once, so use a sample")
         return Batch.joined(list(self))
+
+    def _check_columns(self) -> None:
+        columns = self.columns
+        scores = columns.scores
+        limits.within(len(scores), limits.CLASSES, "score columns", "give one for each class")
+        for names in (scores if columns.per_model == 1 else (), columns.outcome):
+            if len({self.table.find(name) for name in names}) < len(names):
+                raise InputError(f"a column is given twice in {list(names)}")
+        if columns.known_at and scores and not columns.issued_at:
+            raise InputError("--known-at needs --issued-at, the time of each forecast")
+        if columns.reference and len(columns.reference) != len(scores):
+            raise InputError(f"give one --reference for each --prob, not {len(columns.reference)} for {len(scores)}")
+        if columns.wanted_scale not in (None, columns.scale) and not {columns.scale, columns.wanted_scale} <= {
+            *WRITTEN
+        }:
+            raise InputError(f"this takes scores on the {columns.wanted_scale} scale, and not --scale {columns.scale}")
+
+    def _outcome_fields(self) -> dict[str, Field]:
+        columns = self.columns
+        said = columns.meanings
+        if not columns.outcome:
+            return {}
+        if said.classes and columns.scores and len(said.classes) != max(columns.width, 2):
+            raise InputError(f"--classes names {len(said.classes)} labels for {columns.width} --prob columns")
+        if said.predicted is not None:
+            if columns.width > 1 or len(columns.outcome) > 1 or said != Meanings(predicted=said.predicted):
+                raise InputError("--predicted takes one --prob, its confidence, one --outcome, and no other labels")
+            return {"y": outcomes.hits(self.table, columns.outcome[0], said.predicted)}
+        if len(columns.outcome) == 1:
+            return {"y": outcomes.outcome(self.table, columns.outcome[0], said, columns.class_names)}
+
+        count = columns.width or len(said.classes) or 2
+        if len(columns.outcome) != count or said.positive or said.negative or said.ties:
+            raise InputError(
+                f"--outcome is given {len(columns.outcome)} times, for forecasts of {count} column{'s' * (count > 1)}: "
+                "give it once or, with no other labels, once for each class"
+            )
+        of_scores, of_outcomes = map(_own_words, (columns.class_names, columns.outcome))
+        if of_scores != of_outcomes and set(of_scores) == set(of_outcomes):
+            raise InputError(f"give --outcome {list(columns.outcome)} in the order of {list(columns.class_names)}")
+        return {f"y{i}": outcomes.flag(self.table, name) for i, name in enumerate(columns.outcome)}
+
+    def _join_scores(self, batch: Batch, role: str, names: list[str]) -> None:
+        """Put the columns of scores side by side, and check each forecast as a whole."""
+        columns = self.columns
+        parts = [batch.values.pop(f"{role}{i}") for i in range(len(names))]
+        table = parts[0][:, None] if len(parts) == 1 else np.column_stack(parts)
+        batch.values[role] = table
+        if len(batch) and np.isnan(table.min()):
+            self._leave_out_blanks(batch, role, names)
+        if columns.width > 1 and columns.scale in WRITTEN and len(batch):
+            self._check_sums(batch, role, names)
+        if columns.wanted_scale not in (None, columns.scale):
+            chances = probabilities(batch[role], columns.scale)
+            as_wanted = {"probability": chances, "percent": 100 * chances, "odds": 1 / np.maximum(chances, 1e-300)}
+            batch.values[role] = as_wanted[columns.wanted_scale]
+        if len(names) == 1 and not columns.models:
+            batch.values[role] = batch[role][:, 0]
+
+    def _leave_out_blanks(self, batch: Batch, role: str, names: list[str]) -> None:
+        width = self.columns.width
+        blank = np.isnan(batch[role])
+        whole = blank.reshape(len(batch), -1, width).all(axis=2).repeat(width, axis=1) & (role == "p")
+        rule = "a forecast needs a number for every class" if role == "p" else "it must be filled in"
+        self.table.reject(batch, [Fault(bad, name, rule) for bad, name in zip((blank & ~whole).T, names, strict=True)])
+        blank = np.isnan(batch[role])
+        unforecast = np.asarray(blank.all(axis=1) if self.columns.gaps else blank.any(axis=1))
+        self.n_unforecast += int(unforecast.sum())
+        batch.leave_out(unforecast)
+
+    def _check_sums(self, batch: Batch, role: str, names: list[str]) -> None:
+        scale = self.columns.scale
+        faults = []
+        for first in range(0, len(names), self.columns.width):
+            one = slice(first, first + self.columns.width)
+            forecasts = batch[role][:, one]
+            if scale == "odds" and role == "p":
+                margins = probabilities(forecasts, scale).sum(axis=1) - 1
+                self._margins += np.nansum(margins), np.isfinite(margins).sum()
+            rescaled, bad = summing_to_one(forecasts, scale, decimals=15)
+            if bad.any() and scale != "odds":
+                rescaled, bad = summing_to_one(forecasts, scale, self._printed_decimals)
+            forecasts[:] = rescaled
+            faults.append(
+                Fault(bad, names[first], f"the chances in the columns {names[one]} must sum to 1 in each row")
+            )
+        self.table.reject(batch, faults)
+
+    @functools.cached_property
+    def _printed_decimals(self) -> int | None:
+        return fields.printed_decimals(self.table, list(self.columns.scores), self.columns.scale)
+
+    def _join_outcomes(self, batch: Batch) -> None:
+        names = list(self.columns.outcome)
+        marks = np.column_stack([batch.values.pop(f"y{i}") for i in range(len(names))])
+        count = (marks == 1).sum(axis=1)
+        batch.values["y"] = np.where(count == 1, marks.argmax(axis=1), NO_OUTCOME)
+        bad = (count != 1) & (marks != NO_OUTCOME).any(axis=1)
+        self.table.reject(batch, [Fault(bad, names[0], f"exactly one of {names} must be 1, or all must be empty")])
+
+    def _check_times(self, batch: Batch, column: str) -> None:
+        issued_at = self.columns.issued_at
+        answered = batch["y"] != NO_OUTCOME if self.columns.outcome else ~np.isnan(batch["known_at"])
+        early = answered & ~(batch["known_at"] >= (batch["issued_at"] if issued_at else -np.inf))
+        since = f", no earlier than {issued_at!r}" if issued_at else ""
+        self.table.reject(batch, [Fault(early, column, f"an outcome needs a time{since}")])
+
+    def _count_outcomes(self, batch: Batch) -> None:
+        self.n_unresolved += int(np.count_nonzero(batch["y"] == NO_OUTCOME))
+        if ties := self.columns.meanings.ties:
+            tied = batch["y"] == TIE
+            self.n_tied += int(tied.sum())
+            batch.values["y"] = np.where(tied, 0.5 if ties == "half" else NO_OUTCOME, batch["y"])
+
+
+def _own_words(names: Sequence[str]) -> list[str]:
+    """Names without the beginning and the end that they all share, so that p_home and is_home are alike."""
+    texts = list(map(loosely, names))
+    start = len(os.path.commonprefix(texts))  # noqa: RUF071
+    end = len(os.path.commonprefix([text[::-1] for text in texts]))  # noqa: RUF071
+    return [text[start : len(text) - end] for text in texts]

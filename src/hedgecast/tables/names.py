@@ -27,14 +27,14 @@ def find_column(wanted: str, header: Sequence[str], source: str) -> int:
 
 
 def distinct(header: Sequence[str]) -> list[str]:
-    """Names that a database accepts: none empty, and no two alike apart from case."""
-    names: dict[str, str] = {}
+    """The names as they are, except that none is empty and no two are the same."""
+    names: dict[str, None] = {}
     for place, spelled in enumerate(header, 1):
-        name = spelled.replace("\0", "").strip() or f"column {place}"
-        while name.lower() in names:
+        name = spelled.replace("\0", "") or f"column {place}"
+        while name in names:
             name += "_"
-        names[name.lower()] = name
-    return list(names.values())
+        names[name] = None
+    return list(names)
 
 
 def identifier(name: str) -> str:

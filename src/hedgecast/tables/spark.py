@@ -1,10 +1,12 @@
 """Audit, fit, apply and replay on a Spark DataFrame. It needs the `spark` extra, on the executors too.
 
 Rows stay on the executors: the driver gets one `Summary`, whatever the size of the data. A null outcome is one not
-known yet. `apply` and `replay` are lazy, so a bad value surfaces, with its message, in the action that meets it.
+known yet, and a row of null scores has no forecast. `apply` and `replay` are lazy, so a bad value surfaces, with its
+message, in the action that meets it.
 """
 
 import copy
+import hashlib
 import itertools
 import warnings
 from collections.abc import Iterator, Sequence
@@ -18,15 +20,16 @@ from hedgecast.decide.decision import Decision
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, Scale
 from hedgecast.inputs.errors import CellError, import_extra
-from hedgecast.inputs.labels import Classes, Label, crossed
+from hedgecast.inputs.labels import Classes, Coded, Label, crossed, group_labels, identity
+from hedgecast.inputs.sample import Ties
 from hedgecast.measure.audit import Audit
 from hedgecast.measure.periods import Period, check_period
 from hedgecast.measure.summary import Summary
 from hedgecast.measure.tally import run_starts
 from hedgecast.online.forecaster import Forecaster
 from hedgecast.saving import dumps, loads
+from hedgecast.tables.batches import coded
 from hedgecast.tables.names import find_column, forecast_names
-from hedgecast.tables.table import coded
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -37,6 +40,8 @@ C = TypeVar("C", bound=Calibrator)
 Names = str | Sequence[str]
 
 _types = import_extra("pyspark.sql.types", "spark")
+_functions = import_extra("pyspark.sql.functions", "spark")
+_UTC = ("UTC", "Etc/UTC", "GMT", "Etc/GMT", "Z", "+00:00")
 _PART = "summary string, unresolved long, error string"
 
 
@@ -53,6 +58,7 @@ def summarize(
     scale: Scale = "probability",
     pos_label: Label | None = None,
     classes: Classes | None = None,
+    ties: Ties | None = None,
 ) -> Summary:
     """Gather a frame into a `Summary`.
 
@@ -67,7 +73,7 @@ def summarize(
         Columns of group labels. Several are crossed.
     cluster, issued_at, weight : str, optional
         The columns that `hedgecast.audit` takes as `clusters`, `times` and `sample_weight`.
-    scale, pos_label, classes
+    scale, pos_label, classes, ties
         As in `hedgecast.audit`.
 
     Returns
@@ -87,10 +93,10 @@ def summarize(
         summary, unresolved = Summary(), 0
         try:
             for whole in batches:
-                batch = whole.filter(_resolved(whole[y]))
+                batch = whole.filter(_resolved(whole[y]) & _has_forecast(whole, scores))
                 unresolved += len(whole) - len(batch)
                 if len(batch):
-                    labels = [coded(batch[name].cast(pa.string()) if groups[1:] else batch[name]) for name in groups]
+                    labels = [_labels(batch[name], as_text=len(groups) > 1) for name in groups]
                     summary.update(
                         _values(batch[y]),
                         _scores(batch, scores),
@@ -101,6 +107,7 @@ def summarize(
                         scale=scale,
                         pos_label=pos_label,
                         classes=classes,
+                        ties=ties,
                     )
             yield _part(summary, unresolved, None)
         except CellError as error:
@@ -114,7 +121,9 @@ def summarize(
     if merged is None or merged.error:
         raise InputError(merged.error if merged else "the frame is empty")
     if merged.unresolved:
-        warnings.warn(f"{merged.unresolved:,} rows have no outcome yet, and are in no figure", stacklevel=2)
+        warnings.warn(
+            f"{merged.unresolved:,} rows have no outcome yet, or no forecast, and are in no figure", stacklevel=2
+        )
     summary: Summary = loads(merged.summary, "the executors' summary")
     return summary
 
@@ -136,11 +145,14 @@ def apply(calibrator: Calibrator, frame: "DataFrame", *, prob: Names, prefix: st
     """The frame with the column `calibrated`, or one such for each class. `calibrator` may come from `load`."""
     scores = _find(frame, prob)
     names = forecast_names("calibrated", [frame.columns[int(place)] for place in scores], prefix)
-    calibrator.predict(np.full((1, len(scores)), 1 / len(scores)))  # Refuse a mismatch now, not in some later action.
+    even = {"percent": 100 / len(scores), "odds": len(scores)}.get(calibrator.scale, 1 / len(scores))
+    calibrator.predict(np.full((1, len(scores)), even))  # Refuse a mismatch now, not in some later action.
 
     def of_partition(batches: Iterator[Any]) -> Iterator[Any]:
         for batch in filter(len, batches):
-            yield _extended(batch, len(names), calibrator.predict(_scores(batch, scores)))
+            present = _has_forecast(batch, scores)
+            found = [calibrator.predict(_scores(batch.filter(present), scores))] if present.any() else []
+            yield _extended(batch, len(names), found, present)
 
     return _with_columns(frame, _numbered(frame), of_partition, names)
 
@@ -157,15 +169,18 @@ def replay(
     prefix: str = "",
     pos_label: Label | None = None,
     classes: Classes | None = None,
+    ties: Ties | None = None,
 ) -> "DataFrame":
     """The frame with the column `forecast`, from a copy of `forecaster` for each `key`, run in time order.
 
-    A key's rows stream through in batches, so they need not fit in memory. Equal times go by score.
+    A key's rows stream through in batches, so they need not fit in memory. Equal times go by score, then by group,
+    and then as they lie in the frame. Each key gets random draws of its own, which follow from the forecaster's seed.
     """
     scores, (stream, y, issued, known) = (
         _find(frame, prob),
         _find(frame, [key, outcome, issued_at, known_at or issued_at]),
     )
+    _check_zones(frame, [issued, known])
     attributes = getattr(forecaster, "groups", None) or []
     groups = dict(zip(attributes, _find(frame, attributes), strict=True))
     names = forecast_names("forecast", [frame.columns[int(place)] for place in scores], prefix)
@@ -177,23 +192,34 @@ def replay(
             issued_at=_values(rows[issued]),
             known_at=_times(rows[known]),
             resolved=_resolved(rows[y]),
-            groups={name: coded(rows[column]) for name, column in groups.items()} or None,
+            groups={name: _labels(rows[column]) for name, column in groups.items()} or None,
             pos_label=pos_label,
             classes=classes,
+            ties=ties,
         )
 
     def of_partition(batches: Iterator[Any]) -> Iterator[Any]:
-        current, f = None, forecaster
+        current: Any = ()
+        own = forecaster
         for batch in filter(len, batches):
-            labels, parts = coded(batch[stream]), []
-            for start, stop in itertools.pairwise([*run_starts(labels.codes), len(batch)]):
-                if (label := repr(labels.labels[labels.codes[start]])) != current:
-                    current, f = label, copy.deepcopy(forecaster)
-                parts.append(run(f, batch[start:stop]))
-            yield _extended(batch, len(names), np.concatenate(parts))
+            present = _has_forecast(batch, scores)
+            rows = batch.filter(present)
+            labels = _labels(rows[stream], as_text=True)
+            parts = []
+            for start, stop in itertools.pairwise([*run_starts(labels.codes), len(rows)] if len(rows) else []):
+                label = labels.labels[labels.codes[start]]
+                if label != current:
+                    current = label
+                    own = _for_key(forecaster, label)
+                parts.append(run(own, rows[start:stop]))
+            yield _extended(batch, len(names), parts, present)
 
-    ordered = _numbered(frame).repartition(stream).sortWithinPartitions(stream, issued, *scores, *groups.values())
-    return _with_columns(frame, ordered, of_partition, names)
+    placed = _numbered(frame).withColumn("place", _functions.monotonically_increasing_id())
+    by_group = [_as_text(column).asc_nulls_last() for column in groups.values()]
+    ordered = placed.repartition(_as_text(stream)).sortWithinPartitions(
+        _as_text(stream), issued, *scores, *by_group, "place"
+    )
+    return _with_columns(frame, ordered.drop("place"), of_partition, names)
 
 
 def _find(frame: "DataFrame", names: Names) -> list[str]:
@@ -207,7 +233,9 @@ def _numbered(frame: "DataFrame") -> "DataFrame":
 
 
 def _values(column: Any) -> Any:
-    return column.to_numpy(zero_copy_only=False)
+    return (column.cast(pa.string()).cast(pa.float64()) if pa.types.is_decimal(column.type) else column).to_numpy(
+        zero_copy_only=False
+    )
 
 
 def _times(column: Any) -> Any:
@@ -217,6 +245,43 @@ def _times(column: Any) -> Any:
 
 def _resolved(column: Any) -> Any:
     return ~_values(column.is_null(nan_is_null=True))
+
+
+def _has_forecast(batch: Any, names: list[str]) -> Any:
+    return np.logical_or.reduce([_resolved(batch[name]) for name in names])
+
+
+def _labels(column: Any, as_text: bool = False) -> Coded:
+    """Labels that can be saved: dates and decimals become text."""
+    is_plain = pa.types.is_integer(column.type) or pa.types.is_floating(column.type) or pa.types.is_boolean(column.type)
+    if pa.types.is_decimal(column.type) and column.type.scale:
+        column = pa.array(_values(column), from_pandas=True)
+    found = coded(column if is_plain else column.cast(pa.string()))
+    return group_labels(Coded(list(map(identity, found.labels)), found.codes) if as_text else found)
+
+
+def _as_text(name: str) -> Any:
+    """A column as the local reader orders it: as trimmed text, byte by byte, whatever its collation."""
+    text = _functions.trim(_functions.collate(_functions.col(name).cast("string"), "UTF8_BINARY"))
+    return _functions.nullif(_functions.regexp_replace(text, r"^(-?\d+)\.0$", "$1"), _functions.lit(""))
+
+
+def _check_zones(frame: "DataFrame", places: list[str]) -> None:
+    """Spark reads a time without a zone in the session's zone, and hedgecast in UTC. A guess could leak the future."""
+    kinds = {frame.columns[int(place)]: frame.schema[int(place)].dataType.simpleString() for place in places}
+    zone = frame.sparkSession.conf.get("spark.sql.session.timeZone")
+    if "timestamp" in kinds.values() and {"timestamp_ntz", "date"} & set(kinds.values()) and zone not in _UTC:
+        raise InputError(
+            f"of the times {kinds}, only one has a time zone, so the other may be in UTC or in {zone}: "
+            "cast both to the same type"
+        )
+
+
+def _for_key(forecaster: Forecaster, label: str | None) -> Forecaster:
+    twin = copy.deepcopy(forecaster)
+    digest = hashlib.sha256(f"{forecaster._draws.entropy} {label!r}".encode()).digest()
+    twin._set_seed(int.from_bytes(digest[:16]))
+    return twin
 
 
 def _scores(batch: Any, names: list[str]) -> Any:
@@ -230,11 +295,15 @@ def _with_columns(frame: "DataFrame", numbered: "DataFrame", extend: Any, names:
     return numbered.mapInArrow(extend, _types.StructType([*numbered.schema.fields, *new])).toDF(*frame.columns, *names)
 
 
-def _extended(batch: Any, count: int, values: Floats) -> Any:
-    table = values.reshape(len(batch), -1)
-    if table.shape[1] != count:  # Two outcomes, with one column on one side and two on the other.
-        table = table[:, 1:] if count == 1 else np.column_stack((1 - table, table))
-    columns = [*batch.columns, *map(pa.array, table.T.copy())]
+def _extended(batch: Any, count: int, parts: list[Floats], present: Any) -> Any:
+    """The batch with `count` new columns, which are null in the rows that are not `present`."""
+    table = np.zeros((len(batch), count))
+    if parts:
+        values = np.concatenate(parts).reshape(present.sum(), -1)
+        if values.shape[1] != count:  # Two outcomes, with one column on one side and two on the other.
+            values = values[:, 1:] if count == 1 else np.column_stack((1 - values, values))
+        table[present] = values
+    columns = [*batch.columns, *(pa.array(column, mask=~present) for column in table.T.copy())]
     return pa.record_batch(columns, list(map(str, range(len(columns)))))
 
 

@@ -1,32 +1,34 @@
 """One or many files as a single table, read in batches of checked columns."""
 
 import copy
-import glob
-import math
+import itertools
 import os
-import shutil
-import sys
+import re
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import duckdb
 import numpy as np
-import pyarrow.compute as pc
+import pyarrow as pa
 
 from hedgecast.inputs import InputError
-from hedgecast.inputs.arrays import Bools, Ints
-from hedgecast.inputs.clusters import joined
-from hedgecast.inputs.labels import Coded
-from hedgecast.tables.cells import DateOrder, Decimal
-from hedgecast.tables.names import distinct, find_column, identifier, path_literal
-from hedgecast.tables.staging import LINE, Staged, stage
+from hedgecast.tables.batches import Batch, Fault, Field
+from hedgecast.tables.cells import Decimal
+from hedgecast.tables.dates import DateOrder
+from hedgecast.tables.names import find_column, identifier, literal, loosely, path_literal
+from hedgecast.tables.part import Part, Request
+from hedgecast.tables.sources import sources_of
+from hedgecast.tables.staging import stage, without_rows
 
 BATCH_CELLS = 1 << 20
 DATABASE_MEGABYTES_A_CORE = 200
+FEWEST_FOR_A_COLUMN = 3  # Fewer bad rows than this are never taken for the fault of a whole column.
+MICROSECONDS_IN = {"s": 1e6, "ms": 1e3, "us": 1, "ns": 1e-3}
 
 
 @dataclass(frozen=True)
@@ -40,157 +42,157 @@ class Dialect:
     sheet: str | None = None
 
 
-@dataclass(frozen=True)
-class Field:
-    """A column to read: `sql` selects it, and `convert` gives its values and marks the bad ones."""
-
-    column: str
-    sql: str
-    convert: Callable[[Any], tuple[Any, Bools | None]]
-    rule: str = ""
-
-
-@dataclass
-class Batch:
-    """`rows` are places in the table, from 0. `dropped` are those of the bad rows that were left out."""
-
-    rows: Ints
-    values: dict[str, Any]
-    dropped: Ints = field(default_factory=lambda: np.empty(0, np.int64))
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def __getitem__(self, name: str) -> Any:
-        return self.values.get(name)
-
-    def take(self, rows: Bools) -> "Batch":
-        def part(column: Any) -> Any:
-            return {name: part(v) for name, v in column.items()} if isinstance(column, dict) else column[rows]
-
-        return Batch(self.rows[rows], part(self.values))
-
-    @classmethod
-    def joined(cls, batches: list["Batch"]) -> "Batch":
-        """Several batches as one."""
-
-        def whole(parts: list[Any]) -> Any:
-            if isinstance(parts[0], dict):
-                return {name: whole([part[name] for part in parts]) for name in parts[0]}
-            return joined(parts)
-
-        return cls(**whole([vars(batch) for batch in batches]))
-
-
 class Table:
-    def __init__(self, files: list[Path], parts: list[Staged], dialect: Dialect, database: Any, scratch: Path) -> None:
-        self.files, self.dialect, self.database, self.scratch = files, dialect, database, scratch
-        self.name = parts[0].name if len(parts) == 1 else f"{parts[0].name} (and {len(parts) - 1} more)"
+    """The rows of several parts, one after another.
+
+    Attributes
+    ----------
+    header : list of str
+        The columns of all the parts. In SQL they go by place, as c0, c1 and so on, so no user's name is in a query.
+    places : list of dict
+        For each part, the place in `header` of each of its columns: by its own place, or by its name in a folder.
+    source : str
+        SQL for all the rows. It has one more column, `extra`, which `Part` describes.
+    """
+
+    def __init__(
+        self, parts: list[Part], wanted: Sequence[str], dialect: Dialect, database: Any, scratch: Path
+    ) -> None:
         self.parts = parts
-        folders = len(parts) > 1 and all(part.parquet in files for part in parts)
-        self.source = _scan([part.parquet for part in parts], hive=folders)
-        self.types = {row[0]: row[1] for row in database.execute(f"DESCRIBE FROM {self.source}").fetchall()}
-        self.types.pop(LINE, None)
-        spelled = {
-            name: text
-            for part in reversed(parts)
-            for name, text in zip(distinct(part.header or []), part.header or [], strict=True)
-        }
-        self.header = [spelled.get(name, name) for name in self.types]
-        self.n_rows: int = self.ask("count(*)")[0]
+        self.dialect = dialect
+        self.database = database
+        self.scratch = scratch
+        self.files = [part.source.path for part in parts]
+        self.name = parts[0].source.name + f" (and {len(parts) - 1} more)" * (len(parts) > 1)
+        self.header: list[str] = []
+        self._keys: dict[Any, int] = {}
+        self.places = [self._add_columns(part, wanted) for part in parts]
+        # Files that are laid out alike are read by one scan.
+        alike = itertools.groupby(
+            range(len(parts)), lambda i: (parts[i].schema, parts[i].source.folder, self.places[i])
+        )
+        self.source = f"({' UNION ALL '.join(self.rows_of(list(run)) for _, run in alike)})"
+        self.types = [row[1] for row in database.execute(f"DESCRIBE FROM {self.source}").fetchall()]
+        self.n_rows = sum(part.n_rows for part in parts)
+        self._start_counting()
+
+    def _start_counting(self) -> None:
         self.n_dropped = 0
         self.first_dropped = ""
+        self._n_seen = 0
+        self._broken: Counter[tuple[str, str]] = Counter()
+        self._first_broken: dict[tuple[str, str], str] = {}
+
+    def _add_columns(self, part: Part, wanted: Sequence[str]) -> dict[int | str, int]:
+        own = set(map(loosely, part.header))
+        from_folders = [name for name in part.source.folder if loosely(name) not in own]
+        names = [*part.header, *from_folders]
+        # Each file must have the wanted columns, though it may spell them in its own way.
+        asked = {find_column(name, names, part.source.name): name for name in wanted}
+        seen: Counter[str] = Counter()
+        places: dict[int | str, int] = {}
+        for place, name in enumerate(names):
+            seen[name] += 1
+            key = asked.get(place, (name, seen[name]))
+            if key not in self._keys:
+                self._keys[key] = len(self.header)
+                self.header.append(name)
+            places[place if place < len(part.header) else name] = self._keys[key]
+        return places
+
+    def rows_of(self, run: list[int]) -> str:
+        """SQL for the rows of some parts that are laid out alike."""
+        part = self.parts[run[0]]
+        columns = ["NULL"] * len(self.header)
+        for own, place in self.places[run[0]].items():
+            if isinstance(own, str):
+                value = part.source.folder[own]
+                columns[place] = "NULL::TEXT" if value is None else literal(value)
+            elif pa.types.is_duration(kind := part.schema.types[own]):  # Parquet holds these as bare numbers.
+                columns[place] = f"to_microseconds(round(s{own}::DOUBLE * {MICROSECONDS_IN[kind.unit]})::BIGINT)"
+            else:
+                columns[place] = f"s{own}"
+        extra = "NULL" if part.kind == "typed" else f"s{len(part.header)}"
+        selected = ", ".join(f"{sql} AS c{place}" for place, sql in enumerate(columns))
+        files = ", ".join(path_literal(self.parts[i].parquet) for i in run)
+        stored = ", ".join(f"s{place}" for place in range(len(part.schema)))
+        scan = f"read_parquet([{files}], hive_partitioning = false) AS stored({stored})"
+        return f"SELECT {selected}, {extra} AS extra FROM {scan}"
 
     def again(self) -> "Table":
         """The same rows for a second pass, which counts its own bad rows."""
         twin = copy.copy(self)
-        twin.n_dropped, twin.first_dropped = 0, ""
+        twin._start_counting()
         return twin
 
     def find(self, column: str) -> tuple[str, str]:
-        """The quoted name and the SQL type of the column that the user means."""
-        name = list(self.types)[find_column(column, self.header, self.name)]
-        return identifier(name), self.types[name]
+        """The SQL name and the SQL type of the column that the user means."""
+        place = self._keys[column] if column in self._keys else find_column(column, self.header, self.name)
+        return f"c{place}", self.types[place]
 
     def ask(self, aggregates: str) -> tuple[Any, ...]:
+        """Evaluate aggregates over all the rows."""
         return tuple(self.database.execute(f"SELECT {aggregates} FROM {self.source}").fetchone())
 
     def batches(self, fields: dict[str, Field], order: Sequence[str] = ()) -> Iterator[Batch]:
         """The rows in the file's order, or sorted by the fields named in `order`."""
-        select = ", ".join(f"{f.sql} AS {identifier(name)}" for name, f in fields.items()) or "true"
+        select = ", ".join(f"{field.sql} AS {identifier(name)}" for name, field in fields.items()) or "true"
         query = f"SELECT {select} FROM {self.source}"
         if order:
             keys = ", ".join(map(identifier, order))
             query = f"FROM (SELECT *, row_number() OVER () - 1 AS place FROM ({query})) ORDER BY {keys}, place"
-        seen = 0
         # A cursor of its own, so that looking up a bad cell does not end the stream.
         for chunk in self.database.cursor().sql(query).to_arrow_reader(max(BATCH_CELLS // max(len(fields), 1), 2048)):
-            rows = chunk["place"].to_numpy() if order else np.arange(seen, seen + len(chunk))
-            seen += len(chunk)
-            converted = {name: f.convert(chunk[name]) for name, f in fields.items()}
-            batch = Batch(rows, {name: values for name, (values, _) in converted.items()})
-            faults = [
-                (bad, fields[name].column, fields[name].rule) for name, (_, bad) in converted.items() if bad is not None
-            ]
+            rows = chunk["place"].to_numpy() if order else np.arange(self._n_seen, self._n_seen + len(chunk))
+            self._n_seen += len(chunk)
+            batch = Batch(rows, {})
+            faults = []
+            for name, field in fields.items():
+                batch.values[name], bad = field.convert(chunk[name])
+                if bad is not None:
+                    faults.append(Fault(bad, field.column, field.rule, field.diagnose, field.may_be_common))
             self.reject(batch, faults)
             yield batch
 
-    def reject(self, batch: Batch, faults: list[tuple[Bools, str, str]]) -> None:
-        """Stop at the first marked row, naming its column and rule; with `drop_bad`, take all such rows out."""
-        faults = [fault for fault in faults if fault[0].any()]
+    def reject(self, batch: Batch, faults: list[Fault]) -> None:
+        """Stop at the first bad row, naming its column and rule. With `drop_bad`, take all such rows out."""
+        faults = [fault for fault in faults if fault.rows.any()]
         if not faults:
             return
-        if not self.first_dropped:
-            row, column, rule = min((int(batch.rows[bad].min()), column, rule) for bad, column, rule in faults)
-            self.first_dropped = f"{self.describe(row, column)}, but {rule}"
+        faults.sort(key=lambda fault: batch.rows[fault.rows].min())
+        for fault in faults:
+            key = fault.column, fault.rule
+            if key not in self._first_broken:
+                rule = fault.diagnose() or fault.rule
+                self._first_broken[key] = (
+                    f"{self.describe(int(batch.rows[fault.rows].min()), fault.column)}, but {rule}"
+                )
+            self.first_dropped = self.first_dropped or self._first_broken[key]
+            self._broken[key] += 0 if fault.may_be_common else int(fault.rows.sum())
+            # What most rows break is the column's fault, and leaving them out would give a wrong answer.
+            judged = self.n_rows if self.dialect.drop_bad else self._n_seen
+            if self._broken[key] > max(judged / 2, FEWEST_FOR_A_COLUMN - 1):
+                raise InputError(f"{self._first_broken[key]}. Most rows are like that, so check the column itself")
         if not self.dialect.drop_bad:
             raise InputError(f"{self.first_dropped}. Mend it, or leave such rows out with --drop-bad")
-        bad = np.logical_or.reduce([fault[0] for fault in faults])
+        bad = np.logical_or.reduce([fault.rows for fault in faults])
         self.n_dropped += int(bad.sum())
-        batch.dropped = np.concatenate((batch.dropped, batch.rows[bad]))
-        kept = batch.take(~bad)
-        batch.rows, batch.values = kept.rows, kept.values
+        batch.leave_out(bad)
 
     def describe(self, row: int, column: str) -> str:
-        cell = f"{self.find(column)[0]}::VARCHAR"
-        line = identifier(LINE) if any(part.header for part in self.parts) else "NULL"
-        text, number = self.database.execute(
-            f"SELECT {cell}, {line} FROM {self.source} LIMIT 1 OFFSET {row}"
-        ).fetchone()
-        for part in self.parts:
-            (count,) = self.database.execute(f"SELECT count(*) FROM {_scan([part.parquet])}").fetchone()
-            if row < count:
-                break
-            row -= count
-        return f"{part.name}, row {number or row + 1}, column {column!r} is " + (f"{text!r:.80}" if text else "empty")
-
-
-def coded(column: Any) -> Coded:
-    encoded = pc.dictionary_encode(column, null_encoding="encode")
-    return Coded(encoded.dictionary.to_pylist(), encoded.indices.to_numpy().astype(np.int64))
-
-
-def bounded(low: float, high: float, optional: bool = False) -> Callable[[Any], tuple[Any, Bools | None]]:
-    """Convert to floats, and mark what is out of range, unreadable or, unless `optional`, empty."""
-
-    def convert(column: Any) -> tuple[Any, Bools | None]:
-        values = column.to_numpy(zero_copy_only=False)
-        least, most = values.min(), values.max()
-        if low <= least and most <= high and math.isfinite(least) and math.isfinite(most):
-            return values, None
-        good = np.isfinite(values) & (values >= low) & (values <= high)
-        return values, ~(good | np.isnan(values)) if optional else ~good
-
-    return convert
-
-
-def _scan(files: list[Path], hive: bool = False) -> str:
-    options = "union_by_name = true" + ("" if hive else ", hive_partitioning = false")
-    return f"read_parquet([{', '.join(map(path_literal, files))}], {options})"
+        """Where a cell is, and what it holds."""
+        number = 0
+        while row >= self.parts[number].n_rows:
+            row -= self.parts[number].n_rows
+            number += 1
+        query = f"SELECT {self.find(column)[0]}::TEXT, extra FROM ({self.rows_of([number])}) LIMIT 1 OFFSET {row}"
+        text, extra = self.database.execute(query).fetchone()
+        place = f"{self.parts[number].source.name}, row {extra if isinstance(extra, int) else row + 1}"
+        return f"{place}, column {column!r} is " + (f"{text!r:.80}" if text else "empty")
 
 
 @contextmanager
-def workspace() -> Iterator[tuple[duckdb.DuckDBPyConnection, Path]]:
+def workspace(doing: str) -> Iterator[tuple[duckdb.DuckDBPyConnection, Path]]:
     """A database that stays off the network and spills to a scratch folder, both gone afterwards."""
     with tempfile.TemporaryDirectory(prefix="hedgecast-") as scratch:
         config: dict[str, Any] = {
@@ -198,37 +200,29 @@ def workspace() -> Iterator[tuple[duckdb.DuckDBPyConnection, Path]]:
             "autoload_known_extensions": False,
             "temp_directory": scratch,
             "memory_limit": f"{DATABASE_MEGABYTES_A_CORE * max(os.cpu_count() or 2, 2)}MB",
+            "max_expression_depth": 1_000_000,  # A union has a level for each file.
         }
-        with duckdb.connect(config=config) as database:
-            database.execute("SET enable_progress_bar = false; SET GLOBAL TimeZone = 'UTC'")
-            yield database, Path(scratch)
+        try:
+            with duckdb.connect(config=config) as database:
+                database.execute("SET enable_progress_bar = false; SET GLOBAL TimeZone = 'UTC'")
+                yield database, Path(scratch)
+        except duckdb.Error as error:
+            raise InputError(f"while {doing}: {str(error).splitlines()[0]}") from None
 
 
 @contextmanager
-def open_table(pattern: str, wanted: Sequence[str], dialect: Dialect) -> Iterator[Table]:
-    """Open a file, a glob or `-` (standard input) whose header names all of `wanted`."""
-    with workspace() as (database, scratch):
-        try:
-            files = _files(pattern, scratch)
-            parts = [
-                stage(file, name, scratch / f"{i}.parquet", wanted, dialect.encoding, dialect.sheet, database)
-                for i, (name, file) in enumerate(files.items())
-            ]
-            yield Table(list(files.values()), parts, dialect, database, scratch)
-        except duckdb.Error as error:
-            raise InputError(f"while working on {pattern}: {str(error).splitlines()[0]}") from None
-
-
-def _files(pattern: str, scratch: Path) -> dict[str, Path]:
-    path = Path(pattern)
-    if pattern == "-" or path.is_fifo() or path.is_char_device():
-        with (scratch / "piped").open("wb") as copy, sys.stdin.buffer if pattern == "-" else path.open("rb") as pipe:
-            shutil.copyfileobj(pipe, copy)
-        return {"standard input" if pattern == "-" else pattern: scratch / "piped"}
-    if path.is_dir():
-        raise InputError(f"{pattern} is a folder: name its files with a quoted pattern, such as '{path / '*.parquet'}'")
-    names = [pattern] if path.exists() else sorted(glob.glob(pattern, recursive=True))  # noqa: PTH207
-    files = {name: Path(name) for name in names if Path(name).is_file()}
-    if not files:
-        raise InputError(f"there is no file {pattern}")
-    return files
+def open_table(pattern: str, wanted: Sequence[str], dialect: Dialect, carry: bool) -> Iterator[Table]:
+    """Open a file, a folder, a glob or `-`. It must have the `wanted` columns, and with `carry` the rest are kept."""
+    request = Request(wanted, carry, dialect.encoding, dialect.sheet)
+    with workspace(f"working on {pattern}") as (database, scratch):
+        sources = sources_of(pattern, scratch)
+        staged = [stage(source, scratch / f"{i}.parquet", request, database) for i, source in enumerate(sources)]
+        parts = [part for part in staged if part]
+        if not parts:
+            # JSON Lines has no header, so a day without rows is an empty file. Any other format has been cut short.
+            if not re.search(r"\.(nd)?jsonl?\b", sources[0].name, re.IGNORECASE):
+                raise InputError(f"{sources[0].name} is empty")
+            parts = [without_rows(sources[0], scratch / "0.parquet", request)]
+        table = Table(parts, wanted, dialect, database, scratch)
+        table.files = [source.path for source in sources]
+        yield table

@@ -1,29 +1,25 @@
 """Output files: the user's rows as they were, with new columns beside them, written whole or not at all."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
 from hedgecast.inputs import InputError
 from hedgecast.saving import replacing
-from hedgecast.tables.names import distinct, identifier, literal, path_literal
-from hedgecast.tables.table import Batch, Table, workspace
+from hedgecast.tables.batches import Batch
+from hedgecast.tables.names import distinct, literal, path_literal
+from hedgecast.tables.part import Part
+from hedgecast.tables.sources import Source
+from hedgecast.tables.table import Dialect, Table, workspace
 
-_TEXT = "FORMAT csv, HEADER false, DELIMITER"
-FORMATS = {
-    ".csv": f"{_TEXT} ','",
-    ".txt": f"{_TEXT} ','",
-    ".tsv": f"{_TEXT} '\t'",
-    ".parquet": "FORMAT parquet",
-    ".jsonl": "FORMAT json",
-    ".ndjson": "FORMAT json",
-}
+SEPARATORS = {".csv": ",", ".txt": ",", ".tsv": "\t"}
+JSON_LINES = (".jsonl", ".ndjson")
+GROUP_CELLS = 2_000_000  # In one row group of Parquet, which is held in memory whole.
 
 
 def check_target(path: Path, inputs: Sequence[Path]) -> None:
@@ -34,92 +30,45 @@ def check_target(path: Path, inputs: Sequence[Path]) -> None:
         raise InputError(f"{path} is an input, and would be destroyed: choose another name for the output")
 
 
-def copy_options(path: Path) -> str:
-    name = path.name.lower()
-    options = FORMATS.get(Path(name.removesuffix(".gz")).suffix)
-    if options is None or name.endswith(".parquet.gz"):
-        raise InputError(f"cannot write {path}: end its name in .csv, .tsv, .jsonl (or those and .gz) or .parquet")
-    return options + (", COMPRESSION gzip" if name.endswith(".gz") else "")
-
-
-def _as_text(sql: str) -> str:
-    """Text that a spreadsheet would run as a formula gets the apostrophe that marks it as text."""
-    runs = f"regexp_matches({sql}, '^[-=+@\\t\\r]') AND try_cast({sql} AS DOUBLE) IS NULL"
-    return f"CASE WHEN {runs} THEN '''' || {sql} ELSE {sql} END"
-
-
-def write_rows(
-    database: duckdb.DuckDBPyConnection, path: Path, columns: list[tuple[str, str, bool]], source: str
-) -> None:
-    """Write `SELECT columns FROM source`. A column is its heading, its SQL, and whether to keep it from
-    becoming a formula: cells that came from a CSV file are passed on untouched, since they are what they were.
-    """
-    options = copy_options(path)
-    if options.startswith(_TEXT):
-        # The header goes out as a row, which keeps headings that are empty or repeated.
-        head = [f"nullif({literal(heading)}, '')" for heading, _, _ in columns]
-        body = [f"{sql}::VARCHAR" for _, sql, _ in columns]
-        head, body = (
-            [_as_text(cell) if guard else cell for cell, (_, _, guard) in zip(row, columns, strict=True)]
-            for row in (head, body)
-        )
-        query = f"SELECT {', '.join(head)} UNION ALL (SELECT {', '.join(body)} FROM {source})"
-    else:
-        names = distinct([heading for heading, _, _ in columns])
-        named = (f"{sql} AS {identifier(name)}" for (_, sql, _), name in zip(columns, names, strict=True))
-        query = f"SELECT {', '.join(named)} FROM {source}"
-    with replacing(path) as draft:
-        database.execute(f"COPY ({query}) TO {literal(draft)} ({options})")
-
-
-def write_tables(path: Path, pages: Iterable[list[tuple[str, Any]]], if_empty: str) -> int:
-    """Write pages of named columns as one file, and return the number of rows."""
-    copy_options(path)
-    with workspace() as (database, scratch):
-        file, rows, writer = scratch / "pages.parquet", 0, None
-        for page in pages:
-            table = pa.table([values for _, values in page], [str(i) for i in range(len(page))])
-            writer = writer or pa.parquet.ParquetWriter(file, table.schema)
-            writer.write_table(table)
-            rows += len(table)
-        if writer is None:
-            raise InputError(if_empty)
-        writer.close()
-        columns = [(heading, f'"{i}"', True) for i, (heading, _) in enumerate(page)]
-        try:
-            write_rows(database, path, columns, f"read_parquet({path_literal(file)}, hive_partitioning = false)")
-        except duckdb.Error as error:
-            raise InputError(f"cannot write {path}: {str(error).splitlines()[0]}") from None
-    return rows
-
-
 class Output:
     """Collects new columns batch by batch, in any order of rows. A dropped row keeps its place, left empty."""
 
     def __init__(self, table: Table, names: Sequence[str]) -> None:
-        self.names, self.file = names, table.scratch / "new.parquet"
-        self._headings = ["place", *map(str, range(len(names)))]
+        self.names = names
+        self._file = table.scratch / "new.parquet"
         self._writer: Any = None
         self._dropped: list[Any] = []
 
     def add(self, batch: Batch, columns: Sequence[Any] = ()) -> None:
+        """Add the new columns of a batch's rows."""
         if not self.names:  # No output was asked for.
             return
         self._dropped.append(batch.dropped)
         if len(batch):
-            new = pa.table([batch.rows, *map(pa.array, columns)], self._headings)
-            self._writer = self._writer or pa.parquet.ParquetWriter(self.file, new.schema, use_dictionary=False)
-            self._writer.write_table(new)
-        if self._writer and len(dropped := np.concatenate(self._dropped)):
-            blanks = [pa.nulls(len(dropped), column.type) for column in list(self._writer.schema)[1:]]
-            self._writer.write_table(pa.table([dropped, *blanks], self._headings))
-            self._dropped = []
-
-    def close(self) -> None:
+            self._write([batch.rows, *map(pa.array, columns)])
         if self._writer:
-            self._writer.close()
-        else:  # There were no rows.
-            pa.parquet.write_table(pa.table(dict.fromkeys(self._headings, pa.array([], pa.float64()))), self.file)
+            self._write_dropped(self._writer.schema.types[1:])
+
+    def close(self) -> str:
+        """Finish, and return SQL for the new columns in the table's order, as n0, n1 and so on."""
+        if not self._writer:
+            self._write_dropped([pa.float64()] * len(self.names))
+        self._writer.close()
+        rows = f"read_parquet({path_literal(self._file)}, hive_partitioning = false)"
+        return f"(SELECT * EXCLUDE place FROM {rows} ORDER BY place)"
+
+    def _write_dropped(self, types: list[Any]) -> None:
+        dropped = np.concatenate([np.empty(0, np.int64), *self._dropped])
+        if len(dropped) or not self._writer:
+            self._write([dropped, *(pa.nulls(len(dropped), kind) for kind in types)])
+        self._dropped = []
+
+    def _write(self, columns: list[Any]) -> None:
+        new = pa.table(columns, ["place", *(f"n{place}" for place in range(len(self.names)))])
+        self._writer = self._writer or pa.parquet.ParquetWriter(
+            self._file, new.schema, use_dictionary=False, compression="none"
+        )
+        self._writer.write_table(new)
 
 
 @contextmanager
@@ -130,7 +79,7 @@ def extending(
     if path is None:
         yield Output(table, ())
         return
-    copy_options(path)
+    _format_of(path)
     check_target(path, [*table.files, *also_read])
     taken = {heading.strip().lower() for heading in table.header}
     for name in names:
@@ -140,12 +89,147 @@ def extending(
     try:
         yield output
     finally:
-        output.close()
-    typed = any(part.separator is None for part in table.parts)
-    columns = [
-        (heading, f"old.{identifier(name)}", typed) for heading, name in zip(table.header, table.types, strict=True)
+        new = output.close()
+    _write(table, path, list(names), new, sort)
+
+
+def write_tables(path: Path, pages: Iterable[list[tuple[str, Any]]], if_empty: str) -> int:
+    """Write pages of named columns as one file, and return the number of rows."""
+    _format_of(path)
+    with workspace(f"writing {path}") as (database, scratch):
+        file = scratch / "pages.parquet"
+        writer = None
+        with ExitStack() as stack:
+            for page in pages:
+                columns = pa.table([values for _, values in page], [str(place) for place in range(len(page))])
+                writer = writer or stack.enter_context(pa.parquet.ParquetWriter(file, columns.schema))
+                writer.write_table(columns)
+        if writer is None:
+            raise InputError(if_empty)
+        part = Part(Source(str(path), file), file, [heading for heading, _ in page], "typed")
+        _write(Table([part], (), Dialect(), database, scratch), path, [], None, sort=False)
+        return part.n_rows
+
+
+def _format_of(path: Path) -> str:
+    name = path.name.lower()
+    ending = Path(name.removesuffix(".gz")).suffix
+    if ending not in (*SEPARATORS, *JSON_LINES) and not name.endswith(".parquet"):
+        raise InputError(f"cannot write {path}: end its name in .csv, .tsv, .jsonl (or those and .gz) or .parquet")
+    return ending
+
+
+def _write(table: Table, path: Path, names: list[str], new: str | None, sort: bool) -> None:
+    ending = _format_of(path)
+    with replacing(path) as draft:
+        if ending == ".parquet":
+            _write_parquet(table, draft, names, new, sort)
+            return
+        rows = f"{table.source} AS old" + (f" POSITIONAL JOIN {new} AS new" if new else "") + " ORDER BY n0" * sort
+        if ending in JSON_LINES:
+            query = f"SELECT {_json_line(table, names)} FROM {rows}"
+            options = "DELIMITER '\x01', QUOTE '', ESCAPE ''"
+        else:
+            query = _text_rows(table, names, rows)
+            options = f"DELIMITER '{SEPARATORS[ending]}'"
+        compression = "gzip" if path.name.lower().endswith(".gz") else "none"
+        options += f", FORMAT csv, HEADER false, COMPRESSION {compression}, USE_TMP_FILE false"
+        table.database.execute(f"COPY ({query}) TO {literal(draft)} ({options})")
+
+
+def _text_rows(table: Table, names: list[str], rows: str) -> str:
+    """Cells that came from a text file are passed on untouched, since they are what they were."""
+    guards_old = any(part.kind != "text" for part in table.parts)
+    columns = [(heading, f"c{place}", guards_old) for place, heading in enumerate(table.header)]
+    columns += [(name, f"n{place}", True) for place, name in enumerate(names)]
+
+    def cell(sql: str, guarded: bool) -> str:
+        """Text that a spreadsheet would run as a formula gets the apostrophe that marks it as text."""
+        text = f"{sql}::TEXT"
+        runs = f"regexp_matches({text}, '^[-=+@\\t\\r]') AND try_cast({text} AS DOUBLE) IS NULL"
+        is_number = f"typeof({sql}) IN ('DOUBLE', 'FLOAT', 'BIGINT')"
+        return f"CASE WHEN NOT {is_number} AND {runs} THEN '''' || {text} ELSE {text} END" if guarded else text
+
+    # The header goes out as a row, which keeps headings that are empty or repeated.
+    head = ", ".join(cell(f"nullif({literal(heading)}, '')", guarded) for heading, _, guarded in columns)
+    body = ", ".join(cell(sql, guarded) for _, sql, guarded in columns)
+    return f"SELECT {head} UNION ALL (SELECT {body} FROM {rows})"
+
+
+def _json_line(table: Table, names: list[str]) -> str:
+    """A row that came as JSON keeps its own text, and gains keys at its end."""
+    headings = distinct([*table.header, *names])
+    old = [
+        f"c{place}::TEXT::JSON" if kind.startswith("DECIMAL") and kind[-1] == ")" else f"c{place}"
+        for place, kind in enumerate(table.types[:-1])
     ]
-    columns += [(name, f'new."{i}"', True) for i, name in enumerate(names)]
-    new = f"(FROM read_parquet({path_literal(output.file)}, hive_partitioning = false) ORDER BY place)"
-    source = f"{table.source} AS old POSITIONAL JOIN {new} AS new" + (' ORDER BY new."0"' if sort else "")
-    write_rows(table.database, path, columns, source)
+    values = [*old, *(f"n{place}" for place in range(len(names)))]
+    pairs = [f"{literal(heading)}, {sql}" for heading, sql in zip(headings, values, strict=True)]
+    if any(part.kind != "json" for part in table.parts):
+        return f"json_object({', '.join(pairs)})::TEXT"
+    from_folders = {place for places in table.places for own, place in places.items() if isinstance(own, str)}
+    added = f"json_object({', '.join([*(pairs[place] for place in sorted(from_folders)), *pairs[len(old) :]])})::TEXT"
+    opened = r"regexp_replace(regexp_replace(extra, '\s*[\r\n]\s*', ' ', 'g'), '\s*\}\s*$', '')"
+    return f"{opened} || CASE WHEN regexp_matches(extra, '\"') THEN ',' ELSE '' END || substr({added}, 2)"
+
+
+def _write_parquet(table: Table, draft: Path, names: list[str], new: str | None, sort: bool) -> None:
+    """Arrow carries the columns, since it keeps types that a database would change."""
+    step = int(np.clip(GROUP_CELLS // len(table.header), 256, 250_000))
+    schema = carried = _schema_of(table)
+    pages: Iterator[Any] = (page for place in range(len(table.parts)) for page in _pages(table, place, carried, step))
+    if new:
+        added = table.database.cursor().sql(f"FROM {new}").to_arrow_reader(step)
+        fields = [*schema, *(field.with_name(name) for field, name in zip(added.schema, names, strict=True))]
+        schema = pa.schema(fields, schema.metadata)
+        pages = _side_by_side(pages, added, schema)
+    if sort:
+        pages = (whole.sort_by(names[0]) for whole in [pa.concat_tables([schema.empty_table(), *pages])])
+    with pa.parquet.ParquetWriter(draft, schema) as writer:
+        for page in pages:
+            writer.write_table(page)
+
+
+def _schema_of(table: Table) -> Any:
+    """Each column's own type. Where files disagree, it is one that holds them all, or else text."""
+    kinds: list[list[Any]] = [[] for _ in table.header]
+    for part, places in zip(table.parts, table.places, strict=True):
+        types = part.schema.types
+        for own, place in places.items():
+            kinds[place].append(pa.string() if isinstance(own, str) else types[own])
+
+    def common(types: list[Any]) -> Any:
+        try:
+            return pa.unify_schemas([pa.schema({"": kind}) for kind in set(types)], promote_options="permissive")[
+                0
+            ].type
+        except pa.ArrowException:
+            return pa.string()
+
+    is_one_frame = len(table.parts) == 1 and table.parts[0].kind == "typed"
+    metadata = table.parts[0].schema.metadata if is_one_frame else None
+    return pa.schema(zip(distinct(table.header), map(common, kinds), strict=True), metadata)
+
+
+def _pages(table: Table, number: int, schema: Any, step: int) -> Iterator[Any]:
+    part = table.parts[number]
+    owns = {place: own for own, place in table.places[number].items()}
+    with pa.parquet.ParquetFile(part.parquet, buffer_size=1 << 15, pre_buffer=False) as file:
+        for batch in file.iter_batches(step):
+            columns = []
+            for place, kind in enumerate(schema.types):
+                own = owns.get(place)
+                if isinstance(own, int):
+                    columns.append(batch.column(own).cast(kind))
+                else:
+                    columns.append(pa.repeat(own and part.source.folder[own], len(batch)).cast(kind))
+            yield pa.table(columns, schema=schema)
+
+
+def _side_by_side(pages: Iterator[Any], added: Any, schema: Any) -> Iterator[Any]:
+    waiting = added.schema.empty_table()
+    for page in pages:
+        while len(waiting) < len(page):
+            waiting = pa.concat_tables([waiting, pa.table(added.read_next_batch())])
+        yield pa.table([*page.columns, *waiting[: len(page)].columns], schema=schema)
+        waiting = waiting[len(page) :]

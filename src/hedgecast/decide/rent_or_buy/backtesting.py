@@ -120,7 +120,7 @@ def backtest(
         aligned(durations=durations, scores=values, issued_at=issued_at, known_at=known_at, cut_short=cut_short)
     past, known, test = _split(lengths, b, fraction(fit_share, "fit_share"), issued_at, known_at)
     order = np.arange(len(lengths)) if issued_at is None else issued_at
-    dependence = dependence_of(durations, test.astype(np.float64), clusters, order)
+    dependence = dependence_of(durations, np.flatnonzero(test), clusters, order)
     trials = {}
     for name, values in columns.items():
         score = binary_scores(values, scale, str(name))

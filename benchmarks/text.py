@@ -1,0 +1,83 @@
+"""The commands on a CSV file, against DuckDB on the same file. Both run in this process, so start-up is left out."""
+
+import tempfile
+from pathlib import Path
+
+import duckdb
+from typer.testing import CliRunner
+
+from benchmarks.harness import SPEED, publish, race, seconds, table, target, within
+from hedgecast.cli import app
+
+ROWS = 3_000_000
+COLUMNS = ["--prob", "p", "--outcome", "y"]
+SPELLINGS = [
+    "%Y-%m-%dT%H:%M:%SZ",
+    "%Y-%m-%d",
+    "%Y-%m-%d %H:%M:%S.%f+02:00",
+    "%d/%m/%Y %H:%M",
+    "%m/%d/%y %I:%M:%S %p",
+    "%d.%m.%Y",
+    "%a, %d %b %Y %H:%M:%S GMT",
+    "%B %-dth, %Y at %-I:%M %p",
+    "%Y%m%d",
+]
+
+
+def write(path, spelling):
+    moments = "TIMESTAMP '2024-01-01' + to_microseconds((random() * 3e13)::BIGINT)"
+    rows = f"SELECT range AS id, round(random(), 6) AS p, {moments} AS moment FROM range({ROWS})"
+    times = f"strftime(moment, '{spelling}') AS issued, strftime(moment + INTERVAL 2 HOUR, '{spelling}') AS known"
+    duckdb.execute(f"COPY (SELECT id, p, (random() < p ** 1.3)::INT AS y, {times} FROM ({rows})) TO '{path}'")
+
+
+def command(*args):
+    def run():
+        result = CliRunner().invoke(app, list(map(str, args)), catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+
+    return run
+
+
+def against_duckdb(folder):
+    log, out, model = folder / "log.csv", folder / "out.csv", folder / "model.json"
+    write(log, SPELLINGS[0])
+    command("fit", log, *COLUMNS, "--method", "platt", "--out", model)()
+    jobs = {
+        "`replay --issued-at --known-at --out`": (
+            command("replay", log, *COLUMNS, "--issued-at", "issued", "--known-at", "known", "--out", out),
+            ("DuckDB reads, sorts, writes", f"COPY (FROM '{log}' ORDER BY issued) TO '{out}'", 4),
+        ),
+        "`audit`": (
+            command("audit", log, *COLUMNS),
+            ("DuckDB groups", f"SELECT floor(p * 3000), count(*), sum(y), sum(p) FROM '{log}' GROUP BY 1", 3),
+        ),
+        "`apply`": (
+            command("apply", model, log, "--prob", "p", "--out", out),
+            ("DuckDB adds a column", f"COPY (SELECT *, p ** 1.3 FROM '{log}') TO '{out}'", 3),
+        ),
+    }
+    rows = []
+    for name, (ours, (peer, query, allowed)) in jobs.items():
+        times = race(ours, lambda query=query: duckdb.execute(query).fetchall(), repeats=3)
+        rows.append(within(name, peer, *times, allowed))
+    return table(SPEED, rows)
+
+
+def spellings(folder):
+    times = []
+    for spelling in SPELLINGS:
+        write(folder / "log.csv", spelling)
+        times += race(command("audit", folder / "log.csv", *COLUMNS, "--issued-at", "issued"), repeats=2)
+    ratio = max(times) / min(times)
+    return (
+        f"Over {len(times)} spellings of the dates, `audit --issued-at` takes {seconds(min(times))} to "
+        f"{seconds(max(times))}. The slowest takes {ratio:.1f}× as long as the fastest; the target is "
+        f"{target('under 10×', ratio < 10)}."
+    )
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        publish("text-speed", against_duckdb(Path(scratch)))
+        publish("date-speed", spellings(Path(scratch)))

@@ -1,0 +1,197 @@
+"""Columns of outcomes, as class numbers."""
+
+import functools
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from hedgecast.inputs import InputError
+from hedgecast.inputs.arrays import Bools, Ints
+from hedgecast.inputs.sample import Ties
+from hedgecast.tables import cells
+from hedgecast.tables.batches import Field, coded
+from hedgecast.tables.names import loosely
+from hedgecast.tables.table import Table
+
+NO_OUTCOME, BAD, TIE = -1, -2, -3
+YES = ("1", "true", "yes", "t", "y")
+NO = ("0", "false", "no", "f", "n")
+TIED = ("0.5", "tie", "draw")
+COMMON_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class Meanings:
+    """What the user has said about the labels. `classes` are in the order of the scores."""
+
+    positive: str | None = None
+    negative: Sequence[str] = ()
+    classes: Sequence[str] = ()
+    ties: Ties | None = None
+    predicted: str | None = None
+
+
+def spelling(text: str | None) -> str:
+    """One spelling for each label: 1, 1.0 and 1,00 are the same outcome, and so are Yes and yes."""
+    try:
+        value = float((text or "").replace(",", ".").replace("−", "-").strip('" '))
+    except ValueError:
+        return loosely(text or "")
+    return str(int(value)) if value.is_integer() and abs(value) < 2**53 else str(value)
+
+
+def outcome(table: Table, column: str, said: Meanings, score_names: Sequence[str] = ()) -> Field:
+    """Class numbers, NO_OUTCOME for an empty cell, and TIE. `score_names` are the scores' columns, if several."""
+    labels = _Labels(table, column)
+    classes = said.classes or score_names
+    if classes:
+        if said.positive is not None or said.negative:
+            raise InputError("--positive and --negative are for one --prob column; name several with --classes")
+        meaning = _by_class(labels, classes)
+        rule = f"an outcome is one of {list(classes)} (see --classes), or a class number"
+    elif said.positive is not None:
+        meaning = _by_name(labels, said)
+        rule = f"an outcome is one of {list(meaning)} (name each label that means no with --negative)"
+    elif said.negative:
+        raise InputError("--negative needs --positive")
+    else:
+        meaning = dict.fromkeys(YES, 1) | dict.fromkeys(NO, 0)
+        rule = "an outcome is 1 or 0, yes or no, or true or false (name other labels with --positive)"
+    if said.ties:
+        if len(classes) > 2:
+            raise InputError("--ties is for yes-or-no outcomes: among several classes, a draw is a class of its own")
+        meaning = dict.fromkeys(TIED, TIE) | meaning
+    is_plain = not classes and said.positive is None
+
+    def code_of(label: str) -> int:
+        # Beside zeros, -1 may stand for "unknown", which is no outcome to guess.
+        if is_plain and label == "-1" and "0" not in labels.counts:
+            return 0
+        return meaning.get(label, NO_OUTCOME if label in cells.EMPTY else BAD)
+
+    def convert(values: Any) -> tuple[Ints, Bools | None]:
+        if is_plain and not values.null_count and labels.are_whole_numbers:
+            numbers = values.to_numpy()
+            if numbers.min() >= 0 and numbers.max() <= 1:
+                return numbers.astype(np.int64), None
+        found = coded(values)
+        codes = np.array([code_of(spelling(None if x is None else str(x))) for x in found.labels])[found.codes]
+        return codes, codes == BAD
+
+    def diagnose() -> str | None:
+        return _diagnose(labels, {label: code_of(label) for label in labels.counts}, max(len(classes), 2), rule, said)
+
+    sql = labels.name if labels.are_whole_numbers else f"{labels.name}::TEXT"
+    return Field(column, sql, convert, rule, diagnose, may_be_common=True)
+
+
+def flag(table: Table, column: str) -> Field:
+    """Yes or no, or NO_OUTCOME for an empty cell."""
+    rule = "it must be 1 or 0, yes or no, or true or false"
+    return replace(outcome(table, column, Meanings()), rule=rule, diagnose=lambda: None, may_be_common=False)
+
+
+def hits(table: Table, column: str, predicted: str) -> Field:
+    """Whether each predicted label came true."""
+
+    def convert(pairs: Any) -> tuple[Ints, Bools]:
+        places: dict[str, int] = dict.fromkeys(cells.EMPTY, -1)
+        happened, said = (
+            np.array([places.setdefault(spelling(label), len(places)) for label in each.labels])[each.codes]
+            for each in map(coded, pairs.flatten())
+        )
+        return np.where(happened < 0, NO_OUTCOME, happened == said), (said < 0) & (happened >= 0)
+
+    sql = f"{{'happened': {table.find(column)[0]}::TEXT, 'said': {table.find(predicted)[0]}::TEXT}}"
+    return Field(predicted, sql, convert, "it must be filled in")
+
+
+class _Labels:
+    """A column's labels, counted only if that is needed."""
+
+    def __init__(self, table: Table, column: str) -> None:
+        self.table = table
+        self.column = column
+        self.name, kind = table.find(column)
+        self.are_whole_numbers = kind in ("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "UTINYINT")
+
+    @functools.cached_property
+    def counts(self) -> Counter[str]:
+        """The commonest first."""
+        query = f"SELECT {self.name}::TEXT, count(*) FROM {self.table.source} GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 20000"
+        counts: Counter[str] = Counter()
+        for text, count in self.table.database.execute(query).fetchall():
+            if spelling(text) not in cells.EMPTY:
+                counts[spelling(text)] += count
+        return counts
+
+    def __str__(self) -> str:
+        return f"the labels in column {self.column!r} are {list(self.counts)[:10]}"
+
+
+def _by_class(labels: _Labels, classes: Sequence[str]) -> dict[str, int]:
+    meaning = {spelling(text): number for number, text in enumerate(classes)}
+    if len(meaning) < len(classes):
+        raise InputError(f"the classes {list(classes)} must all differ")
+    if any(text.lstrip("-").isdigit() for text in meaning) or meaning.keys() & labels.counts.keys():
+        return meaning
+
+    # No label names a class, so the outcomes must number them.
+    count = len(classes)
+    if labels.counts and not any(label.isdigit() for label in list(labels.counts)[:2]):
+        raise InputError(
+            f"{labels}, not {list(classes)}: give the label of each --prob column, in order, with --classes"
+        )
+    first = int("0" not in labels.counts and str(count) in labels.counts)
+    if count > 2 and labels.counts and not {"0", str(count)} & labels.counts.keys():
+        raise _either_numbering(labels, count)
+    if count == 2 and not first:
+        no_words, yes_words = (set(re.split(r"[\W_]+", name.lower())) for name in classes)
+        if labels.column.lower() in no_words - yes_words:
+            raise InputError(
+                f"of two --prob columns the second is yes, but {classes[0]!r} and {classes[1]!r} look reversed: "
+                f"give only {classes[0]!r} if it is the chance of a 1, or pass --classes 0,1 if it is that of a 0"
+            )
+    return {str(first + number): number for number in range(count)}
+
+
+def _either_numbering(labels: _Labels, count: int) -> InputError:
+    from_zero, from_one = (",".join(map(str, range(first, first + count))) for first in (0, 1))
+    return InputError(
+        f"{labels}, so they may count from 0 or from 1: pass --classes {from_zero} or --classes {from_one}"
+    )
+
+
+def _by_name(labels: _Labels, said: Meanings) -> dict[str, int]:
+    positive = spelling(said.positive)
+    if said.negative:
+        return dict.fromkeys(map(spelling, said.negative), 0) | {positive: 1}
+    others = [label for label in labels.counts if label != positive and not (said.ties and label in TIED)]
+    if positive not in labels.counts and others:
+        raise InputError(
+            f"column {labels.column!r} never holds {positive!r}; its labels are {others[:10]}. "
+            "Check --positive or, if it has simply not happened yet, name the other label with --negative"
+        )
+    if len(others) > 1:
+        raise InputError(f"{labels}: name each one that means no with --negative")
+    return dict.fromkeys(others, 0) | {positive: 1}
+
+
+def _diagnose(labels: _Labels, codes: dict[str, int], n_classes: int, rule: str, said: Meanings) -> str | None:
+    """Raise if the bad labels are really a class, which leaving them out would lose."""
+    bad = Counter({label: labels.counts[label] for label, code in codes.items() if code == BAD})
+    if n_classes == 2 and "0.5" in bad:
+        return f"{rule}. For a tie, pass --ties half to count it as half a yes, or --ties drop to leave it out"
+    if said.negative or not bad:
+        return None
+    ((commonest, count),) = bad.most_common(1)
+    sizes = [sum(labels.counts[label] for label, code in codes.items() if code == k) for k in range(n_classes)]
+    if n_classes > 2 and commonest == str(n_classes) and codes.get("0") == 0 and count > max(sizes[0] / 10, 1):
+        raise _either_numbering(labels, n_classes)
+    if not any(sizes) or (count >= max(COMMON_SHARE * labels.counts.total(), 2) and min(sizes) < count / 10):
+        raise InputError(f"{labels}, but {rule}")
+    return None
