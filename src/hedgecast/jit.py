@@ -3,10 +3,11 @@
 import functools
 import hashlib
 import inspect
+import itertools
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar, cast
 
@@ -105,3 +106,12 @@ def in_threads(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
 def over_blocks(work: Callable[[slice], R], rows: int, size: int = BLOCK_ROWS) -> list[R]:
     """Call `work` on each block of rows, in threads, and return the results in order."""
     return in_threads(work, (slice(start, start + size) for start in range(0, rows, size)))
+
+
+def ahead(items: Iterator[T]) -> Iterator[T]:
+    """The same items, each made in another thread while the one before it is used."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(list, itertools.islice(items, 1))
+        while made := coming.result():
+            coming = pool.submit(list, itertools.islice(items, 1))
+            yield made[0]

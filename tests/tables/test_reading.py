@@ -201,3 +201,9 @@ def test_an_empty_json_lines_file_is_a_day_without_rows(run):
     assert (
         run.json("ledger", "resolve", "a.db", "a.jsonl", "--key", "k", "--outcome", "y", "--known-at", "at")["new"] == 0
     )
+
+
+def test_two_spellings_of_a_group_are_warned_of(run):
+    FRAME.assign(shop=["Café", "Cafe\u0301", "CAFÉ"]).to_csv("a.csv", index=False)
+    found = run("audit", "a.csv", *AUDIT, "--by", "shop")
+    assert "both 'Café' and 'CAFÉ'" in found.stderr

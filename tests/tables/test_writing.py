@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import hedgecast as hc
+from hedgecast.tables import part
 
 ODD = 'p"; DROP TABLE x; --'
 
@@ -93,3 +94,11 @@ def test_json_values_are_only_carried(run, model):
     run("apply", "m.json", "a.jsonl", "--prob", "p", "--out", "b.parquet")
     first = pq.read_table("b.parquet").to_pylist()[0]
     assert (first["P"], int(first["id"]), first["inner"]) == ("x", given[0]["id"], given[0]["inner"])
+
+
+def test_a_wide_file_is_carried_strip_by_strip(run, model, rng, monkeypatch):
+    monkeypatch.setattr(part, "GROUP_CELLS", 1)
+    frame = pd.DataFrame(rng.random((1500, 120))).add_prefix("x.").assign(p=0.5, size=pd.Categorical(["S", "L"] * 750))
+    frame.to_parquet("a.parquet", row_group_size=1000)
+    run("apply", "m.json", "a.parquet", "--prob", "p", "--out", "b.parquet")
+    pd.testing.assert_frame_equal(pd.read_parquet("b.parquet").drop(columns="calibrated"), frame)

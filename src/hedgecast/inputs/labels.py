@@ -1,6 +1,7 @@
 """Outcomes as class numbers, and group labels as codes."""
 
 import re
+import unicodedata
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import compress
@@ -48,6 +49,7 @@ def identity(label: Any) -> str | None:
     if is_missing(label):
         return None
     text = str(int(label) if isinstance(label, float) and label.is_integer() else label).strip()
+    text = unicodedata.normalize("NFC", text)
     if text.lower() in ("true", "false"):
         return text.lower()
     return re.sub(r"^(-?\d+)\.0$", r"\1", text) or None

@@ -11,7 +11,7 @@ from hedgecast.inputs.arrays import Floats, Ints, aligned
 from hedgecast.inputs.clusters import KEY_BITS, Clusters, read_clusters
 from hedgecast.inputs.sample import Sample
 from hedgecast.inputs.times import moments
-from hedgecast.measure.ticks import DAY, MOST_TICKS, level_for, ticks_at
+from hedgecast.measure.ticks import DAY, MOST_TICKS, WHOLE_DAYS, ascending_distinct, level_for, ticks_at
 from hedgecast.measure.units import Tables, UnitTable, add_to_table
 
 # More clusters than 2**UNIT_BITS are joined at random. Unions of independent clusters are independent, and so
@@ -108,9 +108,11 @@ def dependence_of(y: Any, kept: Ints | slice, clusters: Any, times: Any) -> Depe
     by_cluster, n_clusters = (None, None) if labels is None else _partition_of(labels)
     if positions is None:
         return Dependence(by_cluster, None, n_clusters)
-    distinct = np.unique(positions)
+    distinct = ascending_distinct(np.floor(positions))
+    if not (dated and len(distinct) >= WHOLE_DAYS):
+        distinct = ascending_distinct(positions)
     level = level_for(distinct, MOST_TICKS, days=dated)
-    starts = np.ldexp(np.unique(ticks_at(distinct, level)), level)
+    starts = np.ldexp(ascending_distinct(ticks_at(distinct, level)), level)
     by_tick = Partition(np.searchsorted(starts, positions, side="right") - 1, len(starts))
     return Dependence(by_cluster, by_tick, n_clusters, starts, dated)
 

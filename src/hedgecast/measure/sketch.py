@@ -9,7 +9,7 @@ from hedgecast.inputs.arrays import Floats, Ints
 from hedgecast.inputs.clusters import Clusters
 from hedgecast.inputs.options import whole
 from hedgecast.inputs.sample import Sample
-from hedgecast.measure.ticks import COARSEST, FINEST, MOST_TICKS, level_for, ticks_at
+from hedgecast.measure.ticks import COARSEST, FINEST, MOST_TICKS, ascending_distinct, level_for, ticks_at
 from hedgecast.measure.units import FORECAST, RESIDUAL, ROWS, WEIGHT, Tables, UnitTable, add_to_table
 from hedgecast.saving import require, stored_array
 
@@ -33,6 +33,9 @@ class Positions:
 
     @classmethod
     def of_times(cls, times: Floats) -> "Positions":
+        steps = np.diff(times, prepend=-np.inf)
+        if (steps >= 0).all():
+            return cls(times[steps > 0], np.cumsum(steps > 0) - 1)
         return cls(*np.unique(times, return_inverse=True))
 
 
@@ -85,7 +88,9 @@ class Sketch:
 
     def _make_room(self, positions: Floats, level: int, count: int) -> Ints:
         """Give the sketch `count` questions, and a unit for each position. Return those units."""
-        everything = np.union1d(self.starts, positions)
+        # Ticks never get finer, so positions that share one already need not be told apart.
+        rounded = positions if self.level == FINEST else np.ldexp(ticks_at(positions, self.level), self.level)
+        everything = np.union1d(self.starts, ascending_distinct(rounded))
         most = int(np.clip(MOST_CELLS // (count * len(self.cuts)), FEWEST_UNITS, MOST_TICKS))
         level = level_for(everything, most, least=max(self.level, level), days=self.days)
         starts = np.ldexp(np.unique(ticks_at(everything, level)), level)

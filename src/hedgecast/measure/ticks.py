@@ -42,3 +42,9 @@ def level_for(positions: Floats, most: int, *, least: int = FINEST, days: bool =
     # No level finer than a float's own precision tells more apart, and one might overflow.
     least = max(least, int(np.frexp(np.abs(positions[[0, -1]]).max())[1]) - 60)
     return least + bisect.bisect_left(range(least, COARSEST), True, key=lambda level: count(level) <= most)
+
+
+def ascending_distinct(values: Floats) -> Floats:
+    """The distinct values, ascending. Times often come in order, and then need no sort."""
+    steps = np.diff(values, prepend=-np.inf)
+    return values[steps > 0] if (steps >= 0).all() else np.unique(values)

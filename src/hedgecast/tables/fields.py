@@ -2,17 +2,20 @@
 
 import math
 import re
+import warnings
 from dataclasses import replace
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from hedgecast.inputs import InputError
+from hedgecast.inputs import InputError, limits
 from hedgecast.inputs.arrays import RANGES, ROUNDING, Bools, Scale
 from hedgecast.inputs.clusters import read_clusters
+from hedgecast.inputs.labels import identity
 from hedgecast.inputs.options import describe_range
 from hedgecast.tables import cells, dates
 from hedgecast.tables.batches import Field, bounded, coded
+from hedgecast.tables.names import loosely
 from hedgecast.tables.table import FEWEST_FOR_A_COLUMN, Table
 
 # How to read times such as 20240131: as dates, as a count of days, or as the plain numbers that they also are.
@@ -117,11 +120,25 @@ def label(table: Table, column: str, *, optional: bool = True) -> Field:
 
 
 def group(table: Table, column: str) -> Field:
-    """Labels, of which 7 and 7.0 are one."""
+    """Labels, told apart by their `identity`. Two that look like spellings of one are warned of."""
     field = label(table, column)
-    return replace(
-        field,
-        sql=f"CASE WHEN suffix({field.sql}, '.0') THEN {cells.without_point_zero(field.sql)} ELSE {field.sql} END",
+    spellings: dict[str, str] = {}
+    warned: list[str] = []
+
+    def convert(values: Any) -> tuple[Any, None]:
+        found = coded(values)
+        for text in filter(None, found.labels[: limits.GROUPS]):
+            first = spellings.setdefault(loosely(text).rstrip("."), text)
+            if identity(first) != identity(text) and not warned:
+                warned.append(text)
+                warnings.warn(
+                    f"column {column!r} has both {first!r} and {text!r}, which count as two groups", stacklevel=1
+                )
+        return found, None
+
+    text = f"nfc_normalize({field.sql})"
+    return Field(
+        column, f"CASE WHEN suffix({text}, '.0') THEN {cells.without_point_zero(text)} ELSE {text} END", convert
     )
 
 

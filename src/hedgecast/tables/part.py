@@ -16,6 +16,7 @@ from hedgecast.tables.names import find_column, loosely
 from hedgecast.tables.sources import Source
 
 HEAD_ROWS = 100  # The header is among this many rows.
+GROUP_CELLS = 2_000_000  # In one row group of Parquet, which is held in memory whole.
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,11 @@ class Part:
     @cached_property
     def n_rows(self) -> int:
         return int(pa.parquet.read_metadata(self.parquet).num_rows)
+
+
+def rows_per_group(columns: int) -> int:
+    """How many rows of this width to hold in memory at once."""
+    return int(np.clip(GROUP_CELLS // columns, 256, 250_000))
 
 
 def write_text_rows(

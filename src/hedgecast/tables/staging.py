@@ -15,10 +15,11 @@ import pyarrow.parquet
 from hedgecast.inputs import InputError
 from hedgecast.inputs.errors import import_extra
 from hedgecast.tables.names import literal, loosely, path_literal
-from hedgecast.tables.part import HEAD_ROWS, Part, Request, write_text_rows
+from hedgecast.tables.part import HEAD_ROWS, Part, Request, rows_per_group, write_text_rows
 from hedgecast.tables.sources import ZIP, Source, first_bytes, unpacked
 from hedgecast.tables.text import BLOCK_BYTES, stage_text
 
+STRIP_COLUMNS = 50
 LONG_INTEGER = r"(^|[\[:,])-?\d{16,}($|[\]},])"
 LONGEST_STRUCTURE = 10_000  # Nested JSON that takes more characters to describe is carried as text.
 
@@ -34,6 +35,8 @@ def stage(source: Source, target: Path, request: Request, database: duckdb.DuckD
     try:
         if start.startswith((b"PAR1", b"ARROW1", b"\xff\xff\xff\xff")):
             parquet = file if start.startswith(b"PAR1") else _arrow_as_parquet(file, target, start)
+            if request.carry:
+                parquet = _in_small_groups(parquet, target.with_suffix(".regrouped"))
             return Part(source, parquet, pa.parquet.read_schema(parquet).names, "typed")
         if start.startswith((ZIP, b"\xd0\xcf\x11\xe0")):
             return _stage_workbook(source, file, target, own)
@@ -69,6 +72,28 @@ def _arrow_as_parquet(file: Path, target: Path, start: bytes) -> Path:
         with pa.parquet.ParquetWriter(target, reader.schema) as writer:
             for batch in map(reader.get_batch, range(reader.num_record_batches)) if is_feather else reader:
                 writer.write_batch(batch)
+    return target
+
+
+def _in_small_groups(file: Path, target: Path) -> Path:
+    """A reader holds megabytes of each column at once, so a wide file is cut into strips and joined again."""
+    whole = pa.parquet.ParquetFile(file, pre_buffer=False, buffer_size=1 << 16)
+    schema = whole.schema_arrow
+    step = rows_per_group(len(schema))
+    tallest = max((whole.metadata.row_group(group).num_rows for group in range(whole.num_row_groups)), default=0)
+    if len(schema) <= STRIP_COLUMNS or tallest <= 2 * step or len(set(schema.names)) < len(schema):
+        return file
+    strips = []
+    for first in range(0, len(schema), STRIP_COLUMNS):
+        names = schema.names[first : first + STRIP_COLUMNS]
+        strips.append(str(target.with_suffix(f".{first}")))
+        with pa.ipc.new_stream(strips[-1], pa.schema(map(schema.field, names))) as writer:
+            for group in range(whole.num_row_groups):
+                for batch in whole.iter_batches(step, [group], names):
+                    writer.write_batch(batch.select(names).replace_schema_metadata())
+    with pa.parquet.ParquetWriter(target, schema, use_dictionary=False, write_statistics=False) as writer:
+        for batches in zip(*(pa.ipc.open_stream(pa.OSFile(strip)) for strip in strips), strict=True):
+            writer.write_batch(pa.record_batch([column for batch in batches for column in batch.columns], schema))
     return target
 
 

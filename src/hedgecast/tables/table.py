@@ -17,6 +17,7 @@ import numpy as np
 import pyarrow as pa
 
 from hedgecast.inputs import InputError
+from hedgecast.jit import ahead
 from hedgecast.tables.batches import Batch, Fault, Field
 from hedgecast.tables.cells import Decimal
 from hedgecast.tables.dates import DateOrder
@@ -52,7 +53,7 @@ class Table:
     places : list of dict
         For each part, the place in `header` of each of its columns: by its own place, or by its name in a folder.
     source : str
-        SQL for all the rows. It has one more column, `extra`, which `Part` describes.
+        SQL for all the rows. Its last two columns are `extra`, which `Part` describes, and the row's `place`.
     """
 
     def __init__(
@@ -67,13 +68,13 @@ class Table:
         self.header: list[str] = []
         self._keys: dict[Any, int] = {}
         self.places = [self._add_columns(part, wanted) for part in parts]
+        *self._starts, self.n_rows = itertools.accumulate((part.n_rows for part in parts), initial=0)
         # Files that are laid out alike are read by one scan.
         alike = itertools.groupby(
             range(len(parts)), lambda i: (parts[i].schema, parts[i].source.folder, self.places[i])
         )
         self.source = f"({' UNION ALL '.join(self.rows_of(list(run)) for _, run in alike)})"
-        self.types = [row[1] for row in database.execute(f"DESCRIBE FROM {self.source}").fetchall()]
-        self.n_rows = sum(part.n_rows for part in parts)
+        self.types = [row[1] for row in database.execute(f"DESCRIBE FROM {self.source}").fetchall()][:-2]
         self._start_counting()
 
     def _start_counting(self) -> None:
@@ -104,20 +105,24 @@ class Table:
         """SQL for the rows of some parts that are laid out alike."""
         part = self.parts[run[0]]
         columns = ["NULL"] * len(self.header)
-        for own, place in self.places[run[0]].items():
+        for own, column in self.places[run[0]].items():
             if isinstance(own, str):
                 value = part.source.folder[own]
-                columns[place] = "NULL::TEXT" if value is None else literal(value)
+                columns[column] = "NULL::TEXT" if value is None else literal(value)
             elif pa.types.is_duration(kind := part.schema.types[own]):  # Parquet holds these as bare numbers.
-                columns[place] = f"to_microseconds(round(s{own}::DOUBLE * {MICROSECONDS_IN[kind.unit]})::BIGINT)"
+                columns[column] = f"to_microseconds(round(s{own}::DOUBLE * {MICROSECONDS_IN[kind.unit]})::BIGINT)"
             else:
-                columns[place] = f"s{own}"
+                columns[column] = f"s{own}"
         extra = "NULL" if part.kind == "typed" else f"s{len(part.header)}"
         selected = ", ".join(f"{sql} AS c{place}" for place, sql in enumerate(columns))
         files = ", ".join(path_literal(self.parts[i].parquet) for i in run)
         stored = ", ".join(f"s{place}" for place in range(len(part.schema)))
         scan = f"read_parquet([{files}], hive_partitioning = false) AS stored({stored})"
-        return f"SELECT {selected}, {extra} AS extra FROM {scan}"
+        starts = self._starts[run[0] : run[-1] + 1]
+        numbering = f"{starts}[file_index::BIGINT + 1] + file_row_number"
+        if {"file_index", "file_row_number"} & set(map(str.lower, part.schema.names)):  # These hide the database's own.
+            numbering = f"{starts[0] - 1} + row_number() OVER ()"
+        return f"SELECT {selected}, {extra} AS extra, {numbering} AS place FROM {scan}"
 
     def again(self) -> "Table":
         """The same rows for a second pass, which counts its own bad rows."""
@@ -140,9 +145,10 @@ class Table:
         query = f"SELECT {select} FROM {self.source}"
         if order:
             keys = ", ".join(map(identifier, order))
-            query = f"FROM (SELECT *, row_number() OVER () - 1 AS place FROM ({query})) ORDER BY {keys}, place"
+            query = f"SELECT {select}, place FROM {self.source} ORDER BY {keys}, place"
         # A cursor of its own, so that looking up a bad cell does not end the stream.
-        for chunk in self.database.cursor().sql(query).to_arrow_reader(max(BATCH_CELLS // max(len(fields), 1), 2048)):
+        reader = self.database.cursor().sql(query).to_arrow_reader(max(BATCH_CELLS // max(len(fields), 1), 2048))
+        for chunk in ahead(iter(reader)):
             rows = chunk["place"].to_numpy() if order else np.arange(self._n_seen, self._n_seen + len(chunk))
             self._n_seen += len(chunk)
             batch = Batch(rows, {})

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from hedgecast.inputs import InputError
+from hedgecast.jit import ahead
 from hedgecast.tables.part import HEAD_ROWS, Part, Request, write_text_rows
 from hedgecast.tables.sources import Source
 
@@ -47,7 +48,9 @@ def stage_text(source: Source, file: Path, head: str, target: Path, request: Req
         layout = replace(layout, separator="\t", encoding="utf-8")
 
     def write(layout: Layout) -> None:
-        write_text_rows(_batches(file, source.name, layout), target, layout.header, places, layout.line, source.name)
+        write_text_rows(
+            ahead(_batches(file, source.name, layout)), target, layout.header, places, layout.line, source.name
+        )
 
     try:
         write(layout)

@@ -13,13 +13,12 @@ from hedgecast.inputs import InputError
 from hedgecast.saving import replacing
 from hedgecast.tables.batches import Batch
 from hedgecast.tables.names import distinct, literal, path_literal
-from hedgecast.tables.part import Part
+from hedgecast.tables.part import Part, rows_per_group
 from hedgecast.tables.sources import Source
 from hedgecast.tables.table import Dialect, Table, workspace
 
 SEPARATORS = {".csv": ",", ".txt": ",", ".tsv": "\t"}
 JSON_LINES = (".jsonl", ".ndjson")
-GROUP_CELLS = 2_000_000  # In one row group of Parquet, which is held in memory whole.
 
 
 def check_target(path: Path, inputs: Sequence[Path]) -> None:
@@ -161,7 +160,7 @@ def _json_line(table: Table, names: list[str]) -> str:
     headings = distinct([*table.header, *names])
     old = [
         f"c{place}::TEXT::JSON" if kind.startswith("DECIMAL") and kind[-1] == ")" else f"c{place}"
-        for place, kind in enumerate(table.types[:-1])
+        for place, kind in enumerate(table.types)
     ]
     values = [*old, *(f"n{place}" for place in range(len(names)))]
     pairs = [f"{literal(heading)}, {sql}" for heading, sql in zip(headings, values, strict=True)]
@@ -175,7 +174,7 @@ def _json_line(table: Table, names: list[str]) -> str:
 
 def _write_parquet(table: Table, draft: Path, names: list[str], new: str | None, sort: bool) -> None:
     """Arrow carries the columns, since it keeps types that a database would change."""
-    step = int(np.clip(GROUP_CELLS // len(table.header), 256, 250_000))
+    step = rows_per_group(len(table.header))
     schema = carried = _schema_of(table)
     pages: Iterator[Any] = (page for place in range(len(table.parts)) for page in _pages(table, place, carried, step))
     if new:
