@@ -55,7 +55,9 @@ def test_fit_then_apply(run, log, method):
     rate = ("--new-rate", 0.1) if method == "base-rate" else ()
     run("fit", "log.csv", *COLUMNS, "--method", method, *rate, "--out", "m.json")
     run("apply", "m.json", "log.csv", "--prob", "p", "--out", "o.csv")
-    np.testing.assert_array_equal(pd.read_csv("o.csv").calibrated, hc.load("m.json").predict(log.p))
+    np.testing.assert_array_equal(
+        pd.read_csv("o.csv", float_precision="round_trip").calibrated, hc.load("m.json").predict(log.p)
+    )
 
 
 def test_apply_to_classes_with_intervals(run, log):

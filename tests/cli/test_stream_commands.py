@@ -63,7 +63,7 @@ def test_replay_takes_rows_in_time_order_and_writes_them_in_the_files(run, log):
         "o.csv",
     )
     expected = hc.Recalibrator(groups="side", seed=0).replay(log.p, log.y, delay=3, groups=log.side)
-    np.testing.assert_array_equal(pd.read_csv("o.csv").forecast[::-1], expected)
+    np.testing.assert_array_equal(pd.read_csv("o.csv", float_precision="round_trip").forecast[::-1], expected)
 
 
 @pytest.mark.parametrize("method", ["calibeater", "foster-hart"])

@@ -42,7 +42,7 @@ def note(message: str) -> None:
 def with_progress(steps: Sequence[T], doing: str) -> Iterator[T]:
     """Pass steps through, with a progress bar if someone is watching."""
     console = _console(stderr=True)
-    yield from track(steps, doing, console=console, transient=True, disable=not console.is_terminal)
+    yield from track(steps, doing, console=console, transient=True) if console.is_terminal else steps
 
 
 def show(blocks: Iterable[Block]) -> None:
@@ -66,7 +66,10 @@ def show(blocks: Iterable[Block]) -> None:
 def tracked(batches: Iterable["Batch"], rows: int, doing: str) -> Iterator["Batch"]:
     """Pass batches through, with a progress bar when there are many rows and someone is watching."""
     console = _console(stderr=True)
-    with Progress(console=console, transient=True, disable=rows < MANY_ROWS or not console.is_terminal) as bar:
+    if rows < MANY_ROWS or not console.is_terminal:
+        yield from batches
+        return
+    with Progress(console=console, transient=True) as bar:
         task = bar.add_task(doing, total=rows)
         for batch in batches:
             yield batch

@@ -91,7 +91,8 @@ def _in_small_groups(file: Path, target: Path) -> Path:
             for group in range(whole.num_row_groups):
                 for batch in whole.iter_batches(step, [group], names):
                     writer.write_batch(batch.select(names).replace_schema_metadata())
-    with pa.parquet.ParquetWriter(target, schema, use_dictionary=False, write_statistics=False) as writer:
+    categorical = [field.name for field in schema if pa.types.is_dictionary(field.type)]
+    with pa.parquet.ParquetWriter(target, schema, use_dictionary=categorical, write_statistics=False) as writer:
         for batches in zip(*(pa.ipc.open_stream(pa.OSFile(strip)) for strip in strips), strict=True):
             writer.write_batch(pa.record_batch([column for batch in batches for column in batch.columns], schema))
     return target

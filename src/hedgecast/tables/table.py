@@ -197,6 +197,11 @@ class Table:
         return f"{place}, column {column!r} is " + (f"{text!r:.80}" if text else "empty")
 
 
+def memory_limit(columns: int) -> str:
+    """What the database may use, where it reads and writes this many columns at once. Each has buffers of its own."""
+    return f"{(DATABASE_MEGABYTES_A_CORE + columns // 2) * max(os.cpu_count() or 2, 2)}MB"
+
+
 @contextmanager
 def workspace(doing: str) -> Iterator[tuple[duckdb.DuckDBPyConnection, Path]]:
     """A database that stays off the network and spills to a scratch folder, both gone afterwards."""
@@ -205,7 +210,7 @@ def workspace(doing: str) -> Iterator[tuple[duckdb.DuckDBPyConnection, Path]]:
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
             "temp_directory": scratch,
-            "memory_limit": f"{DATABASE_MEGABYTES_A_CORE * max(os.cpu_count() or 2, 2)}MB",
+            "memory_limit": memory_limit(0),
             "max_expression_depth": 1_000_000,  # A union has a level for each file.
         }
         try:

@@ -15,7 +15,7 @@ from hedgecast.tables.batches import Batch
 from hedgecast.tables.names import distinct, literal, path_literal
 from hedgecast.tables.part import Part, rows_per_group
 from hedgecast.tables.sources import Source
-from hedgecast.tables.table import Dialect, Table, workspace
+from hedgecast.tables.table import Dialect, Table, memory_limit, workspace
 
 SEPARATORS = {".csv": ",", ".txt": ",", ".tsv": "\t"}
 JSON_LINES = (".jsonl", ".ndjson")
@@ -133,6 +133,7 @@ def _write(table: Table, path: Path, names: list[str], new: str | None, sort: bo
             options = f"DELIMITER '{SEPARATORS[ending]}'"
         compression = "gzip" if path.name.lower().endswith(".gz") else "none"
         options += f", FORMAT csv, HEADER false, COMPRESSION {compression}, USE_TMP_FILE false"
+        table.database.execute(f"SET memory_limit = '{memory_limit(len(table.header))}'")
         table.database.execute(f"COPY ({query}) TO {literal(draft)} ({options})")
 
 
