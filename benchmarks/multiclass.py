@@ -44,11 +44,11 @@ def guarded_round():
         score = adversary.score(t, rng)
         values, chances = f.distribution(score)
         if len(chances) > 1:
-            met.append((copy.deepcopy(f._state), f._memo(score, None, False)))
+            met.append((copy.deepcopy(f.algorithm.state), f.algorithm.start_record(score, None, False)))
         f.observe(f.forecast(score).id, adversary.outcome(t, score, values, chances, rng))
     losses = rng.random((100, 3, 9))
     return a_round(
-        lambda: [multiclass.distribution(state, memo, 0) for state, memo in met],
+        lambda: [multiclass.distribution(state, record, 0) for state, record in met],
         len(met),
         lambda: list(map(with_linprog, losses)),
         len(losses),
@@ -64,7 +64,7 @@ def speed():
     )
     hedger = hc.SimplexHedger(n_classes=3, grid=5)
     outcomes = play(hedger, Contrarian(n_classes=3), 10**4).y
-    loss = simplex.losses(*hedger._state[:2])
+    loss = simplex.losses(hedger.algorithm.state.counts, hedger.algorithm.state.points)
     grid = a_round(lambda: hedger.replay(y=outcomes), 10**4, lambda: [with_linprog(loss) for _ in range(100)], 100)
     rows = [
         faster("MulticlassRecalibrator, K = 10", "river SoftmaxRegression", *replay, 5),

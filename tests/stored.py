@@ -44,7 +44,8 @@ def examples():
 def use(obj):
     """Numbers that show what a loaded object does. All but the last few kinds are probabilities."""
     if isinstance(obj, hc.Forecaster | hc.Calibrator):
-        p = P if obj._n_classes == 2 else np.column_stack([P / (obj._n_classes - 1)] * (obj._n_classes - 1) + [1 - P])
+        others = (obj.n_classes_ if isinstance(obj, hc.Calibrator) else obj.algorithm.n_classes) - 1
+        p = P if others == 1 else np.column_stack([P / others] * others + [1 - P])
         if isinstance(obj, hc.Calibrator):
             return obj.predict(p[::10])
         groups = P > 0.5 if getattr(obj, "groups", None) else None
@@ -63,7 +64,7 @@ def use(obj):
 
 
 def use_summary(summary):
-    if "clusters" in summary._options:
+    if "clusters" in summary.dump_state()["options"]:
         found = summary.update(Y, P, **COLUMNS).audit()
         return [found.brier, found.periods[0].observed, found.units.clusters]
     return [summary.update(Y, P).audit().brier]

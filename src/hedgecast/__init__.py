@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     from hedgecast.online.recalibrator import Recalibrator
     from hedgecast.online.simplex import SimplexHedger
     from hedgecast.online.tree import TreeCal
-    from hedgecast.saving import load, save
+    from hedgecast.saving import load, register, save
     from hedgecast.tables.flights import flights
 
 __version__ = "0.1.0"
@@ -86,6 +86,7 @@ __all__ = [
     "load",
     "log_loss",
     "ranked_probability_score",
+    "register",
     "reliability_curve",
     "roc_curve",
     "rounds_needed",
@@ -131,7 +132,7 @@ _MODULES = {
     "online.recalibrator": ("Recalibrator",),
     "online.simplex": ("SimplexHedger",),
     "online.tree": ("TreeCal",),
-    "saving": ("load", "save"),
+    "saving": ("load", "register", "save"),
     "tables.flights": ("flights",),
 }
 

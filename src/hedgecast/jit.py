@@ -7,6 +7,7 @@ import itertools
 import os
 import sys
 import threading
+import types
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar, cast
@@ -35,12 +36,13 @@ class _Pending:
     def compile(self) -> Callable[..., Any]:
         with _lock:
             if self.compiled is None:
-                self.compiled = self._wrap()
+                self.compiled = self.wrap()
                 names = self.function.__globals__
                 names.update({k: v.compile() for k, v in list(names.items()) if isinstance(v, _Pending)})
             return self.compiled
 
-    def _wrap(self) -> Callable[..., Any]:
+    def wrap(self) -> Callable[..., Any]:
+        """Numba's dispatcher for the function."""
         import numba
 
         options = {"nogil": True, "error_model": "numpy", "forceinline": self.lean, "_nrt": not self.lean}
@@ -58,10 +60,13 @@ class _Pending:
 def fingerprint(module: str) -> str:
     """A hash of a module's source, of the constants that it imports, and of the modules whose kernels it imports."""
     found = sys.modules[module]
-    digest = hashlib.sha256(inspect.getsource(found).encode())
+    try:
+        digest = hashlib.sha256(inspect.getsource(found).encode())
+    except (OSError, TypeError):  # Code that was typed into a notebook has no file, so it matches no other run's.
+        return os.urandom(6).hex()
     for name, value in sorted(vars(found).items()):
         function = getattr(value, "py_func", value.function if isinstance(value, _Pending) else None)
-        if function is not None and function.__module__ != module:
+        if function is not None and function.__module__ != module and function.__module__ in sys.modules:
             digest.update(fingerprint(function.__module__).encode())
         elif name.isupper() and (isinstance(value, int | float | tuple) or hasattr(value, "tolist")):
             digest.update(repr(value.tolist() if hasattr(value, "tolist") else value).encode())
@@ -81,16 +86,32 @@ def lean(function: F) -> F:
     return cast(F, _Pending(function, lean=True))
 
 
+def specialised(template: Callable[..., R], **callees: Callable[..., Any]) -> Callable[..., R]:
+    """A copy of a function in which some global names stand for `callees`. It is a kernel if they all are.
+
+    Kernels that were passed as arguments could be neither inlined nor cached.
+    """
+    function = types.FunctionType(template.__code__, template.__globals__ | callees)
+    with _lock:
+        compiled: dict[str, Any] = {name: f.compile() if isinstance(f, _Pending) else f for name, f in callees.items()}
+        if not all(hasattr(f, "py_func") for f in compiled.values()):
+            return function
+        function.__globals__.update(compiled)
+        sources = " ".join(f"{f.py_func.__module__}.{f.py_func.__qualname__}" for f in compiled.values())
+        function.__qualname__ += "_" + hashlib.sha256(sources.encode()).hexdigest()[:12]
+        return _Pending(function, lean=not any(f.targetoptions.get("_nrt", True) for f in compiled.values())).wrap()
+
+
 def direct(function: Callable[..., R], args: tuple[Any, ...]) -> Callable[..., R]:
     """A kernel's machine code for arguments of exactly these types, which it then does not check.
 
     Working out the types is most of the cost of calling a small kernel.
     """
+    compiled: Any = function.compile() if isinstance(function, _Pending) else function
+    if not hasattr(compiled, "py_func"):  # It is plain Python.
+        return cast(Callable[..., R], compiled)
     import numba
 
-    compiled: Any = function.compile() if isinstance(function, _Pending) else function
-    if numba.config.DISABLE_JIT:
-        return cast(Callable[..., R], compiled)
     return cast(Callable[..., R], compiled.compile(tuple(map(numba.typeof, args))))
 
 

@@ -13,7 +13,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,26 +25,32 @@ from hedgecast.inputs.arrays import plain
 FORMAT = "hedgecast"
 VERSION = 2
 LONGEST_READABLE_ARRAY = 4096
+PLAIN_KINDS = ("float64", "int64", "timedelta")
 
 
 class Saveable(ABC):
     """An object that is its constructor's arguments, kept under the same names, and what it has learned."""
 
-    def _settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, Any]:
+        """Internal. The constructor's arguments."""
         return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
 
     @abstractmethod
-    def _dump(self) -> dict[str, Any]:
-        """What has been learned: plain values, arrays and other saveable objects."""
+    def dump_state(self) -> dict[str, Any]:
+        """Internal. What has been learned: plain values, arrays and other saveable objects."""
 
     @abstractmethod
-    def _restore(self, state: dict[str, Any]) -> None:
-        """Take back what `_dump` gave, checking all that a kernel would rely on."""
+    def restore_state(self, state: dict[str, Any]) -> None:
+        """Internal. Take back what `dump_state` gave, checking all that a kernel would rely on."""
 
     def __repr__(self) -> str:
         defaults = inspect.signature(type(self)).parameters
-        shown = (f"{k}={v!r}" for k, v in self._settings().items() if repr(v) != repr(defaults[k].default))
+        shown = (f"{k}={v!r}" for k, v in self.settings().items() if repr(v) != repr(defaults[k].default))
         return f"{type(self).__name__}({', '.join(shown)})"
+
+
+S = TypeVar("S", bound=Saveable)
+_registered: dict[str, type[Saveable]] = {}
 
 
 def stored_array(
@@ -73,14 +79,34 @@ def require(condition: object, problem: str) -> None:
         raise InputError(problem)
 
 
+def register(cls: type[S]) -> type[S]:
+    """Let a forecaster of your own be saved, loaded and kept in a ledger. Use it as a decorator of the class.
+
+    A file holds the class's name, and never its code, so each program that loads one must have registered it. The
+    class must keep each argument of its constructor as an attribute of the same name.
+    """
+    require(isinstance(cls, type) and issubclass(cls, Saveable), f"only a forecaster can be registered, not {cls!r}")
+    name = cls.__name__
+    earlier = _registered.get(name, cls)
+    is_taken = name in hedgecast.__all__ or name in PLAIN_KINDS or earlier.__module__ != cls.__module__
+    require(not is_taken, f"the name {name} is taken: give the class another")
+    _registered[name] = cls
+    return cls
+
+
+def _class_called(name: str) -> type[Saveable] | None:
+    found = getattr(hedgecast, name) if name in hedgecast.__all__ else _registered.get(name)
+    return found if isinstance(found, type) and issubclass(found, Saveable) else None
+
+
 def _encode(value: Any) -> Any:
     if isinstance(value, Saveable):
         name = type(value).__name__
         require(
-            name in hedgecast.__all__ and getattr(hedgecast, name) is type(value),
-            f"only hedgecast's own classes can be saved, not {name}",
+            _class_called(name) is type(value),
+            f"only hedgecast's own classes, and those given to hedgecast.register, can be saved, not {name}",
         )
-        return {"$": name, "settings": value._settings(), "state": value._dump()}
+        return {"$": name, "settings": value.settings(), "state": value.dump_state()}
     if isinstance(value, np.ndarray) and value.dtype.kind in "if":
         kind = "float64" if value.dtype.kind == "f" else "int64"
         if value.size <= LONGEST_READABLE_ARRAY and np.isfinite(value).all():
@@ -104,11 +130,11 @@ def _decode(fields: dict[str, Any]) -> Any:
             return np.array(fields["values"], kind).reshape(fields["shape"])
         packed = np.frombuffer(base64.b64decode(fields["base64"]), np.dtype(kind).newbyteorder("<"))
         return packed.astype(kind).reshape(fields["shape"])
-    cls = getattr(hedgecast, kind) if kind in hedgecast.__all__ else None
-    if not (isinstance(cls, type) and issubclass(cls, Saveable)):
-        raise InputError(f"{kind!r} is not a class that this release can load")
+    cls = _class_called(kind)
+    if cls is None:
+        raise InputError(f"{kind!r} is not a class of this release. If it is your own, register it before loading")
     obj = cls(**fields["settings"])
-    obj._restore(fields["state"])
+    obj.restore_state(fields["state"])
     return obj
 
 
@@ -149,6 +175,19 @@ def loads(text: str | bytes, source: str) -> Any:
     return obj
 
 
+def usable_text(obj: Saveable) -> str:
+    """What `dumps` gives, if it can be loaded again. A setting that was changed by hand can prevent that."""
+    text = dumps(obj)
+    try:
+        loads(text, "it")
+    except InputError as error:
+        raise InputError(
+            f"this {type(obj).__name__} was not saved, since its settings no longer fit what it has learned "
+            f"({error}). Make a new one, and do not change its settings"
+        ) from None
+    return text
+
+
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a draft path that takes the place of `path`, whole, only if the block succeeds."""
@@ -172,7 +211,7 @@ def save(obj: Saveable, path: str | os.PathLike[str]) -> None:
 
     `load` gives back an object that continues exactly as this one would, random draws included.
     """
-    text = dumps(obj)
+    text = usable_text(obj)
     with replacing(path) as draft:
         draft.write_text(text, encoding="utf-8")
 

@@ -36,7 +36,7 @@ def test_a_ledger_forecasts_as_its_forecaster_would(path, rng, name, timed, wait
         at = case.issued[start] if timed else None
         if timed:
             f.advance(at)
-        in_time = [row for row in told if row in f._book.entries]
+        in_time = [row for row in told if row in f.stream.memory.entries]
         for row in in_time:
             f.observe(row, case.y[row], at=at)
         observed = book.observe_many(told, case.y[told], at=at)

@@ -112,7 +112,9 @@ def test_inputs_are_left_alone_and_state_does_not_grow(case):
     f, p, y, sizes = case.make(), case.p.copy(), case.y.copy(), []
     for _ in range(30):
         case.replay(f, delay=3)
-        sizes.append(sum(array.size for array in f._state) + len(f._book.entries) + len(f._book.queue))
+        sizes.append(
+            sum(array.size for array in f.algorithm.state) + len(f.stream.memory.entries) + len(f.stream.memory.queue)
+        )
     assert len(set(sizes)) == 1
     np.testing.assert_array_equal(case.p, p)
     np.testing.assert_array_equal(case.y, y)

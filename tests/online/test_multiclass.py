@@ -93,7 +93,7 @@ def test_swap_regret_is_low_against_an_adversary(rng, n_classes, top_label):
     assert review.swap_regret <= review.regret_bound <= status.regret_bound
     # The kernel's regions are the decision's.
     assert review.regret_bound == pytest.approx(np.ptp(decision.utility) * status.error * (1 + (n_classes == 2)))
-    assert f._overshoot() == 0
+    assert f.algorithm.overshoot() == 0
 
 
 def test_the_same_adversary_defeats_the_raw_scores(rng):
@@ -106,7 +106,7 @@ def test_the_same_adversary_defeats_the_raw_scores(rng):
 def test_no_outcome_can_grow_the_potential_by_more_than_the_proof_allows(rng):
     f, hedged = hc.MulticlassRecalibrator(n_classes=4, seed=0), 0
     for score in rng.dirichlet(np.ones(4), 1500):
-        bias, noise = np.moveaxis(f._state[2], 2, 0)
+        bias, noise = np.moveaxis(f.algorithm.state.regions, 2, 0)
         pressure = np.sign(bias) * np.maximum(np.abs(bias) - 3 * np.sqrt(noise + 1), 0)
         values, chances = f.distribution(score)
         gaps = np.eye(4)[:, None] - values
@@ -119,7 +119,7 @@ def test_no_outcome_can_grow_the_potential_by_more_than_the_proof_allows(rng):
 
 def test_a_solver_that_gives_up_warns_and_widens_the_bound():
     sound, broken = (hc.MulticlassRecalibrator(n_classes=3, seed=0) for _ in range(2))
-    broken._state[4][multiclass.MOST_TRIES] = 0
+    broken.algorithm.state.scalars[multiclass.MOST_TRIES] = 0
     play(sound, Contrarian(n_classes=3), 3000, seed=0)
     with pytest.warns(UserWarning, match="wider bound"):
         play(broken, Contrarian(n_classes=3), 3000, seed=0)

@@ -36,7 +36,7 @@ def test_the_mixture_is_never_far_behind_the_raw_score_in_log_loss(rng):
     for t in range(1, 2000):
         score = rng.uniform(0.05, 0.95)
         issued = f.forecast(score)
-        mixed = f._book.entries[issued.id][3][kernel.MIXED]
+        mixed = f.stream.memory.entries[issued.id][3][kernel.MIXTURE]
         y = int(mixed < score)  # Whichever outcome favours the raw score.
         regret += math.log(score / mixed if y else (1 - score) / (1 - mixed))
         f.observe(issued.id, y)

@@ -63,17 +63,17 @@ class AutoCalibrator(Calibrator):
             found["Platt"] = Platt(scale=scale)
         return found | ({} if bare else {"Beta": Beta(scale=scale)}) | {"VennAbers": VennAbers(scale=scale)}
 
-    def _fit(self, sample: Sample, dependence: Dependence) -> None:
+    def learn_rows(self, sample: Sample, dependence: Dependence) -> None:
         chosen = self._choose(sample, dependence)
-        self.chosen_ = chosen and chosen._fit_sample(sample)
+        self.chosen_ = chosen and chosen.fit_sample(sample)
 
-    def _fit_tallies(self, tallies: list[Tally], scale: Scale) -> None:
+    def learn_tallies(self, tallies: list[Tally], scale: Scale) -> None:
         if len(tallies) > 1:
             raise InputError("choosing a calibrator for several classes needs whole rows: fit on a sample, or name one")
         chosen = self._choose(_spread_out(tallies[0]), INDEPENDENT)
         if chosen:
-            chosen._fit_tallies(tallies, scale)
-            chosen._n_classes = 2
+            chosen.learn_tallies(tallies, scale)
+            chosen.n_classes_ = 2
         self.chosen_ = chosen
 
     def _choose(self, sample: Sample, dependence: Dependence) -> Calibrator | None:
@@ -113,18 +113,18 @@ class AutoCalibrator(Calibrator):
         rival = "the lowest of all" if name == best else f"within noise of {best}'s {figure(self.losses_[best])}"
         return f"Chose {name}: its cross-validated log loss is {loss}{before}, and {rival}."
 
-    def _predict(self, values: Floats, scale: Scale) -> Floats:
-        return self.chosen_._predict(values, scale) if self.chosen_ else as_given(values, scale)
+    def calibrate(self, values: Floats, scale: Scale) -> Floats:
+        return self.chosen_.calibrate(values, scale) if self.chosen_ else as_given(values, scale)
 
-    def _dump_fit(self) -> dict[str, Any]:
+    def dump_fit(self) -> dict[str, Any]:
         return {"chosen": self.chosen_, "losses": list(self.losses_.items()), "reason": self.reason_}
 
-    def _restore_fit(self, state: dict[str, Any]) -> None:
+    def restore_fit(self, state: dict[str, Any]) -> None:
         self.chosen_, self.reason_ = state["chosen"], str(state["reason"])
         self.losses_ = {str(name): real(loss, "a loss") for name, loss in state["losses"]}
-        fits = isinstance(self.chosen_, Calibrator) and (self.chosen_.scale, self.chosen_._n_classes) == (
+        fits = isinstance(self.chosen_, Calibrator) and (self.chosen_.scale, self.chosen_.n_classes_) == (
             self.scale,
-            self._n_classes,
+            self.n_classes_,
         )
         require(fits or (self.chosen_ is None and self.scale != "score"), "its chosen calibrator does not match it")
 

@@ -36,7 +36,7 @@ class BaseRate(Calibrator):
         given = [_rates(rate, name) for name, rate in (("old", old), ("new", new)) if rate is not None]
         if len(given) == 2:
             self._shift_between(given[0])
-            self._n_classes = len(given[0])
+            self.n_classes_ = len(given[0])
 
     def _shift_between(self, observed: Floats) -> None:
         old, new = (
@@ -50,15 +50,15 @@ class BaseRate(Calibrator):
             raise InputError("a class never occurs in y, so its base rate is unknown: give both old= and new=")
         self._shift = np.log(new / old)
 
-    def _fit(self, sample: Sample, dependence: Dependence) -> None:
+    def learn_rows(self, sample: Sample, dependence: Dependence) -> None:
         totals = np.bincount(sample.y, sample.weights, sample.n_classes)
         self._shift_between(totals / totals.sum())
 
-    def _fit_tallies(self, tallies: list[Tally], scale: Scale) -> None:
+    def learn_tallies(self, tallies: list[Tally], scale: Scale) -> None:
         rates = [tally.base_rate for tally in tallies]
         self._shift_between(np.array(rates if len(rates) > 1 else [1 - rates[0], rates[0]]))
 
-    def _predict(self, values: Floats, scale: Scale) -> Floats:
+    def calibrate(self, values: Floats, scale: Scale) -> Floats:
         if values.ndim == 1:
             z = scipy.special.logit(values) if scale == "probability" else values
             return np.asarray(scipy.special.expit(z + self._shift[1] - self._shift[0]))
@@ -67,17 +67,17 @@ class BaseRate(Calibrator):
                 scipy.special.softmax((np.log(values) if scale == "probability" else values) + self._shift, axis=1)
             )
 
-    def _settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, Any]:
         return {
             name: value.to_numpy() if hasattr(value, "to_numpy") else value
-            for name, value in super()._settings().items()
+            for name, value in super().settings().items()
         }
 
-    def _dump_fit(self) -> dict[str, Any]:
+    def dump_fit(self) -> dict[str, Any]:
         return {"shift": self._shift}
 
-    def _restore_fit(self, state: dict[str, Any]) -> None:
-        self._shift = stored_array(state, "shift", (self._n_classes,))
+    def restore_fit(self, state: dict[str, Any]) -> None:
+        self._shift = stored_array(state, "shift", (self.n_classes_,))
 
 
 def _rates(rate: Any, name: str) -> Floats:

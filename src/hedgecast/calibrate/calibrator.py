@@ -43,7 +43,7 @@ class Calibrator(Saveable):
     """
 
     scale: Any
-    _n_classes = 0
+    n_classes_ = 0
     _columns: Sequence[Any] = ()  # The names of the columns of the frame that it was fitted on.
 
     def fit(
@@ -83,55 +83,60 @@ class Calibrator(Saveable):
         everything = with_zero_weights(y, p, sample_weight, self._scale_of(p), pos_label, classes, ties)
         sample = without_zero_weights(everything)
         self._columns = [str(name) for name in column_names(p)]
-        return self._fit_sample(sample, dependence_of(y, everything.used_rows, clusters, times))
+        return self.fit_sample(sample, dependence_of(y, everything.used_rows, clusters, times))
 
     def fit_summary(self, summary: Summary) -> Self:
         """Learn from a `Summary`, as if each row had its bin's mean score. The scale must be probability."""
         if self.scale not in (*WRITTEN, None):
             raise InputError(f"a summary holds probabilities, but this calibrator's scale is {self.scale!r}")
-        main, *classes = summary._tallies()
-        self._fit_tallies(classes or [main], "probability")
-        self._n_classes = len(classes) or 2
+        main, *classes = summary.tallies()
+        self.learn_tallies(classes or [main], "probability")
+        self.n_classes_ = len(classes) or 2
         return self
 
     def predict(self, p: ArrayLike) -> Floats:
         """Calibrated probabilities, in the shape of `p`. With a column a class, each row sums to 1."""
-        given, values, scale = self._checked(p)
-        calibrated = self._predict(values, scale)
+        given, values, scale = self.checked_scores(p)
+        calibrated = self.calibrate(values, scale)
         return shaped_like(given, calibrated, calibrated)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The constructor's arguments, as scikit-learn asks for them."""
-        return self._settings()
+        return self.settings()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A scikit-learn model is kept by pickle, and one from an earlier release has these under other names.
+        renamed = {"_n_classes": "n_classes_", "_tables": "tables_"}
+        vars(self).update({renamed.get(name, name): value for name, value in state.items()})
 
     def set_params(self, **settings: Any) -> Self:
         """Change the constructor's arguments, and forget the fit."""
-        self.__dict__ = type(self)(**self._settings() | settings).__dict__
+        self.__dict__ = type(self)(**self.settings() | settings).__dict__
         return self
 
     @abstractmethod
-    def _fit(self, sample: Sample, dependence: Dependence) -> None: ...
+    def learn_rows(self, sample: Sample, dependence: Dependence) -> None: ...
 
     @abstractmethod
-    def _fit_tallies(self, tallies: list[Tally], scale: Scale) -> None:
+    def learn_tallies(self, tallies: list[Tally], scale: Scale) -> None:
         """Fit on one tally for a binary outcome, or on one for each class."""
 
     @abstractmethod
-    def _predict(self, values: Floats, scale: Scale) -> Floats: ...
+    def calibrate(self, values: Floats, scale: Scale) -> Floats: ...
 
     @abstractmethod
-    def _dump_fit(self) -> dict[str, Any]: ...
+    def dump_fit(self) -> dict[str, Any]: ...
 
     @abstractmethod
-    def _restore_fit(self, state: dict[str, Any]) -> None: ...
+    def restore_fit(self, state: dict[str, Any]) -> None: ...
 
-    def _fit_sample(self, sample: Sample, dependence: Dependence = INDEPENDENT) -> Self:
-        self._fit(sample, dependence)
-        self._n_classes = sample.n_classes
+    def fit_sample(self, sample: Sample, dependence: Dependence = INDEPENDENT) -> Self:
+        self.learn_rows(sample, dependence)
+        self.n_classes_ = sample.n_classes
         return self
 
-    def _fresh(self) -> Self:
-        return type(self)(**copy.deepcopy(self._settings()))
+    def unfitted(self) -> Self:
+        return type(self)(**copy.deepcopy(self.settings()))
 
     def _scale_of(self, p: ArrayLike) -> Scale:
         if self.scale is not None:
@@ -139,25 +144,25 @@ class Calibrator(Saveable):
         shape = floats(p, "p").shape
         return "probability" if len(shape) > 1 and shape[1] > 1 else "score"
 
-    def _checked(self, p: ArrayLike) -> tuple[tuple[int, ...], Floats, Scale]:
-        if not self._n_classes:
+    def checked_scores(self, p: ArrayLike) -> tuple[tuple[int, ...], Floats, Scale]:
+        if not self.n_classes_:
             raise InputError(f"this {type(self).__name__} is not fitted yet: call fit(p, y) first")
         given = floats(p, "p")
         scale = self._scale_of(given)
         values, scale = on_working_scale(scores(given, scale), scale)
         refuse_another_order(column_names(p), list(self._columns), "it was fitted on")
-        if class_count(values) != self._n_classes:
-            raise InputError(f"this was fitted on {self._n_classes} classes, but p has {class_count(values)}")
+        if class_count(values) != self.n_classes_:
+            raise InputError(f"this was fitted on {self.n_classes_} classes, but p has {class_count(values)}")
         return given.shape, values, scale
 
-    def _dump(self) -> dict[str, Any]:
-        return {"n_classes": self._n_classes, "columns": self._columns} | (self._dump_fit() if self._n_classes else {})
+    def dump_state(self) -> dict[str, Any]:
+        return {"n_classes": self.n_classes_, "columns": self._columns} | (self.dump_fit() if self.n_classes_ else {})
 
-    def _restore(self, state: dict[str, Any]) -> None:
+    def restore_state(self, state: dict[str, Any]) -> None:
         if state["n_classes"] != 0:
-            self._n_classes = whole(state["n_classes"], "n_classes", 2, limits.CLASSES)
+            self.n_classes_ = whole(state["n_classes"], "n_classes", 2, limits.CLASSES)
             self._columns = [str(name) for name in state.get("columns", ())]
-            self._restore_fit(state)
+            self.restore_fit(state)
 
 
 def shaped_like(shape: tuple[int, ...], values: Floats, other: Floats) -> Floats:
@@ -177,55 +182,55 @@ class Columnwise(Calibrator):
     All that it learns is one table of numbers for each column of scores.
     """
 
-    _tables: list[Floats]
+    tables_: list[Floats]
 
     @abstractmethod
-    def _fit_column(self, tally: Tally, scale: Scale, columns: int) -> Floats: ...
+    def fit_column(self, tally: Tally, scale: Scale, columns: int) -> Floats: ...
 
     @abstractmethod
-    def _predict_column(self, table: Floats, values: Floats, scale: Scale) -> Floats: ...
+    def predict_column(self, table: Floats, values: Floats, scale: Scale) -> Floats: ...
 
     @abstractmethod
-    def _is_sound(self, table: Floats) -> bool:
+    def is_sound(self, table: Floats) -> bool:
         """Whether a loaded table, finite and not empty, could have been fitted."""
 
-    def _fit(self, sample: Sample, dependence: Dependence) -> None:
+    def learn_rows(self, sample: Sample, dependence: Dependence) -> None:
         values, scale = comparable(sample.p, sample.scale)
         views = binary_views(Sample(sample.y, values, sample.weights), "classwise")
-        self._fit_tallies([Tally.of(view) for view in views], scale)
+        self.learn_tallies([Tally.of(view) for view in views], scale)
 
-    def _fit_tallies(self, tallies: list[Tally], scale: Scale) -> None:
-        self._tables = [self._fit_column(tally, scale, len(tallies)) for tally in tallies]
+    def learn_tallies(self, tallies: list[Tally], scale: Scale) -> None:
+        self.tables_ = [self.fit_column(tally, scale, len(tallies)) for tally in tallies]
 
-    def _predict(self, values: Floats, scale: Scale) -> Floats:
+    def calibrate(self, values: Floats, scale: Scale) -> Floats:
         values, scale = comparable(values, scale)
         if values.ndim == 1:
-            return self._predict_column(self._tables[0], values, scale)
-        each = np.column_stack([self._predict_column(t, v, scale) for t, v in zip(self._tables, values.T, strict=True)])
+            return self.predict_column(self.tables_[0], values, scale)
+        each = np.column_stack([self.predict_column(t, v, scale) for t, v in zip(self.tables_, values.T, strict=True)])
         each[~each.any(axis=1)] = 1  # Where every class is ruled out, none is favoured.
         return np.asarray(each / each.sum(axis=1, keepdims=True))
 
-    def _dump_fit(self) -> dict[str, Any]:
-        return {"tables": self._tables}
+    def dump_fit(self) -> dict[str, Any]:
+        return {"tables": self.tables_}
 
-    def _restore_fit(self, state: dict[str, Any]) -> None:
-        self._tables = [stored_array({"table": table}, "table", (None, None)) for table in state["tables"]]
+    def restore_fit(self, state: dict[str, Any]) -> None:
+        self.tables_ = [stored_array({"table": table}, "table", (None, None)) for table in state["tables"]]
         require(
-            len(self._tables) == (1 if self._n_classes == 2 else self._n_classes)
-            and all(table.size and self._is_sound(table) for table in self._tables),
+            len(self.tables_) == (1 if self.n_classes_ == 2 else self.n_classes_)
+            and all(table.size and self.is_sound(table) for table in self.tables_),
             "its tables are not those of a fitted calibrator",
         )
 
 
 class WithIntervals(Columnwise):
     @abstractmethod
-    def _interval_column(self, table: Floats, values: Floats) -> tuple[Floats, Floats]: ...
+    def interval_column(self, table: Floats, values: Floats) -> tuple[Floats, Floats]: ...
 
     def predict_interval(self, p: ArrayLike) -> tuple[Floats, Floats]:
         """`(low, high)`, each in the shape of `p`. For three classes or more, of each class against the rest."""
-        given, values, scale = self._checked(p)
+        given, values, scale = self.checked_scores(p)
         columns = comparable(values, scale)[0].reshape(len(values), -1).T
-        found = [self._interval_column(table, v) for table, v in zip(self._tables, columns, strict=True)]
+        found = [self.interval_column(table, v) for table, v in zip(self.tables_, columns, strict=True)]
         low, high = (np.column_stack(ends).reshape(values.shape) for ends in zip(*found, strict=True))
         return shaped_like(given, low, high), shaped_like(given, high, low)
 

@@ -52,8 +52,8 @@ def out_of_fold(
         held = folds.number == number
         others = folds.number < number if folds.forward else ~held
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # A poor candidate just loses.
-            fitted = calibrator._fresh()._fit_sample(sample.take(others), dependence.take(others))
-        calibrated[held] = fitted._predict(sample.p[held], sample.scale)
+            fitted = calibrator.unfitted().fit_sample(sample.take(others), dependence.take(others))
+        calibrated[held] = fitted.calibrate(sample.p[held], sample.scale)
     return calibrated
 
 

@@ -37,12 +37,12 @@ class Histogram(WithIntervals):
         if strategy == "uniform" and scale not in WRITTEN:
             raise InputError('uniform bins need probabilities: use strategy="quantile"')
 
-    def _fit(self, sample: Sample, dependence: Dependence) -> None:
+    def learn_rows(self, sample: Sample, dependence: Dependence) -> None:
         values, _ = comparable(sample.p, sample.scale)
         views = binary_views(Sample(sample.y, values, sample.weights), "classwise")
-        self._tables = [self._table(Tally.of(view), len(views), view, dependence) for view in views]
+        self.tables_ = [self._table(Tally.of(view), len(views), view, dependence) for view in views]
 
-    def _fit_column(self, tally: Tally, scale: Scale, columns: int) -> Floats:
+    def fit_column(self, tally: Tally, scale: Scale, columns: int) -> Floats:
         return self._table(tally, columns, None, INDEPENDENT)
 
     def _table(self, tally: Tally, columns: int, view: Sample | None, dependence: Dependence) -> Floats:
@@ -66,14 +66,14 @@ class Histogram(WithIntervals):
         table[1:, _bin(edges, found[0])] = found[1:]
         return table
 
-    def _predict_column(self, table: Floats, values: Floats, scale: Scale) -> Floats:
+    def predict_column(self, table: Floats, values: Floats, scale: Scale) -> Floats:
         return np.asarray(table[1, _bin(table[0], values)])
 
-    def _interval_column(self, table: Floats, values: Floats) -> tuple[Floats, Floats]:
+    def interval_column(self, table: Floats, values: Floats) -> tuple[Floats, Floats]:
         low, high = table[2:, _bin(table[0], values)]
         return low, high
 
-    def _is_sound(self, table: Floats) -> bool:
+    def is_sound(self, table: Floats) -> bool:
         return len(table) == 4 and ascending(table[0]) and are_probabilities(table[1:])
 
 

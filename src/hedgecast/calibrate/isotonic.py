@@ -27,7 +27,7 @@ class Isotonic(Columnwise):
         self.strict = strict
         self.scale = check_scale(scale, (None, *SCALES))
 
-    def _fit_column(self, tally: Tally, scale: Scale, columns: int) -> Floats:
+    def fit_column(self, tally: Tally, scale: Scale, columns: int) -> Floats:
         starts = tally.isotonic_starts()
         levels = tally.pooled(starts)
         if self.strict:
@@ -36,7 +36,7 @@ class Isotonic(Columnwise):
         ends = np.column_stack((starts, np.append(starts[1:], len(tally)) - 1))
         return np.stack((tally.score[ends.ravel()], np.repeat(levels.rate, 2)))
 
-    def _predict_column(self, table: Floats, values: Floats, scale: Scale) -> Floats:
+    def predict_column(self, table: Floats, values: Floats, scale: Scale) -> Floats:
         knots, rates = table
         fitted: Floats = np.clip(np.interp(values, knots, rates), 0, 1)
         if not self.strict:
@@ -44,5 +44,5 @@ class Isotonic(Columnwise):
         rank = 0.5 + np.arctan2(values - knots[len(knots) // 2], (knots[-1] - knots[0]) or 1.0) / np.pi
         return np.asarray((1 - TIE_BREAK) * fitted + TIE_BREAK * rank)
 
-    def _is_sound(self, table: Floats) -> bool:
+    def is_sound(self, table: Floats) -> bool:
         return len(table) == 2 and ascending(*table) and are_probabilities(table[1])

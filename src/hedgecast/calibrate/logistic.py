@@ -30,22 +30,22 @@ class Platt(Columnwise):
     @property
     def slope_(self) -> Floats:
         """The fitted slope: one for a binary outcome, and otherwise one a class."""
-        return np.array([table[0, 2] for table in self._tables])
+        return np.array([table[0, 2] for table in self.tables_])
 
     @property
     def intercept_(self) -> Floats:
         """The fitted intercept, likewise."""
-        return np.array([table[0, 3] for table in self._tables])
+        return np.array([table[0, 3] for table in self.tables_])
 
-    def _fit_column(self, tally: Tally, scale: Scale, columns: int) -> Floats:
+    def fit_column(self, tally: Tally, scale: Scale, columns: int) -> Floats:
         ends = _ends(tally)
         return np.array([[*ends, *_regress(tally, lambda values: _logit(values, scale, *ends)[None])]])
 
-    def _predict_column(self, table: Floats, values: Floats, scale: Scale) -> Floats:
+    def predict_column(self, table: Floats, values: Floats, scale: Scale) -> Floats:
         low, high, slope, intercept = table[0]
         return np.asarray(scipy.special.expit(slope * _logit(values, scale, low, high) + intercept))
 
-    def _is_sound(self, table: Floats) -> bool:
+    def is_sound(self, table: Floats) -> bool:
         return table.shape == (1, 4) and bool(0 < table[0, 0] < table[0, 1] < 1)
 
 
@@ -61,7 +61,7 @@ class Beta(Columnwise):
     def __init__(self, *, scale: Scale = "probability") -> None:
         self.scale = check_scale(scale, READABLE)
 
-    def _fit_column(self, tally: Tally, scale: Scale, columns: int) -> Floats:
+    def fit_column(self, tally: Tally, scale: Scale, columns: int) -> Floats:
         ends = _ends(tally)
 
         def fit(used: list[int]) -> Floats:
@@ -78,11 +78,11 @@ class Beta(Columnwise):
             best = min((f for f in map(fit, ([0], [1], [])) if f[:2].min() >= 0), key=loss)
         return np.array([[*ends, *best]])
 
-    def _predict_column(self, table: Floats, values: Floats, scale: Scale) -> Floats:
+    def predict_column(self, table: Floats, values: Floats, scale: Scale) -> Floats:
         low, high, *slopes, intercept = table[0]
         return np.asarray(scipy.special.expit(slopes @ _logs(values, scale, low, high) + intercept))
 
-    def _is_sound(self, table: Floats) -> bool:
+    def is_sound(self, table: Floats) -> bool:
         return table.shape == (1, 5) and bool(0 < table[0, 0] < table[0, 1] < 1 and table[0, 2:4].min() >= 0)
 
 

@@ -95,7 +95,7 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
             rows = np.concatenate([test for _, test in splits])
         if len(estimator.classes_) < 2:
             raise InputError("y has one class, and calibration needs two or more")
-        calibrator = AutoCalibrator(seed=0) if self.calibrator is None else self.calibrator._fresh()
+        calibrator = AutoCalibrator(seed=0) if self.calibrator is None else self.calibrator.unfitted()
         if method == "predict_proba":
             calibrator.set_params(scale="probability")
         elif calibrator.scale != "logit":

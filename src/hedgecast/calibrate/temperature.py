@@ -36,10 +36,10 @@ class Temperature(Calibrator):
         self.bias = bias
         self.scale = check_scale(scale)
 
-    def _fit(self, sample: Sample, dependence: Dependence) -> None:
+    def learn_rows(self, sample: Sample, dependence: Dependence) -> None:
         self._fit_rows(sample, len(sample))
 
-    def _fit_tallies(self, tallies: list[Tally], scale: Scale) -> None:
+    def learn_tallies(self, tallies: list[Tally], scale: Scale) -> None:
         if len(tallies) > 1:
             raise InputError("a temperature for several classes needs whole rows: fit it on a sample of them")
         (tally,) = tallies
@@ -72,16 +72,16 @@ class Temperature(Calibrator):
             )
         self.temperature_, self.bias_ = unit / sharpness, bias
 
-    def _predict(self, values: Floats, scale: Scale) -> Floats:
+    def calibrate(self, values: Floats, scale: Scale) -> Floats:
         calibrated = scipy.special.softmax(_logits(values, scale) / self.temperature_ + self.bias_, axis=1)
         return np.asarray(calibrated[:, 1].copy() if values.ndim == 1 else calibrated)
 
-    def _dump_fit(self) -> dict[str, Any]:
+    def dump_fit(self) -> dict[str, Any]:
         return {"temperature": self.temperature_, "bias": self.bias_}
 
-    def _restore_fit(self, state: dict[str, Any]) -> None:
+    def restore_fit(self, state: dict[str, Any]) -> None:
         self.temperature_ = positive(state["temperature"], "temperature")
-        self.bias_ = stored_array(state, "bias", (self._n_classes,))
+        self.bias_ = stored_array(state, "bias", (self.n_classes_,))
 
 
 def _logits(values: Floats, scale: Scale) -> Floats:

@@ -22,7 +22,7 @@ class VennAbers(WithIntervals):
     def __init__(self, *, scale: Scale | None = None) -> None:
         self.scale = check_scale(scale, (None, *SCALES))
 
-    def _fit_column(self, tally: Tally, scale: Scale, columns: int) -> Floats:
+    def fit_column(self, tally: Tally, scale: Scale, columns: int) -> Floats:
         """Rows of scores, lows and highs, at only those scores where either changes."""
         new = float(tally.square.sum() / tally.weight.sum())
         high = _with_a_yes(running_sums(tally.weight), running_sums(tally.positive), new)
@@ -31,17 +31,17 @@ class VennAbers(WithIntervals):
         kept = (np.diff(low, prepend=-1) != 0) | (np.diff(high, append=2) != 0)
         return np.stack((tally.score[kept], low[kept].clip(0, 1), high[kept].clip(0, 1)))
 
-    def _interval_column(self, table: Floats, values: Floats) -> tuple[Floats, Floats]:
+    def interval_column(self, table: Floats, values: Floats) -> tuple[Floats, Floats]:
         scores, low, high = table
         after = np.searchsorted(scores, values)
         is_fitted = np.append(scores, np.inf)[after] == values
         return np.append(0, low)[after + is_fitted], np.append(high, 1)[after]
 
-    def _predict_column(self, table: Floats, values: Floats, scale: Scale) -> Floats:
-        low, high = self._interval_column(table, values)
+    def predict_column(self, table: Floats, values: Floats, scale: Scale) -> Floats:
+        low, high = self.interval_column(table, values)
         return high / (1 - low + high)
 
-    def _is_sound(self, table: Floats) -> bool:
+    def is_sound(self, table: Floats) -> bool:
         return len(table) == 3 and ascending(table[0]) and are_probabilities(table[1:]) and bool(table[2].all())
 
 

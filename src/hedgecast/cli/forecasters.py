@@ -69,7 +69,7 @@ def forecast_columns(forecasts: Floats, n_scores: int, decision: Decision | None
 
 def compact_times(forecaster: Forecaster) -> Compact:
     """How this forecaster needs times such as 20240131 to be read."""
-    clock = forecaster._clock
+    clock = forecaster.stream.clock
     if clock.unit == "numbers" and clock.now > 1e7:  # It has taken them as plain numbers so far.
         return "numbers"
     has_plain_age = any(isinstance(age, float) for age in (forecaster.settle_after, forecaster.expire_after))

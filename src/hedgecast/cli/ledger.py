@@ -28,10 +28,11 @@ from hedgecast.cli.options import (
 )
 from hedgecast.cli.reading import accounting, batches, check_targets, note_rows, opened, resolved
 from hedgecast.inputs import InputError
+from hedgecast.inputs.arrays import Floats
 from hedgecast.inputs.options import whole
-from hedgecast.ledger import history, store
+from hedgecast.ledger import store
 from hedgecast.ledger.ledger import Ledger
-from hedgecast.online.forecaster import Forecaster
+from hedgecast.online.forecaster import Forecaster, reseed
 from hedgecast.saving import load
 from hedgecast.tables import fields
 from hedgecast.tables.batches import Fault
@@ -65,7 +66,7 @@ def init(
         n_classes = decision.n_classes
     forecaster = load(model) if model else forecasting.build(whole(n_classes, "--n-classes", 2), decision, scale, seed)
     if model and isinstance(forecaster, Forecaster):  # A replay's seed is fixed, and the promise needs a secret one.
-        forecaster._set_seed(seed)
+        reseed(forecaster, seed)
     exists = ledger.is_file() and ledger.stat().st_size > 0
     if not exists:
         Ledger.create(ledger, forecaster)
@@ -89,32 +90,33 @@ def forecast(
 ) -> Result:
     """Issue and store a forecast for each row. A key that has one already gets the same again."""
     book = Ledger(ledger)
-    f = _forecaster(book)
-    if max(len(prob), 2) != f._n_classes:
-        raise InputError(f"{ledger} has {f._n_classes} classes: give one --prob for each, or just one for yes or no")
+    forecaster = _forecaster(book)
+    n_classes = forecaster.algorithm.n_classes
+    if max(len(prob), 2) != n_classes:
+        raise InputError(f"{ledger} has {n_classes} classes: give one --prob for each, or just one for yes or no")
     columns = Columns(
         prob,
         (),
-        scale or f.scale,
-        f.scale,
-        by=getattr(f, "groups", None) or (),
+        scale or forecaster.scale,
+        forecaster.scale,
+        by=getattr(forecaster, "groups", None) or (),
         issued_at=issued_at,
-        compact=compact_times(f),
+        compact=compact_times(forecaster),
     )
-    names = forecast_names("forecast", prob, prefix) + ([prefix + "action"] if f.decision else [])
+    names = forecast_names("forecast", prob, prefix) + ([prefix + "action"] if forecaster.decision else [])
     with opened(file, [key, *columns.names], reading, carry=True, may_be_empty=True) as table:
         log = Log(table, columns, {"key": fields.label(table, key, optional=False)})
         # The ledger commits before the output appears.
-        with extending(table, out, names, also_read=[ledger]) as output, book._session() as session:
-            start = session.forecaster._book.issued
+        with extending(table, out, names, also_read=[ledger]) as output, book.sessions.open() as session:
+            start = session.stream.counts.issued
             for batch in batches(log, "Forecasting"):
                 if not len(batch):
                     output.add(batch)
                     continue
-                scores, times = batch["p"] if f.takes_score else None, log.moments(batch["issued_at"])
+                scores, times = batch["p"] if forecaster.takes_score else None, log.moments(batch["issued_at"])
                 forecasts = book.forecast_many(batch["key"], scores, groups=batch["groups"], at=times)
-                output.add(batch, forecast_columns(forecasts, len(prob), f.decision))
-            new = session.forecaster._book.issued - start
+                output.add(batch, forecast_columns(forecasts, len(prob), forecaster.decision))
+            new = session.stream.counts.issued - start
     note_rows(log)
     repeated = table.n_rows - table.n_dropped - log.n_unforecast - new
     said = f"Issued {new:,} forecasts" + f", and {repeated:,} were stored already" * bool(repeated)
@@ -135,7 +137,7 @@ def resolve(
     labels.refuse_halves("a ledger stores each outcome as yes or no")
     book = Ledger(ledger)
     forecaster = _forecaster(book)
-    n_classes = forecaster._n_classes
+    n_classes = forecaster.algorithm.n_classes
     meanings = labels.meanings()
     counts = Counter(new=0, repeated=0, late=0)
     if n_classes > 2 and not meanings.classes:
@@ -143,11 +145,12 @@ def resolve(
     if len(meanings.classes) not in (0, n_classes):
         raise InputError(f"--classes must name the ledger's {n_classes} classes, in the order of the --prob columns")
     columns = Columns(outcome=outcome, known_at=known_at, meanings=meanings, compact=compact_times(forecaster))
-    with opened(file, [key, *columns.names], reading, may_be_empty=True) as table, book._session() as session:
+    with opened(file, [key, *columns.names], reading, may_be_empty=True) as table, book.sessions.open() as session:
         log = Log(table, columns, {"key": fields.label(table, key, optional=False)})
         for batch in batches(log, "Resolving"):
             unknown = batch["y"] >= 0
-            unknown[[i for i, _ in store.matching(session.database, np.asarray(batch["key"]).tolist(), "1")]] = False
+            stored = session.database.outcomes_of(np.asarray(batch["key"]).tolist())
+            unknown[[place for place, _, _ in stored]] = False
             rule = f"{ledger} has no forecast with that key (keys are text, so leading zeros count)"
             table.reject(batch, [Fault(unknown, key, rule, may_be_common=True)])
             if len(known := resolved(batch)):
@@ -174,30 +177,39 @@ def export(*, ledger: Book, out: Annotated[Path, option("A CSV, TSV, JSONL or Pa
 
 
 def _forecaster(book: Ledger) -> Forecaster:
-    with book._session(write=False) as session:
+    with book.sessions.open(write=False) as session:
         return session.forecaster
 
 
-def _exported(path: Path, f: Forecaster) -> Iterator[list[tuple[str, Any]]]:
-    state = "CASE WHEN expired THEN 'expired' WHEN outcome IS NULL THEN 'open' ELSE 'resolved' END"
-    for page in history.pages(path, f, f"key, score, groups, forecast, outcome, {state}, issued_at, known_at"):
-        keys, scores, groups, packed, outcomes, states, *times = page
-        forecasts, columns = store.unpacked(packed), [("key", pa.array(keys))]
-        for i, name in enumerate(getattr(f, "groups", None) or ()):
-            labels = {text: json.loads(text)[i] for text in set(groups)}
-            columns.append(
-                (name, pa.array([None if labels[g] is None else str(labels[g]) for g in groups], pa.string()))
-            )
-        for stem, values in [("score", store.unpacked(scores))] * f.takes_score + [("forecast", forecasts)]:
-            each = np.atleast_2d(values.T)
-            columns += zip(forecast_names(stem, list(map(str, range(len(each)))), ""), each, strict=True)
-        columns += [("action", f.decision.act(forecasts))] if f.decision else []
-        columns += [("outcome", pa.array(outcomes, pa.int64())), ("state", pa.array(states))]
-        for name, column in zip(("issued_at", "known_at"), times, strict=True):
-            if f._clock.unit == "dates":
-                columns.append(
-                    (name, pa.array([t and round(t * 1e6) for t in column], pa.int64()).cast("timestamp[us]"))
-                )
-            else:
-                columns.append((name, pa.array(column, pa.float64())))
-        yield columns
+def _exported(path: Path, forecaster: Forecaster) -> Iterator[list[tuple[str, Any]]]:
+    """The history, a page at a time, as named columns."""
+    for page in store.pages(path, forecaster.stream.counts.issued, forecaster.algorithm.n_classes):
+        columns = [("key", pa.array(page.key))]
+        labels = {text: json.loads(text) for text in set(page.groups) if text}
+        for place, name in enumerate(getattr(forecaster, "groups", None) or ()):
+            texts = {text: None if row[place] is None else str(row[place]) for text, row in labels.items()}
+            columns.append((name, pa.array([texts[text or ""] for text in page.groups], pa.string())))
+        forecasts = store.unpacked(page.forecast)
+        if forecaster.takes_score:
+            columns += _numbered("score", store.unpacked(page.score))
+        columns += _numbered("forecast", forecasts)
+        if forecaster.decision:
+            columns.append(("action", forecaster.decision.act(forecasts)))
+        outcomes = pa.array(page.outcome, pa.int64())
+        states = np.select(
+            [np.array(page.expired, bool), np.array(outcomes.is_null())], ["expired", "open"], "resolved"
+        )
+        columns += [("outcome", outcomes), ("state", pa.array(states))]
+        dated = forecaster.stream.clock.unit == "dates"
+        yield [*columns, ("issued_at", _times(page.issued_at, dated)), ("known_at", _times(page.known_at, dated))]
+
+
+def _numbered(stem: str, values: Floats) -> list[tuple[str, Any]]:
+    each = np.atleast_2d(values.T)
+    return list(zip(forecast_names(stem, list(map(str, range(len(each)))), ""), each, strict=True))
+
+
+def _times(seconds: tuple[float | None, ...], dated: bool) -> Any:
+    if not dated:
+        return pa.array(seconds, pa.float64())
+    return pa.array([time and round(time * 1e6) for time in seconds], pa.int64()).cast("timestamp[us]")

@@ -192,7 +192,7 @@ class _Model:
         judged = judged if judged.any() else ~judged
         for p in (given, calibrated):
             costs = np.full(len(self.sample), np.nan)
-            chosen = decision._choose(p[judged])
+            chosen = decision.choose(p[judged])
             costs[np.flatnonzero(self.present)[judged]] = 0.0 - decision.utility[chosen, own.y[judged]]
             self.losses.append(costs)
 

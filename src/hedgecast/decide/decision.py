@@ -97,7 +97,7 @@ class Decision(Saveable):
         self._names: NDArray[Any] = np.array(actions, dtype=None if len(set(map(type, actions))) == 1 else object)
         # Subtracting each outcome's best utility changes no choice, and puts every table on one scale.
         regret = table - table.max(axis=0)
-        self._relative: Floats = regret / (-regret.min() or 1.0)
+        self.relative_utility: Floats = regret / (-regret.min() or 1.0)
         self._thresholds, self._ladder = (
             _upper_envelope(table) if self.n_classes == 2 else (np.empty(0), np.empty(0, np.int64))
         )
@@ -130,7 +130,7 @@ class Decision(Saveable):
         single = np.ndim(p) == (0 if self.n_classes == 2 else 1)
         refuse_class_numbers_out_of_order(column_names(p))
         rows: Any = [p] if single else p
-        chosen = self._choose(probabilities(scores(rows, scale), scale))
+        chosen = self.choose(probabilities(scores(rows, scale), scale))
         return self.actions[chosen[0]] if single else self._names[chosen]
 
     def review(
@@ -146,7 +146,7 @@ class Decision(Saveable):
     ) -> Review:
         """Utility, both regrets, the bound and the best swap, from acting on `p` when `y` happened."""
         sample = checked(y, p, sample_weight, scale, pos_label, classes, ties).as_probabilities()
-        return self._review(self._totals(sample))
+        return self.review_of(self.totals_of(sample))
 
     def swap_regret(self, y: ArrayLike, p: ArrayLike, **options: Any) -> float:
         """The most that one map from actions to actions would have gained, a round. Options as in `review`."""
@@ -163,19 +163,21 @@ class Decision(Saveable):
         """
         return self.review(y, p, **options).regret_bound
 
-    def _act_once(self, p: Any) -> Any:
+    def act_on_forecast(self, p: Any) -> Any:
         """`act` for one forecast that a forecaster made: a number, or a vector even for two outcomes."""
         if self.n_classes == 2:
             return self.act(p if type(p) is float else float(np.ravel(p)[-1]))
-        values = (self._relative @ p).tolist()
+        values = (self.relative_utility @ p).tolist()
         enough = max(values) - TIE
         return self.actions[next(i for i, value in enumerate(values) if value >= enough)]
 
-    def _in_order_of_ties(self) -> Floats:
+    def in_order_of_ties(self) -> Floats:
         """Rescaled utilities, in rows of which `act` plays the first that is best."""
-        return np.ascontiguousarray(self._relative[self._ladder[::-1]] if self.n_classes == 2 else self._relative)
+        return np.ascontiguousarray(
+            self.relative_utility[self._ladder[::-1]] if self.n_classes == 2 else self.relative_utility
+        )
 
-    def _choose(self, p: Floats) -> Ints:
+    def choose(self, p: Floats) -> Ints:
         """The row number of the best action for checked probabilities."""
         if class_count(p) != self.n_classes:
             raise InputError(f"the decision has {self.n_classes} outcomes, but p has {class_count(p)}")
@@ -183,13 +185,13 @@ class Decision(Saveable):
             return self._ladder[np.searchsorted(self._thresholds, p, side="right")]
         chosen, step = np.empty(len(p), np.int64), BLOCK_ROWS // len(self.actions)
         for start in range(0, len(p), step):
-            values = p[start : start + step] @ self._relative.T
+            values = p[start : start + step] @ self.relative_utility.T
             chosen[start : start + step] = (values >= values.max(axis=1, keepdims=True) - TIE).argmax(axis=1)
         return chosen
 
-    def _totals(self, sample: Sample) -> Floats:
+    def totals_of(self, sample: Sample) -> Floats:
         """For each action and outcome, the weight that happened and the weight that was forecast."""
-        chosen = self._choose(sample.p)
+        chosen = self.choose(sample.p)
         n_actions, n_classes = self.utility.shape
         weights = np.ones(len(sample)) if sample.weights is None else sample.weights
         columns = (1 - sample.p, sample.p) if n_classes == 2 else sample.p.T
@@ -197,7 +199,7 @@ class Decision(Saveable):
         forecast = np.column_stack([np.bincount(chosen, weights * p, n_actions) for p in columns])
         return np.stack([happened.reshape(n_actions, n_classes), forecast])
 
-    def _review(self, totals: Floats) -> Review:
+    def review_of(self, totals: Floats) -> Review:
         happened, forecast = totals / totals[0].sum()
         payoff = happened @ self.utility.T  # What each action would have earned in the rounds of each.
         gains = payoff - payoff.diagonal()[:, None]
@@ -213,25 +215,25 @@ class Decision(Saveable):
             shares=dict(zip(self.actions, happened.sum(axis=1).tolist(), strict=True)),
         )
 
-    def _cost_of(self, tally: Tally | None, sample: Sample | None) -> DecisionCost:
+    def cost_in_audit(self, tally: Tally | None, sample: Sample | None) -> DecisionCost:
         """For an audit: from the tally of a binary forecast, and otherwise from the rows."""
         if tally is None:
             if sample is None:
                 raise InputError("a summary of several classes does not keep what a decision needs: use review")
-            review = self._review(self._totals(sample))
+            review = self.review_of(self.totals_of(sample))
             return DecisionCost(review.cost, review.swap_regret)
 
         def cost(rows: Tally, forecast: Floats) -> float:
-            no, yes = self.utility[self._choose(forecast)].T
+            no, yes = self.utility[self.choose(forecast)].T
             return 0.0 - float((no @ (rows.weight - rows.positive) + yes @ rows.positive) / rows.weight.sum())
 
         levels, given = tally.isotonic(), cost(tally, tally.score)
         return DecisionCost(given, max(given - cost(levels, levels.rate), 0.0), tuple(self._thresholds.tolist()))
 
-    def _dump(self) -> dict[str, Any]:
+    def dump_state(self) -> dict[str, Any]:
         return {}
 
-    def _restore(self, state: dict[str, Any]) -> None:
+    def restore_state(self, state: dict[str, Any]) -> None:
         """A decision learns nothing."""
 
     def __repr__(self) -> str:
@@ -286,9 +288,9 @@ class Running:
         ties: Ties | None = "half" if self.decision.n_classes == 2 else None
         sample = with_zero_weights(y, p, sample_weight, "probability", None, None, ties, is_batch=True)
         if sample.weights is None or sample.weights.any():
-            self._totals += self.decision._totals(without_zero_weights(sample)) * sample.weight_unit
+            self._totals += self.decision.totals_of(without_zero_weights(sample)) * sample.weight_unit
 
     def review(self) -> Review:
         if not self._totals.any():
             raise InputError("no row has both an outcome and a weight above zero")
-        return self.decision._review(self._totals)
+        return self.decision.review_of(self._totals)

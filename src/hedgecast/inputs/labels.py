@@ -4,7 +4,9 @@ import re
 import unicodedata
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from datetime import date
 from itertools import compress
+from numbers import Real
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -50,6 +52,9 @@ def identity(label: Any) -> str | None:
         return None
     text = str(int(label) if isinstance(label, float) and label.is_integer() else label).strip()
     text = unicodedata.normalize("NFC", text)
+    # A time is the same however many of its trailing zeros are written.
+    if moment := re.fullmatch(r"(\d{4}-\d\d-\d\d)[T ]([\d:.]+)", text):
+        return f"{moment[1]} {moment[2].rstrip('0:.')}".strip()
     if text.lower() in ("true", "false"):
         return text.lower()
     return re.sub(r"^(-?\d+)\.0$", r"\1", text) or None
@@ -143,6 +148,23 @@ def outcomes(
     else:
         codes = _by_number(array if only is None else np.where(only, array.astype(object), 1), n_classes)
     return codes if only is None else np.where(only, codes, -1)
+
+
+def one_outcome(y: Any, n_classes: int, pos_label: Label | None, classes: Classes | None) -> int:
+    """One outcome's class number. It takes just what `outcomes` takes in a row."""
+    if pos_label is None and classes is None and isinstance(y, Real | np.bool_) and y in range(n_classes):
+        return int(y)  # type: ignore[arg-type]
+    try:
+        return int(outcomes([y], n_classes, pos_label, classes)[0])
+    except CellError as error:
+        raise InputError(f"y must be an outcome, not {y!r}: {error.rule}") from None
+
+
+def as_label(value: Any) -> Any:
+    """A single value as `factorize` gives it: plain, None if it is missing, and text if it is a time."""
+    if is_missing(value):
+        return None
+    return str(value) if isinstance(value, date | np.datetime64 | np.timedelta64) else plain(value)
 
 
 def class_labels(p: Any, classes: Classes | None) -> list[Any]:

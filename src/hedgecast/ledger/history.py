@@ -1,6 +1,5 @@
-"""Reading a ledger's rows back, a page at a time so that writers are not kept waiting."""
+"""A ledger's status, from its whole history."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -11,15 +10,13 @@ import numpy as np
 from hedgecast.decide.collecting import Collector
 from hedgecast.inputs.times import as_times
 from hedgecast.ledger import store
+from hedgecast.ledger.state import State
 from hedgecast.measure.audit import Audit
 from hedgecast.measure.audit_tables import binning_note, figures
 from hedgecast.measure.display import Block, Shown, figure
 from hedgecast.measure.monitor import Monitor
-from hedgecast.online.book import UNKNOWN
-from hedgecast.online.forecaster import Forecaster
 from hedgecast.online.results import Status
-
-PAGE_CELLS = 200_000
+from hedgecast.online.settling import UNKNOWN
 
 
 @dataclass(frozen=True)
@@ -78,38 +75,32 @@ class LedgerStatus(Shown):
         return [*self.forecaster._blocks(), figures(audits), *binning_note(self.after), alarms]
 
 
-def pages(path: Path, forecaster: Forecaster, columns: str, condition: str = "1") -> Iterator[list[Any]]:
-    """The rows that `forecaster` has issued, oldest first, as a list of columns for each page."""
-    query = f"SELECT id, {columns} FROM forecasts WHERE id > ? AND id < ? AND ({condition}) ORDER BY id LIMIT ?"
-    last, end, size = -1, forecaster._book.issued, PAGE_CELLS // forecaster._n_classes
-    while True:
-        with store.transaction(path, write=False) as database:
-            rows = database.execute(query, (last, end, size)).fetchall()
-        if not rows:
-            return
-        last = rows[-1][0]
-        yield list(zip(*rows, strict=True))[1:]
-
-
-def status(path: Path, f: Forecaster, *monitors: Monitor) -> LedgerStatus:
-    cells = f._book.issued * (f._n_classes if f._n_classes > 2 else 1)
-    before, after = Collector(cells, f.scale, f.decision), Collector(cells, "probability", f.decision)
-    # Under settle_after, a row that has not settled would tilt the figures towards the outcome that comes sooner.
-    settled = " AND id NOT IN (SELECT id FROM open)" * f._book.settles
-    outcome = f"coalesce(outcome, CASE WHEN expired THEN {f._book.silence} ELSE {UNKNOWN} END)"
-    seen = False
-    columns = f"{outcome}, score, forecast, issued_at"
-    for y, score, forecast, issued in pages(path, f, columns, f"{outcome} >= 0{settled}"):
-        seen = True
-        times = None if f._clock.unit == "rows" else as_times(store.unpacked(issued), f._clock.unit)
-        after.add(np.array(y), store.unpacked(forecast), times=times)
-        if f.takes_score:
-            before.add(np.array(y), store.unpacked(score), times=times)
-    on_scores, on_forecasts = map(Alarm.of, monitors)
+def status(path: Path, state: State) -> LedgerStatus:
+    """Audit every forecast that has an outcome."""
+    forecaster = state.forecaster
+    stream = forecaster.stream
+    n_classes = forecaster.algorithm.n_classes
+    cells = stream.counts.issued * (n_classes if n_classes > 2 else 1)
+    before = Collector(cells, forecaster.scale, forecaster.decision)
+    after = Collector(cells, "probability", forecaster.decision)
+    has_outcomes = False
+    for page in store.pages(path, stream.counts.issued, n_classes):
+        reported = np.array(page.outcome, np.float64)
+        y = np.where(np.isnan(reported), np.where(page.expired, stream.settling.silence, UNKNOWN), reported).astype(
+            np.int64
+        )
+        # Under settle_after, a row that has not settled would tilt the figures towards the outcome that comes sooner.
+        judged = (y != UNKNOWN) & ~(np.array(page.is_open, bool) & stream.settling.waits)
+        has_outcomes |= bool(judged.any())
+        unit = stream.clock.unit
+        times = None if unit == "rows" else as_times(store.unpacked(page.issued_at)[judged], unit)
+        after.add(y[judged], store.unpacked(page.forecast)[judged], times=times)
+        if forecaster.takes_score:
+            before.add(y[judged], store.unpacked(page.score)[judged], times=times)
     return LedgerStatus(
-        f.status(),
-        before.audit() if seen and f.takes_score else None,
-        after.audit() if seen else None,
-        on_forecasts,
-        on_scores if f.takes_score else None,
+        forecaster.status(),
+        before.audit() if has_outcomes and forecaster.takes_score else None,
+        after.audit() if has_outcomes else None,
+        Alarm.of(state.after),
+        Alarm.of(state.before) if forecaster.takes_score else None,
     )

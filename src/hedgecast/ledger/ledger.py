@@ -1,10 +1,7 @@
 """The ledger's public face: checks at the door, and one transaction a call."""
 
 import os
-import threading
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,17 +11,18 @@ from numpy.typing import ArrayLike
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, aligned, plain, scores
 from hedgecast.inputs.errors import CellError
-from hedgecast.inputs.labels import Classes, Label, label_column, outcomes
+from hedgecast.inputs.labels import Classes, Label, label_column, one_outcome, outcomes
 from hedgecast.inputs.times import Moment, moment, moments
 from hedgecast.ledger import history, store
-from hedgecast.ledger.session import Observed, Session, State
+from hedgecast.ledger.session import Observed, Sessions
+from hedgecast.ledger.state import State
 from hedgecast.ledger.timing import Times
 from hedgecast.measure.audit import Audit
 from hedgecast.measure.monitor import Monitor
-from hedgecast.online.book import UNKNOWN
 from hedgecast.online.forecaster import Forecaster
 from hedgecast.online.results import Issued
-from hedgecast.saving import require
+from hedgecast.online.settling import UNKNOWN
+from hedgecast.saving import require, usable_text
 
 
 class Ledger:
@@ -48,33 +46,39 @@ class Ledger:
         require(
             self.path.is_file(), f"there is no ledger {path}: make one with Ledger.create or `hedgecast ledger init`"
         )
-        self._local = threading.local()  # Each thread has its own copy of the state, and SQLite does the locking.
-        with self._session(write=False) as session:
-            store.check_pages(session.database, self.path)
+        self.sessions = Sessions(self.path)
+        with self.sessions.open(write=False) as session:
+            session.database.check_pages()
 
     @classmethod
     def create(cls, path: str | os.PathLike[str], forecaster: Forecaster) -> Self:
         """Start a new file from a copy of any forecaster, warmed up or fresh. An existing file is never replaced."""
         require(isinstance(forecaster, Forecaster), f"a ledger needs a forecaster, not {forecaster!r:.80}")
-        file, state = Path(path).absolute(), State()
-        state.objects = {"forecaster": forecaster, "before": Monitor(), "after": Monitor()}
+        usable_text(forecaster)
+        file = Path(path).absolute()
+        state = State()
+        state.forecaster = forecaster
+        state.before = Monitor()
+        state.after = Monitor()
         with store.transaction(file, write=True, create=True) as database:
-            store.lay_out(database, file)
+            database.lay_out()
             state.write(database)
-        if silent := sum(outcome == UNKNOWN for _, _, outcome, _ in forecaster._book.entries.values()):
-            fate = "stay open" if forecaster._book.age is None else "expire as if silent"
+        if silent := sum(outcome == UNKNOWN for _, _, outcome, _ in forecaster.stream.memory.entries.values()):
+            fate = "expire as if silent" if forecaster.stream.settling.has_deadline else "stay open"
             warnings.warn(f"{silent:,} earlier forecasts have no outcome and no key, so they will {fate}", stacklevel=2)
         return cls(file)
 
     def forecast(self, key: str | int, score: Any = None, *, groups: Any = None, at: Moment | None = None) -> Issued:
         """Issue and store a forecast, whose `id` is the key. The same key and score give the stored one again."""
         keys, times = _keys([key], "key"), _times(at, 1)
-        with self._session() as session:
-            f = session.forecaster
-            memo = f._memo(score, groups, True)
-            p = session.forecast(keys, scores([score], f.scale) if f.takes_score else None, memo[None], times)[0]
-            p = p if f._vector else float(p)
-            return Issued(key, p, f.decision and f.decision._act_once(p))
+        with self.sessions.open() as session:
+            algorithm = session.algorithm
+            record = algorithm.start_record(score, groups, True)
+            given = scores([score], algorithm.scale) if algorithm.takes_score else None
+            (forecast,) = session.forecast(keys, given, record[None], times)
+            p = forecast if algorithm.gives_vector else float(forecast)
+            decision = session.forecaster.decision
+            return Issued(key, p, decision and decision.act_on_forecast(p))
 
     def forecast_many(
         self, keys: ArrayLike, p: ArrayLike | None = None, *, groups: Any = None, at: Any = None
@@ -82,15 +86,24 @@ class Ledger:
         """`forecast` for each row in turn, in one transaction. `at` is one time, or one a row in order."""
         aligned(keys=keys, p=p, at=at if np.ndim(at) else None)
         names = _keys(keys, "keys")
-        with self._session() as session:
-            f = session.forecaster
-            memos = f._memos(p, groups, keys)(slice(0, len(names)))
-            return session.forecast(names, None if p is None else scores(p, f.scale), memos, _times(at, len(names)))
+        with self.sessions.open() as session:
+            records = session.algorithm.start_records(p, groups, keys)(slice(0, len(names)))
+            given = None if p is None else scores(p, session.algorithm.scale)
+            return session.forecast(names, given, records, _times(at, len(names)))
 
-    def observe(self, key: str | int, y: Any, *, at: Moment | None = None) -> None:
+    def observe(
+        self,
+        key: str | int,
+        y: Any,
+        *,
+        at: Moment | None = None,
+        pos_label: Label | None = None,
+        classes: Classes | None = None,
+    ) -> None:
         """Store an outcome and learn from it. One that comes after its forecast expired is only stored."""
-        with self._session() as session:
-            session.observe(_keys([key], "key"), np.array([session.forecaster._outcome(y)]), _times(at, 1))
+        with self.sessions.open() as session:
+            outcome = one_outcome(y, session.algorithm.n_classes, pos_label, classes)
+            session.observe(_keys([key], "key"), np.array([outcome]), _times(at, 1))
 
     def observe_many(
         self,
@@ -104,23 +117,23 @@ class Ledger:
         """`observe` for each row, in one transaction. It returns how many were `new`, `repeated` and `late`."""
         aligned(keys=keys, y=y, at=at if np.ndim(at) else None)
         names = _keys(keys, "keys")
-        with self._session() as session:
-            codes = outcomes(y, session.forecaster._n_classes, pos_label, classes)
+        with self.sessions.open() as session:
+            codes = outcomes(y, session.algorithm.n_classes, pos_label, classes)
             return session.observe(names, codes, _times(at, len(names)))
 
     def advance(self, to: Moment) -> None:
         """Let time pass without a forecast, so that rows settle or expire."""
-        with self._session() as session:
+        with self.sessions.open() as session:
             session.advance(*moment(to, "to"))
 
     def reset_tracker(self) -> None:
         """For a retrained model: see `Recalibrator.reset_tracker`. The monitor of the scores starts again too."""
-        with self._session() as session:
+        with self.sessions.open() as session:
             reset = getattr(session.forecaster, "reset_tracker", None)
             if reset is None:
                 raise InputError(f"{type(session.forecaster).__name__} has no tracker to reset")
             reset()
-            self._local.state.objects["before"] = Monitor()
+            session.state.before = Monitor()
 
     def audit(self) -> Audit:
         """The audit of the issued forecasts that have an outcome. `status` has that of the scores too."""
@@ -131,30 +144,9 @@ class Ledger:
 
     def status(self) -> history.LedgerStatus:
         """The counts, calibration before and after, the promised bound and the alarms. It reads every row."""
-        with self._session(write=False) as session:
-            f, monitors = session.forecaster, (session.before, session.after)
-        return history.status(self.path, f, *monitors)
-
-    @contextmanager
-    def _session(self, write: bool = True) -> Iterator[Session]:
-        """Within another session, this joins its transaction."""
-        local = self._local
-        if getattr(local, "session", None):
-            yield local.session
-            return
-        state = local.state = getattr(local, "state", None) or State()
-        try:
-            with store.transaction(self.path, write=write) as database:
-                state.read(database, self.path)
-                local.session = Session(database, self.path, state)
-                yield local.session
-                if write:
-                    state.write(database)
-        except BaseException:
-            local.state = None  # It may be ahead of the file.
-            raise
-        finally:
-            local.session = None
+        with self.sessions.open(write=False) as session:
+            state = session.state
+        return history.status(self.path, state)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.path,)

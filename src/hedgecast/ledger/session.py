@@ -1,11 +1,10 @@
-"""One transaction's work: the forecaster's rounds, with its open forecasts kept in the file and not in memory."""
+"""One transaction's work: keys, repeats and conflicts, around a stream whose open forecasts are in the file."""
 
-import json
-import math
-import sqlite3
+import threading
 import warnings
-from dataclasses import dataclass, replace
-from itertools import repeat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,15 +14,12 @@ from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, Ints
 from hedgecast.inputs.times import Unit, as_times
 from hedgecast.ledger import store
+from hedgecast.ledger.pending import DatabaseStore
+from hedgecast.ledger.state import State
 from hedgecast.ledger.timing import Times, Timing
-from hedgecast.measure.monitor import Monitor
-from hedgecast.online.book import UNKNOWN, Rows, as_rows
-from hedgecast.online.forecaster import Forecaster, horizon_after
 from hedgecast.online.lags import FEWEST_OUTCOMES
-from hedgecast.saving import dumps, loads
-
-LISTED = "id IN (SELECT value FROM json_each(?))"
-KINDS = {"forecaster": Forecaster, "before": Monitor, "after": Monitor}
+from hedgecast.online.pending import Rows
+from hedgecast.online.settling import UNKNOWN, Closing
 
 
 @dataclass(frozen=True)
@@ -35,194 +31,184 @@ class Observed:
     late: int
 
 
-class State:
-    """The saved objects, decoded again only when another writer has changed them."""
-
-    def __init__(self) -> None:
-        self.texts: dict[str, str] = {}
-        self.objects: dict[str, Any] = {}
-        self._watched: dict[str, tuple[Monitor, int]] = {}  # Each monitor as last encoded, with its rows then.
-
-    def read(self, database: sqlite3.Connection, path: Path) -> None:
-        texts = dict(database.execute("SELECT name, json FROM state"))
-        for name, kind in KINDS.items():
-            if name not in self.texts or texts.get(name) != self.texts[name]:
-                self.objects[name] = loads(texts.get(name, ""), f"the state in {path}")
-                if not isinstance(self.objects[name], kind):
-                    raise store.damaged(path, f"its {name} is something else")
-        self.texts = texts
-
-    def write(self, database: sqlite3.Connection) -> None:
-        # A monitor changes only when it sees rows, and with many groups it is large.
-        watched = {name: (self.objects[name], self.objects[name].rows) for name in ("before", "after")}
-        fresh = [name for name in KINDS if name not in watched or watched[name] != self._watched.get(name)]
-        texts = {name: dumps(self.objects[name]) if name in fresh else self.texts[name] for name in KINDS}
-        self._watched = watched
-        changed = [(name, text) for name, text in texts.items() if text != self.texts.get(name)]
-        database.executemany("INSERT OR REPLACE INTO state VALUES (?, ?)", changed)
-        self.texts = texts
-
-
 class Session:
-    def __init__(self, database: sqlite3.Connection, path: Path, state: State) -> None:
-        self.database, self.path = database, path
-        self.forecaster: Forecaster = state.objects["forecaster"]
-        self.before: Monitor = state.objects["before"]
-        self.after: Monitor = state.objects["after"]
-        self.timing = Timing(database, self.forecaster)
-        (last,) = database.execute("SELECT max(id) FROM forecasts").fetchone()
-        if last not in (None, self.forecaster._book.issued - 1):
-            raise store.damaged(path, "its forecasts and its state disagree")
+    """The calls that can be made within one transaction."""
 
-    def forecast(self, keys: list[str], scores: Floats | None, memos: Floats, times: Times | None) -> Floats:
+    def __init__(self, database: store.Database, state: State) -> None:
+        self.database = database
+        self.state = state
+        self.forecaster = state.forecaster
+        self.stream = state.forecaster.stream
+        self.algorithm = state.forecaster.algorithm
+        self.timing = Timing(state)
+        if database.last_id() not in (None, self.stream.counts.issued - 1):
+            raise database.damaged("its forecasts and its state disagree")
+
+    def forecast(self, keys: list[str], scores: Floats | None, records: Floats, times: Times | None) -> Floats:
         """Issue a forecast for each new key, and give the stored one for each other."""
-        f = self.forecaster
         given = [None] * len(keys) if scores is None else store.packed(scores)
-        groups: list[Any] = f._labels_in(memos) or [None] * len(keys)
-        forecasts = np.empty((len(keys), f._n_classes) if f._vector else len(keys))
+        groups = self._labels_in(records)
         first = _first_places(keys)
-        fresh = first == np.arange(len(keys))
-        found = store.matching(self.database, keys, "f.score, f.groups, f.forecast")
-        twins = [(i, given[first[i]], groups[first[i]], None) for i in np.flatnonzero(~fresh)]
-        for i, score, labels, _ in found + twins:
-            if (score, labels) != (given[i], groups[i]):
-                what = "other groups" if score == given[i] else f"the score {store.unpacked([score])[0]}"
-                raise InputError(f"key {keys[i]!r} was forecast already, with {what}. Nothing was changed")
+        is_new = first == np.arange(len(keys))
+
+        # A key that is stored already, or comes twice in this batch, must come with the same inputs.
+        found = self.database.forecasts_of(keys)
+        twins = [(place, given[first[place]], groups[first[place]], None) for place in np.flatnonzero(~is_new)]
+        for place, score, labels, _ in found + twins:
+            if (score, labels) != (given[place], groups[place]):
+                what = "other groups" if score == given[place] else f"the score {store.unpacked([score])[0]}"
+                raise InputError(f"key {keys[place]!r} was forecast already, with {what}. Nothing was changed")
+
+        forecasts = np.empty((len(keys), self.algorithm.n_classes) if self.algorithm.gives_vector else len(keys))
         if found:
             places, _, _, stored = map(list, zip(*found, strict=True))
-            forecasts[places], fresh[places] = store.unpacked(stored), False
-        if len(new := np.flatnonzero(fresh)):
-            columns = [column if fresh.all() else [column[i] for i in new] for column in (keys, given, groups)]
-            forecasts[new] = self._issue(columns, memos[new], times and (times[0][new], times[1]))
+            forecasts[places] = store.unpacked(stored)
+            is_new[places] = False
+        if len(new := np.flatnonzero(is_new)):
+            inputs: list[list[Any]] = [keys, given, groups]
+            if not is_new.all():
+                inputs = [[column[place] for place in new] for column in inputs]
+            forecasts[new] = self._issue(inputs, records[new], times and (times[0][new], times[1]))
         return forecasts[first]
 
-    def _issue(self, columns: list[Any], memos: Floats, times: Times | None) -> Floats:
-        f, count = self.forecaster, len(memos)
-        ids = np.arange(f._book.issued, f._book.issued + count)
-        issued, unit = self.timing.of_forecasts(times, count)
-        horizon = horizon_after(issued[-1], unit)
-        due, due_scores = self._load("o.deadline < ?", horizon)
-        new = Rows(ids, issued, np.full(count, np.inf), np.full(count, UNKNOWN), memos)
-        forecasts, rows, closed = f._play(new, unit, due)
-        self.database.executemany(
-            "INSERT INTO forecasts (id, key, score, groups, forecast, issued_at) VALUES (?, ?, ?, ?, ?, ?)",
-            zip(ids.tolist(), *columns, store.packed(forecasts), issued.tolist(), strict=True),
-        )
-        left = rows.take(~closed)
-        deadlines = repeat(None) if f._book.age is None else f._book.closing(left.issued, left.known)[0].tolist()
-        self.database.executemany(
-            "INSERT INTO open VALUES (?, ?, ?)", zip(left.id.tolist(), deadlines, store.packed(left.memo), strict=False)
-        )
-        own = slice(len(rows) - count - len(due), None)  # Any before these came with the forecaster, without keys.
-        ended = np.flatnonzero(closed[own])
-        scores = due_scores + columns[1]
-        self._close(rows.take(own).take(ended), [scores[i] for i in ended])
-        return forecasts
-
     def observe(self, keys: list[str], outcomes: Ints, times: Times | None) -> Observed:
-        f, first = self.forecaster, _first_places(keys)
-        found = store.matching(self.database, keys, f"f.id, coalesce(f.outcome, {UNKNOWN})")
-        if len(found) < len(keys):
-            missing = sorted(set(range(len(keys))) - {row[0] for row in found})
-            others = f" and {len(missing) - 1:,} more" * (len(missing) > 1)
-            raise InputError(f"{self.path} has no forecast for key {keys[missing[0]]!r}{others}. Nothing was changed")
-        _, ids, stored = np.array(sorted(found), np.int64).T
-        earlier = np.where(stored == UNKNOWN, outcomes[first], stored)
-        if (conflict := earlier != outcomes).any():
-            i = conflict.argmax()
-            raise InputError(f"key {keys[i]!r} has the outcome {earlier[i]}, not {outcomes[i]}. Nothing was changed")
-        new = np.flatnonzero((stored == UNKNOWN) & (first == np.arange(len(keys))))
+        """Store each outcome that is new, and learn from those that are due."""
+        ids, new = self._new_outcomes(keys, outcomes)
         if not len(new):
             return Observed(0, len(keys), 0)
         known = self.timing.of_outcomes(times and (times[0][new], times[1]), len(new))
-        self.database.executemany(
-            "UPDATE forecasts SET outcome = ?, known_at = ? WHERE id = ?",
-            zip(outcomes[new].tolist(), known.tolist(), ids[new].tolist(), strict=True),
-        )
-        rows, scores = self._load(f"o.{LISTED}", json.dumps(ids[new].tolist()))
-        in_time = len(rows) - int(f._book.closing(rows.issued, rows.known)[1].sum())
-        order = np.argsort(ids[new])
-        as_given = np.argsort(order[np.searchsorted(ids[new], rows.id, sorter=order)])
-        self._learn(rows.take(as_given[:0] if f._book.settles else as_given), [scores[i] for i in as_given])
-        self._warn_of_bias(ids[new], len(new) > in_time and times is not None)
+        self.database.set_outcomes(ids[new], outcomes[new], known)
+        pending = DatabaseStore(self.database, self.stream)
+        answered = pending.load(ids[new])
+        in_time = len(answered) - int(np.count_nonzero(self.stream.settling.is_late(answered.issued, answered.known)))
+        self.stream.close(answered, pending)
+        self._put_on_record(pending)
+        self._warn_of_silence()
+        if in_time < len(new) and times is not None:
+            self._warn_of_late_reports(ids[new])
         return Observed(in_time, len(keys) - len(new), len(new) - in_time)
 
-    def _warn_of_bias(self, ids: Ints, some_late: bool) -> None:
-        book, (no, yes, *more) = self.forecaster._book, (count for count, _, _ in self.forecaster._lags.sums)
-        if not more and not no and yes >= FEWEST_OUTCOMES and book.n_open + book.expired:
+    def advance(self, now: float, unit: Unit) -> None:
+        """Let time pass."""
+        self.timing.advance(now, unit)
+        pending = DatabaseStore(self.database, self.stream)
+        self.stream.close(Rows.of_entries([], self.algorithm.record_width), pending)
+        self._put_on_record(pending)
+
+    def _issue(self, inputs: list[list[Any]], records: Floats, times: Times | None) -> Floats:
+        """Issue forecasts for new rows. `inputs` are their keys, their scores and their groups, as they are stored."""
+        keys, scores, groups = inputs
+        count = len(keys)
+        ids = np.arange(count) + self.stream.counts.issued
+        issued, unit = self.timing.of_forecasts(times, count)
+        pending = DatabaseStore(self.database, self.stream)
+        forecasts = self.stream.play(
+            Rows(ids, issued, np.full(count, np.inf), np.full(count, UNKNOWN), records), unit, pending
+        )
+        self.database.add_forecasts(ids, keys, scores, groups, forecasts, issued)
+        if self.stream.settling.has_deadline:  # A new forecast may have closed already.
+            pending.scores.update(zip(ids.tolist(), scores, strict=True))
+        self._put_on_record(pending)
+        return forecasts
+
+    def _new_outcomes(self, keys: list[str], outcomes: Ints) -> tuple[Ints, Ints]:
+        """Each key's id, and the places of the outcomes that are new. An unknown key or a conflict is refused."""
+        found = self.database.outcomes_of(keys)
+        if len(found) < len(keys):
+            first, *others = sorted(set(range(len(keys))) - {place for place, _, _ in found})
+            more = f" and {len(others):,} more" * bool(others)
+            raise InputError(f"{self.database.path} has no forecast for key {keys[first]!r}{more}. Nothing was changed")
+        _, ids, stored = np.array(sorted(found), np.int64).T
+        firsts = _first_places(keys)
+        earlier = np.where(stored == UNKNOWN, outcomes[firsts], stored)
+        if (earlier != outcomes).any():
+            at = (earlier != outcomes).argmax()
+            raise InputError(f"key {keys[at]!r} has the outcome {earlier[at]}, not {outcomes[at]}. Nothing was changed")
+        return ids, np.flatnonzero((stored == UNKNOWN) & (firsts == np.arange(len(keys))))
+
+    def _put_on_record(self, pending: DatabaseStore) -> None:
+        """Note in the file which forecasts have closed, and show their outcomes to the monitors."""
+        for rows, closing in pending.closed:
+            self.database.close_forecasts(rows.id, rows.id[closing.expired])
+            learned = closing.outcome != UNKNOWN
+            if learned.any():
+                self._watch(rows.take(learned), closing.take(learned), pending.scores)
+        self.stream.warn()
+
+    def _watch(self, rows: Rows, closing: Closing, scores: dict[int, Any]) -> None:
+        # A monitor's batch is a day or, where time is counted in rows, all that one call closes.
+        unit = self.stream.clock.unit
+        when = np.maximum(closing.time, rows.issued)
+        options: dict[str, Any] = {"times": as_times(np.full(len(when), when.max()) if unit == "rows" else when, unit)}
+        if self.algorithm.n_classes > 2:
+            options["classes"] = range(self.algorithm.n_classes)
+        if self.algorithm.groups and self.algorithm.groups.attributes:
+            options["groups"] = self.algorithm.groups.as_columns(self.algorithm.group_numbers_in(rows.record))
+        self.state.after.update_batch(closing.outcome, self.algorithm.forecasts_in(rows.record), **options)
+        if self.algorithm.takes_score:
+            given = store.unpacked([scores[key] for key in rows.id.tolist()])
+            self.state.before.update_batch(closing.outcome, given, scale=self.algorithm.scale, **options)
+
+    def _labels_in(self, records: Floats) -> list[Any]:
+        """Each row's groups as they are stored: as a JSON list, or None."""
+        groups = self.algorithm.groups
+        if groups is None or not groups.attributes:
+            return [None] * len(records)
+        return groups.as_json(self.algorithm.group_numbers_in(records))
+
+    def _warn_of_silence(self) -> None:
+        noes, yeses, *others = self.stream.lags.table(self.algorithm.n_classes)[:, 0]
+        some_are_silent = self.stream.counts.n_open + self.stream.counts.expired > 0
+        if not others and not noes and yeses >= FEWEST_OUTCOMES and some_are_silent:
             warnings.warn(
-                f"all {yes:,.0f} outcomes so far are yes, so the forecasts will climb. If silence means no, start a "
+                f"all {yeses:,.0f} outcomes so far are yes, so the forecasts will climb. If silence means no, start a "
                 "ledger with --settle-after AGE --on-expiry 0",
                 stacklevel=1,
             )
-        query = f"SELECT count(*) FROM forecasts WHERE {LISTED} AND expired AND known_at <= issued_at + ?"
-        if some_late and (missed := self.database.execute(query, [json.dumps(ids.tolist()), book.age]).fetchone()[0]):
+
+    def _warn_of_late_reports(self, ids: Ints) -> None:
+        missed = sum(not self.stream.settling.is_late(*times) for times in self.database.times_of_expired(ids))
+        if missed:
             warnings.warn(
                 f"{missed:,} outcomes were known in time, but were reported after their forecasts had expired. "
                 "Report outcomes before issuing later forecasts, or allow a greater age",
                 stacklevel=1,
             )
 
-    def advance(self, now: float, unit: Unit) -> None:
-        self.timing.advance(now, unit)
-        self._learn(as_rows([], self.forecaster._width), [])
 
-    def _learn(self, arrived: Rows, scores: list[Any]) -> None:
-        """Close these rows, and all whose deadline the clock has passed."""
-        f, now = self.forecaster, self.forecaster._clock.now
-        due, due_scores = self._load("o.deadline < ?", now)
-        other = np.flatnonzero(~np.isin(due.id, arrived.id))
-        rows = arrived + due.take(other)
-        everything = as_rows(f._book.pop_due(now), f._width) + rows
-        f._run(replace(everything, memo=everything.memo.copy()), len(everything), math.inf)
-        self._close(rows, scores[: len(arrived)] + [due_scores[i] for i in other])
+class Sessions(threading.local):
+    """Opens sessions on one file. Each thread has its own copy of the state, and the database does the locking."""
 
-    def _load(self, condition: str, value: Any) -> tuple[Rows, list[Any]]:
-        """Open forecasts by id, and their scores."""
-        f = self.forecaster
-        found = self.database.execute(
-            f"SELECT o.id, issued_at, max(coalesce(known_at, 9e999), issued_at), coalesce(outcome, {UNKNOWN}), "
-            f"memo, score FROM open AS o CROSS JOIN forecasts USING (id) WHERE {condition}",
-            [value],
-        ).fetchall()
-        if not found:
-            return as_rows([], f._width), []
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._state = State()
+        self._current: Session | None = None
+
+    @contextmanager
+    def open(self, write: bool = True) -> Iterator[Session]:
+        """All of the block or none of it. Within another session, this joins its transaction."""
+        if self._current is not None:
+            yield self._current
+            return
         try:
-            ids, issued, known, outcomes, memos, scores = zip(*sorted(found), strict=True)
-            rows = Rows(
-                np.array(ids), store.unpacked(issued), store.unpacked(known), np.array(outcomes), store.unpacked(memos)
-            )
-            low, high = f._memo_range()
-            sound: Any = rows.memo.shape[1:] == low.shape and ((rows.memo >= low) & (rows.memo <= high)).all()
-            sound = sound and np.isin(rows.outcome, range(UNKNOWN, f._n_classes)).all() and len(rows) <= f._book.n_open
-        except (TypeError, ValueError):
-            sound = False
-        if not sound:
-            raise store.damaged(self.path, "an open forecast is unsound")
-        return rows, list(scores)
-
-    def _close(self, rows: Rows, scores: list[Any]) -> None:
-        """Record that rows have closed, and show their outcomes to the monitors."""
-        f = self.forecaster
-        closes_at, late = f._book.closing(rows.issued, rows.known)
-        for statement, ids in (("DELETE FROM open", rows.id), ("UPDATE forecasts SET expired = 1", rows.id[late])):
-            self.database.execute(f"{statement} WHERE {LISTED}", [json.dumps(ids.tolist())])
-        lesson, order = np.where(late, f._book.silence, rows.outcome), np.argsort(closes_at, kind="stable")
-        if len(order := order[lesson[order] != UNKNOWN]):
-            # A batch is a day or, where time is counted in rows, all that one call closes.
-            when = np.maximum(closes_at[order], rows.issued[order])
-            times = as_times(np.full(len(when), when.max()) if f._clock.unit == "rows" else when, f._clock.unit)
-            groups = f._groups_in(rows.memo[order])
-            self.after.update_batch(lesson[order], f._forecasts_in(rows.memo[order]), groups=groups, times=times)
-            if f.takes_score:
-                given = store.unpacked(scores)[order]
-                self.before.update_batch(lesson[order], given, groups=groups, times=times, scale=f.scale)
+            with store.transaction(self.path, write=write) as database:
+                self._state.read(database)
+                self._current = Session(database, self._state)
+                yield self._current
+                if write:
+                    self._state.write(database)
+        except BaseException:
+            self._state = State()  # It may be ahead of the file.
+            raise
+        finally:
+            self._current = None
 
 
 def _first_places(keys: list[str]) -> Ints:
     """Where each key first appears."""
-    keys = [store.short_key(key) for key in keys] if ".0" in "".join(keys) else keys
+    if ".0" in "".join(keys):
+        keys = list(map(store.short_key, keys))
     if len(set(keys)) == len(keys):
         return np.arange(len(keys))
     places: dict[str, int] = {}
-    return np.array([places.setdefault(key, i) for i, key in enumerate(keys)])
+    return np.array([places.setdefault(key, place) for place, key in enumerate(keys)])

@@ -1,22 +1,25 @@
-"""The ledger's file: its schema, its transactions, and its errors in plain words."""
+"""The ledger's file: its schema, its transactions, all its SQL, and its errors in plain words."""
 
 import json
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import numpy as np
 
 from hedgecast.inputs import InputError
-from hedgecast.inputs.arrays import Floats
+from hedgecast.inputs.arrays import Floats, Ints
+from hedgecast.online.settling import UNKNOWN
 
 APPLICATION_ID = int.from_bytes(b"hdgc")
 VERSION = 1
 PATIENCE_SECONDS = 120
 CHECKED_BYTES = 256 << 20  # Every page of a file this small is checked on opening. That takes about a second.
+PAGE_CELLS = 200_000
+LISTED = "id IN (SELECT value FROM json_each(?))"
 
 # On macOS, only `fullfsync` makes the disk itself write what it has been given.
 SETTINGS = "PRAGMA synchronous = EXTRA; PRAGMA fullfsync = 1; PRAGMA cache_size = -65536; PRAGMA trusted_schema = 0"
@@ -37,7 +40,7 @@ SCHEMA = (
 
 
 @contextmanager
-def transaction(path: Path, *, write: bool, create: bool = False) -> Iterator[sqlite3.Connection]:
+def transaction(path: Path, *, write: bool, create: bool = False) -> Iterator["Database"]:
     """All of the block or none of it. Each has a connection of its own, which is safe under threads and forks.
 
     The rollback journal, unlike a write-ahead log, leaves all committed data in the one file.
@@ -49,7 +52,7 @@ def transaction(path: Path, *, write: bool, create: bool = False) -> Iterator[sq
             database.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             if not create:
                 _identify(database, path)
-            yield database
+            yield Database(database, path)
             database.execute("COMMIT")
     except sqlite3.DatabaseError as error:
         raise _explained(error, path) from None
@@ -61,19 +64,145 @@ def uri_of(path: PurePath) -> str:
     return "file://" + quote(text if text.startswith("/") else f"/{text}", safe="/:", errors="surrogateescape")
 
 
-def lay_out(database: sqlite3.Connection, path: Path) -> None:
-    if path.stat().st_size:
-        raise InputError(f"{path} exists already: open it with Ledger(path), or choose another name")
-    for statement in SCHEMA:
-        database.execute(statement)
+class Page(NamedTuple):
+    """Some rows of a ledger's history, as they are stored, in columns."""
+
+    id: tuple[int, ...]
+    key: tuple[str, ...]
+    score: tuple[Any, ...]
+    groups: tuple[str | None, ...]
+    forecast: tuple[Any, ...]
+    issued_at: tuple[float, ...]
+    outcome: tuple[int | None, ...]
+    known_at: tuple[float | None, ...]
+    expired: tuple[int, ...]
+    is_open: tuple[int, ...]
 
 
-def check_pages(database: sqlite3.Connection, path: Path) -> None:
-    if path.stat().st_size <= CHECKED_BYTES and database.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
-        raise damaged(path, "a page is unsound")
+class Database:
+    """What can be read and written within one transaction. It knows none of a stream's rules."""
+
+    def __init__(self, connection: sqlite3.Connection, path: Path) -> None:
+        self._connection = connection
+        self.path = path
+
+    def lay_out(self) -> None:
+        """Make the tables of a new ledger."""
+        if self.path.stat().st_size:
+            raise InputError(f"{self.path} exists already: open it with Ledger(path), or choose another name")
+        for statement in SCHEMA:
+            self._connection.execute(statement)
+
+    def check_pages(self) -> None:
+        """Look for damage, unless the file is so large that this would be slow."""
+        if self.path.stat().st_size <= CHECKED_BYTES and self._rows("PRAGMA quick_check(1)") != [("ok",)]:
+            raise self.damaged("a page is unsound")
+
+    def damaged(self, why: str) -> InputError:
+        """The error for a file that cannot be trusted."""
+        return _damaged(self.path, why)
+
+    def state_texts(self) -> dict[str, str]:
+        """The saved objects, by name."""
+        return dict(self._rows("SELECT name, json FROM state"))
+
+    def put_state(self, texts: dict[str, str]) -> None:
+        """Add or replace saved objects."""
+        self._connection.executemany("INSERT OR REPLACE INTO state VALUES (?, ?)", texts.items())
+
+    def last_id(self) -> Any:
+        """The id of the latest forecast, or None."""
+        return self._rows("SELECT max(id) FROM forecasts")[0][0]
+
+    def forecasts_of(self, keys: list[str]) -> list[tuple[Any, ...]]:
+        """For each of the keys that is stored: its place in the list, its score, its groups and its forecast."""
+        return self._matching(keys, "f.score, f.groups, f.forecast")
+
+    def outcomes_of(self, keys: list[str]) -> list[tuple[Any, ...]]:
+        """For each of the keys that is stored: its place in the list, its id, and its outcome or UNKNOWN."""
+        return self._matching(keys, f"f.id, coalesce(f.outcome, {UNKNOWN})")
+
+    def add_forecasts(
+        self, ids: Ints, keys: list[str], scores: list[Any], groups: list[Any], forecasts: Floats, issued: Floats
+    ) -> None:
+        """Put new forecasts in the history."""
+        self._connection.executemany(
+            "INSERT INTO forecasts (id, key, score, groups, forecast, issued_at) VALUES (?, ?, ?, ?, ?, ?)",
+            zip(ids.tolist(), keys, scores, groups, packed(forecasts), issued.tolist(), strict=True),
+        )
+
+    def set_outcomes(self, ids: Ints, outcomes: Ints, known: Floats) -> None:
+        """Put outcomes in the history."""
+        rows = zip(outcomes.tolist(), known.tolist(), ids.tolist(), strict=True)
+        self._connection.executemany("UPDATE forecasts SET outcome = ?, known_at = ? WHERE id = ?", rows)
+
+    def add_open(self, ids: Ints, deadlines: Floats, records: Floats) -> None:
+        """Keep the records of open forecasts. A deadline may be infinite."""
+        rows = zip(
+            ids.tolist(), np.where(np.isinf(deadlines), np.nan, deadlines).tolist(), packed(records), strict=True
+        )
+        self._connection.executemany("INSERT INTO open VALUES (?, ?, ?)", rows)  # SQLite stores NaN as NULL.
+
+    def open_before(self, time: float) -> list[tuple[Any, ...]]:
+        """The open forecasts whose deadline is before this time. Each has the fields of `Rows`, and its score."""
+        return self._open("o.deadline < ?", time)
+
+    def open_among(self, ids: Ints) -> list[tuple[Any, ...]]:
+        """The same, for those of these forecasts that are open."""
+        return self._open(f"o.{LISTED}", json.dumps(ids.tolist()))
+
+    def close_forecasts(self, ids: Ints, expired: Ints) -> None:
+        """Drop these forecasts' records, and mark those that have `expired`."""
+        self._rows(f"DELETE FROM open WHERE {LISTED}", json.dumps(ids.tolist()))
+        self._rows(f"UPDATE forecasts SET expired = 1 WHERE {LISTED}", json.dumps(expired.tolist()))
+
+    def times_of_expired(self, ids: Ints) -> list[tuple[Any, ...]]:
+        """For those of these forecasts that have expired: when each was issued, and when its outcome was known."""
+        return self._rows(
+            f"SELECT issued_at, known_at FROM forecasts WHERE {LISTED} AND expired", json.dumps(ids.tolist())
+        )
+
+    def page(self, after: int, before: int, size: int) -> Page | None:
+        """The first `size` forecasts whose ids lie between two, or None if there are none."""
+        columns = ", ".join([*Page._fields[:-1], "id IN (SELECT id FROM open)"])
+        rows = self._rows(
+            f"SELECT {columns} FROM forecasts WHERE id > ? AND id < ? ORDER BY id LIMIT ?", after, before, size
+        )
+        return Page(*zip(*rows, strict=True)) if rows else None
+
+    def _rows(self, query: str, *values: Any) -> list[Any]:
+        return self._connection.execute(query, values).fetchall()
+
+    def _open(self, condition: str, value: Any) -> list[tuple[Any, ...]]:
+        columns = (
+            f"o.id, issued_at, max(coalesce(known_at, 9e999), issued_at), coalesce(outcome, {UNKNOWN}), memo, score"
+        )
+        return self._rows(f"SELECT {columns} FROM open AS o CROSS JOIN forecasts USING (id) WHERE {condition}", value)
+
+    def _matching(self, keys: list[str], columns: str) -> list[tuple[Any, ...]]:
+        """A key is stored as it was first spelled, and 7 and 7.0 are one."""
+        query = f"SELECT j.key, {columns} FROM json_each(?) AS j CROSS JOIN forecasts AS f ON f.key = j.value"
+        found = self._rows(query, json.dumps(keys))
+        if len(found) < len(keys):
+            stored = {row[0] for row in found}
+            others = [None if place in stored else _other_spelling(key) for place, key in enumerate(keys)]
+            found += self._rows(query, json.dumps(others)) if any(others) else []
+        return found
 
 
-def damaged(path: Path, why: object) -> InputError:
+def pages(path: Path, end: int, n_classes: int) -> Iterator[Page]:
+    """The forecasts before the id `end`, oldest first. Each page is a transaction, so writers are not kept waiting."""
+    last = -1
+    while True:
+        with transaction(path, write=False) as database:
+            page = database.page(last, end, PAGE_CELLS // n_classes)
+        if page is None:
+            return
+        last = page.id[-1]
+        yield page
+
+
+def _damaged(path: Path, why: object) -> InputError:
     return InputError(f"{path} is damaged, or is not a hedgecast ledger ({why}). It was left as it is")
 
 
@@ -97,21 +226,7 @@ def _explained(error: sqlite3.DatabaseError, path: Path) -> Exception:
         return OSError(f"cannot write {path} ({error}). Nothing was changed: free some disk space, and try again")
     if code in (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_PERM):
         return OSError(f"cannot use {path} ({error}): it and its folder must exist and be writable")
-    return damaged(path, error)
-
-
-def matching(database: sqlite3.Connection, keys: list[str], columns: str) -> list[tuple[Any, ...]]:
-    """For each of the keys that is stored: its place in the list, and then these columns of its row.
-
-    A key is stored as it was first spelled, and 7 and 7.0 are one.
-    """
-    query = f"SELECT j.key, {columns} FROM json_each(?) AS j CROSS JOIN forecasts AS f ON f.key = j.value"
-    found = database.execute(query, [json.dumps(keys)]).fetchall()
-    if len(found) < len(keys):
-        missing = set(range(len(keys))) - {row[0] for row in found}
-        others = [_other_spelling(key) if place in missing else None for place, key in enumerate(keys)]
-        found += database.execute(query, [json.dumps(others)]).fetchall()
-    return found
+    return _damaged(path, error)
 
 
 def short_key(key: str) -> str:
@@ -120,7 +235,9 @@ def short_key(key: str) -> str:
 
 
 def _other_spelling(key: str) -> str | None:
-    return f"{key}.0" if key.removeprefix("-").isdecimal() else short_key(key)
+    if key.removeprefix("-").isdecimal():
+        return f"{key}.0"
+    return key[:-2] if short_key(key) != key else None
 
 
 def packed(values: Floats) -> list[Any]:
@@ -131,6 +248,7 @@ def packed(values: Floats) -> list[Any]:
 
 
 def unpacked(cells: Any) -> Floats:
+    """The reverse of `packed`."""
     if len(cells) and isinstance(cells[0], bytes):
         return np.frombuffer(b"".join(cells), "<f8").reshape(len(cells), -1).astype(np.float64)
     return np.array(cells, np.float64)

@@ -30,7 +30,7 @@ __all__ = ["Audit", "Binning", "DecisionCost", "GroupAudit", "Priced", "audit", 
 class Priced(Protocol):
     """What an audit needs of a `Decision`, which lives in a higher layer."""
 
-    def _cost_of(self, tally: Tally | None, sample: Sample | None) -> DecisionCost: ...
+    def cost_in_audit(self, tally: Tally | None, sample: Sample | None) -> DecisionCost: ...
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -186,7 +186,7 @@ def audit(
         log_loss_parts=decomposition_of(given, "log", "isotonic") if several else None,
         tie_spread=sample.tie_spread,
     )
-    return audit_of(evidence, decision._cost_of(None if several else main, sample) if decision else None, period)
+    return audit_of(evidence, decision.cost_in_audit(None if several else main, sample) if decision else None, period)
 
 
 def audit_of(evidence: Evidence, decision: DecisionCost | None, period: Period | None) -> Audit:

@@ -251,7 +251,7 @@ class Monitor(Saveable):
     def _row_wealth(self) -> float:
         return float(self._wealth.sum() + PATIENCE / (self._row_bets + PATIENCE))
 
-    def _dump(self) -> dict[str, Any]:
+    def dump_state(self) -> dict[str, Any]:
         batches = {
             "count": self.batches,
             "alarm": self.alarm_batch,
@@ -264,7 +264,7 @@ class Monitor(Saveable):
         rows = {"rows": self.rows, "row_bets": self._row_bets, "alarm_row": self.alarm_row, "wealth": self._wealth}
         return rows | {"batches": batches}
 
-    def _restore(self, state: dict[str, Any]) -> None:
+    def restore_state(self, state: dict[str, Any]) -> None:
         self.rows = whole(state["rows"], "rows", 0, 2**62)
         self._row_bets = whole(state.get("row_bets", self.rows), "row_bets", 0, self.rows)
         self.alarm_row = None if state["alarm_row"] is None else whole(state["alarm_row"], "alarm_row", 0, self.rows)

@@ -183,7 +183,7 @@ class Summary(Saveable):
         InputError
             If the summary is empty, or a `period` is asked of one without dates.
         """
-        main, *classes = self._tallies()
+        main, *classes = self.tallies()
         weight = float(main.weight.sum())
         means = np.full(len(classes) + 1, np.nan) if self._class_losses is None else self._class_losses / weight
         ranked_score, *class_briers = means.tolist()
@@ -218,7 +218,7 @@ class Summary(Saveable):
             width=1 / (EACH_CLASS if classes else MAIN)[0],
             tie_spread=self._tied_weight / weight / 4,
         )
-        return audit_of(evidence, decision._cost_of(None if classes else main, None) if decision else None, period)
+        return audit_of(evidence, decision.cost_in_audit(None if classes else main, None) if decision else None, period)
 
     def _add_losses(self, given: Sample, to_beat: Floats | None) -> None:
         def total(losses: Floats) -> float:
@@ -237,7 +237,7 @@ class Summary(Saveable):
             each = (total(squared_errors(sample.one_against_rest(k))) for k in range(sample.n_classes))
             self._class_losses += [total(ranked_errors(sample)), *each]
 
-    def _tallies(self) -> list[Tally]:
+    def tallies(self) -> list[Tally]:
         """The main tally, then each class's if there are three or more."""
         if not self.rows:
             raise InputError("the summary is empty: update it with some rows first")
@@ -288,7 +288,7 @@ class Summary(Saveable):
     def __repr__(self) -> str:
         return f"<Summary of {self.rows:,} rows>"
 
-    def _dump(self) -> dict[str, Any]:
+    def dump_state(self) -> dict[str, Any]:
         return {
             "rows": self.rows,
             "n_classes": self._n_classes,
@@ -307,7 +307,7 @@ class Summary(Saveable):
             "sketches": {name: sketches.dump() for name, sketches in self._sketches.items()},
         }
 
-    def _restore(self, state: dict[str, Any]) -> None:
+    def restore_state(self, state: dict[str, Any]) -> None:
         n_classes = whole(state["n_classes"], "n_classes", 0, limits.CLASSES)
         if "options" not in state:
             state = _from_format_1(state, n_classes)

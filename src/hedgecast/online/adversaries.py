@@ -94,8 +94,8 @@ class Regretful(_RandomScores):
         self.decision = decision
 
     def outcome(self, t: int, score: Any, values: Floats, chances: Floats, rng: np.random.Generator) -> int:
-        played = self.decision._choose(scores(values))
-        return int((chances @ self.decision._relative[played]).argmin())
+        played = self.decision.choose(scores(values))
+        return int((chances @ self.decision.relative_utility[played]).argmin())
 
 
 class _Shifted(_RandomScores):

@@ -152,19 +152,24 @@ def backtest(
     (0.41, 0.3, True)
     """
     aligned(p=p, y=y, issued_at=issued_at, known_at=known_at, clusters=clusters)
+    algorithm = forecaster.algorithm
     values = scores(p, forecaster.scale)
-    if forecaster._classes_in(values) != class_count(values):
-        raise InputError(f"the forecaster has {forecaster._n_classes} classes, but p has {class_count(values)}")
+    if algorithm.classes_in(values) != class_count(values):
+        raise InputError(f"the forecaster has {algorithm.n_classes} classes, but p has {class_count(values)}")
     tied = tied_rows(y, ties, class_count(values))
     codes: Any = matched_outcomes(y, p, values, forecaster.scale, pos_label, classes, None if tied is None else ~tied)
     if tied is not None and ties == "half":
         codes = np.where(tied, 0.5, codes)
     # Checked whole, so that an error names a row of the user's and not of a piece.
-    book = forecaster._book
-    ids = range(book.issued, book.issued + len(codes))
-    issued, _, unit = forecaster._clock.read_batch(ids, book.n_open, delay or 0, issued_at, known_at)
+    counts = forecaster.stream.counts
+    ids = range(counts.issued, counts.issued + len(codes))
+    issued, _, unit = forecaster.stream.clock.read_batch(ids, counts.n_open, delay or 0, issued_at, known_at)
     check_period(period, issued_at is not None, unit == "dates")
-    labels = {} if groups is None else forecaster._group_columns(groups, y)
+    labels = {}
+    if groups is not None and algorithm.groups is not None:
+        labels = dict(zip(algorithm.groups.attributes, algorithm.groups.columns(groups, y), strict=True))
+    else:
+        algorithm.refuse_unused(None, groups)
     log = Stretch(
         p=values,
         y=codes,
@@ -283,7 +288,7 @@ class Trial:
         gaps = y - raw if raw.ndim == 1 else -raw
         if raw.ndim > 1:
             gaps[np.arange(len(y)), y] += 1
-        cells = self.forecaster._cells_of(raw)
+        cells = self.forecaster.algorithm.cells_of(raw)
         sums = np.column_stack([np.bincount(cells, column) for column in np.atleast_2d(gaps.T)])
         for cell in np.flatnonzero(sums.any(axis=1)).tolist():
             self._bias[cell] = self._bias.get(cell, 0) + sums[cell]

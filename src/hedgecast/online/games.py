@@ -68,7 +68,7 @@ def play_game(
 
     def forecast(player: int, frequencies: Floats) -> Any:
         f = forecasters[player]
-        issued = f.forecast((frequencies if f._vector else frequencies[1]) if f.takes_score else None)
+        issued = f.forecast((frequencies if f.algorithm.gives_vector else frequencies[1]) if f.takes_score else None)
         ids[player] = issued.id
         return issued.p
 
@@ -82,7 +82,7 @@ def fictitious_play(row_utility: ArrayLike, column_utility: ArrayLike, *, rounds
 
 def equilibrium_distance(joint: ArrayLike, row_utility: ArrayLike, column_utility: ArrayLike) -> float:
     """The total variation distance, from 0 to 1, between joint frequencies and the nearest correlated equilibrium."""
-    row, column = (decision._relative for decision in _decisions(row_utility, column_utility))
+    row, column = (decision.relative_utility for decision in _decisions(row_utility, column_utility))
     played = numbers(joint, "joint", 0)
     if played.shape != row.shape or not played.any():
         raise InputError(f"joint must have the tables' shape {row.shape}, and some weight")
@@ -123,7 +123,7 @@ def _repeat(
     seen = [np.ones(decision.n_classes) for decision in decisions]
     for pair in actions:
         for player, decision in enumerate(decisions):
-            pair[player] = decision._act_once(forecast(player, seen[player] / seen[player].sum()))
+            pair[player] = decision.act_on_forecast(forecast(player, seen[player] / seen[player].sum()))
         for player in range(2):
             observe(player, int(pair[1 - player]))
             seen[player][pair[1 - player]] += 1

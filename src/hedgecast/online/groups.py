@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from hedgecast.inputs import InputError, limits
-from hedgecast.inputs.arrays import Ints, aligned, as_array, plain
-from hedgecast.inputs.labels import Coded, factorize, identity
+from hedgecast.inputs.arrays import Ints, aligned, as_array
+from hedgecast.inputs.labels import Coded, as_label, factorize, identity
 
 
 class Groups:
+    """`attributes` are the names of the columns, and `numbers` maps (an attribute's place, a label) to its number."""
+
     def __init__(self, attributes: str | Sequence[str] | None) -> None:
         self.attributes = [attributes] if isinstance(attributes, str) else list(attributes or ())
         if not all(isinstance(name, str) for name in self.attributes) or len(set(self.attributes)) < len(
@@ -31,8 +33,7 @@ class Groups:
             and not isinstance(groups, Mapping)
         ):
             groups = [groups]
-        labels = [plain(label) for label in self._by_attribute(groups)]
-        keys = [(i, None if isinstance(label, float) and label != label else label) for i, label in enumerate(labels)]
+        keys = list(enumerate(map(as_label, self._by_attribute(groups))))
         self._check(keys)
         if remember:
             return [self._number(key) for key in keys]
@@ -43,6 +44,7 @@ class Groups:
         if groups is None and not self.attributes:
             return np.empty((len(np.atleast_1d(y)), 0), np.int64)
         found = [factorize(values, "groups") for values in self.columns(groups, y)]
+        found = [(list(map(as_label, labels)), codes) for labels, codes in found]
         self._check([(i, label) for i, (labels, _) in enumerate(found) for label in labels])
         return np.column_stack(
             [np.array([self._number((i, x)) for x in labels])[codes] for i, (labels, codes) in enumerate(found)]

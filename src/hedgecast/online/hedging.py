@@ -1,18 +1,26 @@
 """Forecasters on a fixed grid: Foster and Hart's hedging, its calibeating form, and plain rounding."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from hedgecast.inputs import InputError, limits
-from hedgecast.inputs.arrays import Floats, binary_scores, one_score
+from hedgecast.inputs import limits
+from hedgecast.inputs.arrays import Floats
 from hedgecast.inputs.options import whole
 from hedgecast.inputs.times import Age
-from hedgecast.online.forecaster import Forecaster, Memos, OnExpiry, refuse_unused
+from hedgecast.online.algorithm import (
+    Algorithm,
+    Assessment,
+    Counts,
+    Kernels,
+    Ranges,
+    RecordMaker,
+    promise_without_delay,
+)
+from hedgecast.online.forecaster import Forecaster
 from hedgecast.online.kernels import hedging, rounding
-from hedgecast.online.results import Status
+from hedgecast.online.settling import OnExpiry
 from hedgecast.saving import require
 
 
@@ -21,47 +29,66 @@ def hedging_bound(grid: int, rounds: int, bins: int = 1) -> float:
     return math.sqrt(1 / (4 * grid**2) + bins * (grid + 1) * (math.log(rounds) + 1) / rounds)
 
 
-class _OnGrid(Forecaster):
-    """Counts of forecasts and positives at each grid point, for each bin of the score."""
+class Hedging(Algorithm):
+    """One hedger on the grid `0, 1/grid, …, 1` for each of `bins` equal bins of the score."""
 
-    _kernel = hedging
-    _width = 2
-    grid: int
+    kernels = Kernels(hedging.distribution, hedging.issue, hedging.update)
 
-    def _lay_out(self, points: Floats, bins: int, edges: int) -> None:
-        limits.within(bins * len(points), limits.BINS, "grid points over all bins", "use fewer of either")
-        self._points = points
-        self._state = (np.zeros((bins, len(points), 2)), np.arange(1, edges) / edges)
+    def __init__(self, grid: int, bins: int) -> None:
+        limits.within(bins * (grid + 1), limits.BINS, "grid points over all bins", "use fewer of either")
+        self.points = np.arange(grid + 1) / grid
+        self.state = hedging.State(np.zeros((bins, grid + 1, 2)), np.arange(1, bins) / bins)
 
-    def _memo(self, score: Any, groups: Any, issuing: bool) -> Floats:
-        refuse_unused(self, score, groups)
-        return np.array([0.0, one_score(score, "probability") if self.takes_score else 0.5])
+    def assess(self, counts: Counts) -> Assessment:
+        rounds = max(counts.resolved, 1)
+        uses, yeses = self.state.counts.sum(axis=0).T
+        error = float(np.abs(yeses - uses * self.points).sum() / rounds)
+        return promise_without_delay(error, self.bound_after(rounds), counts)
 
-    def _memos(self, p: Any, groups: Any, y: Any) -> Memos:
-        refuse_unused(self, p, groups)
-        if self.takes_score and p is None:
-            raise InputError(f"{type(self).__name__} needs the scores p")
-        scores = binary_scores(p) if self.takes_score else np.full(np.size(y), 0.5)
-        return lambda rows: np.column_stack((scores[rows], scores[rows]))
+    def bound_after(self, rounds: int) -> float:
+        """The bound on the expected error."""
+        return hedging_bound(len(self.points) - 1, rounds, len(self.state.counts))
 
-    def _measure(self, counts: Status) -> Status:
-        rounds, (used, positives) = counts.resolved, self._state[0].sum(axis=0).T
-        counts = replace(counts, error=float(np.abs(positives - used * self._points).sum() / max(rounds, 1)))
-        return self._without_delay(counts, hedging_bound(self.grid, max(rounds, 1), len(self._state[0])))
+    def ranges(self, counts: Counts) -> Ranges:
+        return {"counts": (0, counts.issued)}
 
-    def _ranges(self) -> dict[str, tuple[int, Any, Any]]:
-        return {"counts": (0, 0, self._book.issued)}
-
-    def _memo_range(self) -> tuple[Floats, Floats]:
-        return np.zeros(2), np.ones(2)
-
-    def _restore(self, state: dict[str, Any]) -> None:
-        super()._restore(state)
-        used, positives = self._state[0].T
-        require((positives <= used).all() and used.sum() == self._book.resolved, "its counts do not add up")
+    def restore(self, saved: dict[str, Any], counts: Counts) -> None:
+        super().restore(saved, counts)
+        uses, yeses = self.state.counts.T
+        require((yeses <= uses).all() and uses.sum() == counts.resolved, "its counts do not add up")
 
 
-class FosterHart(_OnGrid):
+class BlindHedging(Hedging):
+    """One hedger that takes no score. Among equally good forecasts it takes the nearest to a half."""
+
+    takes_score = False
+
+    def start_record(self, score: Any, groups: Any, remember: bool) -> Floats:
+        self.refuse_unused(score, groups)
+        return np.array([0.0, 0.5])
+
+    def start_records(self, p: Any, groups: Any, y: Any) -> RecordMaker:
+        self.refuse_unused(p, groups)
+        return lambda rows: np.full((rows.stop - rows.start, 2), 0.5)
+
+
+class Rounding(Hedging):
+    """The same counts, for forecasts that only round the score to the middle of its cell."""
+
+    kernels = Kernels(rounding.distribution, rounding.issue, rounding.update)
+
+    def __init__(self, grid: int) -> None:
+        self.points = (np.arange(grid) + 0.5) / grid
+        self.state = hedging.State(np.zeros((1, grid, 2)), np.arange(1, grid) / grid)
+
+    def assess(self, counts: Counts) -> Assessment:
+        return Assessment(super().assess(counts).error, None, "no promise: it trusts the score")
+
+    def bound_after(self, rounds: int) -> float:
+        return math.inf
+
+
+class FosterHart(Forecaster):
     """Forecast hedging (Foster and Hart 2021): calibrated on any sequence, and blind to any model.
 
     It forecasts on the grid `0, 1/N, …, 1`, where N is `grid`. Let `e(d)` be the mean outcome at point d minus
@@ -84,12 +111,17 @@ class FosterHart(_OnGrid):
         expire_after: Age | None = None,
         on_expiry: OnExpiry = "drop",
     ) -> None:
-        super().__init__(seed, settle_after, expire_after, on_expiry)
         self.grid = whole(grid, "grid", 1, limits.GRID)
-        self._lay_out(np.arange(grid + 1) / grid, 1, 1)
+        super().__init__(
+            BlindHedging(self.grid, 1),
+            seed=seed,
+            settle_after=settle_after,
+            expire_after=expire_after,
+            on_expiry=on_expiry,
+        )
 
 
-class Calibeater(_OnGrid):
+class Calibeater(Forecaster):
     """One `FosterHart` hedger for each of `bins` equal bins of a model's score (Foster and Hart 2023).
 
     With no delay it is calibrated on any sequence, and its expected Brier score exceeds that of the best
@@ -109,12 +141,17 @@ class Calibeater(_OnGrid):
         expire_after: Age | None = None,
         on_expiry: OnExpiry = "drop",
     ) -> None:
-        super().__init__(seed, settle_after, expire_after, on_expiry)
         self.grid, self.bins = whole(grid, "grid", 1, limits.GRID), whole(bins, "bins", 1, limits.BINS)
-        self._lay_out(np.arange(grid + 1) / grid, bins, bins)
+        super().__init__(
+            Hedging(self.grid, self.bins),
+            seed=seed,
+            settle_after=settle_after,
+            expire_after=expire_after,
+            on_expiry=on_expiry,
+        )
 
 
-class Rounder(_OnGrid):
+class Rounder(Forecaster):
     """The baseline that rounds a known probability to the nearest of the midpoints `(2i − 1)/(2N)`.
 
     If the score is the true probability, the error falls to `1/(2N)`. It is deterministic and learns nothing,
@@ -124,8 +161,6 @@ class Rounder(_OnGrid):
     0.75
     """
 
-    _kernel = rounding
-
     def __init__(
         self,
         *,
@@ -134,9 +169,7 @@ class Rounder(_OnGrid):
         expire_after: Age | None = None,
         on_expiry: OnExpiry = "drop",
     ) -> None:
-        super().__init__(0, settle_after, expire_after, on_expiry)
         self.grid = whole(grid, "grid", 1, limits.GRID)
-        self._lay_out((np.arange(grid) + 0.5) / grid, 1, grid)
-
-    def _measure(self, counts: Status) -> Status:
-        return replace(super()._measure(counts), bound=None, promise="no promise: it trusts the score")
+        super().__init__(
+            Rounding(self.grid), seed=0, settle_after=settle_after, expire_after=expire_after, on_expiry=on_expiry
+        )

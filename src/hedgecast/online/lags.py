@@ -1,6 +1,7 @@
 """A watch on whether one outcome arrives sooner than the other, which biases whatever learns on arrival."""
 
 import warnings
+from collections import defaultdict
 
 import numpy as np
 
@@ -8,40 +9,60 @@ from hedgecast.inputs.arrays import Floats, Ints
 from hedgecast.inputs.times import Unit
 
 FEWEST_OUTCOMES = 30
+CHECK_EVERY = 32
 WORRYING_RATIO = 2.0
 STANDARD_ERRORS = 4.0
 
 
-class Lags:
-    def __init__(self, n_classes: int) -> None:
-        # For each outcome: count, sum and sum of squares. Lists, since a live stream adds one at a time.
-        self.sums = [[0.0, 0.0, 0.0] for _ in range(n_classes)]
-        self.warned = False
+def _no_lags() -> list[float]:
+    return [0.0, 0.0, 0.0]
 
-    def add(self, outcome: int, lag: float, unit: Unit) -> None:
+
+class Lags:
+    """For each outcome, the count, the sum and the sum of squares of the times that it took to come."""
+
+    def __init__(self, table: Floats | None = None, warned: bool = False) -> None:
+        # These are lists, since a live stream adds one lag at a time.
+        self.sums = defaultdict(_no_lags, {} if table is None else dict(enumerate(table.tolist())))
+        self.warned = warned
+        self.is_worth_checking = False
+
+    def table(self, n_classes: int) -> Floats:
+        """The sums, with one row per outcome."""
+        return np.array([self.sums[outcome] for outcome in range(n_classes)])
+
+    def add(self, outcome: int, lag: float) -> None:
+        """Note one lag."""
         sums = self.sums[outcome]
         sums[0] += 1
         if lag:
             sums[1] += lag
             sums[2] += lag * lag
-            if not sums[0] % 32:
-                self._check(unit)
+            if not sums[0] % CHECK_EVERY:
+                self.is_worth_checking = True
 
-    def add_many(self, outcomes: Ints, lags: Floats, unit: Unit) -> None:
-        added = np.column_stack([np.bincount(outcomes, w, len(self.sums)) for w in (None, lags, lags * lags)])
-        self.sums = (self.sums + added).tolist()
-        self._check(unit)
+    def add_many(self, outcomes: Ints, lags: Floats) -> None:
+        """Note many."""
+        added = np.column_stack([np.bincount(outcomes, weights) for weights in (None, lags, lags * lags)])
+        for outcome in np.flatnonzero(added[:, 0]).tolist():
+            self.sums[outcome] = (self.sums[outcome] + added[outcome]).tolist()
+        self.is_worth_checking = True
 
-    def _check(self, unit: Unit) -> None:
+    def check(self, unit: Unit) -> None:
+        """Warn, once, if the mean lags differ by much, and by more than noise."""
+        if not self.is_worth_checking:
+            return
+        self.is_worth_checking = False
         seen = [
-            (total / n, max(squares / n - (total / n) ** 2, 0) / n, outcome)
-            for outcome, (n, total, squares) in enumerate(self.sums)
-            if n >= FEWEST_OUTCOMES
+            (total / count, max(squares / count - (total / count) ** 2, 0) / count, outcome)
+            for outcome, (count, total, squares) in self.sums.items()
+            if count >= FEWEST_OUTCOMES
         ]
         if self.warned or len(seen) < 2:
             return
-        (short, short_noise, early), (long, long_noise, late) = min(seen), max(seen)
-        if long > WORRYING_RATIO * short and long - short > STANDARD_ERRORS * (short_noise + long_noise) ** 0.5:
+        short, short_variance, early = min(seen)
+        long, long_variance, late = max(seen)
+        if long > WORRYING_RATIO * short and long - short > STANDARD_ERRORS * (short_variance + long_variance) ** 0.5:
             self.warned = True
             units = {"rows": " rows", "dates": " seconds", "numbers": ""}[unit]
             warnings.warn(

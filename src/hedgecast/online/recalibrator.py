@@ -2,25 +2,37 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from hedgecast.decide.decision import Decision
 from hedgecast.inputs import InputError, limits
-from hedgecast.inputs.arrays import READABLE, Floats, Ints, Scale, aligned, binary_scores, on_working_scale, one_score
-from hedgecast.inputs.labels import Coded, Label
+from hedgecast.inputs.arrays import READABLE, Floats, Ints, Scale, aligned, one_score
+from hedgecast.inputs.labels import Label
 from hedgecast.inputs.options import choice, whole
 from hedgecast.inputs.times import Age
-from hedgecast.online.forecaster import BATCH_ROWS, FAIR_DRAW, Forecaster, Memos, OnExpiry
+from hedgecast.online.algorithm import (
+    FAIR_DRAW,
+    SCORE,
+    Algorithm,
+    Assessment,
+    Counts,
+    Kernels,
+    Ranges,
+    RecordMaker,
+)
+from hedgecast.online.forecaster import Forecaster, outcomes_for
 from hedgecast.online.groups import Groups
-from hedgecast.online.kernels import recalibrator as k
-from hedgecast.online.results import GroupStatus, Status
+from hedgecast.online.kernels import recalibrator as loops
+from hedgecast.online.results import GroupStatus
+from hedgecast.online.settling import OnExpiry
 from hedgecast.saving import require
 
 RARE_EDGES = np.array([0.0005, 0.001, 0.002, 0.005, 0.01, 0.02])
+WARM_UP_ROWS = 1 << 15
+HUGE = 1e100
 
 
 def guard_bound(
@@ -35,10 +47,152 @@ def guard_bound(
 ) -> float:
     """The bound on the expected error on the cells, for the stream or one group. docs/guarantees.md proves it."""
     own = rounds if group_rounds is None else group_rounds
-    allowed = k.SIGMAS * math.sqrt((cells + most_open) * (own / 4 + cells))
+    allowed = loops.SIGMAS * math.sqrt((cells + most_open) * (own / 4 + cells))
     issued = rounds + n_open
-    excess = math.sqrt(pressures * (issued + 2 * sum_open)) + 4 * k.NUDGE * pressures * issued
+    excess = math.sqrt(pressures * (issued + 2 * sum_open)) + 4 * loops.INSET * pressures * issued
     return (allowed + math.sqrt(cells) * excess + n_open) / max(own, 1)
+
+
+class Recalibration(Algorithm):
+    """The algorithm of `Recalibrator`, which describes its arguments: a tracker, corrected by a guard."""
+
+    kernels = Kernels(loops.distribution, loops.issue, loops.update)
+    saved_as: ClassVar = {"scalars": "dials", "residuals": "residue"}
+    groups: Groups
+
+    def __init__(self, decision: Decision | None, groups: Groups, cells: int, scale: Scale) -> None:
+        self.utility_range = None if decision is None else float(np.ptp(decision.utility))
+        self.groups = groups
+        self.scale = scale
+        self.record_width = loops.GROUPS + len(groups.attributes)
+        thresholds = np.empty(0) if decision is None else decision.thresholds
+        edges = np.unique(np.concatenate((np.arange(cells + 1) / cells, RARE_EDGES, 1 - RARE_EDGES, thresholds)))
+        self.state = loops.State(
+            experts=_fresh_experts(),
+            cells=np.zeros((1, len(edges) - 1, 3)),
+            shifts=_fresh_shifts(1),
+            edges=edges,
+            scalars=_fresh_scalars(0, scale == "logit"),
+            residuals=np.zeros((len(edges) - 1, 2)),
+        )
+
+    def start_record(self, score: Any, groups: Any, remember: bool) -> Floats:
+        if not (isinstance(score, float) and 0 <= score <= 1 and self.scale == "probability"):
+            score = one_score(score, self.scale)
+        record = np.empty(self.record_width)
+        record[SCORE] = score
+        if groups is not None or self.groups.attributes:
+            record[loops.GROUPS :] = self.groups.of_row(groups, remember)
+            self._make_room()
+        return record
+
+    def start_records(self, p: Any, groups: Any, y: Any) -> RecordMaker:
+        scores = self.checked_scores(p)
+        numbers = self.groups.of_batch(groups, y)
+        self._make_room()
+
+        def start(rows: slice) -> Floats:
+            records = np.empty((len(scores[rows]), self.record_width))
+            records[:, SCORE] = scores[rows]
+            records[:, loops.GROUPS :] = numbers[rows]
+            return records
+
+        return start
+
+    def warm_up(self, start_records: RecordMaker, outcomes: Ints) -> None:
+        """Train the tracker on history."""
+        for start in range(0, len(outcomes), WARM_UP_ROWS):
+            rows = slice(start, start + WARM_UP_ROWS)
+            loops.warm_up(self.state, start_records(rows), outcomes[rows])
+        # History without its delays flatters the fast maps, so it decides only how far to trust the raw score.
+        weights = self.state.experts[:, loops.WEIGHT]
+        weights[1:] = weights[1:].mean()
+
+    def reset_tracker(self) -> None:
+        """Forget all but the guard's sums."""
+        state = self.state
+        state.residuals[:] = 0
+        state.experts[:] = _fresh_experts()
+        state.shifts[:] = _fresh_shifts(len(state.shifts))
+        state.scalars[:] = _fresh_scalars(state.scalars[loops.UPDATES] + 1, self.scale == "logit")
+
+    def cells_of(self, p: Floats) -> Ints:
+        return np.searchsorted(self.state.edges[1:-1], p, side="right")
+
+    def assess(self, counts: Counts) -> Assessment:
+        groups = []
+        for (attribute, label), number in self.groups.numbers.items():
+            rounds, error, bound = self._assess_group(number, counts)
+            groups.append(
+                GroupStatus(self.groups.attributes[attribute], label, rounds, error, bound if bound < 1 else None)
+            )
+        _, error, bound = self._assess_group(0, counts)
+        return Assessment(
+            error=error,
+            bound=bound,
+            promise=f"the expected error on its {len(self.state.edges) - 1} cells is within the bound, {FAIR_DRAW}",
+            regret_bound=None if self.utility_range is None else 2 * bound * self.utility_range,
+            groups=tuple(sorted(groups, key=lambda group: (-group.error, group.attribute, str(group.label)))),
+        )
+
+    def ranges(self, counts: Counts) -> Ranges:
+        most = counts.issued
+        takes_logits = self.scale == "logit"
+        return {
+            "experts": ([0, *[-HUGE] * 5], [1 + 1e-9, *[HUGE] * 5]),
+            "cells": ([-most, 0, 0], most),
+            "shifts": ([-HUGE, 0], [HUGE, loops.SHIFT_START_VARIANCE]),
+            "residuals": ([-most, 0], most),
+            "scalars": ([0, 0, takes_logits, -HUGE, 0, -HUGE, 0], [HUGE, HUGE, takes_logits, *[HUGE] * 4]),
+        }
+
+    def record_range(self) -> tuple[Floats, Floats]:
+        ends = np.tile([0.0, 1.0], (self.record_width, 1))
+        ends[SCORE] = -np.inf, np.inf
+        ends[loops.LOGIT] = -loops.MOST_LOGIT, loops.MOST_LOGIT
+        ends[loops.UPDATES_AT_ISSUE] = 0, np.inf
+        ends[loops.PREDICTIONS : loops.GROUPS] = 1e-12, 1 - 1e-12
+        ends[loops.GROUPS :] = 1, len(self.groups.numbers)
+        return ends[:, 0], ends[:, 1]
+
+    def dump(self, counts: Counts) -> dict[str, Any]:
+        used = 1 + len(self.groups.numbers)
+        by_group = {"cells": self.state.cells[:used], "shifts": self.state.shifts[:used]}
+        return super().dump(counts) | by_group | {"labels": list(self.groups.numbers)}
+
+    def restore(self, saved: dict[str, Any], counts: Counts) -> None:
+        self.groups.restore(saved["labels"])
+        self._add_rows(len(self.groups.numbers))
+        super().restore(saved, counts)
+        require(abs(self.state.experts[:, loops.WEIGHT].sum() - 1) < 1e-9, "the experts' weights do not sum to 1")
+        require(self.state.cells[0, :, loops.COUNT].sum() == counts.resolved, "its counts do not add up")
+
+    def _assess_group(self, number: int, counts: Counts) -> tuple[int, float, float]:
+        """A group's resolved rows, its error, and the bound on that. Group 0 is the whole stream."""
+        cells = self.state.cells[number]
+        rounds = int(cells[:, loops.COUNT].sum())
+        bound = guard_bound(
+            len(cells),
+            counts.resolved,
+            group_rounds=rounds,
+            pressures=1 + len(self.groups.attributes),
+            n_open=counts.n_open,
+            most_open=counts.most_open,
+            sum_open=counts.sum_open,
+        )
+        return rounds, float(np.abs(cells[:, loops.BIAS]).sum() / max(rounds, 1)), bound
+
+    def _make_room(self) -> None:
+        """Keep a row for the whole stream, one for each group, and a blank one for a label not yet seen."""
+        missing = len(self.groups.numbers) + 2 - len(self.state.cells)
+        if missing > 0:
+            self._add_rows(max(missing, len(self.state.cells) // 2))
+
+    def _add_rows(self, count: int) -> None:
+        self.state = self.state._replace(
+            cells=np.pad(self.state.cells, ((0, count), (0, 0), (0, 0))),
+            shifts=np.concatenate((self.state.shifts, _fresh_shifts(count))),
+        )
 
 
 class Recalibrator(Forecaster):
@@ -64,7 +218,7 @@ class Recalibrator(Forecaster):
     >>> f.observe(issued.id, 1)
     """
 
-    _kernel = k
+    algorithm: Recalibration
 
     def __init__(
         self,
@@ -78,170 +232,47 @@ class Recalibrator(Forecaster):
         expire_after: Age | None = None,
         on_expiry: OnExpiry = "drop",
     ) -> None:
-        super().__init__(seed, settle_after, expire_after, on_expiry)
         if decision is not None and not (isinstance(decision, Decision) and decision.n_classes == 2):
             raise InputError("decision must be a Decision with two outcomes; for more use MulticlassRecalibrator")
         self.decision = decision
-        self._groups = Groups(groups)
-        self.groups = self._groups.attributes or None
         self.cells = whole(cells, "cells", 1, limits.CELLS)
-        self.scale: Scale = choice(scale, "scale", READABLE)
-        self._width = k.GROUPS + len(self._groups.attributes)
-        thresholds = np.empty(0) if decision is None else decision.thresholds
-        edges = np.unique(np.concatenate((np.arange(cells + 1) / cells, RARE_EDGES, 1 - RARE_EDGES, thresholds)))
-        dials = _fresh_dials(0, scale == "logit")
-        guard, residue = np.zeros((1, len(edges) - 1, 3)), np.zeros((len(edges) - 1, 2))
-        self._state = (_fresh_experts(), guard, _fresh_shifts(1), edges, dials, residue)
+        labels = Groups(groups)
+        self.groups = labels.attributes or None
+        algorithm = Recalibration(decision, labels, self.cells, choice(scale, "scale", READABLE))
+        super().__init__(
+            algorithm, seed=seed, settle_after=settle_after, expire_after=expire_after, on_expiry=on_expiry
+        )
 
     @property
     def edges(self) -> Floats:
         """The edges of the cells on which the error is promised, from 0 to 1."""
-        return np.array(self._state[3])
+        return np.array(self.algorithm.state.edges)
 
     def fit(self, p: ArrayLike, y: ArrayLike, *, groups: Any = None, pos_label: Label | None = None) -> Self:
         """Warm the tracker up on history, oldest first. No forecast is issued, and the promise is untouched."""
-        codes = self._outcomes_for(p, y, pos_label, None)
+        codes = outcomes_for(self.algorithm, p, y, pos_label, None)
         aligned(p=p, y=y)
-        memos = self._memos(p, groups, y)
-        for start in range(0, len(codes), BATCH_ROWS):
-            rows = slice(start, start + BATCH_ROWS)
-            k.warm_up(self._state, memos(rows), codes[rows])
-        # History without its delays flatters the fast maps, so it decides only how far to trust the raw score.
-        weights = self._state[0][:, k.WEIGHT]
-        weights[1:] = weights[1:].mean()
+        self.algorithm.warm_up(self.algorithm.start_records(p, groups, y), codes)
         return self
 
     def reset_tracker(self) -> None:
         """Forget the maps, for a retrained model. The guard, its promise and the open forecasts carry on."""
-        experts, _, shifts, _, dials, residue = self._state
-        residue[:] = 0
-        experts[:] = _fresh_experts()
-        shifts[:] = _fresh_shifts(len(shifts))
-        dials[:] = _fresh_dials(dials[k.LESSONS] + 1, self.scale == "logit")
-
-    def _memo(self, score: Any, groups: Any, issuing: bool) -> Floats:
-        if not (isinstance(score, float) and 0 <= score <= 1 and self.scale == "probability"):
-            score = one_score(score, self.scale)
-        memo = np.empty(self._width)
-        memo[k.SCORE] = score
-        if groups is not None or self.groups:
-            memo[k.GROUPS :] = self._groups.of_row(groups, issuing)
-            self._make_room()
-        return memo
-
-    def _memos(self, p: Any, groups: Any, y: Any) -> Memos:
-        if p is None:
-            raise InputError("Recalibrator needs the scores p")
-        scores, _ = on_working_scale(binary_scores(p, self.scale), self.scale)
-        numbers = self._groups.of_batch(groups, y)
-        self._make_room()
-
-        def start(rows: slice) -> Floats:
-            memos = np.empty((len(scores[rows]), self._width))
-            memos[:, k.SCORE], memos[:, k.GROUPS :] = scores[rows], numbers[rows]
-            return memos
-
-        return start
-
-    def _cells_of(self, p: Floats) -> Ints:
-        return np.searchsorted(self._state[3][1:-1], p, side="right")
-
-    def _group_columns(self, groups: Any, y: Any) -> dict[str, Any]:
-        return dict(zip(self._groups.attributes, self._groups.columns(groups, y), strict=True))
-
-    def _labels_in(self, memos: Floats) -> list[str] | None:
-        return self._groups.as_json(memos[:, k.GROUPS :].astype(np.int64)) if self.groups else None
-
-    def _groups_in(self, memos: Floats) -> dict[str, Coded] | None:
-        return self._groups.as_columns(memos[:, k.GROUPS :].astype(np.int64)) if self.groups else None
-
-    def _make_room(self) -> None:
-        """Keep a row for the whole stream, one for each group, and a blank one for a label not yet seen."""
-        experts, cells, shifts, *rest = self._state
-        missing = len(self._groups.numbers) + 2 - len(cells)
-        if missing > 0:
-            extra = max(missing, len(cells) // 2)
-            cells = np.concatenate((cells, np.zeros((extra, *cells.shape[1:]))))
-            self._state = (experts, cells, np.concatenate((shifts, _fresh_shifts(extra))), *rest)
-
-    def _measure(self, counts: Status) -> Status:
-        book, cells = self._book, self._state[1]
-
-        def measure(group: int) -> tuple[int, float, float]:
-            rounds = int(cells[group, :, k.COUNT].sum())
-            bound = guard_bound(
-                cells.shape[1],
-                counts.resolved,
-                group_rounds=rounds,
-                pressures=1 + len(self._groups.attributes),
-                n_open=book.n_open,
-                most_open=book.most_open,
-                sum_open=book.sum_open,
-            )
-            return rounds, float(np.abs(cells[group, :, k.BIAS]).sum() / max(rounds, 1)), bound
-
-        groups = []
-        for (attribute, label), number in self._groups.numbers.items():
-            rounds, error, bound = measure(number)
-            name = self._groups.attributes[attribute]
-            groups.append(GroupStatus(name, label, rounds, error, bound if bound < 1 else None))
-        _, error, bound = measure(0)
-        return replace(
-            counts,
-            error=error,
-            bound=bound,
-            promise=f"the expected error on its {cells.shape[1]} cells is within the bound, {FAIR_DRAW}",
-            regret_bound=None if self.decision is None else 2 * bound * float(np.ptp(self.decision.utility)),
-            groups=tuple(sorted(groups, key=lambda group: (-group.error, group.attribute, str(group.label)))),
-        )
-
-    def _ranges(self) -> dict[str, tuple[int, Any, Any]]:
-        huge, most, takes_logits = 1e100, self._book.issued, self.scale == "logit"
-        return {
-            "experts": (0, [0, *[-huge] * 5], [1 + 1e-9, *[huge] * 5]),
-            "cells": (1, [-most, 0, 0], most),
-            "shifts": (2, [-huge, 0], [huge, k.SHIFT_START_VAR]),
-            "residue": (5, [-most, 0], most),
-            "dials": (4, [0, 0, takes_logits, -huge, 0, -huge, 0], [huge, huge, takes_logits, *[huge] * 4]),
-        }
-
-    def _memo_range(self) -> tuple[Floats, Floats]:
-        low, high = np.zeros(self._width), np.ones(self._width)
-        low[k.SCORE], high[k.SCORE] = -np.inf, np.inf
-        low[k.LOGIT], high[k.LOGIT], high[k.ISSUED_LESSONS] = -k.MOST_LOGIT, k.MOST_LOGIT, np.inf
-        low[k.SAID : k.GROUPS], high[k.SAID : k.GROUPS] = 1e-12, 1 - 1e-12
-        low[k.GROUPS :], high[k.GROUPS :] = 1, len(self._groups.numbers)
-        return low, high
-
-    def _dump(self) -> dict[str, Any]:
-        used = 1 + len(self._groups.numbers)
-        state = super()._dump()
-        return (
-            state | {name: state[name][:used] for name in ("cells", "shifts")} | {"labels": list(self._groups.numbers)}
-        )
-
-    def _restore(self, state: dict[str, Any]) -> None:
-        self._groups.restore(state["labels"])
-        experts, cells, _, *rest = self._state
-        used = 1 + len(self._groups.numbers)
-        self._state = (experts, np.zeros((used, *cells.shape[1:])), _fresh_shifts(used), *rest)
-        super()._restore(state)
-        require(abs(experts[:, k.WEIGHT].sum() - 1) < 1e-9, "the experts' weights do not sum to 1")
-        require(self._state[1][0, :, k.COUNT].sum() == self._book.resolved, "its counts do not add up")
+        self.algorithm.reset_tracker()
 
 
 def _fresh_experts() -> Floats:
-    experts = np.zeros((k.EXPERTS, 6))
-    experts[:, k.WEIGHT] = [0.5, *[0.5 / (k.EXPERTS - 1)] * (k.EXPERTS - 1)]
-    experts[:, k.SLOPE] = 1
-    experts[:, [k.SLOPE_VAR, k.OFFSET_VAR]] = k.START_VAR
+    experts = np.zeros((loops.EXPERTS, 6))
+    experts[:, loops.WEIGHT] = 0.5 / (loops.EXPERTS - 1)
+    experts[loops.RAW, loops.WEIGHT] = 0.5
+    experts[:, loops.SLOPE] = 1
+    experts[:, [loops.SLOPE_VARIANCE, loops.OFFSET_VARIANCE]] = loops.START_VARIANCE
     return experts
 
 
 def _fresh_shifts(count: int) -> Floats:
-    return np.tile([0.0, k.SHIFT_START_VAR], (count, 1))
+    return np.tile([0.0, loops.SHIFT_START_VARIANCE], (count, 1))
 
 
-def _fresh_dials(lessons: float, takes_logits: bool) -> Floats:
-    zero = math.log(k.CERTAINTY / (1 - k.CERTAINTY))
-    return np.array([lessons, lessons, takes_logits, zero, k.END_START_VAR, -zero, k.END_START_VAR])
+def _fresh_scalars(updates: float, takes_logits: bool) -> Floats:
+    zero = math.log(loops.CERTAINTY / (1 - loops.CERTAINTY))
+    return np.array([updates, updates, takes_logits, zero, loops.END_START_VARIANCE, -zero, loops.END_START_VARIANCE])

@@ -80,7 +80,7 @@ def losses_of(measure: str, y: Any, p: Floats, decision: Decision | None) -> Flo
         no, yes = (losses_of(measure, np.full(len(y), outcome), p, decision) for outcome in (0, 1))
         return np.asarray(no + y * (yes - no))
     if decision:
-        return np.asarray(0.0 - decision.utility[decision._choose(p), y])
+        return np.asarray(0.0 - decision.utility[decision.choose(p), y])
     # An infinite log loss is never the measure, but it must not spoil the sums.
     return np.minimum(surprises(Sample(y, p)), 1000)
 

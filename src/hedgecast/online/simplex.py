@@ -2,8 +2,7 @@
 
 import itertools
 import math
-from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -11,9 +10,17 @@ from hedgecast.inputs import InputError, limits
 from hedgecast.inputs.arrays import Floats
 from hedgecast.inputs.options import whole
 from hedgecast.inputs.times import Age
-from hedgecast.online.forecaster import OnExpiry, Unscored
+from hedgecast.online.algorithm import (
+    Algorithm,
+    Assessment,
+    Counts,
+    Kernels,
+    Ranges,
+    promise_without_delay,
+)
+from hedgecast.online.forecaster import Forecaster
 from hedgecast.online.kernels import simplex
-from hedgecast.online.results import Status
+from hedgecast.online.settling import OnExpiry
 from hedgecast.saving import require
 
 
@@ -26,7 +33,54 @@ def log_grid_size(n_classes: int, grid: int) -> float:
     return math.lgamma(grid + n_classes) - math.lgamma(grid + 1) - math.lgamma(n_classes)
 
 
-class SimplexHedger(Unscored):
+class SimplexHedging(Algorithm):
+    """Minimax hedging among the vectors whose entries are multiples of `1/grid`."""
+
+    kernels = Kernels(simplex.distribution, simplex.issue, simplex.update)
+    saved_as: ClassVar = {"scalars": "dials"}
+    takes_score = False
+    gives_vector = True
+
+    def __init__(self, n_classes: int, grid: int) -> None:
+        size, most = math.comb(grid + n_classes - 1, grid), limits.SIMPLEX_NUMBERS // n_classes
+        if size > most:
+            shown = f"{size:,}" if size < 10**18 else f"about 1e{math.log10(size):.0f}"
+            raise InputError(
+                f"a grid of {grid} for {n_classes} classes has {shown} points, and the limit is {most:,}: "
+                "use a coarser grid, MulticlassRecalibrator for a model's scores, or TreeCal"
+            )
+        # Stars and bars: each way to place the bars cuts `grid` stars into one share per class.
+        bars = np.array(list(itertools.combinations(range(grid + n_classes - 1), n_classes - 1)))
+        points = (np.diff(bars, prepend=-1, append=grid + n_classes - 1) - 1) / grid
+        # Ties between solutions go to the first point, so the least committal come first.
+        points = points[np.argsort((points**2).sum(axis=1).round(12), kind="stable")]
+        self.n_classes = n_classes
+        self.record_width = n_classes + 1
+        self.radius = squared_radius(n_classes, grid)
+        self.state = simplex.State(np.zeros_like(points), points, np.array([self.radius, 0.0]))
+
+    def assess(self, counts: Counts) -> Assessment:
+        rounds = max(counts.resolved, 1)
+        happened = self.state.counts
+        error = np.abs(happened - happened.sum(axis=1, keepdims=True) * self.state.points).sum() / rounds
+        learning = (2 * len(happened) * (math.log(rounds) + 1) + self.overshoot()) / rounds
+        return promise_without_delay(float(error), math.sqrt(self.n_classes * (self.radius + learning)), counts)
+
+    def overshoot(self) -> float:
+        return float(self.state.scalars[simplex.OVERSHOOT])
+
+    def ranges(self, counts: Counts) -> Ranges:
+        return {"counts": (0, counts.issued), "scalars": ([self.radius, 0], [self.radius, 1e100])}
+
+    def record_range(self) -> tuple[Floats, Floats]:
+        return np.zeros(self.record_width), np.append(np.ones(self.n_classes), len(self.state.points) - 1)
+
+    def restore(self, saved: dict[str, Any], counts: Counts) -> None:
+        super().restore(saved, counts)
+        require(self.state.counts.sum() == counts.resolved, "its counts do not add up")
+
+
+class SimplexHedger(Forecaster):
     """Calibrated in full, on any sequence of K outcomes, and blind to any model.
 
     It forecasts vectors whose entries are multiples of `1/grid`, drawn from the minimax solution of each round's
@@ -38,7 +92,7 @@ class SimplexHedger(Unscored):
     array([0., 0., 1.])
     """
 
-    _kernel = simplex
+    takes_score = False
 
     def __init__(
         self,
@@ -50,40 +104,12 @@ class SimplexHedger(Unscored):
         expire_after: Age | None = None,
         on_expiry: OnExpiry = "drop",
     ) -> None:
-        self.n_classes = self._n_classes = n_classes = whole(n_classes, "n_classes", 2, limits.CLASSES)
-        self.grid = grid = whole(grid, "grid", 1, limits.GRID)
-        super().__init__(seed, settle_after, expire_after, on_expiry)
-        size, most = math.comb(grid + n_classes - 1, grid), limits.SIMPLEX_NUMBERS // n_classes
-        if size > most:
-            shown = f"{size:,}" if size < 10**18 else f"about 1e{math.log10(size):.0f}"
-            raise InputError(
-                f"a grid of {grid} for {n_classes} classes has {shown} points, and the limit is {most:,}: "
-                "use a coarser grid, MulticlassRecalibrator for a model's scores, or TreeCal"
-            )
-        bars = np.array(list(itertools.combinations(range(grid + n_classes - 1), n_classes - 1)))
-        points = (np.diff(bars, prepend=-1, append=grid + n_classes - 1) - 1) / grid
-        # Ties between solutions go to the first point, so the least committal come first.
-        points = points[np.argsort((points**2).sum(axis=1).round(12), kind="stable")]
-        self._width = n_classes + 1
-        self._state = (np.zeros_like(points), points, np.array([squared_radius(n_classes, grid), 0.0]))
-
-    def _measure(self, counts: Status) -> Status:
-        (happened, points, dials), rounds = self._state, max(counts.resolved, 1)
-        error = np.abs(happened - happened.sum(axis=1, keepdims=True) * points).sum() / rounds
-        learning = (2 * len(points) * (math.log(rounds) + 1) + self._overshoot()) / rounds
-        bound = math.sqrt(self._n_classes * (dials[simplex.RADIUS] + learning))
-        return self._without_delay(replace(counts, error=float(error)), bound)
-
-    def _overshoot(self) -> float:
-        return float(self._state[2][simplex.OVERSHOOT])
-
-    def _ranges(self) -> dict[str, tuple[int, Any, Any]]:
-        radius = squared_radius(self.n_classes, self.grid)
-        return {"counts": (0, 0, self._book.issued), "dials": (2, [radius, 0], [radius, 1e100])}
-
-    def _memo_range(self) -> tuple[Floats, Floats]:
-        return np.zeros(self._width), np.append(np.ones(self._n_classes), len(self._state[1]) - 1)
-
-    def _restore(self, state: dict[str, Any]) -> None:
-        super()._restore(state)
-        require(self._state[0].sum() == self._book.resolved, "its counts do not add up")
+        self.n_classes = whole(n_classes, "n_classes", 2, limits.CLASSES)
+        self.grid = whole(grid, "grid", 1, limits.GRID)
+        super().__init__(
+            SimplexHedging(self.n_classes, self.grid),
+            seed=seed,
+            settle_after=settle_after,
+            expire_after=expire_after,
+            on_expiry=on_expiry,
+        )

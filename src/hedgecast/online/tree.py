@@ -1,8 +1,7 @@
 """Full calibration for many classes, at a very long horizon."""
 
 import math
-from dataclasses import replace
-from typing import Any
+from typing import ClassVar
 
 import numpy as np
 
@@ -10,9 +9,17 @@ from hedgecast.inputs import limits
 from hedgecast.inputs.arrays import Floats
 from hedgecast.inputs.options import choice, whole
 from hedgecast.inputs.times import Age
-from hedgecast.online.forecaster import OnExpiry, Unscored
+from hedgecast.online.algorithm import (
+    Algorithm,
+    Assessment,
+    Counts,
+    Kernels,
+    Ranges,
+    promise_without_delay,
+)
+from hedgecast.online.forecaster import Forecaster
 from hedgecast.online.kernels import tree
-from hedgecast.online.results import Status
+from hedgecast.online.settling import OnExpiry
 
 ENDLESS = 2**62  # No stream gets this far, so longer blocks need not be told apart.
 
@@ -24,7 +31,49 @@ def tree_bound(n_classes: int, branching: float, depth: float, hold: float, smoo
     return math.sqrt(2 * math.log(n_classes) / depth) + learning + drawing
 
 
-class TreeCal(Unscored):
+class Tree(Algorithm):
+    """The algorithm of `TreeCal`, which describes its arguments."""
+
+    kernels = Kernels(tree.distribution, tree.issue, tree.update)
+    saved_as: ClassVar = {"scalars": "dials"}
+    takes_score = False
+    gives_vector = True
+
+    def __init__(self, n_classes: int, branching: int, depth: int, smoothing: bool, hold: int) -> None:
+        self.n_classes = n_classes
+        self.record_width = n_classes + 2
+        self.smoothing = smoothing
+        self.horizon = hold * branching**depth
+        self.bound_at_horizon = tree_bound(n_classes, branching, depth, hold, smoothing)
+        self.state = tree.State(
+            seen=np.zeros((depth, n_classes)),
+            held=np.full((depth, n_classes), 1 / n_classes),
+            bias=np.zeros((depth, n_classes)),
+            scalars=np.array([0.0, 0.0, smoothing]),
+            sizes=np.array([min(hold * branching**power, ENDLESS) for power in range(depth, -1, -1)]),
+        )
+
+    def assess(self, counts: Counts) -> Assessment:
+        rounds = max(counts.resolved, 1)
+        error = (self.state.scalars[tree.CLOSED_ERROR] + np.abs(self.state.bias).sum()) / rounds
+        # Nothing is promised for the rounds of a tree that is not finished. A dropped row leaves a hole in its tree.
+        unfinished = 1 if counts.expired else rounds % self.horizon / rounds
+        return promise_without_delay(float(error), (1 - unfinished) * self.bound_at_horizon + 2 * unfinished, counts)
+
+    def ranges(self, counts: Counts) -> Ranges:
+        issued = counts.issued
+        return {
+            "seen": (0, issued),
+            "held": (0, 1),
+            "bias": (-issued, issued),
+            "scalars": ([issued, 0, self.smoothing], [issued, 3 * issued, self.smoothing]),
+        }
+
+    def record_range(self) -> tuple[Floats, Floats]:
+        return np.zeros(self.record_width), np.append(np.ones(self.n_classes), [ENDLESS, len(self.state.seen) - 1])
+
+
+class TreeCal(Forecaster):
     """Calibrated in full after `K^O(1/ε²)` rounds (Fishelson, Golowich, Mohri, Schneider 2025), and blind to any model.
 
     Each of `depth` levels cuts time into blocks, `branching` to a block of the level above, and forecasts the mean
@@ -42,7 +91,7 @@ class TreeCal(Unscored):
     array([0.5 , 0.  , 0.5 , 0.67, 0.5 ])
     """
 
-    _kernel = tree
+    takes_score = False
 
     def __init__(
         self,
@@ -57,37 +106,17 @@ class TreeCal(Unscored):
         expire_after: Age | None = None,
         on_expiry: OnExpiry = "drop",
     ) -> None:
-        self.n_classes = self._n_classes = whole(n_classes, "n_classes", 2, limits.CLASSES)
-        super().__init__(seed, settle_after, expire_after, on_expiry)
-        self.branching, self.depth = whole(branching, "branching", 2, ENDLESS), whole(depth, "depth", 1, limits.DEPTH)
-        self.smoothing, self.hold = bool(choice(smoothing, "smoothing", (False, True))), whole(hold, "hold", 1, ENDLESS)
-        sizes = [min(self.hold * self.branching**power, ENDLESS) for power in range(self.depth, -1, -1)]
-        self._width = self.n_classes + 2
-        seen, held, bias = (np.zeros((self.depth, self.n_classes)) for _ in range(3))
-        self._state = (seen, held + 1 / self.n_classes, bias, np.array([0.0, 0.0, self.smoothing]), np.array(sizes))
+        self.n_classes = whole(n_classes, "n_classes", 2, limits.CLASSES)
+        self.branching = whole(branching, "branching", 2, ENDLESS)
+        self.depth = whole(depth, "depth", 1, limits.DEPTH)
+        self.smoothing = bool(choice(smoothing, "smoothing", (False, True)))
+        self.hold = whole(hold, "hold", 1, ENDLESS)
+        algorithm = Tree(self.n_classes, self.branching, self.depth, self.smoothing, self.hold)
+        super().__init__(
+            algorithm, seed=seed, settle_after=settle_after, expire_after=expire_after, on_expiry=on_expiry
+        )
 
     @property
     def horizon(self) -> int:
         """The rounds in one tree: `hold · branching ** depth`."""
         return int(self.hold * self.branching**self.depth)
-
-    def _measure(self, counts: Status) -> Status:
-        rounds = max(counts.resolved, 1)
-        error = (self._state[3][tree.CLOSED_ERROR] + np.abs(self._state[2]).sum()) / rounds
-        unfinished = rounds % self.horizon / rounds
-        bound = tree_bound(self.n_classes, self.branching, self.depth, self.hold, self.smoothing)
-        if self._book.expired:  # A dropped row leaves a hole in its block.
-            unfinished = 1
-        return self._without_delay(replace(counts, error=float(error)), (1 - unfinished) * bound + 2 * unfinished)
-
-    def _ranges(self) -> dict[str, tuple[int, Any, Any]]:
-        issued = self._book.issued
-        return {
-            "seen": (0, 0, issued),
-            "held": (1, 0, 1),
-            "bias": (2, -issued, issued),
-            "dials": (3, [issued, 0, self.smoothing], [issued, 3 * issued, self.smoothing]),
-        }
-
-    def _memo_range(self) -> tuple[Floats, Floats]:
-        return np.zeros(self._width), np.append(np.ones(self.n_classes), [ENDLESS, self.depth - 1])

@@ -75,9 +75,10 @@ class Table:
         )
         self.source = f"({' UNION ALL '.join(self.rows_of(list(run)) for _, run in alike)})"
         self.types = [row[1] for row in database.execute(f"DESCRIBE FROM {self.source}").fetchall()][:-2]
-        self._start_counting()
+        self.start_counting()
 
-    def _start_counting(self) -> None:
+    def start_counting(self) -> None:
+        """Begin a pass over the rows."""
         self.n_dropped = 0
         self.first_dropped = ""
         self._n_seen = 0
@@ -127,7 +128,7 @@ class Table:
     def again(self) -> "Table":
         """The same rows for a second pass, which counts its own bad rows."""
         twin = copy.copy(self)
-        twin._start_counting()
+        twin.start_counting()
         return twin
 
     def find(self, column: str) -> tuple[str, str]:

@@ -110,7 +110,7 @@ def backtest(
     1.06
     """
     learned = RentOrBuy(price=price, rent=rent, max_ratio=max_ratio, objective=objective)
-    b = learned._b
+    b = learned.break_even
     choice(scale, "scale", ("score", "probability"))
     lengths = full_durations(durations, cut_short, b)
     columns = named_columns(scores, "score")
@@ -183,11 +183,11 @@ class _Trial:
     def __init__(
         self, rule: RentOrBuy, past_score: Floats, past_lengths: Floats, score: Floats, lengths: Floats, as_given: bool
     ) -> None:
-        self.rule, self.b, self.as_given = rule, rule._b, as_given
+        self.rule, self.b, self.as_given = rule, rule.break_even, as_given
         self.past_score, self.past_lengths, self.score, self.lengths = past_score, past_lengths, score, lengths
         self.learned_time = rule.fit(past_score, past_lengths).buy_time(score)
         self.learned_paid = time_paid(lengths, self.learned_time, self.b)
-        self.past_bin, self.bin = rule._bin(past_score), rule._bin(score)
+        self.past_bin, self.bin = rule.bin_of(past_score), rule.bin_of(score)
         self.histogram = Histogram(bins=bins_for(len(past_score)), scale="score").fit(past_score, past_lengths > self.b)
         self.p = self.histogram.predict(score)
 

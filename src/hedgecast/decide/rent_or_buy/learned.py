@@ -52,7 +52,7 @@ class RentOrBuy(Saveable):
         caution: float = 2.0,
     ) -> None:
         self.price, self.rent = positive(price, "price"), positive(rent, "rent")
-        self._b = float(break_even_time(price, rent))
+        self.break_even = float(break_even_time(price, rent))
         self.max_ratio = None if max_ratio is None else real(max_ratio, "max_ratio", 2)
         self.objective: Objective = choice(objective, "objective", ("ratio", "cost"))
         self.bins = None if bins is None else whole(bins, "bins", 1, limits.GRID)
@@ -66,15 +66,15 @@ class RentOrBuy(Saveable):
         errs against later ones. A cut before the break-even time is refused.
         """
         aligned(score=score, durations=durations, cut_short=cut_short)
-        scores, lengths = binary_scores(score, "score", "score"), full_durations(durations, cut_short, self._b)
+        scores, lengths = binary_scores(score, "score", "score"), full_durations(durations, cut_short, self.break_even)
         tally = Tally.of(Sample(np.zeros(len(scores), np.int64), scores))
         starts = tally.quantile_starts(self.bins or bins_for(len(scores)))[1:]
         # Between two scores, but above the lower even where they are neighbouring floats.
         below, above = tally.score[starts - 1], tally.score[starts]
         self.edges_ = np.maximum(below / 2 + above / 2, np.nextafter(below, np.inf))
-        places = self._bin(scores).astype(np.int16)
+        places = self.bin_of(scores).astype(np.int16)
         grouped = np.split(lengths[np.argsort(places, kind="stable")], np.cumsum(np.bincount(places))[:-1])
-        terms = (self._b, *self._span(), self.caution / len(grouped), self.objective == "ratio")
+        terms = (self.break_even, *self._span(), self.caution / len(grouped), self.objective == "ratio")
         self.buy_times_ = np.array([_best_time(np.sort(part), *terms) for part in grouped])
         return self
 
@@ -82,21 +82,21 @@ class RentOrBuy(Saveable):
         """When to buy, for one score or for each. Infinity, which only `max_ratio=None` allows, means never."""
         if not hasattr(self, "edges_"):
             raise InputError("this RentOrBuy is not fitted yet: call fit(score, durations) first")
-        found: Floats = self.buy_times_[self._bin(binary_scores(score, "score", "score"))]
+        found: Floats = self.buy_times_[self.bin_of(binary_scores(score, "score", "score"))]
         return found if np.ndim(score) else found[0]
 
-    def _bin(self, scores: Floats) -> Ints:
+    def bin_of(self, scores: Floats) -> Ints:
         return np.searchsorted(self.edges_, scores, side="right")
 
     def _span(self) -> tuple[float, float]:
         """The earliest and the latest buy time, a hair inside the cap so that rounding cannot pass it."""
         stretch = math.inf if self.max_ratio is None else max((self.max_ratio - 1) * (1 - 1e-14), 1)
-        return self._b / stretch, self._b * stretch
+        return self.break_even / stretch, self.break_even * stretch
 
-    def _dump(self) -> dict[str, Any]:
+    def dump_state(self) -> dict[str, Any]:
         return {"edges": self.edges_, "buy_times": self.buy_times_} if hasattr(self, "edges_") else {}
 
-    def _restore(self, state: dict[str, Any]) -> None:
+    def restore_state(self, state: dict[str, Any]) -> None:
         if state != {}:
             self.edges_ = stored_array(state, "edges", (None,))
             self.buy_times_ = stored_array(state, "buy_times", (len(self.edges_) + 1,), *self._span())

@@ -87,7 +87,7 @@ def backtest(
 
     models = rank({name: losses(triage, sample.p) for name, sample in samples.items()}, samples)
     best = samples[models[0].name].p
-    settings, thresholds = triage._settings(), (triage.threshold, *STRATEGIES)
+    settings, thresholds = triage.settings(), (triage.threshold, *STRATEGIES)
     rivals = {t if isinstance(t, str) else "yours": _with_threshold(settings, t) for t in thresholds}
     found = {name: (rival.cutoff, losses(rival, best)) for name, rival in rivals.items()}
     found["random order"] = (1.0, losses(rivals["non-preemptive"], np.zeros(len(best))))
@@ -142,10 +142,10 @@ def _pair_sums(triage: Triage, y: Ints, p: Floats, queue: Ints) -> Floats:
 
 def _hindsight_a_job(triage: Triage, y: Ints, queue: Ints, size: int) -> float:
     if queue.any():
-        return float(triage._hindsight(np.bincount(queue), np.bincount(queue, y)).sum()) / len(y)
+        return float(triage.hindsight_cost(np.bincount(queue), np.bincount(queue, y)).sum()) / len(y)
     rate = float(y.mean())
     variance = size * rate * (1 - rate) * (len(y) - size) / max(len(y) - 1, 1)
-    return float(triage._hindsight(size, size * rate, variance) / size)
+    return float(triage.hindsight_cost(size, size * rate, variance) / size)
 
 
 def _judge(strategies: tuple[StrategyResult, ...]) -> tuple[str, str]:

@@ -85,11 +85,11 @@ class TriageQueue(Saveable):
     def _is_urgent(self) -> bool:
         return bool(self._waiting) and -self._waiting[0][0] > self.triage.cutoff
 
-    def _dump(self) -> dict[str, Any]:
+    def dump_state(self) -> dict[str, Any]:
         places = {"waiting": [job for *_, job in sorted(self._waiting)], "aside": self._aside, "opened": self._opened}
         return {name: [[job, self._jobs[job]] for job in jobs] for name, jobs in places.items()}
 
-    def _restore(self, state: dict[str, Any]) -> None:
+    def restore_state(self, state: dict[str, Any]) -> None:
         for job, p in state["aside"] + state["opened"]:
             self.add(job, p)
         self._waiting.clear()

@@ -141,7 +141,7 @@ class Triage(Saveable):
     def cost(self, y: ArrayLike, p: ArrayLike, *, pos_label: Label | None = None) -> float:
         """The sum of weight times finishing time, averaged over the orders of tied jobs."""
         jobs = jobs_of(y, p, pos_label)
-        return float(self._hindsight(len(jobs), float(jobs.y.sum()))) + self.regret(jobs.y, jobs.p)
+        return float(self.hindsight_cost(len(jobs), float(jobs.y.sum()))) + self.regret(jobs.y, jobs.p)
 
     def sharpness_bound(self, p: ArrayLike, *, jobs: int | None = None) -> float:
         """A bound on the expected regret of `jobs` jobs drawn independently from these calibrated scores.
@@ -162,21 +162,21 @@ class Triage(Saveable):
     def _price(self, counts: Counts) -> float:
         return self.reveal * (self.high * counts.L + self.low * counts.M) + (self.high - self.low) * counts.N
 
-    def _hindsight(self, jobs: Any, highs: Any, variance: float = 0.0) -> Any:
+    def hindsight_cost(self, jobs: Any, highs: Any, variance: float = 0.0) -> Any:
         return (self.low * jobs * (jobs + 1) + (self.high - self.low) * (highs * (highs + 1) + variance)) / 2
 
     def _expected_hindsight(self, p: Floats) -> float:
-        return float(self._hindsight(len(p), p.sum(), float(np.sum(p * (1 - p)))))
+        return float(self.hindsight_cost(len(p), p.sum(), float(np.sum(p * (1 - p)))))
 
     def _expected_regret(self, falling: Floats) -> float:
         gap = self.high - self.low
         delay = np.where(falling > self.cutoff, self.reveal * (self.low + gap * falling), gap * falling)
         return float(np.sum(running_sums(1 - falling)[:-1] * delay))
 
-    def _dump(self) -> dict[str, Any]:
+    def dump_state(self) -> dict[str, Any]:
         return {}
 
-    def _restore(self, state: dict[str, Any]) -> None:
+    def restore_state(self, state: dict[str, Any]) -> None:
         """A strategy learns nothing."""
 
 

@@ -1,7 +1,4 @@
-"""A small dense solver for zero-sum games, which a general one would spend a thousand times longer setting up.
-
-Numba's cache will not notice a change here. After one, delete the `__pycache__` beside this file.
-"""
+"""A small dense solver for zero-sum games, which a general one would spend a thousand times longer setting up."""
 
 import numpy as np
 
@@ -21,6 +18,7 @@ def solve(loss: Floats) -> tuple[Floats, Floats]:
     m, n = loss.shape
     least = loss.min()
     spread = max(loss.max() - least, 1e-300)
+    # The tableau: a row for each constraint, and then the objective.
     table = np.empty((m + 1, n + 1))
     for i in range(m):
         for j in range(n):
@@ -29,6 +27,7 @@ def solve(loss: Floats) -> tuple[Floats, Floats]:
     table[m, :n], table[m, n] = -1, 0
     basic, free = np.arange(n, n + m), np.arange(n)
     for step in range(50 * m + 200):
+        # The steepest column enters, and the row that limits it soonest leaves.
         j = int(np.argmin(table[m, :n]))
         if table[m, j] > -TINY:
             break
@@ -41,6 +40,7 @@ def solve(loss: Floats) -> tuple[Floats, Floats]:
             break
         _pivot(table, i, j)
         basic[i], free[j] = free[j], basic[i]
+    # The solution gives the mix of columns, and its dual the mix of rows.
     columns, rows = np.zeros(n), np.zeros(m)
     for i in range(m):
         if basic[i] < n and table[i, n] > TINY:

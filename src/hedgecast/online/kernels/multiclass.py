@@ -1,7 +1,7 @@
 """Track a score vector with temperature-and-bias maps, and hedge only where an action's region shows bias."""
 
 import math
-from typing import TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,30 +9,37 @@ from hedgecast.inputs.arrays import Floats, Ints
 from hedgecast.jit import kernel, lean
 from hedgecast.online.kernels.game import pick, solve, worst_row
 
-# experts[expert, column], biases[expert, class, column], regions[action, class, column], utility[action, class], dials.
-# A utility with no rows stands for picking the top label.
-State: TypeAlias = tuple[Floats, Floats, Floats, Floats, Floats]
+
+class State(NamedTuple):
+    """All that a `MulticlassRecalibrator` has learned. The constants below name the columns."""
+
+    experts: Floats  # [expert, column]: each map's weight and slope.
+    biases: Floats  # [expert, class, column]
+    regions: Floats  # [action, class, column]: the guard's sums.
+    utility: Floats  # [action, class]. With no rows, it stands for picking the top label.
+    scalars: Floats
+
 
 # Expert 0 is the raw score. Each other is softmax(slope·log score + bias), whose biases drift by this variance a row.
 DRIFTS = (0.0, 1e-7, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1)
 EXPERTS, SLOW = len(DRIFTS), 1
-WEIGHT, SLOPE, SLOPE_VAR = range(3)
-VALUE, VAR = range(2)
-START_VAR, SLOPE_SHARE, LONGEST_STEP = 0.1, 0.01, 0.1
+WEIGHT, SLOPE, SLOPE_VARIANCE = range(3)
+VALUE, VARIANCE = range(2)
+START_VARIANCE, SLOPE_SHARE, LONGEST_STEP = 0.1, 0.01, 0.1
 BIAS, NOISE = range(2)
-LESSONS, FIRST_LESSON, OVERSHOOT, ALERT, MOST_TRIES = range(5)
+UPDATES, UPDATES_AT_RESET, OVERSHOOT, ALERT, MOST_TRIES = range(5)
 
-# A memo has a vector in each of these slots, and one more for each further expert. Then come two numbers.
-FORECAST, LOG_SCORE, SAID = range(3)
-SLOTS = SAID + EXPERTS
-REGION, ISSUED_LESSONS = -2, -1
+# A record has a vector in each of these slots, and one more for each further expert. Then come two numbers.
+FORECAST, LOG_SCORE, PREDICTIONS = range(3)
+SLOTS = PREDICTIONS + EXPERTS
+REGION, UPDATES_AT_ISSUE = -2, -1
 
 SIGMAS = 3.0
 # An adversary holds every bias at its allowance. So for this many rounds after a hedge that cost little, the
 # allowance grows a fifth as fast. It still never shrinks, which is all that the proof asks.
 ALERT_ROUNDS, ALERT_SHARE, CHEAP = 100, 0.04, 0.03
 TIE = 1e-12  # As in Decision, so that `act` agrees with the region.
-NUDGE = 1e-6
+INSET = 1e-6
 LEAST_LOG = -30.0
 # What the sum of squared pressures may gain in a round, in expectation. 2 can always be met, but leaves a confident
 # forecast no room at all, and the guard's own large moves then keep it busy.
@@ -44,66 +51,70 @@ CROSSINGS, POLISHES = 3, 4
 
 
 @lean
-def _slot(memo: Floats, slot: int) -> slice:
-    n_classes = len(memo) // SLOTS
+def _slot(record: Floats, slot: int) -> slice:
+    n_classes = len(record) // SLOTS
     return slice(slot * n_classes, (slot + 1) * n_classes)
 
 
 @lean
-def _apply(state: State, e: int, z: Floats, out: Floats) -> None:
-    experts, biases, top, total = state[0], state[1], -np.inf, 0.0
-    for k in range(len(z)):
-        out[k] = experts[e, SLOPE] * z[k] + biases[e, k, VALUE]
+def _apply(state: State, expert: int, log_score: Floats, out: Floats) -> None:
+    experts, biases, top, total = state.experts, state.biases, -np.inf, 0.0
+    for k in range(len(log_score)):
+        out[k] = experts[expert, SLOPE] * log_score[k] + biases[expert, k, VALUE]
         top = max(top, out[k])
-    for k in range(len(z)):
+    for k in range(len(log_score)):
         out[k] = math.exp(max(out[k] - top, LEAST_LOG))
         total += out[k]
-    for k in range(len(z)):
+    for k in range(len(log_score)):
         out[k] /= total
 
 
 @lean
-def _mix(state: State, memo: Floats) -> None:
+def _mix(state: State, record: Floats) -> None:
     """Put the hint where the forecast goes."""
-    hint = memo[_slot(memo, FORECAST)]
-    for e in range(EXPERTS):
-        said = memo[_slot(memo, SAID + e)]
-        _apply(state, e, memo[_slot(memo, LOG_SCORE)], said)
+    hint = record[_slot(record, FORECAST)]
+    for expert in range(EXPERTS):
+        prediction = record[_slot(record, PREDICTIONS + expert)]
+        _apply(state, expert, record[_slot(record, LOG_SCORE)], prediction)
         for k in range(len(hint)):
-            hint[k] = (hint[k] if e else 0.0) + state[0][e, WEIGHT] * said[k]
-    memo[ISSUED_LESSONS] = state[4][LESSONS]
+            hint[k] = (hint[k] if expert else 0.0) + state.experts[expert, WEIGHT] * prediction[k]
+    record[UPDATES_AT_ISSUE] = state.scalars[UPDATES]
 
 
 @lean
-def _track(state: State, memo: Floats, outcome: int, n_open: int) -> None:
+def _track(state: State, record: Floats, outcome: int, n_open: int) -> None:
     """Reweigh the experts as the binary tracker does, and give each map a diagonal Kalman step."""
-    experts, biases, _, _, dials = state
-    dials[LESSONS] += 1
+    experts, biases, scalars = state.experts, state.biases, state.scalars
+    scalars[UPDATES] += 1
     rate, mass, evidence = 1 / (1 + n_open), 0.0, 0.0
-    for e in range(EXPERTS):
-        mass += experts[e, WEIGHT]
-        evidence += experts[e, WEIGHT] * memo[_slot(memo, SAID + e)][outcome]
-    share, z = rate / (dials[LESSONS] - dials[FIRST_LESSON] + 1), memo[_slot(memo, LOG_SCORE)]
-    for e in range(EXPERTS):
-        q = memo[_slot(memo, SAID + e)]
+    for expert in range(EXPERTS):
+        mass += experts[expert, WEIGHT]
+        evidence += experts[expert, WEIGHT] * record[_slot(record, PREDICTIONS + expert)][outcome]
+
+    share, log_score = rate / (scalars[UPDATES] - scalars[UPDATES_AT_RESET] + 1), record[_slot(record, LOG_SCORE)]
+    for expert in range(EXPERTS):
+        q = record[_slot(record, PREDICTIONS + expert)]
         kept = (1 - share) * ((1 - rate) / mass + rate * q[outcome] / evidence)
-        experts[e, WEIGHT] = experts[e, WEIGHT] * kept + share * (0.5 / (EXPERTS - 1) if e else 0.5)
-        if not e:
+        experts[expert, WEIGHT] = experts[expert, WEIGHT] * kept + share * (0.5 / (EXPERTS - 1) if expert else 0.5)
+        if not expert:
             continue
-        if memo[ISSUED_LESSONS] != dials[LESSONS] - 1:  # The map has moved since: step from where it is now.
-            _apply(state, e, z, q)
-        drift, mean, square = DRIFTS[e], 0.0, 0.0
-        for k in range(len(z)):
-            mean, square = mean + q[k] * z[k], square + q[k] * z[k] * z[k]
-            variance = biases[e, k, VAR] / (1 + biases[e, k, VAR] * q[k] * (1 - q[k]))
-            moved = biases[e, k, VALUE] + variance * ((k == outcome) - q[k])
-            biases[e, k, VALUE] = moved + drift * (biases[SLOW, k, VALUE] - moved)
-            biases[e, k, VAR] = (1 - drift) ** 2 * variance + drift
-        variance = experts[e, SLOPE_VAR] / (1 + experts[e, SLOPE_VAR] * max(square - mean * mean, 0.0))
+        if record[UPDATES_AT_ISSUE] != scalars[UPDATES] - 1:  # The map has moved since: step from where it is now.
+            _apply(state, expert, log_score, q)
+        # Step each class's bias, and then the slope. Each falls back a little towards the SLOW map's.
+        drift, mean, square = DRIFTS[expert], 0.0, 0.0
+        for k in range(len(log_score)):
+            mean, square = mean + q[k] * log_score[k], square + q[k] * log_score[k] * log_score[k]
+            variance = biases[expert, k, VARIANCE] / (1 + biases[expert, k, VARIANCE] * q[k] * (1 - q[k]))
+            moved = biases[expert, k, VALUE] + variance * ((k == outcome) - q[k])
+            biases[expert, k, VALUE] = moved + drift * (biases[SLOW, k, VALUE] - moved)
+            biases[expert, k, VARIANCE] = (1 - drift) ** 2 * variance + drift
+        variance = experts[expert, SLOPE_VARIANCE] / (
+            1 + experts[expert, SLOPE_VARIANCE] * max(square - mean * mean, 0.0)
+        )
         # One confident mistake has a huge gradient and next to no curvature.
-        moved = experts[e, SLOPE] + min(max(variance * (z[outcome] - mean), -LONGEST_STEP), LONGEST_STEP)
-        experts[e, SLOPE] = moved + drift * (experts[SLOW, SLOPE] - moved)
-        experts[e, SLOPE_VAR] = (1 - drift) ** 2 * variance + SLOPE_SHARE * drift
+        moved = experts[expert, SLOPE] + min(max(variance * (log_score[outcome] - mean), -LONGEST_STEP), LONGEST_STEP)
+        experts[expert, SLOPE] = moved + drift * (experts[SLOW, SLOPE] - moved)
+        experts[expert, SLOPE_VARIANCE] = (1 - drift) ** 2 * variance + SLOPE_SHARE * drift
 
 
 @lean
@@ -119,10 +130,10 @@ def _value(utility: Floats, action: int, q: Floats) -> float:
 @lean
 def _region(state: State, q: Floats) -> int:
     best = -np.inf
-    for action in range(len(state[2])):
-        best = max(best, _value(state[3], action, q))
-    for action in range(len(state[2])):
-        if _value(state[3], action, q) >= best - TIE:
+    for action in range(len(state.regions)):
+        best = max(best, _value(state.utility, action, q))
+    for action in range(len(state.regions)):
+        if _value(state.utility, action, q) >= best - TIE:
             return action
     return 0
 
@@ -139,15 +150,15 @@ def _pressure(regions: Floats, region: int, k: int, most_open: int) -> float:
 
 
 @lean
-def _hint(state: State, memo: Floats, most_open: int) -> None:
+def _hint(state: State, record: Floats, most_open: int) -> None:
     """The mixture, leaning against any bias that nears its allowance. That costs far less than a hedge would."""
-    _mix(state, memo)
-    hint = memo[_slot(memo, FORECAST)]
+    _mix(state, record)
+    hint = record[_slot(record, FORECAST)]
     region = _region(state, hint)
     for step in (1.0, -0.5, -0.25, -0.125, -0.125):  # Back off until it stays in the region whose bias it mends.
         total = 0.0
         for k in range(len(hint)):
-            used = state[2][region, k, BIAS] / _allowance(state[2], region, k, most_open)
+            used = state.regions[region, k, BIAS] / _allowance(state.regions, region, k, most_open)
             if abs(used) > LEAN_FROM:
                 hint[k] *= math.exp(step * math.copysign(LEAN * (min(abs(used), 1.0) - LEAN_FROM), used))
             total += hint[k]
@@ -170,7 +181,7 @@ def _score_column(state: State, hint: Floats, q: Floats, most_open: int, loss: F
     """For each outcome, the growth that q risks beyond what is allowed; and last, its distance from the hint."""
     region, shared, distance = _region(state, q), 1 - GROWTH, 0.0
     for k in range(len(q)):
-        pressure = _pressure(state[2], region, k, most_open)
+        pressure = _pressure(state.regions, region, k, most_open)
         loss[k] = 2 * (pressure - q[k])
         shared += q[k] * (q[k] - 2 * pressure)
         distance += (q[k] - hint[k]) ** 2 / (q[k] + hint[k])
@@ -182,20 +193,21 @@ def _score_column(state: State, hint: Floats, q: Floats, most_open: int, loss: F
 @lean
 def _walk(state: State, hint: Floats, target: Floats, values: Floats, count: int) -> int:
     """Add the points either side of each border on the way from the hint to the target, and the way's end."""
-    utility, action = state[3], _region(state, hint)
+    utility, action = state.utility, _region(state, hint)
     for crossing in range(CROSSINGS + 1):
+        # Find the share of the way at which another action first becomes best.
         start, end = _value(utility, action, hint), _value(utility, action, target)
         border = 1.0
-        for rival in range(len(state[2]) if crossing < CROSSINGS else 0):
+        for rival in range(len(state.regions) if crossing < CROSSINGS else 0):
             behind, ahead = start - _value(utility, rival, hint), _value(utility, rival, target) - end
             if ahead > TIE and behind + ahead > TIE and behind / (behind + ahead) < border:
                 border, action = max(behind / (behind + ahead), 0.0), rival
-        for side in range(2 if border < 1 - 2 * NUDGE else 1):
-            share = max(border + (2 * side - 1) * NUDGE, 0.0)  # Short of the target too, so no chance is 0.
+        for side in range(2 if border < 1 - 2 * INSET else 1):
+            share = max(border + (2 * side - 1) * INSET, 0.0)  # Short of the target too, so no chance is 0.
             for k in range(len(hint)):
                 values[count, k] = hint[k] + share * (target[k] - hint[k])
             count += 1
-        if border >= 1 - 2 * NUDGE:
+        if border >= 1 - 2 * INSET:
             break
     return count
 
@@ -207,6 +219,7 @@ def _guard(state: State, hint: Floats, most_open: int) -> tuple[Floats, Floats, 
     Any overshoot of that comes next, and then the mean distance from the hint. It generates columns: while the game on
     those so far is lost, the adversary's own mix is a forecast that beats that mix, so the way towards it joins them.
     """
+    # Each row of `values` is a candidate forecast, and the first is the hint.
     n_classes, room = len(hint), 8 * CROSSINGS
     values, risks = np.empty((room, n_classes)), np.empty((room, n_classes + 1))
     for k in range(n_classes):
@@ -221,9 +234,10 @@ def _guard(state: State, hint: Floats, most_open: int) -> tuple[Floats, Floats, 
                 loss[k, j] = risks[j, n_classes] + THRIFT * risks[j, k]
                 loss[n_classes + k, j] = risks[j, n_classes] + PENALTY * (risks[j, k] + 0.1)
         chances, adversary = solve(loss)
+        # The solver is not trusted: what it found is checked against every outcome.
         overshoot = worst_row(risks[:count, :n_classes].T, chances)
         enough = overshoot <= (1 - GROWTH if tries < POLISHES else 0)
-        if enough or tries >= state[4][MOST_TRIES]:
+        if enough or tries >= state.scalars[MOST_TRIES]:
             return values[:count], chances, max(overshoot, 0.0), worst_row(risks[:count, n_classes:].T, chances)
         target = THRIFT * adversary[:n_classes] + PENALTY * adversary[n_classes:]
         if count + 2 * CROSSINGS + 1 > len(values):
@@ -232,71 +246,62 @@ def _guard(state: State, hint: Floats, most_open: int) -> tuple[Floats, Floats, 
 
 
 @kernel
-def distribution(state: State, memo: Floats, most_open: int) -> tuple[Floats, Floats]:
-    _hint(state, memo, most_open)
-    hint = memo[_slot(memo, FORECAST)]
-    if _is_calm(state[2], _region(state, hint), most_open):
+def distribution(state: State, record: Floats, most_open: int) -> tuple[Floats, Floats]:
+    _hint(state, record, most_open)
+    hint = record[_slot(record, FORECAST)]
+    if _is_calm(state.regions, _region(state, hint), most_open):
         return hint.reshape(1, -1), np.ones(1)
     return _guard(state, hint, most_open)[:2]
 
 
 @kernel
-def issue(state: State, memo: Floats, draw: float, most_open: int) -> float:
-    _hint(state, memo, most_open)
-    forecast = memo[_slot(memo, FORECAST)]
-    state[4][ALERT] = max(state[4][ALERT] - 1, 0)
-    memo[REGION] = region = _region(state, forecast)
-    if not _is_calm(state[2], region, most_open):
+def issue(state: State, record: Floats, draw: float, most_open: int) -> float:
+    _hint(state, record, most_open)
+    forecast = record[_slot(record, FORECAST)]
+    state.scalars[ALERT] = max(state.scalars[ALERT] - 1, 0)
+    record[REGION] = region = _region(state, forecast)
+    if not _is_calm(state.regions, region, most_open):
         values, chances, overshoot, distance = _guard(state, forecast, most_open)
-        state[4][OVERSHOOT] += overshoot
-        state[4][ALERT] = ALERT_ROUNDS if distance < CHEAP else 0
+        state.scalars[OVERSHOOT] += overshoot
+        state.scalars[ALERT] = ALERT_ROUNDS if distance < CHEAP else 0
         drawn = pick(chances, draw)
         for k in range(len(forecast)):
             forecast[k] = values[drawn, k]
-        memo[REGION] = _region(state, forecast)
+        record[REGION] = _region(state, forecast)
     return 0.0
 
 
 @lean
-def learn(state: State, memo: Floats, outcome: int, n_open: int) -> None:
-    sums, forecast = state[2][int(memo[REGION])], memo[_slot(memo, FORECAST)]
+def update(state: State, record: Floats, outcome: int, n_open: int) -> None:
+    sums, forecast = state.regions[int(record[REGION])], record[_slot(record, FORECAST)]
     # The bound counts a variance of 1 a round. A confident forecast has far less, so the classes share the rest.
-    spare, share = 0.0, ALERT_SHARE if state[4][ALERT] else 1.0
+    spare, share = 0.0, ALERT_SHARE if state.scalars[ALERT] else 1.0
     for k in range(len(forecast)):
         spare += forecast[k] ** 2 / len(forecast)
     for k in range(len(forecast)):
         sums[k, BIAS] += (k == outcome) - forecast[k]
         sums[k, NOISE] += share * (forecast[k] * (1 - forecast[k]) + spare)
-    if memo[ISSUED_LESSONS] >= state[4][FIRST_LESSON]:
-        _track(state, memo, outcome, n_open)
-
-
-@kernel
-def run(state: State, memos: Floats, draws: Floats, lessons: Ints, events: Ints, loads: Ints) -> None:
-    for i, row in enumerate(events):
-        if row >= 0:
-            issue(state, memos[row], draws[row], loads[i])
-        else:
-            learn(state, memos[~row], lessons[~row], loads[i])
+    if record[UPDATES_AT_ISSUE] >= state.scalars[UPDATES_AT_RESET]:
+        _track(state, record, outcome, n_open)
 
 
 @lean
-def warm_up(state: State, memos: Floats, outcomes: Ints) -> None:
-    for row in range(len(memos)):
-        _mix(state, memos[row])
-        _track(state, memos[row], outcomes[row], 0)
+def warm_up(state: State, records: Floats, outcomes: Ints) -> None:
+    for row in range(len(records)):
+        _mix(state, records[row])
+        _track(state, records[row], outcomes[row], 0)
 
 
 @lean
-def note_scores(scores: Floats, are_logits: bool, memos: Floats) -> None:
-    """Start the memos, with the same arithmetic for one row as for a batch.
+def note_scores(scores: Floats, are_logits: bool, records: Floats) -> None:
+    """Start the records, with the same arithmetic for one row as for a batch.
 
     A chance of exactly 0 has no logarithm, and a huge stand-in would wreck the slopes.
     """
     for row in range(len(scores)):
-        z, top = memos[row][_slot(memos[row], LOG_SCORE)], -np.inf
-        for k in range(len(z)):
-            z[k] = scores[row, k] if are_logits else math.log(scores[row, k] or 1e-3 / len(z))
-            top = max(top, z[k])
-        for k in range(len(z)):
-            z[k] = max(z[k] - top, LEAST_LOG)
+        log_score, top = records[row][_slot(records[row], LOG_SCORE)], -np.inf
+        for k in range(len(log_score)):
+            log_score[k] = scores[row, k] if are_logits else math.log(scores[row, k] or 1e-3 / len(log_score))
+            top = max(top, log_score[k])
+        for k in range(len(log_score)):
+            log_score[k] = max(log_score[k] - top, LEAST_LOG)

@@ -1,15 +1,22 @@
-"""Minimax hedging on a grid of probability vectors. A memo is the forecast, and then its place on the grid."""
+"""Minimax hedging on a grid of probability vectors. A record is the forecast, and then its place on the grid."""
 
-from typing import TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
-from hedgecast.inputs.arrays import Floats, Ints
+from hedgecast.inputs.arrays import Floats
 from hedgecast.jit import kernel, lean
 from hedgecast.online.kernels.game import pick, solve, worst_row
 
-State: TypeAlias = tuple[Floats, Floats, Floats]  # counts[point, class], points[point, class], dials
 RADIUS, OVERSHOOT = range(2)  # δ², and the sum of whatever a solve left above it.
+
+
+class State(NamedTuple):
+    """What has happened after each forecast."""
+
+    counts: Floats  # [point, class]: how often each outcome followed each point of the grid.
+    points: Floats  # [point, class]
+    scalars: Floats
 
 
 @kernel
@@ -28,32 +35,22 @@ def losses(counts: Floats, points: Floats) -> Floats:
 
 
 @kernel
-def distribution(state: State, memo: Floats, most_open: int) -> tuple[Floats, Floats]:
-    return state[1], solve(losses(state[0], state[1]))[0]
+def distribution(state: State, record: Floats, most_open: int) -> tuple[Floats, Floats]:
+    return state.points, solve(losses(state.counts, state.points))[0]
 
 
 @kernel
-def issue(state: State, memo: Floats, draw: float, most_open: int) -> float:
-    counts, points, dials = state
-    loss = losses(counts, points)
+def issue(state: State, record: Floats, draw: float, most_open: int) -> float:
+    loss = losses(state.counts, state.points)
     chances = solve(loss)[0]
-    dials[OVERSHOOT] += max(worst_row(loss, chances) - dials[RADIUS] - 1e-9, 0.0)
+    state.scalars[OVERSHOOT] += max(worst_row(loss, chances) - state.scalars[RADIUS] - 1e-9, 0.0)
     point = pick(chances, draw)
     for a in range(len(loss)):
-        memo[a] = points[point, a]
-    memo[-1] = point
+        record[a] = state.points[point, a]
+    record[-1] = point
     return 0.0
 
 
 @lean
-def learn(state: State, memo: Floats, outcome: int, n_open: int) -> None:
-    state[0][int(memo[-1]), outcome] += 1
-
-
-@kernel
-def run(state: State, memos: Floats, draws: Floats, lessons: Ints, events: Ints, loads: Ints) -> None:
-    for i, row in enumerate(events):
-        if row >= 0:
-            issue(state, memos[row], draws[row], loads[i])
-        else:
-            learn(state, memos[~row], lessons[~row], loads[i])
+def update(state: State, record: Floats, outcome: int, n_open: int) -> None:
+    state.counts[int(record[-1]), outcome] += 1
