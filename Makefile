@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements/pins.txt
 
-.PHONY: demo test test-spark test-install test-lowest lint docs bench lock
+.PHONY: demo test test-spark test-install test-lowest lint docs bench mutate lock
 
 demo: $(VENV)/.core
 	$(BIN)/hedgecast demo --html demo.html
@@ -39,6 +39,9 @@ docs: $(VENV)/.spark
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ONLY)
+
+mutate: $(VENV)/.bench
+	$(BIN)/python scripts/mutate.py $(ONLY)
 
 lock: $(VENV)/.core
 	$(BIN)/python -m pip install --quiet uv

@@ -7,6 +7,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 import hedgecast as hc
 from benchmarks.harness import DATA, SPEED, publish, race, table, target, within
 from hedgecast.decide import rent_or_buy as rb
+from hedgecast.present import blocks_of
 from hedgecast.studies import sepsis
 
 
@@ -52,7 +53,7 @@ def edinburgh():
 def admissions():
     cohort = pd.read_csv(DATA / "sepsis_primary_cohort.csv").to_numpy()
     study = sepsis.sepsis(cohort[:, :3].astype(float), 1 - cohort[:, 3], splits=20, seed=0)
-    header, *rows = study._blocks()[1].cells()
+    header, *rows = blocks_of(study)[1].cells()
     return f"{table(header, rows)}\n\n{study.verdict}"
 
 

@@ -46,8 +46,8 @@ theirs, stepped, replayed, delayed = race(
 imported, demo = race(lambda: python("-c", "import hedgecast"), lambda: python("-m", "hedgecast", "demo"), repeats=3)
 peer = "river LogisticRegression"
 rows = [
-    faster("`replay`, a row", peer, replayed / ROWS, theirs / STEPS, 10),
-    faster("`replay` with `delay=100`, a row", peer, delayed / ROWS, theirs / STEPS, 10),
+    faster("`replay`, per row", peer, replayed / ROWS, theirs / STEPS, 10),
+    faster("`replay` with `delay=100`, per row", peer, delayed / ROWS, theirs / STEPS, 10),
     faster("`forecast` and `observe`", peer, stepped / STEPS, theirs / STEPS, 1),
     ["`import hedgecast`, with Python's start", seconds(imported), "", "", "", target("0.2 s", imported < 0.2)],
     ["`hedgecast demo`, warm", seconds(demo), "", "", "", target("5 s", demo < 5)],

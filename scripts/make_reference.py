@@ -29,10 +29,29 @@ MODULES = [
     "decide.rent_or_buy",
     "decide.triage",
     "online.adversaries",
+    "online.algorithm",
     "online.games",
     "report",
     "tables.spark",
 ]
+
+
+def section(found):
+    """A NumPy-style section as a list."""
+    items = re.findall(r"^(\S.*)((?:\n +.*)*)", found[2], flags=re.MULTILINE)
+    lines = [f"- `{head}` {' '.join(body.split())}".rstrip() for head, body in items]
+    return f"{found[1]}:\n\n" + "\n".join(lines) + "\n"
+
+
+def is_ours_and_public(member):
+    """scikit-learn adds methods of its own to a class, and some of ours are only for the package's other files."""
+    function = getattr(member, "__func__", getattr(member, "fget", member))
+    text = getattr(function, "__doc__", None) or "Internal."
+    return (
+        inspect.isfunction(function)
+        and function.__module__.startswith("hedgecast")
+        and not text.startswith("Internal.")
+    )
 
 
 def prose(obj):
@@ -40,6 +59,8 @@ def prose(obj):
     text = inspect.cleandoc(obj.__doc__ or "")
     if dataclasses.is_dataclass(obj) and text.startswith(f"{obj.__name__}("):
         return ""
+    text = re.sub(r"^(Parameters|Attributes|Returns|Raises|Warns)\n-+\n((?:.+\n?)+)", section, text, flags=re.MULTILINE)
+    text = text.replace("Examples\n--------\n", "")
     return re.sub(r"^>>> .*(\n.+)*", lambda found: f"```pycon\n{found[0]}\n```", text, flags=re.MULTILINE)
 
 
@@ -55,8 +76,7 @@ def members(cls, documented):
     for base in cls.__mro__:
         if base.__module__.startswith("hedgecast") and (base is cls or base not in documented):
             for name, member in vars(base).items():
-                is_callable = inspect.isroutine(member) and getattr(cls, name).__doc__
-                if not name.startswith("_") and name not in seen and (is_callable or isinstance(member, property)):
+                if not name.startswith("_") and name not in seen and is_ours_and_public(member):
                     seen.add(name)
                     bound = getattr(cls, name)
                     call = "" if isinstance(member, property) else signature(bound)
@@ -92,7 +112,7 @@ def results(objects):
 
 
 def api():
-    top = {name: getattr(hedgecast, name) for name in hedgecast.__all__}
+    top = {name: getattr(hedgecast, name) for name in dir(hedgecast)}
     modules = [importlib.import_module(f"hedgecast.{name}") for name in MODULES]
     everything = [*top.values(), *(getattr(module, name) for module in modules for name in module.__all__)]
     parts = [

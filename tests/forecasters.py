@@ -3,6 +3,7 @@
 import numpy as np
 
 import hedgecast as hc
+from examples.own_forecaster import BinRates
 
 CREW = hc.Decision.from_costs([[0, 3], [1, 1]])
 BETS = hc.Decision([[1, 0, 0], [0, 0, 1], [0.4, 0.6, 0.4]])
@@ -12,6 +13,7 @@ FORECASTERS = {
     "Rounder": (2, lambda **options: hc.Rounder(grid=5, **options)),
     "Recalibrator": (2, lambda **options: hc.Recalibrator(seed=1, **options)),
     "Recalibrator with a decision": (2, lambda **options: hc.Recalibrator(decision=CREW, cells=3, seed=1, **options)),
+    "BinRates, from examples/": (2, lambda **options: BinRates(bins=4, seed=1, **options)),
     "SimplexHedger": (3, lambda **options: hc.SimplexHedger(n_classes=3, grid=3, seed=1, **options)),
     "TreeCal": (4, lambda **options: hc.TreeCal(n_classes=4, branching=3, depth=4, seed=1, **options)),
     "TreeCal, held": (3, lambda **options: hc.TreeCal(n_classes=3, hold=3, smoothing=True, seed=1, **options)),

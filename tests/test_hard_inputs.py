@@ -10,7 +10,7 @@ import pytest
 from pytest import approx  # noqa: PT013
 
 import hedgecast as hc
-from hedgecast.measure.display import jsonable
+from hedgecast.results import jsonable
 from hedgecast.saving import dumps
 
 CALIBRATORS = [hc.Isotonic, hc.Platt, hc.Beta, hc.Temperature, hc.Histogram, hc.VennAbers, hc.AutoCalibrator]

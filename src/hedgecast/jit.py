@@ -27,7 +27,8 @@ class _Pending:
 
     def __init__(self, function: Callable[..., Any], lean: bool) -> None:
         functools.update_wrapper(self, function)
-        self.function, self.lean = function, lean
+        self.function = function
+        self.lean = lean
         self.compiled: Callable[..., Any] | None = None
 
     def __call__(self, *args: Any) -> Any:

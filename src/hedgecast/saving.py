@@ -75,6 +75,7 @@ def stored_array(
 
 
 def require(condition: object, problem: str) -> None:
+    """Raise `InputError` with this message unless the condition holds."""
     if not condition:
         raise InputError(problem)
 
@@ -82,20 +83,45 @@ def require(condition: object, problem: str) -> None:
 def register(cls: type[S]) -> type[S]:
     """Let a forecaster of your own be saved, loaded and kept in a ledger. Use it as a decorator of the class.
 
-    A file holds the class's name, and never its code, so each program that loads one must have registered it. The
-    class must keep each argument of its constructor as an attribute of the same name.
+    A file holds the class's name, and never its code, so each program that loads one must have registered it.
+
+    Parameters
+    ----------
+    cls : type
+        A subclass of `Forecaster`, which keeps each argument of its constructor as an attribute of the same name.
+
+    Returns
+    -------
+    type
+        The same class.
+
+    Raises
+    ------
+    InputError
+        If the class's name is taken.
+
+    Examples
+    --------
+    >>> import hedgecast as hc
+    >>> @hc.register
+    ... class Coarse(hc.Recalibrator):
+    ...     def __init__(self, *, seed=None):
+    ...         super().__init__(cells=5, seed=seed)
+    >>> hc.save(Coarse(seed=1), "coarse.json")
+    >>> hc.load("coarse.json")
+    Coarse(seed=1)
     """
     require(isinstance(cls, type) and issubclass(cls, Saveable), f"only a forecaster can be registered, not {cls!r}")
     name = cls.__name__
     earlier = _registered.get(name, cls)
-    is_taken = name in hedgecast.__all__ or name in PLAIN_KINDS or earlier.__module__ != cls.__module__
+    is_taken = name in dir(hedgecast) or name in PLAIN_KINDS or earlier.__module__ != cls.__module__
     require(not is_taken, f"the name {name} is taken: give the class another")
     _registered[name] = cls
     return cls
 
 
 def _class_called(name: str) -> type[Saveable] | None:
-    found = getattr(hedgecast, name) if name in hedgecast.__all__ else _registered.get(name)
+    found = getattr(hedgecast, name) if name in dir(hedgecast) else _registered.get(name)
     return found if isinstance(found, type) and issubclass(found, Saveable) else None
 
 
@@ -147,6 +173,7 @@ def _checksum(text: str) -> str:
 
 
 def dumps(obj: Saveable) -> str:
+    """An object as the text of a saved model."""
     require(
         isinstance(obj, Saveable), f"a {type(obj).__name__} cannot be saved as JSON (a scikit-learn model needs pickle)"
     )
@@ -156,6 +183,7 @@ def dumps(obj: Saveable) -> str:
 
 
 def loads(text: str | bytes, source: str) -> Any:
+    """The object in the text of a saved model. Messages call that text `source`."""
     try:
         document = json.loads(text)
         require(isinstance(document, dict) and document.get("format") == FORMAT, "it is some other JSON")
@@ -210,6 +238,25 @@ def save(obj: Saveable, path: str | os.PathLike[str]) -> None:
     """Write a forecaster, calibrator, summary, monitor or decision to a JSON file, atomically.
 
     `load` gives back an object that continues exactly as this one would, random draws included.
+
+    Parameters
+    ----------
+    obj : object
+        What to save.
+    path : str or path
+        The file.
+
+    Raises
+    ------
+    InputError
+        If the object cannot be saved, or the folder does not exist.
+
+    Examples
+    --------
+    >>> import hedgecast as hc
+    >>> hc.save(hc.Recalibrator(cells=5), "forecaster.json")
+    >>> hc.load("forecaster.json")
+    Recalibrator(cells=5)
     """
     text = usable_text(obj)
     with replacing(path) as draft:
@@ -217,7 +264,30 @@ def save(obj: Saveable, path: str | os.PathLike[str]) -> None:
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Read what `save` wrote. A damaged, edited or newer file raises `InputError`."""
+    """Read what `save` wrote.
+
+    Parameters
+    ----------
+    path : str or path
+        The file.
+
+    Returns
+    -------
+    object
+        What was saved.
+
+    Raises
+    ------
+    InputError
+        If the file is damaged, edited, or from a later release.
+
+    Examples
+    --------
+    >>> import hedgecast as hc
+    >>> hc.save(hc.Recalibrator(cells=5), "forecaster.json")
+    >>> hc.load("forecaster.json")
+    Recalibrator(cells=5)
+    """
     file = Path(path)
     limits.within(file.stat().st_size, limits.MODEL_FILE_BYTES, f"bytes in {path}", "is it a saved model?")
     return loads(file.read_bytes(), str(path))

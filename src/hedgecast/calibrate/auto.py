@@ -15,7 +15,6 @@ from hedgecast.inputs.arrays import Floats, Scale
 from hedgecast.inputs.options import generator, real, seed_or_none, whole
 from hedgecast.inputs.sample import Sample
 from hedgecast.measure.dependence import INDEPENDENT, Dependence
-from hedgecast.measure.display import figure
 from hedgecast.measure.intervals import estimate
 from hedgecast.measure.scores import surprises
 from hedgecast.measure.tally import Tally
@@ -39,6 +38,22 @@ class AutoCalibrator(Calibrator):
     `reason_` explains the choice. The folds are random, unless `fit` is given `clusters`, which then stay whole, or
     `times`, so that each block of time is predicted from the earlier ones.
 
+    Parameters
+    ----------
+    folds : int, default 5
+        The number of folds, or of blocks of time.
+    scale : {"probability", "percent", "odds", "logit", "score"}, default "probability"
+        What the scores are. A "score" is any other number.
+    seed : int, optional
+        Makes the random draws repeatable. By default they are fresh.
+
+    Raises
+    ------
+    InputError
+        If an option cannot be used.
+
+    Examples
+    --------
     >>> AutoCalibrator(seed=0).fit([0.2] * 50 + [0.8] * 50, [0, 0, 0, 0, 1] * 10 + [0, 1, 1, 1, 1] * 10).reason_
     'Left the scores alone: no calibrator beat their log loss of 0.5004 by more than noise.'
     """
@@ -50,10 +65,13 @@ class AutoCalibrator(Calibrator):
     def __init__(self, *, folds: int = 5, scale: Scale = "probability", seed: int | None = None) -> None:
         whole(folds, "folds", 2, 100)
         seed_or_none(seed)
-        self.folds, self.scale, self.seed = folds, check_scale(scale), seed
+        self.folds = folds
+        self.scale = check_scale(scale)
+        self.seed = seed
 
     def _candidates(self, n_classes: int) -> dict[str, Calibrator | None]:
-        scale, bare = self.scale, self.scale == "score"
+        scale = self.scale
+        bare = self.scale == "score"
         found: dict[str, Calibrator | None] = {} if bare else {LEAVE_ALONE: None}
         if n_classes > 2 or not bare:
             found["Temperature"] = Temperature(scale=scale)
@@ -88,7 +106,8 @@ class AutoCalibrator(Calibrator):
         if len(sample) < 2 * self.folds or not folds.judged.any():
             name = next(iter(candidates))
             what = "clusters or times" if dependence else "rows"
-            self.losses_, self.reason_ = {}, f"Too few {what} to compare calibrators, so took the simplest: {name}."
+            self.losses_ = {}
+            self.reason_ = f"Too few {what} to compare calibrators, so took the simplest: {name}."
             return candidates[name]
         judged = sample.take(folds.judged)
         units = dependence.take(folds.judged)
@@ -106,11 +125,11 @@ class AutoCalibrator(Calibrator):
         return candidates[name]
 
     def _explain(self, name: str, best: str) -> str:
-        loss = figure(self.losses_[name])
+        loss = f"{self.losses_[name]:.4g}"
         if name == LEAVE_ALONE:
             return f"Left the scores alone: no calibrator beat their log loss of {loss} by more than noise."
-        before = f", against {figure(self.losses_[LEAVE_ALONE])} as given" if LEAVE_ALONE in self.losses_ else ""
-        rival = "the lowest of all" if name == best else f"within noise of {best}'s {figure(self.losses_[best])}"
+        before = f", against {self.losses_[LEAVE_ALONE]:.4g} as given" if LEAVE_ALONE in self.losses_ else ""
+        rival = "the lowest of all" if name == best else f"within noise of {best}'s {self.losses_[best]:.4g}"
         return f"Chose {name}: its cross-validated log loss is {loss}{before}, and {rival}."
 
     def calibrate(self, values: Floats, scale: Scale) -> Floats:
@@ -120,7 +139,8 @@ class AutoCalibrator(Calibrator):
         return {"chosen": self.chosen_, "losses": list(self.losses_.items()), "reason": self.reason_}
 
     def restore_fit(self, state: dict[str, Any]) -> None:
-        self.chosen_, self.reason_ = state["chosen"], str(state["reason"])
+        self.chosen_ = state["chosen"]
+        self.reason_ = str(state["reason"])
         self.losses_ = {str(name): real(loss, "a loss") for name, loss in state["losses"]}
         fits = isinstance(self.chosen_, Calibrator) and (self.chosen_.scale, self.chosen_.n_classes_) == (
             self.scale,

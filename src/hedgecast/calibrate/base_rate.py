@@ -19,9 +19,25 @@ class BaseRate(Calibrator):
     """Corrects a model trained where the base rate was `old` for use where it is `new`, as after undersampling.
 
     Each class's probability is multiplied by `new/old`, and the row rescaled (Saerens, Latinne, Decaestecker
-    2002). That is exact if only the classes' frequencies changed. A rate is one number, or one a class. Given
+    2002). That is exact if only the classes' frequencies changed. A rate is one number, or one per class. Given
     both, it needs no fit; `fit` takes the one left out from the outcomes.
 
+    Parameters
+    ----------
+    old : float or array-like, optional
+        The rate in the rows that trained the model.
+    new : float or array-like, optional
+        The rate where it will be used.
+    scale : {"probability", "percent", "odds", "logit"}, default "probability"
+        What the scores are.
+
+    Raises
+    ------
+    InputError
+        If an option cannot be used.
+
+    Examples
+    --------
     >>> BaseRate(old=0.5, new=0.01).predict([0.5, 0.99]).round(6)
     array([0.01, 0.5 ])
     """
@@ -29,7 +45,8 @@ class BaseRate(Calibrator):
     def __init__(
         self, *, old: ArrayLike | None = None, new: ArrayLike | None = None, scale: Scale = "probability"
     ) -> None:
-        self.old, self.new = old, new
+        self.old = old
+        self.new = new
         self.scale = check_scale(scale, READABLE)
         if old is None and new is None:
             raise InputError("give the old base rate, the new one, or both")

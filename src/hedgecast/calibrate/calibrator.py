@@ -35,11 +35,16 @@ FLOOR = 1e-15  # The smallest probability whose logarithm is taken at face value
 
 
 class Calibrator(Saveable):
-    """What all calibrators share.
+    """What all calibrators share: `fit` learns a fixed map from scores to probabilities, and `predict` applies it.
 
-    `scale` states what the scores are: `"probability"`, `"percent"`, `"odds"`, `"logit"` or, for any other
-    number, `"score"`. It is never guessed. Calibrators can be saved,
-    pickled, and cloned by scikit-learn.
+    Each takes a `scale`, which states what the scores are, and is never guessed. Calibrators can be saved, pickled,
+    and cloned by scikit-learn.
+
+    Examples
+    --------
+    >>> import hedgecast as hc
+    >>> isinstance(hc.Platt(), hc.Calibrator)
+    True
     """
 
     scale: Any
@@ -79,6 +84,13 @@ class Calibrator(Saveable):
         ------
         InputError
             If a column cannot be used.
+
+        Examples
+        --------
+        >>> import hedgecast as hc
+        >>> calibrator = hc.Isotonic().fit([1, 2, 2, 3], [0, 0, 1, 1])
+        >>> calibrator.predict([2])
+        array([0.5])
         """
         everything = with_zero_weights(y, p, sample_weight, self._scale_of(p), pos_label, classes, ties)
         sample = without_zero_weights(everything)
@@ -86,7 +98,29 @@ class Calibrator(Saveable):
         return self.fit_sample(sample, dependence_of(y, everything.used_rows, clusters, times))
 
     def fit_summary(self, summary: Summary) -> Self:
-        """Learn from a `Summary`, as if each row had its bin's mean score. The scale must be probability."""
+        """Learn from a `Summary`, as if each row had its bin's mean score. The scale must be probability.
+
+        Parameters
+        ----------
+        summary : Summary
+            The rows to learn from.
+
+        Returns
+        -------
+        Calibrator
+            This one.
+
+        Raises
+        ------
+        InputError
+            If the summary is empty, or this calibrator needs whole rows.
+
+        Examples
+        --------
+        >>> import hedgecast as hc
+        >>> hc.Isotonic().fit_summary(hc.Summary().update([0, 1], [0.9, 0.9])).predict([0.9])
+        array([0.5])
+        """
         if self.scale not in (*WRITTEN, None):
             raise InputError(f"a summary holds probabilities, but this calibrator's scale is {self.scale!r}")
         main, *classes = summary.tallies()
@@ -95,13 +129,51 @@ class Calibrator(Saveable):
         return self
 
     def predict(self, p: ArrayLike) -> Floats:
-        """Calibrated probabilities, in the shape of `p`. With a column a class, each row sums to 1."""
+        """Calibrated probabilities, in the shape of `p`. With one column per class, each row sums to 1.
+
+        Parameters
+        ----------
+        p : array-like
+            Scores, laid out as those that it was fitted on.
+
+        Returns
+        -------
+        array of float
+
+        Raises
+        ------
+        InputError
+            If it is not fitted, or the scores cannot be used.
+
+        Examples
+        --------
+        >>> import hedgecast as hc
+        >>> calibrator = hc.Isotonic().fit([1, 2, 2, 3], [0, 0, 1, 1])
+        >>> calibrator.predict([1, 2])
+        array([0. , 0.5])
+        """
         given, values, scale = self.checked_scores(p)
         calibrated = self.calibrate(values, scale)
         return shaped_like(given, calibrated, calibrated)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The constructor's arguments, as scikit-learn asks for them."""
+        """The constructor's arguments, as scikit-learn asks for them.
+
+        Parameters
+        ----------
+        deep : bool, default True
+            It makes no difference here.
+
+        Returns
+        -------
+        dict
+
+        Examples
+        --------
+        >>> import hedgecast as hc
+        >>> hc.Platt().get_params()
+        {'scale': 'probability'}
+        """
         return self.settings()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -110,32 +182,60 @@ class Calibrator(Saveable):
         vars(self).update({renamed.get(name, name): value for name, value in state.items()})
 
     def set_params(self, **settings: Any) -> Self:
-        """Change the constructor's arguments, and forget the fit."""
+        """Change the constructor's arguments, and forget the fit.
+
+        Parameters
+        ----------
+        **settings
+            The arguments to change.
+
+        Returns
+        -------
+        Calibrator
+            This one.
+
+        Raises
+        ------
+        InputError
+            If an option cannot be used.
+
+        Examples
+        --------
+        >>> import hedgecast as hc
+        >>> hc.Platt().set_params(scale="logit")
+        Platt(scale='logit')
+        """
         self.__dict__ = type(self)(**self.settings() | settings).__dict__
         return self
 
     @abstractmethod
-    def learn_rows(self, sample: Sample, dependence: Dependence) -> None: ...
+    def learn_rows(self, sample: Sample, dependence: Dependence) -> None:
+        """Internal. Fit on checked rows."""
 
     @abstractmethod
     def learn_tallies(self, tallies: list[Tally], scale: Scale) -> None:
-        """Fit on one tally for a binary outcome, or on one for each class."""
+        """Internal. Fit on one tally for a binary outcome, or on one for each class."""
 
     @abstractmethod
-    def calibrate(self, values: Floats, scale: Scale) -> Floats: ...
+    def calibrate(self, values: Floats, scale: Scale) -> Floats:
+        """Internal. The probabilities for checked scores."""
 
     @abstractmethod
-    def dump_fit(self) -> dict[str, Any]: ...
+    def dump_fit(self) -> dict[str, Any]:
+        """Internal. What the fit found, as plain values and arrays."""
 
     @abstractmethod
-    def restore_fit(self, state: dict[str, Any]) -> None: ...
+    def restore_fit(self, state: dict[str, Any]) -> None:
+        """Internal. Take back what `dump_fit` gave."""
 
     def fit_sample(self, sample: Sample, dependence: Dependence = INDEPENDENT) -> Self:
+        """Internal. `fit`, for rows that are checked already."""
         self.learn_rows(sample, dependence)
         self.n_classes_ = sample.n_classes
         return self
 
     def unfitted(self) -> Self:
+        """Internal. A new calibrator with the same settings."""
         return type(self)(**copy.deepcopy(self.settings()))
 
     def _scale_of(self, p: ArrayLike) -> Scale:
@@ -145,6 +245,7 @@ class Calibrator(Saveable):
         return "probability" if len(shape) > 1 and shape[1] > 1 else "score"
 
     def checked_scores(self, p: ArrayLike) -> tuple[tuple[int, ...], Floats, Scale]:
+        """Internal. The shape that `p` came in, its checked scores, and their working scale."""
         if not self.n_classes_:
             raise InputError(f"this {type(self).__name__} is not fitted yet: call fit(p, y) first")
         given = floats(p, "p")
@@ -173,6 +274,7 @@ def shaped_like(shape: tuple[int, ...], values: Floats, other: Floats) -> Floats
 
 
 def check_scale(scale: Any, allowed: tuple[Any, ...] = SCALES) -> Any:
+    """The scale, if it is among those allowed."""
     return choice(scale, "scale", allowed)
 
 
@@ -185,14 +287,16 @@ class Columnwise(Calibrator):
     tables_: list[Floats]
 
     @abstractmethod
-    def fit_column(self, tally: Tally, scale: Scale, columns: int) -> Floats: ...
+    def fit_column(self, tally: Tally, scale: Scale, columns: int) -> Floats:
+        """Internal. The table for one column's scores, which is one of this many `columns`."""
 
     @abstractmethod
-    def predict_column(self, table: Floats, values: Floats, scale: Scale) -> Floats: ...
+    def predict_column(self, table: Floats, values: Floats, scale: Scale) -> Floats:
+        """Internal. One column's probabilities, from its table."""
 
     @abstractmethod
     def is_sound(self, table: Floats) -> bool:
-        """Whether a loaded table, finite and not empty, could have been fitted."""
+        """Internal. Whether a loaded table, finite and not empty, could have been fitted."""
 
     def learn_rows(self, sample: Sample, dependence: Dependence) -> None:
         values, scale = comparable(sample.p, sample.scale)
@@ -223,11 +327,35 @@ class Columnwise(Calibrator):
 
 
 class WithIntervals(Columnwise):
+    """A calibrator that also gives an interval around each probability."""
+
     @abstractmethod
-    def interval_column(self, table: Floats, values: Floats) -> tuple[Floats, Floats]: ...
+    def interval_column(self, table: Floats, values: Floats) -> tuple[Floats, Floats]:
+        """Internal. One column's intervals, from its table."""
 
     def predict_interval(self, p: ArrayLike) -> tuple[Floats, Floats]:
-        """`(low, high)`, each in the shape of `p`. For three classes or more, of each class against the rest."""
+        """`(low, high)`, each in the shape of `p`. For three classes or more, of each class against the rest.
+
+        Parameters
+        ----------
+        p : array-like
+            Scores, laid out as those that it was fitted on.
+
+        Returns
+        -------
+        low, high : array of float
+
+        Raises
+        ------
+        InputError
+            If it is not fitted, or the scores cannot be used.
+
+        Examples
+        --------
+        >>> import hedgecast as hc
+        >>> hc.VennAbers().fit([1, 2, 3], [0, 1, 1]).predict_interval([2.5])
+        (array([0.5]), array([1.]))
+        """
         given, values, scale = self.checked_scores(p)
         columns = comparable(values, scale)[0].reshape(len(values), -1).T
         found = [self.interval_column(table, v) for table, v in zip(self.tables_, columns, strict=True)]
@@ -241,8 +369,10 @@ def comparable(values: Floats, scale: Scale) -> tuple[Floats, Scale]:
 
 
 def ascending(*rows: Floats) -> bool:
+    """Whether no row falls by more than rounding."""
     return all((np.diff(row) >= -1e-12).all() for row in rows)
 
 
 def are_probabilities(rows: Floats) -> bool:
+    """Whether every entry lies from 0 to 1."""
     return bool(((rows >= 0) & (rows <= 1)).all())

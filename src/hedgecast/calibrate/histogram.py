@@ -22,6 +22,24 @@ class Histogram(WithIntervals):
     `clusters` or `times` it is approximate. A uniform bin that got no rows predicts its midpoint, with the
     interval [0, 1].
 
+    Parameters
+    ----------
+    bins : int, default 15
+        How many bins.
+    strategy : {"quantile", "uniform"}, default "quantile"
+        Whether the bins are equally full, or equally wide.
+    level : float, default 0.95
+        The chance that all the intervals cover.
+    scale : {"probability", "percent", "odds", "logit", "score"}, default "probability"
+        What the scores are. A "score" is any other number.
+
+    Raises
+    ------
+    InputError
+        If an option cannot be used.
+
+    Examples
+    --------
     >>> low, high = Histogram(bins=1).fit([0.5] * 100, [0, 1] * 50).predict_interval([0.5])
     >>> low.round(3), high.round(3)
     (array([0.398]), array([0.602]))
@@ -32,7 +50,9 @@ class Histogram(WithIntervals):
     ) -> None:
         whole(bins, "bins", 1, limits.BINS)
         fraction(level, "level")
-        self.bins, self.level, self.scale = bins, level, check_scale(scale)
+        self.bins = bins
+        self.level = level
+        self.scale = check_scale(scale)
         self.strategy = choice(strategy, "strategy", ("uniform", "quantile"))
         if strategy == "uniform" and scale not in WRITTEN:
             raise InputError('uniform bins need probabilities: use strategy="quantile"')

@@ -19,6 +19,20 @@ class Isotonic(Columnwise):
     Only the order of the scores matters, so with no `scale` one column may hold any numbers, while several
     columns must be probabilities.
 
+    Parameters
+    ----------
+    strict : bool, default False
+        Whether to keep the ranking.
+    scale : {"probability", "percent", "odds", "logit", "score"}, optional
+        What the scores are. A "score" is any other number.
+
+    Raises
+    ------
+    InputError
+        If an option cannot be used.
+
+    Examples
+    --------
     >>> Isotonic().fit([1, 2, 2, 2, 3], [1, 0, 0, 0, 1]).predict([0, 2, 3])
     array([0.25, 0.25, 1.  ])
     """

@@ -20,6 +20,18 @@ class Platt(Columnwise):
     Logits and bare scores enter as they are. Where the outcomes are perfectly separated there is no maximum, and
     Platt's softened targets are used. A probability of exactly 0 or 1 is read as lying just beyond the others.
 
+    Parameters
+    ----------
+    scale : {"probability", "percent", "odds", "logit", "score"}, default "probability"
+        What the scores are. A "score" is any other number.
+
+    Raises
+    ------
+    InputError
+        If an option cannot be used.
+
+    Examples
+    --------
     >>> Platt(scale="score").fit([-9] * 4 + [9] * 4, [0, 0, 0, 1, 0, 1, 1, 1]).predict([-9, 9]).round(6)
     array([0.25, 0.75])
     """
@@ -29,7 +41,7 @@ class Platt(Columnwise):
 
     @property
     def slope_(self) -> Floats:
-        """The fitted slope: one for a binary outcome, and otherwise one a class."""
+        """The fitted slope: one for a binary outcome, and otherwise one per class."""
         return np.array([table[0, 2] for table in self.tables_])
 
     @property
@@ -54,6 +66,18 @@ class Beta(Columnwise):
 
     Platt's map is the case `a = b`; this one can bend each end on its own. It takes probabilities or logits.
 
+    Parameters
+    ----------
+    scale : {"probability", "percent", "odds", "logit"}, default "probability"
+        What the scores are.
+
+    Raises
+    ------
+    InputError
+        If an option cannot be used.
+
+    Examples
+    --------
     >>> Beta().fit([0.1] * 4 + [0.9] * 4, [0, 0, 0, 1, 0, 1, 1, 1]).predict([0.1, 0.9]).round(6)
     array([0.25, 0.75])
     """
@@ -133,14 +157,17 @@ def _regress(tally: Tally, features: Callable[[Floats], Floats]) -> Floats:
 
 def _softening(tally: Tally) -> tuple[float, float] | None:
     """If a threshold separates the outcomes: a negative's target, and what a positive's adds to it."""
-    has_yes, has_no = tally.positive > 0, tally.positive < tally.weight * (1 - 1e-12)
+    has_yes = tally.positive > 0
+    has_no = tally.positive < tally.weight * (1 - 1e-12)
     if has_yes.any() and has_no.any():
-        (first_yes, first_no), last = (has_yes.argmax(), has_no.argmax()), len(tally) - 1
+        (first_yes, first_no) = (has_yes.argmax(), has_no.argmax())
+        last = len(tally) - 1
         overlap = first_yes < last - has_no[::-1].argmax() and first_no < last - has_yes[::-1].argmax()
         if overlap or len(tally) == 1:
             return None
     rows = tally.weight.sum() ** 2 / tally.square.sum()
-    no, yes = 1 / (rows * (1 - tally.base_rate) + 2), 1 - 1 / (rows * tally.base_rate + 2)
+    no = 1 / (rows * (1 - tally.base_rate) + 2)
+    yes = 1 - 1 / (rows * tally.base_rate + 2)
     return no, yes - no
 
 
@@ -164,7 +191,8 @@ def _newton(x: Floats, weight: Floats, positive: Floats, theta: Floats) -> Float
             step /= 2
         else:
             break
-        theta, (loss, gradient, hessian) = theta - step, trial
+        theta = theta - step
+        (loss, gradient, hessian) = trial
     return theta
 
 
@@ -174,18 +202,27 @@ def _moments(
 ) -> tuple[float, Floats, Floats]:
     """The log loss, its gradient and its Hessian over some rows, for at most two features and an intercept."""
     d = len(x)
-    a, b = theta[0] if d > 0 else 0.0, theta[1] if d > 1 else 0.0
+    a = theta[0] if d > 0 else 0.0
+    b = theta[1] if d > 1 else 0.0
     loss = gu = gv = g1 = uu = uv = u1 = vv = v1 = h1 = 0.0
     for i in range(start, min(stop, len(weight))):
-        u, v = x[0, i] if d > 0 else 0.0, x[1, i] if d > 1 else 0.0
+        u = x[0, i] if d > 0 else 0.0
+        v = x[1, i] if d > 1 else 0.0
         z = a * u + b * v + theta[d]
         tail = math.exp(-abs(z))
         likelier = 1 / (1 + tail)
         loss += weight[i] * (max(z, 0.0) - math.log(likelier)) - positive[i] * z
         g = weight[i] * (likelier if z > 0 else tail * likelier) - positive[i]
         h = weight[i] * tail * likelier * likelier
-        gu, gv, g1 = gu + g * u, gv + g * v, g1 + g
-        uu, uv, u1, vv, v1, h1 = uu + h * u * u, uv + h * u * v, u1 + h * u, vv + h * v * v, v1 + h * v, h1 + h
+        gu = gu + g * u
+        gv = gv + g * v
+        g1 = g1 + g
+        uu = uu + h * u * u
+        uv = uv + h * u * v
+        u1 = u1 + h * u
+        vv = vv + h * v * v
+        v1 = v1 + h * v
+        h1 = h1 + h
     used = np.append(np.arange(d), 2)
     hessian = np.array([[uu, uv, u1], [uv, vv, v1], [u1, v1, h1]])
     return loss, np.array([gu, gv, g1])[used], hessian[used][:, used]

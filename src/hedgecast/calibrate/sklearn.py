@@ -37,6 +37,17 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
     rows. A classifier without `predict_proba` gives its `decision_function` as bare scores. The results are
     `estimator_` and `calibrator_`.
 
+    Parameters
+    ----------
+    estimator : classifier, optional
+        By default, logistic regression.
+    calibrator : Calibrator, optional
+        By default, `AutoCalibrator(seed=0)`.
+    cv : int, splitter or "prefit", default 5
+        How to get scores on rows that the classifier has not seen.
+
+    Examples
+    --------
     >>> from sklearn.datasets import make_classification
     >>> from sklearn.naive_bayes import GaussianNB
     >>> X, y = make_classification(500, random_state=0)
@@ -74,6 +85,12 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         ------
         InputError
             If there is only one class, or the splits cannot give scores for every class.
+
+        Examples
+        --------
+        >>> model = CalibratedClassifier(cv=2).fit([[0], [1], [2], [3]] * 10, list("aabb") * 10)
+        >>> model.classes_.tolist()
+        ['a', 'b']
         """
         X, y = indexable(X, column_or_1d(y, warn=True))
         check_classification_targets(y)
@@ -106,25 +123,58 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         held = scores, y[rows], None if weights is None else weights[rows]
         held = _as_counted(*held) if clusters is None else held
         self.calibrator_ = calibrator.fit(*held, clusters=clusters, classes=estimator.classes_)
-        self.estimator_, self.classes_ = estimator, estimator.classes_
+        self.estimator_ = estimator
+        self.classes_ = estimator.classes_
         for name in ("n_features_in_", "feature_names_in_"):
             if hasattr(estimator, name):
                 setattr(self, name, getattr(estimator, name))
         return self
 
     def predict_proba(self, X: Any) -> Floats:
-        """Calibrated probabilities, a column for each of `classes_`."""
+        """Calibrated probabilities, a column for each of `classes_`.
+
+        Parameters
+        ----------
+        X : array-like
+            The features.
+
+        Returns
+        -------
+        array of float, shape (n, classes)
+
+        Examples
+        --------
+        >>> model = CalibratedClassifier(cv=2).fit([[0], [1], [2], [3]] * 10, list("aabb") * 10)
+        >>> model.predict_proba([[3]]).round(1)
+        array([[0., 1.]])
+        """
         check_is_fitted(self)
         p = self.calibrator_.predict(_scores_of(self.estimator_, X))
         return np.column_stack((1 - p, p)) if p.ndim == 1 else p
 
     def predict(self, X: Any) -> Any:
-        """The class of highest calibrated probability."""
+        """The class of highest calibrated probability.
+
+        Parameters
+        ----------
+        X : array-like
+            The features.
+
+        Returns
+        -------
+        array of labels
+
+        Examples
+        --------
+        >>> model = CalibratedClassifier(cv=2).fit([[0], [1], [2], [3]] * 10, list("aabb") * 10)
+        >>> model.predict([[3]]).tolist()
+        ['b']
+        """
         likeliest = self.predict_proba(X).argmax(axis=1)
         return self.classes_[likeliest]
 
     def get_metadata_routing(self) -> Any:
-        """Where scikit-learn should send metadata: to the calibrator, the classifier and the splitter."""
+        """Internal. Where scikit-learn should send metadata: to the calibrator, the classifier and the splitter."""
         router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
         if self._is_prefit():
             return router
@@ -161,7 +211,8 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         return twin
 
     def __sklearn_tags__(self) -> Any:
-        tags, inner = super().__sklearn_tags__(), get_tags(self._estimator())
+        tags = super().__sklearn_tags__()
+        inner = get_tags(self._estimator())
         tags.input_tags = inner.input_tags
         tags.classifier_tags.multi_class = inner.classifier_tags.multi_class
         return tags
@@ -253,6 +304,20 @@ def scorer(measure: Callable[..., float], **options: Any) -> Callable[..., float
 
     scikit-learn maximises, so every measure but `auc` is negated. `options` go to the measure.
 
+    Parameters
+    ----------
+    measure : callable
+        Such as `hedgecast.brier_score`.
+    **options
+        For the measure, such as `pos_label` or `bins`.
+
+    Returns
+    -------
+    callable
+        It takes an estimator, features, labels and perhaps `sample_weight`.
+
+    Examples
+    --------
     >>> import hedgecast as hc
     >>> scoring = scorer(hc.calibration_error, bins=10)
     """

@@ -28,6 +28,20 @@ class Temperature(Calibrator):
     changed class frequencies. Probabilities enter by their logarithms. The temperature stays positive: where the
     likelihood would push it below zero, it is left very high, with a warning.
 
+    Parameters
+    ----------
+    bias : bool, default False
+        Whether to fit an offset for each class too.
+    scale : {"probability", "percent", "odds", "logit", "score"}, default "probability"
+        What the scores are. A "score" is any other number.
+
+    Raises
+    ------
+    InputError
+        If an option cannot be used.
+
+    Examples
+    --------
     >>> round(Temperature(scale="logit").fit([2.1972246] * 4, [1, 1, 1, 0]).temperature_, 4)
     2.0
     """
@@ -50,7 +64,8 @@ class Temperature(Calibrator):
     def _fit_rows(self, sample: Sample, rows: float) -> None:
         z = _logits(sample.p, sample.scale)
         share = np.full(len(z), 1 / len(z)) if sample.weights is None else sample.weights / sample.weights.sum()
-        centre, actual = float(share @ z.mean(axis=1)), float(share @ z[np.arange(len(z)), sample.y])
+        centre = float(share @ z.mean(axis=1))
+        actual = float(share @ z[np.arange(len(z)), sample.y])
         unit = -centre or 1.0
         z /= unit
         # If the top label is always right, the likelihood has no maximum: allow for a miss or so not yet seen.
@@ -70,7 +85,8 @@ class Temperature(Calibrator):
                 "flat: check that the labels match the columns",
                 stacklevel=5,
             )
-        self.temperature_, self.bias_ = unit / sharpness, bias
+        self.temperature_ = unit / sharpness
+        self.bias_ = bias
 
     def calibrate(self, values: Floats, scale: Scale) -> Floats:
         calibrated = scipy.special.softmax(_logits(values, scale) / self.temperature_ + self.bias_, axis=1)
@@ -85,7 +101,7 @@ class Temperature(Calibrator):
 
 
 def _logits(values: Floats, scale: Scale) -> Floats:
-    """A new array with a column a class, each row's largest entry being 0."""
+    """A new array with one column per class, each row's largest entry being 0."""
     if values.ndim == 1:
         values = np.column_stack((1 - values if scale == "probability" else np.zeros(len(values)), values))
     z = np.log(np.maximum(values, FLOOR)) if scale == "probability" else values
@@ -105,7 +121,9 @@ def _solve(z: Floats, share: Floats, target: float) -> float:
 
     if target <= -1:  # No better than the mean logit, which is -1 in these units.
         return FLATTEST
-    low, high, sharpness = FLATTEST, math.inf, 1.0
+    low = FLATTEST
+    high = math.inf
+    sharpness = 1.0
     if len(z) * z.shape[1] > 16 * BLOCK_CELLS:  # The target is exact, so a few rows give a close start.
         every = len(z) * z.shape[1] // (4 * BLOCK_CELLS)
         sharpness = _solve(z[::every], share[::every] / share[::every].sum(), target)

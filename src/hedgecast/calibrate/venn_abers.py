@@ -15,6 +15,18 @@ class VennAbers(WithIntervals):
     perfectly calibrated; the pair is not a confidence interval. `predict` gives `high / (1 − low + high)`,
     which is never 0 or 1. With weights, the new row has a typical one. `scale` is as for `Isotonic`.
 
+    Parameters
+    ----------
+    scale : {"probability", "percent", "odds", "logit", "score"}, optional
+        What the scores are. A "score" is any other number.
+
+    Raises
+    ------
+    InputError
+        If an option cannot be used.
+
+    Examples
+    --------
     >>> VennAbers().fit([1, 2, 3], [0, 1, 1]).predict_interval([2.5])
     (array([0.5]), array([1.]))
     """
@@ -59,19 +71,24 @@ def _with_a_yes(x: Floats, y: Floats, new: float) -> Floats:
     point, so the hull, kept on a stack with its left end on top, is mended in amortised constant time.
     """
     n = len(x) - 1
-    hx, hy, top = np.empty(n + 2), np.empty(n + 2), -1
+    hx = np.empty(n + 2)
+    hy = np.empty(n + 2)
+    top = -1
     fits = np.empty(n)
     for step in range(-n, n + 1):
         if step <= 0:  # First build the hull from the right; then let the lowered points in, from the left.
-            px, py = x[-step], y[-step]
+            px = x[-step]
+            py = y[-step]
         else:
-            px, py = x[step - 1] - new, y[step - 1] - new
+            px = x[step - 1] - new
+            py = y[step - 1] - new
         if step <= 1 or _turn(hx[top], hy[top], px, py, hx[top - 1], hy[top - 1]) > 0:
             top -= step > 1
             while top > 0 and _turn(px, py, hx[top], hy[top], hx[top - 1], hy[top - 1]) <= 0:
                 top -= 1
             top += 1
-            hx[top], hy[top] = px, py
+            hx[top] = px
+            hy[top] = py
         if step > 0:
             fits[step - 1] = (hy[top - 1] - hy[top]) / (hx[top - 1] - hx[top])
     return fits

@@ -35,7 +35,8 @@ def apply(
     reading: Reading,
 ) -> Result:
     """Add calibrated probabilities, or buy times, to a file. Give the --prob columns in the order used for the fit."""
-    calibrator, prob = load(model), prob or []
+    calibrator = load(model)
+    prob = prob or []
     if not prob and len(getattr(calibrator, "buy_times_", ())) != 1:
         raise InputError("pass --prob, the column of scores")
     if isinstance(calibrator, RentOrBuy) and not intervals:

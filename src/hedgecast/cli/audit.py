@@ -31,9 +31,10 @@ from hedgecast.cli.screen import note
 from hedgecast.decide.collecting import Collector
 from hedgecast.inputs.options import real
 from hedgecast.measure.audit import Audit
-from hedgecast.measure.display import figure
 from hedgecast.measure.periods import check_period
 from hedgecast.measure.scores import ratio_of
+from hedgecast.present import blocks_of
+from hedgecast.present.blocks import formatted
 from hedgecast.tables.log import Columns
 
 
@@ -99,19 +100,21 @@ def audit(
     failures = _failures(found, fail_above, fail_ratio)
     for failure in failures:
         note(f"Failed: {failure}.")
-    return Result(found.to_dict() | accounting(log), found._blocks(), exit_code=int(bool(failures)), page=(found, html))
+    return Result(
+        found.to_dict() | accounting(log), blocks_of(found), exit_code=int(bool(failures)), page=(found, html)
+    )
 
 
 def _failures(found: Audit, most_error: float | None, most_ratio: float | None) -> list[str]:
     failures = []
     if most_error is not None and found.calibration_error > most_error:
-        failures.append(f"the calibration error, {figure(found.calibration_error)}, is above {most_error}")
+        failures.append(f"the calibration error, {formatted(found.calibration_error)}, is above {most_error}")
     if most_ratio is not None:
         rates = {f" of class {each.label!r}": (each.mean_forecast, each.base_rate) for each in found.classes}
         for whose, (forecast, observed) in (rates or {"": (found.mean_forecast, found.base_rate)}).items():
             if max(ratio_of(forecast, observed), ratio_of(observed, forecast)) > most_ratio:
                 failures.append(
-                    f"the mean forecast{whose}, {figure(forecast)}, is not within {most_ratio:g} times "
-                    f"the observed rate, {figure(observed)}"
+                    f"the mean forecast{whose}, {formatted(forecast)}, is not within {most_ratio:g} times "
+                    f"the observed rate, {formatted(observed)}"
                 )
     return failures

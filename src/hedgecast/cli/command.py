@@ -18,7 +18,8 @@ from typer.core import TyperCommand
 from hedgecast import progress
 from hedgecast.cli.screen import note, show, with_progress
 from hedgecast.inputs import InputError
-from hedgecast.measure.display import Block, Reported, jsonable, printable
+from hedgecast.present.blocks import Block, printable
+from hedgecast.results import Reported, jsonable
 
 _JSON = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
@@ -63,6 +64,12 @@ def _takes_one_value(param: Any) -> bool:
     return param.param_type_name == "option" and not (param.multiple or param.is_flag)
 
 
+def _write_page(report: Reported, path: Path, source: str) -> None:
+    from hedgecast.report.page import TITLES  # Matplotlib takes half a second to import.
+
+    report.to_html(path, title=None if source == "-" else f"{TITLES[type(report)]}: {Path(source).name}")
+
+
 def _print(result: Result, written: list[Path], as_json: bool) -> None:
     try:
         if as_json:
@@ -102,8 +109,7 @@ def command(function: Callable[..., Result]) -> Callable[..., None]:
                 result = function(**options)
                 report, html = result.page or (None, None)
                 if report and html:
-                    source = options.get("file", "-")
-                    report.to_html(html, title=f"{report._title}: {Path(source).name}" if source != "-" else None)
+                    _write_page(report, html, options.get("file", "-"))
         except (InputError, OSError, ImportError) as error:
             note(f"Error: {error}")
             raise typer.Exit(2) from None

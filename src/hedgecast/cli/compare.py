@@ -22,6 +22,7 @@ from hedgecast.cli.options import (
 from hedgecast.cli.reading import accounting, as_read, crossed_groups, open_log, require_outcomes, resolved
 from hedgecast.decide.compare import compare as compare_models
 from hedgecast.inputs import InputError
+from hedgecast.present import blocks_of
 from hedgecast.tables.log import Columns
 
 
@@ -84,7 +85,7 @@ def compare(
         scale=scale,
         **as_read(log),
     )
-    return Result(found.to_dict() | accounting(log), found._blocks())
+    return Result(found.to_dict() | accounting(log), blocks_of(found))
 
 
 def _models(probs: list[str], models: list[str]) -> tuple[list[str], list[str]]:

@@ -8,7 +8,8 @@ from hedgecast.cli.reading import accounting, batches, open_log, resolved
 from hedgecast.decide.decision import Running
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import probabilities, scores
-from hedgecast.measure.display import Block, figure
+from hedgecast.present import blocks_of
+from hedgecast.present.blocks import Block, formatted
 from hedgecast.tables.log import Columns
 from hedgecast.tables.writing import extending
 
@@ -45,10 +46,10 @@ def decide(
     blocks: list[Block] = []
     if decision.n_classes == 2:
         data["thresholds"] = decision.thresholds
-        steps = [f"{decision.act(t)!r} from {figure(t)}" for t in [0.0, *decision.thresholds.tolist()]]
+        steps = [f"{decision.act(t)!r} from {formatted(t)}" for t in [0.0, *decision.thresholds.tolist()]]
         blocks.append(f"The best action is {', then '.join(steps)}.")
     if outcome:
         review = running.review()
         data |= review.to_dict()
-        blocks += review._blocks()
+        blocks += blocks_of(review)
     return Result(data, blocks if out else [*blocks, "Pass --out to write each row's action."], wrote=[out])

@@ -19,8 +19,8 @@ from hedgecast.decide.collecting import EXACT_CELLS
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import WRITTEN, Scale
 from hedgecast.inputs.options import generator
-from hedgecast.measure.display import Block, Grid
 from hedgecast.measure.summary import Summary
+from hedgecast.present.blocks import Block, Grid
 from hedgecast.saving import save
 from hedgecast.tables.batches import Batch
 from hedgecast.tables.log import Columns, Log
@@ -104,7 +104,8 @@ def _fit_bins(calibrator: Calibrator, log: Log) -> int:
 
 def _fit_rows(calibrator: Calibrator, log: Log, seed: int) -> int:
     """Fit on all rows, or on as large a random share of them as memory allows."""
-    share, rng = EXACT_CELLS / log.cells, generator(seed, "sample")
+    share = EXACT_CELLS / log.cells
+    rng = generator(seed, "sample")
     parts = [batch.take(rng.random(len(batch)) < share) for batch in map(resolved, batches(log, "Fitting"))]
     require_outcomes(log)
     rows = Batch.joined(parts)

@@ -22,6 +22,8 @@ _PANEL = "The forecaster"
 
 @dataclass(frozen=True)
 class Forecasting:
+    """The options that choose a forecaster."""
+
     method: Annotated[
         Literal["recalibrator", "calibeater", "foster-hart", "simplex-hedger", "tree-cal"],
         option("Which forecaster to run.", None, _PANEL),
@@ -39,6 +41,7 @@ class Forecasting:
     )
 
     def build(self, n_classes: int, decision: Decision | None, scale: Any, seed: int | None) -> Forecaster:
+        """The forecaster that these options describe."""
         shared: dict[str, Any] = {
             "seed": seed,
             "settle_after": parse_age(self.settle_after, "--settle-after"),
@@ -46,7 +49,7 @@ class Forecasting:
             "on_expiry": int(self.on_expiry) if self.on_expiry.isdecimal() else self.on_expiry,
         }
         if decision and decision.n_classes != n_classes:
-            raise InputError(f"each action needs {n_classes} numbers, one an outcome, and has {decision.n_classes}")
+            raise InputError(f"each action needs {n_classes} numbers, one per outcome, and has {decision.n_classes}")
         if n_classes > 2 and (self.by or self.method in ("calibeater", "foster-hart")):
             raise InputError(f"{'--by' if self.by else f'--method {self.method}'} is for yes-or-no outcomes")
         if self.method == "recalibrator" and n_classes > 2:

@@ -33,6 +33,7 @@ from hedgecast.inputs.options import whole
 from hedgecast.ledger import store
 from hedgecast.ledger.ledger import Ledger
 from hedgecast.online.forecaster import Forecaster, reseed
+from hedgecast.present import blocks_of
 from hedgecast.saving import load
 from hedgecast.tables import fields
 from hedgecast.tables.batches import Fault
@@ -113,7 +114,8 @@ def forecast(
                 if not len(batch):
                     output.add(batch)
                     continue
-                scores, times = batch["p"] if forecaster.takes_score else None, log.moments(batch["issued_at"])
+                scores = batch["p"] if forecaster.takes_score else None
+                times = log.moments(batch["issued_at"])
                 forecasts = book.forecast_many(batch["key"], scores, groups=batch["groups"], at=times)
                 output.add(batch, forecast_columns(forecasts, len(prob), forecaster.decision))
             new = session.stream.counts.issued - start
@@ -165,7 +167,7 @@ def resolve(
 def status(*, ledger: Book) -> Result:
     """Show open and expired forecasts, calibration before and after, the promised bound and the alarm."""
     found = Ledger(ledger).status()
-    return Result(found.to_dict(), found._blocks())
+    return Result(found.to_dict(), blocks_of(found))
 
 
 def export(*, ledger: Book, out: Annotated[Path, option("A CSV, TSV, JSONL or Parquet file.", "FILE")]) -> Result:

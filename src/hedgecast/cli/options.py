@@ -15,6 +15,7 @@ from hedgecast.tables.outcomes import Meanings
 
 
 def option(text: str, metavar: str | None = None, panel: str | None = None, *names: str) -> Any:
+    """An option with its help, the name of its value, the panel that shows it, and any other names."""
     return typer.Option(*names, help=text, metavar=metavar, rich_help_panel=panel)
 
 
@@ -54,6 +55,8 @@ _READING = "Reading the file"
 
 @dataclass(frozen=True)
 class Reading:
+    """The options that say how to read a file."""
+
     drop_bad: Annotated[
         bool, option("Leave out rows with a bad cell, and report them.", None, _READING, "--drop-bad")
     ] = False
@@ -67,6 +70,8 @@ class Reading:
 
 @dataclass(frozen=True)
 class Labels:
+    """The options that say what the outcomes mean."""
+
     positive: Annotated[str | None, option("The outcome that counts as yes.", "LABEL", _READING)] = None
     negative: Annotated[list[str] | None, option("An outcome that counts as no. Repeatable.", "LABEL", _READING)] = None
     classes: Annotated[
@@ -93,6 +98,8 @@ class Labels:
 
 @dataclass(frozen=True)
 class Stakes:
+    """The options that describe a decision."""
+
     cost: Annotated[
         list[str] | None,
         option(
@@ -102,9 +109,11 @@ class Stakes:
     utility: Annotated[list[str] | None, option("The same, with gains for costs.", "NAME=A,B", "A decision")] = None
 
     def decision(self) -> Decision | None:
+        """The decision, or None if there is none."""
         if self.cost and self.utility:
             raise InputError("give the decision with --cost or with --utility, not both")
-        names, rows = [], []
+        names = []
+        rows = []
         for text in self.cost or self.utility or ():
             name, _, numbers = text.rpartition("=")
             try:
@@ -116,7 +125,7 @@ class Stakes:
             names.append(name.strip())
         if len(set(map(len, rows))) > 1:
             counts = ", ".join(f"{name!r} has {len(row)}" for name, row in zip(names, rows, strict=True))
-            raise InputError(f"each action needs one number an outcome, as in review=2.5,1000, but {counts}")
+            raise InputError(f"each action needs one number per outcome, as in review=2.5,1000, but {counts}")
         if len(rows) == 1:
             raise InputError("a decision needs two actions or more: repeat --cost or --utility for each")
         return (Decision.from_costs if self.cost else Decision)(rows, actions=names) if rows else None
@@ -126,6 +135,7 @@ _UNITS = {"s": "seconds", "m": "minutes", "min": "minutes", "h": "hours", "d": "
 
 
 def parse_age(text: str | None, flag: str) -> float | timedelta | None:
+    """A plain number, or a length of time such as 7d."""
     if text is None:
         return None
     found = re.fullmatch(r"(\d{1,15}(?:\.\d*)?)\s*([a-z]*)", text.strip().lower())

@@ -56,6 +56,7 @@ def note_rows(log: Log) -> None:
 
 
 def batches(log: Log, doing: str) -> Iterator[Batch]:
+    """A log's batches, with a progress bar."""
     return tracked(log, log.table.n_rows, doing)
 
 
@@ -78,6 +79,7 @@ def crossed_groups(batch: Batch) -> Coded | None:
 
 
 def require_outcomes(log: Log) -> None:
+    """Refuse a log that has been read to its end without a row to judge."""
     if not log.n_judged:
         raise InputError(f"no row of {log.table.name} has an outcome in {log.columns.outcome[0]!r} yet")
 

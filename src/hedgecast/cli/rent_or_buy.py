@@ -14,8 +14,9 @@ from hedgecast.decide.rent_or_buy import backtest
 from hedgecast.decide.rent_or_buy.learned import RentOrBuy, full_durations
 from hedgecast.inputs import InputError
 from hedgecast.inputs.errors import CellError
-from hedgecast.measure.display import Block, Grid, figure
 from hedgecast.measure.tally import run_starts
+from hedgecast.present import blocks_of
+from hedgecast.present.blocks import Block, Grid, formatted
 from hedgecast.saving import save
 from hedgecast.tables import fields, outcomes
 from hedgecast.tables.batches import Batch
@@ -80,7 +81,8 @@ def rent_or_buy(
         found = backtest(
             lengths, scores, scale=meaning, fit_share=fit_share, clusters=rows["cluster"], **times, **terms
         )
-        data, best = found.to_dict() | accounting(log), found.models[0].name
+        data = found.to_dict() | accounting(log)
+        best = found.models[0].name
         rule.fit(scores[best], lengths)
         chosen = Columns([best] if names else [], **scales)
         if out and new:
@@ -91,13 +93,15 @@ def rent_or_buy(
     if model:
         save(rule, model)
     data["rule"] = {"score": best if names else None, "edges": rule.edges_, "buy_times": rule.buy_times_}
-    return Result(data, [*found._blocks(), _learned(rule)], page=(found, html), wrote=[out, model])
+    return Result(data, [*blocks_of(found), _learned(rule)], page=(found, html), wrote=[out, model])
 
 
 def _learned(rule: RentOrBuy) -> Block:
     """Neighbouring bins with the same buy time are shown as one."""
     if len(starts := run_starts(rule.buy_times_)) == 1:
-        return f"From all the history, the learned rule buys at {figure(rule.buy_times_[0])}, in the durations' unit."
+        return (
+            f"From all the history, the learned rule buys at {formatted(rule.buy_times_[0])}, in the durations' unit."
+        )
     rows = [[f"{rule.edges_[i - 1]:.6g}" if i else "lowest", rule.buy_times_[i]] for i in starts]
     return Grid("The learned rule, from all the history", ["Scores from", "Buy at"], rows)
 

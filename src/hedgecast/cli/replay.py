@@ -26,6 +26,7 @@ from hedgecast.cli.reading import accounting, batches, check_targets, open_log, 
 from hedgecast.inputs import InputError
 from hedgecast.measure.periods import check_period
 from hedgecast.online.backtesting import Stretch, Trial
+from hedgecast.present import blocks_of
 from hedgecast.saving import save
 from hedgecast.tables.log import Columns
 from hedgecast.tables.names import forecast_names
@@ -87,4 +88,4 @@ def replay(
     if model:
         save(forecaster, model)
     found = trial.result(period)
-    return Result(found.to_dict() | accounting(log), found._blocks(), page=(found, html), wrote=[out, model])
+    return Result(found.to_dict() | accounting(log), blocks_of(found), page=(found, html), wrote=[out, model])

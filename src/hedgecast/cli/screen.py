@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.progress import Progress, track
 from rich.table import Table
 
-from hedgecast.measure.display import Block, printable
+from hedgecast.present.blocks import Block, printable
 
 if TYPE_CHECKING:
     from hedgecast.tables.batches import Batch
@@ -46,6 +46,7 @@ def with_progress(steps: Sequence[T], doing: str) -> Iterator[T]:
 
 
 def show(blocks: Iterable[Block]) -> None:
+    """Print a result on standard output."""
     console = _console()
     for block in blocks:
         if isinstance(block, str):

@@ -10,6 +10,7 @@ from hedgecast.cli.options import Html, IssuedAt, Reading, Seed, TimeUnit, optio
 from hedgecast.cli.reading import accounting, check_targets, opened, require_outcomes, resolved
 from hedgecast.cli.rent_or_buy import read_history
 from hedgecast.inputs import InputError
+from hedgecast.present import blocks_of
 from hedgecast.studies import rent_or_buy as rent_or_buy_study
 from hedgecast.studies import sepsis as sepsis_study
 from hedgecast.tables.flights import flights
@@ -75,7 +76,8 @@ def rent_or_buy(
     with opened(data, [*columns.names, duration], reading) as table:
         check_targets(table.files, plot, html)
         log, rows = read_history(table, columns, duration, unit)
-    lengths, scores = rows["duration"], rows["p"] if score else np.zeros(len(rows))
+    lengths = rows["duration"]
+    scores = rows["p"] if score else np.zeros(len(rows))
     typical = float(f"{np.median(lengths) or lengths.max() or 1:.2g}")
     prices = price or [typical * factor for factor in (0.25, 0.5, 1, 2)]
     found = rent_or_buy_study.rent_or_buy(lengths, scores, prices, table.name, seed, issued_at=rows["issued_at"])
@@ -97,4 +99,4 @@ def _result(found: Any, counts: dict[str, Any], plot: Path | None, html: Path | 
         from hedgecast.report.studies import save_study  # Matplotlib takes half a second to import.
 
         save_study(found, plot)
-    return Result(found.to_dict() | counts, found._blocks(), page=(found, html), wrote=[plot])
+    return Result(found.to_dict() | counts, blocks_of(found), page=(found, html), wrote=[plot])

@@ -13,7 +13,8 @@ from hedgecast.decide.triage.strategy import Triage
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, Ints
 from hedgecast.inputs.labels import factorize
-from hedgecast.measure.display import Block, Grid, figure
+from hedgecast.present import blocks_of
+from hedgecast.present.blocks import Block, Grid, formatted
 from hedgecast.tables.log import Columns
 from hedgecast.tables.writing import extending
 
@@ -58,7 +59,9 @@ def triage(
     )
     with open_log(file, columns, reading, carry=bool(out)) as log:
         check_targets(log.table.files, out, html)
-        rows, found, best = log.whole(), None, prob[0]
+        rows = log.whole()
+        found = None
+        best = prob[0]
         if outcome is not None:
             require_outcomes(log)
             known = resolved(rows)
@@ -74,12 +77,13 @@ def triage(
     data = {"cutoff": strategy.cutoff, "jobs": len(p), "set_aside_if_low": aside, "expected_cost": cost}
     data |= accounting(log)
     if found:
-        return Result(data | found.to_dict(), found._blocks(), page=(found, html), wrote=[out])
+        return Result(data | found.to_dict(), blocks_of(found), page=(found, html), wrote=[out])
     first = np.argsort(turn)[:FIRST_JOBS]
     shown = [[turn[i], rows.rows[i] + 1, p[i], "set aside" if p[i] > strategy.cutoff else "finish"] for i in first]
     blocks: list[Block] = [
-        f"Open the {len(p):,} jobs by falling probability. Of the {aside:,} above {figure(strategy.cutoff)}, set aside "
-        f"any that proves low, and finish those before the rest. The expected cost is {figure(cost)}.",
+        f"Open the {len(p):,} jobs by falling probability. Of the {aside:,} above {formatted(strategy.cutoff)}, "
+        "set aside any that proves low, and finish those before the rest. "
+        f"The expected cost is {formatted(cost)}.",
         Grid(
             "The first jobs (--out writes them all)", ["Turn", "Job in the file", "Chance", "If it proves low"], shown
         ),
@@ -96,9 +100,12 @@ def _number_or_name(text: str) -> Any:
 
 def _turns(strategy: Triage, p: Floats, queue: Ints) -> tuple[Ints, float]:
     """Each job's turn, from 1 and one queue after another, and the expected cost of all the queues."""
-    turn, done, cost = np.empty(len(p), np.int64), 0, 0.0
+    turn = np.empty(len(p), np.int64)
+    done = 0
+    cost = 0.0
     for rows in np.split(np.argsort(queue, kind="stable"), np.cumsum(np.bincount(queue))[:-1]):
         plan = strategy.plan(p[rows])
         turn[rows[plan.order]] = done + 1 + np.arange(len(rows))
-        done, cost = done + len(rows), cost + plan.expected_cost
+        done = done + len(rows)
+        cost = cost + plan.expected_cost
     return turn, cost

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from hedgecast.calibrate.auto import AutoCalibrator
 from hedgecast.calibrate.folds import Folds, folds_of, out_of_fold
-from hedgecast.decide.comparison import Comparison, ModelResult, PartComparison, verdict_of
+from hedgecast.decide.comparison import Comparison, ModelResult, PartComparison
 from hedgecast.decide.decision import Decision
 from hedgecast.decide.ranking import named_columns
 from hedgecast.inputs import InputError
@@ -30,7 +30,6 @@ from hedgecast.measure.intervals import Estimate, estimate
 from hedgecast.measure.periods import Period, check_period, label_ticks, period_starts
 from hedgecast.measure.scores import squared_errors, surprises
 from hedgecast.measure.tally import run_starts
-from hedgecast.measure.verdict import group_name, period_name
 
 
 def compare(
@@ -117,26 +116,26 @@ def compare(
     results = tuple(_result(name, rivals[name], first, rows) for name in order)
 
     by_group = [] if groups is None else _groups(*group_codes(groups, y, everything))
-    by_period = _periods(rows.dependence, period)
+    period, by_period = _periods(rows.dependence, period)
     gaps = {name: rivals[name].losses[-1] - first.losses[-1] for name in order[1:]}
     level = 1 - LEVEL / max((len(by_group) + len(by_period)) * len(gaps), 1)
     parts = [
         PartComparison(
-            label, title, sample.take(own).n_rows, {name: rows.estimate(gap, own, level) for name, gap in gaps.items()}
+            label, sample.take(own).n_rows, {name: rows.estimate(gap, own, level) for name, gap in gaps.items()}
         )
-        for label, title, own in by_group + by_period
+        for label, own in by_group + by_period
     ]
 
     ways = rows.dependence.totals(np.nan_to_num(first.losses[0]), rows.weights).independent_units()
     units = units_of(ways, rows.dependence.n_clusters)
     return Comparison(
-        verdict=verdict_of(results, parts, units, sample.n_rows),
         rows=_rows_with_any(sample, [model.losses[0] for model in rivals.values()]),
         models=results,
         units=units,
         cost_rows=_rows_with_any(sample, [model.losses[-1] for model in rivals.values()]) if decision else None,
-        groups=tuple(sorted(parts[: len(by_group)], key=lambda part: (not part.better, -part.rows, part.name))),
+        groups=tuple(sorted(parts[: len(by_group)], key=lambda part: (not part.better, -part.rows, str(part.label)))),
         periods=tuple(parts[len(by_group) :]),
+        period=period,
     )
 
 
@@ -257,17 +256,17 @@ def _rows_by_code(codes: Ints) -> list[Ints]:
     return np.split(order, run_starts(codes[order])[1:])
 
 
-def _groups(labels: list[Any], codes: Ints) -> list[tuple[Any, str, Ints]]:
-    """Each group's label, name and rows."""
-    return [(label := labels[codes[own[0]]], group_name(label), own) for own in _rows_by_code(codes)]
+def _groups(labels: list[Any], codes: Ints) -> list[tuple[Any, Ints]]:
+    """Each group's label and rows."""
+    return [(labels[codes[own[0]]], own) for own in _rows_by_code(codes)]
 
 
-def _periods(dependence: Dependence, period: Period | None) -> list[tuple[Any, str, Ints]]:
-    """Each period's start, name and rows."""
+def _periods(dependence: Dependence, period: Period | None) -> tuple[Period | None, list[tuple[Any, Ints]]]:
+    """The kind of period, and each one's start and rows."""
     if dependence.ticks is None or dependence.tick_starts is None:
-        return []
+        return None, []
     kind, labels = label_ticks(dependence.tick_starts, dependence.dated, period)
     distinct, codes = np.unique(labels, return_inverse=True)
     starts = period_starts(distinct, dependence.dated)
     each = _rows_by_code(codes[dependence.ticks.codes])
-    return [(start, period_name(start, kind), own) for start, own in zip(starts, each, strict=True)]
+    return kind, list(zip(starts, each, strict=True))

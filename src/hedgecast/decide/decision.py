@@ -15,8 +15,8 @@ from hedgecast.inputs.matching import column_names, refuse_class_numbers_out_of_
 from hedgecast.inputs.sample import Sample, Ties, checked, with_zero_weights, without_zero_weights
 from hedgecast.jit import BLOCK_ROWS
 from hedgecast.measure.audit import DecisionCost
-from hedgecast.measure.display import MOST_ROWS, Block, Grid, Shown, figure
 from hedgecast.measure.tally import Tally
+from hedgecast.results import Shown
 from hedgecast.saving import Saveable
 
 # Expected utilities this close, as a share of the largest stake, are a tie; rounding must not pick the action.
@@ -25,7 +25,7 @@ TIE = 1e-12
 
 @dataclass(frozen=True)
 class Swap:
-    """Playing `better` whenever `played` was played would have gained `gain` a round."""
+    """Playing `better` whenever `played` was played would have gained `gain` per round."""
 
     played: Any
     better: Any
@@ -34,7 +34,7 @@ class Swap:
 
 @dataclass(frozen=True, repr=False)
 class Review(Shown):
-    """What best-responding to some forecasts achieved, a round, in the utility's units.
+    """What best-responding to some forecasts achieved, per round, in the utility's units.
 
     `cost` is minus the utility. `shares` is how often each action was played. `best_swap` is None
     where no swap would have gained.
@@ -48,33 +48,6 @@ class Review(Shown):
     best_swap: Swap | None
     shares: dict[Any, float]
 
-    def _blocks(self) -> list[Block]:
-        return side_by_side({"": self})
-
-
-def side_by_side(reviews: dict[str, Review]) -> list[Block]:
-    """One table for the same decision made on several sets of forecasts."""
-    each = list(reviews.values())
-    as_cost = all(review.utility <= 0 for review in each)
-    common = [*each[0].shares]
-    if len(common) > MOST_ROWS:
-        common = sorted(common, key=lambda action: -each[0].shares[action])[:MOST_ROWS]
-    rows: list[list[Any]] = [
-        ["Cost" if as_cost else "Utility", *(r.cost if as_cost else r.utility for r in each)],
-        ["Swap regret", *(r.swap_regret for r in each)],
-        ["Its bound, from calibration error", *(r.regret_bound for r in each)],
-        ["Regret against the best fixed action", *(r.external_regret for r in each)],
-        *([f"Share of rows: {action}", *(f"{r.shares[action]:.1%}" for r in each)] for action in common),
-    ]
-    swaps = [
-        f"The swap that would have gained most{name and f' ({name.lower()})'}: {swap.better!r} in place of "
-        f"{swap.played!r}, by {figure(swap.gain)} a row."
-        for name, review in reviews.items()
-        if (swap := review.best_swap)
-    ]
-    verdict = " ".join(swaps) or "No swap of one action for another would have gained."
-    return [Grid("The decision, a row", ["", *reviews], rows), verdict]
-
 
 class Decision(Saveable):
     """A table of utilities, a row for each action and a column for each outcome.
@@ -82,6 +55,20 @@ class Decision(Saveable):
     Name the actions with `actions=`, or give a mapping from each name to its row. For a yes-or-no outcome the
     columns are (no, yes). At a threshold the action above it is played; among classes, the first that ties.
 
+    Parameters
+    ----------
+    utility : array-like or mapping
+        What each action gains under each outcome.
+    actions : sequence, optional
+        The actions' names. By default they are numbered from 0.
+
+    Raises
+    ------
+    InputError
+        If the table is not one of finite numbers, or the names do not fit it.
+
+    Examples
+    --------
     >>> crew = Decision.from_costs({"no reserve": [0, 4], "reserve": [1, 1]})
     >>> crew.thresholds
     array([0.25])
@@ -104,7 +91,30 @@ class Decision(Saveable):
 
     @classmethod
     def from_costs(cls, costs: ArrayLike | Mapping[Any, ArrayLike], *, actions: Sequence[Any] | None = None) -> Self:
-        """The same from a table of costs: the utility is minus the cost."""
+        """The same from a table of costs: the utility is minus the cost.
+
+        Parameters
+        ----------
+        costs : array-like or mapping
+            What each action costs under each outcome.
+        actions : sequence, optional
+            The actions' names. By default they are numbered from 0.
+
+        Returns
+        -------
+        Decision
+
+        Raises
+        ------
+        InputError
+            If the table is not one of finite numbers, or the names do not fit it.
+
+        Examples
+        --------
+        >>> crew = Decision.from_costs({"no reserve": [0, 4], "reserve": [1, 1]})
+        >>> crew.thresholds
+        array([0.25])
+        """
         table, names = _table_and_names(costs, actions, "costs")
         return cls(0.0 - table, actions=names)
 
@@ -124,6 +134,28 @@ class Decision(Saveable):
         """The action of highest expected utility for each row, or the one action for a single forecast.
 
         Actions come back by name; unnamed ones are numbered from 0.
+
+        Parameters
+        ----------
+        p : array-like
+            The forecasts: one column, or one for each class.
+        scale
+            As in `audit`.
+
+        Returns
+        -------
+        action, or array of actions
+
+        Raises
+        ------
+        InputError
+            If a column or an option cannot be used.
+
+        Examples
+        --------
+        >>> crew = Decision.from_costs({"no reserve": [0, 4], "reserve": [1, 1]})
+        >>> crew.act(0.4)
+        'reserve'
         """
         if type(p) is float and 0 <= p <= 1 and self.n_classes == 2 and scale == "probability":  # A live stream.
             return self.actions[self._ladder[bisect_right(self._thresholds, p)]]
@@ -144,27 +176,129 @@ class Decision(Saveable):
         classes: Classes | None = None,
         ties: Ties | None = None,
     ) -> Review:
-        """Utility, both regrets, the bound and the best swap, from acting on `p` when `y` happened."""
+        """Utility, both regrets, the bound and the best swap, from acting on `p` when `y` happened.
+
+        Parameters
+        ----------
+        y : array-like
+            The outcomes.
+        p : array-like
+            The forecasts: one column, or one for each class.
+        sample_weight, scale, pos_label, classes, ties
+            As in `audit`.
+
+        Returns
+        -------
+        Review
+
+        Raises
+        ------
+        InputError
+            If a column or an option cannot be used.
+
+        Examples
+        --------
+        >>> crew = Decision.from_costs({"no reserve": [0, 4], "reserve": [1, 1]})
+        >>> crew.review([0, 1], [0.1, 0.1]).cost
+        2.0
+        """
         sample = checked(y, p, sample_weight, scale, pos_label, classes, ties).as_probabilities()
         return self.review_of(self.totals_of(sample))
 
     def swap_regret(self, y: ArrayLike, p: ArrayLike, **options: Any) -> float:
-        """The most that one map from actions to actions would have gained, a round. Options as in `review`."""
+        """The most that one map from actions to actions would have gained, per round. Options as in `review`.
+
+        Parameters
+        ----------
+        y : array-like
+            The outcomes.
+        p : array-like
+            The forecasts: one column, or one for each class.
+        **options
+            As in `review`.
+
+        Returns
+        -------
+        float
+            Per row, in the utility's unit.
+
+        Raises
+        ------
+        InputError
+            If a column or an option cannot be used.
+
+        Examples
+        --------
+        >>> crew = Decision.from_costs({"no reserve": [0, 4], "reserve": [1, 1]})
+        >>> round(crew.swap_regret([0, 1], [0.1, 0.1]), 6)
+        1.0
+        """
         return self.review(y, p, **options).swap_regret
 
     def external_regret(self, y: ArrayLike, p: ArrayLike, **options: Any) -> float:
-        """What the best single action would have gained, a round. Negative where the forecasts beat it."""
+        """What the best single action would have gained, per round. Negative where the forecasts beat it.
+
+        Parameters
+        ----------
+        y : array-like
+            The outcomes.
+        p : array-like
+            The forecasts: one column, or one for each class.
+        **options
+            As in `review`.
+
+        Returns
+        -------
+        float
+            Per row, in the utility's unit.
+
+        Raises
+        ------
+        InputError
+            If a column or an option cannot be used.
+
+        Examples
+        --------
+        >>> crew = Decision.from_costs({"no reserve": [0, 4], "reserve": [1, 1]})
+        >>> round(crew.external_regret([0, 1], [0.1, 0.1]), 6)
+        1.0
+        """
         return self.review(y, p, **options).external_regret
 
     def regret_bound(self, y: ArrayLike, p: ArrayLike, **options: Any) -> float:
         """A bound on the swap regret that holds on any data, with no assumption.
 
         It is the utility's range times the full ℓ1 calibration error on the best-response regions.
+
+        Parameters
+        ----------
+        y : array-like
+            The outcomes.
+        p : array-like
+            The forecasts: one column, or one for each class.
+        **options
+            As in `review`.
+
+        Returns
+        -------
+        float
+            Per row, in the utility's unit.
+
+        Raises
+        ------
+        InputError
+            If a column or an option cannot be used.
+
+        Examples
+        --------
+        >>> crew = Decision.from_costs({"no reserve": [0, 4], "reserve": [1, 1]})
+        >>> round(crew.regret_bound([0, 1], [0.1, 0.1]), 6)
+        3.2
         """
         return self.review(y, p, **options).regret_bound
 
     def act_on_forecast(self, p: Any) -> Any:
-        """`act` for one forecast that a forecaster made: a number, or a vector even for two outcomes."""
+        """Internal. `act` for one forecast that a forecaster made: a number, or a vector even for two outcomes."""
         if self.n_classes == 2:
             return self.act(p if type(p) is float else float(np.ravel(p)[-1]))
         values = (self.relative_utility @ p).tolist()
@@ -172,25 +306,26 @@ class Decision(Saveable):
         return self.actions[next(i for i, value in enumerate(values) if value >= enough)]
 
     def in_order_of_ties(self) -> Floats:
-        """Rescaled utilities, in rows of which `act` plays the first that is best."""
+        """Internal. Rescaled utilities, in rows of which `act` plays the first that is best."""
         return np.ascontiguousarray(
             self.relative_utility[self._ladder[::-1]] if self.n_classes == 2 else self.relative_utility
         )
 
     def choose(self, p: Floats) -> Ints:
-        """The row number of the best action for checked probabilities."""
+        """Internal. The row number of the best action for checked probabilities."""
         if class_count(p) != self.n_classes:
             raise InputError(f"the decision has {self.n_classes} outcomes, but p has {class_count(p)}")
         if p.ndim == 1:
             return self._ladder[np.searchsorted(self._thresholds, p, side="right")]
-        chosen, step = np.empty(len(p), np.int64), BLOCK_ROWS // len(self.actions)
+        chosen = np.empty(len(p), np.int64)
+        step = BLOCK_ROWS // len(self.actions)
         for start in range(0, len(p), step):
             values = p[start : start + step] @ self.relative_utility.T
             chosen[start : start + step] = (values >= values.max(axis=1, keepdims=True) - TIE).argmax(axis=1)
         return chosen
 
     def totals_of(self, sample: Sample) -> Floats:
-        """For each action and outcome, the weight that happened and the weight that was forecast."""
+        """Internal. For each action and outcome, the weight that happened and the weight that was forecast."""
         chosen = self.choose(sample.p)
         n_actions, n_classes = self.utility.shape
         weights = np.ones(len(sample)) if sample.weights is None else sample.weights
@@ -200,6 +335,7 @@ class Decision(Saveable):
         return np.stack([happened.reshape(n_actions, n_classes), forecast])
 
     def review_of(self, totals: Floats) -> Review:
+        """Internal. The review that follows from `totals_of`."""
         happened, forecast = totals / totals[0].sum()
         payoff = happened @ self.utility.T  # What each action would have earned in the rounds of each.
         gains = payoff - payoff.diagonal()[:, None]
@@ -216,7 +352,7 @@ class Decision(Saveable):
         )
 
     def cost_in_audit(self, tally: Tally | None, sample: Sample | None) -> DecisionCost:
-        """For an audit: from the tally of a binary forecast, and otherwise from the rows."""
+        """Internal. For an audit: from the tally of a binary forecast, and otherwise from the rows."""
         if tally is None:
             if sample is None:
                 raise InputError("a summary of several classes does not keep what a decision needs: use review")
@@ -227,7 +363,8 @@ class Decision(Saveable):
             no, yes = self.utility[self.choose(forecast)].T
             return 0.0 - float((no @ (rows.weight - rows.positive) + yes @ rows.positive) / rows.weight.sum())
 
-        levels, given = tally.isotonic(), cost(tally, tally.score)
+        levels = tally.isotonic()
+        given = cost(tally, tally.score)
         return DecisionCost(given, max(given - cost(levels, levels.rate), 0.0), tuple(self._thresholds.tolist()))
 
     def dump_state(self) -> dict[str, Any]:
@@ -247,20 +384,21 @@ def _table_and_names(table: Any, actions: Sequence[Any] | None, name: str) -> tu
         table, actions = list(table.values()), list(table)
     values = numbers(table, name, -1e150, 1e150)
     if values.ndim != 2 or values.shape[1] < 2:
-        raise InputError(f"{name} needs a row an action and two or more outcome columns, not shape {values.shape}")
+        raise InputError(f"{name} needs one row per action and two or more outcome columns, not shape {values.shape}")
     limits.within(len(values), limits.ACTIONS, "actions", "merge similar ones")
     limits.within(values.shape[1], limits.CLASSES, "outcomes", "merge similar ones")
     names = list(range(len(values))) if actions is None else [plain(action) for action in actions]
     if not all(isinstance(action, str | int | float) for action in names):
         raise InputError(f"actions must be named by text or numbers, not {names}")
     if len(names) != len(values) or len(set(names)) != len(names):
-        raise InputError(f"actions must be {len(values)} distinct names, one a row, not {names}")
+        raise InputError(f"actions must be {len(values)} distinct names, one per row, not {names}")
     return values, names
 
 
 def _upper_envelope(utility: Floats) -> tuple[Floats, Ints]:
     """The probabilities inside (0, 1) at which the best line changes, and the best action between them."""
-    start, slope = utility[:, 0], utility[:, 1] - utility[:, 0]
+    start = utility[:, 0]
+    slope = utility[:, 1] - utility[:, 0]
     ladder = [int(np.lexsort((-slope, -start))[0])]
     thresholds: list[float] = []
     while len(steeper := np.flatnonzero(slope > slope[ladder[-1]])):
@@ -291,6 +429,7 @@ class Running:
             self._totals += self.decision.totals_of(without_zero_weights(sample)) * sample.weight_unit
 
     def review(self) -> Review:
+        """The review of all the rows so far."""
         if not self._totals.any():
             raise InputError("no row has both an outcome and a weight above zero")
         return self.decision.review_of(self._totals)

@@ -8,7 +8,6 @@ from hedgecast.inputs.arrays import Floats
 from hedgecast.inputs.sample import Sample
 from hedgecast.measure.decomposition import decomposition_of
 from hedgecast.measure.dependence import INDEPENDENT, Dependence
-from hedgecast.measure.display import Block, Grid
 from hedgecast.measure.intervals import Estimate, estimate
 
 
@@ -41,11 +40,6 @@ def rank(
         )
         for name in order
     )
-
-
-def ranking_blocks(models: tuple[Ranked, ...], loss: str) -> list[Block]:
-    header = ["Model", loss, "Gap to first", "Brier", "Sharpness", "Miscalibration"]
-    return [Grid("Models, best first", header, [list(vars(model).values()) for model in models])]
 
 
 def named_columns(models: Any, name: str) -> dict[Any, Any]:

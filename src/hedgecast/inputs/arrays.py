@@ -38,6 +38,7 @@ def refuse(values: NDArray[Any], bad: Bools, name: str, rule: str) -> NoReturn:
 
 
 def as_array(values: object, name: str) -> NDArray[Any]:
+    """Anything like an array, if it is neither empty, ragged nor masked."""
     if isinstance(values, np.ma.MaskedArray) and values.mask.any():
         refuse(values.data, np.ma.getmaskarray(values), name, "it is masked: leave such rows out")
     try:
@@ -50,6 +51,7 @@ def as_array(values: object, name: str) -> NDArray[Any]:
 
 
 def one_dimensional(array: NDArray[Any], name: str) -> NDArray[Any]:
+    """One value per row, as a flat array."""
     if array.ndim > 2 or (array.ndim == 2 and array.shape[1] != 1):
         raise InputError(f"{name} must have one value per row, not shape {array.shape}")
     return array.reshape(-1)
@@ -90,6 +92,7 @@ def numbers(values: object, name: str, low: float = -math.inf, high: float = mat
 
 
 def column(values: object, name: str, low: float = -math.inf, high: float = math.inf) -> Floats:
+    """One finite number per row, from `low` to `high`."""
     return one_dimensional(numbers(values, name, low, high), name)
 
 
@@ -165,6 +168,7 @@ def one_score(score: Any, scale: Scale) -> float:
 
 
 def binary_scores(p: ArrayLike, scale: Scale = "probability", name: str = "p") -> Floats:
+    """Checked scores for a yes-or-no outcome."""
     array = scores(p, scale, name)
     if array.ndim > 1:
         raise InputError(f"{name} has {array.shape[1]} columns, but this is for yes-or-no outcomes")
@@ -172,6 +176,7 @@ def binary_scores(p: ArrayLike, scale: Scale = "probability", name: str = "p") -
 
 
 def class_count(checked: Floats) -> int:
+    """The number of outcomes that checked scores are for."""
     return 2 if checked.ndim == 1 else int(checked.shape[1])
 
 

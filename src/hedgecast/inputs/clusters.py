@@ -73,7 +73,8 @@ def _distinct_labels(values: Any) -> tuple[Any, Ints]:
         values = label_column(values, "clusters")
     if isinstance(values, np.ndarray) and values.dtype.kind == "i":
         # Whole numbers that lie close together are their own codes.
-        least, most = int(values.min()), int(values.max())
+        least = int(values.min())
+        most = int(values.max())
         if most - least < len(values):
             return pa.array(np.arange(least, most + 1)), np.subtract(values, least, dtype=np.int64)
     try:

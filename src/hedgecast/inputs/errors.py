@@ -13,7 +13,10 @@ class CellError(InputError):
 
     def __init__(self, name: str, position: tuple[int, ...], value: object, rule: str) -> None:
         super().__init__(name, position, value, rule)
-        self.name, self.position, self.value, self.rule = name, position, value, rule
+        self.name = name
+        self.position = position
+        self.value = value
+        self.rule = rule
 
     def __str__(self) -> str:
         place = f"[{', '.join(map(str, self.position))}]" if self.position else ""

@@ -94,6 +94,7 @@ def group_labels(values: object, name: str = "groups") -> Coded:
 
 
 def label_column(values: object, name: str) -> NDArray[Any]:
+    """One label per row, each of its own type."""
     array = one_dimensional(as_array(values, name), name)
     if array.dtype.kind == "U" and isinstance(values, list | tuple):
         # NumPy would turn a NaN among strings into the label "nan".
@@ -122,7 +123,8 @@ def factorize(values: object, name: str) -> tuple[list[Any], Ints]:
             place = {label: i for i, label in enumerate(dict.fromkeys(rows))}
         except TypeError:
             raise InputError(f"{name} must hold labels, such as text or whole numbers") from None
-        found, codes = list(place), np.fromiter(map(place.__getitem__, rows), np.int64, len(rows))
+        found = list(place)
+        codes = np.fromiter(map(place.__getitem__, rows), np.int64, len(rows))
     merged: dict[Any, int] = {}
     recode = [merged.setdefault(None if is_missing(x) else plain(x), len(merged)) for x in found]
     return list(merged), np.array(recode, np.int64)[codes]
@@ -228,7 +230,7 @@ def _by_name(
         if pos_label is not None:
             raise InputError("pass pos_label= or classes=, not both")
         if len(place) != n_classes or len(names) != n_classes:
-            raise InputError(f"classes must hold {n_classes} distinct labels, one a column, not {names}")
+            raise InputError(f"classes must hold {n_classes} distinct labels, one per column, not {names}")
     result: Ints = np.array([place.get(label, -1) for label in found], np.int64)[codes]
     bad = (result < 0) & wanted
     if bad.any():

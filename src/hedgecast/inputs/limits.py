@@ -23,5 +23,6 @@ MODEL_FILE_BYTES = 1 << 30
 
 
 def within(count: int, limit: int, what: str, cure: str) -> None:
+    """Refuse a count of `what` above its limit, and name the `cure`."""
     if count > limit:
         raise InputError(f"{count:,} {what} are more than the limit of {limit:,}: {cure}")

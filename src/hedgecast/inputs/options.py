@@ -13,6 +13,7 @@ T = TypeVar("T")
 
 
 def whole(value: object, name: str, low: int = 0, high: float = math.inf) -> int:
+    """A whole number from `low` to `high`."""
     if isinstance(value, Integral) and not isinstance(value, bool) and low <= int(value) <= high:
         return int(value)
     span = f"from {low:,} to the limit of {high:,}" if high < math.inf else f"of {low:,} or more"
@@ -29,6 +30,7 @@ def real(value: object, name: str, low: float = -math.inf, high: float = math.in
 
 
 def describe_range(low: float, high: float, ends: bool = True) -> str:
+    """A range as a message words it."""
     if high < math.inf:
         return f"a number from {low:g} to {high:g}" if ends else f"a number above {low:g} and below {high:g}"
     if low > -math.inf:
@@ -37,20 +39,24 @@ def describe_range(low: float, high: float, ends: bool = True) -> str:
 
 
 def positive(value: object, name: str) -> float:
+    """A finite number above 0."""
     return real(value, name, 0, ends=False)
 
 
 def fraction(value: object, name: str) -> float:
+    """A number strictly between 0 and 1."""
     return real(value, name, 0, 1, ends=False)
 
 
 def choice(value: T, name: str, options: Collection[T]) -> T:
+    """One of the `options`."""
     if np.ndim(value) or value not in options:  # type: ignore[arg-type]
         raise InputError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}")
     return value
 
 
 def seed_or_none(seed: object) -> int | None:
+    """A checked seed."""
     return None if seed is None else whole(seed, "seed")
 
 
@@ -62,4 +68,5 @@ def seed_sequence(seed: object, use: str) -> np.random.SeedSequence:
 
 
 def generator(seed: object, use: str) -> np.random.Generator:
+    """Random draws for one `use` of a seed."""
     return np.random.default_rng(seed_sequence(seed, use))

@@ -51,6 +51,7 @@ class Sample:
         return class_count(self.p)
 
     def take(self, rows: NDArray[Any] | slice) -> Self:
+        """Some of the rows."""
         weights = None if self.weights is None else self.weights[rows]
         tied = None if self.tied is None else self.tied[rows]
         return replace(self, y=self.y[rows], p=self.p[rows], weights=weights, tied=tied)
@@ -79,9 +80,11 @@ class Sample:
         return 0.0 if self.tied is None else self.mean(self.tied / 4)
 
     def as_probabilities(self) -> Self:
+        """The same rows, with logits turned into probabilities."""
         return replace(self, p=probabilities(self.p, self.scale), scale="probability")
 
     def one_against_rest(self, k: int) -> Self:
+        """The yes-or-no question of whether class k came true."""
         return replace(self, y=(self.y == k).astype(np.int64), p=self.p[:, k].copy())
 
     def top_label(self) -> Self:
@@ -89,6 +92,7 @@ class Sample:
         return replace(self, y=(self.p.argmax(axis=1) == self.y).astype(np.int64), p=self.p.max(axis=1))
 
     def mean(self, values: Floats) -> float:
+        """The weighted mean of one value per row."""
         return float(np.average(values, weights=self.weights))
 
 

@@ -21,6 +21,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def moment(value: Any, name: str) -> tuple[float, Unit]:
+    """One time, as a number or as seconds since 1970, and which of the two it is."""
     if isinstance(value, Real):
         return real(value, name), "numbers"
     if isinstance(value, date | np.datetime64) and math.isfinite(seconds := _seconds(value)):
@@ -35,7 +36,8 @@ def moments(values: Any, name: str, *, never: bool = False) -> tuple[Floats, Uni
     array = one_dimensional(as_array(values, name), name)
     unit: Unit = "dates"
     if array.dtype.kind in "iuf":
-        seconds, unit = array.astype(np.float64), "numbers"
+        seconds = array.astype(np.float64)
+        unit = "numbers"
     elif array.dtype.kind == "M":
         seconds = np.where(np.isnat(array), np.inf, array.astype("datetime64[us]").astype(np.int64) / 1e6)
     else:
@@ -58,6 +60,7 @@ def _seconds(value: Any) -> float:
 
 
 def age(value: Age | None, name: str) -> float | timedelta | None:
+    """A checked length of time: a plain number, or a timedelta."""
     if isinstance(value, np.timedelta64):
         value = timedelta(seconds=real(value / np.timedelta64(1, "s"), name, 0))
     if isinstance(value, timedelta):
@@ -66,6 +69,7 @@ def age(value: Age | None, name: str) -> float | timedelta | None:
 
 
 def show(seconds: float, unit: Unit | None) -> str:
+    """A time as a message words it."""
     return str(np.datetime64(round(seconds), "s")) if unit == "dates" else f"{seconds:.15g}"
 
 

@@ -12,11 +12,10 @@ from hedgecast.inputs.times import as_times
 from hedgecast.ledger import store
 from hedgecast.ledger.state import State
 from hedgecast.measure.audit import Audit
-from hedgecast.measure.audit_tables import binning_note, figures
-from hedgecast.measure.display import Block, Shown, figure
 from hedgecast.measure.monitor import Monitor
 from hedgecast.online.results import Status
 from hedgecast.online.settling import UNKNOWN
+from hedgecast.results import Shown, in_words
 
 
 @dataclass(frozen=True)
@@ -39,13 +38,7 @@ class Alarm:
         return cls(monitor.alarm, monitor.e_value, monitor.alarm_row, monitor.since, monitor.direction, monitor.group)
 
     def __str__(self) -> str:
-        if self.row is None:
-            return f"off (e-value {figure(self.e_value)})"
-        if self.since is None:
-            return f"ON since outcome {self.row + 1:,}"
-        where = "" if self.group is None else f" for {self.group!r}"
-        when = self.since.date() if isinstance(self.since, datetime) else f"{self.since:.15g}"
-        return f"ON since outcome {self.row + 1:,}: {self.direction}{where} from about {when}"
+        return in_words(self)
 
 
 @dataclass(frozen=True, repr=False)
@@ -60,19 +53,6 @@ class LedgerStatus(Shown):
     after: Audit | None
     alarm: Alarm
     score_alarm: Alarm | None
-
-    def _blocks(self) -> list[Block]:
-        audits = {name: found for name, found in (("Before", self.before), ("After", self.after)) if found}
-        if not self.after:
-            return [
-                *self.forecaster._blocks(),
-                "Nothing to audit yet: this ledger's own forecasts are unanswered or unsettled.",
-            ]
-        scores = f" For the model's own scores it is {self.score_alarm}." if self.score_alarm else ""
-        alarms = f"The monitor's alarm for the issued forecasts is {self.alarm}.{scores}"
-        if self.after.base_rate == 1 and self.after.n_classes == 2 and self.forecaster.open + self.forecaster.expired:
-            alarms += " Every outcome is a yes. If silence means no, these figures mislead: see --settle-after."
-        return [*self.forecaster._blocks(), figures(audits), *binning_note(self.after), alarms]
 
 
 def status(path: Path, state: State) -> LedgerStatus:

@@ -32,13 +32,22 @@ class Ledger:
     one raises `InputError`, and a call that raises has changed nothing. Threads and processes may share the file,
     and there is nothing to close. A key is text or a whole number; 7, 7.0 and "7" are the same key.
 
-    >>> import tempfile, hedgecast as hc
-    >>> folder = tempfile.TemporaryDirectory()
-    >>> book = Ledger.create(f"{folder.name}/orders.db", hc.Recalibrator())
-    >>> book.forecast("order-17", 0.3).p == Ledger(book.path).forecast("order-17", 0.3).p
-    True
-    >>> book.observe("order-17", 1)
-    >>> folder.cleanup()
+    Parameters
+    ----------
+    path : str or path
+        The file.
+
+    Raises
+    ------
+    InputError
+        If the file is missing, damaged, or not a ledger.
+
+    Examples
+    --------
+    >>> import hedgecast as hc
+    >>> book = Ledger.create("orders.db", hc.Recalibrator())
+    >>> _ = book.forecast("a", 0.3)
+    >>> Ledger("orders.db").observe("a", 1)  # Perhaps in another process.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -52,7 +61,31 @@ class Ledger:
 
     @classmethod
     def create(cls, path: str | os.PathLike[str], forecaster: Forecaster) -> Self:
-        """Start a new file from a copy of any forecaster, warmed up or fresh. An existing file is never replaced."""
+        """Start a new file from a copy of any forecaster, warmed up or fresh. An existing file is never replaced.
+
+        Parameters
+        ----------
+        path : str or path
+            The file.
+        forecaster : Forecaster
+            What to start from.
+
+        Returns
+        -------
+        Ledger
+
+        Raises
+        ------
+        InputError
+            If the file exists, or the forecaster cannot be saved.
+
+        Examples
+        --------
+        >>> import hedgecast as hc
+        >>> book = Ledger.create("orders.db", hc.Recalibrator())
+        >>> book.path.name
+        'orders.db'
+        """
         require(isinstance(forecaster, Forecaster), f"a ledger needs a forecaster, not {forecaster!r:.80}")
         usable_text(forecaster)
         file = Path(path).absolute()
@@ -69,8 +102,37 @@ class Ledger:
         return cls(file)
 
     def forecast(self, key: str | int, score: Any = None, *, groups: Any = None, at: Moment | None = None) -> Issued:
-        """Issue and store a forecast, whose `id` is the key. The same key and score give the stored one again."""
-        keys, times = _keys([key], "key"), _times(at, 1)
+        """Issue and store a forecast, whose `id` is the key. The same key and score give the stored one again.
+
+        Parameters
+        ----------
+        key : str or int
+            Your own id for the forecast.
+        score : float or array-like, optional
+            The model's score, or one for each class. A forecaster that takes no score needs none.
+        groups : label, sequence or mapping, optional
+            The row's label for each attribute that the forecaster keeps calibrated.
+        at : float or datetime, optional
+            The time of this call. By default, the row number or, for an age that is a timedelta, the wall clock.
+
+        Returns
+        -------
+        Issued
+
+        Raises
+        ------
+        InputError
+            If a key was forecast already with other inputs, or an input cannot be used.
+
+        Examples
+        --------
+        >>> import hedgecast as hc
+        >>> book = Ledger.create("orders.db", hc.Recalibrator())
+        >>> book.forecast("a", 0.3).id
+        'a'
+        """
+        keys = _keys([key], "key")
+        times = _times(at, 1)
         with self.sessions.open() as session:
             algorithm = session.algorithm
             record = algorithm.start_record(score, groups, True)
@@ -83,7 +145,35 @@ class Ledger:
     def forecast_many(
         self, keys: ArrayLike, p: ArrayLike | None = None, *, groups: Any = None, at: Any = None
     ) -> Floats:
-        """`forecast` for each row in turn, in one transaction. `at` is one time, or one a row in order."""
+        """`forecast` for each row in turn, in one transaction.
+
+        Parameters
+        ----------
+        keys : array-like
+            Your own id for each forecast.
+        p : array-like, optional
+            The model's scores, oldest first.
+        groups : array-like, mapping or data frame, optional
+            A column of labels for each attribute that the forecaster keeps calibrated.
+        at : time or array-like, optional
+            One time for all the rows, or one per row.
+
+        Returns
+        -------
+        array of float
+
+        Raises
+        ------
+        InputError
+            If a key was forecast already with other inputs, or an input cannot be used.
+
+        Examples
+        --------
+        >>> import hedgecast as hc
+        >>> book = Ledger.create("orders.db", hc.Recalibrator())
+        >>> book.forecast_many(["a", "b"], [0.3, 0.6]).round(6)
+        array([0.3, 0.6])
+        """
         aligned(keys=keys, p=p, at=at if np.ndim(at) else None)
         names = _keys(keys, "keys")
         with self.sessions.open() as session:
@@ -100,7 +190,31 @@ class Ledger:
         pos_label: Label | None = None,
         classes: Classes | None = None,
     ) -> None:
-        """Store an outcome and learn from it. One that comes after its forecast expired is only stored."""
+        """Store an outcome and learn from it. One that comes after its forecast expired is only stored.
+
+        Parameters
+        ----------
+        key : str or int
+            Your own id for the forecast.
+        y : int, bool or label
+            What happened.
+        at : float or datetime, optional
+            When the outcome became known.
+        pos_label, classes
+            As in `audit`.
+
+        Raises
+        ------
+        InputError
+            If a key is unknown, or has another outcome already.
+
+        Examples
+        --------
+        >>> import hedgecast as hc
+        >>> book = Ledger.create("orders.db", hc.Recalibrator())
+        >>> _ = book.forecast("a", 0.3)
+        >>> book.observe("a", 1)
+        """
         with self.sessions.open() as session:
             outcome = one_outcome(y, session.algorithm.n_classes, pos_label, classes)
             session.observe(_keys([key], "key"), np.array([outcome]), _times(at, 1))
@@ -114,7 +228,36 @@ class Ledger:
         pos_label: Label | None = None,
         classes: Classes | None = None,
     ) -> Observed:
-        """`observe` for each row, in one transaction. It returns how many were `new`, `repeated` and `late`."""
+        """`observe` for each row, in one transaction. It returns how many were `new`, `repeated` and `late`.
+
+        Parameters
+        ----------
+        keys : array-like
+            Your own id for each forecast.
+        y : array-like
+            The outcomes.
+        at : time or array-like, optional
+            One time for all the rows, or one per row.
+        pos_label, classes
+            As in `audit`.
+
+        Returns
+        -------
+        Observed
+
+        Raises
+        ------
+        InputError
+            If a key is unknown, or has another outcome already.
+
+        Examples
+        --------
+        >>> import hedgecast as hc
+        >>> book = Ledger.create("orders.db", hc.Recalibrator())
+        >>> _ = book.forecast("a", 0.3)
+        >>> book.observe_many(["a", "a"], [1, 1])
+        Observed(new=1, repeated=1, late=0)
+        """
         aligned(keys=keys, y=y, at=at if np.ndim(at) else None)
         names = _keys(keys, "keys")
         with self.sessions.open() as session:
@@ -122,12 +265,42 @@ class Ledger:
             return session.observe(names, codes, _times(at, len(names)))
 
     def advance(self, to: Moment) -> None:
-        """Let time pass without a forecast, so that rows settle or expire."""
+        """Let time pass without a forecast, so that rows settle or expire.
+
+        Parameters
+        ----------
+        to : float or datetime
+            The time to move on to.
+
+        Raises
+        ------
+        InputError
+            If the time is of another kind than earlier ones.
+
+        Examples
+        --------
+        >>> import hedgecast as hc
+        >>> book = Ledger.create("orders.db", hc.Recalibrator())
+        >>> _ = book.forecast("a", 0.3, at=1)
+        >>> book.advance(9)
+        """
         with self.sessions.open() as session:
             session.advance(*moment(to, "to"))
 
     def reset_tracker(self) -> None:
-        """For a retrained model: see `Recalibrator.reset_tracker`. The monitor of the scores starts again too."""
+        """For a retrained model: see `Recalibrator.reset_tracker`. The monitor of the scores starts again too.
+
+        Raises
+        ------
+        InputError
+            If its forecaster has no tracker.
+
+        Examples
+        --------
+        >>> import hedgecast as hc
+        >>> book = Ledger.create("orders.db", hc.Recalibrator())
+        >>> book.reset_tracker()
+        """
         with self.sessions.open() as session:
             reset = getattr(session.forecaster, "reset_tracker", None)
             if reset is None:
@@ -136,14 +309,46 @@ class Ledger:
             session.state.before = Monitor()
 
     def audit(self) -> Audit:
-        """The audit of the issued forecasts that have an outcome. `status` has that of the scores too."""
+        """The audit of the issued forecasts that have an outcome. `status` has that of the scores too.
+
+        Returns
+        -------
+        Audit
+
+        Raises
+        ------
+        InputError
+            If no forecast has an outcome yet.
+
+        Examples
+        --------
+        >>> import hedgecast as hc
+        >>> book = Ledger.create("orders.db", hc.Recalibrator())
+        >>> _ = book.forecast("a", 0.3)
+        >>> book.observe("a", 1)
+        >>> round(book.audit().brier, 6)
+        0.49
+        """
         found = self.status().after
         if found is None:
             raise InputError(f"no forecast in {self.path} has an outcome yet, or has settled")
         return found
 
     def status(self) -> history.LedgerStatus:
-        """The counts, calibration before and after, the promised bound and the alarms. It reads every row."""
+        """The counts, calibration before and after, the promised bound and the alarms. It reads every row.
+
+        Returns
+        -------
+        LedgerStatus
+
+        Examples
+        --------
+        >>> import hedgecast as hc
+        >>> book = Ledger.create("orders.db", hc.Recalibrator())
+        >>> _ = book.forecast("a", 0.3)
+        >>> book.status().forecaster.open
+        1
+        """
         with self.sessions.open(write=False) as session:
             state = session.state
         return history.status(self.path, state)

@@ -1,6 +1,6 @@
 """Every measure in one result, from rows in memory."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
@@ -10,11 +10,8 @@ from hedgecast.inputs import limits
 from hedgecast.inputs.arrays import Floats, Ints, Scale, aligned
 from hedgecast.inputs.labels import Classes, Label, class_labels, group_labels
 from hedgecast.inputs.sample import Sample, Ties, with_zero_weights, without_zero_weights
-from hedgecast.measure import audit_tables, verdict
-from hedgecast.measure.audit_tables import figures
 from hedgecast.measure.decomposition import decomposition_of
 from hedgecast.measure.dependence import Dependence, dependence_of
-from hedgecast.measure.display import Block, Reported
 from hedgecast.measure.errors import binary_views
 from hedgecast.measure.evidence import Evidence, Part, cuts_for_audit, findings_of
 from hedgecast.measure.findings import Binning, DecisionCost, Findings, GroupAudit
@@ -23,14 +20,16 @@ from hedgecast.measure.scores import ranked_errors, reference_errors, squared_er
 from hedgecast.measure.significance import judge_rows
 from hedgecast.measure.tally import Tally, run_starts
 from hedgecast.measure.units import Tables
+from hedgecast.results import Reported
 
-__all__ = ["Audit", "Binning", "DecisionCost", "GroupAudit", "Priced", "audit", "audit_of", "figures", "group_codes"]
+__all__ = ["Audit", "Binning", "DecisionCost", "GroupAudit", "Priced", "audit", "audit_of", "group_codes"]
 
 
 class Priced(Protocol):
     """What an audit needs of a `Decision`, which lives in a higher layer."""
 
-    def cost_in_audit(self, tally: Tally | None, sample: Sample | None) -> DecisionCost: ...
+    def cost_in_audit(self, tally: Tally | None, sample: Sample | None) -> DecisionCost:
+        """What acting on the forecasts costs, from their tally or else from their rows."""
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -88,13 +87,8 @@ class Audit(Findings, Reported):
         The error that a `Summary`'s bins add.
     """
 
-    verdict: str
-    next_step: str
-
-    _title = "Calibration audit"
-
-    def _blocks(self) -> list[Block]:
-        return [f"{self.verdict} {self.next_step}", *audit_tables.all_blocks(self)]
+    verdict: str = field(init=False)
+    next_step: str = field(init=False)
 
 
 def audit(
@@ -191,9 +185,7 @@ def audit(
 
 def audit_of(evidence: Evidence, decision: DecisionCost | None, period: Period | None) -> Audit:
     """The figures that follow from the evidence, with their verdict."""
-    findings = findings_of(evidence, decision, period)
-    words, next_step = verdict.judge(findings)
-    return Audit(**vars(findings), verdict=words, next_step=next_step)
+    return Audit(**vars(findings_of(evidence, decision, period)))
 
 
 def group_codes(groups: Any, y: Any, rows: Sample) -> tuple[list[Any], Ints]:

@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 from hedgecast.inputs.arrays import Floats, Scale, column, refuse
 from hedgecast.inputs.labels import Classes, Label
 from hedgecast.inputs.sample import Ties, checked
-from hedgecast.measure.display import Block, Grid, Shown
 from hedgecast.measure.errors import binary_views
 from hedgecast.measure.tally import Tally, running_sums
+from hedgecast.results import Shown
 
 _TAIL = np.outer([1e-5, 1e-4, 1e-3], [1, 1.5, 2, 3, 5, 7]).ravel()
 THRESHOLDS = np.concatenate((_TAIL, np.arange(1, 100) / 100, 1 - _TAIL[::-1]))
@@ -36,12 +36,6 @@ class CostCurve(Shown):
     always_benefit: Floats
     relative_value: Floats
 
-    def _blocks(self) -> list[Block]:
-        columns = (self.threshold, self.cost, self.recalibrated_cost, self.net_benefit, self.always_benefit)
-        rows = list(zip(*columns, self.relative_value, strict=True))[:: len(self.threshold) // 20 + 1]
-        header = ["Threshold", "Cost", "Recalibrated", "Net benefit", "Always act", "Relative value"]
-        return [Grid("Cost by threshold", header, rows)]
-
 
 def cost_curve(
     y: ArrayLike,
@@ -58,6 +52,28 @@ def cost_curve(
 
     For three classes or more, the action is to trust the top label.
 
+    Parameters
+    ----------
+    y : array-like
+        The outcomes.
+    p : array-like
+        The forecasts: one column, or one for each class.
+    thresholds : array-like, optional
+        The probabilities from which one acts, each below 1. By default, a fine grid.
+    sample_weight, scale, pos_label, classes, ties
+        As in `audit`.
+
+    Returns
+    -------
+    CostCurve
+
+    Raises
+    ------
+    InputError
+        If a column or an option cannot be used.
+
+    Examples
+    --------
     >>> cost_curve([0, 0, 0, 1], [0.6] * 4, thresholds=[0.5]).cost
     array([0.375])
     """

@@ -51,6 +51,30 @@ def decompose(
     forecasts that take few values. For three classes or more, the isotonic method recalibrates each class
     against the rest; for the log loss it then rescales each row to sum to 1.
 
+    Parameters
+    ----------
+    y : array-like
+        The outcomes.
+    p : array-like
+        The forecasts: one column, or one for each class.
+    loss : {"brier", "log"}, default "brier"
+        The score to split.
+    method : {"isotonic", "exact"}, default "isotonic"
+        How to recalibrate.
+    sample_weight, scale, pos_label, classes, ties
+        As in `audit`.
+
+    Returns
+    -------
+    Decomposition
+
+    Raises
+    ------
+    InputError
+        If a column or an option cannot be used.
+
+    Examples
+    --------
     >>> decompose([0, 0, 1, 1], [0.25, 0.25, 0.75, 0.75])
     Decomposition(score=0.0625, uncertainty=0.25, sharpness=0.25, miscalibration=0.0625)
     """
@@ -60,6 +84,7 @@ def decompose(
 
 
 def decomposition_of(given: Sample, loss: Loss, method: str) -> Decomposition:
+    """`decompose`, for rows that are checked already."""
     score = given.mean(squared_errors(given) if loss == "brier" else surprises(given))
     sample = given.as_probabilities()
     if sample.n_classes == 2:

@@ -36,14 +36,37 @@ def calibration_error(
 ) -> float:
     """The gap between each bin's mean outcome and mean forecast, averaged by weight. Lower is better.
 
-    - `bins`: a number, or `"exact"` for one bin a distinct forecast. Equal scores always share a bin.
-    - `strategy`: `"uniform"` bins are `[i/B, (i+1)/B)`, the last one closed; `"quantile"` bins weigh alike.
-    - `norm`: `"l1"` is the mean gap, `"l2"` the root mean square, and `"max"` the largest.
-    - `debias`: with `"l2"`, subtract what sampling noise adds to each squared gap (Kumar, Liang, Ma 2019).
-    - `kind`, for three classes or more: `"top-label"` judges each row's highest probability, `"classwise"`
-      averages over the classes, and `"full"` takes the ℓ1 distance between whole vectors (0 to 2), with
-      rows sharing a bin when every coordinate does.
+    Parameters
+    ----------
+    y : array-like
+        The outcomes.
+    p : array-like
+        The forecasts: one column, or one for each class.
+    bins : int or "exact", default 15
+        How many bins, or one per distinct forecast. Equal scores always share a bin.
+    strategy : {"uniform", "quantile"}, default "uniform"
+        Uniform bins are `[i/B, (i+1)/B)`, the last one closed. Quantile bins weigh alike.
+    norm : {"l1", "l2", "max"}, default "l1"
+        The mean gap, the root mean square, or the largest.
+    debias : bool, default False
+        With "l2", subtract what sampling noise adds to each squared gap (Kumar, Liang, Ma 2019).
+    kind : {"top-label", "classwise", "full"}, default "top-label"
+        For three classes or more: judge each row's highest probability, average over the classes, or take the ℓ1
+        distance between whole vectors (0 to 2), where rows share a bin if every coordinate does.
+    sample_weight, scale, pos_label, classes, ties
+        As in `audit`.
 
+    Returns
+    -------
+    float
+
+    Raises
+    ------
+    InputError
+        If a column or an option cannot be used.
+
+    Examples
+    --------
     >>> round(calibration_error([1, 0], [0.85, 1.0], bins=5), 6)
     0.425
     """
@@ -61,6 +84,7 @@ def calibration_error(
 
 
 def check_bins(bins: Bins, strategy: Strategy) -> None:
+    """Refuse a number of bins, or a strategy, that cannot be used."""
     if bins != "exact":
         whole(bins, "bins", 1, limits.BINS)
     choice(strategy, "strategy", ("uniform", "quantile"))
@@ -82,7 +106,8 @@ def binned(sample: Sample, bins: Bins, strategy: Strategy) -> Tally:
     edges = np.arange(bins + 1) / bins
 
     def add_up(rows: slice) -> Floats:
-        block, sums = sample.take(rows), np.zeros((bins, 5))
+        block = sample.take(rows)
+        sums = np.zeros((bins, 5))
         _add_to_bins(block.p, block.y, block.weights, edges, sums)
         return sums
 
@@ -92,6 +117,7 @@ def binned(sample: Sample, bins: Bins, strategy: Strategy) -> Tally:
 
 
 def pooled(tally: Tally, bins: Bins, strategy: Strategy) -> Tally:
+    """A tally's entries, joined into bins."""
     return tally if bins == "exact" else tally.pooled(starts_of(tally, bins, strategy))
 
 
@@ -103,6 +129,7 @@ def starts_of(tally: Tally, bins: Bins, strategy: Strategy) -> Ints:
 
 
 def binned_error(bins: Tally, norm: Norm = "l1", debias: bool = False) -> float:
+    """The calibration error of a tally's bins."""
     rate = bins.rate
     gaps = np.abs(rate - bins.score)
     if not debias:

@@ -167,7 +167,7 @@ def findings_of(evidence: Evidence, decision: DecisionCost | None, period: Perio
         period=period,
         periods=periods,
         drift=drift,
-        _spread=spread,
+        spread=spread,
     )
 
 

@@ -126,4 +126,4 @@ class Findings:
     period: Period | None
     periods: tuple[PeriodAudit, ...]
     drift: Drift | None
-    _spread: Tally = field(compare=False)
+    spread: Tally = field(compare=False, metadata={"plain": False})  # The forecasts in fine bins, for a histogram.

@@ -66,12 +66,15 @@ def _edges_and_marks(equal: int, per_decade: int) -> tuple[Floats, Ints]:
 @lean
 def plain_losses(p: Floats, y: Ints) -> tuple[float, float]:
     """The sums of both scores for the commonest huge file, with one logarithm for hundreds of rows."""
-    errors, losses, likelihood = 0.0, 0.0, 1.0
+    errors = 0.0
+    losses = 0.0
+    likelihood = 1.0
     for row in range(len(p)):
         errors += (p[row] - y[row]) ** 2
         given = abs(p[row] + (y[row] - 1))
         if likelihood * given < 1e-290:
-            losses, likelihood = losses - np.log(likelihood), 1.0
+            losses = losses - np.log(likelihood)
+            likelihood = 1.0
         likelihood *= given
     return errors, losses - np.log(likelihood)
 
@@ -84,7 +87,8 @@ def _add_rows(
     for row in range(len(p)):
         score = p[row]
         mark = np.uint32(score * equal)  # Unsigned indexes are faster.
-        low, high = marks[mark], marks[mark + 1]
+        low = marks[mark]
+        high = marks[mark + 1]
         if score < edges[np.uint32(low)]:  # The product rounded up across an edge.
             low = high = low - 1
         while low < high:

@@ -8,8 +8,8 @@ import scipy
 
 from hedgecast.inputs.arrays import Floats
 from hedgecast.measure.dependence import INDEPENDENT, Dependence
-from hedgecast.measure.display import figure
 from hedgecast.measure.units import Tables, student_margin, total_variance
+from hedgecast.results import in_words
 
 
 @dataclass(frozen=True)
@@ -21,17 +21,7 @@ class Estimate:
     high: float
 
     def __str__(self) -> str:
-        margin = self.high - self.value
-        if math.isnan(self.value):
-            return figure(self.value)
-        if margin == math.inf:
-            return f"{figure(self.value)} ± unknown"
-        if not margin > 1e-12 * abs(self.value):
-            return figure(self.value)
-        if margin <= 1e-6:
-            return f"{figure(self.value)} ± {figure(margin)}"
-        digits = max(1 - math.floor(math.log10(margin)), 0)
-        return f"{self.value:,.{digits}f} ± {margin:,.{digits}f}"
+        return in_words(self)
 
 
 def estimate(

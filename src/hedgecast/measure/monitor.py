@@ -18,7 +18,6 @@ from hedgecast.jit import lean
 from hedgecast.measure.batch_bets import BatchBets, Finding
 from hedgecast.measure.periods import period_starts
 from hedgecast.measure.ticks import DAY
-from hedgecast.measure.verdict import group_name
 from hedgecast.saving import Saveable, stored_array
 
 # Each size gives four bets: the odds are too low or too high by 1 + size, or too bold or too timid by up to that.
@@ -192,6 +191,11 @@ class Monitor(Saveable):
         ------
         InputError
             If a column cannot be used, or the times are not of the same kind as in earlier calls.
+
+        Examples
+        --------
+        >>> Monitor().update_batch([1] * 100, [0.5] * 100).alarm
+        False
         """
         view = _view(y, p, scale, pos_label, classes, ties)
         aligned(y=y, times=times)
@@ -222,7 +226,7 @@ class Monitor(Saveable):
         for prefix, column in columns.items():
             aligned(y=y, groups=column)
             coded = group_labels(column)
-            names = [prefix + group_name(identity(x)) if prefix or x is None else x for x in coded.labels]
+            names = [prefix + (identity(x) or "(empty)") if prefix or x is None else x for x in coded.labels]
             found.append(self._bets.series_of(names)[coded.codes])
         return found
 

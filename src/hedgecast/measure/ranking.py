@@ -10,9 +10,9 @@ from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, Scale
 from hedgecast.inputs.labels import Classes, Label
 from hedgecast.inputs.sample import Ties, checked
-from hedgecast.measure.display import Block, Grid, Shown
 from hedgecast.measure.errors import binary_views
 from hedgecast.measure.tally import Tally, running_sums
+from hedgecast.results import Shown
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -31,12 +31,6 @@ class RocCurve(Shown):
     false_positive_rate: Floats
     true_positive_rate: Floats
 
-    def _blocks(self) -> list[Block]:
-        rows = list(zip(self.threshold, self.false_positive_rate, self.true_positive_rate, strict=True))
-        return [
-            Grid("ROC curve", ["Threshold", "False positive rate", "True positive rate"], rows[:: len(rows) // 20 + 1])
-        ]
-
 
 def auc(
     y: ArrayLike,
@@ -52,6 +46,27 @@ def auc(
 
     For three classes or more it is the mean, over the classes that occur, of each against the rest.
 
+    Parameters
+    ----------
+    y : array-like
+        The outcomes.
+    p : array-like
+        The forecasts: one column, or one for each class.
+    sample_weight, scale, pos_label, classes, ties
+        As in `audit`.
+
+    Returns
+    -------
+    float
+        From 0 to 1, where 0.5 is guessing.
+
+    Raises
+    ------
+    InputError
+        If a column or an option cannot be used.
+
+    Examples
+    --------
     >>> round(auc([0, 1, 0, 0, 1], [0.1, 0.2, 0.3, 0.4, 0.5]), 4)
     0.6667
     """

@@ -10,13 +10,13 @@ from hedgecast.inputs.labels import Classes, Label
 from hedgecast.inputs.options import fraction
 from hedgecast.inputs.sample import Sample, Ties, with_zero_weights, without_zero_weights
 from hedgecast.measure.dependence import Dependence, dependence_of
-from hedgecast.measure.display import Block, Grid, Shown
 from hedgecast.measure.errors import Bins, Kind, Strategy, binary_views, binned, check_bins, starts_of
 from hedgecast.measure.intervals import rate_intervals
 from hedgecast.measure.noise import effective_rows
 from hedgecast.measure.significance import warn_of_few_units
 from hedgecast.measure.tally import Tally
 from hedgecast.measure.units import UnitTable
+from hedgecast.results import Shown
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -32,17 +32,6 @@ class ReliabilityCurve(Shown):
     high: Floats
     rows: Floats
     level: float
-
-    def _blocks(self) -> list[Block]:
-        columns = (self.rows.round().astype(int), self.forecast, self.observed, self.low, self.high)
-        rows = [[i, *row] for i, row in enumerate(zip(*columns, strict=True), 1)]
-        return [
-            Grid(
-                f"Reliability, with a {self.level:.0%} band",
-                ["Bin", "Rows", "Forecast", "Observed", "Low", "High"],
-                rows,
-            )
-        ]
 
 
 def reliability_curve(
@@ -175,4 +164,5 @@ def curve_of(bins: Tally, cuts: Floats, ways: dict[str, UnitTable], level: float
 
 
 def largest_gap(curve: ReliabilityCurve) -> float:
+    """The furthest that any bin's band reaches from its forecast."""
     return float(np.maximum(curve.high - curve.forecast, curve.forecast - curve.low).max())

@@ -14,6 +14,8 @@ from hedgecast.inputs.labels import Classes, Label
 from hedgecast.inputs.options import choice
 from hedgecast.inputs.sample import Sample, Ties, checked, with_zero_weights, without_zero_weights
 
+RARE = 0.05  # Below this rate a gap is given as a ratio, since every gap in points looks small.
+
 
 def brier_score(
     y: ArrayLike,
@@ -29,6 +31,26 @@ def brier_score(
 
     It lies from 0 to 1. For three classes or more it is summed over the classes, and lies from 0 to 2.
 
+    Parameters
+    ----------
+    y : array-like
+        The outcomes.
+    p : array-like
+        The forecasts: one column, or one for each class.
+    sample_weight, scale, pos_label, classes, ties
+        As in `audit`.
+
+    Returns
+    -------
+    float
+
+    Raises
+    ------
+    InputError
+        If a column or an option cannot be used.
+
+    Examples
+    --------
     >>> round(brier_score([0, 1, 1], [0.2, 0.6, 0.9]), 6)
     0.07
     """
@@ -50,6 +72,27 @@ def log_loss(
 
     Nothing is clipped: one outcome that was given no chance makes it infinite.
 
+    Parameters
+    ----------
+    y : array-like
+        The outcomes.
+    p : array-like
+        The forecasts: one column, or one for each class.
+    sample_weight, scale, pos_label, classes, ties
+        As in `audit`.
+
+    Returns
+    -------
+    float
+        In nats per row.
+
+    Raises
+    ------
+    InputError
+        If a column or an option cannot be used.
+
+    Examples
+    --------
     >>> log_loss([0, 1], [40, 50], scale="logit")
     20.0
     """
@@ -182,6 +225,7 @@ def ranked_errors(sample: Sample) -> Floats:
 
 
 def squared_errors(sample: Sample) -> Floats:
+    """Each row's Brier score."""
     p = sample.as_probabilities().p
     if p.ndim == 1:
         errors = p - sample.y
@@ -192,7 +236,9 @@ def squared_errors(sample: Sample) -> Floats:
 
 
 def surprises(sample: Sample) -> Floats:
-    p, y = sample.p, sample.y
+    """Each row's log loss."""
+    p = sample.p
+    y = sample.y
     if choice(sample.scale, "scale", ("probability", "logit")) == "logit":
         if p.ndim == 1:
             return np.logaddexp(0, np.where(y, -p, p))
@@ -200,3 +246,8 @@ def surprises(sample: Sample) -> Floats:
     given = np.abs(p + (y - 1)) if p.ndim == 1 else p[np.arange(len(p)), y]
     with np.errstate(divide="ignore"):
         return 0.0 - np.log(given, out=given)
+
+
+def is_rare(forecast: float, observed: float) -> bool:
+    """Whether events are so rare that a gap is better told as a ratio, and a score as the log loss."""
+    return min(forecast, observed) < RARE and max(forecast, observed) < 2 * RARE

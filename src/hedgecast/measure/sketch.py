@@ -83,6 +83,7 @@ class Sketch:
         self.sums[..., [WEIGHT, FORECAST, RESIDUAL]] *= factor
 
     def table(self, question: int) -> UnitTable:
+        """One question's sums."""
         # A column is placed by its highest forecast, so that it goes to the bin that begins inside it.
         return UnitTable(np.append(np.nextafter(self.cuts[1:], 0), 1), self.sums[question])
 

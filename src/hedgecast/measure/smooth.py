@@ -29,6 +29,28 @@ def smooth_calibration_error(
     `K` is the Gaussian kernel reflected at 0 and 1 (Błasiok and Nakkiran 2023). The result lies from 0 to 1
     and, unlike a binned error, changes little when the forecasts do. `kind` is `"top-label"` or `"classwise"`.
 
+    Parameters
+    ----------
+    y : array-like
+        The outcomes.
+    p : array-like
+        The forecasts: one column, or one for each class.
+    kind : {"top-label", "classwise"}, default "top-label"
+        For three classes or more: judge each row's highest probability, or average over the classes.
+    sample_weight, scale, pos_label, classes, ties
+        As in `audit`.
+
+    Returns
+    -------
+    float
+
+    Raises
+    ------
+    InputError
+        If a column or an option cannot be used.
+
+    Examples
+    --------
     >>> round(smooth_calibration_error([1, 0, 0, 0], [0.7] * 4), 6)
     0.45
     """
@@ -37,10 +59,12 @@ def smooth_calibration_error(
 
 
 def smooth_error(tally: Tally) -> float:
+    """The smooth calibration error of a tally."""
     place = np.minimum((tally.score * POINTS).astype(np.int64), POINTS - 1)
     residual = np.bincount(place, tally.positive - tally.weight * tally.score, POINTS) / tally.weight.sum()
     # Cosines are the heat equation's modes between reflecting walls, so smoothing only damps each one.
-    modes, frequency = scipy.fft.dct(residual), np.pi * np.arange(POINTS)
+    modes = scipy.fft.dct(residual)
+    frequency = np.pi * np.arange(POINTS)
 
     def surplus(bandwidth: float) -> float:
         return float(np.abs(scipy.fft.idct(modes * np.exp(-0.5 * (frequency * bandwidth) ** 2))).sum()) - bandwidth

@@ -98,6 +98,11 @@ class Summary(Saveable):
         InputError
             If a column cannot be used, or the batch lacks one of `clusters`, `times` and `reference` that earlier
             ones had, or the other way round.
+
+        Examples
+        --------
+        >>> Summary().update([0, 1], [0.2, 0.6]).update([1], [0.9]).rows
+        3
         """
         everything = with_zero_weights(y, p, sample_weight, scale, pos_label, classes, ties, is_batch=True)
         labels, codes = ([], None) if groups is None else group_codes(groups, y, everything)
@@ -182,6 +187,11 @@ class Summary(Saveable):
         ------
         InputError
             If the summary is empty, or a `period` is asked of one without dates.
+
+        Examples
+        --------
+        >>> Summary().update([0, 1], [0.5, 0.5]).audit().brier
+        0.25
         """
         main, *classes = self.tallies()
         weight = float(main.weight.sum())
@@ -238,7 +248,7 @@ class Summary(Saveable):
             self._class_losses += [total(ranked_errors(sample)), *each]
 
     def tallies(self) -> list[Tally]:
-        """The main tally, then each class's if there are three or more."""
+        """Internal. The main tally, then each class's if there are three or more."""
         if not self.rows:
             raise InputError("the summary is empty: update it with some rows first")
         return [grids.tally_of(self._main[0], MAIN), *(grids.tally_of(bins, EACH_CLASS) for bins in self._classes)]

@@ -37,7 +37,8 @@ class Tally:
         """One entry for each distinct score of a binary sample."""
         if sample.weights is not None:
             order = np.argsort(sample.p)
-            p, w = sample.p[order], sample.weights[order]
+            p = sample.p[order]
+            w = sample.weights[order]
             starts = run_starts(p)
             yes = w * sample.y[order]
             sums = (np.add.reduceat(values, starts) for values in (w, yes, w * w, yes * w))
@@ -96,10 +97,12 @@ class Tally:
         # A level can begin only where the rate rises. Pooling the rest first leaves the solver a sixth of the work.
         rate = self.positive / self.weight
         starts = np.flatnonzero(np.concatenate(([True], rate[1:] > rate[:-1])))
-        weight, positive = np.add.reduceat(self.weight, starts), np.add.reduceat(self.positive, starts)
+        weight = np.add.reduceat(self.weight, starts)
+        positive = np.add.reduceat(self.positive, starts)
         return np.asarray(starts[scipy.optimize.isotonic_regression(positive / weight, weights=weight).blocks[:-1]])
 
     def isotonic(self) -> Self:
+        """The levels of the isotonic regression of outcome on score."""
         return self.pooled(self.isotonic_starts())
 
     def quantile_starts(self, bins: int) -> Ints:
@@ -107,6 +110,7 @@ class Tally:
         return quantile_starts(self.weight, bins)
 
     def uniform_starts(self, bins: int) -> Ints:
+        """Where each equally wide bin that holds any entry begins."""
         starts = np.unique(np.searchsorted(self.score, np.arange(bins) / bins))
         return starts[starts < len(self)]
 
@@ -148,7 +152,8 @@ def _quantile_starts(weights: Floats, runs_per_weight: float, most: int) -> Ints
 @kernel
 def _part(p: Floats, y: Ints, out: Floats) -> int:
     """Put the negatives' scores first and the positives' last, without a branch to mispredict."""
-    front, back = 0, len(p) - 1
+    front = 0
+    back = len(p) - 1
     for i in range(len(p)):
         out[front] = out[back] = p[i]
         front += 1 - y[i]
@@ -160,8 +165,12 @@ def _part(p: Floats, y: Ints, out: Floats) -> int:
 def _merge(parted: Floats, n_negative: int, out: Floats) -> int:
     """Merge two sorted runs into rows of score, count and positives; return the number of distinct scores."""
     n = len(parted)
-    i, j, k = 0, n_negative, -1
-    previous, count, positives = np.nan, 0.0, 0.0
+    i = 0
+    j = n_negative
+    k = -1
+    previous = np.nan
+    count = 0.0
+    positives = 0.0
     for _ in range(n):
         negative = parted[i] if i < n_negative else np.inf
         positive = parted[j] if j < n else np.inf
@@ -171,8 +180,12 @@ def _merge(parted: Floats, n_negative: int, out: Floats) -> int:
         j += is_positive
         if score != previous:
             k += 1
-            previous, count, positives = score, 0.0, 0.0
+            previous = score
+            count = 0.0
+            positives = 0.0
         count += 1
         positives += is_positive
-        out[0, k], out[1, k], out[2, k] = score, count, positives
+        out[0, k] = score
+        out[1, k] = count
+        out[2, k] = positives
     return k + 1

@@ -12,7 +12,8 @@ from hedgecast.inputs import limits
 from hedgecast.inputs.arrays import Floats
 
 DAY = 86_400.0
-FINEST, COARSEST = -40, 1024
+FINEST = -40
+COARSEST = 1024
 MOST_TICKS = 512
 WHOLE_DAYS = 10  # From this many days on, a day is never split: it is the commonest span of a shared shock.
 

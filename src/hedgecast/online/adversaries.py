@@ -25,10 +25,41 @@ class Adversary(Protocol):
     """Chooses each round's score and outcome. It sees the forecaster's distribution, but never the draw."""
 
     def score(self, t: int, rng: np.random.Generator) -> Any:
-        """The model's score for round `t`: a probability, or a vector of them."""
+        """The model's score for round `t`: a probability, or a vector of them.
+
+        Parameters
+        ----------
+        t : int
+            The round, from 0.
+        rng : numpy.random.Generator
+            The source of any randomness.
+
+        Returns
+        -------
+        float or array
+        """
 
     def outcome(self, t: int, score: Any, values: Floats, chances: Floats, rng: np.random.Generator) -> int:
-        """The outcome, given what the forecast will be drawn from."""
+        """The outcome, given what the forecast will be drawn from.
+
+        Parameters
+        ----------
+        t : int
+            The round, from 0.
+        score : float or array
+            This round's score.
+        values : array
+            The values that the forecast may take.
+        chances : array
+            The chance of each.
+        rng : numpy.random.Generator
+            The source of any randomness.
+
+        Returns
+        -------
+        int
+            A class number.
+        """
 
 
 @dataclass(frozen=True)
@@ -45,6 +76,34 @@ def play(forecaster: Any, adversary: Adversary, rounds: int, *, delay: int = 0, 
 
     The forecaster needs `distribution(score)`, `forecast(score)` and `observe(id, y)`. If it has
     `takes_score = False`, the first two are called without the score.
+
+    Parameters
+    ----------
+    forecaster : Forecaster
+        Or any object with those methods.
+    adversary : Adversary
+        The opponent.
+    rounds : int
+        How many rounds to play.
+    delay : int, default 0
+        How many more forecasts are issued before an outcome is revealed.
+    seed : int, optional
+        Makes the random draws repeatable. By default they are fresh.
+
+    Returns
+    -------
+    Game
+
+    Raises
+    ------
+    InputError
+        If an option cannot be used.
+
+    Examples
+    --------
+    >>> import hedgecast as hc
+    >>> len(play(hc.Recalibrator(), Contrarian(), rounds=10).y)
+    10
     """
     whole(delay, "delay")
     rng = generator(seed, "adversary")
@@ -79,6 +138,17 @@ class Contrarian(_RandomScores):
     """Picks the outcome that the mean forecast finds least likely.
 
     It drives every deterministic yes-or-no forecaster to a calibration error of 1/2 or more (Oakes 1985).
+
+    Parameters
+    ----------
+    n_classes : int, default 2
+        The number of outcomes.
+
+    Examples
+    --------
+    >>> import hedgecast as hc
+    >>> play(hc.Recalibrator(), Contrarian(), rounds=10).p.shape
+    (10,)
     """
 
     def outcome(self, t: int, score: Any, values: Floats, chances: Floats, rng: np.random.Generator) -> int:
@@ -87,7 +157,19 @@ class Contrarian(_RandomScores):
 
 
 class Regretful(_RandomScores):
-    """Picks the outcome under which best-responding to the forecast loses most, for this `decision`."""
+    """Picks the outcome under which best-responding to the forecast loses most, for this `decision`.
+
+    Parameters
+    ----------
+    decision : Decision
+        The decision that is made on the forecasts.
+
+    Examples
+    --------
+    >>> import hedgecast as hc
+    >>> play(hc.Recalibrator(), Regretful(hc.Decision([[1, 0], [0, 1]])), rounds=10).p.shape
+    (10,)
+    """
 
     def __init__(self, decision: Decision) -> None:
         super().__init__(n_classes=decision.n_classes)
@@ -103,7 +185,8 @@ class _Shifted(_RandomScores):
 
     def __init__(self, *, period: int = 5000, strength: float = 1.5, n_classes: int = 2) -> None:
         super().__init__(n_classes=n_classes)
-        self.period, self.strength = positive(period, "period"), real(strength, "strength", 0, 30)
+        self.period = positive(period, "period")
+        self.strength = real(strength, "strength", 0, 30)
 
     def _draw(self, phase: float, score: Any, rng: np.random.Generator) -> int:
         """At a whole `phase`, the class of that number is favoured most."""
@@ -117,6 +200,21 @@ class Drift(_Shifted):
     """The truth swings smoothly around the score, by up to `strength` in log odds, once every `period` rounds.
 
     With `strength=0` the score is the true probability.
+
+    Parameters
+    ----------
+    period : int, default 5000
+        The length of a swing or a regime, in rounds.
+    strength : float, default 1.5
+        How far the truth strays from the score, in log odds.
+    n_classes : int, default 2
+        The number of outcomes.
+
+    Examples
+    --------
+    >>> import hedgecast as hc
+    >>> play(hc.Recalibrator(), Drift(strength=0), rounds=10).p.shape
+    (10,)
     """
 
     def outcome(self, t: int, score: Any, values: Floats, chances: Floats, rng: np.random.Generator) -> int:
@@ -124,7 +222,23 @@ class Drift(_Shifted):
 
 
 class RegimeSwitch(_Shifted):
-    """Every `period` rounds, the next class in turn becomes likelier than scored, by `strength` in log odds."""
+    """Every `period` rounds, the next class in turn becomes likelier than scored, by `strength` in log odds.
+
+    Parameters
+    ----------
+    period : int, default 5000
+        The length of a swing or a regime, in rounds.
+    strength : float, default 1.5
+        How far the truth strays from the score, in log odds.
+    n_classes : int, default 2
+        The number of outcomes.
+
+    Examples
+    --------
+    >>> import hedgecast as hc
+    >>> play(hc.Recalibrator(), RegimeSwitch(period=5), rounds=10).p.shape
+    (10,)
+    """
 
     def outcome(self, t: int, score: Any, values: Floats, chances: Floats, rng: np.random.Generator) -> int:
         return self._draw(t // self.period, score, rng)

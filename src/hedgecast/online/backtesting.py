@@ -6,14 +6,14 @@ import math
 import warnings
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hedgecast.decide.collecting import Collector
-from hedgecast.decide.decision import Decision, Review, side_by_side
+from hedgecast.decide.decision import Decision, Review
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, Ints, Scale, aligned, class_count, probabilities, scores
 from hedgecast.inputs.clusters import Clusters, read_clusters
@@ -22,14 +22,13 @@ from hedgecast.inputs.options import whole
 from hedgecast.inputs.sample import Ties, matched_outcomes, tied_rows
 from hedgecast.inputs.times import as_times, moments
 from hedgecast.measure.audit import Audit
-from hedgecast.measure.audit_tables import binning_note, figures, period_table
-from hedgecast.measure.display import Block, Reported
 from hedgecast.measure.findings import Units
 from hedgecast.measure.intervals import Estimate
 from hedgecast.measure.periods import Period, check_period
 from hedgecast.online.forecaster import Forecaster
 from hedgecast.online.results import Status
-from hedgecast.online.savings import Savings, judge, losses_of
+from hedgecast.online.savings import Savings, losses_of
+from hedgecast.results import Reported
 
 CHECKPOINTS = 40
 NO_DELAY = (
@@ -75,10 +74,14 @@ class StreamBacktest(Reported):
         Whether that interval lies above zero.
     units : Units
         The blocks and clusters behind the interval.
+    loss_before : float
+        The measure's mean for the scores as given.
+    cautions : tuple of str
+        What was warned of.
     """
 
-    verdict: str
-    next_step: str
+    verdict: str = field(init=False)
+    next_step: str = field(init=False)
     before: Audit
     after: Audit
     forecaster: Status
@@ -88,18 +91,8 @@ class StreamBacktest(Reported):
     saving: Estimate
     helps: bool
     units: Units
-
-    _title = "Online recalibration"
-
-    def _audits(self) -> dict[str, Audit]:
-        return {"Before": self.before, "After": self.after}
-
-    def _reviews(self) -> list[Block]:
-        return side_by_side({side.title(): r for side, r in self.decision.items()}) if self.decision else []
-
-    def _blocks(self) -> list[Block]:
-        opening: list[Block] = [f"{self.verdict} {self.next_step}", figures(self._audits()), *binning_note(self.after)]
-        return opening + period_table(self._audits()) + self._reviews() + self.forecaster._blocks()
+    loss_before: float
+    cautions: tuple[str, ...]
 
 
 def backtest(
@@ -316,13 +309,9 @@ class Trial:
         if self.before.running and self.after.running:
             reviews = {"before": self.before.running.review(), "after": self.after.running.review()}
         saving = self._savings.result(before, after)
-        verdict, next_step = judge(before, after, saving)
         for caution in self._cautions():
             warnings.warn(caution, stacklevel=3)
-            verdict += f" Take care: {caution}."
         return StreamBacktest(
-            verdict=verdict,
-            next_step=next_step,
             before=before,
             after=after,
             forecaster=self.forecaster.status(),
@@ -332,4 +321,6 @@ class Trial:
             saving=saving.per_row,
             helps=saving.per_row.low > 0,
             units=saving.units,
+            loss_before=saving.before,
+            cautions=tuple(self._cautions()),
         )

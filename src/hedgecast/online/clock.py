@@ -64,6 +64,7 @@ class Clock:
         return issued, known, unit
 
     def check_unit(self, unit: Unit, n_open: int) -> None:
+        """Refuse a unit of time that does not suit the age, or that changes while forecasts are open."""
         if self._age is not None and isinstance(self._age, timedelta) != (unit == "dates"):
             raise InputError(
                 f"settle_after or expire_after is {self._age}, but time is given in {unit}: "
@@ -80,8 +81,10 @@ class Clock:
             )
 
     def dump(self) -> dict[str, Any]:
+        """The time, as plain values."""
         return {"unit": self.unit, "now": float(self.now) if self.now > -math.inf else None}
 
     def restore(self, state: dict[str, Any]) -> None:
+        """Take back what `dump` gave."""
         self.unit = choice(state["unit"], "unit", ("rows", "numbers", "dates"))
         self.now = -math.inf if state["now"] is None else real(state["now"], "now")

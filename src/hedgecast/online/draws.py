@@ -9,6 +9,8 @@ AHEAD = 1024
 
 
 class Draws:
+    """The draws of one forecaster. Without a seed, `entropy` is fresh, and saving it keeps the draws."""
+
     def __init__(self, seed: int | None) -> None:
         self.entropy = int(np.random.SeedSequence(seed).entropy)  # type: ignore[arg-type]
         self._sequence = seed_sequence(self.entropy, "forecasts")
@@ -16,6 +18,7 @@ class Draws:
         self._ahead: list[float] = []
 
     def many(self, start: int, count: int) -> Floats:
+        """The draws for `count` forecasts, from the id `start` on."""
         return np.random.Generator(np.random.PCG64(self._sequence).advance(start)).random(count)
 
     def coins(self, start: int, count: int) -> Ints:
@@ -24,6 +27,8 @@ class Draws:
         return (np.random.Generator(tosses).random(count) < 0.5).astype(np.int64)
 
     def one(self, row: int) -> float:
+        """The draw for one id. Ids must not go backwards."""
         if row - self._start >= len(self._ahead):
-            self._start, self._ahead = row, self.many(row, AHEAD).tolist()
+            self._start = row
+            self._ahead = self.many(row, AHEAD).tolist()
         return self._ahead[row - self._start]

@@ -72,7 +72,8 @@ class Forecaster(Saveable):
         self.seed = seed_or_none(seed)
         self.settle_after = age(settle_after, "settle_after")
         self.expire_after = age(expire_after, "expire_after")
-        self.on_expiry: Any = choice(plain(on_expiry), "on_expiry", ("drop", *range(algorithm.n_classes)))
+        self.on_expiry: OnExpiry = plain(on_expiry)
+        choice(self.on_expiry, "on_expiry", ("drop", *range(algorithm.n_classes)))
         settling = Settling.of(self.settle_after, self.expire_after, self.on_expiry)
         self.stream = Stream(algorithm, settling, self.settle_after if settling.waits else self.expire_after, self.seed)
 
@@ -84,11 +85,64 @@ class Forecaster(Saveable):
         super().__setattr__(name, value)
 
     def distribution(self, score: Any = None, *, groups: Any = None, at: Moment | None = None) -> tuple[Floats, Floats]:
-        """The values that the next forecast may take, and their chances. It changes nothing."""
+        """The values that the next forecast may take, and their chances. It changes nothing.
+
+        Parameters
+        ----------
+        score : float or array-like, optional
+            The model's score, or one for each class. A forecaster that takes no score needs none.
+        groups : label, sequence or mapping, optional
+            The row's label for each attribute that the forecaster keeps calibrated.
+        at : float or datetime, optional
+            The time of this call. By default, the row number or, for an age that is a timedelta, the wall clock.
+
+        Returns
+        -------
+        values, chances : array of float
+
+        Raises
+        ------
+        InputError
+            If an input cannot be used, or the time is before one that has passed.
+
+        Examples
+        --------
+        >>> import hedgecast as hc
+        >>> forecaster = hc.Recalibrator(seed=0)
+        >>> forecaster.distribution(0.5)[1]
+        array([1.])
+        """
         return self.stream.distribution(score, groups, at)
 
     def forecast(self, score: Any = None, *, groups: Any = None, at: Moment | None = None) -> Issued:
-        """Issue one forecast. Ids count up from 0, through `replay` too."""
+        """Issue one forecast. Ids count up from 0, through `replay` too.
+
+        Parameters
+        ----------
+        score : float or array-like, optional
+            The model's score, or one for each class. A forecaster that takes no score needs none.
+        groups : label, sequence or mapping, optional
+            The row's label for each attribute that the forecaster keeps calibrated.
+        at : float or datetime, optional
+            The time of this call. By default, the row number or, for an age that is a timedelta, the wall clock.
+
+        Returns
+        -------
+        Issued
+
+        Raises
+        ------
+        InputError
+            If an input cannot be used, or the time is before one that has passed.
+
+        Examples
+        --------
+        >>> import hedgecast as hc
+        >>> forecaster = hc.Recalibrator(seed=0)
+        >>> issued = forecaster.forecast(0.3)
+        >>> issued.id, round(issued.p, 6)
+        (0, 0.3)
+        """
         key, p = self.stream.issue(score, groups, at)
         return Issued(key, p, None if self.decision is None else self.decision.act_on_forecast(p))
 
@@ -101,13 +155,58 @@ class Forecaster(Saveable):
         pos_label: Label | None = None,
         classes: Classes | None = None,
     ) -> None:
-        """Report the outcome of an open forecast, at any time and in any order."""
+        """Report the outcome of an open forecast, at any time and in any order.
+
+        Parameters
+        ----------
+        id : int
+            That of the forecast.
+        y : int, bool or label
+            What happened.
+        at : float or datetime, optional
+            When the outcome became known. By default, the latest time so far.
+        pos_label, classes
+            As in `audit`.
+
+        Raises
+        ------
+        InputError
+            If the forecast is not open, or the outcome cannot be read.
+
+        Examples
+        --------
+        >>> import hedgecast as hc
+        >>> forecaster = hc.Recalibrator(seed=0)
+        >>> forecaster.observe(forecaster.forecast(0.3).id, 1)
+        >>> forecaster.status().resolved
+        1
+        """
         if not (type(y) is int and 0 <= y < self.algorithm.n_classes and pos_label is None and classes is None):
             y = one_outcome(y, self.algorithm.n_classes, pos_label, classes)
         self.stream.observe(id, y, at)
 
     def advance(self, to: Moment) -> None:
-        """Let time pass without a forecast, learning from all that settles, arrives or expires before `to`."""
+        """Let time pass without a forecast, learning from all that settles, arrives or expires before `to`.
+
+        Parameters
+        ----------
+        to : float or datetime
+            The time to move on to.
+
+        Raises
+        ------
+        InputError
+            If an input cannot be used, or the time is before one that has passed.
+
+        Examples
+        --------
+        >>> import hedgecast as hc
+        >>> forecaster = hc.Recalibrator(expire_after=5)
+        >>> _ = forecaster.forecast(0.3, at=0)
+        >>> forecaster.advance(6)
+        >>> forecaster.status().expired
+        1
+        """
         self.stream.advance(to)
 
     def replay(
@@ -127,6 +226,45 @@ class Forecaster(Saveable):
         """Run a log through the compiled loop, and return the forecasts that step-by-step calls would give.
 
         The forecaster advances: outcomes that are not yet due stay pending, across batches and saves.
+
+        Parameters
+        ----------
+        p : array-like, optional
+            The model's scores, oldest first. A forecaster that takes no score needs none.
+        y : array-like, optional
+            The outcomes.
+        delay : int, default 0
+            Row i's outcome is known once row i + delay has been forecast.
+        issued_at : array-like, optional
+            In place of `delay`: when each forecast is issued, as numbers or dates, in order.
+        known_at : array-like, optional
+            When each outcome becomes known. It informs the forecasts issued strictly after that. NaT or infinity means
+            never.
+        resolved : array-like of bool, optional
+            Where it is false, the row is forecast and left open, and its `y` is not read.
+        groups : array-like, mapping or data frame, optional
+            A column of labels for each attribute that the forecaster keeps calibrated.
+        ties : {"half", "drop"}, optional
+            Learn an outcome of 0.5 as a yes or a no by the toss of a coin, or leave its row open.
+        pos_label, classes
+            As in `audit`.
+
+        Returns
+        -------
+        array of float
+            One forecast per row.
+
+        Raises
+        ------
+        InputError
+            If an input cannot be used, or the time is before one that has passed.
+
+        Examples
+        --------
+        >>> import hedgecast as hc
+        >>> forecaster = hc.Recalibrator(seed=0)
+        >>> forecaster.replay([0.9] * 3, [0, 0, 0], delay=5).round(6)
+        array([0.9, 0.9, 0.9])
         """
         if y is None:
             raise InputError("replay needs the outcomes y" + ("" if self.takes_score else ": call replay(y=y)"))
@@ -151,7 +289,20 @@ class Forecaster(Saveable):
         return stream.replay(issued, known, codes, unit, self.algorithm.start_records(p, groups, y))
 
     def status(self) -> Status:
-        """The counts so far, the calibration error, and the bound that is promised for it."""
+        """The counts so far, the calibration error, and the bound that is promised for it.
+
+        Returns
+        -------
+        Status
+
+        Examples
+        --------
+        >>> import hedgecast as hc
+        >>> forecaster = hc.Recalibrator(seed=0)
+        >>> _ = forecaster.forecast(0.3)
+        >>> forecaster.status().open
+        1
+        """
         counts = self.stream.counts
         n_classes = self.algorithm.n_classes
         found = self.algorithm.assess(counts)

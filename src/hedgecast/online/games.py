@@ -33,7 +33,7 @@ SHAPLEY = (((1, 0, 0), (0, 1, 0), (0, 0, 1)), ((0, 1, 0), (0, 0, 1), (1, 0, 0)))
 class Match:
     """`actions[round]` is the pair played, and `joint[row, column]` how often each pair was.
 
-    `distance` is its `equilibrium_distance`, and `swap_regrets` are each player's, a round.
+    `distance` is its `equilibrium_distance`, and `swap_regrets` are each player's, per round.
     """
 
     actions: Ints
@@ -54,6 +54,33 @@ def play_game(
 
     `forecasters` are the row player's, of the column player, and then the reverse. One that takes a score is given
     the other's frequencies so far. By default each is a `MulticlassRecalibrator` for its own player's decision.
+
+    Parameters
+    ----------
+    row_utility : array-like
+        The row player's utility, indexed [row player's action, column player's action].
+    column_utility : array-like
+        The column player's, indexed in the same way.
+    rounds : int
+        How many rounds to play.
+    forecasters : two Forecasters, optional
+        One for each player.
+    seed : int, optional
+        Makes the random draws repeatable. By default they are fresh.
+
+    Returns
+    -------
+    Match
+
+    Raises
+    ------
+    InputError
+        If a column or an option cannot be used.
+
+    Examples
+    --------
+    >>> play_game(*SHAPLEY, rounds=10, seed=0).actions.shape
+    (10, 2)
     """
     decisions = _decisions(row_utility, column_utility)
     if forecasters is None:
@@ -76,12 +103,60 @@ def play_game(
 
 
 def fictitious_play(row_utility: ArrayLike, column_utility: ArrayLike, *, rounds: int) -> Match:
-    """The same, where each player best-responds to the other's frequencies so far. Those need not be calibrated."""
+    """Play a game in which each player best-responds to the other's frequencies so far. Those need not be calibrated.
+
+    Parameters
+    ----------
+    row_utility : array-like
+        The row player's utility, indexed [row player's action, column player's action].
+    column_utility : array-like
+        The column player's, indexed in the same way.
+    rounds : int
+        How many rounds to play.
+
+    Returns
+    -------
+    Match
+
+    Raises
+    ------
+    InputError
+        If a column or an option cannot be used.
+
+    Examples
+    --------
+    >>> fictitious_play(*SHAPLEY, rounds=10).joint.shape
+    (3, 3)
+    """
     return _repeat(_decisions(row_utility, column_utility), rounds, lambda _, frequencies: frequencies, lambda *_: None)
 
 
 def equilibrium_distance(joint: ArrayLike, row_utility: ArrayLike, column_utility: ArrayLike) -> float:
-    """The total variation distance, from 0 to 1, between joint frequencies and the nearest correlated equilibrium."""
+    """The total variation distance, from 0 to 1, between joint frequencies and the nearest correlated equilibrium.
+
+    Parameters
+    ----------
+    joint : array-like
+        How often each pair of actions was played.
+    row_utility : array-like
+        The row player's utility, indexed [row player's action, column player's action].
+    column_utility : array-like
+        The column player's, indexed in the same way.
+
+    Returns
+    -------
+    float
+
+    Raises
+    ------
+    InputError
+        If a column or an option cannot be used.
+
+    Examples
+    --------
+    >>> round(equilibrium_distance(np.ones((3, 3)), *SHAPLEY), 6)
+    0.0
+    """
     row, column = (decision.relative_utility for decision in _decisions(row_utility, column_utility))
     played = numbers(joint, "joint", 0)
     if played.shape != row.shape or not played.any():
@@ -106,7 +181,8 @@ def _pairs(count: int) -> Any:
 
 
 def _decisions(row_utility: ArrayLike, column_utility: ArrayLike) -> tuple[Decision, Decision]:
-    row, column = numbers(row_utility, "row_utility"), numbers(column_utility, "column_utility")
+    row = numbers(row_utility, "row_utility")
+    column = numbers(column_utility, "column_utility")
     if row.shape != column.shape or row.ndim != 2:
         raise InputError(f"the two tables must have one shape, not {row.shape} and {column.shape}")
     limits.within(max(row.shape), limits.GAME_ACTIONS, "actions for a player", "merge similar ones")

@@ -40,7 +40,7 @@ class Groups:
         return [self._find(key) or len(self.numbers) + 1 for key in keys]
 
     def of_batch(self, groups: Any, y: Any) -> Ints:
-        """The numbers of each row's groups, a column an attribute."""
+        """The numbers of each row's groups, one column per attribute."""
         if groups is None and not self.attributes:
             return np.empty((len(np.atleast_1d(y)), 0), np.int64)
         found = [factorize(values, "groups") for values in self.columns(groups, y)]
@@ -72,6 +72,7 @@ class Groups:
         return {name: Coded(labels, column) for name, column in zip(self.attributes, numbers.T, strict=True)}
 
     def restore(self, keys: list[list[Any]]) -> None:
+        """Take back the keys of `numbers`, in order."""
         self._check([(i, label) for i, label in keys])
         self.numbers = {(range(len(self.attributes))[i], label): n for n, (i, label) in enumerate(keys, 1)}
         self._by_identity = {(i, identity(label)): n for (i, label), n in reversed(self.numbers.items())}

@@ -94,8 +94,22 @@ class FosterHart(Forecaster):
     It forecasts on the grid `0, 1/N, …, 1`, where N is `grid`. Let `e(d)` be the mean outcome at point d minus
     d. If some `e(d)` is 0 it forecasts that point. Otherwise it draws between neighbours whose errors have
     opposite signs, so that the expected error is 0. With no delay, the expected calibration error after T rounds
-    is at most `sqrt(1/(4N²) + (N+1)(ln T + 1)/T)`. See `Forecaster` for the methods and the other options.
+    is at most `sqrt(1/(4N²) + (N+1)(ln T + 1)/T)`.
 
+    Parameters
+    ----------
+    grid : int, default 20
+        The forecasts are multiples of `1/grid`.
+    seed, settle_after, expire_after, on_expiry
+        As in `Forecaster`.
+
+    Raises
+    ------
+    InputError
+        If an option cannot be used.
+
+    Examples
+    --------
     >>> FosterHart(grid=4, seed=0).replay(y=[1, 1, 1, 1, 1, 1])
     array([0.5 , 0.25, 0.75, 0.  , 1.  , 1.  ])
     """
@@ -127,6 +141,22 @@ class Calibeater(Forecaster):
     With no delay it is calibrated on any sequence, and its expected Brier score exceeds that of the best
     relabelling of those bins by at most `1/(4N²) + bins·(N+1)(ln T + 1)/T`.
 
+    Parameters
+    ----------
+    grid : int, default 20
+        The forecasts are multiples of `1/grid`.
+    bins : int, default 10
+        The number of equal bins of the score.
+    seed, settle_after, expire_after, on_expiry
+        As in `Forecaster`.
+
+    Raises
+    ------
+    InputError
+        If an option cannot be used.
+
+    Examples
+    --------
     >>> Calibeater(grid=10, bins=5, seed=0).forecast(0.72).p
     0.7
     """
@@ -141,7 +171,8 @@ class Calibeater(Forecaster):
         expire_after: Age | None = None,
         on_expiry: OnExpiry = "drop",
     ) -> None:
-        self.grid, self.bins = whole(grid, "grid", 1, limits.GRID), whole(bins, "bins", 1, limits.BINS)
+        self.grid = whole(grid, "grid", 1, limits.GRID)
+        self.bins = whole(bins, "bins", 1, limits.BINS)
         super().__init__(
             Hedging(self.grid, self.bins),
             seed=seed,
@@ -157,6 +188,20 @@ class Rounder(Forecaster):
     If the score is the true probability, the error falls to `1/(2N)`. It is deterministic and learns nothing,
     so a wrong score or an adversary defeats it.
 
+    Parameters
+    ----------
+    grid : int, default 20
+        The number of equal cells.
+    settle_after, expire_after, on_expiry
+        As in `Forecaster`.
+
+    Raises
+    ------
+    InputError
+        If an option cannot be used.
+
+    Examples
+    --------
     >>> Rounder(grid=10).forecast(0.72).p
     0.75
     """

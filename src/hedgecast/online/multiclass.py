@@ -174,14 +174,26 @@ class MulticlassRecalibrator(Forecaster):
 
     A mixture of the raw vector and drifting temperature-and-bias maps tracks the model. A guard keeps the bias on
     each action's best-response region, and hedges across a border only where that bias is more than noise. With A
-    actions and utilities in [0, 1], the expected swap regret a round is at most about `5·sqrt(AK/T)`.
+    actions and utilities in [0, 1], the expected swap regret per round is at most about `5·sqrt(AK/T)`.
 
-    - `decision`: whose regret to bound. By default, that of picking the top label.
-    - `n_classes`: by default, the decision's or the first score's.
-    - `scale`: whether scores are probabilities, percentages, decimal odds or logits.
+    Parameters
+    ----------
+    decision : Decision, optional
+        Whose regret to bound. By default, that of picking the top label.
+    n_classes : int, optional
+        By default, the decision's or the first score's.
+    scale : {"probability", "percent", "odds", "logit"}, default "probability"
+        What the scores are.
+    seed, settle_after, expire_after, on_expiry
+        As in `Forecaster`.
 
-    See `Forecaster` for the methods and the other options.
+    Raises
+    ------
+    InputError
+        If an option cannot be used.
 
+    Examples
+    --------
     >>> f = MulticlassRecalibrator(seed=0)
     >>> _ = f.replay([[0.8, 0.1, 0.1]] * 900, [0, 1, 2] * 300)
     >>> f.forecast([0.8, 0.1, 0.1]).p.round(1)
@@ -218,14 +230,48 @@ class MulticlassRecalibrator(Forecaster):
         return self.algorithm.n_classes if self.algorithm.knows_classes else None
 
     def fit(self, p: ArrayLike, y: ArrayLike, *, classes: Classes | None = None) -> Self:
-        """Warm the tracker up on history, oldest first. No forecast is issued, and the promise is untouched."""
+        """Warm the tracker up on history, oldest first. No forecast is issued, and the promise is untouched.
+
+        Parameters
+        ----------
+        p : array-like
+            The model's past scores.
+        y : array-like
+            The outcomes.
+        classes
+            As in `audit`.
+
+        Returns
+        -------
+        MulticlassRecalibrator
+            This one.
+
+        Raises
+        ------
+        InputError
+            If a column or an option cannot be used.
+
+        Examples
+        --------
+        >>> forecaster = MulticlassRecalibrator().fit([[0.8, 0.1, 0.1]] * 600, [0, 1, 2] * 200)
+        >>> float(forecaster.forecast([0.8, 0.1, 0.1]).p[0].round(1)) < 0.7
+        True
+        """
         codes = outcomes_for(self.algorithm, p, y, None, classes)
         aligned(p=p, y=y)
         self.algorithm.warm_up(self.algorithm.start_records(p, None, y), codes)
         return self
 
     def reset_tracker(self) -> None:
-        """Forget the maps, for a retrained model. The guard, its promise and the open forecasts carry on."""
+        """Forget the maps, for a retrained model. The guard, its promise and the open forecasts carry on.
+
+        Examples
+        --------
+        >>> forecaster = MulticlassRecalibrator().fit([[0.8, 0.1, 0.1]] * 600, [0, 1, 2] * 200)
+        >>> forecaster.reset_tracker()
+        >>> float(forecaster.forecast([0.8, 0.1, 0.1]).p[0].round(1))
+        0.8
+        """
         self.algorithm.reset_tracker()
 
     def distribution(self, score: Any = None, *, groups: Any = None, at: Moment | None = None) -> tuple[Floats, Floats]:

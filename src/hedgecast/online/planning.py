@@ -9,11 +9,11 @@ import scipy
 
 from hedgecast.inputs import limits
 from hedgecast.inputs.options import real, whole
-from hedgecast.measure.display import Block, Grid, Shown
 from hedgecast.online.multiclass import region_bound
 from hedgecast.online.recalibrator import Recalibrator, guard_bound
 from hedgecast.online.simplex import log_grid_size, squared_radius
 from hedgecast.online.tree import tree_bound
+from hedgecast.results import Shown
 
 
 @dataclass(frozen=True)
@@ -33,22 +33,11 @@ class Need:
 
 @dataclass(frozen=True, repr=False)
 class Needs(Shown):
+    """What each forecaster `needs` before its bound is `error`."""
+
     error: float
     n_classes: int
     needs: tuple[Need, ...]
-
-    def _blocks(self) -> list[Block]:
-        rows = [
-            [
-                need.forecaster,
-                need.covers,
-                ", ".join(f"{name}={value}" for name, value in need.settings.items()),
-                need.rounds if need.log10_rounds < 12 else f"1e{need.log10_rounds:.0f}",
-            ]
-            for need in self.needs
-        ]
-        title = f"Rounds until the bound is {self.error:g}, with no delay"
-        return [Grid(title, ["Forecaster", "Error covered", "Settings", "Rounds"], rows)]
 
 
 def rounds_needed(error: float, *, n_classes: int = 2, actions: int | None = None) -> Needs:
@@ -57,10 +46,31 @@ def rounds_needed(error: float, *, n_classes: int = 2, actions: int | None = Non
     These are worst-case proofs, and real streams get there far sooner. The two binary forecasters are listed for
     comparison at any `n_classes`. `actions` is the size of the decision, by default one for each class.
 
+    Parameters
+    ----------
+    error : float
+        The calibration error to reach.
+    n_classes : int, default 2
+        The number of outcomes.
+    actions : int, optional
+        The number of actions in the decision.
+
+    Returns
+    -------
+    Needs
+
+    Raises
+    ------
+    InputError
+        If an option cannot be used.
+
+    Examples
+    --------
     >>> [f"{need.log10_rounds:.0f}" for need in rounds_needed(0.1, n_classes=10).needs]
     ['4', '4', '5', '16', '1820']
     """
-    error, n_classes = real(error, "error", 1e-6, 1), whole(n_classes, "n_classes", 2, limits.CLASSES)
+    error = real(error, "error", 1e-6, 1)
+    n_classes = whole(n_classes, "n_classes", 2, limits.CLASSES)
     actions = n_classes if actions is None else whole(actions, "actions", 1, limits.CLASSES)
     cells = len(Recalibrator().edges) - 1
     full = error * (2 if n_classes == 2 else 1)  # For two classes the library reports half the ℓ1 error.

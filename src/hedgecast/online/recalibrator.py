@@ -202,14 +202,27 @@ class Recalibrator(Forecaster):
     [0, 1], and hedges across an edge only where that bias is more than noise. On its B cells the expected error
     is about `2.5·sqrt(B/T)` at most, and of order `sqrt(BD/T)` with D forecasts open; `status` gives the figure.
 
-    - `decision`: its thresholds become edges, so that swap regret is bounded too, and forecasts carry an action.
-    - `groups`: names of attributes, such as `["region"]`. Every call then gives the row's labels as `groups=`,
-      and each label's rows are calibrated too.
-    - `cells`: the number of equal cells. Six finer ones at each end serve rare events.
-    - `scale`: whether scores are probabilities, percentages, decimal odds or logits.
+    Parameters
+    ----------
+    decision : Decision, optional
+        Its thresholds become edges, so that swap regret is bounded too, and forecasts carry an action.
+    groups : str or sequence of str, optional
+        Names of attributes, such as `["region"]`. Every call then gives the row's labels as `groups=`, and each
+        label's rows are calibrated too.
+    cells : int, default 20
+        The number of equal cells. Six finer ones at each end serve rare events.
+    scale : {"probability", "percent", "odds", "logit"}, default "probability"
+        What the scores are.
+    seed, settle_after, expire_after, on_expiry
+        As in `Forecaster`.
 
-    See `Forecaster` for the methods and the other options.
+    Raises
+    ------
+    InputError
+        If an option cannot be used.
 
+    Examples
+    --------
     >>> f = Recalibrator(seed=0)
     >>> _ = f.replay([0.9] * 500, [0, 1] * 250)  # The model says 0.9, and is right half the time.
     >>> issued = f.forecast(0.9)
@@ -249,14 +262,50 @@ class Recalibrator(Forecaster):
         return np.array(self.algorithm.state.edges)
 
     def fit(self, p: ArrayLike, y: ArrayLike, *, groups: Any = None, pos_label: Label | None = None) -> Self:
-        """Warm the tracker up on history, oldest first. No forecast is issued, and the promise is untouched."""
+        """Warm the tracker up on history, oldest first. No forecast is issued, and the promise is untouched.
+
+        Parameters
+        ----------
+        p : array-like
+            The model's past scores.
+        y : array-like
+            The outcomes.
+        groups : array-like, mapping or data frame, optional
+            A column of labels for each attribute that the forecaster keeps calibrated.
+        pos_label
+            As in `audit`.
+
+        Returns
+        -------
+        Recalibrator
+            This one.
+
+        Raises
+        ------
+        InputError
+            If a column or an option cannot be used.
+
+        Examples
+        --------
+        >>> forecaster = Recalibrator().fit([0.9] * 600, [0, 1] * 300)
+        >>> round(forecaster.forecast(0.9).p, 1) < 0.7
+        True
+        """
         codes = outcomes_for(self.algorithm, p, y, pos_label, None)
         aligned(p=p, y=y)
         self.algorithm.warm_up(self.algorithm.start_records(p, groups, y), codes)
         return self
 
     def reset_tracker(self) -> None:
-        """Forget the maps, for a retrained model. The guard, its promise and the open forecasts carry on."""
+        """Forget the maps, for a retrained model. The guard, its promise and the open forecasts carry on.
+
+        Examples
+        --------
+        >>> forecaster = Recalibrator().fit([0.9] * 600, [0, 1] * 300)
+        >>> forecaster.reset_tracker()
+        >>> round(forecaster.forecast(0.9).p, 1)
+        0.9
+        """
         self.algorithm.reset_tracker()
 
 

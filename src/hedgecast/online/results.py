@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from hedgecast.measure.display import MOST_ROWS, Block, Grid, Shown
+from hedgecast.results import Shown
 
 
 @dataclass(frozen=True, init=False)
@@ -17,7 +17,9 @@ class Issued:
     def __init__(self, id: Any, p: Any, action: Any = None) -> None:
         # A frozen dataclass's own __init__ would take a sixth of a whole round.
         fields = self.__dict__
-        fields["id"], fields["p"], fields["action"] = id, p, action
+        fields["id"] = id
+        fields["p"] = p
+        fields["action"] = action
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Status(Shown):
     `error` is its calibration error over the resolved forecasts, on its own cells, and `bound` is what it
     promises for the expectation of that error. `bound` is None where nothing is promised, or where the promise
     says nothing yet; `promise` puts the claim and its assumptions in words. With a decision,
-    `regret_bound` is the promise for the expected swap regret a round.
+    `regret_bound` is the promise for the expected swap regret per round.
     """
 
     issued: int
@@ -50,18 +52,3 @@ class Status(Shown):
     promise: str
     regret_bound: float | None = None
     groups: tuple[GroupStatus, ...] = ()
-
-    def _blocks(self) -> list[Block]:
-        header = ["", "Issued", "Resolved", "Open", "Expired", "Error", "Promised bound"]
-        counts = ["All rows", self.issued, self.resolved, self.open, self.expired, self.error, self.bound]
-        groups = [
-            [f"{g.attribute}: {g.label}", None, g.resolved, None, None, g.error, g.bound]
-            for g in self.groups[:MOST_ROWS]
-        ]
-        rest = (
-            f" The {MOST_ROWS} worst of {len(self.groups):,} groups are shown." if len(self.groups) > MOST_ROWS else ""
-        )
-        return [
-            Grid("The forecaster", header, [counts, *groups]),
-            f"{self.promise[0].upper()}{self.promise[1:]}.{rest}",
-        ]

@@ -1,4 +1,4 @@
-"""What a backtest's forecasts saved over its scores, with an interval, and the verdict that follows from that."""
+"""What a backtest's forecasts saved over its scores, with an interval."""
 
 import math
 from dataclasses import dataclass
@@ -12,17 +12,13 @@ from hedgecast.inputs.clusters import Clusters
 from hedgecast.inputs.sample import Sample
 from hedgecast.inputs.times import Unit
 from hedgecast.measure.audit import Audit
-from hedgecast.measure.display import figure
 from hedgecast.measure.evidence import units_of
-from hedgecast.measure.findings import LEVEL, Units
+from hedgecast.measure.findings import Units
 from hedgecast.measure.intervals import Estimate, margin_by_units
-from hedgecast.measure.scores import squared_errors, surprises
+from hedgecast.measure.scores import is_rare, squared_errors, surprises
 from hedgecast.measure.sketch import Sketches, positions_of
 from hedgecast.measure.ticks import DAY
 from hedgecast.measure.units import student_margin
-from hedgecast.measure.verdict import SMALL_GAIN, assumption, is_rare, too_few
-
-LIVE = "To run it live, start with `hedgecast ledger init`."
 
 
 @dataclass(frozen=True)
@@ -83,42 +79,3 @@ def losses_of(measure: str, y: Any, p: Floats, decision: Decision | None) -> Flo
         return np.asarray(0.0 - decision.utility[decision.choose(p), y])
     # An infinite log loss is never the measure, but it must not spoil the sums.
     return np.minimum(surprises(Sample(y, p)), 1000)
-
-
-def judge(before: Audit, after: Audit, saving: Saving) -> tuple[str, str]:
-    """The verdict, and the next step."""
-    change = f" ({after.brier / before.brier - 1:+.1%})" if before.brier else ""
-    measured = (
-        f"Recalibrating as the outcomes came in took the measured calibration error from "
-        f"{figure(before.calibration_error)} to {figure(after.calibration_error)}, and the Brier score from "
-        f"{figure(before.brier)} to {figure(after.brier)}{change}."
-    )
-    saved = saving.per_row
-    what = "the decision's cost" if saving.measure == "cost" else f"the {saving.measure}"
-    size = saved if saved.value >= 0 else Estimate(-saved.value, -saved.high, -saved.low)
-    share = f", or {size.value / saving.before:.1%}," if saving.before > 0 else ""
-    how = "It saved {} of {}" if saved.value >= 0 else "It added {} to {}"
-    sentences = [measured, how.format(f"{size} per row{share}", what) + " (95% interval).", assumption(saving.units)]
-    if few := too_few(saving.units):
-        sentences.append(f"There are too few {few} to tell much.")
-    return " ".join(sentences), _next_step(before, saving)
-
-
-def _next_step(before: Audit, saving: Saving) -> str:
-    """It agrees with the scores' own audit on whether a fixed map would help."""
-    saved = saving.per_row
-    moves = before.drift is not None and (before.drift.swings or before.drift.p_value < LEVEL)
-    if saved.low > 0:
-        if saved.high < SMALL_GAIN * saving.before:
-            return "It changes little on this log: the gain is real, but small."
-        if before.biased and before.drift is not None and not moves:
-            return f"It helps on this log. The gap is a fixed one, so `hedgecast fit` should do as well. {LIVE}"
-        if not before.biased:
-            return f"It helps on this log, by following changes that one fixed map would miss. {LIVE}"
-        return f"It helps on this log. {LIVE}"
-    instead = "try `hedgecast fit`, since the scores have a lasting bias" if before.biased else None
-    if saved.high < 0 and -saved.low > SMALL_GAIN * abs(saving.before):
-        return f"It costs more than it gains on this log: {instead or 'keep the scores as they are'}."
-    small = max(-saved.low, saved.high) <= 2 * SMALL_GAIN * abs(saving.before)
-    found = "It changes little on this log" if small else "It shows no clear gain on this log"
-    return f"{found}: {instead}." if instead else f"{found}, so its worth would be as a guard against future drift."

@@ -30,6 +30,7 @@ def squared_radius(n_classes: int, grid: int) -> float:
 
 
 def log_grid_size(n_classes: int, grid: int) -> float:
+    """The logarithm of the number of points on the grid."""
     return math.lgamma(grid + n_classes) - math.lgamma(grid + 1) - math.lgamma(n_classes)
 
 
@@ -42,7 +43,8 @@ class SimplexHedging(Algorithm):
     gives_vector = True
 
     def __init__(self, n_classes: int, grid: int) -> None:
-        size, most = math.comb(grid + n_classes - 1, grid), limits.SIMPLEX_NUMBERS // n_classes
+        size = math.comb(grid + n_classes - 1, grid)
+        most = limits.SIMPLEX_NUMBERS // n_classes
         if size > most:
             shown = f"{size:,}" if size < 10**18 else f"about 1e{math.log10(size):.0f}"
             raise InputError(
@@ -86,8 +88,23 @@ class SimplexHedger(Forecaster):
     It forecasts vectors whose entries are multiples of `1/grid`, drawn from the minimax solution of each round's
     game. With G such vectors and no delay, the expected ℓ1 error after T rounds is at most
     `sqrt(K·(δ² + 2G(ln T + 1)/T))`, where `δ² = ⌊K/2⌋⌈K/2⌉/(K·grid²)`. G grows exponentially with K.
-    See `Forecaster` for the methods and the other options.
 
+    Parameters
+    ----------
+    n_classes : int
+        The number of outcomes.
+    grid : int, default 5
+        The forecasts are multiples of `1/grid`.
+    seed, settle_after, expire_after, on_expiry
+        As in `Forecaster`.
+
+    Raises
+    ------
+    InputError
+        If an option cannot be used.
+
+    Examples
+    --------
     >>> SimplexHedger(n_classes=3, grid=2, seed=0).replay(y=[2] * 20)[-1]
     array([0., 0., 1.])
     """

@@ -80,13 +80,31 @@ class TreeCal(Forecaster):
     outcome of the finished ones under the current parent. One level is drawn each round. At any horizon that can
     be run, the error is large: for practical work use `MulticlassRecalibrator`.
 
-    - `smoothing`: mix each forecast towards uniform (Peng 2025), so that no class gets 0.
-    - `hold`: keep each distribution for this many rounds. The bound for the distributions then carries over to
-      the drawn forecasts.
+    Past its `horizon` it starts a new tree, so the bound holds again at each multiple.
 
-    Past its `horizon` it starts a new tree, so the bound holds again at each multiple. See `Forecaster` for the
-    methods and the other options.
+    Parameters
+    ----------
+    n_classes : int
+        The number of outcomes.
+    branching : int, default 8
+        The number of blocks in one block of the level above.
+    depth : int, default 4
+        The number of levels.
+    smoothing : bool, default False
+        Mix each forecast towards uniform (Peng 2025), so that no class gets 0.
+    hold : int, default 1
+        Keep each distribution for this many rounds. The bound for the distributions then carries over to the drawn
+        forecasts.
+    seed, settle_after, expire_after, on_expiry
+        As in `Forecaster`.
 
+    Raises
+    ------
+    InputError
+        If an option cannot be used.
+
+    Examples
+    --------
     >>> TreeCal(n_classes=2, branching=4, depth=1).replay(y=[0, 1, 1, 0, 0])[:, 1].round(2)
     array([0.5 , 0.  , 0.5 , 0.67, 0.5 ])
     """

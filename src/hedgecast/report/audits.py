@@ -14,11 +14,11 @@ from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats
 from hedgecast.measure.audit import Audit
 from hedgecast.measure.costs import CostCurve
-from hedgecast.measure.display import figure
 from hedgecast.measure.findings import LEVEL
 from hedgecast.measure.ranking import RocCurve
 from hedgecast.measure.reliability import ReliabilityCurve
-from hedgecast.measure.verdict import group_name
+from hedgecast.present.blocks import formatted
+from hedgecast.present.verdict import group_name
 from hedgecast.report import canvas
 from hedgecast.report.canvas import BLUE, GREEN, GREY, ORANGE, PURPLE, VERMILION
 
@@ -75,8 +75,30 @@ def plot_reliability(audit: Audits | ReliabilityCurve, *, logit: bool | None = N
     """The observed rate against the forecast, with the band that covers every bin at once.
 
     `logit` stretches both ends of the axes, for rare events. There, a rate of 0 sits on the frame.
+
+    Parameters
+    ----------
+    audit : Audit, or a mapping of names to audits
+        What to draw.
+    logit : bool, optional
+        Whether to stretch both ends of the axis. By default, if most forecasts lie near 0 or 1.
+    ax : matplotlib Axes, optional
+        Where to draw. By default, on the current axes.
+
+    Returns
+    -------
+    matplotlib Axes
+
+    Examples
+    --------
+    >>> import hedgecast as hc
+    >>> from matplotlib.figure import Figure
+    >>> found = hc.audit([0, 1] * 20, [0.2, 0.6] * 20)
+    >>> plot_reliability(found, ax=Figure().subplots()).has_data()
+    True
     """
-    ax, span = canvas.prepared(ax, "Forecast", "Observed rate"), _logit_span(audit, logit)
+    ax = canvas.prepared(ax, "Forecast", "Observed rate")
+    span = _logit_span(audit, logit)
     ax.plot(span or (0, 1), span or (0, 1), ":", color=GREY, label="Calibrated")
     for name, result, (colour, marker, dash) in _each(audit):
         curve = _curve(result)
@@ -92,14 +114,37 @@ def plot_reliability(audit: Audits | ReliabilityCurve, *, logit: bool | None = N
 
 
 def plot_scores(audit: Audits, *, logit: bool | None = None, ax: Axes | None = None) -> Axes:
-    """A histogram of the forecasts. On a `logit` axis, the end bars hold all that lies beyond them."""
-    ax, span = canvas.prepared(ax, "Forecast", "Share of rows"), _logit_span(audit, logit)
+    """A histogram of the forecasts. On a `logit` axis, the end bars hold all that lies beyond them.
+
+    Parameters
+    ----------
+    audit : Audit, or a mapping of names to audits
+        What to draw.
+    logit : bool, optional
+        Whether to stretch both ends of the axis. By default, if most forecasts lie near 0 or 1.
+    ax : matplotlib Axes, optional
+        Where to draw. By default, on the current axes.
+
+    Returns
+    -------
+    matplotlib Axes
+
+    Examples
+    --------
+    >>> import hedgecast as hc
+    >>> from matplotlib.figure import Figure
+    >>> found = hc.audit([0, 1] * 20, [0.2, 0.6] * 20)
+    >>> plot_scores(found, ax=Figure().subplots()).has_data()
+    True
+    """
+    ax = canvas.prepared(ax, "Forecast", "Share of rows")
+    span = _logit_span(audit, logit)
     edges = np.arange(26) / 25
     if span is not None:
         low, high = scipy.special.logit(span)
         edges = scipy.special.expit(low + (high - low) * edges)
     for name, result, (colour, _, dash) in _each(audit):
-        spread = result._spread
+        spread = result.spread
         shares = np.histogram(np.clip(spread.score, *edges[[0, -1]]), edges, weights=spread.weight)[0]
         ax.stairs(shares / spread.weight.sum(), edges, color=colour, fill=True, alpha=0.2)
         ax.stairs(shares / spread.weight.sum(), edges, color=colour, linestyle=dash, label=name)
@@ -111,16 +156,38 @@ def plot_scores(audit: Audits, *, logit: bool | None = None, ax: Axes | None = N
 
 
 def plot_decomposition(audit: Audits, *, ax: Axes | None = None) -> Axes:
-    """From the score of knowing only the base rate, down by sharpness and up by miscalibration, to the Brier score."""
-    ax, results = canvas.prepared(ax, "Brier score"), list(_each(audit))
+    """From the score of knowing only the base rate, down by sharpness and up by miscalibration, to the Brier score.
+
+    Parameters
+    ----------
+    audit : Audit, or a mapping of names to audits
+        What to draw.
+    ax : matplotlib Axes, optional
+        Where to draw. By default, on the current axes.
+
+    Returns
+    -------
+    matplotlib Axes
+
+    Examples
+    --------
+    >>> import hedgecast as hc
+    >>> from matplotlib.figure import Figure
+    >>> found = hc.audit([0, 1] * 20, [0.2, 0.6] * 20)
+    >>> plot_decomposition(found, ax=Figure().subplots()).has_data()
+    True
+    """
+    ax = canvas.prepared(ax, "Brier score")
+    results = list(_each(audit))
     places = canvas.rows_of(ax, ["Uncertainty", "− Sharpness", "+ Miscalibration", "= Brier score"])
     height = 0.7 / len(results)
     for i, (name, a, (colour, _, _)) in enumerate(results):
-        sizes, floor = [a.uncertainty, a.sharpness, a.miscalibration, a.brier], a.uncertainty - a.sharpness
+        sizes = [a.uncertainty, a.sharpness, a.miscalibration, a.brier]
+        floor = a.uncertainty - a.sharpness
         bars = ax.barh(
             places - 0.35 + (i + 0.5) * height, sizes, 0.9 * height, [0, floor, floor, 0], color=colour, label=name
         )
-        ax.bar_label(bars, list(map(figure, sizes)), padding=3, fontsize="small")
+        ax.bar_label(bars, list(map(formatted, sizes)), padding=3, fontsize="small")
     ax.set_xlim(0, 1.25 * max(max(a.uncertainty, a.brier) for _, a, _ in results) or 1)
     ax.locator_params("x", nbins=4)
     if isinstance(audit, Mapping):
@@ -129,7 +196,27 @@ def plot_decomposition(audit: Audits, *, ax: Axes | None = None) -> Axes:
 
 
 def plot_groups(audit: Audits, *, ax: Axes | None = None) -> Axes:
-    """The worst groups' calibration errors. A hollow mark is a group whose gap could be noise."""
+    """The worst groups' calibration errors. A hollow mark is a group whose gap could be noise.
+
+    Parameters
+    ----------
+    audit : Audit, or a mapping of names to audits
+        What to draw.
+    ax : matplotlib Axes, optional
+        Where to draw. By default, on the current axes.
+
+    Returns
+    -------
+    matplotlib Axes
+
+    Examples
+    --------
+    >>> import hedgecast as hc
+    >>> from matplotlib.figure import Figure
+    >>> found = hc.audit([0, 1] * 20, [0.2, 0.6] * 20, groups=["a", "b"] * 20)
+    >>> plot_groups(found, ax=Figure().subplots()).has_data()
+    True
+    """
     results = list(_each(audit))
     labels = [group.label for group in results[0][1].groups[:MOST_GROUPS]]
     if not labels:
@@ -139,7 +226,8 @@ def plot_groups(audit: Audits, *, ax: Axes | None = None) -> Axes:
     for name, result, (colour, marker, _) in results:
         shown = [group for group in result.groups if group.label in places]
         fills = [colour if group.p_value < LEVEL else "white" for group in shown]
-        errors, heights = [g.calibration_error for g in shown], [places[g.label] for g in shown]
+        errors = [g.calibration_error for g in shown]
+        heights = [places[g.label] for g in shown]
         ax.scatter(errors, heights, c=fills, marker=marker, edgecolors=colour, label=name, clip_on=False)
     ax.set_xlim(0, 1.1 * ax.get_xlim()[1])
     ax.locator_params("x", nbins=4)
@@ -152,6 +240,27 @@ def plot_costs(audit: Audits | CostCurve, *, logit: bool | None = None, ax: Axes
     """The cost of acting at each threshold t, where a false alarm costs t and a miss 1 − t.
 
     For one audit, the gap to the best threshold in hindsight is shaded. A decision's thresholds are marked.
+
+    Parameters
+    ----------
+    audit : Audit, or a mapping of names to audits
+        What to draw.
+    logit : bool, optional
+        Whether to stretch both ends of the axis. By default, if most forecasts lie near 0 or 1.
+    ax : matplotlib Axes, optional
+        Where to draw. By default, on the current axes.
+
+    Returns
+    -------
+    matplotlib Axes
+
+    Examples
+    --------
+    >>> import hedgecast as hc
+    >>> from matplotlib.figure import Figure
+    >>> found = hc.audit([0, 1] * 20, [0.2, 0.6] * 20)
+    >>> plot_costs(found, ax=Figure().subplots()).has_data()
+    True
     """
     ax = canvas.prepared(ax, "Threshold for acting", "Cost per row")
     span = ((1e-4, 1 - 1e-4) if logit else None) if isinstance(audit, CostCurve) else _logit_span(audit, logit)
@@ -171,7 +280,27 @@ def plot_costs(audit: Audits | CostCurve, *, logit: bool | None = None, ax: Axes
 
 
 def plot_periods(audit: Audits, *, ax: Axes | None = None) -> Axes:
-    """The mean forecast in each period, against the observed rate and its 95% interval."""
+    """The mean forecast in each period, against the observed rate and its 95% interval.
+
+    Parameters
+    ----------
+    audit : Audit, or a mapping of names to audits
+        What to draw.
+    ax : matplotlib Axes, optional
+        Where to draw. By default, on the current axes.
+
+    Returns
+    -------
+    matplotlib Axes
+
+    Examples
+    --------
+    >>> import hedgecast as hc
+    >>> from matplotlib.figure import Figure
+    >>> found = hc.audit([0, 1] * 20, [0.2, 0.6] * 20, times=range(40))
+    >>> plot_periods(found, ax=Figure().subplots()).has_data()
+    True
+    """
     results = list(_each(audit))
     periods = results[0][1].periods
     if not periods:
@@ -195,7 +324,27 @@ def plot_periods(audit: Audits, *, ax: Axes | None = None) -> Axes:
 
 
 def plot_roc(audit: Audits | RocCurve, *, ax: Axes | None = None) -> Axes:
-    """The share of the yeses that each threshold catches, against the share of the noes."""
+    """The share of the yeses that each threshold catches, against the share of the noes.
+
+    Parameters
+    ----------
+    audit : Audit, or a mapping of names to audits
+        What to draw.
+    ax : matplotlib Axes, optional
+        Where to draw. By default, on the current axes.
+
+    Returns
+    -------
+    matplotlib Axes
+
+    Examples
+    --------
+    >>> import hedgecast as hc
+    >>> from matplotlib.figure import Figure
+    >>> found = hc.audit([0, 1] * 20, [0.2, 0.6] * 20)
+    >>> plot_roc(found, ax=Figure().subplots()).has_data()
+    True
+    """
     ax = canvas.prepared(ax, "False positive rate", "True positive rate")
     ax.plot((0, 1), (0, 1), ":", color=GREY, label="Guessing")
     for name, result, (colour, _, dash) in _each(audit):
@@ -208,7 +357,29 @@ def plot_roc(audit: Audits | RocCurve, *, ax: Axes | None = None) -> Axes:
 
 
 def plot_value(audit: Audits | CostCurve, *, logit: bool | None = None, ax: Axes | None = None) -> Axes:
-    """The relative value at each threshold: 1 for perfect forecasts, and 0 for knowing only the base rate."""
+    """The relative value at each threshold: 1 for perfect forecasts, and 0 for knowing only the base rate.
+
+    Parameters
+    ----------
+    audit : Audit, or a mapping of names to audits
+        What to draw.
+    logit : bool, optional
+        Whether to stretch both ends of the axis. By default, if most forecasts lie near 0 or 1.
+    ax : matplotlib Axes, optional
+        Where to draw. By default, on the current axes.
+
+    Returns
+    -------
+    matplotlib Axes
+
+    Examples
+    --------
+    >>> import hedgecast as hc
+    >>> from matplotlib.figure import Figure
+    >>> found = hc.audit([0, 1] * 20, [0.2, 0.6] * 20)
+    >>> plot_value(found, ax=Figure().subplots()).has_data()
+    True
+    """
     ax = canvas.prepared(ax, "Threshold for acting", "Relative value")
     span = ((1e-4, 1 - 1e-4) if logit else None) if isinstance(audit, CostCurve) else _logit_span(audit, logit)
     ax.axhline(0, color=GREY, linewidth=0.8)

@@ -11,13 +11,20 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from hedgecast.measure.display import printable
 from hedgecast.measure.intervals import Estimate
+from hedgecast.present.blocks import printable
 
 # Okabe and Ito's palette. Lines differ in dash or marker too, so that grey print keeps them apart.
-BLUE, VERMILION, GREEN, ORANGE, PURPLE, GREY = "#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#666666"
+BLUE = "#0072B2"
+VERMILION = "#D55E00"
+GREEN = "#009E73"
+ORANGE = "#E69F00"
+PURPLE = "#CC79A7"
+GREY = "#666666"
 LONGEST_LABEL = 28
-WIDTH, HEIGHT = 4.8, 3.4  # Inches: on a phone, the text is then about the size of the page's.
+# Inches: on a phone, the text is then about the size of the page's.
+WIDTH = 4.8
+HEIGHT = 3.4
 
 
 def label(value: Any) -> str:
@@ -52,6 +59,7 @@ def rows_of(ax: Axes, names: list[Any]) -> Any:
 
 
 def with_margins(estimates: list[Estimate]) -> tuple[list[float], list[float]]:
+    """Limits for an axis, with a little room at each end."""
     return [e.value for e in estimates], [e.high - e.value if np.isfinite(e.high) else 0.0 for e in estimates]
 
 
@@ -65,6 +73,7 @@ def sheet(width: float = WIDTH, height: float = HEIGHT) -> Iterator[Figure]:
 
 
 def as_svg(figure: Figure) -> str:
+    """A figure as SVG, to go inside a page."""
     text = io.StringIO()
     figure.savefig(text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     return text.getvalue()[text.getvalue().index("<svg") :]

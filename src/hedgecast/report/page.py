@@ -1,6 +1,7 @@
 """A result as one self-contained page: its sections, in the order that a reader needs them."""
 
 import functools
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,27 +13,52 @@ import hedgecast
 from hedgecast.decide.rent_or_buy.backtesting import RentOrBuyBacktest
 from hedgecast.decide.triage.backtesting import TriageBacktest
 from hedgecast.measure.audit import Audit
-from hedgecast.measure.audit_tables import binning_note, class_table, cost_note, figures, group_table, period_table
-from hedgecast.measure.display import Block, Grid, Reported, as_html, printable
-from hedgecast.measure.verdict import assumption
 from hedgecast.online.backtesting import StreamBacktest
+from hedgecast.present import blocks_of
+from hedgecast.present.audits import binning_note, class_table, cost_note, figures, group_table, period_table
+from hedgecast.present.blocks import Block, Grid, as_html, printable
+from hedgecast.present.streams import both_audits, both_reviews
+from hedgecast.present.verdict import assumption
 from hedgecast.report import audits, backtests, canvas, studies
+from hedgecast.results import Reported
+from hedgecast.saving import replacing
 from hedgecast.studies import sepsis
 from hedgecast.studies.rent_or_buy import RentOrBuyStudy
 
 
 @dataclass(frozen=True)
 class Section:
+    """A part of a page: a sentence that leads in, then pictures, then tables and notes."""
+
     heading: str
     lead: str = ""
     pictures: Sequence[Markup] = ()
     blocks: Sequence[Block] = ()
 
 
-def as_page(result: Reported, title: str | None) -> str:
+TITLES = {
+    Audit: "Calibration audit",
+    StreamBacktest: "Online recalibration",
+    RentOrBuyBacktest: "Rent or buy",
+    TriageBacktest: "Triage",
+    sepsis.SepsisStudy: "Triage of sepsis admissions",
+    RentOrBuyStudy: "Rent or buy across prices",
+}
+
+
+def write_page(result: Reported, path: str | os.PathLike[str] | None, title: str | None) -> str:
+    """The page as text, which is also written to `path` if there is one."""
+    page = _as_page(result, title)
+    if path is not None:
+        with replacing(path) as draft:
+            draft.write_text(page, encoding="utf-8")
+    return page
+
+
+def _as_page(result: Reported, title: str | None) -> str:
     environment = jinja2.Environment(loader=jinja2.PackageLoader("hedgecast.report", "."), autoescape=True)
     return environment.get_template("page.html").render(
-        title=printable(title or result._title),
+        title=printable(title or TITLES[type(result)]),
         verdict=printable(result.verdict),
         step_parts=result.next_step.split("`"),
         sections=list(_sections(result)),
@@ -99,20 +125,20 @@ def _(result: Audit) -> Iterator[Section]:
 
 @_sections.register
 def _(result: StreamBacktest) -> Iterator[Section]:
-    both = result._audits()
+    both = both_audits(result)
     yield from _of_audits(both, result.after, figures(both))
     yield Section(
         "Over time",
         "Each forecast used only the outcomes known by then. The bound is a worst case, for any sequence of outcomes.",
         [_picture(backtests.plot_error, result), _picture(backtests.plot_brier, result)],
-        result.forecaster._blocks(),
+        blocks_of(result.forecaster),
     )
-    yield _of_costs(both, result.after, result._reviews())
+    yield _of_costs(both, result.after, both_reviews(result))
 
 
 @_sections.register
 def _(result: RentOrBuyBacktest | TriageBacktest) -> Iterator[Section]:
-    _, *blocks, models = result._blocks()
+    _, *blocks, models = blocks_of(result)
     if isinstance(result, RentOrBuyBacktest):
         lead = "A ratio of 1 is the cost with hindsight. The calibrated rules are only as good as the scores are sharp."
         yield Section("Rules", lead, [_picture(backtests.plot_rules, result)], blocks)
@@ -124,7 +150,7 @@ def _(result: RentOrBuyBacktest | TriageBacktest) -> Iterator[Section]:
 
 @_sections.register
 def _(result: sepsis.SepsisStudy) -> Iterator[Section]:
-    yield Section("Results", blocks=result._blocks()[1:])
+    yield Section("Results", blocks=blocks_of(result)[1:])
     for rates in sepsis.RATES:
         pictures = [_picture(studies.plot_sepsis, result, rates, reveal) for reveal in sepsis.REVEALS]
         yield Section(f"With {rates} class rates", pictures=pictures)
@@ -132,5 +158,5 @@ def _(result: sepsis.SepsisStudy) -> Iterator[Section]:
 
 @_sections.register
 def _(result: RentOrBuyStudy) -> Iterator[Section]:
-    yield Section("Across prices", "", [_picture(studies.plot_prices, result)], result._blocks()[1:])
+    yield Section("Across prices", "", [_picture(studies.plot_prices, result)], blocks_of(result)[1:])
     yield Section("The high-variance case", "", [_picture(backtests.plot_rules, result.high_variance)])

@@ -23,7 +23,8 @@ RULES = {
 
 
 def plot_sepsis(study: sepsis.SepsisStudy, rates: str, reveal: float, *, ax: Axes | None = None) -> Axes:
-    ax = canvas.prepared(ax, f"Weight ratio, high to low ({rates} rates, θ = {reveal})", "Regret a job")
+    """The regret of each predictor and threshold, as the high weight grows."""
+    ax = canvas.prepared(ax, f"Weight ratio, high to low ({rates} rates, θ = {reveal})", "Regret per job")
     for arm in sepsis.ARMS:
         cells = [c for c in study.cells if (c.rates, c.reveal, c.predictor, c.threshold) == (rates, reveal, *arm)]
         colour, marker = (BLUE, "o") if arm[0] == "calibrated" else (VERMILION, "s")
@@ -37,6 +38,7 @@ def plot_sepsis(study: sepsis.SepsisStudy, rates: str, reveal: float, *, ax: Axe
 
 
 def plot_prices(study: RentOrBuyStudy, *, ax: Axes | None = None) -> Axes:
+    """Each rule's mean ratio, across prices."""
     ax = canvas.prepared(ax, "Break-even time", "Mean ratio to hindsight")
     tests = sorted(study.by_price, key=lambda test: test.break_even)
     prices = [test.break_even for test in tests]
@@ -51,6 +53,7 @@ def plot_prices(study: RentOrBuyStudy, *, ax: Axes | None = None) -> Axes:
 
 
 def save_study(study: sepsis.SepsisStudy | RentOrBuyStudy, path: Path) -> None:
+    """Draw a study's results to a PNG, SVG or PDF file."""
     kind = path.suffix.lower().removeprefix(".")
     if kind not in ("png", "svg", "pdf"):
         raise InputError(f"cannot draw {path}: end its name in .png, .svg or .pdf")

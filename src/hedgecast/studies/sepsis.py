@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import scipy
@@ -12,10 +12,11 @@ from hedgecast.decide.triage.strategy import Triage
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, Ints
 from hedgecast.inputs.options import generator, whole
-from hedgecast.measure.display import Block, Grid, Reported
 from hedgecast.measure.intervals import Estimate, estimate
+from hedgecast.results import Reported
 
-JOBS, LOW = 100, 0.1
+JOBS = 100
+LOW = 0.1
 HIGHS = tuple(i / 10 for i in range(2, 10))
 REVEALS = (0.1, 0.3, 0.5)
 RATES = ("balanced", "natural")
@@ -25,7 +26,7 @@ FEWEST_OF_A_CLASS = 100
 
 @dataclass(frozen=True)
 class Cell:
-    """The `regret` a job in one setting, and its paired `gain` over the two-valued predictor."""
+    """The `regret` per job in one setting, and its paired `gain` over the two-valued predictor."""
 
     rates: str
     reveal: float
@@ -38,30 +39,17 @@ class Cell:
 
 @dataclass(frozen=True, repr=False)
 class SepsisStudy(Reported):
-    verdict: str
-    next_step: str
+    """The regret in every setting, over random `splits` of this many `rows`."""
+
+    verdict: str = field(init=False)
+    next_step: str = field(init=False)
     rows: int
     splits: int
     cells: tuple[Cell, ...]
 
-    _title = "Triage of sepsis admissions"
-
-    def _blocks(self) -> list[Block]:
-        rows = defaultdict(list)
-        for cell in self.cells:
-            if cell.high == HIGHS[-1]:
-                rows[f"{cell.rates}, θ = {cell.reveal}"].append(cell.regret)
-        header = ["Class rates", *(f"{predictor}, {threshold}" for predictor, threshold in ARMS)]
-        return [
-            f"{self.verdict} {self.next_step}",
-            Grid(f"Regret a job at weights {HIGHS[-1]} and {LOW}", header, [[k, *v] for k, v in rows.items()]),
-            f"Logistic regression on {self.rows:,} admissions, split 64/16/20 to train, calibrate and test. Each "
-            f"figure is the exact mean over all queues of {JOBS} test rows. The 95% intervals are over {self.splits} "
-            "random splits, so they leave out the luck of the cohort itself.",
-        ]
-
 
 def sepsis(features: Floats, died: Ints, *, splits: int, seed: int) -> SepsisStudy:
+    """Train, calibrate and test both predictors on random splits of the admissions."""
     if np.bincount(died, minlength=2).min() < FEWEST_OF_A_CLASS:
         raise InputError(f"the study needs {FEWEST_OF_A_CLASS} admissions or more with each outcome")
     rng = generator(seed, "sepsis")
@@ -77,7 +65,7 @@ def sepsis(features: Floats, died: Ints, *, splits: int, seed: int) -> SepsisStu
         Cell(*key, estimate(np.array(own)), estimate(np.subtract(regrets[*key[:3], "two-valued", key[4]], own)))
         for key, own in regrets.items()
     )
-    return SepsisStudy(*_judge(cells), len(died), splits, cells)
+    return SepsisStudy(len(died), splits, cells)
 
 
 def _balanced(y: Ints, rng: np.random.Generator) -> Ints:
@@ -89,7 +77,8 @@ def _predict(features: Floats, y: Ints) -> tuple[Ints, dict[str, Floats]]:
     train, held, test = np.split(np.arange(len(y)), [len(y) * 64 // 100, len(y) * 80 // 100])
     centred = (features - features[train].mean(axis=0)) / np.maximum(features[train].std(axis=0), 1e-12)
     design = np.column_stack((np.ones(len(y)), centred))
-    seen, known = design[train], y[train]
+    seen = design[train]
+    known = y[train]
 
     def loss(weights: Floats) -> tuple[float, Floats]:
         z = seen @ weights
@@ -99,15 +88,3 @@ def _predict(features: Floats, y: Ints) -> tuple[Ints, dict[str, Floats]]:
     sides = (score > known.mean()).astype(np.float64)
     both = {"two-valued": sides, "calibrated": score}
     return y[test], {name: Isotonic().fit(s[held], y[held]).predict(s[test]) for name, s in both.items()}
-
-
-def _judge(cells: tuple[Cell, ...]) -> tuple[str, str]:
-    findings = []
-    for threshold in ("published", "optimal"):
-        gains = [cell.gain for cell in cells if (cell.predictor, cell.threshold) == ("calibrated", threshold)]
-        wins, losses = sum(gain.low > 0 for gain in gains), sum(gain.high < 0 for gain in gains)
-        findings.append(
-            f"With the {threshold} threshold, the calibrated predictor beats the two-valued one in {wins} of "
-            f"{len(gains)} settings, and loses in {losses}."
-        )
-    return " ".join(findings), "For your own jobs, run `hedgecast triage`."

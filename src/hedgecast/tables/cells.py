@@ -47,6 +47,7 @@ def chance(text: str, in_percent: bool) -> str:
 
 
 def number(text: str, decimal: Decimal) -> str:
+    """A number with this decimal mark, and perhaps with its thousands set off."""
     mark, other = (".", ",") if decimal == "point" else (",", ".")
     between = f"(?:[{other}'']|{_GAP})"
     grouped = f"regexp_full_match({_tidy(text)}, '[-+−]?[1-9]\\d{{0,2}}({between}\\d{{3}})+([{mark}]\\d*)?')"
@@ -61,7 +62,8 @@ def number(text: str, decimal: Decimal) -> str:
 def span(text: str) -> str:
     """The seconds in 90s, 1.3h or 2 days 00:01:30, and otherwise NULL. 1:30 could be hours or minutes."""
     part = r"\d+(\.\d+)?\s*(ms|s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?|w|weeks?),?\s*"
-    tidy, shape = f"lower({_tidy(text)})", rf"({part})*(\d+:\d\d:\d\d(\.\d+)?)?"
+    tidy = f"lower({_tidy(text)})"
+    shape = rf"({part})*(\d+:\d\d:\d\d(\.\d+)?)?"
     return (
         f"CASE WHEN regexp_full_match({tidy}, '{shape}') THEN epoch(try_cast(replace({tidy}, ',', '') AS INTERVAL)) END"
     )

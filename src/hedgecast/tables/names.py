@@ -38,10 +38,12 @@ def distinct(header: Sequence[str]) -> list[str]:
 
 
 def identifier(name: str) -> str:
+    """A column's name, quoted for SQL."""
     return '"' + name.replace('"', '""') + '"'
 
 
 def literal(text: str | Path) -> str:
+    """Text, quoted for SQL."""
     return "'" + str(text).replace("'", "''") + "'"
 
 

@@ -17,7 +17,9 @@ from hedgecast.tables.batches import Field, coded
 from hedgecast.tables.names import loosely
 from hedgecast.tables.table import Table
 
-NO_OUTCOME, BAD, TIE = -1, -2, -3
+NO_OUTCOME = -1
+BAD = -2
+TIE = -3
 YES = ("1", "true", "yes", "t", "y")
 NO = ("0", "false", "no", "f", "n")
 TIED = ("0.5", "tie", "draw")

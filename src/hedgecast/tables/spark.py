@@ -84,13 +84,18 @@ def summarize(
     ------
     InputError
         If a column is missing or holds a value that cannot be used.
+
+    Examples
+    --------
+    >>> summarize(frame, prob="p", outcome="y").rows  # doctest: +SKIP
     """
     scores, (y,), groups, rivals = (_find(frame, names) for names in (prob, outcome, by, reference))
     named = {"sample_weight": weight, "clusters": cluster, "times": issued_at}
     single = {role: _find(frame, name)[0] for role, name in named.items() if name is not None}
 
     def of_partition(batches: Iterator[Any]) -> Iterator[Any]:
-        summary, unresolved = Summary(), 0
+        summary = Summary()
+        unresolved = 0
         try:
             for whole in batches:
                 batch = whole.filter(_resolved(whole[y]) & _has_forecast(whole, scores))
@@ -131,18 +136,92 @@ def summarize(
 def audit(
     frame: "DataFrame", *, decision: Decision | None = None, period: Period | None = None, **columns: Any
 ) -> Audit:
-    """The audit of `summarize(frame, **columns)`. `decision` and `period` are as in `hedgecast.audit`."""
+    """The audit of `summarize(frame, **columns)`.
+
+    Parameters
+    ----------
+    frame : DataFrame
+        The rows, on Spark.
+    decision : Decision, optional
+        The decision that is made on the forecasts.
+    period : str, optional
+        As in `hedgecast.audit`.
+    **columns
+        As in `summarize`.
+
+    Returns
+    -------
+    Audit
+
+    Raises
+    ------
+    InputError
+        If a column is missing, or holds a value that cannot be used.
+
+    Examples
+    --------
+    >>> print(audit(frame, prob="p", outcome="y").verdict)  # doctest: +SKIP
+    """
     check_period(period, columns.get("issued_at") is not None, dated=True)
     return summarize(frame, **columns).audit(decision=decision, period=period)
 
 
 def fit(calibrator: C, frame: "DataFrame", **columns: Any) -> C:
-    """Fit a calibrator to `summarize(frame, **columns)`, and return it."""
+    """Fit a calibrator to `summarize(frame, **columns)`, and return it.
+
+    Parameters
+    ----------
+    calibrator : Calibrator
+        What to fit.
+    frame : DataFrame
+        The rows, on Spark.
+    **columns
+        As in `summarize`.
+
+    Returns
+    -------
+    Calibrator
+        The same one.
+
+    Raises
+    ------
+    InputError
+        If a column is missing, or holds a value that cannot be used.
+
+    Examples
+    --------
+    >>> fit(hc.Isotonic(), frame, prob="p", outcome="y")  # doctest: +SKIP
+    """
     return calibrator.fit_summary(summarize(frame, **columns))
 
 
 def apply(calibrator: Calibrator, frame: "DataFrame", *, prob: Names, prefix: str = "") -> "DataFrame":
-    """The frame with the column `calibrated`, or one such for each class. `calibrator` may come from `load`."""
+    """The frame with the column `calibrated`, or one such for each class. `calibrator` may come from `load`.
+
+    Parameters
+    ----------
+    calibrator : Calibrator
+        A fitted one.
+    frame : DataFrame
+        The rows, on Spark.
+    prob : str or sequence of str
+        The column of scores, or one for each class.
+    prefix : str, default ""
+        What to put before the name of each new column.
+
+    Returns
+    -------
+    DataFrame
+
+    Raises
+    ------
+    InputError
+        If a column is missing, or the frame has the new one already.
+
+    Examples
+    --------
+    >>> apply(calibrator, frame, prob="p").show()  # doctest: +SKIP
+    """
     scores = _find(frame, prob)
     names = forecast_names("calibrated", [frame.columns[int(place)] for place in scores], prefix)
     even = {"percent": 100 / len(scores), "odds": len(scores)}.get(calibrator.scale, 1 / len(scores))
@@ -175,11 +254,43 @@ def replay(
 
     A key's rows stream through in batches, so they need not fit in memory. Equal times go by score, then by group,
     and then as they lie in the frame. Each key gets random draws of its own, which follow from the forecaster's seed.
+
+    Parameters
+    ----------
+    forecaster : Forecaster
+        What each key starts from.
+    frame : DataFrame
+        The rows, on Spark.
+    key : str
+        The column that tells the streams apart.
+    prob : str or sequence of str
+        The column of scores, or one for each class.
+    outcome : str
+        The column of outcomes. A null is not known yet.
+    issued_at : str
+        The column of the times of the forecasts.
+    known_at : str, optional
+        That of the times of the outcomes. By default, each is known at once.
+    prefix : str, default ""
+        What to put before the name of each new column.
+    pos_label, classes, ties
+        As in `audit`.
+
+    Returns
+    -------
+    DataFrame
+
+    Raises
+    ------
+    InputError
+        If a column is missing, or only one column of times has a zone.
+
+    Examples
+    --------
+    >>> replay(hc.Recalibrator(), frame, key="shop", prob="p", outcome="y", issued_at="day")  # doctest: +SKIP
     """
-    scores, (stream, y, issued, known) = (
-        _find(frame, prob),
-        _find(frame, [key, outcome, issued_at, known_at or issued_at]),
-    )
+    scores = _find(frame, prob)
+    (stream, y, issued, known) = _find(frame, [key, outcome, issued_at, known_at or issued_at])
     _check_zones(frame, [issued, known])
     attributes = getattr(forecaster, "groups", None) or []
     groups = dict(zip(attributes, _find(frame, attributes), strict=True))
@@ -314,8 +425,11 @@ def _part(summary: Summary, unresolved: int, error: str | None) -> Any:
 
 
 def _merge(batches: Iterator[Any]) -> Iterator[Any]:
-    total, unresolved, error = Summary(), 0, None
+    total = Summary()
+    unresolved = 0
+    error = None
     for part in (part for batch in batches for part in batch.to_pylist()):
         total += loads(part["summary"], "an executor's summary")
-        unresolved, error = unresolved + part["unresolved"], error or part["error"]
+        unresolved = unresolved + part["unresolved"]
+        error = error or part["error"]
     yield _part(total, unresolved, error)

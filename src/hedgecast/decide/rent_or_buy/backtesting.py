@@ -1,7 +1,7 @@
 """Every rule, fitted on the earlier part of a history and judged on the later part."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hedgecast.calibrate.histogram import Histogram
-from hedgecast.decide.ranking import Ranked, named_columns, rank, ranking_blocks
+from hedgecast.decide.ranking import Ranked, named_columns, rank
 from hedgecast.decide.rent_or_buy import guarantees, rules
 from hedgecast.decide.rent_or_buy.learned import Objective, RentOrBuy, bins_for, full_durations
 from hedgecast.decide.rent_or_buy.terms import over_hindsight, time_paid
@@ -19,16 +19,11 @@ from hedgecast.inputs.options import choice, fraction
 from hedgecast.inputs.sample import Sample
 from hedgecast.inputs.times import moments
 from hedgecast.measure.dependence import Dependence, dependence_of
-from hedgecast.measure.display import Block, Grid, Reported, figure
 from hedgecast.measure.intervals import Estimate, estimate
+from hedgecast.results import Reported
 
 RISK = 0.1  # Of the conformal intervals.
 DOUBT = 0.5
-ASSUMPTIONS = (
-    "The cap holds for every duration. The bound is on the expected ratio: it always holds for break-even and trust; "
-    "for the rules with intervals, with 95% confidence if later rows are drawn like earlier ones; and for the rest, "
-    "only if the fitted rates are exact. Randomized rules show each row's expectation over the draw."
-)
 
 
 @dataclass(frozen=True)
@@ -49,10 +44,13 @@ class RuleResult:
 
 @dataclass(frozen=True, repr=False)
 class RentOrBuyBacktest(Reported):
-    """`models` are ranked by the learned rule's objective, and `rules` use the first. Intervals are 95%."""
+    """`models` are ranked by the learned rule's objective, and `rules` use the first. Intervals are 95%.
 
-    verdict: str
-    next_step: str
+    `helps` is whether the learned rule beats breaking even by more than noise.
+    """
+
+    verdict: str = field(init=False)
+    next_step: str = field(init=False)
     fit_rows: int
     test_rows: int
     unknown_rows: int | None
@@ -61,24 +59,7 @@ class RentOrBuyBacktest(Reported):
     objective: Objective
     rules: tuple[RuleResult, ...]
     models: tuple[Ranked, ...]
-
-    _title = "Rent or buy"
-
-    def _blocks(self) -> list[Block]:
-        header = ["Rule", "Mean ratio", "Bound", "Total cost", "Worst ratio", "Cap"]
-        rows = [[r.name, r.mean_ratio, r.bound, r.total_cost, r.worst_ratio, r.cap] for r in self.rules]
-        unknown = ""
-        if self.unknown_rows is None:
-            unknown = " With no end times given, every earlier duration is taken as known by the split."
-        elif self.unknown_rows:
-            unknown = f" {self.unknown_rows:,} rows too recent to judge at the split were left out."
-        return [
-            f"{self.verdict} {self.next_step}",
-            Grid("Rules, with 95% intervals", header, rows),
-            f"Fitted on the first {self.fit_rows:,} rows and tested on the last {self.test_rows:,}, where hindsight "
-            f"pays {figure(self.hindsight_cost)}.{unknown} {ASSUMPTIONS}",
-            *ranking_blocks(self.models, "Mean ratio" if self.objective == "ratio" else "Mean cost"),
-        ]
+    helps: bool
 
 
 def backtest(
@@ -96,15 +77,49 @@ def backtest(
     cut_short: ArrayLike | None = None,
     clusters: ArrayLike | None = None,
 ) -> RentOrBuyBacktest:
-    """Fit every rule on the first `fit_share` of the rows, and judge it on the rest.
+    """Fit every rule on the earlier rows, and judge it on the later ones.
 
-    `scores` is one column, or a mapping or data frame of rival models. Rows go oldest first, or by `issued_at`;
-    with `known_at`, the fit sees only what was known at the split. Scores become chances through a
-    `Histogram`, and it is those that the models' Brier scores judge. With `scale="probability"`, a score is
-    already the chance of outlasting break-even, and is judged and tried as given too. The other options are
-    those of `RentOrBuy`. The intervals take only long blocks of time as independent and, if they are given,
-    `clusters` as in `audit`.
+    Scores become chances through a `Histogram`, and it is those that the models' Brier scores judge. The intervals take
+    only long blocks of time as independent.
 
+    Parameters
+    ----------
+    durations : array-like
+        How long each need lasted.
+    scores : array-like, mapping or data frame
+        One column of scores, or rival models by name.
+    price : float
+        What buying costs.
+    rent : float, default 1.0
+        What renting costs for one unit of time.
+    max_ratio : float or None, default 10
+        No duration at all can cost more than this times hindsight. It is at least 2, and None lifts it.
+    objective : {"ratio", "cost"}, default "ratio"
+        What to minimise: the mean ratio to hindsight, or the total cost.
+    scale : {"score", "probability"}, default "score"
+        A probability is already the chance of outlasting break-even, and is judged and tried as given too.
+    fit_share : float, default 0.5
+        The share of the rows to fit on.
+    issued_at : array-like, optional
+        When each need began. Without it, the rows must run oldest first.
+    known_at : array-like, optional
+        When each ended, so that the fit sees only what was known at the split.
+    cut_short : array-like of bool, optional
+        The rows whose duration stops at a purchase.
+    clusters : array-like, optional
+        As in `audit`.
+
+    Returns
+    -------
+    RentOrBuyBacktest
+
+    Raises
+    ------
+    InputError
+        If a column or an option cannot be used.
+
+    Examples
+    --------
     >>> learned = backtest([3, 60] * 200, [0, 1] * 200, price=10).rules[-1]
     >>> round(learned.mean_ratio.value, 2)
     1.06
@@ -134,7 +149,6 @@ def backtest(
     best = trials[models[0].name]
     results = tuple(best.results(dependence))
     return RentOrBuyBacktest(
-        *_judge(results, objective, b, _gains(losses, loss(best.break_even_paid), dependence)),
         fit_rows=int(past.sum()),
         test_rows=int(test.sum()),
         unknown_rows=None if known_at is None else int((~past & ~test).sum()),
@@ -143,6 +157,7 @@ def backtest(
         objective=objective,
         rules=results,
         models=models,
+        helps=_gains(losses, loss(best.break_even_paid), dependence),
     )
 
 
@@ -159,7 +174,9 @@ def _split(lengths: Floats, b: float, share: float, issued_at: Any, known_at: An
             raise InputError(f"issued_at holds {unit} and known_at holds {known_unit}: use one kind for both")
         # Leaving out the rows still running would leave out the long ones. So go by age: keep those old enough to
         # have shown whether they outlast b, as told by the rows that have ended, whatever the unit of the times.
-        lags, short, long = ended - began, (ended < split) & (lengths <= b), (ended < split) & (lengths > b)
+        lags = ended - began
+        short = (ended < split) & (lengths <= b)
+        long = (ended < split) & (lengths > b)
         age = max(lags[short].max(initial=0), lags[long].min() if long.any() else 0)
         past &= (split - began > age) & (short | long).any()
         lengths = np.where(ended < split, lengths, np.inf)
@@ -183,11 +200,17 @@ class _Trial:
     def __init__(
         self, rule: RentOrBuy, past_score: Floats, past_lengths: Floats, score: Floats, lengths: Floats, as_given: bool
     ) -> None:
-        self.rule, self.b, self.as_given = rule, rule.break_even, as_given
-        self.past_score, self.past_lengths, self.score, self.lengths = past_score, past_lengths, score, lengths
+        self.rule = rule
+        self.b = rule.break_even
+        self.as_given = as_given
+        self.past_score = past_score
+        self.past_lengths = past_lengths
+        self.score = score
+        self.lengths = lengths
         self.learned_time = rule.fit(past_score, past_lengths).buy_time(score)
         self.learned_paid = time_paid(lengths, self.learned_time, self.b)
-        self.past_bin, self.bin = rule.bin_of(past_score), rule.bin_of(score)
+        self.past_bin = rule.bin_of(past_score)
+        self.bin = rule.bin_of(score)
         self.histogram = Histogram(bins=bins_for(len(past_score)), scale="score").fit(past_score, past_lengths > self.b)
         self.p = self.histogram.predict(score)
 
@@ -213,7 +236,8 @@ class _Trial:
             )
 
     def _plays(self) -> Iterator[_Play]:
-        b, p = self.b, self.p
+        b = self.b
+        p = self.p
         low, high = self.histogram.predict_interval(self.score)
         alpha = np.maximum(high - p, p - low)
         mistakes = float(np.mean((self.histogram.predict(self.past_score) > 0.5) != (self.past_lengths > b)))
@@ -229,7 +253,8 @@ class _Trial:
             bound = guarantees.calibrated_bound(p, alpha=slack)
             yield self._fixed(f"calibrated{suffix}", rules.calibrated(p, price=b, alpha=slack), bound)
         for suffix, slack in (("", 0.0), (", with intervals", alpha)):
-            cap, bound = guarantees.randomized_worst_ratio(p, alpha=slack), guarantees.randomized_bound(p, alpha=slack)
+            cap = guarantees.randomized_worst_ratio(p, alpha=slack)
+            bound = guarantees.randomized_bound(p, alpha=slack)
             yield _Play(f"randomized{suffix}", randomized_time_paid(self.lengths, p, slack, b), cap, bound)
         yield self._fixed("learned", self.learned_time, None)
 
@@ -261,19 +286,3 @@ def _gains(losses: dict[Any, Floats], plain: Floats, dependence: Dependence) -> 
     judged = ~picking if len(losses) > 1 and not picking.all() else np.ones(len(plain), bool)
     winner = min(losses.values(), key=lambda loss: loss[picking].sum())
     return estimate((plain - winner)[judged], None, dependence.take(judged)).low > 0
-
-
-def _judge(results: tuple[RuleResult, ...], objective: Objective, b: float, gains: bool) -> tuple[str, str]:
-    plain, *_, learned = results
-    change = learned.saving.value / (plain.total_cost.value or 1)
-    verdict = (
-        f"Against buying at the break-even time of {b:,.6g}, the learned rule {'cuts' if change >= 0 else 'raises'} "
-        f"the total cost by {abs(change):.1%}, and takes the mean ratio to hindsight from "
-        f"{figure(plain.mean_ratio.value)} to {figure(learned.mean_ratio.value)}."
-    )
-    best = min(results, key=lambda rule: (rule.total_cost if objective == "cost" else rule.mean_ratio).value)
-    if best.name not in (plain.name, learned.name):
-        verdict += f" The rule that did best here is {best.name!r}."
-    if gains:
-        return verdict, "Use the learned rule: fit `RentOrBuy` on the whole history, or pass `--out` for its buy times."
-    return verdict, f"That is no clear gain: buy at {b:,.6g} until you have a sharper score or more history."

@@ -24,15 +24,31 @@ MOST_BINS = 50
 class RentOrBuy(Saveable):
     """For each bin of a score, the buy time that would have done best on past durations.
 
-    - `price`, `rent`: the cost of buying, and of renting for one unit of the durations.
-    - `objective`: the mean `"ratio"` to hindsight, or the total `"cost"`.
-    - `max_ratio`: no duration at all can cost more than this times hindsight. It is at least 2; None lifts it.
-    - `bins`: the number of equally full bins. By default it grows as the cube root of the history.
-    - `caution`: the fit imagines this many more rows, shared among the bins, each the worst for its buy time. That
-      pulls thin history towards breaking even. With 0, the fit is the exact optimum on the history.
-
     After a fit, `buy_times_[i]` serves the scores from `edges_[i − 1]` up to `edges_[i]`.
 
+    Parameters
+    ----------
+    price : float
+        What buying costs.
+    rent : float, default 1.0
+        What renting costs for one unit of time.
+    max_ratio : float or None, default 10
+        No duration at all can cost more than this times hindsight. It is at least 2, and None lifts it.
+    objective : {"ratio", "cost"}, default "ratio"
+        What to minimise: the mean ratio to hindsight, or the total cost.
+    bins : int, optional
+        The number of equally full bins. By default it grows as the cube root of the history.
+    caution : float, default 2.0
+        The fit imagines this many more rows, shared among the bins, each the worst for its buy time. That pulls thin
+        history towards breaking even. With 0, the fit is the exact optimum on the history.
+
+    Raises
+    ------
+    InputError
+        If an option cannot be used.
+
+    Examples
+    --------
     >>> rule = RentOrBuy(price=10).fit([0] * 100 + [1] * 100, [3] * 100 + [60] * 100)
     >>> rule.buy_time([0, 1]).round(1)
     array([10. ,  1.1])
@@ -51,7 +67,8 @@ class RentOrBuy(Saveable):
         bins: int | None = None,
         caution: float = 2.0,
     ) -> None:
-        self.price, self.rent = positive(price, "price"), positive(rent, "rent")
+        self.price = positive(price, "price")
+        self.rent = positive(rent, "rent")
         self.break_even = float(break_even_time(price, rent))
         self.max_ratio = None if max_ratio is None else real(max_ratio, "max_ratio", 2)
         self.objective: Objective = choice(objective, "objective", ("ratio", "cost"))
@@ -64,13 +81,40 @@ class RentOrBuy(Saveable):
         A duration is how long the need lasted, bought for or not. Mark with `cut_short` the rows where only the
         time of buying is known. They count as lasting for ever, which is exact for buy times up to the cut and
         errs against later ones. A cut before the break-even time is refused.
+
+        Parameters
+        ----------
+        score : array-like
+            A model's score for each row, on any scale.
+        durations : array-like
+            How long each need lasted.
+        cut_short : array-like of bool, optional
+            The rows whose duration stops at a purchase.
+
+        Returns
+        -------
+        RentOrBuy
+            This one.
+
+        Raises
+        ------
+        InputError
+            If a column or an option cannot be used.
+
+        Examples
+        --------
+        >>> rule = RentOrBuy(price=10).fit([0] * 100, [3] * 100)
+        >>> rule.buy_times_
+        array([10.])
         """
         aligned(score=score, durations=durations, cut_short=cut_short)
-        scores, lengths = binary_scores(score, "score", "score"), full_durations(durations, cut_short, self.break_even)
+        scores = binary_scores(score, "score", "score")
+        lengths = full_durations(durations, cut_short, self.break_even)
         tally = Tally.of(Sample(np.zeros(len(scores), np.int64), scores))
         starts = tally.quantile_starts(self.bins or bins_for(len(scores)))[1:]
         # Between two scores, but above the lower even where they are neighbouring floats.
-        below, above = tally.score[starts - 1], tally.score[starts]
+        below = tally.score[starts - 1]
+        above = tally.score[starts]
         self.edges_ = np.maximum(below / 2 + above / 2, np.nextafter(below, np.inf))
         places = self.bin_of(scores).astype(np.int16)
         grouped = np.split(lengths[np.argsort(places, kind="stable")], np.cumsum(np.bincount(places))[:-1])
@@ -79,13 +123,36 @@ class RentOrBuy(Saveable):
         return self
 
     def buy_time(self, score: ArrayLike) -> Floats:
-        """When to buy, for one score or for each. Infinity, which only `max_ratio=None` allows, means never."""
+        """When to buy, for one score or for each. Infinity, which only `max_ratio=None` allows, means never.
+
+        Parameters
+        ----------
+        score : array-like
+            A model's score for each row, on any scale.
+
+        Returns
+        -------
+        array of float
+            The buy times, in the durations' unit.
+
+        Raises
+        ------
+        InputError
+            If it is not fitted, or the scores cannot be used.
+
+        Examples
+        --------
+        >>> rule = RentOrBuy(price=10).fit([0] * 100, [3] * 100)
+        >>> float(rule.buy_time(0))
+        10.0
+        """
         if not hasattr(self, "edges_"):
             raise InputError("this RentOrBuy is not fitted yet: call fit(score, durations) first")
         found: Floats = self.buy_times_[self.bin_of(binary_scores(score, "score", "score"))]
         return found if np.ndim(score) else found[0]
 
     def bin_of(self, scores: Floats) -> Ints:
+        """Internal. The bin of each checked score."""
         return np.searchsorted(self.edges_, scores, side="right")
 
     def _span(self) -> tuple[float, float]:
@@ -104,10 +171,12 @@ class RentOrBuy(Saveable):
 
 
 def bins_for(rows: int) -> int:
+    """The default number of bins for a history of this length."""
     return max(min(round(0.75 * rows ** (1 / 3)), rows // FEWEST_ROWS_A_BIN, MOST_BINS), 1)
 
 
 def full_durations(durations: ArrayLike, cut_short: ArrayLike | None, b: float) -> Floats:
+    """The durations, where each that was cut short counts as endless."""
     lengths = times(durations, "durations").reshape(-1)
     if cut_short is None:
         return lengths
@@ -130,13 +199,18 @@ def _best_time(durations: Floats, b: float, earliest: float, latest: float, caut
     It walks down from the longest. `weight` is what a unit of time adds to the rows still running, and `best_case`
     what hindsight pays for them; rows that have ended add their `waste`, the rent paid beyond b.
     """
-    waste, stake = 0.0, caution if by_ratio else caution * b
+    waste = 0.0
+    stake = caution if by_ratio else caution * b
     for z in durations:
         if b < z < np.inf:
             waste += (z - b) / b if by_ratio else z - b
-    best, least, weight, best_case = b, np.inf, 0.0, 0.0
+    best = b
+    least = np.inf
+    weight = 0.0
+    best_case = 0.0
     for i in range(len(durations), -1, -1):
-        start, end = durations[i - 1] if i else 0.0, durations[i] if i < len(durations) else np.inf
+        start = durations[i - 1] if i else 0.0
+        end = durations[i] if i < len(durations) else np.inf
         if i < len(durations) and end > 0:
             weight += 1 / min(end, b) if by_ratio else 1.0
             best_case += 1.0 if by_ratio else min(end, b)
@@ -148,5 +222,6 @@ def _best_time(durations: Floats, b: float, earliest: float, latest: float, caut
             worst = stake and stake * max(k / b, b / k)
             loss = waste + (k + b) * weight - best_case + worst
             if loss < least:
-                best, least = k, loss
+                best = k
+                least = loss
     return best

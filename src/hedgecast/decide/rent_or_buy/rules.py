@@ -14,7 +14,30 @@ PIVOT = 1 / (math.e - 1)  # Up to this chance of a long need, no rule beats brea
 
 
 def break_even(*, price: ArrayLike, rent: float = 1.0) -> Floats:
-    """Buy once the rent paid equals the price. The ratio is never above 2, and it needs no prediction."""
+    """Buy once the rent paid equals the price. The ratio is never above 2, and it needs no prediction.
+
+    Parameters
+    ----------
+    price : float or array-like
+        What buying costs: one price, or one per row.
+    rent : float, default 1.0
+        What renting costs for one unit of time.
+
+    Returns
+    -------
+    array of float
+        The buy times, in the durations' unit.
+
+    Raises
+    ------
+    InputError
+        If a column or an option cannot be used.
+
+    Examples
+    --------
+    >>> float(break_even(price=10, rent=2))
+    5.0
+    """
     return break_even_time(price, rent)
 
 
@@ -24,6 +47,29 @@ def trust(long: ArrayLike, *, price: ArrayLike, doubt: float = 0.5, rent: float 
     `doubt` is the trust parameter λ, above 0 and at most 1. The ratio is at most `1 + λ` where the prediction
     is right, and `1 + 1/λ` always.
 
+    Parameters
+    ----------
+    long : array-like of bool
+        Whether each need is predicted to outlast the break-even time.
+    price : float or array-like
+        What buying costs: one price, or one per row.
+    doubt : float, default 0.5
+        The lower it is, the more the prediction is trusted.
+    rent : float, default 1.0
+        What renting costs for one unit of time.
+
+    Returns
+    -------
+    array of float
+        The buy times, in the durations' unit.
+
+    Raises
+    ------
+    InputError
+        If a column or an option cannot be used.
+
+    Examples
+    --------
     >>> trust([True, False], price=10)
     array([ 5., 20.])
     """
@@ -35,6 +81,29 @@ def trust(long: ArrayLike, *, price: ArrayLike, doubt: float = 0.5, rent: float 
 def binary(long: ArrayLike, *, price: ArrayLike, error_rate: float, rent: float = 1.0) -> Floats:
     """Buy at `b·sqrt(ε)` where a classifier with error rate ε says `long`, else at b (Anand, Ge, Panigrahi 2020).
 
+    Parameters
+    ----------
+    long : array-like of bool
+        Whether each need is predicted to outlast the break-even time.
+    price : float or array-like
+        What buying costs: one price, or one per row.
+    error_rate : float
+        How often the classifier is wrong.
+    rent : float, default 1.0
+        What renting costs for one unit of time.
+
+    Returns
+    -------
+    array of float
+        The buy times, in the durations' unit.
+
+    Raises
+    ------
+    InputError
+        If a column or an option cannot be used.
+
+    Examples
+    --------
     >>> binary([True, False], price=10, error_rate=0.04)
     array([ 2., 10.])
     """
@@ -46,14 +115,38 @@ def binary(long: ArrayLike, *, price: ArrayLike, error_rate: float, rent: float 
 def calibrated(p: ArrayLike, *, price: ArrayLike, alpha: ArrayLike = 0.0, rent: float = 1.0) -> Floats:
     """Buy at b if `p ≤ (4 + 3α)/5`, else at `b·sqrt((1 − p + α)/(p + α))` (Shen, Vitercik, Wikum 2025).
 
-    `alpha` is the most that the true chance may differ from `p`: one number, or one a row. From a `Histogram`,
+    `alpha` is the most that the true chance may differ from `p`: one number, or one per row. From a `Histogram`,
     take `np.maximum(high - p, p - low)`. With `p = 1` and `alpha = 0` it buys at once, at an unbounded worst ratio.
 
+    Parameters
+    ----------
+    p : float or array-like
+        The chance that the need outlasts the break-even time.
+    price : float or array-like
+        What buying costs: one price, or one per row.
+    alpha : float or array-like, default 0.0
+        The most that the true chance may differ from `p`.
+    rent : float, default 1.0
+        What renting costs for one unit of time.
+
+    Returns
+    -------
+    array of float
+        The buy times, in the durations' unit.
+
+    Raises
+    ------
+    InputError
+        If a column or an option cannot be used.
+
+    Examples
+    --------
     >>> calibrated([0.8, 0.9], price=30).round(1)
     array([30., 10.])
     """
     same_rows(p=p, alpha=alpha, price=price)
-    v, slack = chances(p), one_or_each(alpha, "alpha", 0, 1)
+    v = chances(p)
+    slack = one_or_each(alpha, "alpha", 0, 1)
     early = np.sqrt((1 - v + slack) / np.maximum(v + slack, 0.8))
     return break_even_time(price, rent) * np.where(v <= (4 + 3 * slack) / 5, 1.0, early)
 
@@ -67,6 +160,31 @@ def randomized(
     solve `e^z − z = 1/q` and buy at `b·ln(1 + U(e^z − 1))`, with U uniform. Each decision needs a fresh U, so
     do not reuse a seed from call to call.
 
+    Parameters
+    ----------
+    p : float or array-like
+        The chance that the need outlasts the break-even time.
+    price : float or array-like
+        What buying costs: one price, or one per row.
+    alpha : float or array-like, default 0.0
+        The most that the true chance may differ from `p`.
+    rent : float, default 1.0
+        What renting costs for one unit of time.
+    seed : int, optional
+        Makes the random draws repeatable. By default they are fresh.
+
+    Returns
+    -------
+    array of float
+        The buy times, in the durations' unit.
+
+    Raises
+    ------
+    InputError
+        If a column or an option cannot be used.
+
+    Examples
+    --------
     >>> randomized([0.5, 0.9], price=10, seed=0) < 10
     array([False,  True])
     """
@@ -80,7 +198,8 @@ def randomized(
 def randomized_plan(p: ArrayLike, alpha: ArrayLike) -> tuple[Floats, Floats, Bools]:
     """The worst chance q, the latest buy time z as a share of b, and whether the time is drawn at all."""
     same_rows(p=p, alpha=alpha)
-    v, slack = chances(p), one_or_each(alpha, "alpha", 0, 1)
+    v = chances(p)
+    slack = one_or_each(alpha, "alpha", 0, 1)
     q = np.asarray(np.clip(PIVOT, v - slack, v + slack))
     z = np.empty(q.size)
     over_blocks(lambda rows: _latest_shares(q.reshape(-1)[rows], z[rows]), q.size)
@@ -107,6 +226,31 @@ def _latest_shares(q: Floats, z: Floats) -> None:
 def conformal(low: ArrayLike, high: ArrayLike, *, price: ArrayLike, risk: float = 0.1, rent: float = 1.0) -> Floats:
     """The buy time for an interval that misses the duration with chance at most `risk`, δ (Sun and others 2024).
 
+    Parameters
+    ----------
+    low : array-like
+        The lower end of each interval, in the durations' unit.
+    high : array-like
+        The upper end.
+    price : float or array-like
+        What buying costs: one price, or one per row.
+    risk : float, default 0.1
+        The chance that an interval misses the duration.
+    rent : float, default 1.0
+        What renting costs for one unit of time.
+
+    Returns
+    -------
+    array of float
+        The buy times, in the durations' unit.
+
+    Raises
+    ------
+    InputError
+        If a column or an option cannot be used.
+
+    Examples
+    --------
     >>> conformal([1, 40], [5, 90], price=30).round(1)
     array([30., 10.])
     """
@@ -121,7 +265,8 @@ def conformal_plan(
     lows, highs = np.broadcast_arrays(one_or_each(low, "low"), times(high, "high"))
     if (lows > highs).any():
         refuse(lows, lows > highs, "low", "it must not be above high")
-    b, risk = break_even_time(price, rent), fraction(risk, "risk")
+    b = break_even_time(price, rent)
+    risk = fraction(risk, "risk")
     odds = risk / (1 - risk)
     with np.errstate(divide="ignore", over="ignore"):
         reach = b / np.minimum(lows, b)
@@ -141,6 +286,28 @@ def conformal_intervals(
     For exchangeable rows, each end is passed with chance at most `risk/2`. That is on average over rows, not for
     each prediction. With too few past rows the interval runs from 0 to infinity.
 
+    Parameters
+    ----------
+    predicted : array-like
+        The predicted durations of the new rows.
+    past_predicted : array-like
+        Those of past rows that did not fit the model.
+    past_durations : array-like
+        How long those really lasted.
+    risk : float, default 0.1
+        The chance that an interval misses the duration.
+
+    Returns
+    -------
+    low, high : array of float
+
+    Raises
+    ------
+    InputError
+        If a column or an option cannot be used.
+
+    Examples
+    --------
     >>> conformal_intervals([100], past_predicted=[10] * 19, past_durations=range(1, 20))
     (array([91.]), array([109.]))
     """

@@ -9,7 +9,9 @@ from numpy.typing import ArrayLike
 from hedgecast.inputs.arrays import Floats, aligned, binary_scores, floats, numbers, one_dimensional, refuse
 from hedgecast.inputs.options import real
 
-LEAST, MOST = 1e-100, 1e100  # Of a price or a rent, so that no ratio of times overflows.
+# Of a price or a rent, so that no ratio of times overflows.
+LEAST = 1e-100
+MOST = 1e100
 
 
 def one_or_each(values: ArrayLike, name: str, low: float = 0, high: float = math.inf) -> Floats:
@@ -27,14 +29,17 @@ def times(values: ArrayLike, name: str) -> Floats:
 
 
 def chances(p: ArrayLike) -> Floats:
+    """One probability for all rows, or one for each."""
     return binary_scores(p) if np.ndim(p) else numbers(p, "p", 0, 1)
 
 
 def same_rows(**columns: Any) -> None:
+    """Refuse columns that do not line up. A single number goes with any."""
     aligned(**{name: values for name, values in columns.items() if np.ndim(values)})
 
 
 def break_even_time(price: ArrayLike, rent: float) -> Floats:
+    """The time after which the rent has come to the price."""
     prices = one_or_each(price, "price", -math.inf)
     if prices.min() <= 0:
         refuse(prices, prices <= 0, "price", "it must be above 0: what is free is best bought at once")
@@ -47,6 +52,7 @@ def time_paid(durations: Floats, buy_time: Floats, b: Any) -> Floats:
 
 
 def over_hindsight(paid: Floats, durations: Floats, b: Any) -> Floats:
+    """What was paid, over the least that could have been."""
     best = np.minimum(durations, b)
     with np.errstate(all="ignore"):
         return np.where(best > 0, paid / best, 1.0)
@@ -55,6 +61,28 @@ def over_hindsight(paid: Floats, durations: Floats, b: Any) -> Floats:
 def cost(durations: ArrayLike, buy_time: ArrayLike, *, price: ArrayLike, rent: float = 1.0) -> Floats:
     """What each row costs, in the price's unit. A need that ends at the buy time itself is not bought for.
 
+    Parameters
+    ----------
+    durations : array-like
+        How long each need lasted.
+    buy_time : float or array-like
+        When to buy, in the durations' unit. Infinity means never.
+    price : float or array-like
+        What buying costs: one price, or one per row.
+    rent : float, default 1.0
+        What renting costs for one unit of time.
+
+    Returns
+    -------
+    array of float
+
+    Raises
+    ------
+    InputError
+        If a column or an option cannot be used.
+
+    Examples
+    --------
     >>> cost([2, 9], 4, price=10, rent=2)
     array([ 4., 18.])
     """
@@ -66,9 +94,33 @@ def cost(durations: ArrayLike, buy_time: ArrayLike, *, price: ArrayLike, rent: f
 def competitive_ratio(durations: ArrayLike, buy_time: ArrayLike, *, price: ArrayLike, rent: float = 1.0) -> Floats:
     """Each row's cost over the least that hindsight would pay. A duration of 0 costs nothing, and has ratio 1.
 
+    Parameters
+    ----------
+    durations : array-like
+        How long each need lasted.
+    buy_time : float or array-like
+        When to buy, in the durations' unit. Infinity means never.
+    price : float or array-like
+        What buying costs: one price, or one per row.
+    rent : float, default 1.0
+        What renting costs for one unit of time.
+
+    Returns
+    -------
+    array of float
+        Ratios to the cost with hindsight.
+
+    Raises
+    ------
+    InputError
+        If a column or an option cannot be used.
+
+    Examples
+    --------
     >>> competitive_ratio([0, 2, 50], 10, price=10)
     array([1., 1., 2.])
     """
     same_rows(durations=durations, buy_time=buy_time, price=price)
-    lengths, b = times(durations, "durations"), break_even_time(price, rent)
+    lengths = times(durations, "durations")
+    b = break_even_time(price, rent)
     return over_hindsight(time_paid(lengths, times(buy_time, "buy_time"), b), lengths, b)[()]

@@ -1,25 +1,25 @@
 """The strategies side by side, on jobs whose priorities are known by now."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hedgecast.decide.ranking import Ranked, named_columns, rank, ranking_blocks
+from hedgecast.decide.ranking import Ranked, named_columns, rank
 from hedgecast.decide.triage.strategy import STRATEGIES, Triage, jobs_of
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, Ints, aligned
 from hedgecast.inputs.labels import Label, factorize
 from hedgecast.inputs.options import whole
-from hedgecast.measure.display import Block, Grid, Reported, figure
 from hedgecast.measure.intervals import Estimate, estimate
 from hedgecast.measure.tally import running_sums
+from hedgecast.results import Reported
 
 
 @dataclass(frozen=True)
 class StrategyResult:
-    """The `regret` a job, its paired `gap` to that of the strategy asked for, and the `cost` a job."""
+    """The `regret` per job, its paired `gap` to that of the strategy asked for, and the `cost` per job."""
 
     name: str
     cutoff: float
@@ -32,23 +32,12 @@ class StrategyResult:
 class TriageBacktest(Reported):
     """`models` are ranked by regret, and `strategies` use the first. `queue_size` is the mean, in jobs."""
 
-    verdict: str
-    next_step: str
+    verdict: str = field(init=False)
+    next_step: str = field(init=False)
     rows: int
     queue_size: float
     strategies: tuple[StrategyResult, ...]
     models: tuple[Ranked, ...]
-
-    _title = "Triage"
-
-    def _blocks(self) -> list[Block]:
-        title = f"Strategies, a job, in queues of {self.queue_size:,.0f} from {self.rows:,} rows, with 95% intervals"
-        rows = [list(vars(strategy).values()) for strategy in self.strategies]
-        return [
-            f"{self.verdict} {self.next_step}",
-            Grid(title, ["Strategy", "Cutoff", "Regret", "Gap to first", "Cost"], rows),
-            *ranking_blocks(self.models, "Regret a job"),
-        ]
 
 
 def backtest(
@@ -60,12 +49,37 @@ def backtest(
     queue_size: int | None = None,
     pos_label: Label | None = None,
 ) -> TriageBacktest:
-    """The regret a job of `triage`, of the other strategies, and of taking jobs in a random order.
+    """The regret per job of `triage`, of the other strategies, and of taking jobs in a random order.
 
-    `p` is one column of probabilities, or a mapping or data frame of rival models. The rows form one queue, unless
-    `queues` labels each row's own, or `queue_size` asks for the exact mean over all queues of that size drawn from
-    them. The intervals treat jobs, or labelled queues, as independent. Row order changes nothing.
+    By default the rows form one queue. The intervals treat jobs, or labelled queues, as independent. Row order
+    changes nothing.
 
+    Parameters
+    ----------
+    y : array-like
+        Whether each job is high.
+    p : array-like, mapping or data frame
+        The chance that each job is high, or rival models by name.
+    triage : Triage
+        The strategy to judge.
+    queues : array-like, optional
+        A label for each row's queue.
+    queue_size : int, optional
+        Asks for the exact mean over all queues of this size that can be drawn from the rows.
+    pos_label
+        As in `audit`.
+
+    Returns
+    -------
+    TriageBacktest
+
+    Raises
+    ------
+    InputError
+        If a column or an option cannot be used.
+
+    Examples
+    --------
     >>> result = backtest([1, 0, 0, 1], [0.9, 0.7, 0.1, 0.6], Triage(reveal=0.3, high=5, low=1))
     >>> round(result.strategies[0].regret.value, 3)
     0.375
@@ -79,7 +93,9 @@ def backtest(
     queue = np.argsort(np.argsort(list(map(str, labels))))[queue]
     # One fixed order of rows, so that not even the rounding of a sum depends on the one given.
     order = np.lexsort((highs, *(sample.p for sample in samples.values()), queue))
-    highs, queue, samples = highs[order], queue[order], {name: rows.take(order) for name, rows in samples.items()}
+    highs = highs[order]
+    queue = queue[order]
+    samples = {name: rows.take(order) for name, rows in samples.items()}
     size = len(highs) if queue_size is None else whole(queue_size, "queue_size", 1, len(highs))
 
     def losses(strategy: Triage, chances: Floats) -> Floats:
@@ -87,16 +103,18 @@ def backtest(
 
     models = rank({name: losses(triage, sample.p) for name, sample in samples.items()}, samples)
     best = samples[models[0].name].p
-    settings, thresholds = triage.settings(), (triage.threshold, *STRATEGIES)
+    settings = triage.settings()
+    thresholds = (triage.threshold, *STRATEGIES)
     rivals = {t if isinstance(t, str) else "yours": _with_threshold(settings, t) for t in thresholds}
     found = {name: (rival.cutoff, losses(rival, best)) for name, rival in rivals.items()}
     found["random order"] = (1.0, losses(rivals["non-preemptive"], np.zeros(len(best))))
-    own, floor = losses(triage, best), _hindsight_a_job(triage, highs, queue, size)
+    own = losses(triage, best)
+    floor = _hindsight_a_job(triage, highs, queue, size)
     strategies = tuple(
         StrategyResult(name, cutoff, regret := estimate(loss), estimate(loss - own), floor + regret.value)
         for name, (cutoff, loss) in found.items()
     )
-    return TriageBacktest(*_judge(strategies), len(highs), float(size / (queue.max() + 1)), strategies, models)
+    return TriageBacktest(len(highs), float(size / (queue.max() + 1)), strategies, models)
 
 
 def _with_threshold(settings: dict[str, Any], threshold: Any) -> Triage:
@@ -104,12 +122,13 @@ def _with_threshold(settings: dict[str, Any], threshold: Any) -> Triage:
 
 
 def regrets(triage: Triage, y: Ints, p: Floats, queue: Ints, size: int) -> Floats:
-    """Terms whose mean is the regret a job, and whose spread gives its standard error.
+    """Terms whose mean is the regret per job, and whose spread gives its standard error.
 
-    With several queues there is a term a queue. With one, regret is a sum over pairs, so there is a term a row:
+    With several queues there is one term per queue. With one, regret is a sum over pairs, so there is one term per row:
     its projection, as for any U-statistic.
     """
-    shares, rows = _pair_sums(triage, y, p, queue), len(y)
+    shares = _pair_sums(triage, y, p, queue)
+    rows = len(y)
     if queue.any():
         sizes = np.bincount(queue)
         totals = np.bincount(queue, shares) / 2
@@ -121,16 +140,21 @@ def regrets(triage: Triage, y: Ints, p: Floats, queue: Ints, size: int) -> Float
 def _pair_sums(triage: Triage, y: Ints, p: Floats, queue: Ints) -> Floats:
     """For each row, the regret of all the pairs that it is in."""
     order = np.lexsort((-p, queue))
-    y, p, queue = y[order], p[order], queue[order]
+    y = y[order]
+    p = p[order]
+    queue = queue[order]
     run = np.concatenate(([0], np.cumsum((p[1:] != p[:-1]) | (queue[1:] != queue[:-1]))))
 
     def span(key: Ints) -> tuple[Ints, Ints]:
         bounds = running_sums(np.bincount(key)).astype(np.int64)
         return bounds[key], bounds[key + 1]
 
-    (first, last), (tie_first, tie_last), above = span(queue), span(run), p > triage.cutoff
+    (first, last) = span(queue)
+    (tie_first, tie_last) = span(run)
+    above = p > triage.cutoff
     lows, highs_above, highs_below, aside = map(running_sums, (1 - y, y * above, y * ~above, (1 - y) * above))
-    price_above, price_below = triage.reveal * triage.high, triage.high - triage.low
+    price_above = triage.reveal * triage.high
+    price_below = triage.high - triage.low
     if_high = np.where(above, price_above, price_below) * ((lows[tie_first] + lows[tie_last]) / 2 - lows[first])
     if_low = above * triage.reveal * triage.low * (aside[last] - aside[first] - 1)
     for price, highs in ((price_above, highs_above), (price_below, highs_below)):
@@ -146,18 +170,3 @@ def _hindsight_a_job(triage: Triage, y: Ints, queue: Ints, size: int) -> float:
     rate = float(y.mean())
     variance = size * rate * (1 - rate) * (len(y) - size) / max(len(y) - 1, 1)
     return float(triage.hindsight_cost(size, size * rate, variance) / size)
-
-
-def _judge(strategies: tuple[StrategyResult, ...]) -> tuple[str, str]:
-    own, *others, blind = strategies
-    verdict = (
-        f"With a cutoff of {figure(own.cutoff)} the regret is {figure(own.regret.value)} a job, against "
-        f"{figure(blind.regret.value)} for taking jobs in a random order."
-    )
-    rival = min(others, key=lambda strategy: strategy.regret.value)
-    if rival.gap.high >= 0:
-        return f"{verdict} No other strategy is better by more than noise.", "Keep this one: `--out` writes its plan."
-    verdict += f" The {rival.name} strategy is better, at {figure(rival.regret.value)}."
-    if own.name == "optimal":
-        return verdict, "The optimal cutoff needs calibrated probabilities: check them with `hedgecast audit`."
-    return verdict, f"Switch to the {rival.name} threshold."

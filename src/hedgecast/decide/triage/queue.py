@@ -26,6 +26,18 @@ class TriageQueue(Saveable):
 
     Jobs may arrive at any time. A steady flow of likely-high jobs then keeps the rest waiting without limit.
 
+    Parameters
+    ----------
+    triage : Triage
+        The strategy.
+
+    Raises
+    ------
+    InputError
+        If an option cannot be used.
+
+    Examples
+    --------
     >>> queue = TriageQueue(Triage(reveal=0.3, high=5, low=1))
     >>> queue.add("a", 0.9); queue.add("b", 0.6)
     >>> queue.next().job
@@ -50,8 +62,29 @@ class TriageQueue(Saveable):
         return len(self._waiting) + len(self._aside)
 
     def add(self, job: str | int, p: float) -> None:
-        """Queue a job under your own id, with its chance of being high."""
-        job, p = plain(job), real(p, "p", 0, 1)
+        """Queue a job under your own id, with its chance of being high.
+
+        Parameters
+        ----------
+        job : str or int
+            Your own id for the job.
+        p : float
+            The chance that it is high.
+
+        Raises
+        ------
+        InputError
+            If the job is queued already, or `p` is no probability.
+
+        Examples
+        --------
+        >>> queue = TriageQueue(Triage(reveal=0.3, high=5))
+        >>> queue.add("a", 0.9)
+        >>> len(queue)
+        1
+        """
+        job = plain(job)
+        p = real(p, "p", 0, 1)
         require(isinstance(job, str | int), f"a job's id must be text or a whole number, not {job!r}")
         require(job not in self._jobs, f"job {job!r} is in the queue already")
         self._jobs[job] = p
@@ -59,7 +92,19 @@ class TriageQueue(Saveable):
         self._arrivals += 1
 
     def next(self) -> Task | None:
-        """The job to work on now, or None if there is none. Unless it is `resumed`, `report` what it proves to be."""
+        """The job to work on now, or None if there is none. Unless it is `resumed`, `report` what it proves to be.
+
+        Returns
+        -------
+        Task or None
+
+        Examples
+        --------
+        >>> queue = TriageQueue(Triage(reveal=0.3, high=5))
+        >>> queue.add("a", 0.9)
+        >>> queue.next()
+        Task(job='a', p=0.9, resumed=False)
+        """
         if self._aside and not self._is_urgent():
             job = self._aside.popleft()
             return Task(job, self._jobs.pop(job), resumed=True)
@@ -70,7 +115,31 @@ class TriageQueue(Saveable):
         return Task(job, self._jobs[job], resumed=False)
 
     def report(self, job: str | int, high: bool) -> str:
-        """Say what an opened job turned out to be, and learn whether to `"finish"` it or to `"set aside"`."""
+        """Say what an opened job turned out to be, and learn whether to `"finish"` it or to `"set aside"`.
+
+        Parameters
+        ----------
+        job : str or int
+            Your own id for the job.
+        high : bool
+            Whether it proved high.
+
+        Returns
+        -------
+        {"finish", "set aside"}
+
+        Raises
+        ------
+        InputError
+            If the job is not open.
+
+        Examples
+        --------
+        >>> queue = TriageQueue(Triage(reveal=0.3, high=5))
+        >>> queue.add("a", 0.9)
+        >>> queue.report(queue.next().job, high=True)
+        'finish'
+        """
         if not isinstance(plain(job), str | int) or job not in self._opened:
             raise InputError(f"job {job!r} is not open: report each job once, after next() hands it out")
         choice(plain(high), "high", (True, False))

@@ -12,8 +12,8 @@ from hedgecast.inputs.arrays import Bools, Floats, Ints, binary_scores
 from hedgecast.inputs.labels import Label
 from hedgecast.inputs.options import choice, fraction, positive, real, whole
 from hedgecast.inputs.sample import Sample, checked
-from hedgecast.measure.display import MOST_ROWS, Block, Grid, Shown, figure
 from hedgecast.measure.tally import Tally, running_sums
+from hedgecast.results import Shown
 from hedgecast.saving import Saveable
 
 STRATEGIES = ("optimal", "published", "preemptive", "non-preemptive")
@@ -26,12 +26,6 @@ class Plan(Shown):
     order: Ints
     set_aside: Bools
     expected_cost: float
-
-    def _blocks(self) -> list[Block]:
-        first = self.order[:MOST_ROWS]
-        rows = [[i, row, "set aside" if self.set_aside[row] else "finish"] for i, row in enumerate(first, 1)]
-        title = f"{len(self.order):,} jobs, at an expected cost of {figure(self.expected_cost)}"
-        return [Grid(title, ["Turn", "Row", "If it proves low"], rows)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +60,24 @@ class Triage(Saveable):
     independent jobs with calibrated `p`. `"published"` has w₁ on top (Shen, Vitercik, Wikum 2025). `"preemptive"`
     sets every low job aside, `"non-preemptive"` none, and a number is β itself.
 
+    Parameters
+    ----------
+    reveal : float
+        The share of a job's work after which its priority shows.
+    high : float
+        What a unit of waiting costs for a high job.
+    low : float, default 1.0
+        The same for a low job.
+    threshold : str or float, default "optimal"
+        How to set the cutoff.
+
+    Raises
+    ------
+    InputError
+        If an option cannot be used.
+
+    Examples
+    --------
     >>> round(Triage(reveal=0.3, high=5, low=1).expected_cost([0.5, 0.4]), 2)
     7.79
     """
@@ -78,11 +90,9 @@ class Triage(Saveable):
         low: float = 1.0,
         threshold: Literal["optimal", "published", "preemptive", "non-preemptive"] | float = "optimal",
     ) -> None:
-        self.reveal, self.high, self.low = (
-            fraction(reveal, "reveal"),
-            real(high, "high", 0, 1e100),
-            positive(low, "low"),
-        )
+        self.reveal = fraction(reveal, "reveal")
+        self.high = real(high, "high", 0, 1e100)
+        self.low = positive(low, "low")
         if self.high <= self.low:
             raise InputError(f"high must be above low, but they are {high!r} and {low!r}")
         self.threshold = (
@@ -98,23 +108,113 @@ class Triage(Saveable):
         return dict(zip(STRATEGIES, (odds * self.low, odds * self.high, -1.0, 1.0), strict=True))[self.threshold]
 
     def plan(self, p: ArrayLike) -> Plan:
-        """The order in which to open the jobs, ties first come first served, and which to set aside."""
+        """The order in which to open the jobs, ties first come first served, and which to set aside.
+
+        Parameters
+        ----------
+        p : array-like
+            The chance that each job is high.
+
+        Returns
+        -------
+        Plan
+
+        Raises
+        ------
+        InputError
+            If a column or an option cannot be used.
+
+        Examples
+        --------
+        >>> triage = Triage(reveal=0.5, high=5)
+        >>> triage.plan([0.1, 0.9]).order
+        array([1, 0])
+        """
         chances = binary_scores(p)
         order = _falling(chances)
         ordered = chances[order]
         return Plan(order, chances > self.cutoff, self._expected_hindsight(ordered) + self._expected_regret(ordered))
 
     def expected_cost(self, p: ArrayLike) -> float:
-        """The exact expectation of `cost`, for independent jobs with calibrated `p`."""
+        """The exact expectation of `cost`, for independent jobs with calibrated `p`.
+
+        Parameters
+        ----------
+        p : array-like
+            The chance that each job is high.
+
+        Returns
+        -------
+        float
+            In the unit of `high` and `low`.
+
+        Raises
+        ------
+        InputError
+            If a column or an option cannot be used.
+
+        Examples
+        --------
+        >>> triage = Triage(reveal=0.5, high=5)
+        >>> triage.expected_cost([1, 0])
+        7.0
+        """
         ordered = np.sort(binary_scores(p))[::-1]
         return self._expected_hindsight(ordered) + self._expected_regret(ordered)
 
     def expected_regret(self, p: ArrayLike) -> float:
-        """The same for `regret`."""
+        """The exact expectation of `regret`, for independent jobs with calibrated `p`.
+
+        Parameters
+        ----------
+        p : array-like
+            The chance that each job is high.
+
+        Returns
+        -------
+        float
+            In the unit of `high` and `low`.
+
+        Raises
+        ------
+        InputError
+            If a column or an option cannot be used.
+
+        Examples
+        --------
+        >>> triage = Triage(reveal=0.5, high=5)
+        >>> triage.expected_regret([1, 0])
+        0.0
+        """
         return self._expected_regret(np.sort(binary_scores(p))[::-1])
 
     def timeline(self, y: ArrayLike, p: ArrayLike, *, pos_label: Label | None = None) -> Timeline:
-        """What following `plan` does, given which jobs are high."""
+        """What following `plan` does, given which jobs are high.
+
+        Parameters
+        ----------
+        y : array-like
+            Whether each job is high.
+        p : array-like
+            The chance that each job is high.
+        pos_label
+            As in `audit`.
+
+        Returns
+        -------
+        Timeline
+
+        Raises
+        ------
+        InputError
+            If a column or an option cannot be used.
+
+        Examples
+        --------
+        >>> triage = Triage(reveal=0.5, high=5)
+        >>> triage.timeline([0, 1], [0.9, 0.8]).finished
+        array([2. , 1.5])
+        """
         jobs = jobs_of(y, p, pos_label)
         order = _falling(jobs.p)
         above = jobs.p[order] > self.cutoff
@@ -127,19 +227,97 @@ class Triage(Saveable):
         return Timeline(*columns)
 
     def counts(self, y: ArrayLike, p: ArrayLike, *, pos_label: Label | None = None) -> Counts:
-        """The pairs L, M and N that make up the regret."""
+        """The pairs L, M and N that make up the regret.
+
+        Parameters
+        ----------
+        y : array-like
+            Whether each job is high.
+        p : array-like
+            The chance that each job is high.
+        pos_label
+            As in `audit`.
+
+        Returns
+        -------
+        Counts
+
+        Raises
+        ------
+        InputError
+            If a column or an option cannot be used.
+
+        Examples
+        --------
+        >>> triage = Triage(reveal=0.5, high=5)
+        >>> triage.counts([0, 1], [0.9, 0.8])
+        Counts(L=1.0, M=0.0, N=0.0)
+        """
         tally = Tally.of(jobs_of(y, p, pos_label))
-        lows, above = tally.weight - tally.positive, tally.score > self.cutoff
+        lows = tally.weight - tally.positive
+        above = tally.score > self.cutoff
         inverted = tally.positive * (np.cumsum(lows[::-1])[::-1] - lows / 2)
         aside = float(lows[above].sum())
         return Counts(float(inverted[above].sum()), max(aside * (aside - 1) / 2, 0.0), float(inverted[~above].sum()))
 
     def regret(self, y: ArrayLike, p: ArrayLike, *, pos_label: Label | None = None) -> float:
-        """The cost beyond doing all high jobs first: `θw₁L + θw₀M + (w₁ − w₀)N`. Row order never changes it."""
+        """The cost beyond doing all high jobs first: `θw₁L + θw₀M + (w₁ − w₀)N`. Row order never changes it.
+
+        Parameters
+        ----------
+        y : array-like
+            Whether each job is high.
+        p : array-like
+            The chance that each job is high.
+        pos_label
+            As in `audit`.
+
+        Returns
+        -------
+        float
+            In the unit of `high` and `low`.
+
+        Raises
+        ------
+        InputError
+            If a column or an option cannot be used.
+
+        Examples
+        --------
+        >>> triage = Triage(reveal=0.5, high=5)
+        >>> triage.regret([0, 1], [0.9, 0.8])
+        2.5
+        """
         return self._price(self.counts(y, p, pos_label=pos_label))
 
     def cost(self, y: ArrayLike, p: ArrayLike, *, pos_label: Label | None = None) -> float:
-        """The sum of weight times finishing time, averaged over the orders of tied jobs."""
+        """The sum of weight times finishing time, averaged over the orders of tied jobs.
+
+        Parameters
+        ----------
+        y : array-like
+            Whether each job is high.
+        p : array-like
+            The chance that each job is high.
+        pos_label
+            As in `audit`.
+
+        Returns
+        -------
+        float
+            In the unit of `high` and `low`.
+
+        Raises
+        ------
+        InputError
+            If a column or an option cannot be used.
+
+        Examples
+        --------
+        >>> triage = Triage(reveal=0.5, high=5)
+        >>> triage.cost([0, 1], [0.9, 0.8])
+        9.5
+        """
         jobs = jobs_of(y, p, pos_label)
         return float(self.hindsight_cost(len(jobs), float(jobs.y.sum()))) + self.regret(jobs.y, jobs.p)
 
@@ -148,6 +326,29 @@ class Triage(Saveable):
 
         It falls as the scores spread out on either side of the cutoff, and is exact where they take one value on
         each. `jobs` is by default the number of scores.
+
+        Parameters
+        ----------
+        p : array-like
+            The chance that each job is high.
+        jobs : int, optional
+            The length of the queue.
+
+        Returns
+        -------
+        float
+            In the unit of `high` and `low`.
+
+        Raises
+        ------
+        InputError
+            If a column or an option cannot be used.
+
+        Examples
+        --------
+        >>> triage = Triage(reveal=0.5, high=5)
+        >>> triage.sharpness_bound([1, 0])
+        0.0
         """
         chances = binary_scores(p)
         n = len(chances) if jobs is None else whole(jobs, "jobs", 1)
@@ -163,6 +364,7 @@ class Triage(Saveable):
         return self.reveal * (self.high * counts.L + self.low * counts.M) + (self.high - self.low) * counts.N
 
     def hindsight_cost(self, jobs: Any, highs: Any, variance: float = 0.0) -> Any:
+        """Internal. The cost of doing the high jobs first, or its mean if their number has this variance."""
         return (self.low * jobs * (jobs + 1) + (self.high - self.low) * (highs * (highs + 1) + variance)) / 2
 
     def _expected_hindsight(self, p: Floats) -> float:
@@ -181,6 +383,7 @@ class Triage(Saveable):
 
 
 def jobs_of(y: ArrayLike, p: ArrayLike, pos_label: Label | None) -> Sample:
+    """Checked jobs, each of which is high or low."""
     jobs = checked(y, p, pos_label=pos_label)
     if jobs.n_classes > 2:
         raise InputError(f"p has {jobs.n_classes} columns, but a job is high or low")

@@ -24,24 +24,29 @@ def solve(loss: Floats) -> tuple[Floats, Floats]:
         for j in range(n):
             table[i, j] = 1 + (loss[i, j] - least) / spread
         table[i, n] = 1
-    table[m, :n], table[m, n] = -1, 0
-    basic, free = np.arange(n, n + m), np.arange(n)
+    table[m, :n] = -1
+    table[m, n] = 0
+    basic = np.arange(n, n + m)
+    free = np.arange(n)
     for step in range(50 * m + 200):
         # The steepest column enters, and the row that limits it soonest leaves.
         j = int(np.argmin(table[m, :n]))
         if table[m, j] > -TINY:
             break
-        i, tightest = -1, np.inf
+        i = -1
+        tightest = np.inf
         for offset in range(m):
             row = (offset + step) % m  # Ties go to a different row each step, which breaks cycles.
             if table[row, j] > TINY and max(table[row, n], 0) / table[row, j] < tightest:
-                i, tightest = row, max(table[row, n], 0) / table[row, j]
+                i = row
+                tightest = max(table[row, n], 0) / table[row, j]
         if i < 0:
             break
         _pivot(table, i, j)
         basic[i], free[j] = free[j], basic[i]
     # The solution gives the mix of columns, and its dual the mix of rows.
-    columns, rows = np.zeros(n), np.zeros(m)
+    columns = np.zeros(n)
+    rows = np.zeros(m)
     for i in range(m):
         if basic[i] < n and table[i, n] > TINY:
             columns[basic[i]] = table[i, n]
@@ -59,7 +64,8 @@ def _pivot(table: Floats, i: int, j: int) -> None:
         table[i, column] *= scale
     for row in range(len(table)):
         if row != i:
-            factor, table[row, j] = table[row, j], 0
+            factor = table[row, j]
+            table[row, j] = 0
             for column in range(table.shape[1]):
                 table[row, column] -= factor * table[i, column]
 
@@ -72,6 +78,7 @@ def _as_distribution(weights: Floats) -> Floats:
 
 @lean
 def worst_row(loss: Floats, chances: Floats) -> float:
+    """The largest mean loss of any row, under this mix of columns."""
     worst = -np.inf
     for row in range(len(loss)):
         mean = 0.0
@@ -87,7 +94,8 @@ def pick(chances: Floats, draw: float) -> int:
     last = 0
     for column in range(len(chances)):
         if chances[column] > 0:
-            last, draw = column, draw - chances[column]
+            last = column
+            draw = draw - chances[column]
             if draw < 0:
                 break
     return last

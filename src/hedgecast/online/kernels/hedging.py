@@ -39,7 +39,8 @@ def _hedge(state: State, score: float) -> tuple[float, float, float]:
     if settled >= 0 or crossing < 0:
         return max(settled, 0) / grid, max(settled, 0) / grid, 1.0
     # Mix the two so that their errors cancel.
-    low, high = (crossing - 1) / grid, crossing / grid
+    low = (crossing - 1) / grid
+    high = crossing / grid
     above = counts[crossing - 1, YESES] / counts[crossing - 1, USES] - low
     below = high - counts[crossing, YESES] / counts[crossing, USES]
     return low, high, below / (above + below)

@@ -22,22 +22,28 @@ class State(NamedTuple):
 
 # Expert 0 is the raw score. Each other is softmax(slope·log score + bias), whose biases drift by this variance a row.
 DRIFTS = (0.0, 1e-7, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1)
-EXPERTS, SLOW = len(DRIFTS), 1
+EXPERTS = len(DRIFTS)
+SLOW = 1
 WEIGHT, SLOPE, SLOPE_VARIANCE = range(3)
 VALUE, VARIANCE = range(2)
-START_VARIANCE, SLOPE_SHARE, LONGEST_STEP = 0.1, 0.01, 0.1
+START_VARIANCE = 0.1
+SLOPE_SHARE = 0.01
+LONGEST_STEP = 0.1
 BIAS, NOISE = range(2)
 UPDATES, UPDATES_AT_RESET, OVERSHOOT, ALERT, MOST_TRIES = range(5)
 
 # A record has a vector in each of these slots, and one more for each further expert. Then come two numbers.
 FORECAST, LOG_SCORE, PREDICTIONS = range(3)
 SLOTS = PREDICTIONS + EXPERTS
-REGION, UPDATES_AT_ISSUE = -2, -1
+REGION = -2
+UPDATES_AT_ISSUE = -1
 
 SIGMAS = 3.0
 # An adversary holds every bias at its allowance. So for this many rounds after a hedge that cost little, the
 # allowance grows a fifth as fast. It still never shrinks, which is all that the proof asks.
-ALERT_ROUNDS, ALERT_SHARE, CHEAP = 100, 0.04, 0.03
+ALERT_ROUNDS = 100
+ALERT_SHARE = 0.04
+CHEAP = 0.03
 TIE = 1e-12  # As in Decision, so that `act` agrees with the region.
 INSET = 1e-6
 LEAST_LOG = -30.0
@@ -46,8 +52,10 @@ LEAST_LOG = -30.0
 GROWTH = 4.0
 PENALTY = 4.0  # On passing that. Any figure above 2, the most that a forecast can be from the hint, is exact.
 THRIFT = 0.03  # The price of growth below that, so that a hedge which costs next to nothing is made in full.
-LEAN_FROM, LEAN = 0.5, 4.0
-CROSSINGS, POLISHES = 3, 4
+LEAN_FROM = 0.5
+LEAN = 4.0
+CROSSINGS = 3
+POLISHES = 4
 
 
 @lean
@@ -58,7 +66,10 @@ def _slot(record: Floats, slot: int) -> slice:
 
 @lean
 def _apply(state: State, expert: int, log_score: Floats, out: Floats) -> None:
-    experts, biases, top, total = state.experts, state.biases, -np.inf, 0.0
+    experts = state.experts
+    biases = state.biases
+    top = -np.inf
+    total = 0.0
     for k in range(len(log_score)):
         out[k] = experts[expert, SLOPE] * log_score[k] + biases[expert, k, VALUE]
         top = max(top, out[k])
@@ -84,14 +95,19 @@ def _mix(state: State, record: Floats) -> None:
 @lean
 def _track(state: State, record: Floats, outcome: int, n_open: int) -> None:
     """Reweigh the experts as the binary tracker does, and give each map a diagonal Kalman step."""
-    experts, biases, scalars = state.experts, state.biases, state.scalars
+    experts = state.experts
+    biases = state.biases
+    scalars = state.scalars
     scalars[UPDATES] += 1
-    rate, mass, evidence = 1 / (1 + n_open), 0.0, 0.0
+    rate = 1 / (1 + n_open)
+    mass = 0.0
+    evidence = 0.0
     for expert in range(EXPERTS):
         mass += experts[expert, WEIGHT]
         evidence += experts[expert, WEIGHT] * record[_slot(record, PREDICTIONS + expert)][outcome]
 
-    share, log_score = rate / (scalars[UPDATES] - scalars[UPDATES_AT_RESET] + 1), record[_slot(record, LOG_SCORE)]
+    share = rate / (scalars[UPDATES] - scalars[UPDATES_AT_RESET] + 1)
+    log_score = record[_slot(record, LOG_SCORE)]
     for expert in range(EXPERTS):
         q = record[_slot(record, PREDICTIONS + expert)]
         kept = (1 - share) * ((1 - rate) / mass + rate * q[outcome] / evidence)
@@ -101,9 +117,12 @@ def _track(state: State, record: Floats, outcome: int, n_open: int) -> None:
         if record[UPDATES_AT_ISSUE] != scalars[UPDATES] - 1:  # The map has moved since: step from where it is now.
             _apply(state, expert, log_score, q)
         # Step each class's bias, and then the slope. Each falls back a little towards the SLOW map's.
-        drift, mean, square = DRIFTS[expert], 0.0, 0.0
+        drift = DRIFTS[expert]
+        mean = 0.0
+        square = 0.0
         for k in range(len(log_score)):
-            mean, square = mean + q[k] * log_score[k], square + q[k] * log_score[k] * log_score[k]
+            mean = mean + q[k] * log_score[k]
+            square = square + q[k] * log_score[k] * log_score[k]
             variance = biases[expert, k, VARIANCE] / (1 + biases[expert, k, VARIANCE] * q[k] * (1 - q[k]))
             moved = biases[expert, k, VALUE] + variance * ((k == outcome) - q[k])
             biases[expert, k, VALUE] = moved + drift * (biases[SLOW, k, VALUE] - moved)
@@ -179,7 +198,9 @@ def _is_calm(regions: Floats, region: int, most_open: int) -> bool:
 @lean
 def _score_column(state: State, hint: Floats, q: Floats, most_open: int, loss: Floats) -> None:
     """For each outcome, the growth that q risks beyond what is allowed; and last, its distance from the hint."""
-    region, shared, distance = _region(state, q), 1 - GROWTH, 0.0
+    region = _region(state, q)
+    shared = 1 - GROWTH
+    distance = 0.0
     for k in range(len(q)):
         pressure = _pressure(state.regions, region, k, most_open)
         loss[k] = 2 * (pressure - q[k])
@@ -193,15 +214,19 @@ def _score_column(state: State, hint: Floats, q: Floats, most_open: int, loss: F
 @lean
 def _walk(state: State, hint: Floats, target: Floats, values: Floats, count: int) -> int:
     """Add the points either side of each border on the way from the hint to the target, and the way's end."""
-    utility, action = state.utility, _region(state, hint)
+    utility = state.utility
+    action = _region(state, hint)
     for crossing in range(CROSSINGS + 1):
         # Find the share of the way at which another action first becomes best.
-        start, end = _value(utility, action, hint), _value(utility, action, target)
+        start = _value(utility, action, hint)
+        end = _value(utility, action, target)
         border = 1.0
         for rival in range(len(state.regions) if crossing < CROSSINGS else 0):
-            behind, ahead = start - _value(utility, rival, hint), _value(utility, rival, target) - end
+            behind = start - _value(utility, rival, hint)
+            ahead = _value(utility, rival, target) - end
             if ahead > TIE and behind + ahead > TIE and behind / (behind + ahead) < border:
-                border, action = max(behind / (behind + ahead), 0.0), rival
+                border = max(behind / (behind + ahead), 0.0)
+                action = rival
         for side in range(2 if border < 1 - 2 * INSET else 1):
             share = max(border + (2 * side - 1) * INSET, 0.0)  # Short of the target too, so no chance is 0.
             for k in range(len(hint)):
@@ -220,15 +245,20 @@ def _guard(state: State, hint: Floats, most_open: int) -> tuple[Floats, Floats, 
     those so far is lost, the adversary's own mix is a forecast that beats that mix, so the way towards it joins them.
     """
     # Each row of `values` is a candidate forecast, and the first is the hint.
-    n_classes, room = len(hint), 8 * CROSSINGS
-    values, risks = np.empty((room, n_classes)), np.empty((room, n_classes + 1))
+    n_classes = len(hint)
+    room = 8 * CROSSINGS
+    values = np.empty((room, n_classes))
+    risks = np.empty((room, n_classes + 1))
     for k in range(n_classes):
         values[0, k] = hint[k]
-    scored, count, tries = 0, 1, 0
+    scored = 0
+    count = 1
+    tries = 0
     while True:
         for j in range(scored, count):
             _score_column(state, hint, values[j], most_open, risks[j])
-        loss, scored = np.empty((2 * n_classes, count)), count
+        loss = np.empty((2 * n_classes, count))
+        scored = count
         for j in range(count):
             for k in range(n_classes):  # Aiming a little low leaves room for rounding.
                 loss[k, j] = risks[j, n_classes] + THRIFT * risks[j, k]
@@ -241,8 +271,10 @@ def _guard(state: State, hint: Floats, most_open: int) -> tuple[Floats, Floats, 
             return values[:count], chances, max(overshoot, 0.0), worst_row(risks[:count, n_classes:].T, chances)
         target = THRIFT * adversary[:n_classes] + PENALTY * adversary[n_classes:]
         if count + 2 * CROSSINGS + 1 > len(values):
-            values, risks = np.concatenate((values, values)), np.concatenate((risks, risks))
-        count, tries = _walk(state, hint, target / target.sum(), values, count), tries + 1
+            values = np.concatenate((values, values))
+            risks = np.concatenate((risks, risks))
+        count = _walk(state, hint, target / target.sum(), values, count)
+        tries = tries + 1
 
 
 @kernel
@@ -273,9 +305,11 @@ def issue(state: State, record: Floats, draw: float, most_open: int) -> float:
 
 @lean
 def update(state: State, record: Floats, outcome: int, n_open: int) -> None:
-    sums, forecast = state.regions[int(record[REGION])], record[_slot(record, FORECAST)]
-    # The bound counts a variance of 1 a round. A confident forecast has far less, so the classes share the rest.
-    spare, share = 0.0, ALERT_SHARE if state.scalars[ALERT] else 1.0
+    sums = state.regions[int(record[REGION])]
+    forecast = record[_slot(record, FORECAST)]
+    # The bound counts a variance of 1 per round. A confident forecast has far less, so the classes share the rest.
+    spare = 0.0
+    share = ALERT_SHARE if state.scalars[ALERT] else 1.0
     for k in range(len(forecast)):
         spare += forecast[k] ** 2 / len(forecast)
     for k in range(len(forecast)):
@@ -287,6 +321,7 @@ def update(state: State, record: Floats, outcome: int, n_open: int) -> None:
 
 @lean
 def warm_up(state: State, records: Floats, outcomes: Ints) -> None:
+    """Train the tracker alone, on rows for which no forecast is issued."""
     for row in range(len(records)):
         _mix(state, records[row])
         _track(state, records[row], outcomes[row], 0)
@@ -299,7 +334,8 @@ def note_scores(scores: Floats, are_logits: bool, records: Floats) -> None:
     A chance of exactly 0 has no logarithm, and a huge stand-in would wreck the slopes.
     """
     for row in range(len(scores)):
-        log_score, top = records[row][_slot(records[row], LOG_SCORE)], -np.inf
+        log_score = records[row][_slot(records[row], LOG_SCORE)]
+        top = -np.inf
         for k in range(len(log_score)):
             log_score[k] = scores[row, k] if are_logits else math.log(scores[row, k] or 1e-3 / len(log_score))
             top = max(top, log_score[k])

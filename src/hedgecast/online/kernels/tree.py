@@ -28,8 +28,12 @@ class State(NamedTuple):
 @lean
 def _forecast(state: State, level: int, out: Floats) -> None:
     """The level's forecast for the next round."""
-    seen, held, scalars, sizes = state.seen, state.held, state.scalars, state.sizes
-    t, n_classes = int(scalars[ROUNDS]), seen.shape[1]
+    seen = state.seen
+    held = state.held
+    scalars = state.scalars
+    sizes = state.sizes
+    t = int(scalars[ROUNDS])
+    n_classes = seen.shape[1]
     total = 0.0
     if t % sizes[level + 1] == 0 and t % sizes[level]:
         for k in range(n_classes):
@@ -52,8 +56,13 @@ def distribution(state: State, record: Floats, most_open: int) -> tuple[Floats, 
 
 @lean
 def issue(state: State, record: Floats, draw: float, most_open: int) -> float:
-    seen, held, bias, scalars, sizes = state.seen, state.held, state.bias, state.scalars, state.sizes
-    t, (depth, n_classes) = int(scalars[ROUNDS]), seen.shape
+    seen = state.seen
+    held = state.held
+    bias = state.bias
+    scalars = state.scalars
+    sizes = state.sizes
+    t = int(scalars[ROUNDS])
+    (depth, n_classes) = seen.shape
     # Where a block begins, fix its forecast, and add the last block's bias to the error.
     for level in range(depth):
         if t % sizes[level + 1] == 0:
@@ -61,20 +70,27 @@ def issue(state: State, record: Floats, draw: float, most_open: int) -> float:
             restarts = t % sizes[level] == 0
             for k in range(n_classes):
                 scalars[CLOSED_ERROR] += abs(bias[level, k])
-                bias[level, k], seen[level, k] = 0, 0 if restarts else seen[level, k]
+                bias[level, k] = 0
+                seen[level, k] = 0 if restarts else seen[level, k]
     # One level is drawn to make the forecast.
     level = min(int(draw * depth), depth - 1)
     for k in range(n_classes):
         record[k] = held[level, k]
-    record[ROUND], record[LEVEL] = t, level
+    record[ROUND] = t
+    record[LEVEL] = level
     scalars[ROUNDS] += 1
     return 0.0
 
 
 @lean
 def update(state: State, record: Floats, outcome: int, n_open: int) -> None:
-    seen, bias, scalars, sizes = state.seen, state.bias, state.scalars, state.sizes
-    then, now, drawn = int(record[ROUND]), int(scalars[ROUNDS]) - 1, int(record[LEVEL])
+    seen = state.seen
+    bias = state.bias
+    scalars = state.scalars
+    sizes = state.sizes
+    then = int(record[ROUND])
+    now = int(scalars[ROUNDS]) - 1
+    drawn = int(record[LEVEL])
     # An outcome counts only at the levels whose parent block is still running.
     for level in range(len(seen)):
         seen[level, outcome] += then // sizes[level] == now // sizes[level]

@@ -1,10 +1,16 @@
 """An audit's figures, laid out as tables and notes."""
 
+import math
 from collections.abc import Mapping
 
-from hedgecast.measure.display import MOST_ROWS, Block, Grid, figure
+from hedgecast.measure.audit import Audit
+from hedgecast.measure.costs import CostCurve
 from hedgecast.measure.findings import Findings
-from hedgecast.measure.verdict import group_name, period_name
+from hedgecast.measure.intervals import Estimate
+from hedgecast.measure.ranking import RocCurve
+from hedgecast.measure.reliability import ReliabilityCurve
+from hedgecast.present.blocks import MOST_ROWS, Block, Grid, blocks_of, formatted, text_of
+from hedgecast.present.verdict import group_name, period_name
 
 MOST_PERIODS = 60
 
@@ -76,7 +82,7 @@ def period_table(audits: Mapping[str, Findings]) -> list[Block]:
     for place in places:
         period = first.periods[place]
         forecasts = [found.periods[place].forecast for found in audits.values()]
-        interval = f"{figure(period.low)} to {figure(period.high)}"
+        interval = f"{formatted(period.low)} to {formatted(period.high)}"
         rows.append([period_name(period.start, first.period), period.rows, *forecasts, period.observed, interval])
     title = f"By {first.period or 'period'}"
     if len(rows) < len(first.periods):
@@ -90,8 +96,8 @@ def cost_note(found: Findings) -> list[Block]:
         return []
     cost = found.decision.cost
     return [
-        f"Acting on these forecasts {'costs' if cost >= 0 else 'gains'} {figure(abs(cost))} per row. "
-        f"In hindsight, miscalibration lost {figure(found.decision.avoidable)} per row."
+        f"Acting on these forecasts {'costs' if cost >= 0 else 'gains'} {formatted(abs(cost))} per row. "
+        f"In hindsight, miscalibration lost {formatted(found.decision.avoidable)} per row."
     ]
 
 
@@ -100,9 +106,9 @@ def binning_note(found: Findings) -> list[Block]:
     if found.binning is None:
         return []
     return [
-        f"Scores were binned, to within {figure(found.binning.width)}. The Brier score, log loss and "
+        f"Scores were binned, to within {formatted(found.binning.width)}. The Brier score, log loss and "
         "calibration error are exact. Sharpness and miscalibration may each be up to "
-        f"{figure(found.binning.sharpness)} higher, and the AUC is within {figure(found.binning.auc)}. "
+        f"{formatted(found.binning.sharpness)} higher, and the AUC is within {formatted(found.binning.auc)}. "
         "The rest are computed on the bins."
     ]
 
@@ -113,3 +119,50 @@ def _chance(p_value: float) -> str:
 
 def _some_of(count: int, most: int) -> str:
     return f" ({most} of {count:,})" if count > most else ""
+
+
+@blocks_of.register
+def _audit(result: Audit) -> list[Block]:
+    return [f"{result.verdict} {result.next_step}", *all_blocks(result)]
+
+
+@blocks_of.register
+def _cost_curve(result: CostCurve) -> list[Block]:
+    columns = (result.threshold, result.cost, result.recalibrated_cost, result.net_benefit, result.always_benefit)
+    rows = list(zip(*columns, result.relative_value, strict=True))[:: len(result.threshold) // 20 + 1]
+    header = ["Threshold", "Cost", "Recalibrated", "Net benefit", "Always act", "Relative value"]
+    return [Grid("Cost by threshold", header, rows)]
+
+
+@blocks_of.register
+def _reliability_curve(result: ReliabilityCurve) -> list[Block]:
+    columns = (result.rows.round().astype(int), result.forecast, result.observed, result.low, result.high)
+    rows = [[i, *row] for i, row in enumerate(zip(*columns, strict=True), 1)]
+    return [
+        Grid(
+            f"Reliability, with a {result.level:.0%} band",
+            ["Bin", "Rows", "Forecast", "Observed", "Low", "High"],
+            rows,
+        )
+    ]
+
+
+@blocks_of.register
+def _roc_curve(result: RocCurve) -> list[Block]:
+    rows = list(zip(result.threshold, result.false_positive_rate, result.true_positive_rate, strict=True))
+    return [Grid("ROC curve", ["Threshold", "False positive rate", "True positive rate"], rows[:: len(rows) // 20 + 1])]
+
+
+@text_of.register
+def _estimate(estimate: Estimate) -> str:
+    margin = estimate.high - estimate.value
+    if math.isnan(estimate.value):
+        return formatted(estimate.value)
+    if margin == math.inf:
+        return f"{formatted(estimate.value)} ± unknown"
+    if not margin > 1e-12 * abs(estimate.value):
+        return formatted(estimate.value)
+    if margin <= 1e-6:
+        return f"{formatted(estimate.value)} ± {formatted(margin)}"
+    digits = max(1 - math.floor(math.log10(margin)), 0)
+    return f"{estimate.value:,.{digits}f} ± {margin:,.{digits}f}"

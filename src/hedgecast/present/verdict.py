@@ -10,11 +10,12 @@ import numpy as np
 
 from hedgecast.measure.findings import LEVEL, ClassAudit, Findings, GroupAudit, Units
 from hedgecast.measure.periods import Period
+from hedgecast.measure.scores import is_rare
 from hedgecast.measure.units import ENOUGH_UNITS
+from hedgecast.present.blocks import Words, words_of
 
 SMALL_GAIN = 0.005  # Of a score: recalibrating for less is seldom worth a step in a pipeline.
 FEW_EVENTS = 100
-RARE = 0.05  # Below this rate a gap is given as a ratio, since every gap in points looks small.
 MOST_NAMED = 3
 REVERSED_AUC = 0.45
 
@@ -23,8 +24,8 @@ FIT_OR_REPLAY = "Recalibrate before acting on them: with `hedgecast fit`, or `he
 REPLAY = "A fixed map cannot follow that. `hedgecast replay` shows what following it gains, with your real delay."
 
 
-def judge(found: Findings) -> tuple[str, str]:
-    """The verdict, and the next step."""
+@words_of.register
+def _judge(found: Findings) -> Words:
     failing = [group for group in found.groups if group.p_value < LEVEL]
     drifts = found.drift is not None and found.drift.p_value < LEVEL
     swings = found.drift is not None and found.drift.swings
@@ -61,7 +62,7 @@ def judge(found: Findings) -> tuple[str, str]:
     sentences.append(assumption(found.units))
     if failing:
         step += " To calibrate each group too, use `hedgecast replay --by`."
-    return " ".join(sentences), step.strip()
+    return Words(" ".join(sentences), step.strip())
 
 
 def assumption(units: Units) -> str:
@@ -173,11 +174,6 @@ def _of_parts(parts: Sequence[GroupAudit | ClassAudit], one: str, many: str) -> 
 
 def _severity(part: ClassAudit) -> float:
     return part.calibration_error / math.sqrt(max(part.mean_forecast * (1 - part.mean_forecast), 1e-12))
-
-
-def is_rare(forecast: float, observed: float) -> bool:
-    """Whether events are so rare that a gap is better told as a ratio, and a score as the log loss."""
-    return min(forecast, observed) < RARE and max(forecast, observed) < 2 * RARE
 
 
 def _gap(forecast: float, observed: float) -> str:

@@ -1,18 +1,15 @@
 """Results as paragraphs and tables of text, which the terminal, a notebook and the report each draw."""
 
 import dataclasses
+import functools
 import html
 import math
-import os
 import re
 import textwrap
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-
-from hedgecast.saving import replacing
 
 MOST_ROWS = 20  # Of groups, in a table for people. Plain data holds them all.
 LONGEST_CELL = 120
@@ -27,13 +24,39 @@ class Grid:
     rows: Sequence[Sequence[Any]]
 
     def cells(self) -> list[list[str]]:
-        return [[figure(value) for value in row] for row in (self.header, *self.rows)]
+        """The header and the rows, as text."""
+        return [[formatted(value) for value in row] for row in (self.header, *self.rows)]
 
 
 Block: TypeAlias = str | Grid
 
 
-def figure(value: Any) -> str:
+class Words(NamedTuple):
+    """What a result comes to, and what to do about it."""
+
+    verdict: str
+    next_step: str = ""
+
+
+@functools.singledispatch
+def blocks_of(result: Any) -> list[Block]:
+    """A result as paragraphs and tables. Each kind registers its own layout."""
+    raise NotImplementedError(type(result))
+
+
+@functools.singledispatch
+def words_of(result: Any) -> Words:
+    """A result's verdict. Each kind registers its own wording."""
+    raise NotImplementedError(type(result))
+
+
+@functools.singledispatch
+def text_of(value: Any) -> str:
+    """A small value within a sentence or a cell."""
+    raise NotImplementedError(type(value))
+
+
+def formatted(value: Any) -> str:
     """Four decimals, or three significant digits where that says more."""
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return "-"
@@ -57,23 +80,8 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: repr(found[0])[1:-1], text)
 
 
-def jsonable(value: Any) -> Any:
-    """Plain data that is valid JSON: NaN becomes None, and an infinity the text "Infinity" or "-Infinity"."""
-    if dataclasses.is_dataclass(value):
-        public = (field.name for field in dataclasses.fields(value) if not field.name.startswith("_"))
-        return {name: jsonable(getattr(value, name)) for name in public}
-    if isinstance(value, dict):
-        return {str(key): jsonable(item) for key, item in value.items()}
-    if isinstance(value, np.ndarray | np.generic):
-        return jsonable(value.tolist())
-    if isinstance(value, list | tuple):
-        return [jsonable(item) for item in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return None if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
-    return value if value is None or isinstance(value, str | int | float) else str(value)
-
-
 def as_html(block: Block) -> str:
+    """A block as HTML, with all its text escaped."""
     if isinstance(block, str):
         return f"<p>{html.escape(block)}</p>"
     head, *rows = ([html.escape(cell) for cell in row] for row in block.cells())
@@ -84,45 +92,10 @@ def as_html(block: Block) -> str:
 
 
 def as_text(block: Block) -> str:
+    """A block as plain text, with a table's columns aligned."""
     if isinstance(block, str):
         return textwrap.fill(printable(block), 100)
     cells = block.cells()
     first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
     lines = ["  ".join([name.ljust(first), *map(str.rjust, rest, widths)]).rstrip() for name, *rest in cells]
     return "\n".join(filter(None, [printable(block.title), *lines]))
-
-
-class Shown(ABC):
-    """A result that prints as text, shows itself in a notebook, and converts to plain data."""
-
-    @abstractmethod
-    def _blocks(self) -> list[Block]: ...
-
-    def to_dict(self) -> dict[str, Any]:
-        """Plain data that `json.dumps` turns into valid JSON. An infinite value is the text "Infinity"."""
-        return dict(jsonable(self))
-
-    def __repr__(self) -> str:
-        return "\n\n".join(map(as_text, self._blocks()))
-
-    def _repr_html_(self) -> str:
-        # The classes ask Jupyter not to typeset users' dollar signs as mathematics.
-        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(map(as_html, self._blocks()))}</div>'
-
-
-class Reported(Shown):
-    """A result that opens with a verdict and a next step, and can become a page."""
-
-    verdict: str
-    next_step: str
-    _title: ClassVar[str]
-
-    def to_html(self, path: str | os.PathLike[str] | None = None, *, title: str | None = None) -> str:
-        """One self-contained page, which works offline, on a phone and in print. With `path`, it is also written."""
-        from hedgecast.report.page import as_page
-
-        page = as_page(self, title)
-        if path is not None:
-            with replacing(path) as draft:
-                draft.write_text(page, encoding="utf-8")
-        return page

@@ -1,0 +1,94 @@
+"""Make small faults in the code that matters most, and list those that the tests miss. Run it with `make mutate`.
+
+Cosmic Ray makes the faults, in a copy of the repository. There are thousands, so a random sample is tried.
+"""
+
+import os
+import random
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from cosmic_ray.ast import ast_nodes, get_ast_from_path
+from cosmic_ray.mutating import use_mutation
+from cosmic_ray.plugins import get_operator, operator_names
+
+ROOT = Path(__file__).parents[1]
+STREAM = "tests/online/test_stream.py"
+CONTRACT = "tests/online/test_contract.py"
+TESTS_OF = {
+    "online/settling.py": [STREAM, CONTRACT],
+    "online/driver.py": [STREAM, CONTRACT],
+    "online/kernels/recalibrator.py": [STREAM, "tests/online/test_recalibrator.py"],
+    "online/kernels/multiclass.py": ["tests/online/test_multiclass.py"],
+    "online/kernels/hedging.py": ["tests/online/test_hedging.py"],
+    "online/kernels/tree.py": ["tests/online/test_multiclass.py"],
+    "online/kernels/simplex.py": ["tests/online/test_multiclass.py"],
+    "online/recalibrator.py": [STREAM, "tests/online/test_recalibrator.py", "tests/test_saving.py"],
+    "calibrate/folds.py": ["tests/calibrate/test_folds.py", "tests/decide/test_compare.py"],
+    "decide/rent_or_buy/backtesting.py": ["tests/decide/test_rent_or_buy.py"],
+    "decide/rent_or_buy/guarantees.py": ["tests/decide/test_rent_or_buy.py"],
+}
+# Swaps such as + for << fail at once, and teach nothing.
+PLAUSIBLE = (
+    "_Add_Sub",
+    "_Sub_Add",
+    "_Mul_Div",
+    "_Div_Mul",
+    "_Lt_LtE",
+    "_LtE_Lt",
+    "_Gt_GtE",
+    "_GtE_Gt",
+    "AddNot",
+    "With",
+)
+PATIENCE_SECONDS = 300
+
+
+def faults_in(file):
+    """Each operator, with the number of each place at which it applies."""
+    nodes = list(ast_nodes(get_ast_from_path(file)))
+    for name in operator_names():
+        if any(part in name for part in PLAUSIBLE) and not get_operator(name).arguments():
+            operator = get_operator(name)()
+            count = sum(len(list(operator.mutation_positions(node))) for node in nodes)
+            yield from ((operator, place) for place in range(count))
+
+
+def tests_pass(copy, tests):
+    command = [sys.executable, "-m", "pytest", "-x", "-q", *tests]
+    environment = os.environ | {"PYTHONPATH": str(copy / "src"), "PYTHONDONTWRITEBYTECODE": "1"}
+    try:
+        return (
+            subprocess.run(command, cwd=copy, env=environment, capture_output=True, timeout=PATIENCE_SECONDS).returncode
+            == 0
+        )
+    except subprocess.TimeoutExpired:
+        return False
+
+
+def main(sample, only):
+    with tempfile.TemporaryDirectory() as scratch:
+        copy = Path(shutil.copytree(ROOT, Path(scratch) / "copy", ignore=shutil.ignore_patterns(".*", "__pycache__")))
+        for name in only or TESTS_OF:
+            file = copy / "src" / "hedgecast" / name
+            if not tests_pass(copy, TESTS_OF[name]):
+                sys.exit(f"the tests of {name} fail without any fault")
+            faults = list(faults_in(file))
+            tried = random.Random(0).sample(faults, min(sample, len(faults)))
+            missed = 0
+            for operator, place in tried:
+                with use_mutation(file, operator, place) as (original, mutated):
+                    if tests_pass(copy, TESTS_OF[name]):
+                        missed += 1
+                        pairs = enumerate(zip(original.splitlines(), mutated.splitlines(), strict=False), 1)
+                        print(
+                            *(f"  {name}:{line}: {new.strip()}" for line, (old, new) in pairs if old != new), flush=True
+                        )
+            print(f"{name}: the tests caught {len(tried) - missed} of {len(tried)} faults", flush=True)
+
+
+if __name__ == "__main__":
+    main(int(os.environ.get("SAMPLE", "20")), sys.argv[1:])

@@ -1,0 +1,130 @@
+"""The wording of decisions: reviews, rent or buy, and triage."""
+
+from typing import Any
+
+from hedgecast.decide.decision import Review
+from hedgecast.decide.ranking import Ranked
+from hedgecast.decide.rent_or_buy.backtesting import RentOrBuyBacktest
+from hedgecast.decide.triage.backtesting import TriageBacktest
+from hedgecast.decide.triage.strategy import Plan
+from hedgecast.present.blocks import MOST_ROWS, Block, Grid, Words, blocks_of, formatted, words_of
+
+ASSUMPTIONS = (
+    "The cap holds for every duration. The bound is on the expected ratio: it always holds for break-even and trust; "
+    "for the rules with intervals, with 95% confidence if later rows are drawn like earlier ones; and for the rest, "
+    "only if the fitted rates are exact. Randomized rules show each row's expectation over the draw."
+)
+
+
+def side_by_side(reviews: dict[str, Review]) -> list[Block]:
+    """One table for the same decision made on several sets of forecasts."""
+    each = list(reviews.values())
+    as_cost = all(review.utility <= 0 for review in each)
+    common = [*each[0].shares]
+    if len(common) > MOST_ROWS:
+        common = sorted(common, key=lambda action: -each[0].shares[action])[:MOST_ROWS]
+    rows: list[list[Any]] = [
+        ["Cost" if as_cost else "Utility", *(r.cost if as_cost else r.utility for r in each)],
+        ["Swap regret", *(r.swap_regret for r in each)],
+        ["Its bound, from calibration error", *(r.regret_bound for r in each)],
+        ["Regret against the best fixed action", *(r.external_regret for r in each)],
+        *([f"Share of rows: {action}", *(f"{r.shares[action]:.1%}" for r in each)] for action in common),
+    ]
+    swaps = [
+        f"The swap that would have gained most{name and f' ({name.lower()})'}: {swap.better!r} in place of "
+        f"{swap.played!r}, by {formatted(swap.gain)} per row."
+        for name, review in reviews.items()
+        if (swap := review.best_swap)
+    ]
+    verdict = " ".join(swaps) or "No swap of one action for another would have gained."
+    return [Grid("The decision, per row", ["", *reviews], rows), verdict]
+
+
+def _ranking(models: tuple[Ranked, ...], loss: str) -> list[Block]:
+    header = ["Model", loss, "Gap to first", "Brier", "Sharpness", "Miscalibration"]
+    return [Grid("Models, best first", header, [list(vars(model).values()) for model in models])]
+
+
+@blocks_of.register
+def _review(result: Review) -> list[Block]:
+    return side_by_side({"": result})
+
+
+@blocks_of.register
+def _rent_or_buy_backtest(result: RentOrBuyBacktest) -> list[Block]:
+    header = ["Rule", "Mean ratio", "Bound", "Total cost", "Worst ratio", "Cap"]
+    rows = [[r.name, r.mean_ratio, r.bound, r.total_cost, r.worst_ratio, r.cap] for r in result.rules]
+    unknown = ""
+    if result.unknown_rows is None:
+        unknown = " With no end times given, every earlier duration is taken as known by the split."
+    elif result.unknown_rows:
+        unknown = f" {result.unknown_rows:,} rows too recent to judge at the split were left out."
+    return [
+        f"{result.verdict} {result.next_step}",
+        Grid("Rules, with 95% intervals", header, rows),
+        f"Fitted on the first {result.fit_rows:,} rows and tested on the last {result.test_rows:,}, where hindsight "
+        f"pays {formatted(result.hindsight_cost)}.{unknown} {ASSUMPTIONS}",
+        *_ranking(result.models, "Mean ratio" if result.objective == "ratio" else "Mean cost"),
+    ]
+
+
+@blocks_of.register
+def _triage_backtest(result: TriageBacktest) -> list[Block]:
+    title = f"Strategies, per job, in queues of {result.queue_size:,.0f} from {result.rows:,} rows, with 95% intervals"
+    rows = [list(vars(strategy).values()) for strategy in result.strategies]
+    return [
+        f"{result.verdict} {result.next_step}",
+        Grid(title, ["Strategy", "Cutoff", "Regret", "Gap to first", "Cost"], rows),
+        *_ranking(result.models, "Regret per job"),
+    ]
+
+
+@blocks_of.register
+def _plan(result: Plan) -> list[Block]:
+    first = result.order[:MOST_ROWS]
+    rows = [[i, row, "set aside" if result.set_aside[row] else "finish"] for i, row in enumerate(first, 1)]
+    title = f"{len(result.order):,} jobs, at an expected cost of {formatted(result.expected_cost)}"
+    return [Grid(title, ["Turn", "Row", "If it proves low"], rows)]
+
+
+@words_of.register
+def _words_for_rent_or_buy_backtest(result: RentOrBuyBacktest) -> Words:
+    plain, *_, learned = result.rules
+    change = learned.saving.value / (plain.total_cost.value or 1)
+    verdict = (
+        f"Against buying at the break-even time of {result.break_even:,.6g}, "
+        f"the learned rule {'cuts' if change >= 0 else 'raises'} "
+        f"the total cost by {abs(change):.1%}, and takes the mean ratio to hindsight from "
+        f"{formatted(plain.mean_ratio.value)} to {formatted(learned.mean_ratio.value)}."
+    )
+    best = min(
+        result.rules, key=lambda rule: (rule.total_cost if result.objective == "cost" else rule.mean_ratio).value
+    )
+    if best.name not in (plain.name, learned.name):
+        verdict += f" The rule that did best here is {best.name!r}."
+    if result.helps:
+        return Words(
+            verdict, "Use the learned rule: fit `RentOrBuy` on the whole history, or pass `--out` for its buy times."
+        )
+    return Words(
+        verdict,
+        f"That is no clear gain: buy at {result.break_even:,.6g} until you have a sharper score or more history.",
+    )
+
+
+@words_of.register
+def _words_for_triage_backtest(result: TriageBacktest) -> Words:
+    own, *others, blind = result.strategies
+    verdict = (
+        f"With a cutoff of {formatted(own.cutoff)} the regret is {formatted(own.regret.value)} per job, against "
+        f"{formatted(blind.regret.value)} for taking jobs in a random order."
+    )
+    rival = min(others, key=lambda strategy: strategy.regret.value)
+    if rival.gap.high >= 0:
+        return Words(
+            f"{verdict} No other strategy is better by more than noise.", "Keep this one: `--out` writes its plan."
+        )
+    verdict += f" The {rival.name} strategy is better, at {formatted(rival.regret.value)}."
+    if own.name == "optimal":
+        return Words(verdict, "The optimal cutoff needs calibrated probabilities: check them with `hedgecast audit`.")
+    return Words(verdict, f"Switch to the {rival.name} threshold.")

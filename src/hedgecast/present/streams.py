@@ -1,0 +1,141 @@
+"""The wording of what concerns a stream: a forecaster's status, a backtest, and a ledger."""
+
+from datetime import datetime
+
+from hedgecast.ledger.history import Alarm, LedgerStatus
+from hedgecast.measure.audit import Audit
+from hedgecast.measure.findings import LEVEL
+from hedgecast.measure.intervals import Estimate
+from hedgecast.online.backtesting import StreamBacktest
+from hedgecast.online.planning import Needs
+from hedgecast.online.results import Status
+from hedgecast.present.audits import binning_note, figures, period_table
+from hedgecast.present.blocks import MOST_ROWS, Block, Grid, Words, blocks_of, formatted, text_of, words_of
+from hedgecast.present.decisions import side_by_side
+from hedgecast.present.verdict import SMALL_GAIN, assumption, too_few
+
+LIVE = "To run it live, start with `hedgecast ledger init`."
+
+
+def both_audits(result: StreamBacktest) -> dict[str, Audit]:
+    """A backtest's audits, under the headings of their columns."""
+    return {"Before": result.before, "After": result.after}
+
+
+def both_reviews(result: StreamBacktest) -> list[Block]:
+    """What the decision cost before and after, if there is one."""
+    return side_by_side({side.title(): review for side, review in result.decision.items()}) if result.decision else []
+
+
+@blocks_of.register
+def _status(result: Status) -> list[Block]:
+    header = ["", "Issued", "Resolved", "Open", "Expired", "Error", "Promised bound"]
+    counts = ["All rows", result.issued, result.resolved, result.open, result.expired, result.error, result.bound]
+    groups = [
+        [f"{g.attribute}: {g.label}", None, g.resolved, None, None, g.error, g.bound] for g in result.groups[:MOST_ROWS]
+    ]
+    rest = (
+        f" The {MOST_ROWS} worst of {len(result.groups):,} groups are shown." if len(result.groups) > MOST_ROWS else ""
+    )
+    return [
+        Grid("The forecaster", header, [counts, *groups]),
+        f"{result.promise[0].upper()}{result.promise[1:]}.{rest}",
+    ]
+
+
+@blocks_of.register
+def _needs(result: Needs) -> list[Block]:
+    rows = [
+        [
+            need.forecaster,
+            need.covers,
+            ", ".join(f"{name}={value}" for name, value in need.settings.items()),
+            need.rounds if need.log10_rounds < 12 else f"1e{need.log10_rounds:.0f}",
+        ]
+        for need in result.needs
+    ]
+    title = f"Rounds until the bound is {result.error:g}, with no delay"
+    return [Grid(title, ["Forecaster", "Error covered", "Settings", "Rounds"], rows)]
+
+
+@blocks_of.register
+def _stream_backtest(result: StreamBacktest) -> list[Block]:
+    opening: list[Block] = [
+        f"{result.verdict} {result.next_step}",
+        figures(both_audits(result)),
+        *binning_note(result.after),
+    ]
+    return opening + period_table(both_audits(result)) + both_reviews(result) + blocks_of(result.forecaster)
+
+
+@blocks_of.register
+def _ledger_status(result: LedgerStatus) -> list[Block]:
+    audits = {name: found for name, found in (("Before", result.before), ("After", result.after)) if found}
+    if not result.after:
+        return [
+            *blocks_of(result.forecaster),
+            "Nothing to audit yet: this ledger's own forecasts are unanswered or unsettled.",
+        ]
+    scores = f" For the model's own scores it is {result.score_alarm}." if result.score_alarm else ""
+    alarms = f"The monitor's alarm for the issued forecasts is {result.alarm}.{scores}"
+    if (
+        result.after.base_rate == 1
+        and result.after.n_classes == 2
+        and result.forecaster.open + result.forecaster.expired
+    ):
+        alarms += " Every outcome is a yes. If silence means no, these figures mislead: see --settle-after."
+    return [*blocks_of(result.forecaster), figures(audits), *binning_note(result.after), alarms]
+
+
+@text_of.register
+def _alarm(alarm: Alarm) -> str:
+    if alarm.row is None:
+        return f"off (e-value {formatted(alarm.e_value)})"
+    if alarm.since is None:
+        return f"ON since outcome {alarm.row + 1:,}"
+    where = "" if alarm.group is None else f" for {alarm.group!r}"
+    when = alarm.since.date() if isinstance(alarm.since, datetime) else f"{alarm.since:.15g}"
+    return f"ON since outcome {alarm.row + 1:,}: {alarm.direction}{where} from about {when}"
+
+
+@words_of.register
+def _words_for_stream_backtest(result: StreamBacktest) -> Words:
+    before = result.before
+    after = result.after
+    change = f" ({after.brier / before.brier - 1:+.1%})" if before.brier else ""
+    measured = (
+        f"Recalibrating as the outcomes came in took the measured calibration error from "
+        f"{formatted(before.calibration_error)} to {formatted(after.calibration_error)}, and the Brier score from "
+        f"{formatted(before.brier)} to {formatted(after.brier)}{change}."
+    )
+    saved = result.saving
+    what = "the decision's cost" if result.measure == "cost" else f"the {result.measure}"
+    size = saved if saved.value >= 0 else Estimate(-saved.value, -saved.high, -saved.low)
+    share = f", or {size.value / result.loss_before:.1%}," if result.loss_before > 0 else ""
+    how = "It saved {} of {}" if saved.value >= 0 else "It added {} to {}"
+    sentences = [measured, how.format(f"{size} per row{share}", what) + " (95% interval).", assumption(result.units)]
+    if few := too_few(result.units):
+        sentences.append(f"There are too few {few} to tell much.")
+    sentences += [f"Take care: {caution}." for caution in result.cautions]
+    return Words(" ".join(sentences), _next_step(result))
+
+
+def _next_step(result: StreamBacktest) -> str:
+    """It agrees with the scores' own audit on whether a fixed map would help."""
+    before = result.before
+    saved = result.saving
+    moves = before.drift is not None and (before.drift.swings or before.drift.p_value < LEVEL)
+    if saved.low > 0:
+        if saved.high < SMALL_GAIN * result.loss_before:
+            return "It changes little on this log: the gain is real, but small."
+        if before.biased and before.drift is not None and not moves:
+            return f"It helps on this log. The gap is a fixed one, so `hedgecast fit` should do as well. {LIVE}"
+        if not before.biased:
+            return f"It helps on this log, by following changes that one fixed map would miss. {LIVE}"
+        return f"It helps on this log. {LIVE}"
+    instead = "try `hedgecast fit`, since the scores have a lasting bias" if before.biased else None
+    if saved.high < 0 and -saved.low > SMALL_GAIN * abs(result.loss_before):
+        return f"It costs more than it gains on this log: {instead or 'keep the scores as they are'}."
+    small = max(-saved.low, saved.high) <= 2 * SMALL_GAIN * abs(result.loss_before)
+    found = "It changes little on this log" if small else "It shows no clear gain on this log"
+    return f"{found}: {instead}." if instead else f"{found}, so its worth would be as a guard against future drift."

@@ -1,0 +1,65 @@
+"""The wording of the two studies."""
+
+from collections import defaultdict
+
+from hedgecast.present.blocks import Block, Grid, Words, blocks_of, formatted, words_of
+from hedgecast.studies.rent_or_buy import SURE, RentOrBuyStudy
+from hedgecast.studies.sepsis import ARMS, HIGHS, JOBS, LOW, SepsisStudy
+
+
+@blocks_of.register
+def _sepsis_study(result: SepsisStudy) -> list[Block]:
+    rows = defaultdict(list)
+    for cell in result.cells:
+        if cell.high == HIGHS[-1]:
+            rows[f"{cell.rates}, θ = {cell.reveal}"].append(cell.regret)
+    header = ["Class rates", *(f"{predictor}, {threshold}" for predictor, threshold in ARMS)]
+    return [
+        f"{result.verdict} {result.next_step}",
+        Grid(f"Regret per job at weights {HIGHS[-1]} and {LOW}", header, [[k, *v] for k, v in rows.items()]),
+        f"Logistic regression on {result.rows:,} admissions, split 64/16/20 to train, calibrate and test. Each "
+        f"figure is the exact mean over all queues of {JOBS} test rows. The 95% intervals are over {result.splits} "
+        "random splits, so they leave out the luck of the cohort itself.",
+    ]
+
+
+@words_of.register
+def _words_for_sepsis_study(result: SepsisStudy) -> Words:
+    findings = []
+    for threshold in ("published", "optimal"):
+        gains = [cell.gain for cell in result.cells if (cell.predictor, cell.threshold) == ("calibrated", threshold)]
+        wins = sum(gain.low > 0 for gain in gains)
+        losses = sum(gain.high < 0 for gain in gains)
+        findings.append(
+            f"With the {threshold} threshold, the calibrated predictor beats the two-valued one in {wins} of "
+            f"{len(gains)} settings, and loses in {losses}."
+        )
+    return Words(" ".join(findings), "For your own jobs, run `hedgecast triage`.")
+
+
+@blocks_of.register
+def _rent_or_buy_study(result: RentOrBuyStudy) -> list[Block]:
+    tests = (*result.by_price, result.high_variance)
+    header = ["Rule", *(f"b = {test.break_even:g}" for test in result.by_price), "High variance"]
+    each = zip(*(test.rules for test in tests), strict=True)
+    rows = [[rules[0].name, *(rule.mean_ratio for rule in rules)] for rules in each]
+    return [
+        f"{result.verdict} {result.next_step}",
+        Grid("Mean ratio to hindsight at each break-even time b, with 95% intervals", header, rows),
+        f"{result.source}: fitted on the first {tests[0].fit_rows:,} rows, and tested on the last "
+        f"{tests[0].test_rows:,}. The last column is simulated: a need ends before b/2 or lasts beyond 2b, and the "
+        f"score tells which {SURE:.0%} of the time. A 90% interval must span both kinds, so the conformal rule "
+        "falls back to breaking even.",
+    ]
+
+
+@words_of.register
+def _words_for_rent_or_buy_study(result: RentOrBuyStudy) -> Words:
+    findings = []
+    for test in result.by_price:
+        ratios = {rule.name: rule.mean_ratio.value for rule in test.rules}
+        best = min(ratios, key=ratios.__getitem__)
+        gain = ratios["break-even"] - ratios["calibrated"]
+        calibration = f"gains {formatted(gain)}" if gain > 0 else "gains nothing"
+        findings.append(f"At b = {test.break_even:g}, {best} is best, and the calibrated rule {calibration}.")
+    return Words(" ".join(findings), "For your own price, run `hedgecast rent-or-buy`.")

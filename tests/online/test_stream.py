@@ -1,0 +1,97 @@
+"""The stream's own rules, and what a forecaster refuses or survives."""
+
+import math
+import warnings
+from datetime import date
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import hedgecast as hc
+from hedgecast.online.multiclass import region_bound
+from hedgecast.online.recalibrator import guard_bound
+from hedgecast.online.settling import UNKNOWN, Settling
+from hedgecast.saving import dumps
+
+JUST_AFTER = math.nextafter(15, math.inf)
+
+
+@pytest.mark.parametrize(
+    ("options", "times", "outcomes"),
+    [
+        ((None, None, "drop"), [12, 15, 16, math.inf], [1, 1, 1, UNKNOWN]),
+        ((None, 5, "drop"), [12, 15, JUST_AFTER, JUST_AFTER], [1, 1, UNKNOWN, UNKNOWN]),
+        ((5, None, 0), [JUST_AFTER] * 4, [1, 1, 0, 0]),
+    ],
+)
+def test_when_a_forecast_closes(options, times, outcomes):
+    found = Settling.of(*options).closing(
+        np.full(4, 10.0), np.array([12, 15, 16, np.inf]), np.array([1, 1, 1, UNKNOWN])
+    )
+    assert (found.time.tolist(), found.outcome.tolist()) == (times, outcomes)
+
+
+def test_the_bounds_are_those_of_the_proofs():
+    found = guard_bound(30, 9000, group_rounds=4000, pressures=3, n_open=70, most_open=110, sum_open=500_000)
+    excess = math.sqrt(3 * (9070 + 2 * 500_000)) + 4e-6 * 3 * 9070
+    assert found == pytest.approx((3 * math.sqrt((30 + 110) * (4000 / 4 + 30)) + math.sqrt(30) * excess + 70) / 4000)
+    expected = 3 * math.sqrt(15 * (9000 + 15) * (1 + 110 / 3)) + math.sqrt(15 * (4 * 9070 + 77)) + 2 * 70
+    assert region_bound(3, 5, 9000, 70, 110, 77) == pytest.approx(expected / 9000)
+
+
+def test_status_counts_the_open_forecasts_in_its_bound(rng):
+    f = hc.Recalibrator(seed=0)
+    f.replay(rng.random(50_000), rng.integers(2, size=50_000), delay=9)
+    open_at_issue = np.minimum(np.arange(50_000), 9).sum()
+    assert f.status().bound == guard_bound(len(f.edges) - 1, 49_991, n_open=9, most_open=9, sum_open=open_at_issue)
+
+
+def test_the_guard_answers_to_each_group():
+    f = hc.Recalibrator(groups="side", cells=2, seed=0)
+    f.forecast(0.3, groups="left")
+    cell = np.searchsorted(f.edges, 0.3) - 1
+    f.algorithm.state.cells[1, cell] = 50, 1, 100  # In this cell the group has had far more yeses than forecast.
+    assert f.distribution(0.3, groups="left")[0].min() > 0.499
+    assert f.distribution(0.3, groups="right")[0] == pytest.approx([0.3])
+
+
+def test_a_warning_raised_as_an_error_leaves_the_state_whole(rng):
+    p, y = rng.random(100_000), rng.integers(2, size=100_000)
+    times = {"issued_at": np.arange(100_000), "known_at": np.arange(100_000) + np.where(y, 1, 30)}
+    strict, lenient = hc.Recalibrator(seed=0), hc.Recalibrator(seed=0)
+    with warnings.catch_warnings(action="error"), pytest.raises(UserWarning, match="lag"):
+        strict.replay(p, y, **times)
+    with warnings.catch_warnings(action="ignore"):
+        lenient.replay(p, y, **times)
+    assert dumps(strict) == dumps(lenient)
+
+
+def test_a_changed_setting_never_gives_a_file_that_cannot_be_loaded(tmp_path):
+    f = hc.Recalibrator()
+    with pytest.raises(hc.InputError, match="fixed once"):
+        f.cells = 5
+    f.decision = hc.Decision.from_costs([[0, 6], [1, 1]])
+    with pytest.raises(hc.InputError, match="not saved"):
+        hc.save(f, tmp_path / "f.json")
+    with pytest.raises(hc.InputError, match="not saved"):
+        hc.Ledger.create(tmp_path / "f.db", f)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    "label", [pd.NA, pd.NaT, np.datetime64("2024-01-02"), date(2024, 1, 2), pd.Timestamp(2024, 1, 2), np.True_]
+)
+def test_a_row_and_a_batch_take_the_same_labels(label):
+    f = hc.Recalibrator(groups="g")
+    f.replay([0.5], ["fraud"], groups=pd.Series([label]), pos_label="fraud")
+    f.observe(f.forecast(0.5, groups=label).id, "fraud", pos_label="fraud")
+    assert [group.resolved for group in f.status().groups] == [2]
+
+
+def test_an_unregistered_class_is_not_saved_as_its_parent(tmp_path):
+    class Mine(hc.Recalibrator):
+        pass
+
+    with pytest.raises(hc.InputError, match="register"):
+        hc.save(Mine(), tmp_path / "f.json")
