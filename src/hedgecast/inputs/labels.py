@@ -118,7 +118,10 @@ def factorize(values: object, name: str) -> tuple[list[Any], Ints]:
         distinct, codes = np.unique(array, return_inverse=True)
         found = distinct.tolist()
     else:
-        rows = (array.astype(str) if array.dtype.kind in "mM" else array).tolist()
+        if array.dtype.kind in "mM":
+            rows = [None if text == "NaT" else text for text in array.astype(str).tolist()]
+        else:
+            rows = array.tolist()
         try:
             place = {label: i for i, label in enumerate(dict.fromkeys(rows))}
         except TypeError:

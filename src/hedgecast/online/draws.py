@@ -14,11 +14,11 @@ class Draws:
     def __init__(self, seed: int | None) -> None:
         self.entropy = int(np.random.SeedSequence(seed).entropy)  # type: ignore[arg-type]
         self._sequence = seed_sequence(self.entropy, "forecasts")
-        self._start = 0
-        self._ahead: list[float] = []
+        self.ahead: list[float] = []
 
     def many(self, start: int, count: int) -> Floats:
         """The draws for `count` forecasts, from the id `start` on."""
+        self.ahead = []  # These were for ids that have now been used.
         return np.random.Generator(np.random.PCG64(self._sequence).advance(start)).random(count)
 
     def coins(self, start: int, count: int) -> Ints:
@@ -26,9 +26,7 @@ class Draws:
         tosses = np.random.PCG64(seed_sequence(self.entropy, "ties")).advance(start)
         return (np.random.Generator(tosses).random(count) < 0.5).astype(np.int64)
 
-    def one(self, row: int) -> float:
-        """The draw for one id. Ids must not go backwards."""
-        if row - self._start >= len(self._ahead):
-            self._start = row
-            self._ahead = self.many(row, AHEAD).tolist()
-        return self._ahead[row - self._start]
+    def refill(self, start: int) -> float:
+        """The draw for the id `start`. Those of the next ids are put in `ahead`, to be popped one by one."""
+        self.ahead = self.many(start, AHEAD)[::-1].tolist()
+        return self.ahead.pop()

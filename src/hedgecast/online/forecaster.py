@@ -79,7 +79,9 @@ class Forecaster(Saveable):
 
     def __setattr__(self, name: str, value: Any) -> None:
         # The state was laid out for the first value. A decision also chooses the actions, and may be replaced.
-        is_setting = "stream" in vars(self) and name in vars(self) and name in inspect.signature(type(self)).parameters
+        is_setting = (
+            hasattr(self, "stream") and hasattr(self, name) and name in inspect.signature(type(self)).parameters
+        )
         if is_setting and name != "decision" and value != getattr(self, name):
             raise InputError(f"{name} is fixed once a forecaster is made: make a new one with {name}={value!r}")
         super().__setattr__(name, value)

@@ -35,11 +35,10 @@ class Lags:
         """Note one lag."""
         sums = self.sums[outcome]
         sums[0] += 1
-        if lag:
-            sums[1] += lag
-            sums[2] += lag * lag
-            if not sums[0] % CHECK_EVERY:
-                self.is_worth_checking = True
+        sums[1] += lag
+        sums[2] += lag * lag
+        if not sums[0] % CHECK_EVERY:
+            self.is_worth_checking = True
 
     def add_many(self, outcomes: Ints, lags: Floats) -> None:
         """Note many."""

@@ -65,6 +65,7 @@ class Recalibration(Algorithm):
         self.groups = groups
         self.scale = scale
         self.record_width = loops.GROUPS + len(groups.attributes)
+        self._blank_record = np.zeros(self.record_width)
         thresholds = np.empty(0) if decision is None else decision.thresholds
         edges = np.unique(np.concatenate((np.arange(cells + 1) / cells, RARE_EDGES, 1 - RARE_EDGES, thresholds)))
         self.state = loops.State(
@@ -77,9 +78,9 @@ class Recalibration(Algorithm):
         )
 
     def start_record(self, score: Any, groups: Any, remember: bool) -> Floats:
-        if not (isinstance(score, float) and 0 <= score <= 1 and self.scale == "probability"):
+        if not (isinstance(score, float) and 0.0 <= score <= 1.0 and self.scale == "probability"):
             score = one_score(score, self.scale)
-        record = np.empty(self.record_width)
+        record = self._blank_record.copy()
         record[SCORE] = score
         if groups is not None or self.groups.attributes:
             record[loops.GROUPS :] = self.groups.of_row(groups, remember)

@@ -26,6 +26,7 @@ from hedgecast.online.pending import Entry, MemoryStore, Rows, Store
 from hedgecast.online.settling import UNKNOWN, Closing, Settling
 from hedgecast.saving import require, stored_array
 
+NEVER = math.inf
 BATCH_ROWS = 1 << 14
 FEW_OPEN = 100  # Below any limit on open forecasts, so that the usual round need not check it.
 SAVED_COUNTS = ("issued", "n_open", "expired", "most_open", "sum_open")
@@ -49,6 +50,7 @@ class Stream:
         self.lags = Lags()
         self.memory = MemoryStore()
         self._overshoot_told = 0.0
+        self._has_deadline = settling.has_deadline  # A single step is too short to afford the property.
         # The kernels' machine code, found on the first step.
         self._issue: Any = None
         self._update: Any = None
@@ -85,23 +87,26 @@ class Stream:
         # Learn all that closed before now.
         clock.now = now
         clock.unit = unit
-        if memory.queue and memory.queue[0][0] < now:
+        some_are_due = memory.queue and memory.queue[0][0] < now
+        if some_are_due:
             self.close_due(now)
         if counts.n_open > counts.most_open:
             counts.most_open = counts.n_open
 
         if self._issue is None:
             self._issue = direct(algorithm.kernels.issue, (algorithm.state, record, 0.0, 0))
-        forecast = self._issue(algorithm.state, record, self.draws.one(key), counts.most_open)
-        memory.entries[key] = (now, math.inf, UNKNOWN, record)
-        if self.settling.age < math.inf:
+        draw = self.draws.ahead.pop() if self.draws.ahead else self.draws.refill(key)
+        forecast = self._issue(algorithm.state, record, draw, counts.most_open)
+        memory.entries[key] = (now, NEVER, UNKNOWN, record)
+        if self._has_deadline:
             heapq.heappush(memory.queue, (self.settling.deadline(now), key))
         counts.sum_open += counts.n_open
         counts.n_open += 1
         counts.issued += 1
         if algorithm.gives_vector:
             forecast = record[: algorithm.n_classes].copy()
-        if algorithm.gives_vector or self.lags.is_worth_checking:
+            self.warn()
+        elif some_are_due:
             self.warn()
         return key, forecast
 
@@ -262,8 +267,12 @@ class Stream:
         if self._update is None:
             self._update = direct(self.algorithm.kernels.update, (self.algorithm.state, record, 0, 0))
         self._update(self.algorithm.state, record, outcome, self.counts.n_open)
-        if not self.settling.waits:
+        if self.settling.waits:
+            return
+        if lag:
             self.lags.add(outcome, lag)
+        else:  # The usual round, which only counts.
+            self.lags.sums[outcome][0] += 1
 
     def _count_expired(self, count: int) -> None:
         self.counts.expired += count
