@@ -10,7 +10,7 @@ import pytest
 
 import hedgecast as hc
 from hedgecast.online.multiclass import region_bound
-from hedgecast.online.recalibrator import guard_bound
+from hedgecast.online.recalibration import guard_bound
 from hedgecast.online.settling import UNKNOWN, Settling
 from hedgecast.saving import dumps
 

@@ -30,7 +30,7 @@ from hedgecast.cli.reading import accounting, batches, check_targets, note_rows,
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats
 from hedgecast.inputs.options import whole
-from hedgecast.ledger import store
+from hedgecast.ledger import history, store
 from hedgecast.ledger.ledger import Ledger
 from hedgecast.online.forecaster import Forecaster, reseed
 from hedgecast.present import blocks_of
@@ -174,7 +174,7 @@ def export(*, ledger: Book, out: Annotated[Path, option("A CSV, TSV, JSONL or Pa
     """Write every forecast, with its score, outcome and times."""
     book = Ledger(ledger)
     check_targets([ledger], out)
-    rows = write_tables(out, _exported(book.path, _forecaster(book)), f"{ledger} has no forecasts yet")
+    rows = write_tables(out, _exported(book), f"{ledger} has no forecasts yet")
     return Result({"rows": rows, "out": out}, [f"Wrote {rows:,} forecasts to {out}."])
 
 
@@ -183,9 +183,12 @@ def _forecaster(book: Ledger) -> Forecaster:
         return session.forecaster
 
 
-def _exported(path: Path, forecaster: Forecaster) -> Iterator[list[tuple[str, Any]]]:
+def _exported(book: Ledger) -> Iterator[list[tuple[str, Any]]]:
     """The history, a page at a time, as named columns."""
-    for page in store.pages(path, forecaster.stream.counts.issued, forecaster.algorithm.n_classes):
+    with book.sessions.open(write=False) as session:
+        forecaster = session.forecaster
+        present = session.present()
+    for page in history.pages(book.path, forecaster, present):
         columns = [("key", pa.array(page.key))]
         labels = {text: json.loads(text) for text in set(page.groups) if text}
         for place, name in enumerate(getattr(forecaster, "groups", None) or ()):

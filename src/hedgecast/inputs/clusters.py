@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hedgecast.inputs.arrays import Floats, Ints
+from hedgecast.inputs.features import Feature
 from hedgecast.inputs.labels import Coded, factorize, label_column
 from hedgecast.jit import kernel
 
@@ -47,6 +48,10 @@ def joined(parts: list[Any]) -> Any:
     if isinstance(parts[0], Clusters):
         keys, codes = np.unique(np.concatenate([part.keys[part.codes] for part in parts]), return_inverse=True)
         return Clusters(keys, codes)
+    if isinstance(parts[0], Feature):
+        return Feature.joined(parts)
+    if isinstance(parts[0], dict):
+        return {name: joined([part[name] for part in parts]) for name in parts[0]}
     if isinstance(parts[0], Coded):
         places: dict[Any, int] = {}
         recoded = [

@@ -1,5 +1,6 @@
 """A ledger's status, from its whole history."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -10,9 +11,10 @@ import numpy as np
 from hedgecast.decide.collecting import Collector
 from hedgecast.inputs.times import as_times
 from hedgecast.ledger import store
-from hedgecast.ledger.state import State
+from hedgecast.ledger.session import Present
 from hedgecast.measure.audit import Audit
 from hedgecast.measure.monitor import Monitor
+from hedgecast.online.forecaster import Forecaster
 from hedgecast.online.results import Status
 from hedgecast.online.settling import UNKNOWN
 from hedgecast.results import Shown, in_words
@@ -55,32 +57,39 @@ class LedgerStatus(Shown):
     score_alarm: Alarm | None
 
 
-def status(path: Path, state: State) -> LedgerStatus:
+def pages(path: Path, forecaster: Forecaster, present: Present) -> Iterator[store.Page]:
+    """The history, with what has fallen due since the last forecast shown as closed."""
+    for page in store.pages(path, present.status.issued, forecaster.algorithm.n_classes):
+        expired = np.array(page.expired, bool) | np.isin(page.id, present.expired)
+        is_open = np.array(page.is_open, bool) & ~np.isin(page.id, present.closed)
+        yield page._replace(expired=tuple(expired.tolist()), is_open=tuple(is_open.tolist()))
+
+
+def status(path: Path, forecaster: Forecaster, present: Present) -> LedgerStatus:
     """Audit every forecast that has an outcome."""
-    forecaster = state.forecaster
     stream = forecaster.stream
     n_classes = forecaster.algorithm.n_classes
     cells = stream.counts.issued * (n_classes if n_classes > 2 else 1)
     before = Collector(cells, forecaster.scale, forecaster.decision)
     after = Collector(cells, "probability", forecaster.decision)
     has_outcomes = False
-    for page in store.pages(path, stream.counts.issued, n_classes):
+    for page in pages(path, forecaster, present):
         reported = np.array(page.outcome, np.float64)
         y = np.where(np.isnan(reported), np.where(page.expired, stream.settling.silence, UNKNOWN), reported).astype(
             np.int64
         )
-        # Under settle_after, a row that has not settled would tilt the figures towards the outcome that comes sooner.
-        judged = (y != UNKNOWN) & ~(np.array(page.is_open, bool) & stream.settling.waits)
+        # A row that has not settled would tilt the figures towards the outcome that comes sooner.
+        judged = (y != UNKNOWN) & ~np.array(page.is_open, bool)
         has_outcomes |= bool(judged.any())
         unit = stream.clock.unit
         times = None if unit == "rows" else as_times(store.unpacked(page.issued_at)[judged], unit)
         after.add(y[judged], store.unpacked(page.forecast)[judged], times=times)
         if forecaster.takes_score:
-            before.add(y[judged], store.unpacked(page.score)[judged], times=times)
+            before.add(y[judged], forecaster.algorithm.main_scores(store.unpacked(page.score))[judged], times=times)
     return LedgerStatus(
-        forecaster.status(),
+        present.status,
         before.audit() if has_outcomes and forecaster.takes_score else None,
         after.audit() if has_outcomes else None,
-        Alarm.of(state.after),
-        Alarm.of(state.before) if forecaster.takes_score else None,
+        Alarm.of(present.after),
+        Alarm.of(present.before) if forecaster.takes_score else None,
     )

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hedgecast.inputs import InputError
-from hedgecast.inputs.arrays import Floats, aligned, plain, scores
+from hedgecast.inputs.arrays import Floats, aligned, plain
 from hedgecast.inputs.errors import CellError
 from hedgecast.inputs.labels import Classes, Label, label_column, one_outcome, outcomes
 from hedgecast.inputs.times import Moment, moment, moments
@@ -19,7 +19,7 @@ from hedgecast.ledger.state import State
 from hedgecast.ledger.timing import Times
 from hedgecast.measure.audit import Audit
 from hedgecast.measure.monitor import Monitor
-from hedgecast.online.forecaster import Forecaster
+from hedgecast.online.forecaster import Forecaster, records_for
 from hedgecast.online.results import Issued
 from hedgecast.online.settling import UNKNOWN
 from hedgecast.saving import require, usable_text
@@ -96,12 +96,21 @@ class Ledger:
         with store.transaction(file, write=True, create=True) as database:
             database.lay_out()
             state.write(database)
-        if silent := sum(outcome == UNKNOWN for _, _, outcome, _ in forecaster.stream.memory.entries.values()):
+        if silent := sum(outcome == UNKNOWN for _, _, outcome, *_ in forecaster.stream.memory.entries.values()):
             fate = "expire as if silent" if forecaster.stream.settling.has_deadline else "stay open"
             warnings.warn(f"{silent:,} earlier forecasts have no outcome and no key, so they will {fate}", stacklevel=2)
         return cls(file)
 
-    def forecast(self, key: str | int, score: Any = None, *, groups: Any = None, at: Moment | None = None) -> Issued:
+    def forecast(
+        self,
+        key: str | int,
+        score: Any = None,
+        *,
+        groups: Any = None,
+        features: Any = None,
+        at: Moment | None = None,
+        settle_at: Moment | None = None,
+    ) -> Issued:
         """Issue and store a forecast, whose `id` is the key. The same key and score give the stored one again.
 
         Parameters
@@ -114,6 +123,10 @@ class Ledger:
             The row's label for each attribute that the forecaster keeps calibrated.
         at : float or datetime, optional
             The time of this call. By default, the row number or, for an age that is a timedelta, the wall clock.
+        features : mapping, optional
+            The row's value of each feature, for a forecaster that has some.
+        settle_at : float or datetime, optional
+            This row's own settling time, in place of `settle_after`: a booking's arrival date, say.
 
         Returns
         -------
@@ -136,14 +149,22 @@ class Ledger:
         with self.sessions.open() as session:
             algorithm = session.algorithm
             record = algorithm.start_record(score, groups, True)
-            given = scores([score], algorithm.scale) if algorithm.takes_score else None
-            (forecast,) = session.forecast(keys, given, record[None], times)
+            algorithm.note_features(record, features)
+            given = algorithm.given_scores([score]) if algorithm.takes_score else None
+            (forecast,) = session.forecast(keys, given, record[None], times, None if settle_at is None else [settle_at])
             p = forecast if algorithm.gives_vector else float(forecast)
             decision = session.forecaster.decision
             return Issued(key, p, decision and decision.act_on_forecast(p))
 
     def forecast_many(
-        self, keys: ArrayLike, p: ArrayLike | None = None, *, groups: Any = None, at: Any = None
+        self,
+        keys: ArrayLike,
+        p: ArrayLike | None = None,
+        *,
+        groups: Any = None,
+        features: Any = None,
+        at: Any = None,
+        settle_at: ArrayLike | None = None,
     ) -> Floats:
         """`forecast` for each row in turn, in one transaction.
 
@@ -157,6 +178,10 @@ class Ledger:
             A column of labels for each attribute that the forecaster keeps calibrated.
         at : time or array-like, optional
             One time for all the rows, or one per row.
+        features : data frame or mapping, optional
+            A column for each feature, for a forecaster that has some.
+        settle_at : array-like, optional
+            Each row's own settling time, in place of `settle_after`. A blank leaves a row to the usual rule.
 
         Returns
         -------
@@ -174,12 +199,12 @@ class Ledger:
         >>> book.forecast_many(["a", "b"], [0.3, 0.6]).round(6)
         array([0.3, 0.6])
         """
-        aligned(keys=keys, p=p, at=at if np.ndim(at) else None)
+        aligned(keys=keys, p=p, settle_at=settle_at, at=at if np.ndim(at) else None)
         names = _keys(keys, "keys")
         with self.sessions.open() as session:
-            records = session.algorithm.start_records(p, groups, keys)(slice(0, len(names)))
-            given = None if p is None else scores(p, session.algorithm.scale)
-            return session.forecast(names, given, records, _times(at, len(names)))
+            records = records_for(session.algorithm, p, groups, features, keys)(slice(0, len(names)))
+            given = None if p is None else session.algorithm.given_scores(p)
+            return session.forecast(names, given, records, _times(at, len(names)), settle_at)
 
     def observe(
         self,
@@ -285,7 +310,7 @@ class Ledger:
         >>> book.advance(9)
         """
         with self.sessions.open() as session:
-            session.advance(*moment(to, "to"))
+            session.timing.advance(*moment(to, "to"))
 
     def reset_tracker(self) -> None:
         """For a retrained model: see `Recalibrator.reset_tracker`. The monitor of the scores starts again too.
@@ -350,8 +375,8 @@ class Ledger:
         1
         """
         with self.sessions.open(write=False) as session:
-            state = session.state
-        return history.status(self.path, state)
+            present = session.present()
+        return history.status(self.path, session.forecaster, present)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.path,)

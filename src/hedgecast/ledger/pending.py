@@ -1,5 +1,6 @@
 """A ledger's open forecasts, as a stream's store."""
 
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from hedgecast.inputs.arrays import Floats, Ints
 from hedgecast.ledger.store import Database, unpacked
 from hedgecast.online.pending import Rows
-from hedgecast.online.settling import UNKNOWN, Closing
+from hedgecast.online.settling import AT_ONCE, UNKNOWN, Closing
 from hedgecast.online.stream import Stream
 
 
@@ -19,8 +20,8 @@ class DatabaseStore:
 
     Attributes
     ----------
-    scores : dict
-        By id, the stored score of each forecast that has been loaded.
+    scores, known : dict
+        By id, the stored score of each forecast that has been loaded, and when its outcome was known.
     closed : list of (Rows, Closing)
         The ledger's own forecasts that have closed, in that order, for the caller to put on record.
     """
@@ -29,22 +30,23 @@ class DatabaseStore:
         self.database = database
         self.stream = stream
         self.scores: dict[int, Any] = {}
+        self.known: dict[int, float] = {}
         self.closed: list[tuple[Rows, Closing]] = []
         self._keyless = np.empty(0, np.int64)
 
     def load(self, ids: Ints) -> Rows:
-        """Those of these forecasts that are open, in the order given."""
-        rows = self._checked(self.database.open_among(ids))
-        order = np.argsort(ids)
-        return rows.take(np.argsort(order[np.searchsorted(ids, rows.id, sorter=order)]))
+        """Those of these forecasts that are open."""
+        return self._checked(self.database.open_among(ids))
 
     def take_due(self, before: float, width: int) -> Rows:
         keyless = self.stream.memory.take_due(before, width)
         self._keyless = keyless.id
         return keyless + self._checked(self.database.open_before(before))
 
-    def keep(self, rows: Rows, closes_at: Floats) -> None:
-        self.database.add_open(rows.id, closes_at, rows.record)
+    def keep(self, rows: Rows, due_at: Floats) -> None:
+        keyless = np.isin(rows.id, self._keyless)
+        self.stream.memory.keep(rows.take(keyless), due_at[keyless])
+        self.database.add_open(rows.id[~keyless], due_at[~keyless], rows.record[~keyless])
 
     def note_closed(self, rows: Rows, closing: Closing, places: Ints) -> None:
         own = places[~np.isin(rows.id[places], self._keyless)]
@@ -56,11 +58,17 @@ class DatabaseStore:
         if not found:
             return Rows.of_entries([], algorithm.record_width)
         try:
-            ids, issued, known, outcomes, records, scores = zip(*sorted(found), strict=True)
-            rows = Rows(np.array(ids), unpacked(issued), unpacked(known), np.array(outcomes), unpacked(records))
+            ids, issued, known, outcomes, records, settle_at, deadlines, scores = zip(*found, strict=True)
+            # The rows of one file may have been written by different releases.
+            widths = np.array(list(map(len, records)))
+            upgraded = np.empty((len(ids), algorithm.record_width))
+            for width in np.unique(widths):
+                upgraded[widths == width] = algorithm.upgraded(unpacked(list(compress(records, widths == width))))
+            due_at = np.where(unpacked(deadlines) == AT_ONCE, AT_ONCE, unpacked(known))
+            rows = Rows(np.array(ids), unpacked(issued), due_at, np.array(outcomes), upgraded, unpacked(settle_at))
             low, high = algorithm.record_range()
             is_sound = bool(
-                rows.record.shape[1:] == low.shape
+                widths.min() > 8  # A record of one number would have filled a whole row.
                 and ((rows.record >= low) & (rows.record <= high)).all()
                 and np.isin(rows.outcome, range(UNKNOWN, algorithm.n_classes)).all()
                 and len(rows) <= self.stream.counts.n_open
@@ -70,4 +78,5 @@ class DatabaseStore:
         if not is_sound:
             raise self.database.damaged("an open forecast is unsound")
         self.scores.update(zip(ids, scores, strict=True))
+        self.known.update(zip(ids, known, strict=True))
         return rows

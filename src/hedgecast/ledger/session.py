@@ -1,5 +1,6 @@
 """One transaction's work: keys, repeats and conflicts, around a stream whose open forecasts are in the file."""
 
+import copy
 import threading
 import warnings
 from collections.abc import Iterator
@@ -12,14 +13,18 @@ import numpy as np
 
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, Ints
-from hedgecast.inputs.times import Unit, as_times
+from hedgecast.inputs.times import as_times
 from hedgecast.ledger import store
 from hedgecast.ledger.pending import DatabaseStore
 from hedgecast.ledger.state import State
 from hedgecast.ledger.timing import Times, Timing
+from hedgecast.measure.monitor import Monitor
+from hedgecast.online.clock import settling_times
+from hedgecast.online.forecaster import status_of
 from hedgecast.online.lags import FEWEST_OUTCOMES
 from hedgecast.online.pending import Rows
-from hedgecast.online.settling import UNKNOWN, Closing
+from hedgecast.online.results import Status
+from hedgecast.online.settling import AT_ONCE, UNKNOWN
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,25 @@ class Observed:
     new: int
     repeated: int
     late: int
+
+
+@dataclass(frozen=True)
+class Present:
+    """Where a ledger will stand once it has learned all that is due.
+
+    Attributes
+    ----------
+    status : Status
+    before, after : Monitor
+    closed, expired : array of int
+        The ids of the forecasts that will then have closed, and of those among them that expire.
+    """
+
+    status: Status
+    before: Monitor
+    after: Monitor
+    closed: Ints
+    expired: Ints
 
 
 class Session:
@@ -44,7 +68,9 @@ class Session:
         if database.last_id() not in (None, self.stream.counts.issued - 1):
             raise database.damaged("its forecasts and its state disagree")
 
-    def forecast(self, keys: list[str], scores: Floats | None, records: Floats, times: Times | None) -> Floats:
+    def forecast(
+        self, keys: list[str], scores: Floats | None, records: Floats, times: Times | None, settle_at: Any
+    ) -> Floats:
         """Issue a forecast for each new key, and give the stored one for each other."""
         given = [None] * len(keys) if scores is None else store.packed(scores)
         groups = self._labels_in(records)
@@ -68,47 +94,55 @@ class Session:
             inputs: list[list[Any]] = [keys, given, groups]
             if not is_new.all():
                 inputs = [[column[place] for place in new] for column in inputs]
-            forecasts[new] = self._issue(inputs, records[new], times and (times[0][new], times[1]))
+            own_times = None if settle_at is None else np.asarray(settle_at)[new]
+            forecasts[new] = self._issue(inputs, records[new], times and (times[0][new], times[1]), own_times)
         return forecasts[first]
 
     def observe(self, keys: list[str], outcomes: Ints, times: Times | None) -> Observed:
-        """Store each outcome that is new, and learn from those that are due."""
+        """Store each outcome that is new, to be learned from before the next forecast."""
         ids, new = self._new_outcomes(keys, outcomes)
         if not len(new):
             return Observed(0, len(keys), 0)
         known = self.timing.of_outcomes(times and (times[0][new], times[1]), len(new))
         self.database.set_outcomes(ids[new], outcomes[new], known)
-        pending = DatabaseStore(self.database, self.stream)
-        answered = pending.load(ids[new])
-        in_time = len(answered) - int(np.count_nonzero(self.stream.settling.is_late(answered.issued, answered.known)))
-        self.stream.close(answered, pending)
-        self._put_on_record(pending)
+        answered = DatabaseStore(self.database, self.stream).load(ids[new])
+        due_at, late = self.stream.due_after_answers(answered)
+        self.database.set_deadlines(answered.id, due_at)
+        in_time = int(np.count_nonzero(~late))
+        self.stream.warn()
         self._warn_of_silence()
         if in_time < len(new) and times is not None:
             self._warn_of_late_reports(ids[new])
         return Observed(in_time, len(keys) - len(new), len(new) - in_time)
 
-    def advance(self, now: float, unit: Unit) -> None:
-        """Let time pass."""
-        self.timing.advance(now, unit)
-        pending = DatabaseStore(self.database, self.stream)
-        self.stream.close(Rows.of_entries([], self.algorithm.record_width), pending)
-        self._put_on_record(pending)
+    def present(self) -> Present:
+        """Work out, on copies, what the outcomes and the time since the last forecast come to."""
+        twin = self.stream.twin(self.stream.present)
+        pending = DatabaseStore(self.database, twin)
+        twin.catch_up(twin.present, pending)
+        ((rows, closing),) = pending.closed
+        before, after = copy.deepcopy((self.state.before, self.state.after))
+        self._watch(before, after, pending)
+        return Present(status_of(twin), before, after, rows.id, rows.id[closing.expired])
 
-    def _issue(self, inputs: list[list[Any]], records: Floats, times: Times | None) -> Floats:
+    def _issue(self, inputs: list[list[Any]], records: Floats, times: Times | None, settle_at: Any) -> Floats:
         """Issue forecasts for new rows. `inputs` are their keys, their scores and their groups, as they are stored."""
         keys, scores, groups = inputs
         count = len(keys)
         ids = np.arange(count) + self.stream.counts.issued
         issued, unit = self.timing.of_forecasts(times, count)
+        # A forecast that is stamped later than it was dated may have settled already.
+        own_times = np.maximum(settling_times(settle_at, times[0] if times else issued, unit), issued)
+        new = Rows(ids, issued, np.full(count, np.inf), np.full(count, UNKNOWN), records, own_times)
         pending = DatabaseStore(self.database, self.stream)
-        forecasts = self.stream.play(
-            Rows(ids, issued, np.full(count, np.inf), np.full(count, UNKNOWN), records), unit, pending
-        )
-        self.database.add_forecasts(ids, keys, scores, groups, forecasts, issued)
+        forecasts = self.stream.play(new, unit, pending)
+        self.database.add_forecasts(keys, scores, groups, forecasts, new)
         if self.stream.settling.has_deadline:  # A new forecast may have closed already.
             pending.scores.update(zip(ids.tolist(), scores, strict=True))
-        self._put_on_record(pending)
+        ((rows, closing),) = pending.closed
+        self.database.close_forecasts(rows.id, rows.id[closing.expired])
+        self._watch(self.state.before, self.state.after, pending)
+        self.stream.warn()
         return forecasts
 
     def _new_outcomes(self, keys: list[str], outcomes: Ints) -> tuple[Ints, Ints]:
@@ -126,28 +160,27 @@ class Session:
             raise InputError(f"key {keys[at]!r} has the outcome {earlier[at]}, not {outcomes[at]}. Nothing was changed")
         return ids, np.flatnonzero((stored == UNKNOWN) & (firsts == np.arange(len(keys))))
 
-    def _put_on_record(self, pending: DatabaseStore) -> None:
-        """Note in the file which forecasts have closed, and show their outcomes to the monitors."""
-        for rows, closing in pending.closed:
-            self.database.close_forecasts(rows.id, rows.id[closing.expired])
-            learned = closing.outcome != UNKNOWN
-            if learned.any():
-                self._watch(rows.take(learned), closing.take(learned), pending.scores)
-        self.stream.warn()
-
-    def _watch(self, rows: Rows, closing: Closing, scores: dict[int, Any]) -> None:
-        # A monitor's batch is a day or, where time is counted in rows, all that one call closes.
+    def _watch(self, before: Monitor, after: Monitor, pending: DatabaseStore) -> None:
+        """Show the monitors the outcomes of the forecasts that have closed."""
+        ((rows, closing),) = pending.closed
+        learned = closing.outcome != UNKNOWN
+        if not learned.any():
+            return
+        rows = rows.take(learned)
+        closing = closing.take(learned)
+        # A monitor's batch is a day or, where time is counted in rows, all that closes between two calls.
         unit = self.stream.clock.unit
-        when = np.maximum(closing.time, rows.issued)
+        when = closing.time.copy()
+        when[when == AT_ONCE] = [pending.known[key] for key in rows.id[when == AT_ONCE].tolist()]
         options: dict[str, Any] = {"times": as_times(np.full(len(when), when.max()) if unit == "rows" else when, unit)}
         if self.algorithm.n_classes > 2:
             options["classes"] = range(self.algorithm.n_classes)
         if self.algorithm.groups and self.algorithm.groups.attributes:
             options["groups"] = self.algorithm.groups.as_columns(self.algorithm.group_numbers_in(rows.record))
-        self.state.after.update_batch(closing.outcome, self.algorithm.forecasts_in(rows.record), **options)
+        after.update_batch(closing.outcome, self.algorithm.forecasts_in(rows.record), **options)
         if self.algorithm.takes_score:
-            given = store.unpacked([scores[key] for key in rows.id.tolist()])
-            self.state.before.update_batch(closing.outcome, given, scale=self.algorithm.scale, **options)
+            given = self.algorithm.main_scores(store.unpacked([pending.scores[key] for key in rows.id.tolist()]))
+            before.update_batch(closing.outcome, given, scale=self.algorithm.scale, **options)
 
     def _labels_in(self, records: Floats) -> list[Any]:
         """Each row's groups as they are stored: as a JSON list, or None."""
@@ -158,7 +191,7 @@ class Session:
 
     def _warn_of_silence(self) -> None:
         noes, yeses, *others = self.stream.lags.table(self.algorithm.n_classes)[:, 0]
-        some_are_silent = self.stream.counts.n_open + self.stream.counts.expired > 0
+        some_are_silent = self.stream.counts.issued > noes + yeses
         if not others and not noes and yeses >= FEWEST_OUTCOMES and some_are_silent:
             warnings.warn(
                 f"all {yeses:,.0f} outcomes so far are yes, so the forecasts will climb. If silence means no, start a "
@@ -167,7 +200,8 @@ class Session:
             )
 
     def _warn_of_late_reports(self, ids: Ints) -> None:
-        missed = sum(not self.stream.settling.is_late(*times) for times in self.database.times_of_expired(ids))
+        times = store.unpacked(self.database.times_of_expired(ids)).tolist()
+        missed = sum(not self.stream.settling.closing_of(*each)[1] for each in times)
         if missed:
             warnings.warn(
                 f"{missed:,} outcomes were known in time, but were reported after their forecasts had expired. "

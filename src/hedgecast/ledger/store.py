@@ -12,10 +12,11 @@ import numpy as np
 
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, Ints
+from hedgecast.online.pending import Rows
 from hedgecast.online.settling import UNKNOWN
 
 APPLICATION_ID = int.from_bytes(b"hdgc")
-VERSION = 1
+VERSION = 2
 PATIENCE_SECONDS = 120
 CHECKED_BYTES = 256 << 20  # Every page of a file this small is checked on opening. That takes about a second.
 PAGE_CELLS = 200_000
@@ -25,18 +26,22 @@ LISTED = "id IN (SELECT value FROM json_each(?))"
 SETTINGS = "PRAGMA synchronous = EXTRA; PRAGMA fullfsync = 1; PRAGMA cache_size = -65536; PRAGMA trusted_schema = 0"
 
 # `state` holds saved models, and one flag. A score or forecast is a REAL, or a vector of little-endian float64s.
-# Times are row numbers, the user's numbers, or seconds since 1970. `open` has what is needed to learn from a row.
+# Times are row numbers, the user's numbers, or seconds since 1970. `open` has what is needed to learn from a row,
+# and its `deadline` is when it is next due: minus infinity, for an outcome that informs the very next forecast.
 SCHEMA = (
     "CREATE TABLE state (name TEXT PRIMARY KEY, json TEXT NOT NULL)",
     """CREATE TABLE forecasts (
         id INTEGER PRIMARY KEY, key TEXT NOT NULL UNIQUE, score, groups TEXT, forecast NOT NULL,
-        issued_at REAL NOT NULL, outcome INTEGER, known_at REAL, expired INTEGER NOT NULL DEFAULT 0
+        issued_at REAL NOT NULL, outcome INTEGER, known_at REAL, expired INTEGER NOT NULL DEFAULT 0,
+        settle_at REAL
     )""",
     "CREATE TABLE open (id INTEGER PRIMARY KEY, deadline REAL, memo BLOB NOT NULL)",
     "CREATE INDEX due ON open (deadline) WHERE deadline IS NOT NULL",
     f"PRAGMA application_id = {APPLICATION_ID}",
     f"PRAGMA user_version = {VERSION}",
 )
+
+FROM_FORMAT_1 = ("ALTER TABLE forecasts ADD COLUMN settle_at REAL", "PRAGMA user_version = 2")
 
 
 @contextmanager
@@ -50,9 +55,11 @@ def transaction(path: Path, *, write: bool, create: bool = False) -> Iterator["D
         with closing(sqlite3.connect(address, timeout=PATIENCE_SECONDS, isolation_level=None, uri=True)) as database:
             database.executescript(SETTINGS)
             database.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-            if not create:
-                _identify(database, path)
-            yield Database(database, path)
+            version = VERSION if create else _version_of(database, path)
+            if write and version == 1:
+                for statement in FROM_FORMAT_1:
+                    database.execute(statement)
+            yield Database(database, path, has_settling_times=write or version > 1)
             database.execute("COMMIT")
     except sqlite3.DatabaseError as error:
         raise _explained(error, path) from None
@@ -82,8 +89,9 @@ class Page(NamedTuple):
 class Database:
     """What can be read and written within one transaction. It knows none of a stream's rules."""
 
-    def __init__(self, connection: sqlite3.Connection, path: Path) -> None:
+    def __init__(self, connection: sqlite3.Connection, path: Path, has_settling_times: bool) -> None:
         self._connection = connection
+        self._settle_at = "settle_at" if has_settling_times else "NULL"  # Reading never changes a file's format.
         self.path = path
 
     def lay_out(self) -> None:
@@ -123,12 +131,14 @@ class Database:
         return self._matching(keys, f"f.id, coalesce(f.outcome, {UNKNOWN})")
 
     def add_forecasts(
-        self, ids: Ints, keys: list[str], scores: list[Any], groups: list[Any], forecasts: Floats, issued: Floats
+        self, keys: list[str], scores: list[Any], groups: list[Any], forecasts: Floats, rows: Rows
     ) -> None:
         """Put new forecasts in the history."""
+        times = rows.issued.tolist(), rows.settle_at.tolist()
         self._connection.executemany(
-            "INSERT INTO forecasts (id, key, score, groups, forecast, issued_at) VALUES (?, ?, ?, ?, ?, ?)",
-            zip(ids.tolist(), keys, scores, groups, packed(forecasts), issued.tolist(), strict=True),
+            "INSERT INTO forecasts (id, key, score, groups, forecast, issued_at, settle_at) "
+            "VALUES (?, ?, ?, ?, ?, ?, ?)",
+            zip(rows.id.tolist(), keys, scores, groups, packed(forecasts), *times, strict=True),
         )
 
     def set_outcomes(self, ids: Ints, outcomes: Ints, known: Floats) -> None:
@@ -139,12 +149,20 @@ class Database:
     def add_open(self, ids: Ints, deadlines: Floats, records: Floats) -> None:
         """Keep the records of open forecasts. A deadline may be infinite."""
         rows = zip(
-            ids.tolist(), np.where(np.isinf(deadlines), np.nan, deadlines).tolist(), packed(records), strict=True
+            ids.tolist(), np.where(np.isposinf(deadlines), np.nan, deadlines).tolist(), packed(records), strict=True
         )
-        self._connection.executemany("INSERT INTO open VALUES (?, ?, ?)", rows)  # SQLite stores NaN as NULL.
+        self._connection.executemany("INSERT OR REPLACE INTO open VALUES (?, ?, ?)", rows)  # SQLite stores NaN as NULL.
+
+    def set_deadlines(self, ids: Ints, deadlines: Floats) -> None:
+        """Change when open forecasts are next due."""
+        if len(set(deadlines.tolist())) == 1:  # The usual case, in one statement.
+            self._rows(f"UPDATE open SET deadline = ? WHERE {LISTED}", deadlines[0], json.dumps(ids.tolist()))
+        else:
+            rows = zip(deadlines.tolist(), ids.tolist(), strict=True)
+            self._connection.executemany("UPDATE open SET deadline = ? WHERE id = ?", rows)
 
     def open_before(self, time: float) -> list[tuple[Any, ...]]:
-        """The open forecasts whose deadline is before this time. Each has the fields of `Rows`, and its score."""
+        """The open forecasts that are due before this time: the fields of `Rows`, the deadline and the score."""
         return self._open("o.deadline < ?", time)
 
     def open_among(self, ids: Ints) -> list[tuple[Any, ...]]:
@@ -157,9 +175,9 @@ class Database:
         self._rows(f"UPDATE forecasts SET expired = 1 WHERE {LISTED}", json.dumps(expired.tolist()))
 
     def times_of_expired(self, ids: Ints) -> list[tuple[Any, ...]]:
-        """For those of these forecasts that have expired: when each was issued, and when its outcome was known."""
+        """For those of these forecasts that have expired: the times of issue, outcome and settling."""
         return self._rows(
-            f"SELECT issued_at, known_at FROM forecasts WHERE {LISTED} AND expired", json.dumps(ids.tolist())
+            f"SELECT issued_at, known_at, settle_at FROM forecasts WHERE {LISTED} AND expired", json.dumps(ids.tolist())
         )
 
     def page(self, after: int, before: int, size: int) -> Page | None:
@@ -174,9 +192,8 @@ class Database:
         return self._connection.execute(query, values).fetchall()
 
     def _open(self, condition: str, value: Any) -> list[tuple[Any, ...]]:
-        columns = (
-            f"o.id, issued_at, max(coalesce(known_at, 9e999), issued_at), coalesce(outcome, {UNKNOWN}), memo, score"
-        )
+        known = "max(coalesce(known_at, 9e999), issued_at)"
+        columns = f"o.id, issued_at, {known}, coalesce(outcome, {UNKNOWN}), memo, {self._settle_at}, deadline, score"
         return self._rows(f"SELECT {columns} FROM open AS o CROSS JOIN forecasts USING (id) WHERE {condition}", value)
 
     def _matching(self, keys: list[str], columns: str) -> list[tuple[Any, ...]]:
@@ -206,7 +223,7 @@ def _damaged(path: Path, why: object) -> InputError:
     return InputError(f"{path} is damaged, or is not a hedgecast ledger ({why}). It was left as it is")
 
 
-def _identify(database: sqlite3.Connection, path: Path) -> None:
+def _version_of(database: sqlite3.Connection, path: Path) -> int:
     (application,), (version,) = (
         database.execute(f"PRAGMA {name}").fetchone() for name in ("application_id", "user_version")
     )
@@ -216,6 +233,7 @@ def _identify(database: sqlite3.Connection, path: Path) -> None:
         raise InputError(
             f"{path} has ledger format {version}, and this release reads up to {VERSION}: upgrade hedgecast"
         )
+    return int(version)
 
 
 def _explained(error: sqlite3.DatabaseError, path: Path) -> Exception:

@@ -9,10 +9,10 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 
 from hedgecast.inputs import InputError
-from hedgecast.inputs.arrays import Floats, Ints, Scale, binary_scores, on_working_scale, one_score
+from hedgecast.inputs.arrays import Floats, Ints, Scale, binary_scores, on_working_scale, one_score, scores
 from hedgecast.jit import kernel
 from hedgecast.online.groups import Groups
-from hedgecast.online.results import GroupStatus
+from hedgecast.online.results import GroupStatus, InputStatus
 from hedgecast.saving import stored_array
 
 __all__ = ["FORECAST", "SCORE", "Algorithm", "Assessment", "Counts", "Kernels", "kernel"]
@@ -30,7 +30,7 @@ NEEDS_NO_DELAY = "no promise: the proof needs each outcome before the next forec
 
 @dataclass(frozen=True)
 class Kernels:
-    """An algorithm's three functions. Decorate all with `kernel` to compile them, or leave all as plain Python.
+    """An algorithm's functions. Decorate all with `kernel` to compile them, or leave all as plain Python.
 
     Attributes
     ----------
@@ -43,11 +43,15 @@ class Kernels:
     update : callable
         `(state, record, outcome, n_open)` learns the outcome of the forecast that has this record, while `n_open`
         others are open.
+    glimpse : callable, optional
+        `(state, record, stage, outcome, most_open)` hears, at each checkpoint of a forecast that waits to settle,
+        its outcome if that is known by then, and otherwise -1.
     """
 
     distribution: Callable[..., tuple[Floats, Floats]]
     issue: Callable[..., float]
     update: Callable[..., None]
+    glimpse: Callable[..., None] | None = None
 
 
 @dataclass(slots=True)
@@ -86,6 +90,7 @@ class Assessment:
     promise: str = "no promise"
     regret_bound: float | None = None
     groups: tuple[GroupStatus, ...] = ()
+    inputs: tuple[InputStatus, ...] = ()
 
 
 class Algorithm(ABC):
@@ -130,6 +135,8 @@ class Algorithm(ABC):
     state: Any
     takes_score = True
     gives_vector = False
+    takes_features = False
+    n_models = 1
     n_classes = 2
     record_width = 2
     scale: Scale = "probability"
@@ -150,12 +157,12 @@ class Algorithm(ABC):
     def start_records(self, p: Any, groups: Any, y: Any) -> RecordMaker:
         """Check a batch's inputs, which line up with `y`. Return a function that starts the records of a slice."""
         self.refuse_unused(p, groups)
-        scores = self.checked_scores(p) if self.takes_score else None
+        checked = self.checked_scores(p) if self.takes_score else None
 
         def start(rows: slice) -> Floats:
             records = np.zeros((rows.stop - rows.start, self.record_width))
-            if scores is not None:
-                records[:, SCORE] = scores[rows]
+            if checked is not None:
+                records[:, SCORE] = checked[rows]
             return records
 
         return start
@@ -181,6 +188,28 @@ class Algorithm(ABC):
             array = getattr(self.state, name)
             array[...] = stored_array(saved, self.saved_as.get(name, name), array.shape, low, high, array.dtype)
 
+    def upgraded(self, records: Floats) -> Floats:
+        """Stored records in today's layout, where an earlier release had another."""
+        return records
+
+    def note_features(self, record: Floats, features: Any) -> None:
+        """Check one row's features, and write them into its record."""
+        if features is not None:
+            raise InputError("this forecaster takes no features: Recalibrator(features=[...]) does")
+
+    def with_features(self, check_the_rest: Callable[[], RecordMaker], features: Any, y: Any) -> RecordMaker:
+        """Check a batch's features, and then its other inputs. Return a function that starts records with both."""
+        self.note_features(np.empty(0), features)
+        return check_the_rest()
+
+    def given_scores(self, p: Any) -> Floats:
+        """All of a batch's scores, checked and on their stated scale, as a ledger stores them."""
+        return scores(p, self.scale)
+
+    def main_scores(self, given: Floats) -> Floats:
+        """Of those, the ones that the forecasts are judged against."""
+        return given
+
     def classes_in(self, p: Any) -> int:
         """The number of classes for these scores. It differs from `n_classes` only until that is settled."""
         return self.n_classes
@@ -196,7 +225,7 @@ class Algorithm(ABC):
     def group_numbers_in(self, records: Floats) -> Ints:
         """The numbers of each row's groups, which are at the end of its record."""
         count = len(self.groups.attributes) if self.groups else 0
-        return records[:, self.record_width - count :].astype(np.int64)
+        return records[:, records.shape[1] - count :].astype(np.int64)
 
     def overshoot(self) -> float:
         """How far a solver has fallen short so far. The promised bound must allow for it."""

@@ -88,3 +88,17 @@ class Clock:
         """Take back what `dump` gave."""
         self.unit = choice(state["unit"], "unit", ("rows", "numbers", "dates"))
         self.now = -math.inf if state["now"] is None else real(state["now"], "now")
+
+
+def settling_times(settle_at: Any, issued: Floats, unit: Unit) -> Floats:
+    """Each forecast's own settling time, or NaN where it has none. Without other times, it is a row number."""
+    if settle_at is None:
+        return np.full(len(issued), np.nan)
+    if np.ndim(settle_at) and np.asarray(settle_at).dtype.kind == "f":
+        settle_at = np.where(np.isnan(settle_at), np.inf, settle_at)
+    times, own_unit = moments(settle_at, "settle_at", never=True)
+    if (own_unit == "dates") != (unit == "dates") and np.isfinite(times).any():
+        raise InputError(f"time is given in {unit}, and settle_at holds {own_unit}: use one kind for both")
+    if (times < issued).any():
+        refuse(np.asarray(settle_at).reshape(-1), times < issued, "settle_at", "that is before its forecast is issued")
+    return np.where(np.isinf(times), np.nan, times)

@@ -7,80 +7,141 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hedgecast.inputs.arrays import Floats, Ints
-from hedgecast.jit import kernel, specialised
+from hedgecast.jit import kernel, lean, specialised
 from hedgecast.online.algorithm import Counts, Kernels
-from hedgecast.online.settling import UNKNOWN, Closing
+from hedgecast.online.pending import Rows
+from hedgecast.online.settling import STAGES, UNKNOWN, Closing
+
+# A step's stage is that of a checkpoint, or one of these.
+CLOSE = STAGES
+ISSUE = -1
 
 # Each algorithm's copy of `_drive` finds that algorithm's own kernels under these names.
 issue: Any = None
 update: Any = None
+glimpse: Any = None
 
 
 class Schedule(NamedTuple):
-    """A batch's work, in order. The event `i` issues row i, and the event `~i` learns from it.
+    """A batch's work, step by step.
 
-    An event's load is what its kernel is told: the most forecasts ever open, or the number open beside an update.
+    A step's load is what its kernel is told: the number of forecasts open beside an update, and otherwise the most
+    that have ever been open.
     """
 
-    events: Ints
+    rows: Ints
+    stages: Ints
+    outcomes: Ints
     loads: Ints
 
 
-def schedule(issued: Floats, first_new: int, closing: Closing, order: Ints, counts: Counts) -> Schedule:
-    """Interleave the issue of the rows from `first_new` on with the closing of those in `order`. Count it all."""
-    events, loads = np.empty((2, len(issued) - first_new + len(order)), np.int64)
-    size, counts.n_open, counts.most_open, summed = _interleave(
-        issued, first_new, closing.time, closing.outcome, order, counts.n_open, counts.most_open, events, loads
+def schedule(rows: Rows, first_new: int, closing: Closing, times: Floats, order: Ints, counts: Counts) -> Schedule:
+    """Put the issue of the rows from `first_new` on among all else that is due, and count it all as done.
+
+    Parameters
+    ----------
+    times : array of float, shape (rows, 1 or STAGES + 1)
+        When each row passes each checkpoint, if there are any, and last when it closes. NaN is not in this batch.
+    order : array of int
+        The order in which to take the rows whose steps fall between the same two forecasts.
+    """
+    steps = Schedule(*_in_order(rows.issued, first_new, times, order))
+    counts.n_open, counts.most_open, summed = _fill_in(
+        *steps, times, rows.known, rows.outcome, closing.outcome, counts.n_open, counts.most_open
     )
-    counts.issued += len(issued) - first_new
+    counts.issued += len(rows) - first_new
     counts.sum_open += summed
-    return Schedule(events[:size], loads[:size])
+    return steps
 
 
 @functools.cache
 def driver_for(kernels: Kernels) -> Callable[..., None]:
     """The loop, compiled together with an algorithm's kernels."""
-    return specialised(_drive, issue=kernels.issue, update=kernels.update)
+    return specialised(_drive, issue=kernels.issue, update=kernels.update, glimpse=kernels.glimpse or _look_away)
 
 
-def _drive(state: Any, records: Floats, draws: Floats, outcomes: Ints, events: Ints, loads: Ints) -> None:
-    for step, row in enumerate(events):
-        if row >= 0:
+def _drive(state: Any, records: Floats, draws: Floats, rows: Ints, stages: Ints, outcomes: Ints, loads: Ints) -> None:
+    for step, row in enumerate(rows):
+        if stages[step] == ISSUE:
             issue(state, records[row], draws[row], loads[step])
-        else:
-            update(state, records[~row], outcomes[~row], loads[step])
+        elif stages[step] != CLOSE:
+            glimpse(state, records[row], stages[step], outcomes[step], loads[step])
+        elif outcomes[step] != UNKNOWN:
+            update(state, records[row], outcomes[step], loads[step])
+
+
+@lean
+def _look_away(state: Any, record: Floats, stage: int, outcome: int, most_open: int) -> None:
+    """In place of `glimpse`, for an algorithm that has none."""
+
+
+@lean
+def _next_forecast(issued: Floats, time: float, guess: int) -> int:
+    """The number of forecasts issued up to this time. It is mostly the last answer, or one more."""
+    for count in range(guess, min(guess + 2, len(issued))):
+        if (count == 0 or issued[count - 1] <= time) and time < issued[count]:
+            return count
+    return int(np.searchsorted(issued, time, side="right"))
 
 
 @kernel
-def _interleave(
-    issued: Floats,
-    first_new: int,
-    closes_at: Floats,
+def _in_order(all_issued: Floats, first_new: int, times: Floats, order: Ints) -> tuple[Ints, Ints, Ints, Ints]:
+    """A counting sort of the steps, by the first new forecast that each may inform."""
+    issued = all_issued[first_new:]
+    next_forecasts = np.empty(times.shape, np.int64)
+    sizes = np.zeros(len(issued) + 1, np.int64)
+    guess = 0
+    for row in order:
+        for column in range(times.shape[1]):
+            if not np.isnan(times[row, column]):
+                guess = _next_forecast(issued, times[row, column], guess)
+                next_forecasts[row, column] = guess
+                sizes[guess] += 1
+
+    # Each forecast follows the steps that inform it.
+    total = sizes.sum() + len(issued)
+    rows = np.empty(total, np.int64)
+    stages = np.full(total, ISSUE)
+    places = np.zeros(len(sizes), np.int64)
+    for forecast in range(len(issued)):
+        rows[places[forecast] + sizes[forecast]] = first_new + forecast
+        places[forecast + 1] = places[forecast] + sizes[forecast] + 1
+    for row in order:
+        for column in range(times.shape[1]):
+            if not np.isnan(times[row, column]):
+                step = places[next_forecasts[row, column]]
+                places[next_forecasts[row, column]] += 1
+                rows[step] = row
+                stages[step] = CLOSE if column == times.shape[1] - 1 else column
+    return rows, stages, np.empty(total, np.int64), np.empty(total, np.int64)
+
+
+@lean
+def _fill_in(
+    rows: Ints,
+    stages: Ints,
     outcomes: Ints,
-    order: Ints,
+    loads: Ints,
+    times: Floats,
+    known: Floats,
+    reported: Ints,
+    learned: Ints,
     n_open: int,
     most_open: int,
-    events: Ints,
-    loads: Ints,
-) -> tuple[int, int, int, int]:
-    size = 0
-    n_closed = 0
+) -> tuple[int, int, int]:
+    """Write each step's outcome and load. Return the forecasts then open, the most ever, and their sum at issue."""
     sum_open = 0
-    # One more turn than there are new rows closes whatever is left.
-    for row in range(first_new, len(issued) + 1):
-        now = issued[row] if row < len(issued) else np.inf
-        while n_closed < len(order) and closes_at[order[n_closed]] < now:
-            n_open -= 1
-            if outcomes[order[n_closed]] != UNKNOWN:
-                events[size] = ~order[n_closed]
-                loads[size] = n_open
-                size += 1
-            n_closed += 1
-        if row < len(issued):
+    for step, row in enumerate(rows):
+        if stages[step] == ISSUE:
             most_open = max(most_open, n_open)
             sum_open += n_open
-            events[size] = row
-            loads[size] = most_open
-            size += 1
             n_open += 1
-    return size, n_open, most_open, sum_open
+            loads[step] = most_open
+        elif stages[step] == CLOSE:
+            n_open -= 1
+            outcomes[step] = learned[row]
+            loads[step] = n_open
+        else:
+            outcomes[step] = reported[row] if known[row] <= times[row, stages[step]] else UNKNOWN
+            loads[step] = most_open
+    return n_open, most_open, sum_open

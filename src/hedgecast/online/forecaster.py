@@ -14,11 +14,13 @@ from hedgecast.inputs.labels import Classes, Label, one_outcome, outcomes
 from hedgecast.inputs.options import choice, seed_or_none
 from hedgecast.inputs.sample import Ties, matched_outcomes, tied_rows
 from hedgecast.inputs.times import Age, Moment, age
-from hedgecast.online.algorithm import Algorithm
+from hedgecast.online import saved_streams
+from hedgecast.online.algorithm import Algorithm, RecordMaker
+from hedgecast.online.clock import settling_times
 from hedgecast.online.draws import Draws
 from hedgecast.online.results import Issued, Status
 from hedgecast.online.settling import OnExpiry, Settling
-from hedgecast.online.stream import Stream
+from hedgecast.online.stream import Log, Stream
 from hedgecast.saving import Saveable
 
 
@@ -86,7 +88,9 @@ class Forecaster(Saveable):
             raise InputError(f"{name} is fixed once a forecaster is made: make a new one with {name}={value!r}")
         super().__setattr__(name, value)
 
-    def distribution(self, score: Any = None, *, groups: Any = None, at: Moment | None = None) -> tuple[Floats, Floats]:
+    def distribution(
+        self, score: Any = None, *, groups: Any = None, features: Any = None, at: Moment | None = None
+    ) -> tuple[Floats, Floats]:
         """The values that the next forecast may take, and their chances. It changes nothing.
 
         Parameters
@@ -95,6 +99,8 @@ class Forecaster(Saveable):
             The model's score, or one for each class. A forecaster that takes no score needs none.
         groups : label, sequence or mapping, optional
             The row's label for each attribute that the forecaster keeps calibrated.
+        features : mapping, optional
+            The row's value of each feature, for a forecaster that has some.
         at : float or datetime, optional
             The time of this call. By default, the row number or, for an age that is a timedelta, the wall clock.
 
@@ -114,9 +120,17 @@ class Forecaster(Saveable):
         >>> forecaster.distribution(0.5)[1]
         array([1.])
         """
-        return self.stream.distribution(score, groups, at)
+        return self.stream.distribution(score, groups, features, at)
 
-    def forecast(self, score: Any = None, *, groups: Any = None, at: Moment | None = None) -> Issued:
+    def forecast(
+        self,
+        score: Any = None,
+        *,
+        groups: Any = None,
+        features: Any = None,
+        at: Moment | None = None,
+        settle_at: Moment | None = None,
+    ) -> Issued:
         """Issue one forecast. Ids count up from 0, through `replay` too.
 
         Parameters
@@ -125,8 +139,12 @@ class Forecaster(Saveable):
             The model's score, or one for each class. A forecaster that takes no score needs none.
         groups : label, sequence or mapping, optional
             The row's label for each attribute that the forecaster keeps calibrated.
+        features : mapping, optional
+            The row's value of each feature, for a forecaster that has some.
         at : float or datetime, optional
             The time of this call. By default, the row number or, for an age that is a timedelta, the wall clock.
+        settle_at : float or datetime, optional
+            This row's own settling time, in place of `settle_after`: a booking's arrival date, say.
 
         Returns
         -------
@@ -145,7 +163,7 @@ class Forecaster(Saveable):
         >>> issued.id, round(issued.p, 6)
         (0, 0.3)
         """
-        key, p = self.stream.issue(score, groups, at)
+        key, p = self.stream.issue(score, groups, features, at, settle_at)
         return Issued(key, p, None if self.decision is None else self.decision.act_on_forecast(p))
 
     def observe(
@@ -158,6 +176,8 @@ class Forecaster(Saveable):
         classes: Classes | None = None,
     ) -> None:
         """Report the outcome of an open forecast, at any time and in any order.
+
+        The outcomes that come between two forecasts are learned together, in an order of their own.
 
         Parameters
         ----------
@@ -188,7 +208,7 @@ class Forecaster(Saveable):
         self.stream.observe(id, y, at)
 
     def advance(self, to: Moment) -> None:
-        """Let time pass without a forecast, learning from all that settles, arrives or expires before `to`.
+        """Let time pass without a forecast, so that all that is due before `to` settles or expires.
 
         Parameters
         ----------
@@ -221,6 +241,8 @@ class Forecaster(Saveable):
         known_at: ArrayLike | None = None,
         resolved: ArrayLike | None = None,
         groups: Any = None,
+        features: Any = None,
+        settle_at: ArrayLike | None = None,
         pos_label: Label | None = None,
         classes: Classes | None = None,
         ties: Ties | None = None,
@@ -246,6 +268,10 @@ class Forecaster(Saveable):
             Where it is false, the row is forecast and left open, and its `y` is not read.
         groups : array-like, mapping or data frame, optional
             A column of labels for each attribute that the forecaster keeps calibrated.
+        features : data frame or mapping, optional
+            A column for each feature, for a forecaster that has some.
+        settle_at : array-like, optional
+            Each row's own settling time, in place of `settle_after`. A blank leaves a row to the usual rule.
         ties : {"half", "drop"}, optional
             Learn an outcome of 0.5 as a yes or a no by the toss of a coin, or leave its row open.
         pos_label, classes
@@ -270,7 +296,7 @@ class Forecaster(Saveable):
         """
         if y is None:
             raise InputError("replay needs the outcomes y" + ("" if self.takes_score else ": call replay(y=y)"))
-        aligned(p=p, y=y, issued_at=issued_at, known_at=known_at, resolved=resolved)
+        aligned(p=p, y=y, issued_at=issued_at, known_at=known_at, resolved=resolved, settle_at=settle_at)
         stream = self.stream
         ids = range(stream.counts.issued, stream.counts.issued + len(np.atleast_1d(y)))
         issued, known, unit = stream.clock.read_batch(ids, stream.counts.n_open, delay, issued_at, known_at)
@@ -287,8 +313,9 @@ class Forecaster(Saveable):
         elif tied is not None:
             known = np.where(tied, np.inf, known)
 
-        stream.check_room_for(issued, known, codes, unit)
-        return stream.replay(issued, known, codes, unit, self.algorithm.start_records(p, groups, y))
+        log = Log(issued, known, codes, settling_times(settle_at, issued, unit))
+        stream.check_room_for(log)
+        return stream.replay(log, unit, records_for(self.algorithm, p, groups, features, y))
 
     def status(self) -> Status:
         """The counts so far, the calibration error, and the bound that is promised for it.
@@ -305,20 +332,32 @@ class Forecaster(Saveable):
         >>> forecaster.status().open
         1
         """
-        counts = self.stream.counts
-        n_classes = self.algorithm.n_classes
-        found = self.algorithm.assess(counts)
-        if self.algorithm.gives_vector and n_classes == 2:  # As `calibration_error` does, report the scalar error.
-            found = replace(found, error=found.error / 2, bound=found.bound and found.bound / 2)
-        if found.bound is not None and found.bound >= (2 if n_classes > 2 else 1):
-            found = replace(found, bound=None, regret_bound=None, promise="too few outcomes for a promise yet")
-        return Status(counts.issued, counts.resolved, counts.n_open, counts.expired, **vars(found))
+        stream = self.stream.twin(self.stream.present)
+        stream.catch_up(stream.present, stream.memory)
+        return status_of(stream)
 
     def dump_state(self) -> dict[str, Any]:
-        return self.stream.dump() | self.algorithm.dump(self.stream.counts)
+        return saved_streams.dump(self.stream)
 
     def restore_state(self, state: dict[str, Any]) -> None:
-        self.stream.restore(state)
+        saved_streams.restore(self.stream, state)
+
+
+def status_of(stream: Stream) -> Status:
+    """The status of a stream that has caught up."""
+    counts = stream.counts
+    n_classes = stream.algorithm.n_classes
+    found = stream.algorithm.assess(counts)
+    if stream.algorithm.gives_vector and n_classes == 2:  # As `calibration_error` does, report the scalar error.
+        found = replace(found, error=found.error / 2, bound=found.bound and found.bound / 2)
+    if found.bound is not None and found.bound >= (2 if n_classes > 2 else 1):
+        found = replace(found, bound=None, regret_bound=None, promise="too few outcomes for a promise yet")
+    return Status(counts.issued, counts.resolved, counts.n_open, counts.expired, **vars(found))
+
+
+def records_for(algorithm: Algorithm, p: Any, groups: Any, features: Any, y: Any) -> RecordMaker:
+    """Check a batch's inputs, and return a function that starts the records of a slice of it."""
+    return algorithm.with_features(lambda: algorithm.start_records(p, groups, y), features, y)
 
 
 def reseed(forecaster: Forecaster, seed: int | None) -> None:
@@ -332,6 +371,6 @@ def outcomes_for(
 ) -> Ints:
     """Each outcome's class number, or -1 in the rows that `only` leaves out."""
     n_classes = algorithm.classes_in(p)
-    if np.shape(p)[1:] != (n_classes,):
+    if np.shape(p)[1:] != (n_classes,) or algorithm.n_models > 1:
         return outcomes(y, n_classes, pos_label, classes, only=only)
     return matched_outcomes(y, p, scores(p, algorithm.scale), algorithm.scale, pos_label, classes, only, is_batch=True)

@@ -42,6 +42,8 @@ class Lags:
 
     def add_many(self, outcomes: Ints, lags: Floats) -> None:
         """Note many."""
+        if not len(outcomes):
+            return
         added = np.column_stack([np.bincount(outcomes, weights) for weights in (None, lags, lags * lags)])
         for outcome in np.flatnonzero(added[:, 0]).tolist():
             self.sums[outcome] = (self.sums[outcome] + added[outcome]).tolist()

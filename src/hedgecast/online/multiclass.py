@@ -274,10 +274,12 @@ class MulticlassRecalibrator(Forecaster):
         """
         self.algorithm.reset_tracker()
 
-    def distribution(self, score: Any = None, *, groups: Any = None, at: Moment | None = None) -> tuple[Floats, Floats]:
+    def distribution(
+        self, score: Any = None, *, groups: Any = None, features: Any = None, at: Moment | None = None
+    ) -> tuple[Floats, Floats]:
         # Asking must not settle the number of classes.
         stream = self.stream if self.algorithm.knows_classes else copy.deepcopy(self.stream)
-        return stream.distribution(score, groups, at)
+        return stream.distribution(score, groups, features, at)
 
 
 def _fresh_tracker(n_classes: int) -> tuple[Floats, Floats]:

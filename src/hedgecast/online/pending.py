@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from hedgecast.inputs.arrays import Floats, Ints
 from hedgecast.online.settling import Closing
 
-# One open forecast: when it was issued, when its outcome is known, the outcome, and its record.
-Entry: TypeAlias = tuple[float, float, int, Floats]
+# One open forecast: when it was issued, when its outcome is known, the outcome, its record, and when it settles.
+Entry: TypeAlias = tuple[float, float, int, Floats, float]
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,8 @@ class Rows:
         UNKNOWN where it has not come.
     record : array of float, shape (rows, width)
         What the algorithm noted when it issued each one, and needs in order to learn from it.
+    settle_at : array of float
+        Each one's own settling time, or NaN.
     """
 
     id: Ints
@@ -35,17 +37,19 @@ class Rows:
     known: Floats
     outcome: Ints
     record: Floats
+    settle_at: Floats
 
     @classmethod
     def of_entries(cls, items: list[tuple[int, Entry]], width: int) -> Self:
         """Pairs of an id and its entry, as columns."""
-        issued, known, outcomes, records = ([entry[field] for _, entry in items] for field in range(4))
+        issued, known, outcomes, records, settle_at = ([entry[field] for _, entry in items] for field in range(5))
         return cls(
             np.array([key for key, _ in items], np.int64),
             np.array(issued, np.float64),
             np.array(known, np.float64),
             np.array(outcomes, np.int64),
             np.array(records, np.float64).reshape(len(items), width),
+            np.array(settle_at, np.float64),
         )
 
     def __len__(self) -> int:
@@ -58,7 +62,7 @@ class Rows:
 
     def columns(self) -> list[NDArray[Any]]:
         """The attributes, in order."""
-        return [self.id, self.issued, self.known, self.outcome, self.record]
+        return [self.id, self.issued, self.known, self.outcome, self.record, self.settle_at]
 
     def take(self, rows: NDArray[Any] | slice) -> Self:
         """Some of the rows."""
@@ -66,34 +70,45 @@ class Rows:
 
 
 class Store(Protocol):
-    """Where open forecasts are kept. It knows none of the rules: the stream says when each one closes."""
+    """Where open forecasts are kept. It knows none of the rules: the stream says when each one is due."""
 
     def take_due(self, before: float, width: int) -> Rows:
-        """Hand over the forecasts that close before this time, whose records have this width."""
+        """Hand over the forecasts that are due before this time, whose records have this width."""
 
-    def keep(self, rows: Rows, closes_at: Floats) -> None:
-        """Hold new forecasts until they close, which may be at infinity."""
+    def keep(self, rows: Rows, due_at: Floats) -> None:
+        """Hold forecasts until they are next due, to close or for a checkpoint. That may be at infinity."""
 
     def note_closed(self, rows: Rows, closing: Closing, places: Ints) -> None:
         """Hear that the forecasts at these `places` have closed, in this order, and how."""
 
 
 class MemoryStore:
-    """Open forecasts by id in `entries`, and a heap of the times at which they close in `queue`."""
+    """Open forecasts by id in `entries`, and a heap of the times at which they are due in `queue`.
+
+    `answered` has the ids of those that are due at once, which a single step finds sooner in a list.
+    """
 
     def __init__(self) -> None:
         self.entries: dict[int, Entry] = {}
         self.queue: list[tuple[float, int]] = []
+        self.answered: list[int] = []
 
     def take_due(self, before: float, width: int) -> Rows:
         return Rows.of_entries(self.pop_due(before), width)
 
-    def keep(self, rows: Rows, closes_at: Floats) -> None:
+    def keep(self, rows: Rows, due_at: Floats) -> None:
         ids = rows.id.tolist()
         records = [record.copy() for record in rows.record]  # A view would keep the whole batch alive.
-        entries = zip(rows.issued.tolist(), rows.known.tolist(), rows.outcome.tolist(), records, strict=True)
+        entries = zip(
+            rows.issued.tolist(),
+            rows.known.tolist(),
+            rows.outcome.tolist(),
+            records,
+            rows.settle_at.tolist(),
+            strict=True,
+        )
         self.entries.update(zip(ids, entries, strict=True))
-        for time, key in zip(closes_at.tolist(), ids, strict=True):
+        for time, key in zip(due_at.tolist(), ids, strict=True):
             if time < math.inf:
                 heapq.heappush(self.queue, (time, key))
 
@@ -101,11 +116,12 @@ class MemoryStore:
         """Memory keeps no history."""
 
     def pop_due(self, before: float) -> list[tuple[int, Entry]]:
-        """Remove and return the entries that close before this time, in that order."""
-        due = []
+        """Remove and return the entries that are due before this time."""
+        due = [(key, self.entries.pop(key)) for key in self.answered]
+        self.answered.clear()
         while self.queue and self.queue[0][0] < before:
             _, key = heapq.heappop(self.queue)
-            if key in self.entries:  # If not, it was observed before its deadline.
+            if key in self.entries:  # If not, it has closed already.
                 due.append((key, self.entries.pop(key)))
         return due
 
@@ -120,8 +136,9 @@ class MemoryStore:
                 due.queue.append(self.queue[place])
                 places += (2 * place + 1, 2 * place + 2)
         due.queue.sort()
-        for _, key in due.queue:
+        due.answered = list(self.answered)
+        for key in [*due.answered, *(key for _, key in due.queue)]:
             if key in self.entries:
-                *fields, record = self.entries[key]
-                due.entries[key] = (fields[0], fields[1], int(fields[2]), record.copy())
+                issued, known, outcome, record, settle_at = self.entries[key]
+                due.entries[key] = (issued, known, outcome, record.copy(), settle_at)
         return due

@@ -10,7 +10,8 @@ import scipy
 from hedgecast.inputs import limits
 from hedgecast.inputs.options import real, whole
 from hedgecast.online.multiclass import region_bound
-from hedgecast.online.recalibrator import Recalibrator, guard_bound
+from hedgecast.online.recalibration import guard_bound
+from hedgecast.online.recalibrator import Recalibrator
 from hedgecast.online.simplex import log_grid_size, squared_radius
 from hedgecast.online.tree import tree_bound
 from hedgecast.results import Shown

@@ -33,6 +33,25 @@ class GroupStatus:
     bound: float | None
 
 
+@dataclass(frozen=True)
+class InputStatus:
+    """What one feature or one further model has been worth.
+
+    Attributes
+    ----------
+    name : str
+    gain : float
+        About how much higher the log loss per row would have been without its part of each forecast. Inputs that
+        say the same thing share the credit.
+    earned : bool
+        Whether that gain stands out from the noise.
+    """
+
+    name: str
+    gain: float
+    earned: bool
+
+
 @dataclass(frozen=True, repr=False)
 class Status(Shown):
     """Where a forecaster stands.
@@ -52,3 +71,4 @@ class Status(Shown):
     promise: str
     regret_bound: float | None = None
     groups: tuple[GroupStatus, ...] = ()
+    inputs: tuple[InputStatus, ...] = ()

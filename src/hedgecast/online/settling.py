@@ -2,6 +2,9 @@
 
 A forecast closes when its outcome arrives or, if there is a deadline, just after that. Whatever closes at time t
 informs the forecasts issued strictly after t.
+
+A forecast that *waits* closes only when it settles, even if its outcome has come. Meanwhile it passes a few
+checkpoints, at which an algorithm may glimpse whether the outcome is known yet.
 """
 
 import math
@@ -13,22 +16,32 @@ import numpy as np
 
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Bools, Floats, Ints
+from hedgecast.jit import lean
 
 OnExpiry: TypeAlias = Literal["drop"] | int
 
 UNKNOWN = -1  # In place of an outcome.
+AT_ONCE = -math.inf  # In place of the time of an outcome that has been handed in, and informs the very next forecast.
+NO_TIME = math.nan  # In place of a forecast's own settling time.
+
+CHECKPOINTS = (1 / 128, 1 / 32, 1 / 8, 1 / 4, 1 / 2, 3 / 4)  # As shares of the wait.
+STAGES = len(CHECKPOINTS)
 
 
 class Closing(NamedTuple):
-    """For each forecast: when it closes, whether it has `expired` by then, and the `outcome` to learn, if any."""
+    """For each forecast: when it closes, whether it has `expired` by then, and the `outcome` to learn, if any.
+
+    `settles` is the end of its wait, or NaN if it does not wait.
+    """
 
     time: Floats
     expired: Bools
     outcome: Ints
+    settles: Floats
 
     def take(self, rows: Any) -> "Closing":
         """Some of the forecasts."""
-        return Closing(self.time[rows], self.expired[rows], self.outcome[rows])
+        return Closing(self.time[rows], self.expired[rows], self.outcome[rows], self.settles[rows])
 
 
 @dataclass(frozen=True)
@@ -69,19 +82,48 @@ class Settling:
         """Whether a forecast ever stops waiting."""
         return self.age < math.inf
 
-    def is_late(self, issued: Any, known: Any) -> Any:
-        """Whether outcomes that are known at these times come too late. It takes numbers or arrays."""
-        return known > issued + self.age
+    def closing_of(self, issued: float, known: float, settle_at: float) -> tuple[float, bool, float]:
+        """For one forecast: the `time`, `expired` and `settles` of `Closing`."""
+        return _closing_of(self.age, self.waits, float(issued), float(known), settle_at)
 
-    def deadline(self, issued: Any) -> Any:
-        """The first moment at which an outcome is late. It takes a number or an array."""
-        next_float: Any = np.nextafter if isinstance(issued, np.ndarray) else math.nextafter
-        return next_float(issued + self.age, math.inf)
-
-    def closing(self, issued: Floats, known: Floats, outcome: Ints) -> Closing:
+    def closing(self, issued: Floats, known: Floats, outcome: Ints, settle_at: Floats) -> Closing:
         """How forecasts close. An outcome that has not come is known at infinity."""
-        if not self.has_deadline:
-            return Closing(known, np.zeros(len(known), bool), outcome)
-        expired = self.is_late(issued, known)
-        time = np.where(expired | self.waits, self.deadline(issued), known)
-        return Closing(time, expired, np.where(expired, self.silence, outcome))
+        time, settles = np.empty((2, len(issued)))
+        expired = np.empty(len(issued), bool)
+        _fill_closing(self.age, self.waits, issued, known, settle_at, time, expired, settles)
+        return Closing(
+            time, expired, np.where(expired, self.silence, outcome) if self.has_deadline else outcome, settles
+        )
+
+
+def checkpoints(issued: Any, settles: Any) -> list[Any]:
+    """The time of each checkpoint, for numbers or for arrays. It is NaN for a forecast that does not wait."""
+    return [issued + share * (settles - issued) for share in CHECKPOINTS]
+
+
+@lean
+def _closing_of(age: float, waits: bool, issued: float, known: float, settle_at: float) -> tuple[float, bool, float]:
+    # A forecast's own settling time takes the place of the age.
+    has_own_time = not math.isnan(settle_at)
+    end = settle_at if has_own_time else issued + age
+    expired = age < math.inf and known > end
+    if not (waits or has_own_time):
+        return np.nextafter(end, math.inf) if expired else known, expired, math.nan
+    # Without a deadline, an outcome that comes after the settling time is still waited for.
+    just_after = np.nextafter(end, math.inf)
+    return just_after if expired else max(just_after, known), expired, end
+
+
+@lean
+def _fill_closing(
+    age: float,
+    waits: bool,
+    issued: Floats,
+    known: Floats,
+    settle_at: Floats,
+    time: Floats,
+    expired: Bools,
+    settles: Floats,
+) -> None:
+    for row in range(len(issued)):
+        time[row], expired[row], settles[row] = _closing_of(age, waits, issued[row], known[row], settle_at[row])

@@ -8,29 +8,34 @@ import heapq
 import math
 import warnings
 from datetime import timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hedgecast.inputs import InputError, limits
-from hedgecast.inputs.arrays import Floats, Ints, plain
-from hedgecast.inputs.options import whole
+from hedgecast.inputs.arrays import Bools, Floats, Ints, plain
 from hedgecast.inputs.times import Moment, Unit
 from hedgecast.jit import direct
 from hedgecast.online import driver
 from hedgecast.online.algorithm import Algorithm, Counts, RecordMaker
-from hedgecast.online.clock import Clock
+from hedgecast.online.clock import Clock, settling_times
 from hedgecast.online.draws import Draws
 from hedgecast.online.lags import Lags
 from hedgecast.online.pending import Entry, MemoryStore, Rows, Store
-from hedgecast.online.settling import UNKNOWN, Closing, Settling
-from hedgecast.saving import require, stored_array
+from hedgecast.online.settling import AT_ONCE, NO_TIME, UNKNOWN, Closing, Settling, checkpoints
 
 NEVER = math.inf
 BATCH_ROWS = 1 << 14
 FEW_OPEN = 100  # Below any limit on open forecasts, so that the usual round need not check it.
-SAVED_COUNTS = ("issued", "n_open", "expired", "most_open", "sum_open")
-SAVED_COLUMNS = ("ids", "issued_at", "known_at", "outcomes", "memos")
+
+
+class Log(NamedTuple):
+    """Rows to replay, in the columns of `Rows`."""
+
+    issued: Floats
+    known: Floats
+    outcome: Ints
+    settle_at: Floats
 
 
 class Stream:
@@ -51,24 +56,37 @@ class Stream:
         self.memory = MemoryStore()
         self._overshoot_told = 0.0
         self._has_deadline = settling.has_deadline  # A single step is too short to afford the property.
-        # The kernels' machine code, found on the first step.
-        self._issue: Any = None
-        self._update: Any = None
+        self.caught_up_to = -math.inf  # Every step before this time has been taken.
+        self._forget_machine_code()
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_issue": None, "_update": None}
+        return {name: value for name, value in vars(self).items() if name not in ("_issue", "_update", "_glimpse")}
 
-    def distribution(self, score: Any, groups: Any, at: Moment | None) -> tuple[Floats, Floats]:
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._forget_machine_code()
+
+    def __copy__(self) -> "Stream":
+        twin = object.__new__(Stream)
+        vars(twin).update(vars(self))  # With the machine code, which takes long to look up.
+        return twin
+
+    def distribution(self, score: Any, groups: Any, features: Any, at: Moment | None) -> tuple[Floats, Floats]:
         """The values that the next forecast may take, and their chances."""
         now, _ = self.clock.read(at, self.counts.issued, self.counts.n_open)
         record = self.algorithm.start_record(score, groups, False)
-        queue = self.memory.queue
-        source = self._after_closing(now) if queue and queue[0][0] < now else self
+        self.algorithm.note_features(record, features)
+        source = self
+        if self.memory.answered or (self.memory.queue and self.memory.queue[0][0] < now):
+            source = self.twin(now)
+            source.catch_up(now)
         most_open = max(self.counts.most_open, source.counts.n_open)
         values, chances = self.algorithm.kernels.distribution(source.algorithm.state, record, most_open)
         return values[chances > 0], chances[chances > 0]
 
-    def issue(self, score: Any, groups: Any, at: Moment | None) -> tuple[int, Any]:
+    def issue(
+        self, score: Any, groups: Any, features: Any, at: Moment | None, settle_at: Moment | None
+    ) -> tuple[int, Any]:
         """Issue one forecast, and return its id and its value."""
         algorithm = self.algorithm
         counts = self.counts
@@ -80,26 +98,34 @@ class Stream:
             unit: Unit = "rows"
         else:
             now, unit = clock.read(at, key, counts.n_open)
+        own_time = NO_TIME if settle_at is None else float(settling_times([settle_at], np.array([now]), unit)[0])
         if counts.n_open > FEW_OPEN:
             self._check_room(1, now)
+        if features is not None or algorithm.takes_features:  # These are checked before any label is remembered.
+            algorithm.note_features(algorithm.start_record(score, groups, False), features)
         record = algorithm.start_record(score, groups, True)
+        if features is not None:
+            algorithm.note_features(record, features)
 
-        # Learn all that closed before now.
+        # Learn all that has come since the last forecast. Mostly that is one outcome.
         clock.now = now
         clock.unit = unit
-        some_are_due = memory.queue and memory.queue[0][0] < now
+        some_are_due = len(memory.answered) > 1 or (memory.queue and memory.queue[0][0] < now)
         if some_are_due:
-            self.close_due(now)
+            self.catch_up(now)
+        elif memory.answered:
+            entry = memory.entries.pop(memory.answered.pop())
+            counts.n_open -= 1
+            self._update(algorithm.state, entry[3], entry[2], counts.n_open)
+        self.caught_up_to = now
         if counts.n_open > counts.most_open:
             counts.most_open = counts.n_open
 
-        if self._issue is None:
-            self._issue = direct(algorithm.kernels.issue, (algorithm.state, record, 0.0, 0))
         draw = self.draws.ahead.pop() if self.draws.ahead else self.draws.refill(key)
         forecast = self._issue(algorithm.state, record, draw, counts.most_open)
-        memory.entries[key] = (now, NEVER, UNKNOWN, record)
-        if self._has_deadline:
-            heapq.heappush(memory.queue, (self.settling.deadline(now), key))
+        memory.entries[key] = (now, NEVER, UNKNOWN, record, own_time)
+        if self._has_deadline or settle_at is not None:
+            self._queue(key)
         counts.sum_open += counts.n_open
         counts.n_open += 1
         counts.issued += 1
@@ -111,7 +137,7 @@ class Stream:
         return key, forecast
 
     def observe(self, key: Any, outcome: int, at: Moment | None) -> None:
-        """Take the outcome of one open forecast."""
+        """Take the outcome of one open forecast. It is learned with the others that come before the next forecast."""
         entries: dict[Any, Entry] = self.memory.entries
         entry = entries.get(key) if type(key) is int or isinstance(key, np.integer) else None
         if entry is None or entry[2] != UNKNOWN:
@@ -119,29 +145,40 @@ class Stream:
             raise InputError(
                 f"id {key!r} " + ("has its outcome already, or has expired" if was_issued else "is unknown")
             )
-        issued, _, _, record = entry
+        issued, _, _, record, settle_at = entry
+        now = self.clock.now
         if at is not None:
             now, unit = self.clock.read(at, self.counts.issued, self.counts.n_open)
-            if self.settling.is_late(issued, now):
-                raise InputError(f"id {key!r} expired before this outcome came")
-            self._move_to(now, unit)
-        if self.settling.waits:
-            entries[key] = (issued, self.clock.now, outcome, record)
+        waits = False
+        if self._has_deadline or settle_at == settle_at:
+            _, expired, settles = self.settling.closing_of(issued, now, settle_at)
+            if expired:
+                raise InputError(f"id {key!r} has expired, before this outcome came")
+            waits = not math.isnan(settles)
+        if at is not None:
+            self.clock.now = now
+            self.clock.unit = unit
+        if waits:
+            entries[key] = (issued, now, outcome, record, settle_at)
+            if not self._has_deadline:  # Until now, nothing said when it would close.
+                self._queue(int(key))
             return
-        del entries[key]
-        self._learn(record, outcome, self.clock.now - issued)
-        if self.lags.is_worth_checking:
-            self.warn()
+        entries[key] = (issued, AT_ONCE, outcome, record, settle_at)
+        self.memory.answered.append(key)
+        if now == issued:  # The usual round, which only counts.
+            self.lags.sums[outcome][0] += 1
+        else:
+            self.lags.add(outcome, now - issued)
+            self.lags.check(self.clock.unit)
 
     def advance(self, to: Moment) -> None:
-        """Let time pass, and learn all that closes before then."""
-        self._move_to(*self.clock.read(to, self.counts.issued, self.counts.n_open))
-        self.warn()
+        """Let time pass."""
+        self.clock.now, self.clock.unit = self.clock.read(to, self.counts.issued, self.counts.n_open)
 
-    def replay(self, issued: Floats, known: Floats, outcomes: Ints, unit: Unit, start_records: RecordMaker) -> Floats:
+    def replay(self, log: Log, unit: Unit, start_records: RecordMaker) -> Floats:
         """Run a log of any length over the store in memory, and return its forecasts."""
         algorithm = self.algorithm
-        size = len(issued)
+        size = len(log.issued)
         forecasts = np.empty((size, algorithm.n_classes) if algorithm.gives_vector else size)
         most_rows = max(limits.STATE_NUMBERS // 8 // algorithm.record_width, 1)
         start = 0
@@ -150,37 +187,79 @@ class Stream:
             stop = min(start + min(max(BATCH_ROWS, 256 * len(self.memory.entries)), most_rows), size)
             part = slice(start, stop)
             ids = np.arange(stop - start) + self.counts.issued
-            forecasts[part] = self.play(
-                Rows(ids, issued[part], known[part], outcomes[part], start_records(part)), unit, self.memory
+            new = Rows(
+                ids, log.issued[part], log.known[part], log.outcome[part], start_records(part), log.settle_at[part]
             )
+            forecasts[part] = self.play(new, unit, self.memory)
             start = stop
         self.warn()
         return forecasts
 
-    def check_room_for(self, issued: Floats, known: Floats, outcomes: Ints, unit: Unit) -> None:
+    def check_room_for(self, log: Log) -> None:
         """Refuse a log that would leave too many forecasts open in memory."""
-        horizon = _horizon_after(issued[-1], unit)
-        closes_at = self.settling.closing(issued, known, outcomes).time
-        self._check_room(int(np.count_nonzero(closes_at >= horizon)), horizon)
+        if len(self.memory.entries) + len(log.issued) > self._most_open_in_memory():
+            last = float(log.issued[-1])
+            self._check_room(
+                int(np.count_nonzero(self.settling.closing(*log).time > last)), math.nextafter(last, NEVER)
+            )
 
     def play(self, new: Rows, unit: Unit, store: Store) -> Floats:
-        """Issue a batch of new forecasts, among the closing of all that falls due meanwhile. Return the forecasts."""
-        horizon = _horizon_after(new.issued[-1], unit)
-        rows = store.take_due(horizon, self.algorithm.record_width) + new
+        """Issue a batch of new forecasts, among all else that falls due meanwhile. Return the forecasts."""
         self.clock.now = float(new.issued[-1])
         self.clock.unit = unit
-        closing = self._run(rows, len(rows) - len(new), horizon, store)
-        left = np.flatnonzero(closing.time >= horizon)
-        store.keep(rows.take(left), closing.time[left])
+        rows = store.take_due(self.clock.now, self.algorithm.record_width) + new
+        closing = self._run(rows, len(rows) - len(new), self.clock.now, store)
+        left = np.flatnonzero(closing.time >= self.clock.now)
+        store.keep(rows.take(left), self.due_times(rows.take(left)))
         return self.algorithm.forecasts_in(rows.record[-len(new) :])
 
-    def close(self, answered: Rows, store: Store) -> None:
-        """Take open forecasts whose outcomes have just come, and close those and all others that are due by now."""
-        if self.settling.waits:
-            answered = answered.take(slice(0))
-        due = store.take_due(self.clock.now, self.algorithm.record_width)
-        rows = answered + due.take(~np.isin(due.id, answered.id))
-        self._run(rows, len(rows), math.inf, store)
+    def due_after_answers(self, rows: Rows) -> tuple[Floats, Bools]:
+        """For open forecasts whose outcomes have just been handed in: when each is now due, and whether it was late."""
+        closing = self.settling.closing(rows.issued, rows.known, rows.outcome, rows.settle_at)
+        at_once = np.isnan(closing.settles) & ~closing.expired
+        self.lags.add_many(rows.outcome[at_once], (rows.known - rows.issued)[at_once])
+        return np.where(at_once, AT_ONCE, self.due_times(rows)), closing.expired
+
+    def due_times(self, rows: Rows) -> Floats:
+        """When each open forecast next passes a checkpoint, or else closes."""
+        closing = self.settling.closing(rows.issued, rows.known, rows.outcome, rows.settle_at)
+        return np.asarray(np.fmin.reduce(self._step_times(rows, closing), axis=1))
+
+    @property
+    def present(self) -> float:
+        """What closes before this time is past. More forecasts may share the latest time, but none its row number."""
+        return math.nextafter(self.clock.now, NEVER) if self.clock.unit == "rows" else self.clock.now
+
+    def twin(self, before: float) -> "Stream":
+        """A copy that can catch up to this time, at the cost of the forecasts that are due by then.
+
+        Learning for real has to wait for the next forecast, since more outcomes may come that go before these.
+        """
+        twin = copy.copy(self)
+        twin.algorithm = copy.copy(self.algorithm)
+        twin.algorithm.state = self.algorithm.state._make(array.copy() for array in self.algorithm.state)
+        twin.counts = copy.copy(self.counts)
+        twin.lags = Lags()
+        twin.memory = self.memory.copy_due(before)
+        return twin
+
+    def catch_up(self, now: float, store: Store | None = None) -> None:
+        """Take all the steps that are due before now: from memory, or else once and for all from another store."""
+        if store is not None:
+            rows = store.take_due(now, self.algorithm.record_width)
+            self._run(rows, len(rows), now, store)
+            return
+        due = self.memory.pop_due(now)
+        if len(due) > 1:
+            ids = np.array([key for key, _ in due])
+            due = [due[place] for place in self._order_of(ids, np.array([entry[0] for _, entry in due], float))]
+        for key, entry in due:
+            if not self._step_through(entry, now):
+                self.memory.entries[key] = entry
+        self.caught_up_to = now
+        for key, _ in due:
+            if key in self.memory.entries:
+                self._queue(key)
 
     def warn(self) -> None:
         """Give any warning that is due. The state is whole by now, so it does no harm if one is raised as an error."""
@@ -189,117 +268,96 @@ class Stream:
             self._overshoot_told = 10 * self.algorithm.overshoot()
             warnings.warn("a round's game was not solved in full, so status() now promises a wider bound", stacklevel=1)
 
-    def dump(self) -> dict[str, Any]:
-        """The stream's own state, as plain values and arrays."""
-        rows = Rows.of_entries(sorted(self.memory.entries.items()), self.algorithm.record_width)
-        counts = {name: getattr(self.counts, name) for name in SAVED_COUNTS}
-        return {
-            "entropy": str(self.draws.entropy),
-            "clock": self.clock.dump(),
-            "book": counts | dict(zip(SAVED_COLUMNS, rows.columns(), strict=True)),
-            "lags": self.lags.table(self.algorithm.n_classes),
-            "warned": self.lags.warned,
-        }
+    def _order_of(self, ids: Ints, issued: Floats) -> Ints:
+        """The order of learning between two forecasts: by time of issue, and then at random.
 
-    def restore(self, saved: dict[str, Any]) -> None:
-        """Take back what `dump` gave, and have the algorithm take back its own part."""
-        counts = self.counts
-        for name in SAVED_COUNTS:
-            setattr(counts, name, whole(saved["book"][name], name, 0, 2**62))
-        counts.dropped = counts.expired if self.settling.silence == UNKNOWN else 0
-        self.algorithm.restore(saved, counts)
-        self.draws = Draws(whole(int(saved["entropy"]), "entropy"))
-        self.clock.restore(saved["clock"])
-        require(self.clock.unit != "rows" or self.clock.now < counts.issued, "its clock is ahead")
-        self.lags = Lags(stored_array(saved, "lags", (self.algorithm.n_classes, 3), 0), bool(saved["warned"]))
-        rows = self._open_rows_in(saved["book"])
-        self.memory.keep(rows, self.settling.closing(rows.issued, rows.known, rows.outcome).time)
+        It must owe nothing to how the outcomes came. A file of them is often sorted by outcome.
+        """
+        order = np.argsort(issued, kind="stable")
+        has_ties = (np.diff(issued[order]) == 0).any()
+        return np.lexsort((self.draws.shuffled(ids), issued)) if has_ties else order
 
-    def _open_rows_in(self, saved: dict[str, Any]) -> Rows:
-        counts = self.counts
-        ids = stored_array(saved, "ids", (None,), 0, counts.issued - 1, np.int64)
-        issued = stored_array(saved, "issued_at", ids.shape)
-        known = stored_array(saved, "known_at", ids.shape, issued, np.inf)
-        outcomes = stored_array(saved, "outcomes", ids.shape, UNKNOWN, self.algorithm.n_classes - 1, np.int64)
-        require(
-            (np.diff(ids) > 0).all()
-            and len(ids) <= counts.n_open <= counts.issued - counts.expired
-            and ((outcomes == UNKNOWN) == np.isinf(known)).all(),
-            "its open forecasts contradict its counts",
-        )
-        shape = len(ids), self.algorithm.record_width
-        return Rows(ids, issued, known, outcomes, stored_array(saved, "memos", shape, *self.algorithm.record_range()))
+    def _step_times(self, rows: Rows, closing: Closing) -> Floats:
+        """For each row, the checkpoints that are still to come, if any row has some, and then the time of closing."""
+        if self.algorithm.kernels.glimpse is None or np.isnan(closing.settles).all():
+            return closing.time[:, None]
+        times = np.column_stack(checkpoints(rows.issued, closing.settles))
+        return np.column_stack((np.where(times >= self.caught_up_to, times, np.nan), closing.time))
 
-    def _run(self, rows: Rows, first_new: int, horizon: float, store: Store) -> Closing:
-        """Issue the rows from `first_new` on, and close all the rows that close before `horizon`."""
-        closing = self.settling.closing(rows.issued, rows.known, rows.outcome)
-        order = np.argsort(closing.time, kind="stable")[: np.count_nonzero(closing.time < horizon)]
+    def _run(self, rows: Rows, first_new: int, now: float, store: Store) -> Closing:
+        """Issue the rows from `first_new` on, and take every step that is due before `now`."""
+        closing = self.settling.closing(rows.issued, rows.known, rows.outcome, rows.settle_at)
+        times = self._step_times(rows, closing)
+        order = self._order_of(rows.id, rows.issued)
         draws = np.concatenate((np.zeros(first_new), self.draws.many(self.counts.issued, len(rows) - first_new)))
-        work = driver.schedule(rows.issued, first_new, closing, order, self.counts)
-        driver.driver_for(self.algorithm.kernels)(self.algorithm.state, rows.record, draws, closing.outcome, *work)
-        if self.settling.has_deadline:
-            self._count_expired(int(np.count_nonzero(closing.expired[order])))
-        if not self.settling.waits:
-            learned = order[closing.outcome[order] != UNKNOWN] if self.settling.has_deadline else order
-            self.lags.add_many(closing.outcome[learned], closing.time[learned] - rows.issued[learned])
-        store.note_closed(rows, closing, order)
+        steps = driver.schedule(rows, first_new, closing, np.where(times < now, times, np.nan), order, self.counts)
+        driver.driver_for(self.algorithm.kernels)(self.algorithm.state, rows.record, draws, *steps)
+        self.caught_up_to = now
+
+        closed = closing.time < now
+        self._count_expired(int(np.count_nonzero(closing.expired & closed)))
+        arrived = closed & (closing.outcome != UNKNOWN) & (closing.time != AT_ONCE) & np.isnan(closing.settles)
+        self.lags.add_many(closing.outcome[arrived], (closing.time - rows.issued)[arrived])
+        store.note_closed(rows, closing, np.flatnonzero(closed))
         return closing
 
-    def _move_to(self, now: float, unit: Unit) -> None:
-        self.clock.now = now
-        self.clock.unit = unit
-        self.close_due(now)
-
-    def close_due(self, now: float) -> None:
-        """Close, one at a time, the forecasts in memory that close before now."""
-        for _, (issued, known, outcome, record) in self.memory.pop_due(now):
-            if self.settling.is_late(issued, known):
-                self._count_expired(1)
-                self._learn(record, self.settling.silence, self.settling.age)
-            else:
-                self._learn(record, outcome, known - issued)
-
-    def _learn(self, record: Floats, outcome: int, lag: float) -> None:
-        """Close one forecast."""
+    def _step_through(self, entry: Entry, now: float) -> bool:
+        """Take one forecast's steps that are due before now, and say whether it has closed."""
+        issued, known, outcome, record, settle_at = entry
+        closes_at, expired, settles = self.settling.closing_of(issued, known, settle_at)
+        state = self.algorithm.state
+        if self.algorithm.kernels.glimpse is not None and not math.isnan(settles):
+            for stage, time in enumerate(checkpoints(issued, settles)):
+                if self.caught_up_to <= time < now:
+                    self._glimpse(state, record, stage, outcome if known <= time else UNKNOWN, self.counts.most_open)
+        if closes_at >= now:
+            return False
         self.counts.n_open -= 1
-        if outcome == UNKNOWN:
-            return
-        if self._update is None:
-            self._update = direct(self.algorithm.kernels.update, (self.algorithm.state, record, 0, 0))
-        self._update(self.algorithm.state, record, outcome, self.counts.n_open)
-        if self.settling.waits:
-            return
-        if lag:
-            self.lags.add(outcome, lag)
-        else:  # The usual round, which only counts.
-            self.lags.sums[outcome][0] += 1
+        if expired:
+            self._count_expired(1)
+            outcome = self.settling.silence
+        if outcome != UNKNOWN:
+            self._update(state, record, outcome, self.counts.n_open)
+            if closes_at != AT_ONCE and math.isnan(settles):
+                self.lags.add(outcome, closes_at - issued)
+        return True
+
+    def _queue(self, key: int) -> None:
+        """`due_times`, for one forecast in memory."""
+        issued, known, _, _, settle_at = self.memory.entries[key]
+        due_at, _, settles = self.settling.closing_of(issued, known, settle_at)
+        if self.algorithm.kernels.glimpse is not None and not math.isnan(settles):
+            due_at = next((time for time in checkpoints(issued, settles) if time >= self.caught_up_to), due_at)
+        if due_at < NEVER:
+            heapq.heappush(self.memory.queue, (due_at, key))
 
     def _count_expired(self, count: int) -> None:
         self.counts.expired += count
         if self.settling.silence == UNKNOWN:
             self.counts.dropped += count
 
-    def _after_closing(self, now: float) -> "Stream":
-        """A throw-away twin that has learned what is due before `now`, at the cost of those rows alone."""
-        twin = copy.copy(self)
-        twin.algorithm = copy.copy(self.algorithm)
-        twin.algorithm.state = copy.deepcopy(self.algorithm.state)
-        twin.counts = copy.copy(self.counts)
-        twin.lags = Lags()
-        twin.memory = self.memory.copy_due(now)
-        twin.close_due(now)
-        return twin
+    def _most_open_in_memory(self) -> int:
+        return min(limits.OPEN_FORECASTS, limits.STATE_NUMBERS // self.algorithm.record_width)
 
     def _check_room(self, arriving: int, now: float) -> None:
-        limit = min(limits.OPEN_FORECASTS, limits.STATE_NUMBERS // self.algorithm.record_width)
+        limit = self._most_open_in_memory()
         if len(self.memory.entries) + arriving > limit:
-            left = len(self.memory.entries) + arriving - len(self.memory.copy_due(now).entries)
+            due = self.memory.copy_due(now).take_due(now, self.algorithm.record_width)
+            closing = self.settling.closing(due.issued, due.known, due.outcome, due.settle_at)
+            left = len(self.memory.entries) + arriving - int(np.count_nonzero(closing.time < now))
             limits.within(left, limit, "open forecasts", "set expire_after or settle_after, or use a Ledger")
 
+    def _forget_machine_code(self) -> None:
+        """On its first call, each of these puts its kernel's machine code in its own place."""
 
-def _horizon_after(last: float, unit: Unit) -> float:
-    """What closes before this time is learned by the end of a batch.
+        def first_call(name: str) -> Any:
+            def call(*args: Any) -> Any:
+                compiled = direct(getattr(self.algorithm.kernels, name), args)
+                setattr(self, f"_{name}", compiled)
+                return compiled(*args)
 
-    More forecasts may yet share the last time of day, but none can share the last row number.
-    """
-    return math.nextafter(last, math.inf) if unit == "rows" else float(last)
+            return call
+
+        self._issue = first_call("issue")
+        self._update = first_call("update")
+        self._glimpse = first_call("glimpse")

@@ -88,13 +88,7 @@ class Batch:
     @classmethod
     def joined(cls, batches: list["Batch"]) -> "Batch":
         """Several batches as one."""
-
-        def whole(parts: list[Any]) -> Any:
-            if isinstance(parts[0], dict):
-                return {name: whole([part[name] for part in parts]) for name in parts[0]}
-            return joined(parts)
-
-        return cls(**whole([vars(batch) for batch in batches]))
+        return cls(**joined([vars(batch) for batch in batches]))
 
 
 def coded(column: Any) -> Coded:

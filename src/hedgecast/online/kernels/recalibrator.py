@@ -1,12 +1,30 @@
 """Track the score with a mixture of Platt maps, and hedge only where a cell shows evidence of bias."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hedgecast.inputs.arrays import Floats, Ints
 from hedgecast.jit import kernel, lean
+from hedgecast.online.kernels.gates import (
+    EARLY_GATE,
+    EXPECTED,
+    ISSUED,
+    NOT_SEEN,
+    PROVEN_GATE,
+    PULL,
+    TRACKER_GATE,
+    early_shift,
+    kept_by_gates,
+    note_checkpoint,
+    note_issue,
+    note_settled_yes,
+    proven_weight,
+    teach,
+    tracker_weight,
+    weight_of,
+)
 
 
 class State(NamedTuple):
@@ -18,6 +36,9 @@ class State(NamedTuple):
     edges: Floats  # Of the cells, from 0 to 1.
     scalars: Floats
     residuals: Floats  # [cell, column]: the mixture's own sums.
+    spare: Floats  # [group]: the variance that its forecasts fell short of 1/4 by, which its cells share.
+    gates: Floats
+    runs: Floats  # [cell, column]: how outcomes move together. One more row is for all the cells.
 
 
 # Expert 0 is the raw score. Each other is a map σ(slope·logit + offset), whose offset drifts by this
@@ -32,6 +53,11 @@ SLOPE_SHARE = 0.1  # A slope drifts by this share of its offset's variance.
 
 # BIAS is Σ(y − f) and NOISE is Σ f(1 − f), over a cell's resolved forecasts f.
 BIAS, NOISE, COUNT = range(3)
+RECENT_BIAS, LAST_UPDATE = range(2)
+ALL_CELLS = -1
+COVARIATION, WIDENING = range(2)
+RUN_SHARE = 0.75  # Of the measured inflation of the variance, how much the allowance grants.
+RUN_DOUBT = 10.0  # The measure counts for half after about four times this many delays.
 SHIFT, SHIFT_VARIANCE = range(2)
 SHIFT_START_VARIANCE = 0.02
 SHIFT_DRIFT = 1e-6
@@ -45,29 +71,58 @@ END_DRIFT = 1e-4
 
 # A record. Each expert's prediction stands from PREDICTIONS on, and the row's group numbers from GROUPS on.
 FORECAST, SCORE, LOGIT, UPDATES_AT_ISSUE, MIXTURE, PREDICTIONS = range(6)
-GROUPS = PREDICTIONS + EXPERTS
+# In between stand the tracker's forecast, that after its gate, after the early yeses, and after their gate; then the
+# forecast's number, and the stage at which its yes was first seen.
+TRACKED, GATED, SHIFTED, PROPOSED, NUMBER, YES_STAGE, GROUPS = range(PREDICTIONS + EXPERTS, PREDICTIONS + EXPERTS + 7)
+NEVER_GLIMPSED = -1
 
 SIGMAS = 3.0  # A bias within this many standard deviations is put down to noise.
 INSET = 1e-6  # How far a hedged forecast stays from an edge, and from 0 and 1.
 MOST_LOGIT = 20.0
+RESIDUAL_MEMORY = 20_000.0  # In rows of one cell.
 
 
 @kernel
 def distribution(state: State, record: Floats, most_open: int) -> tuple[Floats, Floats]:
-    first, second, chance = _guard(state, record, most_open)
+    first, second, chance = hedge(state, record, tracked(state, record), most_open)
     return np.array([first, second]), np.array([chance, 1 - chance])
 
 
 @lean
 def issue(state: State, record: Floats, draw: float, most_open: int) -> float:
-    first, second, chance = _guard(state, record, most_open)
-    forecast = first if draw < chance else second
-    record[FORECAST] = forecast
-    return forecast
+    return issue_from(state, record, tracked(state, record), draw, most_open)
 
 
 @lean
-def update(state: State, record: Floats, outcome: int, n_open: int) -> None:
+def issue_from(state: Any, record: Floats, forecast: float, draw: float, most_open: int) -> float:
+    """Issue, given a tracker's forecast."""
+    first, second, chance = hedge(state, record, forecast, most_open)
+    record[FORECAST] = first if draw < chance else second
+    note_issue(state.gates, record[GATED] - record[PREDICTIONS + RAW], most_open)
+    return float(record[FORECAST])
+
+
+@lean
+def glimpse(state: Any, record: Floats, stage: int, outcome: int, most_open: int) -> None:
+    # A forecast that missed its first checkpoint, as one saved in format 1 did, would seem to have a late yes.
+    if stage == 0 and is_current(state, record):
+        record[YES_STAGE] = NOT_SEEN
+    if record[YES_STAGE] == NEVER_GLIMPSED or not is_current(state, record):
+        return
+    is_new_yes = outcome == 1 and record[YES_STAGE] == NOT_SEEN
+    if is_new_yes:
+        record[YES_STAGE] = stage
+    note_checkpoint(state.gates, record[PREDICTIONS + RAW], record[NUMBER], stage, is_new_yes, most_open)
+
+
+@lean
+def is_current(state: Any, record: Floats) -> bool:
+    """A forecast issued before the last retraining scored the old model, so it must not train the new tracker."""
+    return bool(record[UPDATES_AT_ISSUE] >= state.scalars[UPDATES_AT_RESET])
+
+
+@lean
+def update(state: Any, record: Floats, outcome: int, n_open: int) -> None:
     # The guard's sums, for the whole stream and for each of the row's groups.
     forecast = record[FORECAST]
     cell = _cell_of(state.edges, forecast)
@@ -76,29 +131,52 @@ def update(state: State, record: Floats, outcome: int, n_open: int) -> None:
         state.cells[group, cell, BIAS] += outcome - forecast
         state.cells[group, cell, NOISE] += forecast * (1 - forecast)
         state.cells[group, cell, COUNT] += 1
+        state.spare[group] += 0.25 - forecast * (1 - forecast)
+    if n_open:
+        _note_run(state, cell, outcome - forecast, n_open)
+    if not is_current(state, record):
+        return
 
-    # A forecast issued before the last retraining scored the old model, so it must not train the new tracker.
-    if record[UPDATES_AT_ISSUE] >= state.scalars[UPDATES_AT_RESET]:
-        _track(state, record, outcome, n_open)
-        mixture = record[MIXTURE]
-        residual = state.residuals[_cell_of(state.edges, mixture)]
-        residual[BIAS] += outcome - mixture
-        residual[NOISE] += mixture * (1 - mixture)
+    learn_mixture(state, record, outcome, n_open)
+    raw = record[PREDICTIONS + RAW]
+    kept = kept_by_gates(n_open)
+    _teach_gate(state.gates, TRACKER_GATE, kept, raw, record[TRACKED], outcome)
+    _teach_gate(state.gates, PROVEN_GATE, 1.0, raw, record[PROPOSED], outcome)
+    if record[YES_STAGE] != NEVER_GLIMPSED:
+        _teach_gate(state.gates, EARLY_GATE, kept, record[GATED], record[SHIFTED], outcome)
+        if outcome:
+            note_settled_yes(state.gates, int(record[YES_STAGE]))
+
+
+@lean
+def learn_mixture(state: Any, record: Floats, outcome: int, n_open: int) -> None:
+    """Teach the tracker one outcome, and note what its mixture missed by."""
+    track(state, record, outcome, n_open)
+    mixture = record[MIXTURE]
+    residual = state.residuals[_cell_of(state.edges, mixture)]
+    residual[BIAS] = (1 - 1 / RESIDUAL_MEMORY) * residual[BIAS] + outcome - mixture
+    residual[NOISE] = (1 - 1 / RESIDUAL_MEMORY) * residual[NOISE] + mixture * (1 - mixture)
+
+
+@lean
+def _teach_gate(gates: Floats, gate: int, kept: float, base: float, corrected: float, outcome: int) -> None:
+    teach(gates, gate, kept, (corrected - base) * (outcome - base), (corrected - base) ** 2)
 
 
 @lean
 def warm_up(state: State, records: Floats, outcomes: Ints) -> None:
     """Train the tracker alone, on rows for which no forecast is issued."""
     for row in range(len(records)):
-        _mix(state, records[row])
-        _track(state, records[row], outcomes[row], 0)
+        mix(state, records[row])
+        track(state, records[row], outcomes[row], 0)
 
 
 # ---- The tracker
 
 
 @lean
-def _expit(logit: float) -> float:
+def expit(logit: float) -> float:
+    """A probability from its log odds, never quite 0 or 1."""
     return 1 / (1 + math.exp(-min(max(logit, -MOST_LOGIT), MOST_LOGIT)))
 
 
@@ -124,11 +202,11 @@ def _shift_of(state: State, record: Floats) -> float:
 def _predict(experts: Floats, record: Floats, shift: float) -> None:
     """Write each map's prediction into the record."""
     for expert in range(1, EXPERTS):
-        record[PREDICTIONS + expert] = _expit(experts[expert, SLOPE] * record[LOGIT] + experts[expert, OFFSET] + shift)
+        record[PREDICTIONS + expert] = expit(experts[expert, SLOPE] * record[LOGIT] + experts[expert, OFFSET] + shift)
 
 
 @lean
-def _mix(state: State, record: Floats) -> float:
+def mix(state: State, record: Floats) -> float:
     """The experts' weighted mean. The record keeps each one's prediction, to be scored later."""
     # Read the score both as a probability and as a logit, each kept away from the ends.
     raw = record[SCORE]
@@ -140,7 +218,7 @@ def _mix(state: State, record: Floats) -> float:
         logit = math.log(raw / (1 - raw))
     if state.scalars[TAKES_LOGITS] or abs(logit) > MOST_LOGIT:
         logit = min(max(logit, -MOST_LOGIT), MOST_LOGIT)
-        raw = _expit(logit)
+        raw = expit(logit)
     record[LOGIT] = logit
     record[UPDATES_AT_ISSUE] = state.scalars[UPDATES]
     record[PREDICTIONS + RAW] = raw
@@ -154,9 +232,9 @@ def _mix(state: State, record: Floats) -> float:
 
 
 @lean
-def _hint(state: State, record: Floats) -> float:
+def tracked(state: Any, record: Floats) -> float:
     """The mixture, less the bias it has shown at this level. A tracker that lags a cycle has such a bias."""
-    mixture = _mix(state, record)
+    mixture = mix(state, record)
     residual = state.residuals[_cell_of(state.edges, mixture)]
     bias = residual[BIAS]
     noise = residual[NOISE]
@@ -167,7 +245,7 @@ def _hint(state: State, record: Floats) -> float:
 
 
 @lean
-def _track(state: State, record: Floats, outcome: int, n_open: int) -> None:
+def track(state: Any, record: Floats, outcome: int, n_open: int) -> None:
     """Teach the tracker one outcome."""
     experts = state.experts
     scalars = state.scalars
@@ -253,6 +331,27 @@ def _step_shift(shift: Floats, p: float, outcome: int, drift: float, most_varian
     shift[SHIFT] += shift[SHIFT_VARIANCE] * (outcome - p)
 
 
+@lean
+def _hint(state: Any, record: Floats, forecast: float, most_open: int) -> float:
+    """The tracker's forecast, with the early yeses, as far as the gates let each through."""
+    gates = state.gates
+    raw = record[PREDICTIONS + RAW]
+    gated = raw + tracker_weight(gates) * (forecast - raw)
+    shifted = gated
+    proposed = gated
+    shift = early_shift(gates) if gates[EXPECTED] else 0.0
+    if shift:
+        shifted = expit(math.log(gated / (1 - gated)) + shift)
+        proposed = gated + weight_of(gates, EARLY_GATE, PULL) * (shifted - gated)
+    record[TRACKED] = forecast
+    record[GATED] = gated
+    record[SHIFTED] = shifted
+    record[PROPOSED] = proposed
+    record[NUMBER] = gates[ISSUED]
+    record[YES_STAGE] = NEVER_GLIMPSED
+    return float(raw + proven_weight(gates, most_open) * (proposed - raw))
+
+
 # ---- The guard
 
 
@@ -265,16 +364,38 @@ def _cell_of(edges: Floats, p: float) -> int:
 
 
 @lean
-def _pressure(cells: Floats, record: Floats, cell: int, widening: float) -> float:
+def _pressure(state: Any, record: Floats, cell: int, widening: float) -> float:
     """The bias that noise cannot explain, summed over the whole stream and the row's groups."""
     total = 0.0
     for place in range(GROUPS - 1, len(record)):
         group = 0 if place < GROUPS else int(record[place])
-        bias = cells[group, cell, BIAS]
-        squared_allowance = SIGMAS**2 * (cells[group, cell, NOISE] + 1) * widening
+        bias = state.cells[group, cell, BIAS]
+        # Without a share of the spare variance, one burst of yeses would bar a cell near 0 for good.
+        variance = state.cells[group, cell, NOISE] + state.spare[group] / state.cells.shape[1]
+        squared_allowance = SIGMAS**2 * (variance + 1) * widening
         if bias * bias > squared_allowance:
             total += math.copysign(abs(bias) - math.sqrt(squared_allowance), bias)
     return total
+
+
+@lean
+def _note_run(state: Any, cell: int, error: float, n_open: int) -> None:
+    """Measure how far a cell's errors move together while they are open, as those of one event do.
+
+    Such errors wander further than independent ones, and a guard that fought them would spoil good forecasts.
+    """
+    run = state.runs[cell]
+    overall = state.runs[ALL_CELLS]
+    now = state.gates[ISSUED]
+    if now != run[LAST_UPDATE]:
+        run[RECENT_BIAS] *= max(1 - abs(now - run[LAST_UPDATE]) / (n_open + 1), 0.0)
+        run[LAST_UPDATE] = now
+    overall[COVARIATION] += 2 * error * run[RECENT_BIAS]
+    run[RECENT_BIAS] += error
+    variance = now / 4 - state.spare[0] + RUN_DOUBT * (n_open + 1)
+    # The proof needs a widening that never shrinks, and it is never more than the delay can explain.
+    inflation = min(1 + RUN_SHARE * overall[COVARIATION] / max(variance, 1.0), 1 + n_open)
+    overall[WIDENING] = max(overall[WIDENING], inflation)
 
 
 @lean
@@ -285,21 +406,21 @@ def _just_inside(edges: Floats, cell: int, side: int) -> float:
 
 
 @lean
-def _guard(state: State, record: Floats, most_open: int) -> tuple[float, float, float]:
+def hedge(state: Any, record: Floats, forecast: float, most_open: int) -> tuple[float, float, float]:
     """Two forecasts, and the chance of the first, under which the expected pressure is zero."""
-    hint = _hint(state, record)
+    hint = _hint(state, record, forecast, most_open)
     edges = state.edges
     n_cells = len(edges) - 1
-    widening = 1 + most_open / n_cells
+    widening = max(1 + most_open / n_cells, state.runs[ALL_CELLS, WIDENING])
     cell = _cell_of(edges, hint)
-    here = _pressure(state.cells, record, cell, widening)
+    here = _pressure(state, record, cell, widening)
     if here == 0:
         return hint, hint, 1.0
 
     # Walk the way that the pressure pushes, and hedge across the first edge at which it stops doing so.
     step = 1 if here > 0 else -1
     while 0 <= cell + step < n_cells:
-        there = _pressure(state.cells, record, cell + step, widening)
+        there = _pressure(state, record, cell + step, widening)
         if there * step <= 0:
             return _just_inside(edges, cell, step), _just_inside(edges, cell + step, -step), there / (there - here)
         cell += step

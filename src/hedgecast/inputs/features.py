@@ -1,0 +1,115 @@
+"""Features: columns in which text and categoricals are labels, numbers are numbers, and a blank is a label."""
+
+import hashlib
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from hedgecast.inputs import limits
+from hedgecast.inputs.arrays import Floats, Ints, aligned, refuse
+from hedgecast.inputs.errors import InputError
+from hedgecast.inputs.labels import as_label, factorize, identity, is_missing, label_column
+
+IS_NUMBER = -1  # In place of a label's code.
+LARGEST = 1e100
+
+
+@dataclass(frozen=True)
+class Feature:
+    """One column. Each row is a number, or else a label.
+
+    Attributes
+    ----------
+    numbers : array of float
+        NaN where the row is a label.
+    labels : list
+        The `identity` of each label, which is None for a blank.
+    codes : array of int
+        Each row's place in `labels`, or IS_NUMBER.
+    """
+
+    numbers: Floats
+    labels: list[str | None]
+    codes: Ints
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, rows: Any) -> "Feature":
+        return Feature(self.numbers[rows], self.labels, self.codes[rows])
+
+    @classmethod
+    def joined(cls, parts: list["Feature"]) -> "Feature":
+        """Several batches of one column, one after another."""
+        places: dict[str | None, int] = {}
+        codes = [
+            np.array([*(places.setdefault(label, len(places)) for label in part.labels), IS_NUMBER])[part.codes]
+            for part in parts
+        ]
+        return cls(np.concatenate([part.numbers for part in parts]), list(places), np.concatenate(codes))
+
+
+def feature_names(names: str | Sequence[str] | None) -> list[str]:
+    """The checked names of some features."""
+    listed = [names] if isinstance(names, str) else [] if names is None else list(names)
+    if not all(isinstance(name, str) for name in listed) or len(set(listed)) < len(listed):
+        raise InputError(f'features must name distinct columns, as in ["carrier", "distance"], not {names!r:.80}')
+    limits.within(len(listed), limits.FEATURES, "features", "keep those that matter")
+    return listed
+
+
+def read_features(features: Any, y: Any, names: Sequence[str] | None = None) -> dict[str, Feature]:
+    """The named columns of a frame or a mapping, which must line up with `y`. By default, all of them."""
+    if not (isinstance(features, Mapping) or hasattr(features, "columns")):
+        raise InputError(f"features must be a data frame, or a mapping of names to columns, with {names or 'some'}")
+    given = {str(name): name for name in getattr(features, "column_names", getattr(features, "columns", features))}
+    found = {}
+    for name in feature_names(list(given)) if names is None else names:
+        if name not in given:
+            raise InputError(f"features has no column {name!r}: it has {list(given)!r:.200}")
+        aligned(y=y, features=features[given[name]])
+        found[name] = read_feature(features[given[name]], name)
+    if not found:
+        raise InputError("features has no columns")
+    return found
+
+
+def read_feature(values: Any, name: str) -> Feature:
+    """One column."""
+    if isinstance(values, Feature):
+        return values
+    is_categorical = str(getattr(values, "dtype", "")).lower().startswith(("categor", "enum"))
+    array = label_column(values, name)
+    if array.dtype.kind in "iuf" and not is_categorical:
+        numbers = array.astype(np.float64)
+        if (np.abs(numbers) > LARGEST).any():
+            refuse(array, np.abs(numbers) > LARGEST, name, "a feature is a finite number, a label or a blank")
+        return Feature(numbers, [None], np.where(np.isnan(numbers), 0, IS_NUMBER))
+    distinct, codes = factorize(array, name)
+    cells = [(math.nan, identity(as_label(x))) if is_categorical else read_value(x, name) for x in distinct]
+    numbers = np.array([number for number, _ in cells])
+    places: dict[str | None, int] = {}
+    recoded = [places.setdefault(label, len(places)) if math.isnan(number) else IS_NUMBER for number, label in cells]
+    return Feature(numbers[codes], list(places), np.array(recoded)[codes])
+
+
+def read_value(value: Any, name: str) -> tuple[float, str | None]:
+    """One cell, as its number and None, or as NaN and its label."""
+    if np.ndim(value):
+        raise InputError(f"the feature {name!r} must be one number or label, not {value!r:.80}")
+    if not isinstance(value, Real | Decimal) or isinstance(value, bool | np.timedelta64) or is_missing(value):
+        return math.nan, identity(as_label(value))
+    if not abs(value) <= LARGEST:  # type: ignore[operator]
+        raise InputError(f"{name} is {value!r}, but a feature is a finite number, a label or a blank")
+    return float(value), None
+
+
+def label_key(label: str | None) -> float:
+    """A whole number that stands for a label, and is the same on every machine."""
+    digest = hashlib.blake2b((label or "").encode(errors="replace"), digest_size=6).digest()
+    return float(int.from_bytes(digest))

@@ -1,0 +1,71 @@
+"""A stream's own part of a saved forecaster."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from hedgecast.inputs.options import real, whole
+from hedgecast.online.draws import Draws
+from hedgecast.online.lags import Lags
+from hedgecast.online.pending import Rows
+from hedgecast.online.settling import AT_ONCE, UNKNOWN
+from hedgecast.online.stream import Stream
+from hedgecast.saving import require, stored_array
+
+COUNTS = ("issued", "n_open", "expired", "most_open", "sum_open")
+COLUMNS = ("ids", "issued_at", "known_at", "outcomes", "memos", "settle_at")
+
+
+def dump(stream: Stream) -> dict[str, Any]:
+    """The state of a stream and of its algorithm, as plain values and arrays."""
+    rows = Rows.of_entries(sorted(stream.memory.entries.items()), stream.algorithm.record_width)
+    counts = {name: getattr(stream.counts, name) for name in COUNTS}
+    own = {
+        "entropy": str(stream.draws.entropy),
+        "clock": stream.clock.dump(),
+        "caught_up_to": float(stream.caught_up_to) if stream.caught_up_to > -math.inf else None,
+        "book": counts | dict(zip(COLUMNS, rows.columns(), strict=True)),
+        "lags": stream.lags.table(stream.algorithm.n_classes),
+        "warned": stream.lags.warned,
+    }
+    return own | stream.algorithm.dump(stream.counts)
+
+
+def restore(stream: Stream, saved: dict[str, Any]) -> None:
+    """Take back what `dump` gave, into a new stream."""
+    counts = stream.counts
+    for name in COUNTS:
+        setattr(counts, name, whole(saved["book"][name], name, 0, 2**62))
+    counts.dropped = counts.expired if stream.settling.silence == UNKNOWN else 0
+    stream.algorithm.restore(saved, counts)
+    stream.draws = Draws(whole(int(saved["entropy"]), "entropy"))
+    stream.clock.restore(saved["clock"])
+    require(stream.clock.unit != "rows" or stream.clock.now < counts.issued, "its clock is ahead")
+    caught_up_to = saved.get("caught_up_to", saved["clock"]["now"])  # Format 1 was always up to date.
+    stream.caught_up_to = -math.inf if caught_up_to is None else real(caught_up_to, "caught_up_to")
+    stream.lags = Lags(stored_array(saved, "lags", (stream.algorithm.n_classes, 3), 0), bool(saved["warned"]))
+    rows = _open_rows(stream, saved["book"])
+    stream.memory.keep(rows, stream.due_times(rows))
+
+
+def _open_rows(stream: Stream, saved: dict[str, Any]) -> Rows:
+    counts = stream.counts
+    algorithm = stream.algorithm
+    ids = stored_array(saved, "ids", (None,), 0, counts.issued - 1, np.int64)
+    issued = stored_array(saved, "issued_at", ids.shape)
+    known = stored_array(saved, "known_at", ids.shape, AT_ONCE, np.inf)
+    outcomes = stored_array(saved, "outcomes", ids.shape, UNKNOWN, algorithm.n_classes - 1, np.int64)
+    settle_at = np.asarray(saved.get("settle_at", np.full(len(ids), np.nan)), np.float64)
+    require(
+        (np.diff(ids) > 0).all()
+        and len(ids) <= counts.n_open <= counts.issued - counts.expired
+        and ((outcomes == UNKNOWN) == np.isposinf(known)).all()
+        and ((known >= issued) | (known == AT_ONCE)).all()
+        and settle_at.shape == ids.shape
+        and not (np.isinf(settle_at) | (settle_at < issued)).any(),
+        "its open forecasts contradict its counts",
+    )
+    records = {"memos": algorithm.upgraded(stored_array(saved, "memos", (len(ids), None), -np.inf, np.inf))}
+    checked = stored_array(records, "memos", (len(ids), algorithm.record_width), *algorithm.record_range())
+    return Rows(ids, issued, known, outcomes, checked, settle_at)
