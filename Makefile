@@ -23,9 +23,9 @@ test-lowest: $(VENV)/.core
 	$(BIN)/python -m pip install --quiet uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(VENV)-lowest
 	$(BIN)/uv pip compile --quiet --python $(BIN)/python --resolution lowest-direct --only-binary :all: \
-		--extra sklearn --extra excel pyproject.toml --output-file $(VENV)-lowest/floors.txt
+		--extra sklearn --extra boost --extra excel pyproject.toml --output-file $(VENV)-lowest/floors.txt
 	$(BIN)/uv pip install --quiet --python $(VENV)-lowest --constraint $(VENV)-lowest/floors.txt \
-		--editable ".[sklearn,excel]" --requirement requirements/dev.in
+		--editable ".[sklearn,boost,excel]" --requirement requirements/dev.in
 	$(VENV)-lowest/bin/pytest -n 2 -m "not spark" --ignore tests/test_docs.py
 
 lint: $(VENV)/.dev
@@ -54,7 +54,7 @@ $(VENV)/.core: pyproject.toml requirements/pins.txt
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.core requirements/dev.in
-	$(INSTALL) --editable ".[sklearn,excel]" --requirement requirements/dev.in
+	$(INSTALL) --editable ".[sklearn,boost,excel]" --requirement requirements/dev.in
 	touch $@
 
 $(VENV)/.spark: $(VENV)/.dev

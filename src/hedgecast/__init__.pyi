@@ -6,6 +6,7 @@ from .calibrate.histogram import Histogram as Histogram
 from .calibrate.isotonic import Isotonic as Isotonic
 from .calibrate.logistic import Beta as Beta
 from .calibrate.logistic import Platt as Platt
+from .calibrate.multicalibrator import Multicalibrator as Multicalibrator
 from .calibrate.temperature import Temperature as Temperature
 from .calibrate.venn_abers import VennAbers as VennAbers
 from .decide.compare import compare as compare

@@ -49,7 +49,7 @@ class Calibrator(Saveable):
 
     scale: Any
     n_classes_ = 0
-    _columns: Sequence[Any] = ()  # The names of the columns of the frame that it was fitted on.
+    columns_: Sequence[Any] = ()  # The names of the columns of the frame that it was fitted on.
 
     def fit(
         self,
@@ -94,7 +94,7 @@ class Calibrator(Saveable):
         """
         everything = with_zero_weights(y, p, sample_weight, self._scale_of(p), pos_label, classes, ties)
         sample = without_zero_weights(everything)
-        self._columns = [str(name) for name in column_names(p)]
+        self.columns_ = [str(name) for name in column_names(p)]
         return self.fit_sample(sample, dependence_of(y, everything.used_rows, clusters, times))
 
     def fit_summary(self, summary: Summary) -> Self:
@@ -251,18 +251,18 @@ class Calibrator(Saveable):
         given = floats(p, "p")
         scale = self._scale_of(given)
         values, scale = on_working_scale(scores(given, scale), scale)
-        refuse_another_order(column_names(p), list(self._columns), "it was fitted on")
+        refuse_another_order(column_names(p), list(self.columns_), "it was fitted on")
         if class_count(values) != self.n_classes_:
             raise InputError(f"this was fitted on {self.n_classes_} classes, but p has {class_count(values)}")
         return given.shape, values, scale
 
     def dump_state(self) -> dict[str, Any]:
-        return {"n_classes": self.n_classes_, "columns": self._columns} | (self.dump_fit() if self.n_classes_ else {})
+        return {"n_classes": self.n_classes_, "columns": self.columns_} | (self.dump_fit() if self.n_classes_ else {})
 
     def restore_state(self, state: dict[str, Any]) -> None:
         if state["n_classes"] != 0:
             self.n_classes_ = whole(state["n_classes"], "n_classes", 2, limits.CLASSES)
-            self._columns = [str(name) for name in state.get("columns", ())]
+            self.columns_ = [str(name) for name in state.get("columns", ())]
             self.restore_fit(state)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import typer
 
 from hedgecast.calibrate.calibrator import Calibrator, WithIntervals
+from hedgecast.calibrate.multicalibrator import Multicalibrator
 from hedgecast.cli.command import Result
 from hedgecast.cli.options import File, OtherScale, Prefix, Reading, option
 from hedgecast.cli.reading import accounting, batches, check_targets, open_log
@@ -15,7 +16,7 @@ from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Scale
 from hedgecast.saving import load
 from hedgecast.tables.log import Columns, Log
-from hedgecast.tables.names import forecast_names
+from hedgecast.tables.names import forecast_names, loosely
 from hedgecast.tables.writing import extending
 
 
@@ -46,21 +47,33 @@ def apply(
         with open_log(file, columns, reading, carry=True) as log:
             check_targets([model], out)
             return _result(log, out, write_buy_times(calibrator, log, out, prefix))
-    if not isinstance(calibrator, Calibrator):
+    if not isinstance(calibrator, Calibrator | Multicalibrator):
         raise InputError(
             f"{model} holds a {type(calibrator).__name__}, not a calibrator: make one with `hedgecast fit`"
         )
     if intervals and not isinstance(calibrator, WithIntervals):
         raise InputError("--intervals needs a model fitted with --method histogram or venn-abers")
+    fitted_columns = list(getattr(calibrator, "columns_", ()))
+    if list(map(loosely, prob)) != list(map(loosely, fitted_columns)) and set(map(loosely, prob)) == set(
+        map(loosely, fitted_columns)
+    ):
+        raise InputError(f"{model} was fitted on the columns {fitted_columns}: give --prob in that order")
+    features = getattr(calibrator, "features_", ())
     stems = ["calibrated", "low", "high"] if intervals else ["calibrated"]
     names = [name for stem in stems for name in forecast_names(stem, prob, prefix)]
     fitted_on: Scale = calibrator.scale or ("score" if len(prob) == 1 else "probability")
     with (
-        open_log(file, Columns(prob, scale=scale or fitted_on, wanted_scale=fitted_on), reading, carry=True) as log,
+        open_log(
+            file,
+            Columns(prob, scale=scale or fitted_on, wanted_scale=fitted_on, features=features),
+            reading,
+            carry=True,
+        ) as log,
         extending(log.table, out, names, also_read=[model]) as output,
     ):
         for batch in batches(log, "Calibrating"):
-            new = [calibrator.predict(batch["p"])] if len(batch) else []
+            context = {"features": batch["features"]} if features else {}
+            new = [calibrator.predict(batch["p"], **context)] if len(batch) else []
             if new and intervals and isinstance(calibrator, WithIntervals):
                 new += calibrator.predict_interval(batch["p"])
             output.add(batch, [column for array in new for column in np.atleast_2d(array.T)])

@@ -6,6 +6,7 @@ from hedgecast.cli.command import Result
 from hedgecast.cli.options import (
     By,
     Cluster,
+    Features,
     File,
     Html,
     Labels,
@@ -29,6 +30,7 @@ from hedgecast.cli.reading import (
 )
 from hedgecast.cli.screen import note
 from hedgecast.decide.collecting import Collector
+from hedgecast.inputs import limits
 from hedgecast.inputs.options import real
 from hedgecast.measure.audit import Audit
 from hedgecast.measure.periods import check_period
@@ -44,6 +46,7 @@ def audit(
     prob: Prob,
     outcome: Outcome,
     by: By = None,
+    feature: Features = None,
     cluster: Cluster = None,
     issued_at: Annotated[
         str | None, option("The time of each forecast: allow for shared shocks, and audit each period.", "COL")
@@ -77,6 +80,7 @@ def audit(
         reference=reference or (),
         weight=weight,
         by=by or (),
+        features=feature or (),
         cluster=cluster,
         issued_at=issued_at,
         meanings=labels.meanings(),
@@ -84,7 +88,10 @@ def audit(
     with open_log(file, columns, reading, in_order=False) as log:
         check_targets(log.table.files, html)
         check_period(period, issued_at is not None, log.dated)
-        collector = Collector(log.cells, scale, decision, columns.class_names)
+        if feature:  # The search needs the rows themselves, so they are not binned.
+            cells = log.cells + 2 * len(feature) * log.table.n_rows
+            limits.within(cells, limits.CELLS_IN_MEMORY // 2, "cells", "with --feature, use a sample")
+        collector = Collector(0 if feature else log.cells, scale, decision, columns.class_names)
         for batch in map(resolved, batches(log, "Auditing")):
             collector.add(
                 batch["y"],
@@ -94,6 +101,7 @@ def audit(
                 clusters=batch["cluster"],
                 times=log.moments(batch["issued_at"]),
                 reference=batch["reference"],
+                **{"features": batch["features"]} if feature else {},
             )
         require_outcomes(log)
     found = collector.audit(period)

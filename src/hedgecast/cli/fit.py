@@ -10,10 +10,11 @@ from hedgecast.calibrate.calibrator import Calibrator
 from hedgecast.calibrate.histogram import Histogram
 from hedgecast.calibrate.isotonic import Isotonic
 from hedgecast.calibrate.logistic import Beta, Platt
+from hedgecast.calibrate.multicalibrator import Multicalibrator
 from hedgecast.calibrate.temperature import Temperature
 from hedgecast.calibrate.venn_abers import VennAbers
 from hedgecast.cli.command import Result
-from hedgecast.cli.options import Cluster, File, Labels, Outcome, Prob, Reading, Seed, Weight, option
+from hedgecast.cli.options import Cluster, Features, File, Labels, Outcome, Prob, Reading, Seed, Weight, option
 from hedgecast.cli.reading import accounting, as_read, batches, check_targets, open_log, require_outcomes, resolved
 from hedgecast.decide.collecting import EXACT_CELLS
 from hedgecast.inputs import InputError
@@ -47,6 +48,7 @@ def fit(
     out: Annotated[Path, option("Where to save the calibrator.", "MODEL.json")],
     method: Annotated[Method, option("The calibrator. auto chooses by cross-validation, and says why.")] = "auto",
     scale: Annotated[Scale, option("What the scores are.")] = "probability",
+    feature: Features = None,
     weight: Weight = None,
     cluster: Cluster = None,
     issued_at: Annotated[
@@ -73,15 +75,26 @@ def fit(
         "venn-abers": lambda: VennAbers(scale=scale),
         "base-rate": lambda: BaseRate(new=new_rate, scale=scale),
     }
-    calibrator = makers[method]()
+    if feature and method != "auto":
+        raise InputError("--feature brings a calibrator of its own: leave out --method")
+    calibrator: Any = Multicalibrator(scale=scale, seed=seed) if feature else makers[method]()
     columns = Columns(
-        prob, outcome, scale, weight=weight, cluster=cluster, issued_at=issued_at, meanings=labels.meanings()
+        prob,
+        outcome,
+        scale,
+        weight=weight,
+        features=feature or (),
+        cluster=cluster,
+        issued_at=issued_at,
+        meanings=labels.meanings(),
     )
     with open_log(file, columns, reading, in_order=False) as log:
         check_targets(log.table.files, out)
-        fits_bins = scale in WRITTEN and len(prob) <= 2 and cluster is None and issued_at is None
+        fits_bins = scale in WRITTEN and len(prob) <= 2 and cluster is None and issued_at is None and not feature
         binned = log.cells > EXACT_CELLS and fits_bins
         rows = _fit_bins(calibrator, log) if binned else _fit_rows(calibrator, log, seed)
+    if isinstance(calibrator, Calibrator) and len(prob) > 1:
+        calibrator.columns_ = prob
     save(calibrator, out)
     basis = "exact" if log.cells <= EXACT_CELLS else "binned" if binned else "sampled"
     how = {"exact": "", "binned": ", with scores binned to within 1/3,000", "sampled": ", a random sample of the file"}
@@ -90,6 +103,10 @@ def fit(
     if isinstance(calibrator, AutoCalibrator):
         data |= {"chosen": calibrator.chosen_, "reason": calibrator.reason_, "losses": calibrator.losses_}
         blocks = [calibrator.reason_, Grid("", ["Candidate", "Log loss"], list(calibrator.losses_.items()))]
+    if isinstance(calibrator, Multicalibrator):
+        data["trees"] = calibrator.n_trees_
+        found = f"{calibrator.n_trees_:,} trees on the features gain on held-out rows"
+        blocks = [f"Used Platt scaling. {found if calibrator.n_trees_ else 'The features add nothing beyond noise'}."]
     return Result(data, [*blocks, f"Fitted on {rows:,} rows{how[basis]}, and saved to {out}."])
 
 
@@ -102,13 +119,14 @@ def _fit_bins(calibrator: Calibrator, log: Log) -> int:
     return summary.rows
 
 
-def _fit_rows(calibrator: Calibrator, log: Log, seed: int) -> int:
+def _fit_rows(calibrator: Any, log: Log, seed: int) -> int:
     """Fit on all rows, or on as large a random share of them as memory allows."""
     share = EXACT_CELLS / log.cells
     rng = generator(seed, "sample")
     parts = [batch.take(rng.random(len(batch)) < share) for batch in map(resolved, batches(log, "Fitting"))]
     require_outcomes(log)
     rows = Batch.joined(parts)
+    context = {"features": rows["features"]} if log.columns.features else {}
     calibrator.fit(
         rows["p"],
         rows["y"],
@@ -116,5 +134,6 @@ def _fit_rows(calibrator: Calibrator, log: Log, seed: int) -> int:
         clusters=rows["cluster"],
         times=log.moments(rows["issued_at"]),
         **as_read(log),
+        **context,
     )
     return len(rows)

@@ -31,6 +31,9 @@ class Forecasting:
     by: Annotated[
         list[str] | None, option("Keep each group of this column calibrated too. Repeatable.", "COL", _PANEL)
     ] = None
+    feature: Annotated[
+        list[str] | None, option("Sharpen the forecasts with this column. Repeatable.", "COL", _PANEL)
+    ] = None
     settle_after: Annotated[
         str | None,
         option("Learn from every row at this age (rows, or such as 7d), however soon its outcome came.", "AGE", _PANEL),
@@ -40,7 +43,9 @@ class Forecasting:
         "drop"
     )
 
-    def build(self, n_classes: int, decision: Decision | None, scale: Any, seed: int | None) -> Forecaster:
+    def build(
+        self, n_classes: int, decision: Decision | None, scale: Any, seed: int | None, models: int = 1
+    ) -> Forecaster:
         """The forecaster that these options describe."""
         shared: dict[str, Any] = {
             "seed": seed,
@@ -50,12 +55,16 @@ class Forecasting:
         }
         if decision and decision.n_classes != n_classes:
             raise InputError(f"each action needs {n_classes} numbers, one per outcome, and has {decision.n_classes}")
+        if (self.feature or models > 1) and (n_classes > 2 or self.method != "recalibrator"):
+            raise InputError("features and further models are for the recalibrator, with yes-or-no outcomes")
         if n_classes > 2 and (self.by or self.method in ("calibeater", "foster-hart")):
             raise InputError(f"{'--by' if self.by else f'--method {self.method}'} is for yes-or-no outcomes")
         if self.method == "recalibrator" and n_classes > 2:
             return MulticlassRecalibrator(decision=decision, n_classes=n_classes, scale=scale, **shared)
         if self.method == "recalibrator":
-            return Recalibrator(decision=decision, groups=self.by, scale=scale, **shared)
+            return Recalibrator(
+                decision=decision, groups=self.by, features=self.feature, models=models, scale=scale, **shared
+            )
         if self.by or scale != "probability":
             raise InputError(f"--method {self.method} takes neither --by nor --scale")
         if self.method in ("calibeater", "foster-hart"):

@@ -17,12 +17,14 @@ from hedgecast.cli.options import (
     File,
     IssuedAt,
     Labels,
+    OtherModels,
     OtherScale,
     Outcome,
     Prefix,
     Prob,
     ProbabilityScale,
     Reading,
+    SettleAt,
     Stakes,
     option,
 )
@@ -52,6 +54,7 @@ def init(
         Path | None, option("Carry on from a forecaster that `replay --save` wrote.", "FILE", None, "--from")
     ] = None,
     n_classes: Annotated[int, option("The number of outcomes.", "K")] = 2,
+    models: Annotated[int, option("How many models' scores each row has.", "N")] = 1,
     scale: ProbabilityScale = "probability",
     seed: Annotated[int | None, option("A seed. By default the draws are fresh, as the promise needs.", "N")] = None,
     forecasting: Forecasting,
@@ -59,13 +62,15 @@ def init(
 ) -> Result:
     """Start a ledger. If it exists already with these settings, nothing changes."""
     decision = stakes.decision()
-    if model and (decision, n_classes, scale, forecasting) != (None, 2, "probability", Forecasting()):
+    if model and (decision, n_classes, models, scale, forecasting) != (None, 2, 1, "probability", Forecasting()):
         raise InputError("--from brings its own settings: leave out the other options")
     if decision and forecasting.method != "recalibrator":
         raise InputError(f"--method {forecasting.method} takes no decision: run `hedgecast decide` on its forecasts")
     if decision and n_classes == 2:
         n_classes = decision.n_classes
-    forecaster = load(model) if model else forecasting.build(whole(n_classes, "--n-classes", 2), decision, scale, seed)
+    forecaster = (
+        load(model) if model else forecasting.build(whole(n_classes, "--n-classes", 2), decision, scale, seed, models)
+    )
     if model and isinstance(forecaster, Forecaster):  # A replay's seed is fixed, and the promise needs a secret one.
         reseed(forecaster, seed)
     exists = ledger.is_file() and ledger.stat().st_size > 0
@@ -85,6 +90,8 @@ def forecast(
     prob: Prob,
     out: Annotated[Path, option("Write the rows, with their forecasts, to this file.", "FILE")],
     issued_at: IssuedAt = None,
+    settle_at: SettleAt = None,
+    other_models: OtherModels = None,
     scale: OtherScale = None,
     prefix: Prefix = "",
     reading: Reading,
@@ -101,7 +108,10 @@ def forecast(
         scale or forecaster.scale,
         forecaster.scale,
         by=getattr(forecaster, "groups", None) or (),
+        features=getattr(forecaster, "features", None) or (),
+        other_models=other_models or (),
         issued_at=issued_at,
+        settle_at=settle_at,
         compact=compact_times(forecaster),
     )
     names = forecast_names("forecast", prob, prefix) + ([prefix + "action"] if forecaster.decision else [])
@@ -116,7 +126,14 @@ def forecast(
                     continue
                 scores = batch["p"] if forecaster.takes_score else None
                 times = log.moments(batch["issued_at"])
-                forecasts = book.forecast_many(batch["key"], scores, groups=batch["groups"], at=times)
+                forecasts = book.forecast_many(
+                    batch["key"],
+                    scores,
+                    groups=batch["groups"],
+                    features=batch["features"],
+                    at=times,
+                    settle_at=log.moments(batch["settle_at"]),
+                )
                 output.add(batch, forecast_columns(forecasts, len(prob), forecaster.decision))
             new = session.stream.counts.issued - start
     note_rows(log)

@@ -36,6 +36,13 @@ Out = Annotated[
 ]
 IssuedAt = Annotated[str | None, option("The time of each forecast. Rows are taken in this order.", "COL")]
 Cluster = Annotated[str | None, option("A column that is the same for rows that move together, such as a game.", "COL")]
+Features = Annotated[
+    list[str] | None, option("A column, of labels or of numbers, that may tell more. Repeatable.", "COL")
+]
+OtherModels = Annotated[
+    list[str] | None, option("A further model's column of scores. Repeatable.", "COL", None, "--model")
+]
+SettleAt = Annotated[str | None, option("Each row's own settling time, such as a booking's arrival.", "COL")]
 Periods = Annotated[Period | None, option("With --issued-at: the periods to show. By default they suit the log.")]
 By = Annotated[list[str] | None, option("Also judge each group of this column. Repeat it to cross columns.", "COL")]
 TimeUnit = Annotated[

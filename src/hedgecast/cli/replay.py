@@ -11,6 +11,7 @@ from hedgecast.cli.options import (
     Html,
     IssuedAt,
     Labels,
+    OtherModels,
     Out,
     Outcome,
     Periods,
@@ -19,6 +20,7 @@ from hedgecast.cli.options import (
     ProbabilityScale,
     Reading,
     Seed,
+    SettleAt,
     Stakes,
     option,
 )
@@ -43,6 +45,8 @@ def replay(
     ] = None,
     issued_at: IssuedAt = None,
     known_at: Annotated[str | None, option("The time at which each outcome became known.", "COL")] = None,
+    settle_at: SettleAt = None,
+    other_models: OtherModels = None,
     cluster: Cluster = None,
     period: Periods = None,
     scale: ProbabilityScale = "probability",
@@ -57,15 +61,18 @@ def replay(
     reading: Reading,
 ) -> Result:
     """Recalibrate a log as if live: each forecast uses only the outcomes known by then."""
-    if delay and known_at:
-        raise InputError("pass --delay or --known-at, not both")
+    if delay and (known_at or settle_at):
+        raise InputError(f"pass --delay or {'--known-at' if known_at else '--settle-at'}, not both")
     decision = stakes.decision()
-    forecaster = forecasting.build(max(len(prob), 2), decision, scale, seed)
+    forecaster = forecasting.build(max(len(prob), 2), decision, scale, seed, 1 + len(other_models or ()))
     columns = Columns(
         prob,
         outcome,
         scale,
         by=forecasting.by or (),
+        features=forecasting.feature or (),
+        other_models=other_models or (),
+        settle_at=settle_at,
         cluster=cluster,
         issued_at=issued_at,
         known_at=known_at,
@@ -80,8 +87,12 @@ def replay(
         for batch in batches(log, "Replaying"):
             new = []
             if len(batch):
-                times = (log.moments(batch[name]) for name in ("issued_at", "known_at"))
-                forecasts = trial.run(Stretch(batch["p"], batch["y"], batch["groups"], batch["cluster"], *times))
+                times = {name: log.moments(batch[name]) for name in ("issued_at", "known_at", "settle_at")}
+                forecasts = trial.run(
+                    Stretch(
+                        batch["p"], batch["y"], batch["groups"], batch["cluster"], features=batch["features"], **times
+                    )
+                )
                 new = forecast_columns(forecasts, len(prob), decision) if out else []
             output.add(batch, new)
         require_outcomes(log)

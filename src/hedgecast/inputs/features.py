@@ -43,6 +43,15 @@ class Feature:
     def __getitem__(self, rows: Any) -> "Feature":
         return Feature(self.numbers[rows], self.labels, self.codes[rows])
 
+    def as_labels(self) -> "Feature":
+        """The same column, with each number taken as a label."""
+        is_number = self.codes == IS_NUMBER
+        distinct, codes = np.unique(self.numbers[is_number], return_inverse=True)
+        recoded = self.codes.copy()
+        recoded[is_number] = len(self.labels) + codes
+        labels = [*self.labels, *map(identity, distinct.tolist())]
+        return Feature.joined([Feature(np.full(len(self), np.nan), labels, recoded)])
+
     @classmethod
     def joined(cls, parts: list["Feature"]) -> "Feature":
         """Several batches of one column, one after another."""

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from hedgecast.inputs import limits
 from hedgecast.inputs.arrays import Floats, Ints, Scale, aligned
+from hedgecast.inputs.features import read_features
 from hedgecast.inputs.labels import Classes, Label, class_labels, group_labels
 from hedgecast.inputs.sample import Sample, Ties, with_zero_weights, without_zero_weights
 from hedgecast.measure.decomposition import decomposition_of
@@ -18,6 +19,7 @@ from hedgecast.measure.findings import Binning, DecisionCost, Findings, GroupAud
 from hedgecast.measure.periods import Period
 from hedgecast.measure.scores import ranked_errors, reference_errors, squared_errors, surprises
 from hedgecast.measure.significance import judge_rows
+from hedgecast.measure.slices import worst_slice
 from hedgecast.measure.tally import Tally, run_starts
 from hedgecast.measure.units import Tables
 from hedgecast.results import Reported
@@ -82,6 +84,8 @@ class Audit(Findings, Reported):
         In time order, given `times`. Each has `start`, `rows`, `forecast` and `observed`.
     drift : Drift or None
         Whether the gap moves over time, and the worst period.
+    worst_slice : SliceAudit or None
+        Given `features`, and enough rows.
     decision : DecisionCost or None
     binning : Binning or None
         The error that a `Summary`'s bins add.
@@ -96,6 +100,7 @@ def audit(
     p: ArrayLike,
     *,
     groups: ArrayLike | None = None,
+    features: Any = None,
     clusters: ArrayLike | None = None,
     times: ArrayLike | None = None,
     period: Period | None = None,
@@ -117,6 +122,9 @@ def audit(
         The forecasts.
     groups : array-like, optional
         A label for each row. Each group gets results of its own.
+    features : data frame or mapping, optional
+        Columns of labels or numbers. Half of the rows are searched for the slice in which the forecasts are most
+        wrong, and the other half test it.
     clusters : array-like, optional
         A label for each row, which is the same for rows that move together: forecasts of one game, or of one day's
         flights. Tests and intervals then take only the clusters as independent.
@@ -164,6 +172,8 @@ def audit(
     (view,) = binary_views(sample, "top-label")
     main = Tally.of(view)
     several = sample.n_classes > 2
+    columns = {} if features is None else read_features(features, y)
+    columns = {name: column[everything.used_rows] for name, column in columns.items()}
     evidence = Evidence(
         rows=sample.n_rows,
         brier=sample.mean(errors),
@@ -179,6 +189,7 @@ def audit(
         ranked_score=sample.mean(ranked_errors(sample)) if several else None,
         log_loss_parts=decomposition_of(given, "log", "isotonic") if several else None,
         tie_spread=sample.tie_spread,
+        worst_slice=worst_slice(view, columns, dependence) if columns else None,
     )
     return audit_of(evidence, decision.cost_in_audit(None if several else main, sample) if decision else None, period)
 

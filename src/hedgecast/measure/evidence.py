@@ -16,6 +16,7 @@ from hedgecast.measure.ranking import area_and_ties, roc_of
 from hedgecast.measure.reliability import curve_of, largest_gap
 from hedgecast.measure.scores import ratio_of, skill_of
 from hedgecast.measure.significance import CalibrationTest, bonferroni, cuts_for_test, judge_sums
+from hedgecast.measure.slices import SliceAudit
 from hedgecast.measure.slope import slope_of
 from hedgecast.measure.smooth import smooth_error
 from hedgecast.measure.tally import Tally
@@ -72,6 +73,7 @@ class Evidence:
     log_loss_parts: Decomposition | None = None
     width: float | None = None
     tie_spread: float = 0.0
+    worst_slice: SliceAudit | None = None
 
 
 def cuts_for_audit(main: Tally) -> Floats:
@@ -115,7 +117,7 @@ def findings_of(evidence: Evidence, decision: DecisionCost | None, period: Perio
     test = judge_sums(main, ways)
     if evidence.classes:
         test = bonferroni([test, bonferroni([part.test for part in evidence.classes])])
-    others = bool(evidence.groups) + (drift is not None)
+    others = bool(evidence.groups) + (drift is not None) + (evidence.worst_slice is not None)
     whole_share = WHOLE_SHARE if others else 1.0
     other_share = (1 - WHOLE_SHARE) / max(others, 1)
     groups = _groups(evidence.groups, other_share)
@@ -123,6 +125,10 @@ def findings_of(evidence: Evidence, decision: DecisionCost | None, period: Perio
     if drift is not None:
         drift = replace(drift, p_value=min(drift.p_value / other_share, 1.0))
         p_values.append(drift.p_value)
+    worst_slice = evidence.worst_slice
+    if worst_slice is not None:
+        worst_slice = replace(worst_slice, p_value=min(worst_slice.p_value / other_share, 1.0))
+        p_values.append(worst_slice.p_value)
 
     spread_starts = main.quantile_starts(2000)
     spread = main.pooled(spread_starts)
@@ -167,6 +173,7 @@ def findings_of(evidence: Evidence, decision: DecisionCost | None, period: Perio
         period=period,
         periods=periods,
         drift=drift,
+        worst_slice=worst_slice,
         spread=spread,
     )
 

@@ -10,6 +10,7 @@ from hedgecast.measure.periods import Drift, Period, PeriodAudit
 from hedgecast.measure.ranking import RocCurve
 from hedgecast.measure.reliability import ReliabilityCurve
 from hedgecast.measure.significance import CalibrationTest
+from hedgecast.measure.slices import SliceAudit
 from hedgecast.measure.tally import Tally
 
 LEVEL = 0.05
@@ -126,4 +127,5 @@ class Findings:
     period: Period | None
     periods: tuple[PeriodAudit, ...]
     drift: Drift | None
+    worst_slice: SliceAudit | None
     spread: Tally = field(compare=False, metadata={"plain": False})  # The forecasts in fine bins, for a histogram.

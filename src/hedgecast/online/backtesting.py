@@ -6,7 +6,7 @@ import math
 import warnings
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from hedgecast.decide.decision import Decision, Review
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, Ints, Scale, aligned, class_count, probabilities, scores
 from hedgecast.inputs.clusters import Clusters, read_clusters
+from hedgecast.inputs.features import Feature, read_features
 from hedgecast.inputs.labels import Classes, Coded, Label, class_labels, group_labels
 from hedgecast.inputs.options import whole
 from hedgecast.inputs.sample import Ties, matched_outcomes, tied_rows
@@ -104,6 +105,8 @@ def backtest(
     issued_at: ArrayLike | None = None,
     known_at: ArrayLike | None = None,
     groups: Any = None,
+    features: Any = None,
+    settle_at: ArrayLike | None = None,
     clusters: ArrayLike | None = None,
     period: Period | None = None,
     pos_label: Label | None = None,
@@ -118,7 +121,7 @@ def backtest(
         A copy is run, so this one does not advance.
     p, y : array-like
         The scores and the outcomes, oldest first.
-    delay, issued_at, known_at, groups, pos_label, classes, ties
+    delay, issued_at, known_at, groups, features, settle_at, pos_label, classes, ties
         As in `Forecaster.replay`. `issued_at` also gives the audits their `times`.
     clusters, period
         As in `audit`.
@@ -144,13 +147,17 @@ def backtest(
     >>> round(found.before.brier, 2), round(found.after.brier, 1), found.helps
     (0.41, 0.3, True)
     """
-    aligned(p=p, y=y, issued_at=issued_at, known_at=known_at, clusters=clusters)
+    aligned(p=p, y=y, issued_at=issued_at, known_at=known_at, settle_at=settle_at, clusters=clusters)
     algorithm = forecaster.algorithm
-    values = scores(p, forecaster.scale)
+    given = algorithm.given_scores(p)
+    values = algorithm.main_scores(given)
+    main = p if algorithm.n_models == 1 else values
     if algorithm.classes_in(values) != class_count(values):
         raise InputError(f"the forecaster has {algorithm.n_classes} classes, but p has {class_count(values)}")
     tied = tied_rows(y, ties, class_count(values))
-    codes: Any = matched_outcomes(y, p, values, forecaster.scale, pos_label, classes, None if tied is None else ~tied)
+    codes: Any = matched_outcomes(
+        y, main, values, forecaster.scale, pos_label, classes, None if tied is None else ~tied
+    )
     if tied is not None and ties == "half":
         codes = np.where(tied, 0.5, codes)
     # Checked whole, so that an error names a row of the user's and not of a piece.
@@ -164,12 +171,14 @@ def backtest(
     else:
         algorithm.refuse_unused(None, groups)
     log = Stretch(
-        p=values,
+        p=given,
         y=codes,
         groups={name: group_labels(column) for name, column in labels.items()} or None,
         clusters=None if clusters is None else read_clusters(clusters),
         issued_at=None if issued_at is None else as_times(issued, unit),
         known_at=known_at if known_at is None or hasattr(known_at, "iloc") else np.asarray(known_at),
+        features=None if features is None else read_features(features, y, getattr(forecaster, "features", None)),
+        settle_at=settle_at if settle_at is None or hasattr(settle_at, "iloc") else np.asarray(settle_at),
     )
     names = class_labels(p, classes) if values.ndim > 1 else []
     trial = Trial(copy.deepcopy(forecaster), len(codes), values.size, forecaster.decision, delay, names)
@@ -187,6 +196,8 @@ class Stretch:
     clusters: Clusters | None
     issued_at: NDArray[Any] | None
     known_at: Any
+    features: dict[str, Feature] | None = None
+    settle_at: Any = None
 
     def take(self, rows: Any) -> "Stretch":
         """Some of the rows."""
@@ -236,7 +247,7 @@ class Trial:
 
     def run(self, log: Stretch) -> Floats:
         """Replay the next rows, and return their forecasts."""
-        self._knows_delay |= log.known_at is not None
+        self._knows_delay |= log.known_at is not None or log.settle_at is not None
         parts = []
         cuts = [0, *range(self._step - self._rows % self._step, len(log.y), self._step), len(log.y)]
         for rows in itertools.starmap(slice, itertools.pairwise(cuts)):
@@ -250,7 +261,9 @@ class Trial:
                 delay=self.delay,
                 issued_at=None if self.delay else piece.issued_at,
                 known_at=piece.known_at,
-                **_how_to_read(piece.y, piece.p),
+                features=piece.features,
+                settle_at=piece.settle_at,
+                **_how_to_read(piece.y, self.forecaster.algorithm.main_scores(piece.p)),
             )
             parts.append(forecasts)
             if known.any():
@@ -262,6 +275,7 @@ class Trial:
 
     def _judge(self, log: Stretch, forecasts: Floats, places: Ints) -> None:
         y = log.y
+        log = replace(log, p=self.forecaster.algorithm.main_scores(log.p))
         # Several attributes overlap, so those are left to the forecaster's own table.
         groups = next(iter(log.groups.values())) if log.groups and len(log.groups) == 1 else None
         self.before.add(y, log.p, groups=groups, clusters=log.clusters, times=log.issued_at)

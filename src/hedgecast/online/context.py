@@ -48,6 +48,7 @@ class ContextRecalibration(Recalibration):
             trust=np.zeros((len(features), 2, loops.N_MEMORIES, 2)),
             stack=np.zeros((loops.MODELS + models + 1, loops.MODELS + models - 1)),
             worth=np.zeros((len(features) + models - 1, 3)),
+            pairs=np.zeros(loops.PAIRED * (loops.PAIRED + 1) // 2, np.int64),
         )
         self._forget_context()
 

@@ -40,6 +40,7 @@ from hedgecast.saving import require
 
 WARM_UP_ROWS = 1024
 HUGE = 1e100
+GATES = 6  # Two sums for each gate.
 
 
 def region_bound(
@@ -87,7 +88,18 @@ class MulticlassRecalibration(Algorithm):
         """Forget all but the guard's sums."""
         state = self.state
         state.experts[:], state.biases[:] = _fresh_tracker(self.n_classes)
+        state.residuals[:] = 0
+        state.gates[:] = 0
         state.scalars[[loops.UPDATES, loops.UPDATES_AT_RESET]] = state.scalars[loops.UPDATES] + 1
+
+    def upgraded(self, records: Floats) -> Floats:
+        size = self.n_classes
+        if records.shape[1] != loops.MIXTURE * size + 2:
+            return records
+        # Format 1 has nothing for the gates. With the raw score for the tracker's, these rows teach them nothing.
+        raw = records[:, loops.PREDICTIONS * size : (loops.PREDICTIONS + 1) * size]
+        region = records[:, [loops.REGION]]
+        return np.hstack((records[:, :-2], records[:, :size], raw, np.ones_like(region), region, records[:, -2:]))
 
     def classes_in(self, p: Any) -> int:
         return self.n_classes if self.knows_classes else self._vectors(p).shape[1]
@@ -115,18 +127,23 @@ class MulticlassRecalibration(Algorithm):
             "experts": ([0, -HUGE, 0], [1 + 1e-9, HUGE, HUGE]),
             "biases": ([-HUGE, 0], HUGE),
             "regions": ([-most, 0], most),
+            "residuals": (0, most),
+            "gates": ([-2 * most, 0] * 3, 2 * most),
             "scalars": (0, [HUGE, HUGE, HUGE, loops.ALERT_ROUNDS, 100 + 10 * self.n_classes]),
         }
 
     def record_range(self) -> tuple[Floats, Floats]:
         ends = np.tile([1e-300, 1 + 1e-9], (self.record_width, 1))
         ends[loops.LOG_SCORE * self.n_classes : loops.PREDICTIONS * self.n_classes] = loops.LEAST_LOG, 0
-        ends[loops.REGION] = 0, len(self.state.regions) - 1
+        ends[loops.GATE_WEIGHT] = 0, 1
+        ends[[loops.MIXTURE_REGION, loops.REGION]] = 0, len(self.state.regions) - 1
         ends[loops.UPDATES_AT_ISSUE] = 0, np.inf
         return ends[:, 0], ends[:, 1]
 
     def restore(self, saved: dict[str, Any], counts: Counts) -> None:
-        super().restore(saved, counts)
+        super().restore(
+            {"residuals": self.state.residuals, "gates": self.state.gates} | saved, counts
+        )  # New in format 2.
         require(abs(self.state.experts[:, loops.WEIGHT].sum() - 1) < 1e-9, "the experts' weights do not sum to 1")
         require(self.knows_classes or not counts.issued, "it has forecasts but no classes")
         require(
@@ -137,11 +154,12 @@ class MulticlassRecalibration(Algorithm):
         self.knows_classes = n_classes is not None
         size = 2 if n_classes is None else whole(n_classes, "n_classes", 2, limits.STREAM_CLASSES)
         self.n_classes = size
-        self.record_width = loops.SLOTS * size + 2
+        self.record_width = loops.SLOTS * size + 4
         utility = np.empty((0, size)) if self.decision is None else self.decision.in_order_of_ties()
+        regions = np.zeros((len(utility) or size, size, 2))
         scalars = np.zeros(5)
         scalars[loops.MOST_TRIES] = 100 + 10 * size
-        self.state = loops.State(*_fresh_tracker(size), np.zeros((len(utility) or size, size, 2)), utility, scalars)
+        self.state = loops.State(*_fresh_tracker(size), regions, utility, scalars, regions.copy(), np.zeros(GATES))
 
     def _vectors(self, p: Any, name: str = "p") -> Floats:
         if p is None:

@@ -17,6 +17,13 @@ from hedgecast.present.verdict import SMALL_GAIN, assumption, too_few
 LIVE = "To run it live, start with `hedgecast ledger init`."
 
 
+def _input_table(result: Status) -> list[Block]:
+    rows = [[each.name, each.gain, "yes" if each.earned else "no"] for each in result.inputs[: 2 * MOST_ROWS]]
+    return (
+        [Grid("Features and further models", ["", "Log loss saved per row", "Earned its place"], rows)] if rows else []
+    )
+
+
 def both_audits(result: StreamBacktest) -> dict[str, Audit]:
     """A backtest's audits, under the headings of their columns."""
     return {"Before": result.before, "After": result.after}
@@ -40,6 +47,7 @@ def _status(result: Status) -> list[Block]:
     return [
         Grid("The forecaster", header, [counts, *groups]),
         f"{result.promise[0].upper()}{result.promise[1:]}.{rest}",
+        *_input_table(result),
     ]
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from hedgecast.measure.findings import LEVEL, ClassAudit, Findings, GroupAudit, Units
 from hedgecast.measure.periods import Period
 from hedgecast.measure.scores import is_rare
+from hedgecast.measure.slices import Condition, SliceAudit
 from hedgecast.measure.units import ENOUGH_UNITS
 from hedgecast.present.blocks import Words, words_of
 
@@ -28,13 +29,16 @@ REPLAY = "A fixed map cannot follow that. `hedgecast replay` shows what followin
 def _judge(found: Findings) -> Words:
     failing = [group for group in found.groups if group.p_value < LEVEL]
     drifts = found.drift is not None and found.drift.p_value < LEVEL
+    in_slice = found.worst_slice is not None and found.worst_slice.p_value < LEVEL
     swings = found.drift is not None and found.drift.swings
     whole = f"no lasting bias stands out from the noise ({_chance(_whole_p_value(found))})"
 
     if found.biased:
-        opening, step = _of_bias(found, alone=not (failing or drifts))
+        opening, step = _of_bias(found, alone=not (failing or drifts or in_slice))
     elif found.miscalibrated:
-        where = " and ".join(["in some groups"] * bool(failing) + ["at some times"] * drifts)
+        where = " and ".join(
+            ["in some groups"] * bool(failing) + ["in a slice of the rows"] * in_slice + ["at some times"] * drifts
+        )
         opening = f"Miscalibrated {where} ({_chance(found.p_value)}), although over the whole log {whole}."
         step = ""
     elif swings:
@@ -48,6 +52,8 @@ def _judge(found: Findings) -> Words:
         sentences.append(_of_parts(wrong, "class", "classes"))
     if failing:
         sentences.append(_of_parts(failing, "group", "groups"))
+    if found.worst_slice is not None:
+        sentences.append(_of_slice(found.worst_slice))
     if found.drift is not None and (drifts or swings):
         how = "The gap drifts over time" if drifts else "Rows that are close in time miss together"
         worst = found.drift.worst
@@ -60,6 +66,8 @@ def _judge(found: Findings) -> Words:
     if math.isinf(found.log_loss):
         sentences.append("Something happened that was given no chance at all, so the log loss is infinite.")
     sentences.append(assumption(found.units))
+    if in_slice:
+        step += " To calibrate within slices, use `--feature` with `hedgecast fit` or `hedgecast replay`."
     if failing:
         step += " To calibrate each group too, use `hedgecast replay --by`."
     return Words(" ".join(sentences), step.strip())
@@ -170,6 +178,19 @@ def _of_parts(parts: Sequence[GroupAudit | ClassAudit], one: str, many: str) -> 
         named.append(f"and {len(parts) - MOST_NAMED:,} more")
     count = f"one {one} is" if len(parts) == 1 else f"{len(parts):,} {many} are"
     return f"Taken apart, {count} miscalibrated: {'; '.join(named)}."
+
+
+def _of_slice(worst: SliceAudit) -> str:
+    def condition(each: Condition) -> str:
+        if each.relation == "is":
+            return f"{each.feature} is {'blank' if each.value is None else f'{each.value!r:.40}'}"
+        return f"{each.feature} is {'at most' if each.relation == '<=' else 'above'} {each.value:.6g}"
+
+    where = " and ".join(map(condition, worst.conditions))
+    if worst.p_value >= LEVEL:
+        return f"The slice that looked worst, where {where}, was not confirmed on the other half of the rows."
+    gap = _gap(worst.mean_forecast, worst.base_rate)
+    return f"The worst slice is where {where}. On {worst.rows:,} of its rows that the search did not see, it is {gap}."
 
 
 def _severity(part: ClassAudit) -> float:

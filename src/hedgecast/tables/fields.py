@@ -7,10 +7,12 @@ from dataclasses import replace
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
+import pyarrow as pa
 
 from hedgecast.inputs import InputError, limits
 from hedgecast.inputs.arrays import RANGES, ROUNDING, Bools, Scale
 from hedgecast.inputs.clusters import read_clusters
+from hedgecast.inputs.features import IS_NUMBER, Feature
 from hedgecast.inputs.labels import identity
 from hedgecast.inputs.options import describe_range
 from hedgecast.tables import cells, dates
@@ -24,6 +26,8 @@ Compact: TypeAlias = Literal["dates", "days", "numbers"]
 SECONDS_IN = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86_400}
 WRONG_SCALE_SHARE = 0.1  # With this share of its numbers out of range, a column is on another scale.
 COMPACT_SHARE = 0.9  # A run of plain numbers has far fewer that are dates.
+NUMERIC_SHARE = 0.9
+BLANK_FEATURES = ("", "na", "nan", "null")
 SAMPLED_TIMES = 1000
 RULES = {
     "probability": "a probability is a number from 0 to 1, or a percentage written with % (or see --scale)",
@@ -224,3 +228,37 @@ def _kind_in_all_files(table: Table, column: str) -> str | None:
             "so it seems to be in different units: write it in one unit in every file"
         )
     return next(iter(kinds), None)
+
+
+def feature(table: Table, column: str) -> Field:
+    """Numbers where most filled cells are numbers, and otherwise labels. Leading zeros mark a code, not a number."""
+    name, kind = table.find(column)
+    text = f"{name}::TEXT"
+    is_categorical = any(
+        pa.types.is_dictionary(part.schema.types[own])
+        for part, places in zip(table.parts, table.places, strict=True)
+        for own, place in places.items()
+        if isinstance(own, int) and f"c{place}" == name
+    )
+    value = "NULL::DOUBLE"
+    if is_numeric(kind) and not is_categorical:
+        value = f"{name}::DOUBLE"
+    elif kind == "VARCHAR" and all(part.kind in ("text", "workbook") for part in table.parts):
+        looks_numeric = f"regexp_full_match(trim({text}), '[-+]?(0|[1-9][\\d.,]*|0?[.,]\\d+)([eE][-+]?\\d+)?%?')"
+        (share,) = table.ask(f"avg({looks_numeric}::INT) FILTER ({cells.is_filled(text)})")
+        if (share or 0) > NUMERIC_SHARE:
+            value = number(table, column).sql
+
+    def convert(pairs: Any) -> tuple[Feature, None]:
+        values, texts = pairs.flatten()
+        numbers = values.to_numpy(zero_copy_only=False)
+        labels = coded(texts)
+        return Feature(
+            numbers, list(map(identity, labels.labels)), np.where(np.isnan(numbers), labels.codes, IS_NUMBER)
+        ), None
+
+    is_number = f"coalesce(abs({value}) <= 1e100, false)"
+    words = (
+        f"CASE WHEN NOT {is_number} AND lower(trim({text})) NOT IN {BLANK_FEATURES} THEN {label(table, column).sql} END"
+    )
+    return Field(column, f"{{'number': CASE WHEN {is_number} THEN {value} END, 'label': {words}}}", convert)

@@ -32,6 +32,8 @@ class Columns:
         Whether a row is kept if only some of the models have a forecast for it.
     reference : sequence of str
         As many columns as `scores`.
+    other_models : sequence of str
+        Further models' scores for a stream. They follow the first's in `p`, and may be empty.
     compact : {"dates", "days", "numbers"}
         How to read times such as 20240131.
     """
@@ -47,6 +49,9 @@ class Columns:
     meanings: Meanings = field(default_factory=Meanings)
     weight: str | None = None
     by: Sequence[str] = ()
+    features: Sequence[str] = ()
+    other_models: Sequence[str] = ()
+    settle_at: str | None = None
     cluster: str | None = None
     issued_at: str | None = None
     known_at: str | None = None
@@ -55,8 +60,16 @@ class Columns:
     @property
     def names(self) -> list[str]:
         """Every column that is read."""
-        single = [self.meanings.predicted, self.weight, self.cluster, self.issued_at, self.known_at]
-        return [*self.scores, *self.reference, *self.by, *self.outcome, *(name for name in single if name is not None)]
+        single = [self.meanings.predicted, self.weight, self.cluster, self.issued_at, self.known_at, self.settle_at]
+        return [
+            *self.scores,
+            *self.reference,
+            *self.by,
+            *self.outcome,
+            *self.features,
+            *self.other_models,
+            *(name for name in single if name is not None),
+        ]
 
     @property
     def width(self) -> int:
@@ -98,16 +111,19 @@ class Log:
         self._order = [first, *self._fields] if first and in_order else []
         for i, name in enumerate(columns.reference):
             self._fields[f"reference{i}"] = fields.score(table, name, columns.scale)
+        for i, name in enumerate(columns.other_models):
+            self._fields[f"model{i}"] = fields.score(table, name, columns.scale)
+        self._fields |= {f"feature{i}": fields.feature(table, name) for i, name in enumerate(columns.features)}
         self._fields |= self._outcome_fields()
         if columns.weight is not None:
             self._fields["weight"] = fields.number(table, columns.weight, 0)
         if columns.cluster is not None:
             self._fields["cluster"] = fields.cluster(table, columns.cluster)
-        timed = {role: name for role in ("issued_at", "known_at") if (name := getattr(columns, role))}
+        timed = {role: name for role in ("issued_at", "known_at", "settle_at") if (name := getattr(columns, role))}
         if timed:
             optional = {name: name != columns.issued_at for name in timed.values()}
             found, self.time_reading = fields.times(table, optional, columns.compact)
-            self._fields |= {role: found[0 if role == "issued_at" else -1] for role in timed}
+            self._fields |= {role: found[list(optional).index(name)] for role, name in timed.items()}
 
     @property
     def dated(self) -> bool:
@@ -135,6 +151,16 @@ class Log:
                 self._join_outcomes(batch)
             if columns.known_at is not None:
                 self._check_times(batch, columns.known_at)
+            if columns.settle_at is not None:
+                rule = f"it must be no earlier than {columns.issued_at!r}"
+                self.table.reject(batch, [Fault(batch["settle_at"] < batch["issued_at"], columns.settle_at, rule)])
+            if columns.other_models:
+                others = (self._rescaled(batch.values.pop(f"model{i}")) for i in range(len(columns.other_models)))
+                batch.values["p"] = np.column_stack((batch["p"], *others))
+            if columns.features:
+                batch.values["features"] = {
+                    name: batch.values.pop(f"feature{i}") for i, name in enumerate(columns.features)
+                }
             if columns.by:
                 batch.values["groups"] = {name: batch.values.pop(f"by{i}") for i, name in enumerate(columns.by)}
             if columns.outcome:
@@ -170,6 +196,12 @@ class Log:
                 raise InputError(f"a column is given twice in {list(names)}")
         if columns.known_at and scores and not columns.issued_at:
             raise InputError("--known-at needs --issued-at, the time of each forecast")
+        if columns.settle_at and not columns.issued_at:
+            raise InputError("--settle-at needs --issued-at, the time of each forecast")
+        if columns.other_models and len(scores) != 1:
+            raise InputError("--model is for yes-or-no outcomes, with one --prob")
+        if {self.table.find(name) for name in columns.features} & set(map(self.table.find, columns.outcome)):
+            raise InputError("the outcome cannot be a --feature too: it is not known when the forecast is made")
         if columns.reference and len(columns.reference) != len(scores):
             raise InputError(f"give one --reference for each --prob, not {len(columns.reference)} for {len(scores)}")
         if columns.wanted_scale not in (None, columns.scale) and not {columns.scale, columns.wanted_scale} <= {
@@ -212,12 +244,18 @@ class Log:
             self._leave_out_blanks(batch, role, names)
         if columns.width > 1 and columns.scale in WRITTEN and len(batch):
             self._check_sums(batch, role, names)
-        if columns.wanted_scale not in (None, columns.scale):
-            chances = probabilities(batch[role], columns.scale)
-            as_wanted = {"probability": chances, "percent": 100 * chances, "odds": 1 / np.maximum(chances, 1e-300)}
-            batch.values[role] = as_wanted[columns.wanted_scale]
+        batch.values[role] = self._rescaled(batch[role])
         if len(names) == 1 and not columns.models:
             batch.values[role] = batch[role][:, 0]
+
+    def _rescaled(self, scores: Floats) -> Floats:
+        """Scores on the scale that is wanted."""
+        scale = self.columns.scale
+        wanted = self.columns.wanted_scale
+        if wanted in (None, scale):
+            return scores
+        chances = probabilities(scores, scale)
+        return 1 / np.maximum(chances, 1e-300) if wanted == "odds" else chances * (100 if wanted == "percent" else 1)
 
     def _leave_out_blanks(self, batch: Batch, role: str, names: list[str]) -> None:
         width = self.columns.width

@@ -245,6 +245,7 @@ def replay(
     outcome: str,
     issued_at: str,
     known_at: str | None = None,
+    settle_at: str | None = None,
     prefix: str = "",
     pos_label: Label | None = None,
     classes: Classes | None = None,
@@ -271,6 +272,8 @@ def replay(
         The column of the times of the forecasts.
     known_at : str, optional
         That of the times of the outcomes. By default, each is known at once.
+    settle_at : str, optional
+        That of each row's own settling time.
     prefix : str, default ""
         What to put before the name of each new column.
     pos_label, classes, ties
@@ -291,10 +294,14 @@ def replay(
     """
     scores = _find(frame, prob)
     (stream, y, issued, known) = _find(frame, [key, outcome, issued_at, known_at or issued_at])
-    _check_zones(frame, [issued, known])
+    settles = _find(frame, settle_at or ())
+    _check_zones(frame, [issued, known, *settles])
+    features = {name: _find(frame, name)[0] for name in getattr(forecaster, "features", None) or ()}
+    # Of several models, only the first needs a score, and there is one forecast.
+    main = scores[:1] if forecaster.algorithm.n_models > 1 else scores
     attributes = getattr(forecaster, "groups", None) or []
     groups = dict(zip(attributes, _find(frame, attributes), strict=True))
-    names = forecast_names("forecast", [frame.columns[int(place)] for place in scores], prefix)
+    names = forecast_names("forecast", [frame.columns[int(place)] for place in main], prefix)
 
     def run(f: Forecaster, rows: Any) -> Floats:
         return f.replay(
@@ -303,6 +310,8 @@ def replay(
             issued_at=_values(rows[issued]),
             known_at=_times(rows[known]),
             resolved=_resolved(rows[y]),
+            features={name: _values(rows[column]) for name, column in features.items()} or None,
+            settle_at=_times(rows[settles[0]]) if settles else None,
             groups={name: _labels(rows[column]) for name, column in groups.items()} or None,
             pos_label=pos_label,
             classes=classes,
@@ -313,7 +322,7 @@ def replay(
         current: Any = ()
         own = forecaster
         for batch in filter(len, batches):
-            present = _has_forecast(batch, scores)
+            present = _has_forecast(batch, main)
             rows = batch.filter(present)
             labels = _labels(rows[stream], as_text=True)
             parts = []
@@ -328,7 +337,7 @@ def replay(
     placed = _numbered(frame).withColumn("place", _functions.monotonically_increasing_id())
     by_group = [_as_text(column).asc_nulls_last() for column in groups.values()]
     ordered = placed.repartition(_as_text(stream)).sortWithinPartitions(
-        _as_text(stream), issued, *scores, *by_group, "place"
+        _as_text(stream), issued, *main, *by_group, "place"
     )
     return _with_columns(frame, ordered.drop("place"), of_partition, names)
 

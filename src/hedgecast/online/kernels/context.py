@@ -2,7 +2,7 @@
 
 Each feature gives up to two *tokens*: its label or whole number, and the bin that its number falls in. For each token
 the learner keeps how the tracker has erred there, at five memories, and a weight in each of two additive models. A
-logistic stack combines those. The work per row is linear in the number of features.
+logistic stack combines those. Pairs of labels get weights too. The work per row is linear in the number of features.
 """
 
 import math
@@ -38,6 +38,7 @@ class State(NamedTuple):
     trust: Floats  # [feature, token, memory, column]: the weight of each signal.
     stack: Floats  # [input, input]: the covariance of the stack's weights. Then a row to work in, and the weights.
     worth: Floats  # [feature or model, column]
+    pairs: Ints  # Room to work in, for the tokens of one row's pairs of labels.
 
 
 # A token's columns. Its ERRORS and INFORMATION are decayed sums at each memory, as of LAST_SEEN.
@@ -53,7 +54,8 @@ WAYS = 4  # A token may take any of this many slots, and evicts the least inform
 
 # The two additive models: one that settles down, and one that keeps adapting.
 START_VARIANCES = (0.1, 0.5)
-DRIFTS = (1e-5, 1e-3)
+DRIFTS = (1e-6, 1e-3)
+PAIRED = 6  # Only this many of a row's labels are paired.
 NUMBER_DRIFT_SHARE = 0.01  # A number is in every row, so its weight has less need to wander.
 COUNT, MEAN, SQUARES, NUMBER_WEIGHTS = range(4)
 BINS = 8
@@ -172,6 +174,23 @@ def _name_tokens(state: State, own: Floats, feature: int) -> None:
 
 
 @lean
+def _name_pairs(state: State, record: Floats) -> int:
+    """Write the tokens of the row's pairs of labels into `state.pairs`, and return how many there are."""
+    labels = state.pairs[-PAIRED:]
+    n_labels = 0
+    n_pairs = 0
+    for feature in range(len(state.samples)):
+        own = record[_feature_of(state, record, feature)]
+        if math.isinf(own[NUMBER]) and n_labels < PAIRED:
+            labels[n_labels] = int(own[KEYS])
+            for earlier in range(n_labels):
+                state.pairs[n_pairs] = int(_key_of(feature, 0, labels[earlier] ^ labels[n_labels]))
+                n_pairs += 1
+            n_labels += 1
+    return n_pairs
+
+
+@lean
 def _note_numbers(state: State, record: Floats) -> None:
     """Add the row's numbers to each feature's mean and spread and, while there is room, to its sorted sample."""
     for feature in range(len(state.samples)):
@@ -273,6 +292,10 @@ def _sharpened(state: State, record: Floats) -> float:
         inputs[POOLED + memory] = 0.0
     for feature in range(len(state.samples)):
         _add_feature(state, record[_feature_of(state, record, feature)], feature, inputs)
+    for pair in range(_name_pairs(state, record)):
+        slot = _find(state, state.pairs[pair])
+        if slot >= 0:
+            inputs[ADDITIVE] += state.tokens[slot, WEIGHTS]
     logit = inputs[BASE]
     for place in range(len(inputs)):
         logit += weights[place] * inputs[place]
@@ -405,6 +428,11 @@ def _step_tokens(state: State, record: Floats, base: float, outcome: int) -> Non
     tracker = expit(base)
     information = max(tracker * (1 - tracker), abs(outcome - tracker) / 2)
     _note_error(state.tokens[0], now, age, outcome - tracker, information)
+    n_pairs = _name_pairs(state, record)
+    for pair in range(n_pairs):
+        slot = _admit(state, state.pairs[pair])
+        state.tokens[slot, WEIGHTS - 1] += information / PAIRED  # So that the common ones keep their slots.
+        state.pairs[pair] = slot
     for feature in range(len(state.samples)):
         own = record[_feature_of(state, record, feature)]
         for token in range(2):
@@ -414,15 +442,17 @@ def _step_tokens(state: State, record: Floats, base: float, outcome: int) -> Non
                 own[KEYS + token] = slot  # The record is not needed again, and this saves looking it up.
 
     for model in range(2):
-        logit, spread = _walk_weights(state, record, model, 0.0, 0.0)
+        logit, spread = _walk_weights(state, record, model, 0 if model else n_pairs, 0.0, 0.0)
         p = expit(base + logit)
         information = _information(p, outcome)
         gain = 1 / (1 + information * spread)
-        _walk_weights(state, record, model, gain * (outcome - p), gain * information)
+        _walk_weights(state, record, model, 0 if model else n_pairs, gain * (outcome - p), gain * information)
 
 
 @lean
-def _walk_weights(state: State, record: Floats, model: int, error: float, information: float) -> tuple[float, float]:
+def _walk_weights(
+    state: State, record: Floats, model: int, n_pairs: int, error: float, information: float
+) -> tuple[float, float]:
     """An additive model's logit for the row, and its variance. Unless `information` is 0, step each weight too."""
     of_token = WEIGHTS + 2 * model
     of_number = NUMBER_WEIGHTS + 2 * model
@@ -448,6 +478,10 @@ def _walk_weights(state: State, record: Floats, model: int, error: float, inform
                 )
                 logit += part
                 spread += variance
+    for pair in range(n_pairs):
+        part, variance = _step_weight(state.tokens[state.pairs[pair]], of_token, 1.0, error, information, drift)
+        logit += part
+        spread += variance
     return logit, spread
 
 

@@ -8,6 +8,14 @@ import numpy as np
 from hedgecast.inputs.arrays import Floats, Ints
 from hedgecast.jit import kernel, lean
 from hedgecast.online.kernels.game import pick, solve, worst_row
+from hedgecast.online.kernels.gates import (
+    PROVEN_GATE,
+    TRACKER_GATE,
+    kept_by_gates,
+    proven_weight,
+    teach,
+    tracker_weight,
+)
 
 
 class State(NamedTuple):
@@ -18,6 +26,8 @@ class State(NamedTuple):
     regions: Floats  # [action, class, column]: the guard's sums.
     utility: Floats  # [action, class]. With no rows, it stands for picking the top label.
     scalars: Floats
+    residuals: Floats  # [action, class, column]: what the mixture expected in each region, and what happened.
+    gates: Floats
 
 
 # Expert 0 is the raw score. Each other is softmax(slope·log score + bias), whose biases drift by this variance a row.
@@ -30,11 +40,16 @@ START_VARIANCE = 0.1
 SLOPE_SHARE = 0.01
 LONGEST_STEP = 0.1
 BIAS, NOISE = range(2)
+EXPECTED, HAPPENED = range(2)
+RESIDUAL_MEMORY = 20_000.0  # In rows of one region.
+RESIDUAL_SIGMAS = 2.0
 UPDATES, UPDATES_AT_RESET, OVERSHOOT, ALERT, MOST_TRIES = range(5)
 
-# A record has a vector in each of these slots, and one more for each further expert. Then come two numbers.
+# A record has a vector in each of these slots, and one more for each further expert. Then come four numbers.
 FORECAST, LOG_SCORE, PREDICTIONS = range(3)
-SLOTS = PREDICTIONS + EXPERTS
+MIXTURE, TRACKED, SLOTS = range(PREDICTIONS + EXPERTS, PREDICTIONS + EXPERTS + 3)
+GATE_WEIGHT = -4
+MIXTURE_REGION = -3
 REGION = -2
 UPDATES_AT_ISSUE = -1
 
@@ -169,9 +184,63 @@ def _pressure(regions: Floats, region: int, k: int, most_open: int) -> float:
 
 
 @lean
+def _correct(state: State, record: Floats) -> None:
+    """Scale each class by how often it has really come in the mixture's region. No map can mend one class that is
+    mistaken for another, and the guard would mend it only at a great cost.
+    """
+    mixture = record[_slot(record, MIXTURE)]
+    tracked = record[_slot(record, TRACKED)]
+    forecast = record[_slot(record, FORECAST)]
+    region = _region(state, forecast)
+    record[MIXTURE_REGION] = region
+    total = 0.0
+    for k in range(len(mixture)):
+        mixture[k] = forecast[k]
+        expected = state.residuals[region, k, EXPECTED] + 1
+        gap = state.residuals[region, k, HAPPENED] + 1 - expected
+        # The gap is shrunk as James and Stein would.
+        beyond_noise = gap * gap > RESIDUAL_SIGMAS**2 * expected
+        tracked[k] = mixture[k] * (1 + gap / expected - RESIDUAL_SIGMAS**2 / gap if beyond_noise else 1.0)
+        total += tracked[k]
+    for k in range(len(mixture)):
+        tracked[k] /= total
+
+
+@lean
+def _gate(state: State, record: Floats, most_open: int) -> None:
+    """Blend the raw score with the tracker's forecast, as far as both gates allow."""
+    raw = record[_slot(record, PREDICTIONS)]
+    tracked = record[_slot(record, TRACKED)]
+    hint = record[_slot(record, FORECAST)]
+    record[GATE_WEIGHT] = tracker_weight(state.gates)
+    weight = record[GATE_WEIGHT] * proven_weight(state.gates, most_open)
+    for k in range(len(hint)):
+        hint[k] = (1 - weight) * raw[k] + weight * tracked[k]
+
+
+@lean
+def _teach_gates(state: State, record: Floats, outcome: int, n_open: int) -> None:
+    raw = record[_slot(record, PREDICTIONS)]
+    mixture = record[_slot(record, MIXTURE)]
+    tracked = record[_slot(record, TRACKED)]
+    residuals = state.residuals[int(record[MIXTURE_REGION])]
+    agreement = 0.0
+    square = 0.0
+    for k in range(len(raw)):
+        agreement += (tracked[k] - raw[k]) * ((k == outcome) - raw[k])
+        square += (tracked[k] - raw[k]) ** 2
+        residuals[k, EXPECTED] = (1 - 1 / RESIDUAL_MEMORY) * residuals[k, EXPECTED] + mixture[k]
+        residuals[k, HAPPENED] = (1 - 1 / RESIDUAL_MEMORY) * residuals[k, HAPPENED] + (k == outcome)
+    teach(state.gates, TRACKER_GATE, kept_by_gates(n_open), agreement, square)
+    teach(state.gates, PROVEN_GATE, 1.0, record[GATE_WEIGHT] * agreement, record[GATE_WEIGHT] ** 2 * square)
+
+
+@lean
 def _hint(state: State, record: Floats, most_open: int) -> None:
     """The mixture, leaning against any bias that nears its allowance. That costs far less than a hedge would."""
     _mix(state, record)
+    _correct(state, record)
+    _gate(state, record, most_open)
     hint = record[_slot(record, FORECAST)]
     region = _region(state, hint)
     for step in (1.0, -0.5, -0.25, -0.125, -0.125):  # Back off until it stays in the region whose bias it mends.
@@ -316,6 +385,7 @@ def update(state: State, record: Floats, outcome: int, n_open: int) -> None:
         sums[k, BIAS] += (k == outcome) - forecast[k]
         sums[k, NOISE] += share * (forecast[k] * (1 - forecast[k]) + spare)
     if record[UPDATES_AT_ISSUE] >= state.scalars[UPDATES_AT_RESET]:
+        _teach_gates(state, record, outcome, n_open)
         _track(state, record, outcome, n_open)
 
 

@@ -1,0 +1,258 @@
+"""Calibration within the slices that a row's features make. It needs the `boost` extra."""
+
+from collections import Counter
+from typing import Any, Self
+
+import numpy as np
+import scipy
+from numpy.typing import ArrayLike
+
+from hedgecast.calibrate.calibrator import SCALES, check_scale, shaped_like
+from hedgecast.calibrate.folds import folds_of
+from hedgecast.calibrate.logistic import Platt
+from hedgecast.inputs import InputError
+from hedgecast.inputs.arrays import Bools, Floats, Scale, floats
+from hedgecast.inputs.errors import import_extra
+from hedgecast.inputs.features import IS_NUMBER, Feature, feature_names, read_features
+from hedgecast.inputs.labels import Classes, Label, identity
+from hedgecast.inputs.options import generator, seed_or_none, whole
+from hedgecast.inputs.sample import Sample, Ties, with_zero_weights, without_zero_weights
+from hedgecast.measure.dependence import Dependence, dependence_of
+from hedgecast.measure.intervals import estimate
+from hedgecast.saving import Saveable, require
+
+FOLDS = 4
+ENOUGH_HELD_OUT = 10_000  # Folds are tried until they have judged this many rows.
+FEWEST_ROWS = 200
+MOST_LABELS = 10_000  # Of one feature. Rarer ones count as one.
+MOST_TREES = 1000
+PATIENCE = 15
+SUREST = 1e-9
+TREES = {"objective": "binary", "learning_rate": 0.1, "num_leaves": 31, "min_data_in_leaf": 50, "lambda_l2": 20.0}
+QUIET = {"verbose": -1, "deterministic": True, "force_col_wise": True}
+
+
+class Multicalibrator(Saveable):
+    """Platt scaling, and then boosted trees on the features, which mend what is still wrong within any slice.
+
+    The number of trees is chosen on held-out rows. If they gain no more than noise there, none are kept, and this is
+    plain `Platt`. It is for yes-or-no outcomes, and needs the `boost` extra. Its gain is measured, not proven.
+
+    Parameters
+    ----------
+    scale : {"probability", "percent", "odds", "logit", "score"}, default "probability"
+        What the scores are.
+    seed : int, optional
+        Makes the folds repeatable.
+
+    Attributes
+    ----------
+    features_ : list of str
+        The names of the features that it was fitted on.
+    n_trees_ : int
+
+    Raises
+    ------
+    InputError
+        If an option cannot be used.
+
+    Examples
+    --------
+    >>> shops = {"shop": ["north", "south"] * 500}
+    >>> calibrator = Multicalibrator(seed=0).fit([0.5] * 1000, [0, 1] * 500, features=shops)
+    >>> calibrator.predict([0.5, 0.5], features={"shop": ["north", "south"]}).round(1)
+    array([0., 1.])
+    """
+
+    def __init__(self, *, scale: Scale = "probability", seed: int | None = None) -> None:
+        self.scale = check_scale(scale, SCALES)
+        self.seed = seed_or_none(seed)
+        self.features_: list[str] = []
+        self.n_trees_ = 0
+        self._platt = Platt(scale=scale)
+        self._labels: list[list[str | None] | None] = []  # For each feature, those of its own; None for numbers.
+        self._trees = ""
+
+    def fit(
+        self,
+        p: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        features: Any,
+        clusters: ArrayLike | None = None,
+        times: ArrayLike | None = None,
+        pos_label: Label | None = None,
+        classes: Classes | None = None,
+        ties: Ties | None = None,
+    ) -> Self:
+        """Learn from scores, their outcomes and their features, on rows that did not train the model.
+
+        Parameters
+        ----------
+        p, y : array-like
+            The scores, and the outcomes.
+        features : data frame or mapping
+            Text and categoricals are labels, numbers are numbers, and a blank is a label of its own.
+        clusters, times : array-like, optional
+            As in `audit`. Give them if events repeat: the trees would otherwise learn single events by heart.
+        sample_weight, pos_label, classes, ties
+            As in `audit`.
+
+        Returns
+        -------
+        Multicalibrator
+            This one.
+
+        Raises
+        ------
+        InputError
+            If a column cannot be used.
+
+        Examples
+        --------
+        >>> Multicalibrator().fit([0.2, 0.7], [0, 1], features={"age": [31, 58]}).features_
+        ['age']
+        """
+        lightgbm = import_extra("lightgbm", "boost")
+        everything = with_zero_weights(y, p, sample_weight, self.scale, pos_label, classes, ties)
+        require(everything.n_classes == 2, "Multicalibrator is for yes-or-no outcomes")
+        dependence = dependence_of(y, everything.used_rows, clusters, times)
+        columns = {name: column[everything.used_rows] for name, column in read_features(features, y).items()}
+        sample = without_zero_weights(everything)
+
+        self.features_ = list(columns)
+        self._labels = [_own_labels(column) for column in columns.values()]
+        self._platt = Platt(scale=self.scale).fit_sample(sample)
+        start = _logits(self._platt.calibrate(sample.p, sample.scale))
+        table = self._table(columns, start)
+        categorical = [place for place, labels in enumerate(self._labels) if labels is not None]
+
+        def rows(which: Bools | slice, like: Any = None) -> Any:
+            weight = None if sample.weights is None else sample.weights[which] / sample.weights.mean()
+            options = {"init_score": start[which], "categorical_feature": categorical, "params": TREES | QUIET}
+            return lightgbm.Dataset(table[which], sample.y[which], like, weight, **options)
+
+        self.n_trees_ = self._trees_worth_having(lightgbm, rows, table, start, sample, dependence)
+        self._trees = ""
+        if self.n_trees_:
+            self._trees = lightgbm.train(TREES | QUIET, rows(slice(None)), self.n_trees_).model_to_string()
+        return self
+
+    def predict(self, p: ArrayLike, *, features: Any) -> Floats:
+        """Calibrated probabilities, in the shape of `p`.
+
+        Parameters
+        ----------
+        p : array-like
+            The scores.
+        features : data frame or mapping
+            The columns that it was fitted on. A label that it has not seen counts as a rare one.
+
+        Returns
+        -------
+        array of float
+
+        Raises
+        ------
+        InputError
+            If it is not fitted, or a column is missing or cannot be used.
+
+        Examples
+        --------
+        >>> calibrator = Multicalibrator().fit([0.9] * 4, [0, 1, 0, 1], features={"age": [31, 58, 40, 22]})
+        >>> calibrator.predict([0.9], features={"age": [70]}).round(6)
+        array([0.5])
+        """
+        require(self.features_, "this Multicalibrator is not fitted yet: call fit(p, y, features=...) first")
+        _, values, scale = self._platt.checked_scores(p)
+        columns = read_features(features, p, self.features_)
+        calibrated = self._platt.calibrate(values, scale)
+        start = _logits(calibrated)
+        table = self._table(columns, start)
+        if self._trees:
+            calibrated = scipy.special.expit(start + self._booster().predict(table, raw_score=True))
+        return shaped_like(floats(p, "p").shape, calibrated, calibrated)
+
+    def dump_state(self) -> dict[str, Any]:
+        return {
+            "features": self.features_,
+            "labels": self._labels,
+            "platt": self._platt,
+            "n_trees": self.n_trees_,
+            "trees": self._trees,
+        }
+
+    def restore_state(self, state: dict[str, Any]) -> None:
+        self.features_ = feature_names(state["features"])
+        self._labels = [None if labels is None else [*map(identity, labels)] for labels in state["labels"]]
+        self._platt = state["platt"]
+        self.n_trees_ = whole(state["n_trees"], "n_trees")
+        self._trees = state["trees"]
+        fits = isinstance(self._platt, Platt) and self._platt.scale == self.scale and isinstance(self._trees, str)
+        require(fits and len(self._labels) == len(self.features_), "its parts do not fit together")
+        require(
+            not self._trees or self._booster().num_feature() == len(self.features_) + 1, "its trees have other features"
+        )
+
+    def _booster(self) -> Any:
+        lightgbm = import_extra("lightgbm", "boost")
+        try:
+            return lightgbm.Booster(model_str=self._trees)
+        except lightgbm.basic.LightGBMError as error:
+            raise InputError(f"its trees cannot be read: {error}") from None
+
+    def _table(self, columns: dict[str, Feature], start: Floats) -> Floats:
+        """The features as numbers, and then the logit. Among labels, 0 stands for all the rare ones."""
+        table = np.empty((len(start), len(columns) + 1))
+        table[:, -1] = start
+        for place, ((name, column), labels) in enumerate(zip(columns.items(), self._labels, strict=True)):
+            if labels is None:
+                if (column.codes != IS_NUMBER).all() and any(
+                    column.labels[code] for code in set(column.codes.tolist())
+                ):
+                    raise InputError(f"the feature {name!r} held numbers when this was fitted, but now holds text")
+                table[:, place] = column.numbers
+            else:
+                codes = {label: code for code, label in enumerate(labels, 1)}
+                found = column.as_labels()
+                table[:, place] = np.array([codes.get(label, 0) for label in found.labels])[found.codes]
+        return table
+
+    def _trees_worth_having(
+        self, lightgbm: Any, rows: Any, table: Floats, start: Floats, sample: Sample, dependence: Dependence
+    ) -> int:
+        """The number of trees that does best on held-out rows, or 0 if their gain there could be noise."""
+        folds = folds_of(sample.y, dependence, FOLDS, generator(self.seed, "trees"))
+        if len(sample) < FEWEST_ROWS or not folds.judged.any():
+            return 0
+        counts = []
+        gains = np.full(len(sample), np.nan)
+        for number in np.unique(folds.number[folds.judged])[::-1]:
+            held = folds.number == number
+            train = rows(folds.number < number if folds.forward else ~held)
+            stop = lightgbm.early_stopping(PATIENCE, verbose=False)
+            trees = lightgbm.train(TREES | QUIET, train, MOST_TREES, [rows(held, train)], callbacks=[stop])
+            counts.append(trees.best_iteration)
+            wrong = 1 - 2 * sample.y[held]
+            moved = start[held] + trees.predict(table[held], raw_score=True)
+            gains[held] = np.logaddexp(0, wrong * start[held]) - np.logaddexp(0, wrong * moved)
+            if np.count_nonzero(~np.isnan(gains)) >= ENOUGH_HELD_OUT:
+                break
+        judged = ~np.isnan(gains)
+        gain = estimate(gains[judged], sample.take(judged).weights, dependence.take(judged))
+        return round(float(np.mean(counts))) if gain.value > (gain.high - gain.value) / 2 else 0
+
+
+def _logits(p: Floats) -> Floats:
+    return np.asarray(scipy.special.logit(np.clip(p, SUREST, 1 - SUREST)))
+
+
+def _own_labels(column: Feature) -> list[str | None] | None:
+    """The labels that are common enough to tell apart, or None if the feature is mostly numbers."""
+    words = np.array([*(label is not None for label in column.labels), False])[column.codes]
+    if np.count_nonzero(words) <= np.count_nonzero(column.codes == IS_NUMBER):
+        return None
+    found = column.as_labels()
+    counts = Counter(dict(enumerate(np.bincount(found.codes).tolist())))
+    return [found.labels[code] for code, count in counts.most_common(MOST_LABELS) if count > 1]
