@@ -63,4 +63,5 @@ $(VENV)/.spark: $(VENV)/.dev
 
 $(VENV)/.bench: $(VENV)/.spark requirements/bench.in
 	$(INSTALL) --requirement requirements/bench.in
+	$(INSTALL) --no-deps mcgrad==0.1.5  # What is compared needs none of its gigabytes of optional tools.
 	touch $@

@@ -11,7 +11,7 @@ from numpy._core._multiarray_umath import __cpu_features__
 
 from benchmarks.harness import publish
 
-NAMES = ["verdicts", "stream_quality", "stream_speed", "batch", "decisions", "multiclass", "scale", "text", "ledger"]
+NAMES = ["verdicts", "stream_quality", "stream_speed", "no_harm", "context", "slices", "batch", "decisions", "multiclass", "scale", "text", "ledger"]
 PACKAGES = [
     "numpy",
     "scipy",
@@ -19,6 +19,8 @@ PACKAGES = [
     "duckdb",
     "scikit-learn",
     "river",
+    "vowpalwabbit",
+    "lightgbm",
     "relplot",
     "model-diagnostics",
     "venn-abers",

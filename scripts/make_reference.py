@@ -66,7 +66,7 @@ def prose(obj):
 
 def signature(obj):
     found = inspect.signature(obj)
-    bare = [p.replace(annotation=p.empty) for name, p in found.parameters.items() if name not in ("self", "cls")]
+    bare = [p.replace(annotation=p.empty) for name, p in found.parameters.items() if name != "self"]
     return str(found.replace(parameters=bare, return_annotation=found.empty))
 
 

@@ -14,6 +14,8 @@ FORMATS = Path(__file__).parent / "formats"
 P, Y = np.linspace(0.02, 0.98, 60), np.arange(60) * 7 % 11 < np.arange(60) / 5
 VECTORS = np.column_stack((P / 2, P / 2, 1 - P))
 COLUMNS = {"clusters": np.arange(60) // 5, "times": np.datetime64("2024-01-01") + np.arange(60) // 5, "reference": P**2}
+FEATURES = {"shop": np.array(["a", "b", "c"] * 20), "price": 9 * P**2}
+MODELS = np.column_stack((P, P**2))
 BATCHES = {"groups": np.arange(540) % 2, "times": np.arange(540)}
 
 
@@ -24,6 +26,12 @@ def examples():
         case.replay(found.setdefault(name, make(expire_after=9)), slice(100), delay=3)
     found["Recalibrator with groups"] = hc.Recalibrator(groups="side", cells=2, seed=0)
     found["Recalibrator with groups"].replay(P, Y, groups=P > 0.5, delay=2)
+    found["Recalibrator with context"] = hc.Recalibrator(features=list(FEATURES), models=2, cells=2, seed=0)
+    found["Recalibrator with context"].replay(MODELS, Y, features=FEATURES, delay=2)
+    many = {name: np.tile(column, 9) for name, column in FEATURES.items()}
+    found["Multicalibrator"] = hc.Multicalibrator(seed=0).fit(
+        np.tile(P, 9), np.tile(Y, 9) | (many["shop"] == "a"), features=many
+    )
     binary = [hc.Isotonic(), hc.Platt(), hc.Beta(), hc.Histogram(bins=3), hc.VennAbers(), hc.BaseRate(new=0.1)]
     found |= {type(c).__name__: c.fit(P, Y) for c in [*binary, hc.AutoCalibrator(seed=0)]}
     queue = hc.TriageQueue(hc.Triage(reveal=0.3, high=5))
@@ -43,6 +51,10 @@ def examples():
 
 def use(obj):
     """Numbers that show what a loaded object does. All but the last few kinds are probabilities."""
+    if isinstance(obj, hc.Multicalibrator):
+        return obj.predict(P, features=FEATURES)[::10]
+    if getattr(obj, "features", None):
+        return obj.replay(MODELS, Y, features=FEATURES, delay=3)[::10]
     if isinstance(obj, hc.Forecaster | hc.Calibrator):
         others = (obj.n_classes_ if isinstance(obj, hc.Calibrator) else obj.algorithm.n_classes) - 1
         p = P if others == 1 else np.column_stack([P / others] * others + [1 - P])

@@ -23,8 +23,22 @@ def files():
 
 @pytest.mark.parametrize("version", range(1, saving.VERSION + 1))
 def test_models_of_every_format_version_open_and_carry_on(version):
-    for case in json.loads(gzip.decompress((FORMATS / f"models-{version}.json.gz").read_bytes())).values():
-        np.testing.assert_allclose(use(saving.loads(case["file"], "fixture")), case["gives"], atol=1e-9)
+    for name, case in json.loads(gzip.decompress((FORMATS / f"models-{version}.json.gz").read_bytes())).items():
+        loaded = saving.loads(case["file"], "fixture")
+        compared = slice(None)
+        if version == 1 and "Recalibrator" in name:  # These have gates now, so later forecasts differ.
+            compared = slice(1)
+            check_nothing_is_lost(json.loads(case["file"])["object"]["state"], loaded)
+        np.testing.assert_allclose(use(loaded)[compared], case["gives"][compared], atol=1e-9)
+
+
+def check_nothing_is_lost(old, loaded):
+    new = json.loads(saving.dumps(loaded))["object"]["state"]
+    assert old["book"]["n_open"] > 0
+    for state in (old, new):
+        del state["book"]["memos"]
+    assert old.pop("book").items() <= new["book"].items()
+    assert old.items() <= new.items()
 
 
 @pytest.mark.parametrize("version", range(1, store.VERSION + 1))

@@ -98,7 +98,7 @@ def register(cls: type[S]) -> type[S]:
     Raises
     ------
     InputError
-        If the class's name is taken.
+        If the class's name is taken, or its constructor has unnamed arguments.
 
     Examples
     --------
@@ -112,6 +112,11 @@ def register(cls: type[S]) -> type[S]:
     Coarse(seed=1)
     """
     require(isinstance(cls, type) and issubclass(cls, Saveable), f"only a forecaster can be registered, not {cls!r}")
+    kinds = {parameter.kind for parameter in inspect.signature(cls).parameters.values()}
+    require(
+        not kinds & {inspect.Parameter.VAR_KEYWORD, inspect.Parameter.VAR_POSITIONAL},
+        f"name each argument of {cls.__name__}, without * or **, so that a saved file can list its settings",
+    )
     name = cls.__name__
     earlier = _registered.get(name, cls)
     is_taken = name in dir(hedgecast) or name in PLAIN_KINDS or earlier.__module__ != cls.__module__

@@ -5,7 +5,7 @@ import pytest
 
 import hedgecast as hc
 from tests import logs
-from tests.forecasters import FORECASTERS, WAITING, Case
+from tests.forecasters import FORECASTERS, WAITING, Case, N
 
 pytestmark = pytest.mark.filterwarnings("ignore:outcome . is known after", "ignore:.* earlier forecasts")
 
@@ -36,7 +36,8 @@ def test_a_ledger_forecasts_as_its_forecaster_would(path, rng, name, timed, wait
         at = case.issued[start] if timed else None
         if timed:
             f.advance(at)
-        in_time = [row for row in told if row in f.stream.memory.entries]
+        issued_at, now = (case.issued, at) if timed else (np.arange(N), start - 1)
+        in_time = [row for row in told if not waiting or now < issued_at[row] + 6 + timed / 2]
         for row in in_time:
             f.observe(row, case.y[row], at=at)
         observed = book.observe_many(told, case.y[told], at=at)

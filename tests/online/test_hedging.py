@@ -72,3 +72,8 @@ def test_a_users_own_forecaster_can_face_the_adversaries(adversary):
     trusting, tracking = (play(f, adversary, 4000, seed=0) for f in (Trusting(), hc.Recalibrator(seed=0)))
     np.testing.assert_array_equal(trusting.p, trusting.score)
     assert hc.brier_score(tracking.y, tracking.p) < hc.brier_score(trusting.y, trusting.p) - 0.01
+
+
+def test_a_calibeater_with_no_errors_yet_takes_the_point_nearest_the_score():
+    f = hc.Calibeater(grid=5, bins=1, seed=0)
+    assert [f.distribution(score)[0].tolist() for score in (0.05, 0.45, 0.75)] == [[0], [0.4], [0.8]]

@@ -199,3 +199,16 @@ def test_the_commands_take_a_column_a_class(run, rng, method):
     )
     again = run.json("decide", "o.csv", *(f"--prob=forecast_{c}" for c in "abc"), *options, "--classes", "a,b,c")
     assert again["swap_regret"] == pytest.approx(found["decision"]["after"]["swap_regret"])
+
+
+def test_tree_cal_draws_each_level_alike_and_counts_its_own_error(rng):
+    f, y = hc.TreeCal(n_classes=3, branching=4, depth=3, seed=0), rng.integers(3, size=640).tolist()
+    levels, biases = [], {}
+    for t, outcome in enumerate(y):
+        issued = f.forecast()
+        levels.append(level := int(f.stream.memory.entries[issued.id][3][-1]))
+        block = level, t // 4 ** (2 - level)
+        biases[block] = biases.get(block, 0) + np.eye(3)[outcome] - issued.p
+        f.observe(issued.id, outcome)
+    assert np.bincount(levels).min() > 170
+    assert f.status().error == pytest.approx(np.abs(list(biases.values())).sum() / 640)

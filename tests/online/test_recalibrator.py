@@ -28,7 +28,12 @@ def calibrated(rng):
 def test_the_tracker_matches_its_matrix_form(delay, rng):
     p = rng.uniform(0.02, 0.98, 150)
     y = rng.random(150) < p**1.3
-    np.testing.assert_allclose(hc.Recalibrator(seed=0).replay(p, y, delay=delay), tracker(p, y, delay), atol=1e-10)
+    f, mixtures = hc.Recalibrator(seed=0), []
+    for row, score in enumerate(p):
+        mixtures.append(f.stream.memory.entries[f.forecast(score).id][3][kernel.MIXTURE])
+        if row >= delay:
+            f.observe(row - delay, y[row - delay])
+    np.testing.assert_allclose(mixtures, tracker(p, y, delay), atol=1e-10)
 
 
 def test_the_mixture_is_never_far_behind_the_raw_score_in_log_loss(rng):
@@ -99,11 +104,12 @@ def test_the_expected_pressure_is_zero_at_every_round(rng):
     f = hc.Recalibrator(cells=4, seed=0)
     edges, hedged = f.edges, 0
     bias, noise = np.zeros((2, len(edges) - 1))
-    for _ in range(3000):
+    for rounds in range(3000):
         score = rng.random()
+        spare = (rounds / 4 - noise.sum()) / len(noise)
         values, chances = f.distribution(score)
         cells = np.searchsorted(edges, values, side="right") - 1
-        pressure = (np.sign(bias) * np.maximum(np.abs(bias) - 3 * np.sqrt(noise + 1), 0))[cells]
+        pressure = (np.sign(bias) * np.maximum(np.abs(bias) - 3 * np.sqrt(noise + spare + 1), 0))[cells]
         for y in (0, 1):
             assert chances @ (pressure * (y - values)) <= 2e-6 * np.abs(pressure).max() + 1e-9
         hedged += len(values) == 2

@@ -27,7 +27,7 @@ JUST_AFTER = math.nextafter(15, math.inf)
 )
 def test_when_a_forecast_closes(options, times, outcomes):
     found = Settling.of(*options).closing(
-        np.full(4, 10.0), np.array([12, 15, 16, np.inf]), np.array([1, 1, 1, UNKNOWN])
+        np.full(4, 10.0), np.array([12, 15, 16, np.inf]), np.array([1, 1, 1, UNKNOWN]), np.full(4, np.nan)
     )
     assert (found.time.tolist(), found.outcome.tolist()) == (times, outcomes)
 

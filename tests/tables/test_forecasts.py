@@ -1,5 +1,6 @@
 """Forecasts and outcomes as people publish them give the right number, or a refusal that names the cure."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -178,3 +179,32 @@ def test_seven_is_one_key_and_one_group_however_it_is_written(run):
     assert len(book.status().forecaster.groups) == 1
     assert len(hc.audit([0, 1, 1], [0.5] * 3, groups=[7, 7.0, "7"]).groups) == 1
     assert len(hc.Summary().update([0], [0.5], groups=[7]).update([1], [0.5], groups=["7"]).audit().groups) == 1
+
+
+def test_slips_in_the_scale_and_the_order_of_columns_are_caught(run):
+    american = saved("p,y/+150,1/-200,1/+300,0/+120,0")
+    assert "American odds" in run.error("audit", american, *ONE.split(), "--scale", "odds", "--drop-bad")
+    fractions = saved("p,y" + "/0.3,0/0.6,1" * 20)
+    assert "never above 1%" in run("audit", fractions, *ONE.split(), "--scale", "percent").stderr
+    run("fit", saved("H,D,A,y" + "/.7,.2,.1,H/.2,.7,.1,D/.1,.2,.7,A" * 9), *THREE.split(), "--out", "m.json")
+    swapped = ["--prob", "A", "--prob", "D", "--prob", "H"]
+    assert "in that order" in run.error("apply", "m.json", "a.csv", *swapped, "--out", "b.csv")
+
+
+def test_a_two_digit_year_in_front_is_not_taken_for_a_day(run):
+    options = [
+        "audit",
+        saved("p,y,day" + "".join(f"/.5,{day % 2},24-01-{day:02}" for day in range(1, 29))),
+        *ONE.split(),
+    ]
+    assert "--date-order ymd" in run.error(*options, "--issued-at", "day")
+    assert run.json(*options, "--issued-at", "day", "--date-order", "ymd")["periods"][0]["start"] > "2023-12-24"
+
+
+def test_files_are_read_in_the_order_of_their_numbers(run):
+    for month in (2, 10):
+        Path(f"log/month={month}").mkdir(parents=True)
+        pd.DataFrame({"p": [0.5], "y": 1, "x": np.inf if month == 2 else np.nan}).to_parquet(f"log/month={month}/a.pq")
+    run("decide", "log", "--prob", "p", "--cost", "a=0,1", "--cost", "b=1,0", "--out", "out.jsonl")
+    rows = [json.loads(line, parse_constant=pytest.fail) for line in Path("out.jsonl").read_text().splitlines()]
+    assert [(row["month"], row["x"]) for row in rows] == [("2", "inf"), ("10", None)]

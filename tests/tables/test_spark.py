@@ -143,3 +143,13 @@ def test_times_with_and_without_a_zone_are_not_mixed(session, spark):
             spark.replay(hc.Recalibrator(), frame, key="k", prob="p", outcome="y", issued_at="at", known_at="known")
     finally:
         session.conf.unset("spark.sql.session.timeZone")
+
+
+def test_features_and_models_give_the_local_forecasts(session, spark, rng):
+    log = pd.DataFrame({"k": 1, "at": np.arange(900), "a": rng.random(900), "b": rng.random(900)})
+    log = log.assign(shop=rng.choice(["x", "y", None], 900), price=rng.lognormal(size=900), y=rng.integers(2, size=900))
+    f = hc.Recalibrator(features=["shop", "price"], models=2, seed=0)
+    frame = session.createDataFrame(log.astype(object).where(log.notna(), None).to_numpy().tolist(), list(log))
+    found = spark.replay(f, frame, key="k", prob=["a", "b"], outcome="y", issued_at="at").toPandas()
+    expected = f.replay(log[["a", "b"]].to_numpy(), log.y, features=log)
+    np.testing.assert_allclose(found.sort_values("at").forecast, expected)

@@ -67,7 +67,7 @@ class Reading:
     drop_bad: Annotated[
         bool, option("Leave out rows with a bad cell, and report them.", None, _READING, "--drop-bad")
     ] = False
-    date_order: Annotated[Literal["dmy", "mdy"] | None, option("How to read 01/02/2024.", None, _READING)] = None
+    date_order: Annotated[Literal["dmy", "mdy", "ymd"] | None, option("How to read 01/02/03.", None, _READING)] = None
     decimal: Annotated[
         Literal["point", "comma"] | None, option("The decimal mark, where 1,234 is ambiguous.", None, _READING)
     ] = None

@@ -77,12 +77,13 @@ def _half_of(view: Sample, dependence: Dependence) -> Bools:
     """Half of the rows, without parting any that move together."""
     rng = generator(0, "slices")
     if dependence.clusters:
-        return (rng.permutation(dependence.clusters.count) % 2 == 0)[dependence.clusters.codes]
+        return np.asarray(rng.permutation(dependence.clusters.count) % 2 == 0)[dependence.clusters.codes]
     if dependence.ticks:
-        return dependence.ticks.codes * min(BLOCKS, dependence.ticks.count) // dependence.ticks.count % 2 == 0
+        blocks = dependence.ticks.codes * min(BLOCKS, dependence.ticks.count) // dependence.ticks.count
+        return np.asarray(blocks % 2 == 0)
     # The two halves of a tie stay together.
     firsts = np.ones(len(view), bool) if view.tied is None else ~(view.tied & (view.y == 1))
-    return (rng.random(len(view)) < 0.5)[np.cumsum(firsts) - 1]
+    return np.asarray((rng.random(len(view)) < 0.5)[np.cumsum(firsts) - 1])
 
 
 def _search(view: Sample, features: dict[str, Feature]) -> tuple[Condition, ...]:
@@ -129,6 +130,7 @@ def _candidates(name: str, column: Feature, sums: Floats) -> Iterator[tuple[floa
     if is_number.any():
         cuts = np.unique(np.quantile(column.numbers[is_number], QUANTILES, method="lower"))
         places = np.searchsorted(cuts, column.numbers[is_number])
-        below = np.cumsum([np.bincount(places, each, len(cuts) + 1) for each in sums[is_number].T], axis=1)
+        by_bin = np.array([np.bincount(places, each, len(cuts) + 1) for each in sums[is_number].T], np.float64)
+        below = by_bin.cumsum(axis=1)
         yield from best_of(below[:, :-1], "<=", cuts.tolist())
         yield from best_of(below[:, -1:] - below[:, :-1], ">", cuts.tolist())

@@ -94,7 +94,7 @@ class Assessment:
 
 
 class Algorithm(ABC):
-    """The mathematics of a forecaster. A subclass sets `kernels` and `state`, and writes `assess`.
+    """The mathematics of a forecaster. A subclass sets `kernels`, makes its `state` in `__init__`, and writes `assess`.
 
     The rest suits a yes-or-no forecast from one score, whose *record* is `[forecast, score]`. A record is a row of
     floats that is started from the inputs, filled in by `issue`, and handed back to `update`.
@@ -123,7 +123,8 @@ class Algorithm(ABC):
     ...     return 0.5
     >>> class Coin(Algorithm):
     ...     kernels = Kernels(lambda *_: (np.array([0.5]), np.ones(1)), say_half, lambda *_: None)
-    ...     state = namedtuple("State", [])()
+    ...     def __init__(self):
+    ...         self.state = namedtuple("State", [])()
     ...     def assess(self, counts):
     ...         return Assessment(error=float("nan"))
     >>> hc.Forecaster(Coin()).replay([0.1, 0.9], [0, 1])
@@ -175,7 +176,7 @@ class Algorithm(ABC):
         return dict.fromkeys(self.state._fields, (-sys.float_info.max, sys.float_info.max))
 
     def record_range(self) -> tuple[Floats, Floats]:
-        """The least and the most that each place of a record can hold, for the same reason."""
+        """Two arrays as wide as a record: the least that each place can hold, and the most. See `ranges`."""
         return np.zeros(self.record_width), np.ones(self.record_width)
 
     def dump(self, counts: Counts) -> dict[str, Any]:

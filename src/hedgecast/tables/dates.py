@@ -13,7 +13,7 @@ from typing import Any, Literal, TypeAlias
 from hedgecast.inputs import InputError, limits
 from hedgecast.tables.cells import EMPTY, UNREADABLE
 
-DateOrder: TypeAlias = Literal["dmy", "mdy"]
+DateOrder: TypeAlias = Literal["dmy", "mdy", "ymd"]
 
 ISO = r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?Z?)?)?"
 MINUTES = r":[0-5]\d(?::[0-6]\d(?:[.,]\d+)?)?"
@@ -24,10 +24,10 @@ STEM = re.compile(
     )?""",
     re.VERBOSE,
 )
-DAY_AND_MONTH = re.compile(r"(\d{1,2})-(\d{1,2})-\d+")
-NUMBERED = {"dmy": ("%d-%m-%y", "%d-%m-%Y"), "mdy": ("%m-%d-%y", "%m-%d-%Y")}
-NAMED = ("%d-%b-%y", "%d-%b-%Y", "%d-%B-%Y", "%b-%d-%y", "%b-%d-%Y", "%B-%d-%Y")
-YEAR_FIRST = ("%Y-%m-%d", "%Y-%b-%d")
+DAY_AND_MONTH = re.compile(r"(\d{1,2})-(\d{1,2})-(\d+)")
+NUMBERED = {"dmy": ("%d-%m-%y", "%d-%m-%Y"), "mdy": ("%m-%d-%y", "%m-%d-%Y"), "ymd": ("%y-%m-%d",)}
+NAMED = ("%d-%b-%y", "%d-%b-%Y", "%d-%B-%Y", "%b-%d-%y", "%b-%d-%Y", "%B-%d-%Y", "%d%b%Y", "%b-%Y", "%B-%Y")
+YEAR_FIRST = ("%Y-%m-%d", "%Y-%b-%d", "%Y-%m")
 EPOCH = datetime(1970, 1, 1)
 
 
@@ -40,7 +40,7 @@ def seconds_of(texts: dict[str, str], source: str, database: Any, order: DateOrd
         The SQL for each column, under the user's name for it.
     source : str
         The SQL for the rows.
-    order : {"dmy", "mdy"} or None
+    order : {"dmy", "mdy", "ymd"} or None
         How to read 01/02/2024. By default the columns themselves must tell.
     """
     stems: set[str] = set()
@@ -109,11 +109,18 @@ def _start_of(stem: re.Match[str] | None, order: DateOrder) -> float:
 
 def _order_of(days: set[str], columns: list[str]) -> DateOrder:
     """Tell day from month by the dates in which one of them is above 12."""
-    pairs = {day: (int(m[1]), int(m[2])) for day in sorted(days) if (m := DAY_AND_MONTH.fullmatch(_tidy(day)))}
+    found = {day: match for day in sorted(days) if (match := DAY_AND_MONTH.fullmatch(_tidy(day)))}
+    pairs = {day: (int(match[1]), int(match[2])) for day, match in found.items()}
     day_first = next((day for day, (first, _) in pairs.items() if first > 12), None)
     month_first = next((day for day, (_, second) in pairs.items() if second > 12), None)
     doubtful = next((day for day, (first, second) in pairs.items() if first != second), None)
     where = " and ".join(map(repr, columns))
+    # A log has more different days than years, so these would be odd years.
+    more_at_the_end = len({match[3] for match in found.values()}) > len({first for first, _ in pairs.values()})
+    if more_at_the_end and all(_midnight(day, "ymd") > -math.inf for day in found):
+        raise InputError(
+            f"{next(iter(found))!r} in {where} may begin or end with its year: pass --date-order ymd, dmy or mdy"
+        )
     if day_first and month_first:
         raise InputError(f"{where} mixes day-first ({day_first!r}) and month-first ({month_first!r}) dates: use one")
     if doubtful and not (day_first or month_first):

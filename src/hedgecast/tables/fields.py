@@ -49,6 +49,14 @@ def score(table: Table, column: str, scale: Scale) -> Field:
     sql = f"{name}::DOUBLE" if is_numeric(kind) else cells.chance(f"{name}::TEXT", scale == "percent")
     low, high = RANGES[scale]
 
+    if scale == "percent" and table.n_rows >= FEWEST_FOR_A_COLUMN:
+        (most,) = table.ask(f"max({sql}) FILTER (NOT contains({name}::TEXT, '%') AND isfinite({sql}))")
+        if most is not None and 0 < most <= 1:
+            warnings.warn(
+                f"column {column!r} is never above 1%. If it holds probabilities, leave out --scale percent",
+                stacklevel=1,
+            )
+
     def diagnose() -> None:
         finite = f"FILTER (isfinite({sql}))"
         outside = f"FILTER (isfinite({sql}) AND {sql} NOT BETWEEN {low - ROUNDING} AND '{high + ROUNDING}'::DOUBLE)"
@@ -56,6 +64,11 @@ def score(table: Table, column: str, scale: Scale) -> Field:
             f"min({sql}) {finite}, max({sql}) {finite}, count(*) {finite}, count(*) {outside}, "
             f"approx_count_distinct({sql}) {outside}"
         )
+        if scale == "odds" and wrong and table.ask(f"count(*) FILTER (abs({sql}) < 100)")[0] == 0:
+            raise InputError(
+                f"column {column!r} of {table.name} seems to hold American odds, from {least:g} to {most:+g}: "
+                "turn them into decimal odds, which are 1 + x/100 for +x, and 1 + 100/x for -x"
+            )
         # One value that comes again and again, such as -1, marks rows that have no forecast.
         is_common = wrong >= max(FEWEST_FOR_A_COLUMN, WRONG_SCALE_SHARE * total) and distinct > 1
         if is_common or wrong > max(total / 2, 1):
@@ -148,7 +161,15 @@ def group(table: Table, column: str) -> Field:
 
 def cluster(table: Table, column: str) -> Field:
     """Labels of which there may be millions. The empty cells are one cluster."""
-    return replace(label(table, column), convert=lambda values: (read_clusters(values), None))
+    warned: list[int] = []
+
+    def convert(values: Any) -> tuple[Any, None]:
+        if values.null_count > 1 and not warned:
+            warned.append(values.null_count)
+            warnings.warn(f"the rows with an empty cell in {column!r} count as one cluster", stacklevel=1)
+        return read_clusters(values), None
+
+    return replace(label(table, column), convert=convert)
 
 
 def times(table: Table, columns: dict[str, bool], compact: Compact) -> tuple[list[Field], Compact]:

@@ -224,7 +224,9 @@ class Log:
             return {"y": outcomes.outcome(self.table, columns.outcome[0], said, columns.class_names)}
 
         count = columns.width or len(said.classes) or 2
-        if len(columns.outcome) != count or said.positive or said.negative or said.ties:
+        if said.ties:
+            raise InputError("--ties is for one --outcome column: give a draw a column of its own")
+        if len(columns.outcome) != count or said.positive or said.negative:
             raise InputError(
                 f"--outcome is given {len(columns.outcome)} times, for forecasts of {count} column{'s' * (count > 1)}: "
                 "give it once or, with no other labels, once for each class"

@@ -1,6 +1,7 @@
 """Finding the files that a name stands for, and unpacking them."""
 
 import glob
+import re
 import shutil
 import sys
 import zipfile
@@ -42,7 +43,7 @@ def sources_of(pattern: str, scratch: Path) -> list[Source]:
         found = [file for file in path.rglob("*") if not any(part[0] in "._" for part in file.relative_to(path).parts)]
     else:
         found = [Path(name) for name in glob.glob(pattern, recursive=True)]  # noqa: PTH207
-    files = sorted((file for file in found if file.is_file() and file.name != "_SUCCESS"), key=str)
+    files = sorted((file for file in found if file.is_file() and file.name != "_SUCCESS"), key=_natural_order)
     if not files:
         raise InputError(f"the folder {pattern} has no files" if path.is_dir() else f"there is no file {pattern}")
     return [Source(str(file), file, _folder_columns(file)) for file in files]
@@ -71,6 +72,11 @@ def first_bytes(path: Path) -> bytes:
     """Enough of a file to tell its format by. Its name cannot be trusted, and standard input has none."""
     with path.open("rb") as stream:
         return stream.read(8)
+
+
+def _natural_order(file: Path) -> list[str | int]:
+    """Numbers in a name go by their value, so that month=2 comes before month=10."""
+    return [int(part) if place % 2 else part for place, part in enumerate(re.split(r"([0-9]+)", str(file)))]
 
 
 def _only_member(archive: zipfile.ZipFile, name: str) -> str:

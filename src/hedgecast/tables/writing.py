@@ -159,10 +159,7 @@ def _text_rows(table: Table, names: list[str], rows: str) -> str:
 def _json_line(table: Table, names: list[str]) -> str:
     """A row that came as JSON keeps its own text, and gains keys at its end."""
     headings = distinct([*table.header, *names])
-    old = [
-        f"c{place}::TEXT::JSON" if kind.startswith("DECIMAL") and kind[-1] == ")" else f"c{place}"
-        for place, kind in enumerate(table.types)
-    ]
+    old = [_json_value(f"c{place}", kind) for place, kind in enumerate(table.types)]
     values = [*old, *(f"n{place}" for place in range(len(names)))]
     pairs = [f"{literal(heading)}, {sql}" for heading, sql in zip(headings, values, strict=True)]
     if any(part.kind != "json" for part in table.parts):
@@ -171,6 +168,13 @@ def _json_line(table: Table, names: list[str]) -> str:
     added = f"json_object({', '.join([*(pairs[place] for place in sorted(from_folders)), *pairs[len(old) :]])})::TEXT"
     opened = r"regexp_replace(regexp_replace(extra, '\s*[\r\n]\s*', ' ', 'g'), '\s*\}\s*$', '')"
     return f"{opened} || CASE WHEN regexp_matches(extra, '\"') THEN ',' ELSE '' END || substr({added}, 2)"
+
+
+def _json_value(column: str, kind: str) -> str:
+    if kind in ("FLOAT", "DOUBLE"):  # JSON has no NaN, and no infinity.
+        in_words = f"WHEN isinf({column}) THEN to_json({column}::TEXT)"
+        return f"CASE {in_words} WHEN NOT isnan({column}) THEN to_json({column}) END"
+    return f"{column}::TEXT::JSON" if kind.startswith("DECIMAL") and kind[-1] == ")" else column
 
 
 def _write_parquet(table: Table, draft: Path, names: list[str], new: str | None, sort: bool) -> None:

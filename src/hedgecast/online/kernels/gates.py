@@ -38,15 +38,21 @@ def weight_of(sums: Floats, gate: int, pull: float) -> float:
 
 
 @lean
-def tracker_weight(sums: Floats) -> float:
+def tracker_weight(sums: Floats, updates: float, most_open: int) -> float:
     """The weight of the tracker's gate. Anything below twice the fitted weight still gains, so it leans to be open."""
-    return float(min(GENEROSITY * weight_of(sums, TRACKER_GATE, PULL), 1.0))
+    # Rows that were open together may have shared one shock, so the first such lot opens it only half way.
+    experience = updates / (2 * max(most_open, 1))
+    return float(min(GENEROSITY * weight_of(sums, TRACKER_GATE, PULL), experience, 1.0))
 
 
 @lean
 def proven_weight(sums: Floats, most_open: int) -> float:
-    """The weight of the last gate, which never forgets."""
-    return weight_of(sums, PROVEN_GATE, PULL + PULL_PER_OPEN * most_open)
+    """The weight of the last gate, which never forgets. It is shut below a fit of 1/4, and wide open above 3/4.
+
+    The fit itself would let a share of the raw score's bias through for ever, which a monitor finds in the end.
+    """
+    fit = weight_of(sums, PROVEN_GATE, PULL + PULL_PER_OPEN * most_open)
+    return float(min(max(2 * fit - 0.5, 0.0), 1.0))
 
 
 @lean
