@@ -11,7 +11,20 @@ from numpy._core._multiarray_umath import __cpu_features__
 
 from benchmarks.harness import publish
 
-NAMES = ["verdicts", "stream_quality", "stream_speed", "no_harm", "context", "slices", "batch", "decisions", "multiclass", "scale", "text", "ledger"]
+NAMES = [
+    "verdicts",
+    "stream_quality",
+    "stream_speed",
+    "no_harm",
+    "context",
+    "slices",
+    "batch",
+    "decisions",
+    "multiclass",
+    "scale",
+    "text",
+    "ledger",
+]
 PACKAGES = [
     "numpy",
     "scipy",

@@ -12,7 +12,8 @@ from tests import streams
 ROWS, RUNS = 200_000, 5
 SIMULATED = {
     "Events that are forecast 50 times each": streams.repeated_events,
-    "A shock each day of 10,000 rows": streams.daily_shocks,
+    "A shock each day of 10,000 rows, 20 days": streams.daily_shocks,
+    "The same, 100 days": lambda rng, rows: streams.daily_shocks(rng, 5 * rows),
     "A cycle, with outcomes half a period late": streams.cycle,
     "Rare events that come in bursts": streams.rare_bursts,
     "Twenty useless features": streams.useless_features,

@@ -22,6 +22,7 @@ TESTS_OF = {
     "online/settling.py": [STREAM, CONTRACT],
     "online/driver.py": [STREAM, CONTRACT],
     "online/kernels/recalibrator.py": [STREAM, "tests/online/test_recalibrator.py"],
+    "online/kernels/guard.py": [STREAM, "tests/online/test_recalibrator.py"],
     "online/kernels/gates.py": ["tests/online/test_no_harm.py"],
     "online/kernels/context.py": ["tests/online/test_context.py"],
     "online/kernels/multiclass.py": ["tests/online/test_multiclass.py"],

@@ -37,7 +37,7 @@ def test_a_ledger_forecasts_as_its_forecaster_would(path, rng, name, timed, wait
         if timed:
             f.advance(at)
         issued_at, now = (case.issued, at) if timed else (np.arange(N), start - 1)
-        in_time = [row for row in told if not waiting or now < issued_at[row] + 6 + timed / 2]
+        in_time = [row for row in told if not waiting or now <= issued_at[row] + 6]
         for row in in_time:
             f.observe(row, case.y[row], at=at)
         observed = book.observe_many(told, case.y[told], at=at)

@@ -114,6 +114,7 @@ def test_no_outcome_can_grow_the_potential_by_more_than_the_proof_allows(rng):
         assert growth.max() <= multiclass.GROWTH
         hedged += len(chances) > 1
         f.observe(f.forecast(score).id, growth.argmax())
+        f.stream.catch_up(f.stream.present)
     assert hedged > 100
 
 

@@ -13,6 +13,7 @@ from hedgecast.inputs.arrays import RANGES, Floats, Ints, floats, numbers, on_wo
 from hedgecast.inputs.features import IS_NUMBER, label_key, read_features, read_value
 from hedgecast.online.algorithm import Assessment, Counts, Kernels, Ranges, RecordMaker
 from hedgecast.online.kernels import context as loops
+from hedgecast.online.kernels import tokens as token_table
 from hedgecast.online.recalibration import HUGE, WARM_UP_ROWS, Recalibration
 from hedgecast.online.results import InputStatus
 from hedgecast.saving import require, stored_array
@@ -38,14 +39,14 @@ class ContextRecalibration(Recalibration):
         self._core_width = self.record_width
         self._features_start = self._core_width + loops.MODELS + models - 1
         self.record_width = self._features_start + len(features) * loops.PER_FEATURE
-        slots = 1 + (SLOTS if features else loops.WAYS)
+        slots = 1 + (SLOTS if features else token_table.WAYS)
         self.state = loops.State(
             **self.state._asdict(),
             keys=np.zeros(slots, np.int64),
-            tokens=np.zeros((slots, loops.TOKEN_COLUMNS)),
+            tokens=np.zeros((slots, token_table.TOKEN_COLUMNS)),
             numbers=np.zeros((len(features) + 1, loops.NUMBER_WEIGHTS + 4)),
             samples=np.zeros((len(features), SAMPLE)),
-            trust=np.zeros((len(features), 2, loops.N_MEMORIES, 2)),
+            trust=np.zeros((len(features), 2, token_table.N_MEMORIES, 2)),
             stack=np.zeros((loops.MODELS + models + 1, loops.MODELS + models - 1)),
             worth=np.zeros((len(features) + models - 1, 3)),
             pairs=np.zeros(loops.PAIRED * (loops.PAIRED + 1) // 2, np.int64),
@@ -166,8 +167,10 @@ class ContextRecalibration(Recalibration):
         super().restore(saved, counts)
         slots = stored_array(saved, "slots", (None,), 0, len(self.state.keys) - 1, np.int64)
         self.state.keys[slots] = stored_array(saved, "keys", slots.shape, 0, 2**53, np.int64)
-        tokens = stored_array(saved, "tokens", (len(slots), loops.TOKEN_COLUMNS), -HUGE, HUGE)
-        require((tokens[:, loops.INFORMATION : loops.WEIGHTS] >= 0).all(), "a token's information is negative")
+        tokens = stored_array(saved, "tokens", (len(slots), token_table.TOKEN_COLUMNS), -HUGE, HUGE)
+        require(
+            (tokens[:, token_table.INFORMATION : token_table.WEIGHTS] >= 0).all(), "a token's information is negative"
+        )
         self.state.tokens[slots] = tokens
 
     def _starts(self) -> range:
@@ -185,13 +188,13 @@ class ContextRecalibration(Recalibration):
         state = self.state
         state.keys[np.flatnonzero(state.keys)] = 0
         state.tokens[0] = 0
-        start = [0, loops.START_VARIANCES[0], 0, loops.START_VARIANCES[1]]
-        state.tokens[0, loops.WEIGHTS :] = start
+        start = [0, token_table.START_VARIANCES[0], 0, token_table.START_VARIANCES[1]]
+        state.tokens[0, token_table.WEIGHTS :] = start
         state.numbers[:, loops.NUMBER_WEIGHTS :] = start
         for array in (state.trust, state.stack, state.worth):
             array[:] = 0
         self._doubt_the_weights()
 
     def _doubt_the_weights(self) -> None:
-        self.state.trust[..., loops.VARIANCE] = loops.TRUST_VARIANCE
+        self.state.trust[..., token_table.VARIANCE] = loops.TRUST_VARIANCE
         self.state.stack[:-2] = np.diag([STACK_VARIANCE] * loops.MODELS + [MODEL_VARIANCE] * (self.n_models - 1))

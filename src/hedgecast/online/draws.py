@@ -23,11 +23,9 @@ class Draws:
         self.ahead = []  # These were for ids that have now been used.
         return np.random.Generator(np.random.PCG64(self._sequence).advance(start)).random(count)
 
-    def shuffled(self, ids: Ints) -> Any:
-        """A number for each id, whose order has nothing to do with that of the ids (SplitMix64)."""
-        mixed = (ids.astype(np.uint64) + np.uint64(self.entropy % 2**64)) * np.uint64(0x9E3779B97F4A7C15)
-        mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-        return (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    def of_ids(self, ids: Ints) -> Floats:
+        """The draws for rising ids, which may have gaps."""
+        return self.many(int(ids[0]), int(ids[-1] - ids[0]) + 1)[ids - ids[0]] if len(ids) else np.empty(0)
 
     def coins(self, start: int, count: int) -> Ints:
         """A 0 or 1 for each forecast, which has nothing to do with its draw."""
@@ -38,3 +36,10 @@ class Draws:
         """The draw for the id `start`. Those of the next ids are put in `ahead`, to be popped one by one."""
         self.ahead = self.many(start, AHEAD)[::-1].tolist()
         return self.ahead.pop()
+
+
+def shuffled(ids: Ints) -> Any:
+    """A number for each id, whose order has nothing to do with that of the ids (SplitMix64)."""
+    mixed = ids.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    return (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)

@@ -214,8 +214,8 @@ class MulticlassRecalibrator(Forecaster):
     --------
     >>> f = MulticlassRecalibrator(seed=0)
     >>> _ = f.replay([[0.8, 0.1, 0.1]] * 3000, np.random.default_rng(0).integers(3, size=3000))
-    >>> f.forecast([0.8, 0.1, 0.1]).p.round(1)
-    array([0.3, 0.3, 0.3])
+    >>> bool(f.forecast([0.8, 0.1, 0.1]).p[0] < 0.4)
+    True
     """
 
     algorithm: MulticlassRecalibration

@@ -18,7 +18,7 @@ from hedgecast.online.algorithm import (
     RecordMaker,
 )
 from hedgecast.online.groups import Groups
-from hedgecast.online.kernels import gates
+from hedgecast.online.kernels import gates, guard
 from hedgecast.online.kernels import recalibrator as loops
 from hedgecast.online.results import GroupStatus
 from hedgecast.online.settling import STAGES
@@ -42,9 +42,9 @@ def guard_bound(
 ) -> float:
     """The bound on the expected error on the cells, for the stream or one group. docs/guarantees.md proves it."""
     own = rounds if group_rounds is None else group_rounds
-    allowed = loops.SIGMAS * math.sqrt(max(cells + most_open, cells * widening) * (own / 4 + cells))
+    allowed = guard.SIGMAS * math.sqrt(max(cells + most_open, cells * widening) * (own / 4 + cells))
     issued = rounds + n_open
-    excess = math.sqrt(pressures * (issued + 2 * sum_open)) + 4 * loops.INSET * pressures * issued
+    excess = math.sqrt(pressures * (issued + 2 * sum_open)) + 4 * guard.INSET * pressures * issued
     return (allowed + math.sqrt(cells) * excess + n_open) / max(own, 1)
 
 
@@ -188,17 +188,17 @@ class Recalibration(Algorithm):
         self._add_rows(len(self.groups.numbers))
         if "gates" not in saved:  # Format 1 has no gates, and the spare variance follows from its cells.
             cells = stored_array(saved, "cells", self.state.cells.shape)
-            spare = np.maximum((cells[:, :, loops.COUNT] / 4 - cells[:, :, loops.NOISE]).sum(axis=1), 0)
+            spare = np.maximum((cells[:, :, guard.COUNT] / 4 - cells[:, :, guard.NOISE]).sum(axis=1), 0)
             self.state.gates[gates.ISSUED] = counts.issued
             saved = saved | {"spare": spare, "gates": self.state.gates, "runs": self.state.runs}
         super().restore(saved, counts)
         require(abs(self.state.experts[:, loops.WEIGHT].sum() - 1) < 1e-9, "the experts' weights do not sum to 1")
-        require(self.state.cells[0, :, loops.COUNT].sum() == counts.resolved, "its counts do not add up")
+        require(self.state.cells[0, :, guard.COUNT].sum() == counts.resolved, "its counts do not add up")
 
     def _assess_group(self, number: int, counts: Counts) -> tuple[int, float, float]:
         """A group's resolved rows, its error, and the bound on that. Group 0 is the whole stream."""
         cells = self.state.cells[number]
-        rounds = int(cells[:, loops.COUNT].sum())
+        rounds = int(cells[:, guard.COUNT].sum())
         bound = guard_bound(
             len(cells),
             counts.resolved,
@@ -207,9 +207,9 @@ class Recalibration(Algorithm):
             n_open=counts.n_open,
             most_open=counts.most_open,
             sum_open=counts.sum_open,
-            widening=self.state.runs[loops.ALL_CELLS, loops.WIDENING],
+            widening=self.state.runs[guard.ALL_CELLS, guard.WIDENING],
         )
-        return rounds, float(np.abs(cells[:, loops.BIAS]).sum() / max(rounds, 1)), bound
+        return rounds, float(np.abs(cells[:, guard.BIAS]).sum() / max(rounds, 1)), bound
 
     def _make_room(self) -> None:
         """Keep a row for the whole stream, one for each group, and a blank one for a label not yet seen."""

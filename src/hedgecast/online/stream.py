@@ -19,7 +19,7 @@ from hedgecast.jit import direct
 from hedgecast.online import driver
 from hedgecast.online.algorithm import Algorithm, Counts, RecordMaker
 from hedgecast.online.clock import Clock, settling_times
-from hedgecast.online.draws import Draws
+from hedgecast.online.draws import Draws, shuffled
 from hedgecast.online.lags import Lags
 from hedgecast.online.pending import Entry, MemoryStore, Rows, Store
 from hedgecast.online.settling import AT_ONCE, NO_TIME, UNKNOWN, Closing, Settling, checkpoints
@@ -269,13 +269,13 @@ class Stream:
             warnings.warn("a round's game was not solved in full, so status() now promises a wider bound", stacklevel=1)
 
     def _order_of(self, ids: Ints, issued: Floats) -> Ints:
-        """The order of learning between two forecasts: by time of issue, and then at random.
+        """The order of learning between two forecasts: by time of issue, and then shuffled.
 
         It must owe nothing to how the outcomes came. A file of them is often sorted by outcome.
         """
         order = np.argsort(issued, kind="stable")
         has_ties = (np.diff(issued[order]) == 0).any()
-        return np.lexsort((self.draws.shuffled(ids), issued)) if has_ties else order
+        return np.lexsort((shuffled(ids), issued)) if has_ties else order
 
     def _step_times(self, rows: Rows, closing: Closing) -> Floats:
         """For each row, the checkpoints that are still to come, if any row has some, and then the time of closing."""
@@ -289,7 +289,7 @@ class Stream:
         closing = self.settling.closing(rows.issued, rows.known, rows.outcome, rows.settle_at)
         times = self._step_times(rows, closing)
         order = self._order_of(rows.id, rows.issued)
-        draws = np.concatenate((np.zeros(first_new), self.draws.many(self.counts.issued, len(rows) - first_new)))
+        draws = np.concatenate((np.zeros(first_new), self.draws.of_ids(rows.id[first_new:])))
         steps = driver.schedule(rows, first_new, closing, np.where(times < now, times, np.nan), order, self.counts)
         driver.driver_for(self.algorithm.kernels)(self.algorithm.state, rows.record, draws, *steps)
         self.caught_up_to = now

@@ -17,6 +17,17 @@ from hedgecast.online.kernels.recalibrator import LOGIT, TRACKED, expit, hedge, 
 from hedgecast.online.kernels.recalibrator import NUMBER as FORECAST_NUMBER
 from hedgecast.online.kernels.recalibrator import glimpse as glimpse_core
 from hedgecast.online.kernels.recalibrator import update as update_core
+from hedgecast.online.kernels.tokens import (
+    N_MEMORIES,
+    VARIANCE,
+    WEIGHT,
+    WEIGHTS,
+    admit,
+    find_slot,
+    key_of,
+    note_error,
+    signal_of,
+)
 
 
 class State(NamedTuple):
@@ -41,19 +52,7 @@ class State(NamedTuple):
     pairs: Ints  # Room to work in, for the tokens of one row's pairs of labels.
 
 
-# A token's columns. Its ERRORS and INFORMATION are decayed sums at each memory, as of LAST_SEEN.
-MEMORIES = (10.0, 100.0, 1000.0, 10_000.0, math.inf)
-N_MEMORIES = len(MEMORIES)
-LAST_SEEN = 0
-ERRORS = 1
-INFORMATION = ERRORS + N_MEMORIES
-WEIGHTS = INFORMATION + N_MEMORIES  # For each additive model, a weight and its variance.
-TOKEN_COLUMNS = WEIGHTS + 4
-PRIOR_INFORMATION = 2.0
-WAYS = 4  # A token may take any of this many slots, and evicts the least informative.
-
 # The two additive models: one that settles down, and one that keeps adapting.
-START_VARIANCES = (0.1, 0.5)
 DRIFTS = (1e-6, 1e-3)
 PAIRED = 6  # Only this many of a row's labels are paired.
 NUMBER_DRIFT_SHARE = 0.01  # A number is in every row, so its weight has less need to wander.
@@ -61,7 +60,6 @@ COUNT, MEAN, SQUARES, NUMBER_WEIGHTS = range(4)
 BINS = 8
 MOST_DEVIATIONS = 4.0
 
-WEIGHT, VARIANCE = range(2)
 TRUST_VARIANCE = 0.02
 TRUST_DRIFT = 1e-7
 
@@ -77,9 +75,6 @@ STACK_DRIFT = 1e-8
 LABEL, NUMBER, DEVIATION, PART, KEYS, _, SIGNALS = range(7)
 PER_FEATURE = SIGNALS + 2 * N_MEMORIES
 GAIN, GAIN_SQUARES, ROWS = range(3)
-
-# Most ages are short, and looking up their decay is far quicker than working it out.
-DECAYS = np.exp(-np.arange(2048)[:, None] / np.array(MEMORIES))
 
 
 @kernel
@@ -136,17 +131,7 @@ def _feature_of(state: State, record: Floats, feature: int) -> slice:
     return slice(start, start + PER_FEATURE)
 
 
-# ---- Tokens
-
-
-@lean
-def _key_of(feature: int, kind: int, value: float) -> float:
-    """A hash, as a whole number from 1 that a float holds exactly."""
-    mixed = (
-        np.uint64(np.int64(value)) + np.uint64(3 * feature + kind + 1) * np.uint64(0xD6E8FEB86659FD93)
-    ) * np.uint64(0x9E3779B97F4A7C15)
-    mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xBF58476D1CE4E5B9)
-    return float((mixed >> np.uint64(12)) + np.uint64(1))
+# ---- A row's tokens
 
 
 @lean
@@ -157,17 +142,17 @@ def _name_tokens(state: State, own: Floats, feature: int) -> None:
     own[KEYS + 1] = 0.0
     own[DEVIATION] = 0.0
     if math.isinf(number):
-        own[KEYS] = _key_of(feature, 0, own[LABEL])
+        own[KEYS] = key_of(feature, 0, own[LABEL])
         return
     if abs(number) < 2.0**62 and number == math.floor(number):  # It may be an id.
-        own[KEYS] = _key_of(feature, 1, number)
+        own[KEYS] = key_of(feature, 1, number)
     seen = state.numbers[feature]
     count = min(int(seen[COUNT]), state.samples.shape[1])
     if count >= BINS:
         place = 0
         for edge in range(1, BINS):
             place += state.samples[feature, edge * count // BINS] <= number
-        own[KEYS + 1] = _key_of(feature, 2, place)
+        own[KEYS + 1] = key_of(feature, 2, place)
         if seen[SQUARES] > 0:
             deviation = (number - seen[MEAN]) / math.sqrt(seen[SQUARES] / seen[COUNT])
             own[DEVIATION] = min(max(deviation, -MOST_DEVIATIONS), MOST_DEVIATIONS)
@@ -184,7 +169,7 @@ def _name_pairs(state: State, record: Floats) -> int:
         if math.isinf(own[NUMBER]) and n_labels < PAIRED:
             labels[n_labels] = int(own[KEYS])
             for earlier in range(n_labels):
-                state.pairs[n_pairs] = int(_key_of(feature, 0, labels[earlier] ^ labels[n_labels]))
+                state.pairs[n_pairs] = int(key_of(feature, 0, labels[earlier] ^ labels[n_labels]))
                 n_pairs += 1
             n_labels += 1
     return n_pairs
@@ -210,66 +195,6 @@ def _note_numbers(state: State, record: Floats) -> None:
         seen[SQUARES] += gap * (number - seen[MEAN])
 
 
-@lean
-def _first_slot(state: State, key: int) -> int:
-    return 1 + (key & ((len(state.keys) - 1) // WAYS - 1)) * WAYS
-
-
-@lean
-def _find(state: State, key: int) -> int:
-    """A token's slot, or -1."""
-    first = _first_slot(state, key)
-    for slot in range(first, first + WAYS):
-        if state.keys[slot] == key:
-            return slot
-    return -1
-
-
-@lean
-def _admit(state: State, key: int) -> int:
-    """A token's slot, which is cleared for it if it has none."""
-    slot = _find(state, key)
-    if slot >= 0:
-        return slot
-    slot = _first_slot(state, key)
-    for other in range(slot, slot + WAYS):
-        if state.keys[other] == 0:
-            slot = other
-            break
-        if state.tokens[other, WEIGHTS - 1] < state.tokens[slot, WEIGHTS - 1]:
-            slot = other
-    state.keys[slot] = key
-    for column in range(TOKEN_COLUMNS):
-        state.tokens[slot, column] = 0.0
-    for model in range(2):
-        state.tokens[slot, WEIGHTS + 2 * model + VARIANCE] = START_VARIANCES[model]
-    return slot
-
-
-@lean
-def _decay(age: float, memory: int) -> float:
-    if 0 <= age < len(DECAYS):
-        return float(DECAYS[int(age), memory])
-    return 0.0 if age > 30 * MEMORIES[memory] else math.exp(-abs(age) / MEMORIES[memory])
-
-
-@lean
-def _signal(token: Floats, now: float, memory: int) -> float:
-    """The shift in log odds that a token's recent errors call for, shrunk towards 0."""
-    kept = _decay(now - token[LAST_SEEN], memory)
-    return float(kept * token[ERRORS + memory] / (kept * token[INFORMATION + memory] + PRIOR_INFORMATION))
-
-
-@lean
-def _note_error(token: Floats, now: float, age: float, error: float, information: float) -> None:
-    for memory in range(N_MEMORIES):
-        kept = _decay(now - token[LAST_SEEN], memory)
-        weight = _decay(age, memory)
-        token[ERRORS + memory] = kept * token[ERRORS + memory] + weight * error
-        token[INFORMATION + memory] = kept * token[INFORMATION + memory] + weight * information
-    token[LAST_SEEN] = now
-
-
 # ---- Forecasting
 
 
@@ -288,12 +213,12 @@ def _sharpened(state: State, record: Floats) -> float:
             state.tokens[0, WEIGHTS + 2 * model] + state.numbers[-1, NUMBER_WEIGHTS + 2 * model] * record[LOGIT]
         )
     for memory in range(N_MEMORIES):
-        inputs[OVERALL + memory] = _signal(state.tokens[0], now, memory)
+        inputs[OVERALL + memory] = signal_of(state.tokens[0], now, memory)
         inputs[POOLED + memory] = 0.0
     for feature in range(len(state.samples)):
         _add_feature(state, record[_feature_of(state, record, feature)], feature, inputs)
     for pair in range(_name_pairs(state, record)):
-        slot = _find(state, state.pairs[pair])
+        slot = find_slot(state, state.pairs[pair])
         if slot >= 0:
             inputs[ADDITIVE] += state.tokens[slot, WEIGHTS]
     logit = inputs[BASE]
@@ -313,9 +238,9 @@ def _add_feature(state: State, own: Floats, feature: int, inputs: Floats) -> Non
     trusted = 0.0
     part = 0.0
     for token in range(2):
-        slot = _find(state, int(own[KEYS + token])) if own[KEYS + token] else -1
+        slot = find_slot(state, int(own[KEYS + token])) if own[KEYS + token] else -1
         for memory in range(N_MEMORIES):
-            signal = _signal(state.tokens[slot], now, memory) if slot >= 0 else 0.0
+            signal = signal_of(state.tokens[slot], now, memory) if slot >= 0 else 0.0
             own[SIGNALS + token * N_MEMORIES + memory] = signal
             trusted += state.trust[feature, token, memory, WEIGHT] * signal
             inputs[POOLED + memory] += pooling * signal
@@ -427,18 +352,18 @@ def _step_tokens(state: State, record: Floats, base: float, outcome: int) -> Non
     age = now - record[FORECAST_NUMBER]
     tracker = expit(base)
     information = max(tracker * (1 - tracker), abs(outcome - tracker) / 2)
-    _note_error(state.tokens[0], now, age, outcome - tracker, information)
+    note_error(state.tokens[0], now, age, outcome - tracker, information)
     n_pairs = _name_pairs(state, record)
     for pair in range(n_pairs):
-        slot = _admit(state, state.pairs[pair])
+        slot = admit(state, state.pairs[pair])
         state.tokens[slot, WEIGHTS - 1] += information / PAIRED  # So that the common ones keep their slots.
         state.pairs[pair] = slot
     for feature in range(len(state.samples)):
         own = record[_feature_of(state, record, feature)]
         for token in range(2):
             if own[KEYS + token]:
-                slot = _admit(state, int(own[KEYS + token]))
-                _note_error(state.tokens[slot], now, age, outcome - tracker, information)
+                slot = admit(state, int(own[KEYS + token]))
+                note_error(state.tokens[slot], now, age, outcome - tracker, information)
                 own[KEYS + token] = slot  # The record is not needed again, and this saves looking it up.
 
     for model in range(2):

@@ -375,8 +375,8 @@ def issue(state: State, record: Floats, draw: float, most_open: int) -> float:
 
 @lean
 def update(state: State, record: Floats, outcome: int, n_open: int) -> None:
-    sums = state.regions[int(record[REGION])]
     forecast = record[_slot(record, FORECAST)]
+    sums = state.regions[_region(state, forecast)]
     # The bound counts a variance of 1 per round. A confident forecast has far less, so the classes share the rest.
     spare = 0.0
     share = ALERT_SHARE if state.scalars[ALERT] else 1.0

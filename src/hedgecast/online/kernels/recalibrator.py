@@ -25,10 +25,11 @@ from hedgecast.online.kernels.gates import (
     tracker_weight,
     weight_of,
 )
+from hedgecast.online.kernels.guard import BIAS, NOISE, SIGMAS, cell_of, guarded, note_outcome
 
 
 class State(NamedTuple):
-    """All that a `Recalibrator` has learned. The constants below name the columns."""
+    """All that a `Recalibrator` has learned. The constants here and in `guard` name the columns."""
 
     experts: Floats  # [expert, column]: the tracker's maps, and their weights.
     cells: Floats  # [group, cell, column]: the guard's sums. Group 0 is the whole stream.
@@ -51,13 +52,6 @@ WEIGHT, SLOPE, OFFSET, SLOPE_VARIANCE, COVARIANCE, OFFSET_VARIANCE = range(6)
 START_VARIANCE = 0.25
 SLOPE_SHARE = 0.1  # A slope drifts by this share of its offset's variance.
 
-# BIAS is Σ(y − f) and NOISE is Σ f(1 − f), over a cell's resolved forecasts f.
-BIAS, NOISE, COUNT = range(3)
-RECENT_BIAS, LAST_UPDATE = range(2)
-ALL_CELLS = -1
-COVARIATION, WIDENING = range(2)
-RUN_SHARE = 0.75  # Of the measured inflation of the variance, how much the allowance grants.
-RUN_DOUBT = 10.0  # The measure counts for half after about four times this many delays.
 SHIFT, SHIFT_VARIANCE = range(2)
 SHIFT_START_VARIANCE = 0.02
 SHIFT_DRIFT = 1e-6
@@ -76,8 +70,6 @@ FORECAST, SCORE, LOGIT, UPDATES_AT_ISSUE, MIXTURE, PREDICTIONS = range(6)
 TRACKED, GATED, SHIFTED, PROPOSED, NUMBER, YES_STAGE, GROUPS = range(PREDICTIONS + EXPERTS, PREDICTIONS + EXPERTS + 7)
 NEVER_GLIMPSED = -1
 
-SIGMAS = 3.0  # A bias within this many standard deviations is put down to noise.
-INSET = 1e-6  # How far a hedged forecast stays from an edge, and from 0 and 1.
 MOST_LOGIT = 20.0
 RESIDUAL_MEMORY = 20_000.0  # In rows of one cell.
 
@@ -103,6 +95,12 @@ def issue_from(state: Any, record: Floats, forecast: float, draw: float, most_op
 
 
 @lean
+def hedge(state: Any, record: Floats, forecast: float, most_open: int) -> tuple[float, float, float]:
+    """Two forecasts and the chance of the first, given a tracker's forecast."""
+    return guarded(state, record[GROUPS:], _hint(state, record, forecast, most_open), most_open)
+
+
+@lean
 def glimpse(state: Any, record: Floats, stage: int, outcome: int, most_open: int) -> None:
     # A forecast that missed its first checkpoint, as one saved in format 1 did, would seem to have a late yes.
     if stage == 0 and is_current(state, record):
@@ -123,17 +121,7 @@ def is_current(state: Any, record: Floats) -> bool:
 
 @lean
 def update(state: Any, record: Floats, outcome: int, n_open: int) -> None:
-    # The guard's sums, for the whole stream and for each of the row's groups.
-    forecast = record[FORECAST]
-    cell = _cell_of(state.edges, forecast)
-    for place in range(GROUPS - 1, len(record)):
-        group = 0 if place < GROUPS else int(record[place])
-        state.cells[group, cell, BIAS] += outcome - forecast
-        state.cells[group, cell, NOISE] += forecast * (1 - forecast)
-        state.cells[group, cell, COUNT] += 1
-        state.spare[group] += 0.25 - forecast * (1 - forecast)
-    if n_open:
-        _note_run(state, cell, outcome - forecast, n_open)
+    note_outcome(state, record[GROUPS:], record[FORECAST], outcome, n_open)
     if not is_current(state, record):
         return
 
@@ -153,7 +141,7 @@ def learn_mixture(state: Any, record: Floats, outcome: int, n_open: int) -> None
     """Teach the tracker one outcome, and note what its mixture missed by."""
     track(state, record, outcome, n_open)
     mixture = record[MIXTURE]
-    residual = state.residuals[_cell_of(state.edges, mixture)]
+    residual = state.residuals[cell_of(state.edges, mixture)]
     residual[BIAS] = (1 - 1 / RESIDUAL_MEMORY) * residual[BIAS] + outcome - mixture
     residual[NOISE] = (1 - 1 / RESIDUAL_MEMORY) * residual[NOISE] + mixture * (1 - mixture)
 
@@ -235,7 +223,7 @@ def mix(state: State, record: Floats) -> float:
 def tracked(state: Any, record: Floats) -> float:
     """The mixture, less the bias it has shown at this level. A tracker that lags a cycle has such a bias."""
     mixture = mix(state, record)
-    residual = state.residuals[_cell_of(state.edges, mixture)]
+    residual = state.residuals[cell_of(state.edges, mixture)]
     bias = residual[BIAS]
     noise = residual[NOISE]
     if bias * bias <= SIGMAS**2 * (noise + 1):
@@ -351,80 +339,3 @@ def _hint(state: Any, record: Floats, forecast: float, most_open: int) -> float:
     record[NUMBER] = gates[ISSUED]
     record[YES_STAGE] = NEVER_GLIMPSED
     return float(raw + proven_weight(gates, most_open) * (proposed - raw))
-
-
-# ---- The guard
-
-
-@lean
-def _cell_of(edges: Floats, p: float) -> int:
-    cell = 0
-    for edge in range(1, len(edges) - 1):  # Counting vectorises, and beats a search that mispredicts.
-        cell += edges[edge] <= p
-    return cell
-
-
-@lean
-def _pressure(state: Any, record: Floats, cell: int, widening: float) -> float:
-    """The bias that noise cannot explain, summed over the whole stream and the row's groups."""
-    total = 0.0
-    for place in range(GROUPS - 1, len(record)):
-        group = 0 if place < GROUPS else int(record[place])
-        bias = state.cells[group, cell, BIAS]
-        # Without a share of the spare variance, one burst of yeses would bar a cell near 0 for good.
-        variance = state.cells[group, cell, NOISE] + state.spare[group] / state.cells.shape[1]
-        squared_allowance = SIGMAS**2 * (variance + 1) * widening
-        if bias * bias > squared_allowance:
-            total += math.copysign(abs(bias) - math.sqrt(squared_allowance), bias)
-    return total
-
-
-@lean
-def _note_run(state: Any, cell: int, error: float, n_open: int) -> None:
-    """Measure how far a cell's errors move together while they are open, as those of one event do.
-
-    Such errors wander further than independent ones, and a guard that fought them would spoil good forecasts.
-    """
-    run = state.runs[cell]
-    overall = state.runs[ALL_CELLS]
-    now = state.gates[ISSUED]
-    if now != run[LAST_UPDATE]:
-        run[RECENT_BIAS] *= max(1 - abs(now - run[LAST_UPDATE]) / (n_open + 1), 0.0)
-        run[LAST_UPDATE] = now
-    overall[COVARIATION] += 2 * error * run[RECENT_BIAS]
-    run[RECENT_BIAS] += error
-    variance = now / 4 - state.spare[0] + RUN_DOUBT * (n_open + 1)
-    # The proof needs a widening that never shrinks, and it is never more than the delay can explain.
-    inflation = min(1 + RUN_SHARE * overall[COVARIATION] / max(variance, 1.0), 1 + n_open)
-    overall[WIDENING] = max(overall[WIDENING], inflation)
-
-
-@lean
-def _just_inside(edges: Floats, cell: int, side: int) -> float:
-    """A forecast just inside a cell's upper (+1) or lower (−1) edge."""
-    inset = min(INSET, (edges[cell + 1] - edges[cell]) / 4)
-    return float(edges[cell + 1] - inset if side > 0 else edges[cell] + inset)
-
-
-@lean
-def hedge(state: Any, record: Floats, forecast: float, most_open: int) -> tuple[float, float, float]:
-    """Two forecasts, and the chance of the first, under which the expected pressure is zero."""
-    hint = _hint(state, record, forecast, most_open)
-    edges = state.edges
-    n_cells = len(edges) - 1
-    widening = max(1 + most_open / n_cells, state.runs[ALL_CELLS, WIDENING])
-    cell = _cell_of(edges, hint)
-    here = _pressure(state, record, cell, widening)
-    if here == 0:
-        return hint, hint, 1.0
-
-    # Walk the way that the pressure pushes, and hedge across the first edge at which it stops doing so.
-    step = 1 if here > 0 else -1
-    while 0 <= cell + step < n_cells:
-        there = _pressure(state, record, cell + step, widening)
-        if there * step <= 0:
-            return _just_inside(edges, cell, step), _just_inside(edges, cell + step, -step), there / (there - here)
-        cell += step
-        here = there
-    # At 0 or 1, no outcome can add to the pressure.
-    return _just_inside(edges, cell, step), hint, 1.0
