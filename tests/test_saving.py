@@ -47,7 +47,7 @@ def test_ledgers_of_every_format_version_open_and_carry_on(version, tmp_path):
     expected = json.loads((FORMATS / f"ledger-{version}.db.json").read_text())
     stored, new, brier = use_ledger(hc.Ledger(tmp_path / "a.db"))
     assert [stored, brier] == pytest.approx(expected[::2])
-    assert new == pytest.approx(expected[1], abs=0.019 if version == 1 else 1e-9)  # A new forecast may improve.
+    assert new == pytest.approx(expected[1], abs=1e-9)
 
 
 def test_every_class_that_saves_has_an_example():

@@ -38,11 +38,9 @@ def weight_of(sums: Floats, gate: int, pull: float) -> float:
 
 
 @lean
-def tracker_weight(sums: Floats, updates: float, most_open: int) -> float:
+def tracker_weight(sums: Floats) -> float:
     """The weight of the tracker's gate. Anything below twice the fitted weight still gains, so it leans to be open."""
-    # Rows that were open together may have shared one shock, so the first such lot opens it only half way.
-    experience = updates / (2 * max(most_open, 1))
-    return float(min(GENEROSITY * weight_of(sums, TRACKER_GATE, PULL), experience, 1.0))
+    return float(min(GENEROSITY * weight_of(sums, TRACKER_GATE, PULL), 1.0))
 
 
 @lean

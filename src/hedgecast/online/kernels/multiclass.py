@@ -212,8 +212,7 @@ def _gate(state: State, record: Floats, most_open: int) -> None:
     raw = record[_slot(record, PREDICTIONS)]
     tracked = record[_slot(record, TRACKED)]
     hint = record[_slot(record, FORECAST)]
-    updates = state.scalars[UPDATES] - state.scalars[UPDATES_AT_RESET]
-    record[GATE_WEIGHT] = tracker_weight(state.gates, updates, most_open)
+    record[GATE_WEIGHT] = tracker_weight(state.gates)
     weight = record[GATE_WEIGHT] * proven_weight(state.gates, most_open)
     for k in range(len(hint)):
         hint[k] = (1 - weight) * raw[k] + weight * tracked[k]

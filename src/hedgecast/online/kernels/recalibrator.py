@@ -324,8 +324,7 @@ def _hint(state: Any, record: Floats, forecast: float, most_open: int) -> float:
     """The tracker's forecast, with the early yeses, as far as the gates let each through."""
     gates = state.gates
     raw = record[PREDICTIONS + RAW]
-    updates = state.scalars[UPDATES] - state.scalars[UPDATES_AT_RESET]
-    gated = raw + tracker_weight(gates, updates, most_open) * (forecast - raw)
+    gated = raw + tracker_weight(gates) * (forecast - raw)
     shifted = gated
     proposed = gated
     shift = early_shift(gates) if gates[EXPECTED] else 0.0
