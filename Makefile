@@ -4,13 +4,18 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements/pins.txt
 
-.PHONY: demo test test-spark test-install test-lowest lint docs bench mutate lock
+.PHONY: demo test test-postgres test-spark test-install test-lowest lint docs bench mutate lock
 
 demo: $(VENV)/.core
 	$(BIN)/hedgecast demo --html demo.html
 
 test: lint
-	$(BIN)/pytest -n 2 -m "not spark"
+	$(BIN)/pytest -n 2 -m "not spark and not postgres"
+
+# The tests start a server of their own, in a scratch folder.
+test-postgres: $(VENV)/.dev
+	scripts/install_postgres.sh $(VENV)/postgres
+	PATH="$(abspath $(VENV))/postgres/bin:$$PATH" $(BIN)/pytest -n 2 -m postgres
 
 test-spark: $(VENV)/.spark
 	$(BIN)/pytest -m spark
@@ -23,10 +28,10 @@ test-lowest: $(VENV)/.core
 	$(BIN)/python -m pip install --quiet uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(VENV)-lowest
 	$(BIN)/uv pip compile --quiet --python $(BIN)/python --resolution lowest-direct --only-binary :all: \
-		--extra sklearn --extra boost --extra excel pyproject.toml --output-file $(VENV)-lowest/floors.txt
+		--extra sklearn --extra boost --extra excel --extra postgres pyproject.toml --output-file $(VENV)-lowest/floors.txt
 	$(BIN)/uv pip install --quiet --python $(VENV)-lowest --constraint $(VENV)-lowest/floors.txt \
-		--editable ".[sklearn,boost,excel]" --requirement requirements/dev.in
-	$(VENV)-lowest/bin/pytest -n 2 -m "not spark" --ignore tests/test_docs.py
+		--editable ".[sklearn,boost,excel,postgres]" --requirement requirements/dev.in
+	$(VENV)-lowest/bin/pytest -n 2 -m "not spark and not postgres" --ignore tests/test_docs.py
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -54,7 +59,7 @@ $(VENV)/.core: pyproject.toml requirements/pins.txt
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.core requirements/dev.in
-	$(INSTALL) --editable ".[sklearn,boost,excel]" --requirement requirements/dev.in
+	$(INSTALL) --editable ".[sklearn,boost,excel,postgres]" --requirement requirements/dev.in
 	touch $@
 
 $(VENV)/.spark: $(VENV)/.dev

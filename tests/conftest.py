@@ -1,3 +1,4 @@
+import itertools
 import json
 import os
 from pathlib import Path
@@ -8,6 +9,7 @@ from hypothesis import settings
 from typer.testing import CliRunner
 
 from hedgecast.cli import app
+from tests.postgres import Server
 
 # The first call of a kernel compiles it, so no example can be held to a deadline.
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -27,6 +29,26 @@ def real_data():
     if not DATA.is_dir():
         pytest.skip("set HEDGECAST_DATA to the folder of the public data sets")
     return DATA
+
+
+@pytest.fixture(scope="session")
+def server():
+    with Server() as running:
+        yield running
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.postgres)])
+def place(request, tmp_path):
+    """Gives a new place for a ledger at each call, in one store and then in the other."""
+    if request.param == "postgres":
+        return request.getfixturevalue("server").new_url
+    numbers = itertools.count()
+    return lambda: tmp_path / f"a b?#{next(numbers)}.db"
+
+
+@pytest.fixture
+def path(place):
+    return place()
 
 
 class Command:

@@ -47,6 +47,7 @@ from .online.tree import TreeCal as TreeCal
 from .saving import load as load
 from .saving import register as register
 from .saving import save as save
+from .sql.export import to_sql as to_sql
 from .tables.flights import flights as flights
 
 __version__: str

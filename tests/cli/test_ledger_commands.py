@@ -3,6 +3,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+import hedgecast as hc
+
 FORECAST = ["ledger", "forecast", "book.db", "new.csv", "--key", "id", "--out", "out.csv"]
 RESOLVE = ["ledger", "resolve", "book.db", "told.csv", "--key", "id", "--outcome", "y"]
 
@@ -60,3 +62,35 @@ def test_a_warm_start_gets_a_fresh_seed_and_reports_what_cannot_be_resolved(run)
     assert "Recalibrator()" in started.stdout
     assert "1 earlier forecasts have no outcome" in started.stderr
     assert "has 2 classes" in run.error(*FORECAST, "--prob", "a", "--prob", "b", "--prob", "c")
+
+
+def test_mistakes_are_listed_mended_and_put_on_record(run):
+    run("ledger", "init", "book.db", "--settle-after", "5d", "--on-expiry", "0")
+    Path("new.csv").write_text("id,p,day\n" + "".join(f"{i},0.5,2024-01-{1 + i // 10:02}\n" for i in range(200)))
+    run(*FORECAST, "--prob", "p", "--issued-at", "day", "--version", "v1")
+    Path("told.csv").write_text("id,y,day\n190,1,2024-01-20\nx,1,2024-01-20\n,1,2024-01-20\n191,1,2023-01-20\n192,?,\n")
+    said = run.error(*RESOLVE, "--known-at", "day")
+    assert all(f"row {row}," in said for row in (3, 4, 5, 6))
+    assert run.json(*RESOLVE, "--known-at", "day", "--drop-bad")["new"] == 1
+    Path("told.csv").write_text("id,y,day\n3,1,2024-10-20\n")
+    assert "--allow-jump" in run.error(*RESOLVE, "--known-at", "day")
+    assert run.json("ledger", "correct", *RESOLVE[2:], "--reason", "late charge-back")["need_rebuild"] == 1
+    assert "ledger rebuild" in run("ledger", "status", "book.db", "--window", "3d", "--fail-on-alarm").stdout
+    assert run.json("ledger", "void", *RESOLVE[2:6])["changed"] == 1
+    assert "timedelta(days=7)" in run("ledger", "rebuild", "book.db", "--settle-after", "7d").stdout
+    warmed = run.json("ledger", "retrained", "book.db", "new.csv", "--key", "id", "--prob", "p", "--version", "v2")
+    assert warmed["warmed_on"] == 119
+    run("ledger", "advance", "book.db", "--to", "2024-03-01")
+    assert "late charge-back" in run("ledger", "log", "book.db").stdout
+    assert 'hedgecast_forecasts{state="open"} 0.0\n' in run("ledger", "metrics", "book.db").stdout
+    assert not run.json("ledger", "acknowledge", "book.db")["acknowledged"]
+
+
+def test_an_alarm_can_set_the_exit_status(run):
+    book = hc.Ledger.create("book.db", hc.Rounder())
+    for day in range(40):
+        book.forecast_many(range(100 * day, 100 * day + 100), [0.2] * 100, at=day)
+        book.observe_many(range(100 * day, 100 * day + 100), [0, 1] * 50, at=day)
+    assert "too low" in run("ledger", "status", "book.db", "--fail-on-alarm", code=1).stdout
+    run("ledger", "acknowledge", "book.db")
+    run("ledger", "status", "book.db", "--fail-on-alarm")

@@ -1,13 +1,12 @@
 """Kill a ledger's writer at random points. The tests do it a few times, and the benchmarks many."""
 
 import multiprocessing
-import sqlite3
 import time
-from contextlib import closing
 
 import numpy as np
 
 import hedgecast as hc
+from hedgecast.ledger.database import TABLES
 
 FORK = multiprocessing.get_context("fork")
 
@@ -24,12 +23,11 @@ def work(path, steps, acknowledge=lambda message: None):
             book.observe_many([f"{step - 1}-{i}" for i in range(18)], rng.random(18) < 0.3)
 
 
-def contents(path):
-    with closing(sqlite3.connect(path)) as database:
-        return {
-            name: database.execute(f"SELECT * FROM {name} ORDER BY 1").fetchall()
-            for name in ("forecasts", "open", "state")
-        }
+def contents(book):
+    """Every table, but for the wall clock's times in the journal."""
+    with book.sessions.open(write=False) as session:
+        tables = {name: session.database.rows(f"SELECT * FROM {name} ORDER BY 1") for name in TABLES}
+    return tables | {"journal": [(*row[:2], *row[3:]) for row in tables["journal"]]}
 
 
 def kill_repeatedly(folder, kills):
@@ -53,9 +51,9 @@ def kill_repeatedly(folder, kills):
             acknowledged.extend(iter(receiver.recv, None))
         except EOFError:
             last = max(last, acknowledged[-1][0])
-        stored = {row[1]: row[4] for row in contents(killed)["forecasts"]}
+        stored = {row[1]: row[4] for row in contents(hc.Ledger(killed))["forecasts"]}
         assert all([stored[key] for key in keys] == forecasts for _, keys, forecasts in acknowledged)
     work(killed, range(max(last - 1, 0), last + 3))
     work(calm, range(last + 3))
-    assert contents(killed) == contents(calm)
+    assert contents(hc.Ledger(killed)) == contents(hc.Ledger(calm))
     return interrupted

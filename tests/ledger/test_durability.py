@@ -1,6 +1,11 @@
+import gzip
+import itertools
+import os
 import resource
 import signal
 import sqlite3
+import threading
+import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import closing
 from pathlib import PureWindowsPath
@@ -9,8 +14,10 @@ import numpy as np
 import pytest
 
 import hedgecast as hc
-from hedgecast.ledger.store import uri_of
+from hedgecast.ledger import sqlite
+from hedgecast.ledger.sqlite import uri_of
 from tests.ledger.crashes import FORK, contents, kill_repeatedly, work
+from tests.stored import FORMATS
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 
@@ -19,12 +26,14 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def book(tmp_path):
     book = hc.Ledger.create(tmp_path / "book.db", hc.Recalibrator(seed=0))
     work(book.path, range(30))
+    with book.sessions.open() as session:
+        session.learner.save()
     return book
 
 
 def test_a_killed_writer_loses_nothing_and_ends_as_if_never_killed(tmp_path):
     kill_repeatedly(tmp_path, 10)
-    assert contents(tmp_path / "a")["forecasts"]
+    assert contents(hc.Ledger(tmp_path / "a"))["forecasts"]
 
 
 def write(book, writer):
@@ -41,7 +50,7 @@ def test_four_writers_lose_nothing(book, pool):
     before = book.status().forecaster
     with pool(4) as writers:
         results = list(writers.map(write, [book] * 4, range(4)))
-    stored = {row[1]: row[4] for row in contents(book.path)["forecasts"]}
+    stored = {row[1]: row[4] for row in contents(book)["forecasts"]}
     assert all(issued.items() <= stored.items() for issued in results)
     after = book.status().forecaster
     assert (after.issued - before.issued, after.resolved - before.resolved) == (125, 125)
@@ -57,12 +66,12 @@ def on_a_full_disk(book):
 
 
 def test_a_full_disk_gives_a_clear_error_and_an_intact_file(book):
-    before = contents(book.path)
+    before = contents(book)
     with ProcessPoolExecutor(1, FORK) as child:
         message, issued = child.submit(on_a_full_disk, book).result()
     assert "free some disk space" in message
     assert issued == 600
-    assert contents(hc.Ledger(book.path).path) == before
+    assert contents(hc.Ledger(book.path)) == before
 
 
 def run_sql(statement):
@@ -80,7 +89,7 @@ def run_sql(statement):
         (run_sql("PRAGMA application_id = 0"), "not a hedgecast ledger"),
         (run_sql("DROP TABLE state"), "damaged"),
         (run_sql("DELETE FROM forecasts WHERE id > 10"), "damaged"),
-        (run_sql("UPDATE state SET json = replace(json, '600', '601')"), "damaged"),
+        (run_sql("UPDATE state SET json = replace(json, 'entropy', 'entropi')"), "damaged"),
         (run_sql("UPDATE open SET memo = x'00'"), "damaged"),
         (lambda path: path.write_bytes(b""), "not a hedgecast ledger"),
         (lambda path: path.write_text("p,y\n" * 100), "not a hedgecast ledger"),
@@ -107,3 +116,59 @@ def test_a_file_is_neither_replaced_nor_made_by_accident(book, tmp_path):
 def test_a_network_path_gives_an_address_without_a_host():
     assert uri_of(PureWindowsPath(r"\\server\share\a b.db")) == "file:////server/share/a%20b.db"
     assert uri_of(PureWindowsPath(r"C:\a.db")) == "file:///C:/a.db"
+
+
+def test_a_fork_in_the_middle_of_another_threads_call_does_not_lock_the_child_out(book):
+    has_begun = threading.Event()
+
+    def slowly():
+        with book.sessions.open():
+            has_begun.set()
+            time.sleep(0.3)
+
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(slowly)
+        has_begun.wait()
+        child = FORK.Process(target=book.forecast, args=("from the child", 0.5))
+        child.start()
+    child.join(20)
+    child.kill()
+    assert child.exitcode == 0
+
+
+@pytest.fixture
+def old(tmp_path):
+    (tmp_path / "old.db").write_bytes(gzip.decompress((FORMATS / "ledger-1.db.gz").read_bytes()))
+    return tmp_path / "old.db"
+
+
+def die_after(statements, path):
+    sqlite.UPGRADE = itertools.chain(sqlite.UPGRADE[:statements], iter(lambda: os.kill(os.getpid(), signal.SIGKILL), 1))
+    sqlite.SETTINGS += "; PRAGMA cache_size = 0"  # So that the file itself has been changed by then.
+    hc.Ledger(path).forecast("new", 0.5, groups="True")
+
+
+def test_reading_format_1_changes_nothing_and_a_kill_in_its_upgrade_loses_nothing(old):
+    before, tables, status = old.read_bytes(), contents(hc.Ledger(old)), hc.Ledger(old).status().to_dict()
+    assert status["forecaster"]["open"] > 0
+    assert old.read_bytes() == before
+    for statements in range(1, len(sqlite.UPGRADE) + 1):
+        child = FORK.Process(target=die_after, args=(statements, old))
+        child.start()
+        child.join()
+        assert child.exitcode == -signal.SIGKILL
+        assert contents(hc.Ledger(old)) == tables
+    hc.Ledger(old).acknowledge()
+    assert old.read_bytes() != before
+    assert (contents(hc.Ledger(old)), hc.Ledger(old).status().to_dict()) == (tables, status)
+
+
+def test_format_1_can_be_copied_repaired_and_rebuilt(old, path):
+    book = hc.Ledger(old).copy_to(path)
+    before = book.status().forecaster
+    assert book.void(25).need_rebuild == 1
+    with pytest.warns(UserWarning, match="format 1"):
+        book.rebuild()
+    after = book.status().forecaster
+    assert (after.resolved, after.open, after.expired) == (before.resolved, before.open, before.expired - 1)
+    assert book.forecast("new", 0.5, groups="True").p

@@ -6,13 +6,9 @@ import pytest
 import hedgecast as hc
 from tests import logs
 from tests.forecasters import FORECASTERS, WAITING, Case, N
+from tests.ledger.crashes import contents
 
 pytestmark = pytest.mark.filterwarnings("ignore:outcome . is known after", "ignore:.* earlier forecasts")
-
-
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "a b?#.db"
 
 
 @pytest.mark.parametrize("waiting", WAITING)
@@ -51,7 +47,7 @@ def test_repeats_are_harmless_and_conflicts_change_nothing(path):
     first = book.forecast(7, 0.4, groups="a")
     forecasts = book.forecast_many(["007", "x'y", "007"], [0.1, 0.2, 0.1], groups=["a", "b", "a"])
     book.observe(7, 1)
-    before = path.read_bytes()
+    before = contents(book)
     assert (first.id, first.action, forecasts[0]) == (7, "check", forecasts[2])
     assert book.forecast("7", 0.4, groups={"shop": "a"}).p == first.p
     assert book.observe_many([7, 7], [True, True]).repeated == 2
@@ -70,7 +66,7 @@ def test_repeats_are_harmless_and_conflicts_change_nothing(path):
     for message, call in calls.items():
         with pytest.raises(hc.InputError, match=message):
             call()
-    assert path.read_bytes() == before
+    assert contents(book) == before
     assert book.status().forecaster.issued == 3
 
 
@@ -116,7 +112,7 @@ def test_slips_with_time_do_no_lasting_harm(path):
         book.forecast("c", 0.5, at=datetime(2024, 1, 3))
     book.forecast("d", 0.5, at=datetime(2024, 1, 9))
     with pytest.warns(UserWarning, match="known in time"):
-        assert book.observe_many(["b", "c"], [1, 0], at=datetime(2024, 1, 2)).late == 1
+        assert book.observe_many(["b", "c"], [1, 0], at=datetime(2024, 1, 3)).late == 1
 
 
 def test_without_times_an_age_goes_by_the_wall_clock(path):

@@ -174,6 +174,10 @@ class Multicalibrator(Saveable):
             calibrated = scipy.special.expit(start + self._booster().predict(table, raw_score=True))
         return shaped_like(floats(p, "p").shape, calibrated, calibrated)
 
+    def parts(self) -> tuple[Platt, list[list[str | None] | None], list[dict[str, Any]]]:
+        """Internal. The Platt map, each feature's labels or None for numbers, and the trees as LightGBM lists them."""
+        return self._platt, self._labels, self._booster().dump_model()["tree_info"] if self._trees else []
+
     def dump_state(self) -> dict[str, Any]:
         return {
             "features": self.features_,

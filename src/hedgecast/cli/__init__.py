@@ -7,8 +7,9 @@ from collections.abc import Callable
 import typer
 
 import hedgecast
-from hedgecast.cli import apply, audit, compare, decide, demo, fit, ledger, rent_or_buy, replay, study, triage
+from hedgecast.cli import apply, audit, compare, decide, demo, export, fit, rent_or_buy, replay, study, triage
 from hedgecast.cli.command import Result, Strict, command
+from hedgecast.cli.ledger import daily, looking, mending
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="markdown"
@@ -35,14 +36,11 @@ def _register(group: typer.Typer, *functions: Callable[..., Result]) -> typer.Ty
 
 
 _register(app, demo.demo, audit.audit, fit.fit, apply.apply, replay.replay, compare.compare, decide.decide)
-_register(app, rent_or_buy.rent_or_buy, triage.triage)
-app.add_typer(
-    _register(
-        typer.Typer(no_args_is_help=True), ledger.init, ledger.forecast, ledger.resolve, ledger.status, ledger.export
-    ),
-    name="ledger",
-    help="Keep a forecaster and its history in one file, for a daily job.",
-)
+_register(app, rent_or_buy.rent_or_buy, triage.triage, export.export)
+_ledger = _register(typer.Typer(no_args_is_help=True), daily.init, daily.forecast, daily.resolve, mending.advance)
+_register(_ledger, looking.status, looking.metrics, looking.log, looking.export, looking.copy)
+_register(_ledger, mending.correct, mending.void, mending.rebuild, mending.retrained, mending.acknowledge)
+app.add_typer(_ledger, name="ledger", help="Keep a forecaster and its history, for a daily job or a service.")
 app.add_typer(
     _register(typer.Typer(no_args_is_help=True), study.sepsis, study.rent_or_buy),
     name="study",

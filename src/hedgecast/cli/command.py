@@ -33,6 +33,7 @@ class Result:
     exit_code: int = 0
     page: tuple[Reported, Path | None] | None = None  # A result, and where to write its report.
     wrote: Sequence[Path | None] = ()
+    verbatim: str = ""  # Text for another program, which must not be wrapped or escaped.
 
 
 class Strict(TyperCommand):
@@ -74,6 +75,8 @@ def _print(result: Result, written: list[Path], as_json: bool) -> None:
     try:
         if as_json:
             typer.echo(json.dumps(jsonable(result.data), indent=2, allow_nan=False))
+        elif result.verbatim:
+            typer.echo(result.verbatim, nl=False)
         else:
             show(result.blocks)
             for path in written:

@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.progress import Progress, track
 from rich.table import Table
 
+from hedgecast.inputs.errors import without_passwords
 from hedgecast.present.blocks import Block, printable
 
 if TYPE_CHECKING:
@@ -36,7 +37,7 @@ def _console(stderr: bool = False) -> Console:
 def note(message: str) -> None:
     """Say something on standard error."""
     with suppress(BrokenPipeError):
-        _console(stderr=True).print(printable(message), soft_wrap=True)
+        _console(stderr=True).print(printable(without_passwords(message)), soft_wrap=True)
 
 
 def with_progress(steps: Sequence[T], doing: str) -> Iterator[T]:

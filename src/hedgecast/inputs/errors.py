@@ -1,6 +1,7 @@
 """What the library raises."""
 
 import importlib
+import re
 from types import ModuleType
 
 
@@ -31,3 +32,8 @@ def import_extra(module: str, extra: str) -> ModuleType:
         raise ImportError(
             f'this needs the {extra} extra: in a clone of hedgecast, run pip install ".[{extra}]"'
         ) from error
+
+
+def without_passwords(text: str) -> str:
+    """A URL or a message, with any password of a URL in it taken out."""
+    return re.sub(r"(?<=password=)[^&\s]*", "***", re.sub(r"(://[^:/@\s]*):\S*@", r"\1@", text))

@@ -1,30 +1,37 @@
-"""A ledger's status, from its whole history."""
+"""A ledger's status, from its history."""
 
+import bisect
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import datetime
-from pathlib import Path
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import numpy as np
 
 from hedgecast.decide.collecting import Collector
-from hedgecast.inputs.times import as_times
-from hedgecast.ledger import store
-from hedgecast.ledger.session import Present
+from hedgecast.inputs.arrays import Floats, Ints, probabilities
+from hedgecast.inputs.labels import crossed, factorize
+from hedgecast.inputs.times import Age, age, as_times
+from hedgecast.ledger.database import Database, Page, Store, unpacked
+from hedgecast.ledger.learner import Present, groups_in
 from hedgecast.measure.audit import Audit
 from hedgecast.measure.monitor import Monitor
+from hedgecast.measure.periods import Period, check_period
 from hedgecast.online.forecaster import Forecaster
 from hedgecast.online.results import Status
 from hedgecast.online.settling import UNKNOWN
 from hedgecast.results import Shown, in_words
+from hedgecast.saving import require
+
+PAGE_CELLS = 200_000
 
 
 @dataclass(frozen=True)
 class Alarm:
     """A `Monitor`'s reading. `row` counts the outcomes that it had seen before it came `on`.
 
-    `since`, `direction` and `group` are the monitor's. In a ledger without times, `since` is a forecast's number.
+    `since`, `direction` and `group` are the monitor's. In a ledger without times, `since` is a batch's number.
     """
 
     on: bool
@@ -43,11 +50,33 @@ class Alarm:
         return in_words(self)
 
 
+@dataclass(frozen=True)
+class VersionStatus:
+    """The `rows` that one `version` of the model scored, and the Brier score before and after recalibration."""
+
+    version: str | None
+    rows: int
+    brier_before: float | None
+    brier_after: float
+
+
 @dataclass(frozen=True, repr=False)
 class LedgerStatus(Shown):
-    """`before` audits the scores and `after` the issued forecasts; each is None until it has something to audit.
+    """Where a ledger stands.
 
-    `alarm` watches the issued forecasts, and `score_alarm` the scores.
+    Attributes
+    ----------
+    forecaster : Status
+        The counts and the promise, over the ledger's whole life.
+    before, after : Audit or None
+        Of the scores, and of the issued forecasts, by period and group. Each is None until a row has closed.
+    alarm, score_alarm : Alarm
+        For the issued forecasts, and for the scores.
+    versions : tuple of VersionStatus
+    since : datetime, float or None
+        With a window, the audits and the versions cover the forecasts issued from this time on.
+    need_rebuild : int
+        The repaired rows that the learner has wrong until `rebuild`.
     """
 
     forecaster: Status
@@ -55,41 +84,135 @@ class LedgerStatus(Shown):
     after: Audit | None
     alarm: Alarm
     score_alarm: Alarm | None
+    versions: tuple[VersionStatus, ...] = ()
+    since: datetime | float | None = None
+    need_rebuild: int = 0
 
 
-def pages(path: Path, forecaster: Forecaster, present: Present) -> Iterator[store.Page]:
-    """The history, with what has fallen due since the last forecast shown as closed."""
-    for page in store.pages(path, present.status.issued, forecaster.algorithm.n_classes):
-        expired = np.array(page.expired, bool) | np.isin(page.id, present.expired)
-        is_open = np.array(page.is_open, bool) & ~np.isin(page.id, present.closed)
-        yield page._replace(expired=tuple(expired.tolist()), is_open=tuple(is_open.tolist()))
+@dataclass(frozen=True)
+class Entry:
+    """One line of a ledger's log.
+
+    Attributes
+    ----------
+    batch : int
+        Its number, for `rebuild(without=...)`.
+    kind : str
+        One of forecast, outcome, correct, void, advance, retrained, acknowledge and rebuild.
+    made_at : datetime
+        By the wall clock, in UTC.
+    rows : int
+    details : dict
+        For a repair: its `reason`, its `keys`, and what each one `was` and is `now`.
+    """
+
+    batch: int
+    kind: str
+    made_at: datetime
+    rows: int
+    details: dict[str, Any]
 
 
-def status(path: Path, forecaster: Forecaster, present: Present) -> LedgerStatus:
-    """Audit every forecast that has an outcome."""
+def log(database: Database) -> tuple[Entry, ...]:
+    """Every repair, and every call for more than one row."""
+    found = []
+    for batch, kind, made_at, size, text in database.entries():
+        details = {name: value for name, value in json.loads(text or "{}").items() if name != "warm"}
+        if text or size > 1:
+            found.append(Entry(batch, kind, datetime.fromtimestamp(made_at, UTC), size, details))
+    return tuple(found)
+
+
+def pages(store: Store, forecaster: Forecaster, present: Present, *columns: str, after: int = -1) -> Iterator[Page]:
+    """Some columns of the history, with `is_open` and `expired` as they stand at present.
+
+    Each page is a transaction, so that writers are not kept waiting.
+    """
+    size = PAGE_CELLS // forecaster.algorithm.n_classes
+    while True:
+        with store.transaction(write=False) as database:
+            page: dict[str, Any] = database.page(after, present.notes.last_id, size, "id", "expired", *columns)
+        if not page["id"]:
+            return
+        after = page["id"][-1]
+        ids = np.array(page["id"])
+        page["expired"] = np.array(page["expired"], bool) | np.isin(ids, present.expired)
+        yield page | {"is_open": np.isin(ids, present.open)}
+
+
+def status(
+    store: Store, forecaster: Forecaster, present: Present, window: Age | None, period: Period | None
+) -> LedgerStatus:
+    """Audit every forecast that has closed with an outcome, or those of a recent window."""
     stream = forecaster.stream
-    n_classes = forecaster.algorithm.n_classes
-    cells = stream.counts.issued * (n_classes if n_classes > 2 else 1)
+    algorithm = forecaster.algorithm
+    unit = stream.clock.unit
+    check_period(period, unit != "rows", unit == "dates")
+    since, after_id = _window(store, forecaster, present, age(window, "window"))
+    cells = (present.notes.last_id - after_id) * (algorithm.n_classes if algorithm.n_classes > 2 else 1)
     before = Collector(cells, forecaster.scale, forecaster.decision)
     after = Collector(cells, "probability", forecaster.decision)
-    has_outcomes = False
-    for page in pages(path, forecaster, present):
-        reported = np.array(page.outcome, np.float64)
-        y = np.where(np.isnan(reported), np.where(page.expired, stream.settling.silence, UNKNOWN), reported).astype(
-            np.int64
-        )
+    versions: dict[str | None, Floats] = {}
+    columns = "score", "forecast", "issued_at", "outcome", "void", "groups", "version"
+    for page in pages(store, forecaster, present, *columns, after=after_id):
+        silent = np.where(page["expired"], stream.settling.silence, UNKNOWN)
+        reported = unpacked(page["outcome"])
+        y = np.where(np.isnan(reported), silent, reported).astype(np.int64)
         # A row that has not settled would tilt the figures towards the outcome that comes sooner.
-        judged = (y != UNKNOWN) & ~np.array(page.is_open, bool)
-        has_outcomes |= bool(judged.any())
-        unit = stream.clock.unit
-        times = None if unit == "rows" else as_times(store.unpacked(page.issued_at)[judged], unit)
-        after.add(y[judged], store.unpacked(page.forecast)[judged], times=times)
-        if forecaster.takes_score:
-            before.add(y[judged], forecaster.algorithm.main_scores(store.unpacked(page.score))[judged], times=times)
+        judged = (y != UNKNOWN) & ~np.asarray(page["is_open"]) & (unpacked(page["void"]) != 1)
+        y = y[judged]
+        times = None if unit == "rows" else as_times(unpacked(page["issued_at"])[judged], unit)
+        groups = groups_in(page, algorithm)
+        forecasts = unpacked(page["forecast"])[judged]
+        after.add(y, forecasts, times=times, groups=groups and crossed(list(groups.values()))[judged])
+        scores = forecasts
+        if forecaster.takes_score and len(y):
+            given = algorithm.main_scores(unpacked(page["score"]))[judged]
+            before.add(y, given, times=times)
+            scores = probabilities(given, forecaster.scale)
+        labels, codes = factorize(np.array(page["version"], object)[judged], "version") if len(y) else ([], y)
+        for code, label in enumerate(labels):
+            own = codes == code
+            sums = [own.sum(), _squared_errors(y[own], scores[own]), _squared_errors(y[own], forecasts[own])]
+            versions[label] = versions.get(label, 0) + np.array(sums)
     return LedgerStatus(
         present.status,
-        before.audit() if has_outcomes and forecaster.takes_score else None,
-        after.audit() if has_outcomes else None,
+        before.audit(period) if versions and forecaster.takes_score else None,
+        after.audit(period) if versions else None,
         Alarm.of(present.after),
         Alarm.of(present.before) if forecaster.takes_score else None,
+        tuple(
+            VersionStatus(label, int(rows), float(raw / rows) if forecaster.takes_score else None, float(own / rows))
+            for label, (rows, raw, own) in versions.items()
+        ),
+        None if since is None else as_times(np.array([since]), unit).tolist()[0],
+        present.notes.unlearned,
     )
+
+
+def _window(store: Store, forecaster: Forecaster, present: Present, window: Any) -> tuple[float | None, int]:
+    """When a window begins, and the last id before it. It ends where forecasts have had time to settle."""
+    if window is None or present.now == -np.inf:
+        return None, -1
+    stream = forecaster.stream
+    require(
+        isinstance(window, timedelta) == (stream.clock.unit == "dates"),
+        f"this ledger keeps time in {stream.clock.unit}: for dates a window is a length of time (30d, or a "
+        "timedelta), and otherwise a plain number",
+    )
+    length = window.total_seconds() if isinstance(window, timedelta) else window
+    since = present.now + (stream.clock.unit == "rows") - length - (stream.settling.age if stream.settling.waits else 0)
+    since = max(since, -6e10)  # No date is earlier.
+    last = present.notes.last_id
+    with store.transaction(write=False) as database:
+
+        def issued_from(first: int) -> float:
+            return float(next(iter(database.page(first - 1, last, 1, "issued_at")["issued_at"]), np.inf))
+
+        return since, bisect.bisect_left(range(last + 1), since, key=issued_from) - 1
+
+
+def _squared_errors(y: Ints, p: Floats) -> float:
+    if p.ndim == 1 or p.shape[1] == 2:
+        return float(((p.reshape(len(p), -1)[:, -1] - y) ** 2).sum())
+    return float((p**2).sum() - 2 * p[np.arange(len(y)), y].sum() + len(y))

@@ -1,82 +1,152 @@
-"""A ledger's open forecasts, as a stream's store."""
+"""A ledger's open forecasts, as a stream's store: those that were saved, and what has changed since."""
 
+import copy
+import math
 from itertools import compress
-from typing import Any
 
 import numpy as np
 
-from hedgecast.inputs.arrays import Floats, Ints
-from hedgecast.ledger.store import Database, unpacked
+from hedgecast.inputs.arrays import Bools, Floats, Ints
+from hedgecast.ledger.database import TABLES, Database, Page, blank_where, packed, unpacked
 from hedgecast.online.pending import Rows
-from hedgecast.online.settling import AT_ONCE, UNKNOWN, Closing
+from hedgecast.online.settling import UNKNOWN, VOID, Closing
 from hedgecast.online.stream import Stream
 
+NO_IDS = np.empty(0, np.int64)
 
-class DatabaseStore:
-    """The `Store` of one call to a ledger.
+
+class OpenForecasts:
+    """The database changes only at `save`. Until then, a forecast that is touched moves into memory.
 
     A forecaster that was warmed up may have brought open forecasts of its own. Those have no keys, so they stay in
-    its memory, and are in no history.
+    its own memory, and are in no history.
 
     Attributes
     ----------
-    scores, known : dict
-        By id, the stored score of each forecast that has been loaded, and when its outcome was known.
+    database : Database
+        That of the present transaction.
     closed : list of (Rows, Closing)
-        The ledger's own forecasts that have closed, in that order, for the caller to put on record.
+        The ledger's own forecasts that have closed since the last save, and how.
     """
 
     def __init__(self, database: Database, stream: Stream) -> None:
         self.database = database
         self.stream = stream
-        self.scores: dict[int, Any] = {}
-        self.known: dict[int, float] = {}
-        self.closed: list[tuple[Rows, Closing]] = []
-        self._keyless = np.empty(0, np.int64)
+        self._keyless = NO_IDS
+        self._start_afresh()
 
-    def load(self, ids: Ints) -> Rows:
-        """Those of these forecasts that are open."""
-        return self._checked(self.database.open_among(ids))
+    def twin(self, stream: Stream) -> "OpenForecasts":
+        """A copy for another stream, whose changes leave this one alone."""
+        twin = copy.copy(self)
+        twin.stream = stream
+        twin.closed = list(self.closed)
+        return twin
+
+    def ids(self) -> Ints:
+        """Those of all the open forecasts."""
+        return np.concatenate((np.setdiff1d(self.database.open_ids(), self._taken), self._rows.id))
+
+    def take(self, ids: Ints) -> Rows:
+        """Hand over those of these forecasts that are open."""
+        held = self._take_held(np.isin(self._rows.id, ids))
+        if len(held) == len(ids):
+            return held
+        return held + self._take_saved(self.database.by_id(ids, *TABLES["open"], table="open"))
 
     def take_due(self, before: float, width: int) -> Rows:
         keyless = self.stream.memory.take_due(before, width)
         self._keyless = keyless.id
-        return keyless + self._checked(self.database.open_before(before))
+        saved = self._take_saved(self.database.open_due(self._taken_before, before))
+        self._taken_before = max(self._taken_before, before)
+        return keyless + saved + self._take_held(self._due_at < before)
 
     def keep(self, rows: Rows, due_at: Floats) -> None:
-        keyless = np.isin(rows.id, self._keyless)
-        self.stream.memory.keep(rows.take(keyless), due_at[keyless])
-        self.database.add_open(rows.id[~keyless], due_at[~keyless], rows.record[~keyless])
+        if len(self._keyless):
+            keyless = np.isin(rows.id, self._keyless)
+            self.stream.memory.keep(rows.take(keyless), due_at[keyless])
+            rows = rows.take(~keyless)
+            due_at = due_at[~keyless]
+        self._rows += rows
+        self._due_at = np.concatenate((self._due_at, due_at))
 
     def note_closed(self, rows: Rows, closing: Closing, places: Ints) -> None:
-        own = places[~np.isin(rows.id[places], self._keyless)]
-        self.closed.append((rows.take(own), closing.take(own)))
+        own = places[~np.isin(rows.id[places], self._keyless)] if len(self._keyless) else places
+        if len(own):
+            self.closed.append((rows.take(own), closing.take(own)))
 
-    def _checked(self, found: list[tuple[Any, ...]]) -> Rows:
-        """A kernel trusts its records, so those from a file are checked first."""
+    def all_closed(self) -> tuple[Rows, Closing]:
+        """`closed`, in one piece."""
+        if not self.closed:
+            return self._rows.take(slice(0)), Closing(np.empty(0), np.empty(0, bool), NO_IDS, np.empty(0))
+        rows, closings = zip(*self.closed, strict=True)
+        columns = zip(*(each.columns() for each in rows), strict=True)
+        return Rows(*map(np.concatenate, columns)), Closing(*map(np.concatenate, zip(*closings, strict=True)))
+
+    def save(self) -> None:
+        """Bring the database up to date."""
+        rows = self._rows
+        self.database.drop_open(self._taken)
+        page: Page = {
+            "id": rows.id.tolist(),
+            "deadline": blank_where(self._due_at == math.inf, self._due_at),
+            "memo": packed(rows.record),
+            "issued_at": rows.issued.tolist(),
+            "known_at": blank_where(rows.known == math.inf, rows.known),
+            "outcome": blank_where(rows.outcome == UNKNOWN, rows.outcome),
+            "settle_at": blank_where(np.isnan(rows.settle_at), rows.settle_at),
+        }
+        self.database.insert("open", page)
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self.closed: list[tuple[Rows, Closing]] = []
+        self._rows = Rows.of_entries([], self.stream.algorithm.record_width)
+        self._due_at: Floats = np.empty(0)
+        self._taken = NO_IDS  # The saved ones that have moved into memory, as have all that were due before a time.
+        self._taken_before: float = -math.inf
+
+    def _take_held(self, wanted: Bools) -> Rows:
+        taken = self._rows.take(wanted)
+        if len(taken):
+            self._rows = self._rows.take(~wanted)
+            self._due_at = self._due_at[~wanted]
+        return taken
+
+    def _take_saved(self, page: Page) -> Rows:
+        if not page["id"]:
+            return self._rows.take(slice(0))
+        rows = self._checked(page)
+        rows = rows.take(~np.isin(rows.id, self._taken))
+        self._taken = np.concatenate((self._taken, rows.id))
+        if len(rows) > self.stream.counts.n_open:
+            raise self.database.damaged("it has too many open forecasts")
+        return rows
+
+    def _checked(self, page: Page) -> Rows:
+        """A kernel trusts its records, so those from a database are checked first."""
         algorithm = self.stream.algorithm
-        if not found:
-            return Rows.of_entries([], algorithm.record_width)
         try:
-            ids, issued, known, outcomes, records, settle_at, deadlines, scores = zip(*found, strict=True)
-            # The rows of one file may have been written by different releases.
-            widths = np.array(list(map(len, records)))
-            upgraded = np.empty((len(ids), algorithm.record_width))
+            # The rows of one ledger may have been written by different releases.
+            widths = np.array(list(map(len, page["memo"])))
+            records = np.empty((len(widths), algorithm.record_width))
             for width in np.unique(widths):
-                upgraded[widths == width] = algorithm.upgraded(unpacked(list(compress(records, widths == width))))
-            due_at = np.where(unpacked(deadlines) == AT_ONCE, AT_ONCE, unpacked(known))
-            rows = Rows(np.array(ids), unpacked(issued), due_at, np.array(outcomes), upgraded, unpacked(settle_at))
+                records[widths == width] = algorithm.upgraded(unpacked(list(compress(page["memo"], widths == width))))
+            rows = Rows(
+                np.array(page["id"], np.int64),
+                unpacked(page["issued_at"]),
+                unpacked(page["known_at"], math.inf),
+                unpacked(page["outcome"], UNKNOWN).astype(np.int64),
+                records,
+                unpacked(page["settle_at"]),
+            )
             low, high = algorithm.record_range()
             is_sound = bool(
                 widths.min() > 8  # A record of one number would have filled a whole row.
-                and ((rows.record >= low) & (rows.record <= high)).all()
-                and np.isin(rows.outcome, range(UNKNOWN, algorithm.n_classes)).all()
-                and len(rows) <= self.stream.counts.n_open
+                and ((records >= low) & (records <= high)).all()
+                and ((rows.outcome >= VOID) & (rows.outcome < algorithm.n_classes)).all()
             )
         except (TypeError, ValueError):
             is_sound = False
         if not is_sound:
             raise self.database.damaged("an open forecast is unsound")
-        self.scores.update(zip(ids, scores, strict=True))
-        self.known.update(zip(ids, known, strict=True))
         return rows

@@ -1,4 +1,4 @@
-"""A ledger's time. It cannot be wound back, so a slip that would move it far is refused before it does."""
+"""A ledger's time. Only a rebuild winds it back, so a slip that would move it far is refused before it does."""
 
 import time
 import warnings
@@ -8,63 +8,96 @@ import numpy as np
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats
 from hedgecast.inputs.times import Unit, show
-from hedgecast.ledger.state import State
+from hedgecast.ledger.learner import Learner
 
 Times = tuple[Floats, Unit]
 
-FURTHEST_AHEAD = 366 * 86_400  # Of the wall clock. Beyond that, a date is a mistyped year.
+DAY = 86_400
+FURTHEST_AHEAD = 366 * DAY  # Of the wall clock. Beyond that, a date is a mistyped year.
+FEWEST_EXPIRING = 10  # Unless the jump is one of months.
 
 
 class Timing:
-    """Reads the times of a ledger's calls, and moves its clock."""
+    """Reads and checks the times of a ledger's calls."""
 
-    def __init__(self, state: State) -> None:
-        self.state = state
-        self.clock = state.forecaster.stream.clock
-        self.counts = state.forecaster.stream.counts
+    def __init__(self, learner: Learner) -> None:
+        self.learner = learner
+        self.stream = learner.stream
+        self.clock = learner.stream.clock
 
-    def of_forecasts(self, times: Times | None, count: int) -> Times:
-        """When each of `count` new forecasts is issued."""
-        if times is None and self.state.dated:
+    def of_forecasts(self, times: Times | None, count: int, allow_jump: bool) -> Times:
+        """The time of each of `count` new forecasts, before any is moved up to the clock."""
+        if times is None and self.learner.dated:
             raise InputError(
                 "this ledger's forecasts come with their times, so these must too: pass --issued-at, or at="
             )
-        issued, unit = times or self._present(count)
-        self._check(issued.max(), unit)
-        if (backwards := np.diff(issued, prepend=-np.inf) < 0).any():
-            raise InputError(f"rows must be in time order, but {show(issued[backwards.argmax()], unit)} is not")
-        if unit == self.clock.unit and (early := int(np.count_nonzero(issued < self.clock.now))):
+        dated, unit = times or self._present(count)
+        self.check(dated.max(), unit)
+        if (backwards := dated[1:] < dated[:-1]).any():
+            raise InputError(f"rows must be in time order, but {show(dated[backwards.argmax() + 1], unit)} is not")
+        if times and not allow_jump:
+            self._refuse_jump(dated, unit, are_forecasts=True)
+        if unit == self.clock.unit and (early := int(np.count_nonzero(dated < self.clock.now))):
             warnings.warn(
                 f"{early:,} forecasts are dated before {show(self.clock.now, unit)}, which the ledger has reached. "
                 "They use what was known by then, and are stamped with that time",
                 stacklevel=1,
             )
-            issued = np.maximum(issued, self.clock.now)
-        self.state.dated = times is not None
-        return issued, unit
+        return dated, unit
 
-    def of_outcomes(self, times: Times | None, count: int) -> Floats:
-        """When each became known. The clock moves on to the latest."""
-        if times is None and (self.state.dated or self.clock.unit != "dates"):
+    def of_outcomes(self, times: Times | None, count: int, allow_jump: bool) -> Floats:
+        """When each became known."""
+        if times is None and (self.learner.dated or self.clock.unit != "dates"):
             return np.full(count, float(self.clock.now))
         known, unit = times or self._present(count)
-        self.advance(float(known.max()), unit)
+        self.check(known.max(), unit)
+        if times and not allow_jump:
+            self._refuse_jump(np.sort(known), unit, are_forecasts=False)
         return known
 
-    def advance(self, now: float, unit: Unit) -> None:
-        """Move the clock on, and never back."""
-        self._check(now, unit)
-        self.clock.now = max(self.clock.now, now) if unit == self.clock.unit else now
-        self.clock.unit = unit
-
-    def _check(self, latest: float, unit: Unit) -> None:
-        if self.state.dated is not None and unit != self.clock.unit:
+    def check(self, latest: float, unit: Unit) -> None:
+        """Refuse a time of another kind than the earlier ones, or one that is absurdly far ahead."""
+        if self.learner.dated is not None and unit != self.clock.unit:
             cure = ": give no times, or start a new ledger" if self.clock.unit == "rows" else ""
             raise InputError(f"this ledger keeps time in {self.clock.unit}, so it cannot take {unit}{cure}")
-        self.clock.check_unit(unit, self.counts.n_open)
+        self.clock.check_unit(unit, self.stream.counts.n_open)
         if unit == "dates" and latest > time.time() + FURTHEST_AHEAD:
             raise InputError(f"the date {show(latest, unit)} is more than a year from now: mend it")
 
     def _present(self, count: int) -> Times:
-        now, unit = self.clock.read(None, self.counts.issued, self.counts.n_open)
+        now, unit = self.clock.read(None, self.stream.counts.issued, self.stream.counts.n_open)
         return now + np.arange(count) * float(unit == "rows"), unit
+
+    def _refuse_jump(self, times: Floats, unit: Unit, are_forecasts: bool) -> None:
+        """Refuse a gap that is unlike any so far, if most of the open forecasts would expire in it."""
+        age = self.stream.settling.age
+        start = (
+            max(self.clock.now, times[0]) if self.clock.now == -np.inf or unit != self.clock.unit else self.clock.now
+        )
+        shortest = max(1.5 * age, 7 * DAY * (unit == "dates"))
+        if times[-1] - start <= shortest:
+            return
+        ends = np.maximum(times, start)
+        gaps = np.diff(ends, prepend=start)
+        usual = np.maximum.accumulate(np.append(self.learner.notes.longest_gap, gaps[:-1]))
+        for place in np.flatnonzero(gaps > np.maximum(shortest, 3 * usual)):
+            before = ends[place] - gaps[place]
+            if unit == "dates" and abs(ends[place] - time.time()) < DAY:  # It is simply today, after a pause.
+                continue
+            expiring, n_open = self._expiring(before, ends[place], ends[: place * are_forecasts])
+            is_far = gaps[place] > (60 * DAY if unit == "dates" else 10 * age)
+            if expiring > n_open / 2 and (expiring >= FEWEST_EXPIRING or is_far):
+                raise InputError(
+                    f"the time jumps from {show(before, unit)} to {show(ends[place], unit)}, which would expire "
+                    f"{expiring:,} of the {n_open:,} open forecasts. Nothing was changed. If that time is mistyped, "
+                    "mend it. If it is right, confirm it with --allow-jump, or allow_jump=True"
+                )
+
+    def _expiring(self, start: float, end: float, new: Floats) -> tuple[int, int]:
+        """How many forecasts would expire between two times, and how many are open at the first."""
+        twin = self.stream.twin(end)
+        rows = self.learner.pending.twin(twin).take_due(end, twin.algorithm.record_width)
+        closing = twin.settling.closing(rows.issued, rows.known, rows.outcome, rows.settle_at)
+        still_open = int(np.count_nonzero(new + twin.settling.age >= start))
+        expiring = np.count_nonzero(closing.expired & (closing.time >= start) & (closing.time < end))
+        return int(expiring) + still_open, twin.counts.n_open - int(np.count_nonzero(closing.time < start)) + still_open

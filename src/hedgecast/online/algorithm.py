@@ -62,8 +62,10 @@ class Counts:
     ----------
     issued, n_open, expired : int
         The forecasts issued, those that are open now, and those that closed without an outcome.
+    voided : int
+        Those that a ledger was told would get no outcome.
     dropped : int
-        Those of the expired from which nothing was learned.
+        Those, and the expired ones from which nothing was learned.
     most_open, sum_open : int
         The largest number that were open when one was issued, and the sum of those numbers.
     """
@@ -71,6 +73,7 @@ class Counts:
     issued: int = 0
     n_open: int = 0
     expired: int = 0
+    voided: int = 0
     dropped: int = 0
     most_open: int = 0
     sum_open: int = 0
@@ -197,6 +200,10 @@ class Algorithm(ABC):
         """Check one row's features, and write them into its record."""
         if features is not None:
             raise InputError("this forecaster takes no features: Recalibrator(features=[...]) does")
+
+    def feature_places(self) -> Ints:
+        """The places of a record that `note_features` writes."""
+        return np.empty(0, np.int64)
 
     def with_features(self, check_the_rest: Callable[[], RecordMaker], features: Any, y: Any) -> RecordMaker:
         """Check a batch's features, and then its other inputs. Return a function that starts records with both."""

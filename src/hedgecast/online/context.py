@@ -85,6 +85,9 @@ class ContextRecalibration(Recalibration):
             record[start + loops.LABEL] = label_key(label) if math.isnan(number) else 0.0
             record[start + loops.NUMBER] = math.inf if math.isnan(number) else number
 
+    def feature_places(self) -> Ints:
+        return np.add.outer(np.array(self._starts(), np.int64), [loops.LABEL, loops.NUMBER]).ravel()
+
     def with_features(self, check_the_rest: Callable[[], RecordMaker], features: Any, y: Any) -> RecordMaker:
         if not self.features:
             return super().with_features(check_the_rest, features, y)

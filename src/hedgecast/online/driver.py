@@ -35,7 +35,9 @@ class Schedule(NamedTuple):
     loads: Ints
 
 
-def schedule(rows: Rows, first_new: int, closing: Closing, times: Floats, order: Ints, counts: Counts) -> Schedule:
+def schedule(
+    rows: Rows, first_new: int, closing: Closing, times: Floats, order: Ints, held: Any, counts: Counts
+) -> Schedule:
     """Put the issue of the rows from `first_new` on among all else that is due, and count it all as done.
 
     Parameters
@@ -44,8 +46,14 @@ def schedule(rows: Rows, first_new: int, closing: Closing, times: Floats, order:
         When each row passes each checkpoint, if there are any, and last when it closes. NaN is not in this batch.
     order : array of int
         The order in which to take the rows whose steps fall between the same two forecasts.
+    held : (ids, places) or None
+        Forecasts that must not close before the new forecast at a place.
     """
-    steps = Schedule(*_in_order(rows.issued, first_new, times, order))
+    earliest = np.arange(1 - first_new, 1 + len(rows) - first_new)  # None closes before it is issued.
+    if held is not None and len(held[0]):
+        _, own, theirs = np.intersect1d(rows.id, held[0], return_indices=True)
+        earliest[own] = np.maximum(earliest[own], held[1][theirs])
+    steps = Schedule(*_in_order(rows.issued, first_new, times, order, earliest))
     counts.n_open, counts.most_open, summed = _fill_in(
         *steps, times, rows.known, rows.outcome, closing.outcome, counts.n_open, counts.most_open
     )
@@ -60,10 +68,15 @@ def driver_for(kernels: Kernels) -> Callable[..., None]:
     return specialised(_drive, issue=kernels.issue, update=kernels.update, glimpse=kernels.glimpse or _look_away)
 
 
-def _drive(state: Any, records: Floats, draws: Floats, rows: Ints, stages: Ints, outcomes: Ints, loads: Ints) -> None:
+def _drive(
+    state: Any, records: Floats, draws: Floats, given: Floats, rows: Ints, stages: Ints, outcomes: Ints, loads: Ints
+) -> None:
     for step, row in enumerate(rows):
         if stages[step] == ISSUE:
             issue(state, records[row], draws[row], loads[step])
+            # A forecast that was issued elsewhere keeps its value. The new rows are the last.
+            for place in range(given.shape[1]):
+                records[row, place] = given[row - len(records), place]
         elif stages[step] != CLOSE:
             glimpse(state, records[row], stages[step], outcomes[step], loads[step])
         elif outcomes[step] != UNKNOWN:
@@ -85,7 +98,9 @@ def _next_forecast(issued: Floats, time: float, guess: int) -> int:
 
 
 @kernel
-def _in_order(all_issued: Floats, first_new: int, times: Floats, order: Ints) -> tuple[Ints, Ints, Ints, Ints]:
+def _in_order(
+    all_issued: Floats, first_new: int, times: Floats, order: Ints, earliest: Ints
+) -> tuple[Ints, Ints, Ints, Ints]:
     """A counting sort of the steps, by the first new forecast that each may inform."""
     issued = all_issued[first_new:]
     next_forecasts = np.empty(times.shape, np.int64)
@@ -95,8 +110,8 @@ def _in_order(all_issued: Floats, first_new: int, times: Floats, order: Ints) ->
         for column in range(times.shape[1]):
             if not np.isnan(times[row, column]):
                 guess = _next_forecast(issued, times[row, column], guess)
-                next_forecasts[row, column] = guess
-                sizes[guess] += 1
+                next_forecasts[row, column] = max(guess, earliest[row]) if column == times.shape[1] - 1 else guess
+                sizes[next_forecasts[row, column]] += 1
 
     # Each forecast follows the steps that inform it.
     total = sizes.sum() + len(issued)

@@ -352,7 +352,7 @@ def status_of(stream: Stream) -> Status:
         found = replace(found, error=found.error / 2, bound=found.bound and found.bound / 2)
     if found.bound is not None and found.bound >= (2 if n_classes > 2 else 1):
         found = replace(found, bound=None, regret_bound=None, promise="too few outcomes for a promise yet")
-    return Status(counts.issued, counts.resolved, counts.n_open, counts.expired, **vars(found))
+    return Status(counts.issued, counts.resolved, counts.n_open, counts.expired, **vars(found), voided=counts.voided)
 
 
 def records_for(algorithm: Algorithm, p: Any, groups: Any, features: Any, y: Any) -> RecordMaker:

@@ -1,5 +1,6 @@
 """The segments of a stream: each label of each attribute gets a number from 1, in order of appearance."""
 
+import itertools
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -23,6 +24,7 @@ class Groups:
         limits.within(len(self.attributes), limits.ATTRIBUTES, "group attributes", "keep those that matter")
         self.numbers: dict[tuple[int, Any], int] = {}
         self._by_identity: dict[tuple[int, str | None], int] = {}
+        self._texts = np.array([""], object)  # Each number's label as JSON, as far as they have been asked for.
 
     def of_row(self, groups: Any, remember: bool) -> list[int]:
         """The numbers of one row's groups. Unless `remember`, a new label gets the next, still blank, number."""
@@ -63,8 +65,10 @@ class Groups:
 
     def as_json(self, numbers: Ints) -> list[str]:
         """Each row of numbers as a JSON list of its labels."""
-        texts = np.array(["", *(json.dumps(label) for _, label in self.numbers)], object)
-        return [f"[{','.join(row)}]" for row in texts[numbers].tolist()]
+        if len(self._texts) <= len(self.numbers):
+            new = itertools.islice(self.numbers, len(self._texts) - 1, None)
+            self._texts = np.append(self._texts, np.array([json.dumps(label) for _, label in new], object))
+        return [f"[{','.join(row)}]" for row in self._texts[numbers].tolist()]
 
     def as_columns(self, numbers: Ints) -> dict[str, Coded]:
         """Rows of numbers as a column of labels for each attribute."""

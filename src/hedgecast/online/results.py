@@ -59,7 +59,8 @@ class Status(Shown):
     `error` is its calibration error over the resolved forecasts, on its own cells, and `bound` is what it
     promises for the expectation of that error. `bound` is None where nothing is promised, or where the promise
     says nothing yet; `promise` puts the claim and its assumptions in words. With a decision,
-    `regret_bound` is the promise for the expected swap regret per round.
+    `regret_bound` is the promise for the expected swap regret per round. `voided` counts the forecasts that a
+    ledger was told would get no outcome.
     """
 
     issued: int
@@ -72,3 +73,4 @@ class Status(Shown):
     regret_bound: float | None = None
     groups: tuple[GroupStatus, ...] = ()
     inputs: tuple[InputStatus, ...] = ()
+    voided: int = 0

@@ -20,7 +20,7 @@ COLUMNS = ("ids", "issued_at", "known_at", "outcomes", "memos", "settle_at")
 def dump(stream: Stream) -> dict[str, Any]:
     """The state of a stream and of its algorithm, as plain values and arrays."""
     rows = Rows.of_entries(sorted(stream.memory.entries.items()), stream.algorithm.record_width)
-    counts = {name: getattr(stream.counts, name) for name in COUNTS}
+    counts = {name: getattr(stream.counts, name) for name in (*COUNTS, "voided")}
     own = {
         "entropy": str(stream.draws.entropy),
         "clock": stream.clock.dump(),
@@ -37,7 +37,8 @@ def restore(stream: Stream, saved: dict[str, Any]) -> None:
     counts = stream.counts
     for name in COUNTS:
         setattr(counts, name, whole(saved["book"][name], name, 0, 2**62))
-    counts.dropped = counts.expired if stream.settling.silence == UNKNOWN else 0
+    counts.voided = whole(saved["book"].get("voided", 0), "voided", 0, counts.issued)
+    counts.dropped = counts.voided + counts.expired * (stream.settling.silence == UNKNOWN)
     stream.algorithm.restore(saved, counts)
     stream.draws = Draws(whole(int(saved["entropy"]), "entropy"))
     stream.clock.restore(saved["clock"])

@@ -21,6 +21,7 @@ from hedgecast.jit import lean
 OnExpiry: TypeAlias = Literal["drop"] | int
 
 UNKNOWN = -1  # In place of an outcome.
+VOID = -2  # In place of an outcome that is known never to come. Its forecast closes then, and teaches nothing.
 AT_ONCE = -math.inf  # In place of the time of an outcome that has been handed in, and informs the very next forecast.
 NO_TIME = math.nan  # In place of a forecast's own settling time.
 
@@ -91,9 +92,11 @@ class Settling:
         time, settles = np.empty((2, len(issued)))
         expired = np.empty(len(issued), bool)
         _fill_closing(self.age, self.waits, issued, known, settle_at, time, expired, settles)
-        return Closing(
-            time, expired, np.where(expired, self.silence, outcome) if self.has_deadline else outcome, settles
-        )
+        learned = np.where(expired, self.silence, outcome) if self.has_deadline else outcome
+        if (void := outcome == VOID).any():
+            time[void] = np.nextafter(np.minimum(time, known)[void], -math.inf)
+            return Closing(time, expired & ~void, np.where(void, UNKNOWN, learned), settles)
+        return Closing(time, expired, learned, settles)
 
 
 def checkpoints(issued: Any, settles: Any) -> list[Any]:

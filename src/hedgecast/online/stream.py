@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hedgecast.inputs import InputError, limits
-from hedgecast.inputs.arrays import Bools, Floats, Ints, plain
+from hedgecast.inputs.arrays import Floats, Ints, plain
 from hedgecast.inputs.times import Moment, Unit
 from hedgecast.jit import direct
 from hedgecast.online import driver
@@ -22,7 +22,7 @@ from hedgecast.online.clock import Clock, settling_times
 from hedgecast.online.draws import Draws, shuffled
 from hedgecast.online.lags import Lags
 from hedgecast.online.pending import Entry, MemoryStore, Rows, Store
-from hedgecast.online.settling import AT_ONCE, NO_TIME, UNKNOWN, Closing, Settling, checkpoints
+from hedgecast.online.settling import AT_ONCE, NO_TIME, UNKNOWN, VOID, Closing, Settling, checkpoints
 
 NEVER = math.inf
 BATCH_ROWS = 1 << 14
@@ -203,22 +203,32 @@ class Stream:
                 int(np.count_nonzero(self.settling.closing(*log).time > last)), math.nextafter(last, NEVER)
             )
 
-    def play(self, new: Rows, unit: Unit, store: Store) -> Floats:
-        """Issue a batch of new forecasts, among all else that falls due meanwhile. Return the forecasts."""
+    def play(
+        self, new: Rows, unit: Unit, store: Store, held: tuple[Ints, Ints] | None = None, issued: Floats | None = None
+    ) -> Floats:
+        """Issue a batch of new forecasts, among all else that falls due meanwhile. Return the forecasts.
+
+        Parameters
+        ----------
+        held : (ids, places), optional
+            Forecasts that must not close before the new forecast at a place, whatever their times say.
+        issued : array of float, optional
+            The values of the new forecasts, if they were issued elsewhere and are only to be learned from.
+        """
         self.clock.now = float(new.issued[-1])
         self.clock.unit = unit
         rows = store.take_due(self.clock.now, self.algorithm.record_width) + new
-        closing = self._run(rows, len(rows) - len(new), self.clock.now, store)
-        left = np.flatnonzero(closing.time >= self.clock.now)
-        store.keep(rows.take(left), self.due_times(rows.take(left)))
+        closing = self._run(rows, len(rows) - len(new), self.clock.now, store, held, issued)
+        left = rows.take(np.flatnonzero(closing.time >= self.clock.now))
+        store.keep(left, self.due_times(left))
         return self.algorithm.forecasts_in(rows.record[-len(new) :])
 
-    def due_after_answers(self, rows: Rows) -> tuple[Floats, Bools]:
-        """For open forecasts whose outcomes have just been handed in: when each is now due, and whether it was late."""
+    def times_of_answers(self, rows: Rows) -> Floats:
+        """For open forecasts whose outcomes have just been handed in: when each counts as known."""
         closing = self.settling.closing(rows.issued, rows.known, rows.outcome, rows.settle_at)
-        at_once = np.isnan(closing.settles) & ~closing.expired
+        at_once = np.isnan(closing.settles) & ~closing.expired & (rows.outcome != VOID)
         self.lags.add_many(rows.outcome[at_once], (rows.known - rows.issued)[at_once])
-        return np.where(at_once, AT_ONCE, self.due_times(rows)), closing.expired
+        return np.where(at_once, AT_ONCE, rows.known)
 
     def due_times(self, rows: Rows) -> Floats:
         """When each open forecast next passes a checkpoint, or else closes."""
@@ -282,20 +292,28 @@ class Stream:
         if self.algorithm.kernels.glimpse is None or np.isnan(closing.settles).all():
             return closing.time[:, None]
         times = np.column_stack(checkpoints(rows.issued, closing.settles))
-        return np.column_stack((np.where(times >= self.caught_up_to, times, np.nan), closing.time))
+        to_come = (times >= self.caught_up_to) & (times <= closing.time[:, None])
+        return np.column_stack((np.where(to_come, times, np.nan), closing.time))
 
-    def _run(self, rows: Rows, first_new: int, now: float, store: Store) -> Closing:
+    def _run(
+        self, rows: Rows, first_new: int, now: float, store: Store, held: Any = None, issued: Any = None
+    ) -> Closing:
         """Issue the rows from `first_new` on, and take every step that is due before `now`."""
         closing = self.settling.closing(rows.issued, rows.known, rows.outcome, rows.settle_at)
         times = self._step_times(rows, closing)
         order = self._order_of(rows.id, rows.issued)
         draws = np.concatenate((np.zeros(first_new), self.draws.of_ids(rows.id[first_new:])))
-        steps = driver.schedule(rows, first_new, closing, np.where(times < now, times, np.nan), order, self.counts)
-        driver.driver_for(self.algorithm.kernels)(self.algorithm.state, rows.record, draws, *steps)
+        times = np.where(times < now, times, np.nan)
+        steps = driver.schedule(rows, first_new, closing, times, order, held, self.counts)
+        given = np.empty((0, 0)) if issued is None else np.ascontiguousarray(issued).reshape(len(issued), -1)
+        driver.driver_for(self.algorithm.kernels)(self.algorithm.state, rows.record, draws, given, *steps)
         self.caught_up_to = now
 
         closed = closing.time < now
         self._count_expired(int(np.count_nonzero(closing.expired & closed)))
+        voided = int(np.count_nonzero((rows.outcome == VOID) & closed))
+        self.counts.voided += voided
+        self.counts.dropped += voided
         arrived = closed & (closing.outcome != UNKNOWN) & (closing.time != AT_ONCE) & np.isnan(closing.settles)
         self.lags.add_many(closing.outcome[arrived], (closing.time - rows.issued)[arrived])
         store.note_closed(rows, closing, np.flatnonzero(closed))

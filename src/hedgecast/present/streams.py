@@ -1,8 +1,5 @@
 """The wording of what concerns a stream: a forecaster's status, a backtest, and a ledger."""
 
-from datetime import datetime
-
-from hedgecast.ledger.history import Alarm, LedgerStatus
 from hedgecast.measure.audit import Audit
 from hedgecast.measure.findings import LEVEL
 from hedgecast.measure.intervals import Estimate
@@ -10,7 +7,7 @@ from hedgecast.online.backtesting import StreamBacktest
 from hedgecast.online.planning import Needs
 from hedgecast.online.results import Status
 from hedgecast.present.audits import binning_note, figures, period_table
-from hedgecast.present.blocks import MOST_ROWS, Block, Grid, Words, blocks_of, formatted, text_of, words_of
+from hedgecast.present.blocks import MOST_ROWS, Block, Grid, Words, blocks_of, formatted, words_of
 from hedgecast.present.decisions import side_by_side
 from hedgecast.present.verdict import SMALL_GAIN, assumption, too_few
 
@@ -74,36 +71,6 @@ def _stream_backtest(result: StreamBacktest) -> list[Block]:
         *binning_note(result.after),
     ]
     return opening + period_table(both_audits(result)) + both_reviews(result) + blocks_of(result.forecaster)
-
-
-@blocks_of.register
-def _ledger_status(result: LedgerStatus) -> list[Block]:
-    audits = {name: found for name, found in (("Before", result.before), ("After", result.after)) if found}
-    if not result.after:
-        return [
-            *blocks_of(result.forecaster),
-            "Nothing to audit yet: this ledger's own forecasts are unanswered or unsettled.",
-        ]
-    scores = f" For the model's own scores it is {result.score_alarm}." if result.score_alarm else ""
-    alarms = f"The monitor's alarm for the issued forecasts is {result.alarm}.{scores}"
-    if (
-        result.after.base_rate == 1
-        and result.after.n_classes == 2
-        and result.forecaster.open + result.forecaster.expired
-    ):
-        alarms += " Every outcome is a yes. If silence means no, these figures mislead: see --settle-after."
-    return [*blocks_of(result.forecaster), figures(audits), *binning_note(result.after), alarms]
-
-
-@text_of.register
-def _alarm(alarm: Alarm) -> str:
-    if alarm.row is None:
-        return f"off (e-value {formatted(alarm.e_value)})"
-    if alarm.since is None:
-        return f"ON since outcome {alarm.row + 1:,}"
-    where = "" if alarm.group is None else f" for {alarm.group!r}"
-    when = alarm.since.date() if isinstance(alarm.since, datetime) else f"{alarm.since:.15g}"
-    return f"ON since outcome {alarm.row + 1:,}: {alarm.direction}{where} from about {when}"
 
 
 @words_of.register

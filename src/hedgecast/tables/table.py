@@ -81,6 +81,7 @@ class Table:
         """Begin a pass over the rows."""
         self.n_dropped = 0
         self.first_dropped = ""
+        self.faults: list[tuple[int, str, str]] | None = None  # A list gathers each bad row, its column and its rule.
         self._n_seen = 0
         self._broken: Counter[tuple[str, str]] = Counter()
         self._first_broken: dict[tuple[str, str], str] = {}
@@ -180,7 +181,11 @@ class Table:
             judged = self.n_rows if self.dialect.drop_bad else self._n_seen
             if self._broken[key] > max(judged / 2, FEWEST_FOR_A_COLUMN - 1):
                 raise InputError(f"{self._first_broken[key]}. Most rows are like that, so check the column itself")
-        if not self.dialect.drop_bad:
+        if self.faults is not None:
+            for fault in faults:
+                rule = self._first_broken[fault.column, fault.rule].rpartition(", but ")[2]
+                self.faults += [(row, fault.column, rule) for row in batch.rows[fault.rows].tolist()]
+        elif not self.dialect.drop_bad:
             raise InputError(f"{self.first_dropped}. Mend it, or leave such rows out with --drop-bad")
         bad = np.logical_or.reduce([fault.rows for fault in faults])
         self.n_dropped += int(bad.sum())

@@ -1,0 +1,1 @@
+"""`hedgecast ledger`. Each command is one transaction, and is safe to run again."""

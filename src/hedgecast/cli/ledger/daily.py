@@ -1,0 +1,184 @@
+"""The steps of a daily job."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+
+from hedgecast.cli.command import Result
+from hedgecast.cli.forecasters import Forecasting, compact_times, forecast_columns
+from hedgecast.cli.ledger.rows import AllowJump, Book, Key, drop, forecaster_of, keyed_log, meanings_for, storing
+from hedgecast.cli.options import (
+    File,
+    IssuedAt,
+    Labels,
+    OtherModels,
+    OtherScale,
+    Outcome,
+    Prefix,
+    Prob,
+    ProbabilityScale,
+    Reading,
+    SettleAt,
+    Stakes,
+    option,
+)
+from hedgecast.cli.reading import accounting, batches, note_rows, resolved
+from hedgecast.inputs import InputError
+from hedgecast.inputs.errors import without_passwords
+from hedgecast.inputs.options import whole
+from hedgecast.ledger.database import Exists
+from hedgecast.ledger.ledger import Ledger
+from hedgecast.online.forecaster import Forecaster, reseed
+from hedgecast.saving import load
+from hedgecast.tables.log import Columns
+from hedgecast.tables.names import forecast_names
+from hedgecast.tables.writing import extending
+
+
+def init(
+    *,
+    ledger: Book,
+    model: Annotated[
+        Path | None, option("Carry on from a forecaster that `replay --save` wrote.", "FILE", None, "--from")
+    ] = None,
+    n_classes: Annotated[int, option("The number of outcomes.", "K")] = 2,
+    models: Annotated[int, option("How many models' scores each row has.", "N")] = 1,
+    scale: ProbabilityScale = "probability",
+    seed: Annotated[int | None, option("A seed. By default the draws are fresh, as the promise needs.", "N")] = None,
+    forecasting: Forecasting,
+    stakes: Stakes,
+) -> Result:
+    """Start a ledger. If it exists already with these settings, nothing changes."""
+    forecaster = chosen_forecaster(model, n_classes, models, scale, seed, forecasting, stakes)
+    shown = without_passwords(ledger)
+    try:
+        Ledger.create(ledger, forecaster)
+    except Exists:
+        if repr(found := forecaster_of(Ledger(ledger))) != repr(forecaster):
+            raise InputError(f"{shown} exists already, with other settings: {found!r}. Choose another name") from None
+        return Result({"ledger": shown, "created": False}, [f"{shown} exists already, with these settings."])
+    return Result({"ledger": shown, "created": True}, [f"Started {shown}, with {forecaster!r}."])
+
+
+def chosen_forecaster(
+    model: Path | None,
+    n_classes: int,
+    models: int,
+    scale: Any,
+    seed: int | None,
+    forecasting: Forecasting,
+    stakes: Stakes,
+) -> Any:
+    """The forecaster that a file holds, or else that the options describe."""
+    decision = stakes.decision()
+    if model and (decision, n_classes, models, scale, forecasting) != (None, 2, 1, "probability", Forecasting()):
+        raise InputError("--from brings its own settings: leave out the other options")
+    if decision and forecasting.method != "recalibrator":
+        raise InputError(f"--method {forecasting.method} takes no decision: run `hedgecast decide` on its forecasts")
+    if decision and n_classes == 2:
+        n_classes = decision.n_classes
+    forecaster = (
+        load(model) if model else forecasting.build(whole(n_classes, "--n-classes", 2), decision, scale, seed, models)
+    )
+    if model and isinstance(forecaster, Forecaster):  # A replay's seed is fixed, and the promise needs a secret one.
+        reseed(forecaster, seed)
+    return forecaster
+
+
+def forecast(
+    *,
+    ledger: Book,
+    file: File,
+    key: Key,
+    prob: Prob,
+    out: Annotated[Path, option("Write the rows, with their forecasts, to this file.", "FILE")],
+    issued_at: IssuedAt = None,
+    settle_at: SettleAt = None,
+    other_models: OtherModels = None,
+    version: Annotated[str | None, option("The model's version. By default, what `retrained` named.", "NAME")] = None,
+    allow_jump: AllowJump = False,
+    scale: OtherScale = None,
+    prefix: Prefix = "",
+    reading: Reading,
+) -> Result:
+    """Issue and store a forecast for each row. A key that has one already gets the same again."""
+    book = Ledger(ledger)
+    forecaster = forecaster_of(book)
+    n_classes = forecaster.algorithm.n_classes
+    if max(len(prob), 2) != n_classes:
+        raise InputError(f"{book.path} has {n_classes} classes: give one --prob for each, or just one for yes or no")
+    columns = Columns(
+        prob,
+        (),
+        scale or forecaster.scale,
+        forecaster.scale,
+        by=getattr(forecaster, "groups", None) or (),
+        features=getattr(forecaster, "features", None) or (),
+        other_models=other_models or (),
+        issued_at=issued_at,
+        settle_at=settle_at,
+        compact=compact_times(forecaster),
+    )
+    names = forecast_names("forecast", prob, prefix) + ([prefix + "action"] if forecaster.decision else [])
+    # The ledger commits before the output appears.
+    with (
+        keyed_log(file, key, columns, reading, carry=True) as log,
+        extending(log.table, out, names, also_read=[Path(ledger)]) as output,
+        storing(book, log) as session,
+    ):
+        start = session.learner.stream.counts.issued
+        for batch in batches(log, "Forecasting"):
+            new_columns = []
+            if len(batch):
+                found = book.forecast_many(
+                    batch["key"],
+                    batch["p"] if forecaster.takes_score else None,
+                    groups=batch["groups"],
+                    features=batch["features"],
+                    at=log.moments(batch["issued_at"]),
+                    settle_at=log.moments(batch["settle_at"]),
+                    version=version,
+                    allow_jump=allow_jump,
+                    drop_bad=True,
+                )
+                drop(log, batch, key, found.dropped)
+                kept = np.delete(found.p, [row.place for row in found.dropped], axis=0)
+                new_columns = forecast_columns(kept, len(prob), forecaster.decision) if len(kept) else []
+            output.add(batch, new_columns)
+        new = session.learner.stream.counts.issued - start
+    note_rows(log)
+    repeated = log.table.n_rows - log.table.n_dropped - log.n_unforecast - new
+    said = f"Issued {new:,} forecasts" + f", and {repeated:,} were stored already" * bool(repeated)
+    return Result({"new": new, "repeated": repeated} | accounting(log), [f"{said}."], wrote=[out])
+
+
+def resolve(
+    *,
+    ledger: Book,
+    file: File,
+    key: Key,
+    outcome: Outcome,
+    known_at: Annotated[str | None, option("The time at which each outcome became known.", "COL")] = None,
+    allow_jump: AllowJump = False,
+    labels: Labels,
+    reading: Reading,
+) -> Result:
+    """Store outcomes, and learn from them. A key that was never forecast is a bad row."""
+    book = Ledger(ledger)
+    forecaster = forecaster_of(book)
+    meanings = meanings_for(forecaster, labels)
+    counts = Counter(new=0, repeated=0, late=0)
+    columns = Columns(outcome=outcome, known_at=known_at, meanings=meanings, compact=compact_times(forecaster))
+    with keyed_log(file, key, columns, reading) as log, storing(book, log):
+        for batch in filter(len, map(resolved, batches(log, "Resolving"))):
+            times = log.moments(batch["known_at"])
+            found = book.observe_many(batch["key"], batch["y"], at=times, allow_jump=allow_jump, drop_bad=True)
+            drop(log, batch, key, found.dropped)
+            counts.update(new=found.new, repeated=found.repeated, late=found.late)
+    extras = {"were stored already": counts["repeated"], "came after their forecast had expired": counts["late"]}
+    extras["rows have no outcome yet"] = log.n_unresolved
+    extras["are ties, and stay open"] = log.n_tied
+    said = "".join(f" {count:,} {what}." for what, count in extras.items() if count)
+    return Result(dict(counts) | accounting(log), [f"Stored {counts['new']:,} new outcomes.{said}"])

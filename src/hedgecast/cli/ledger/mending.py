@@ -1,0 +1,151 @@
+"""The commands for mistakes, retraining and alarms."""
+
+from collections import Counter
+from collections.abc import Callable
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from hedgecast.cli.command import Result
+from hedgecast.cli.forecasters import Forecasting
+from hedgecast.cli.ledger.daily import chosen_forecaster
+from hedgecast.cli.ledger.rows import Book, Key, drop, forecaster_of, keyed_log, meanings_for, storing
+from hedgecast.cli.options import File, Labels, OtherModels, OtherScale, Outcome, Reading, Stakes, option, parse_age
+from hedgecast.cli.reading import accounting, batches, note_rows, resolved
+from hedgecast.inputs import InputError
+from hedgecast.ledger import recording
+from hedgecast.ledger.keys import Keys
+from hedgecast.ledger.ledger import Ledger
+from hedgecast.ledger.repairs import Repaired
+from hedgecast.tables.batches import Batch
+from hedgecast.tables.log import Columns, Log
+
+Reason = Annotated[str | None, option("Why, for the log.", "TEXT")]
+
+
+def correct(
+    *, ledger: Book, file: File, key: Key, outcome: Outcome, reason: Reason = None, labels: Labels, reading: Reading
+) -> Result:
+    """Replace the outcomes of the keys in a file. No forecast changes."""
+    book = Ledger(ledger)
+    columns = Columns(outcome=outcome, meanings=meanings_for(forecaster_of(book), labels))
+    with keyed_log(file, key, columns, reading) as log:
+        return _repair(book, log, key, lambda rows: book.correct(rows["key"], rows["y"], reason=reason, drop_bad=True))
+
+
+def void(*, ledger: Book, file: File, key: Key, reason: Reason = None, reading: Reading) -> Result:
+    """Say that the keys in a file have no outcome and will get none, as for payments that were blocked."""
+    book = Ledger(ledger)
+    with keyed_log(file, key, Columns(), reading) as log:
+        return _repair(book, log, key, lambda rows: book.void(rows["key"], reason=reason, drop_bad=True))
+
+
+def rebuild(
+    *,
+    ledger: Book,
+    without: Annotated[
+        list[int] | None, option("Take out this batch of `ledger log` for good. Repeatable.", "N")
+    ] = None,
+    settle_after: Annotated[str | None, option("Relearn with this age, in place of the old one.", "AGE")] = None,
+    expire_after: Annotated[str | None, option("The same, for this age.", "AGE")] = None,
+    on_expiry: Annotated[str | None, option("Relearn with this meaning of silence: drop, or a class.", "WHAT")] = None,
+    model: Annotated[Path | None, option("Relearn with this saved, fresh forecaster.", "FILE", None, "--from")] = None,
+    reason: Reason = None,
+    stakes: Stakes,
+) -> Result:
+    """Learn again from the history as it now stands. Settings that are not given stay as they are."""
+    book = Ledger(ledger)
+    old = forecaster_of(book)
+    changes: dict[str, Any] = {}
+    if settle_after or expire_after:
+        changes["settle_after"] = parse_age(settle_after, "--settle-after")
+        changes["expire_after"] = parse_age(expire_after, "--expire-after")
+    if on_expiry:
+        changes["on_expiry"] = int(on_expiry) if on_expiry.isdecimal() else on_expiry
+    if decision := stakes.decision():
+        changes["decision"] = decision
+    if model and changes:
+        raise InputError("--from brings its own settings: leave out the other options")
+    if unknown := changes.keys() - old.settings().keys():
+        raise InputError(f"a {type(old).__name__} takes no {unknown.pop()}")
+    new = type(old)(**old.settings() | changes) if changes else None
+    if model:
+        new = chosen_forecaster(model, 2, 1, "probability", None, Forecasting(), Stakes())
+    book.rebuild(new, without=without or (), reason=reason)
+    now = forecaster_of(book)
+    rows = now.stream.counts.issued
+    return Result({"rows": rows, "forecaster": repr(now)}, [f"Relearned from {rows:,} forecasts, with {now!r}."])
+
+
+def retrained(
+    *,
+    ledger: Book,
+    file: Annotated[
+        str | None, typer.Argument(metavar="[FILE]", help="The new model's scores for recent keys, to warm up on.")
+    ] = None,
+    version: Annotated[str | None, option("What to record with the forecasts from now on.", "NAME")] = None,
+    key: Annotated[str | None, option("With FILE: the column of keys.", "COL")] = None,
+    prob: Annotated[list[str] | None, option("With FILE: the column of scores, or one for each class.", "COL")] = None,
+    other_models: OtherModels = None,
+    scale: OtherScale = None,
+    reading: Reading,
+) -> Result:
+    """Say that the model is a new one, so that the tracker forgets the old one's faults."""
+    book = Ledger(ledger)
+    if not (file or key or prob):
+        book.retrained(version)
+        return Result({"warmed_on": 0}, ["The tracker starts afresh."])
+    if not (file and key and prob):
+        raise InputError("to warm the tracker up, give FILE, --key and --prob together")
+    wanted = forecaster_of(book).scale
+    columns = Columns(prob, (), scale or wanted, wanted, other_models=other_models or ())
+    with keyed_log(file, key, columns, reading) as log, storing(book, log) as session:
+        if not log.table.n_rows:
+            raise InputError(f"{log.table.name} has no rows")
+        rows = log.whole()
+        keys = Keys(rows["key"], "keys", drop_bad=True)
+        recording.look_up(session, keys)
+        drop(log, rows, key, keys.settle())
+        if not len(rows):
+            raise InputError(f"{book.path} has none of the keys in {log.table.name}")
+        count = book.retrained(version, keys=rows["key"], p=rows["p"])
+    note_rows(log)
+    rest = f" The other {len(rows) - count:,} are open, void, or have no outcome." * (count < len(rows))
+    return Result(
+        {"warmed_on": count} | accounting(log), [f"The tracker starts afresh, warmed on {count:,} rows.{rest}"]
+    )
+
+
+def acknowledge(*, ledger: Book, reason: Reason = None) -> Result:
+    """Turn off any alarm that is on. A fault that lasts raises it again."""
+    was_on = Ledger(ledger).acknowledge(reason)
+    return Result({"acknowledged": was_on}, ["The alarm is off, and watches afresh." if was_on else "No alarm is on."])
+
+
+def advance(*, ledger: Book, to: Annotated[str, option("A number, or a date such as 2025-03-31.", "TIME")]) -> Result:
+    """Let time pass without a forecast, so that rows settle or expire."""
+    try:
+        moment = float(to) if to.replace(".", "", 1).isdecimal() else datetime.fromisoformat(to)
+    except ValueError:
+        raise InputError(f"--to must be a number, or a date such as 2025-03-31, not {to!r}") from None
+    Ledger(ledger).advance(moment)
+    return Result({"to": moment}, [f"The ledger has reached {to}."])
+
+
+def _repair(book: Ledger, log: Log, key: str, mend: Callable[[Batch], Repaired]) -> Result:
+    counts = Counter(changed=0, unchanged=0, need_rebuild=0)
+    with storing(book, log):
+        for batch in batches(log, "Mending"):
+            if len(rows := resolved(batch) if log.columns.outcome else batch):
+                found = mend(rows)
+                drop(log, rows, key, found.dropped)
+                counts.update(changed=found.changed, unchanged=found.unchanged, need_rebuild=found.need_rebuild)
+    note_rows(log)
+    said = f"Changed {counts['changed']:,} rows" + f", and {counts['unchanged']:,} were so already" * bool(
+        counts["unchanged"]
+    )
+    if counts["need_rebuild"]:
+        said += f". {counts['need_rebuild']:,} had closed, so run `hedgecast ledger rebuild` to relearn them"
+    return Result(dict(counts) | accounting(log), [f"{said}."])

@@ -1,0 +1,88 @@
+"""Files of keyed rows for a ledger. Every bad row is listed, and not only the first."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Annotated
+
+import numpy as np
+import typer
+
+from hedgecast.cli.options import Labels, Reading, option
+from hedgecast.cli.reading import opened
+from hedgecast.cli.screen import note
+from hedgecast.inputs import InputError
+from hedgecast.ledger.keys import MOST_LISTED, BadRow
+from hedgecast.ledger.ledger import Ledger
+from hedgecast.ledger.session import Session
+from hedgecast.online.forecaster import Forecaster
+from hedgecast.tables import fields
+from hedgecast.tables.batches import Batch
+from hedgecast.tables.log import Columns, Log
+from hedgecast.tables.outcomes import Meanings
+
+Book = Annotated[str, typer.Argument(metavar="LEDGER", help="The ledger's file, or its postgresql:// URL.")]
+Key = Annotated[str, option("The column of your own ids, one for each forecast.", "COL")]
+AllowJump = Annotated[
+    bool, option("Confirm a jump in time that would expire most open forecasts.", None, None, "--allow-jump")
+]
+
+
+def forecaster_of(book: Ledger) -> Forecaster:
+    """A ledger's forecaster, for its settings."""
+    with book.sessions.open(write=False) as session:
+        return session.learner.forecaster
+
+
+def meanings_for(forecaster: Forecaster, labels: Labels) -> Meanings:
+    """What the outcomes in a file mean to this forecaster."""
+    labels.refuse_halves("a ledger stores each outcome as yes or no")
+    n_classes = forecaster.algorithm.n_classes
+    meanings = labels.meanings()
+    if len(meanings.classes) not in (0, n_classes):
+        raise InputError(f"--classes must name the ledger's {n_classes} classes, in the order of the --prob columns")
+    if n_classes > 2 and not meanings.classes:
+        return replace(meanings, classes=[str(k) for k in range(n_classes)])
+    return meanings
+
+
+@contextmanager
+def keyed_log(file: str, key: str, columns: Columns, reading: Reading, carry: bool = False) -> Iterator[Log]:
+    """Open a file whose batches also hold `key`. It may have no rows."""
+    with opened(file, [key, *columns.names], reading, carry=carry, may_be_empty=True) as table:
+        table.faults = []
+        yield Log(table, columns, {"key": fields.label(table, key)})
+
+
+@contextmanager
+def storing(book: Ledger, log: Log) -> Iterator[Session]:
+    """One transaction for a whole file. Without --drop-bad, it stores nothing if any row is bad."""
+    with book.sessions.open() as session:
+        try:
+            yield session
+        finally:
+            _list_faults(log)
+        if log.table.faults and not log.table.dialect.drop_bad:
+            count = log.table.n_dropped
+            raise InputError(
+                f"{count:,} of {log.table.n_rows:,} rows {'are' if count > 1 else 'is'} bad, so nothing was stored. "
+                "Mend them, or store the rest with --drop-bad"
+            )
+
+
+def drop(log: Log, batch: Batch, key: str, bad: Sequence[BadRow]) -> None:
+    """Take the rows that the ledger refused out of a batch."""
+    table = log.table
+    if bad and table.faults is not None:
+        table.faults += [(int(batch.rows[row.place]), key, row.reason) for row in bad]
+        table.n_dropped += len(bad)
+        table.first_dropped = table.first_dropped or bad[0].reason
+        batch.leave_out(np.isin(np.arange(len(batch)), [row.place for row in bad]))
+
+
+def _list_faults(log: Log) -> None:
+    for count, (row, column, rule) in enumerate(sorted(log.table.faults or ())):
+        # Finding a cell's text takes a pass over the file.
+        where = log.table.describe(row, column) if count < MOST_LISTED else f"Row {row + 1:,} of the data"
+        is_blank_key = rule.startswith("keys[")
+        note(f"{where}: {'a key must be filled in' if is_blank_key else rule}.")

@@ -1,0 +1,48 @@
+"""A ledger's status in Prometheus's text format."""
+
+from collections.abc import Mapping
+
+from hedgecast.ledger.history import LedgerStatus
+
+FIGURES = {
+    "brier_score": ("brier", "The mean squared gap between forecast and outcome."),
+    "log_loss": ("log_loss", "The mean of -ln of the chance that was given to what happened."),
+    "calibration_error": ("calibration_error", "The mean gap between what was forecast and how often it happened."),
+    "mean_forecast": ("mean_forecast", "The mean forecast."),
+    "observed_rate": ("base_rate", "How often the outcome was a yes."),
+    "audited_rows": ("rows", "The rows in these figures."),
+}
+
+
+def exposition(status: LedgerStatus) -> str:
+    """All are gauges, since a rebuild can lower any count. The label `of` is "scores" or "forecasts"."""
+    import prometheus_client  # It is slow to import, and few runs need it.
+
+    registry = prometheus_client.CollectorRegistry()
+
+    def gauge(name: str, meaning: str, label: str, values: Mapping[str, float | None]) -> None:
+        family = prometheus_client.Gauge(f"hedgecast_{name}", meaning, [label] if label else [], registry=registry)
+        for key, value in values.items():
+            (family.labels(key) if label else family).set(float("nan") if value is None else value)
+
+    own = status.forecaster
+    states = {state: getattr(own, state) for state in ("issued", "resolved", "open", "expired", "voided")}
+    gauge("forecasts", "The forecasts so far.", "state", states)
+    gauge("error", "The calibration error on the forecaster's own cells.", "", {"": own.error})
+    gauge("error_bound", "What is promised for that error.", "", {"": own.bound})
+    gauge("rows_needing_rebuild", "Repaired rows that the learner has wrong.", "", {"": status.need_rebuild})
+    alarms = {side: alarm for side, alarm in (("forecasts", status.alarm), ("scores", status.score_alarm)) if alarm}
+    gauge("alarm", "1 if the alarm is on.", "of", {side: alarm.on for side, alarm in alarms.items()})
+    gauge("e_value", "The evidence against calibration.", "of", {side: alarm.e_value for side, alarm in alarms.items()})
+    audits = {side: audit for side, audit in (("forecasts", status.after), ("scores", status.before)) if audit}
+    for name, (field, meaning) in FIGURES.items():
+        gauge(name, meaning, "of", {side: getattr(audit, field) for side, audit in audits.items()})
+    errors = (
+        {"" if group.label is None else str(group.label): group.calibration_error for group in status.after.groups}
+        if status.after
+        else {}
+    )
+    gauge("group_calibration_error", "The calibration error of each group's forecasts.", "group", errors)
+    briers = {each.version or "": each.brier_after for each in status.versions}
+    gauge("version_brier_score", "The Brier score of the forecasts from each model.", "version", briers)
+    return prometheus_client.generate_latest(registry).decode()

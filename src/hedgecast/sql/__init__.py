@@ -1,0 +1,1 @@
+"""Fitted maps as SQL, for scoring in a warehouse."""
