@@ -1,5 +1,6 @@
-"""Batched ledger calls against bare SQLite inserts of the same keys, and a writer killed 200 times."""
+"""A ledger's calls by its groups, its workers and its size, beside bare inserts; and a writer killed 200 times."""
 
+import functools
 import os
 import sqlite3
 import tempfile
@@ -8,12 +9,14 @@ from contextlib import closing
 from pathlib import Path
 
 import numpy as np
+import psycopg
 
 import hedgecast as hc
-from benchmarks.harness import SPEED, publish, race, seconds, table, within
-from tests.ledger.crashes import kill_repeatedly
+from benchmarks.harness import publish, race, seconds, table
+from tests.ledger.crashes import FORK, kill_repeatedly
+from tests.postgres import Server
 
-BATCH, KILLS = 10_000, 200
+BATCH, CALLS, KILLS = 10_000, 1500, 200
 rng = np.random.default_rng(0)
 
 
@@ -38,26 +41,101 @@ def at_size(folder, stored):
         insert(bare, keys)
     batches, p, y = [new_keys(BATCH) for _ in range(5)], rng.random(BATCH), rng.integers(2, size=BATCH)
     first, second, third = (iter(batches) for _ in range(3))
+    book.forecast("learns the last of them", 0.5)
     forecasting, observing, inserting = race(
         lambda: book.forecast_many(next(first), p),
         lambda: book.observe_many(next(second), y),
         lambda: insert(bare, next(third)),
     )
-    calls = {"forecast_many": forecasting, "observe_many": observing}
-    return [within(f"`{name}`, {stored:,} stored", "Bare inserts", took, inserting, 5) for name, took in calls.items()]
+    (window,) = race(lambda: book.status(window=100_000))
+    whole, rebuilding = race(book.status, book.rebuild, repeats=1)
+    batched = [f"{seconds(took)} ({took / inserting:.1f}×)" for took in (forecasting, observing)]
+    return [f"{stored:,}", *batched, *map(seconds, (per_call(book, 1), window, whole, rebuilding))]
 
 
-with tempfile.TemporaryDirectory() as scratch:
-    rows = [
-        row for stored in (10**5, int(float(os.environ.get("ROWS", "1e7")))) for row in at_size(Path(scratch), stored)
+def per_call(book, groups):
+    """The mean time of one forecast, with its share of the saves, while outcomes come in between."""
+    took = 0.0
+    for key in new_keys(CALLS):
+        start = time.perf_counter()
+        book.forecast(key, 0.5, groups=int(rng.integers(groups)) if groups > 1 else None)
+        took += time.perf_counter() - start
+        book.observe(key, int(rng.integers(2)))
+    return took / CALLS
+
+
+def by_groups(name, place):
+    times = []
+    for groups in (10, 1000, 10_000):
+        book = hc.Ledger.create(place(), hc.Recalibrator(groups="shop"))
+        keys = new_keys(20_000)
+        book.forecast_many(keys, rng.random(20_000), groups=np.arange(20_000) % groups)
+        book.observe_many(keys, rng.integers(2, size=20_000))
+        book.forecast("learns them", 0.5, groups=0)
+        times.append(per_call(book, groups))
+    return [name, *map(seconds, times), f"{times[-1] / times[0]:.1f}×"]
+
+
+def per_second(workers, write):
+    """Calls by several processes at once, each with keys of its own."""
+
+    def work(worker):
+        for call in range(CALLS):
+            write(f"{workers}-{worker}-{call}")
+
+    children = [FORK.Process(target=work, args=(worker,)) for worker in range(workers)]
+    start = time.perf_counter()
+    for child in children:
+        child.start()
+    for child in children:
+        child.join()
+        assert child.exitcode == 0
+    return f"{workers * CALLS / (time.perf_counter() - start):,.0f}"
+
+
+def by_workers(name, place, connect, statement):
+    book = hc.Ledger.create(place(), hc.Recalibrator(expire_after=1000))
+    book.forecast("first", 0.5)
+    with closing(connect()) as database:
+        database.execute("CREATE TABLE bare (key TEXT PRIMARY KEY, p REAL)")
+    own_connection = functools.cache(lambda process: connect())
+    writers = {
+        "`forecast`": lambda key: book.forecast(key, 0.5),
+        "bare inserts": lambda key: own_connection(os.getpid()).execute(statement, [key]),
+    }
+    return [[f"{name}, {job}", *(per_second(n, write) for n in (1, 2, 4))] for job, write in writers.items()]
+
+
+with tempfile.TemporaryDirectory() as scratch, Server() as server:
+    folder = Path(scratch)
+    stores = {"SQLite": lambda: folder / f"{new_keys(1)[0]}.db", "PostgreSQL": server.new_url}
+    header = ["Store", "10 groups", "1,000", "10,000", "10,000 against 10"]
+    publish("ledger-groups", table(header, [by_groups(name, place) for name, place in stores.items()]))
+    rows = by_workers(
+        "SQLite",
+        stores["SQLite"],
+        lambda: sqlite3.connect(folder / "bare.db", 120, isolation_level=None),
+        "INSERT INTO bare VALUES (?, 0.5)",
+    ) + by_workers(
+        "PostgreSQL",
+        server.new_url,
+        lambda: psycopg.connect(server.url, autocommit=True),
+        "INSERT INTO bare VALUES (%s, 0.5)",
+    )
+    publish("ledger-workers", table(["Calls per second", "1 worker", "2", "4"], rows))
+    header = [
+        "Rows stored",
+        "`forecast_many`",
+        "`observe_many`",
+        "`forecast`",
+        "`status`, last 100,000",
+        "`status`",
+        "`rebuild`",
     ]
-    single, start = hc.Ledger(Path(scratch) / "100000.db"), time.perf_counter()
-    for key in new_keys(200):
-        single.forecast(key, 0.5)
-    one = seconds((time.perf_counter() - start) / 200)
+    rows = [at_size(folder, stored) for stored in (10**5, int(float(os.environ.get("ROWS", "1e7"))))]
     publish(
         "ledger",
-        f"{table(SPEED, rows)}\n\nOne `forecast` call, committed to disk, takes {one}. "
-        f"A writer was killed {KILLS} times, {kill_repeatedly(Path(scratch), KILLS)} of them in the middle of a write. "
+        f"{table(header, rows)}\n\n"
+        f"A writer was killed {KILLS} times, {kill_repeatedly(folder, KILLS)} of them in the middle of a write. "
         "It lost no acknowledged forecast, and its file ended with the same contents as an uninterrupted run's.",
     )

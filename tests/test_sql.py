@@ -102,7 +102,8 @@ def test_a_forecasters_present_map(evaluate, scale, rng):
     labels = ["it's", "b", "never seen"] * 10
     found = evaluate(hc.to_sql(f), {"p": scores, "shop": labels})
     f.algorithm.state.cells[:] = 0  # Now the guard has nothing to correct.
-    expected = [f.distribution(score, groups=label)[0][0] for score, label in zip(scores, labels, strict=True)]
+    now = stream["issued_at"][-1]
+    expected = [f.distribution(score, groups=label, at=now)[0][0] for score, label in zip(scores, labels, strict=True)]
     np.testing.assert_allclose(found, expected, rtol=0, atol=1e-9)
 
 
@@ -114,7 +115,7 @@ def test_the_command_takes_a_model_or_a_ledger_and_says_what_is_given_up(run, rn
     book.observe_many(range(500), rng.random(500) < p**2)
     result = run("export", "book.db", "--to", "sql")
     assert "promise does not hold" in result.stderr
-    (found,) = duckdb.sql(f"SELECT {result.stdout} FROM (SELECT 0.5 AS p)").fetchone()
+    (found,) = duckdb.execute(f"SELECT {result.stdout} FROM (SELECT 0.5 AS p)").fetchone()
     assert found == pytest.approx(book.forecast("new", 0.5).p, abs=1e-9)
     hc.save(hc.FosterHart(), "m.json")
     assert "cannot be written as SQL" in run.error("export", "m.json", "--to", "sql")

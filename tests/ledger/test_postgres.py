@@ -112,6 +112,7 @@ def test_no_password_is_ever_shown(server, run):
     said.append(run("ledger", "copy", url, server.new_url()).output)
     said.append(run.error("ledger", "forecast", "a.csv", url, "--key", "id", "--prob", "p", "--out", "b.csv"))
     said.append(run.error("ledger", "status", url, url))
+    said.append(run.error("ledger", url))
     secret = server.password
     for wrong in (
         server.new_url(),

@@ -12,7 +12,9 @@ from hedgecast.ledger import learner, rebuilding
 from tests.forecasters import FORECASTERS, WAITING, Case
 from tests.ledger.crashes import contents
 
-pytestmark = pytest.mark.filterwarnings("ignore:outcome . is known after", "ignore:.* known in time")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:outcome . is known after", "ignore:.* known in time", "ignore:.* stamped"
+)
 START = np.datetime64("2024-01-01T09:00")
 MONTH = timedelta(days=30)
 
@@ -22,7 +24,7 @@ def learned(book):
     with hc.Ledger(book.sessions.store.address).sessions.open(write=False) as session:
         twin = session.learner.stream.twin(session.learner.stream.present)
         twin.catch_up(twin.present, session.learner.pending.twin(twin))
-    return [array.tolist() for array in twin.algorithm.state], twin.counts
+    return [np.asarray(part).tolist() for part in twin.algorithm.dump(twin.counts).values()], twin.counts
 
 
 def run_days(book, days, rng, rows=40):

@@ -8,11 +8,15 @@ import typer
 
 import hedgecast
 from hedgecast.cli import apply, audit, compare, decide, demo, export, fit, rent_or_buy, replay, study, triage
-from hedgecast.cli.command import Result, Strict, command
+from hedgecast.cli.command import Discreet, Result, Strict, command
 from hedgecast.cli.ledger import daily, looking, mending
 
 app = typer.Typer(
-    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="markdown"
+    cls=Discreet,
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode="markdown",
 )
 
 

@@ -13,11 +13,12 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand
+from typer.core import TyperCommand, TyperGroup
 
 from hedgecast import progress
 from hedgecast.cli.screen import note, show, with_progress
 from hedgecast.inputs import InputError
+from hedgecast.inputs.errors import without_passwords
 from hedgecast.present.blocks import Block, printable
 from hedgecast.results import Reported, jsonable
 
@@ -59,6 +60,18 @@ class Strict(TyperCommand):
             if getattr(param, "is_flag", False):  # The help would show a value, which a flag does not take.
                 param.display_type_rich = lambda ctx: None
         return params
+
+
+class Discreet(TyperGroup):
+    """Typer's own errors repeat an argument that is out of place, which may be a URL with a password."""
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            if isinstance(message := getattr(error, "message", None), str):
+                vars(error)["message"] = without_passwords(message)
+            raise
 
 
 def _takes_one_value(param: Any) -> bool:

@@ -29,6 +29,9 @@ class OpenForecasts:
         The ledger's own forecasts that have closed since the last save, and how.
     """
 
+    _due_at: Floats
+    _taken_before: float
+
     def __init__(self, database: Database, stream: Stream) -> None:
         self.database = database
         self.stream = stream
@@ -101,9 +104,9 @@ class OpenForecasts:
     def _start_afresh(self) -> None:
         self.closed: list[tuple[Rows, Closing]] = []
         self._rows = Rows.of_entries([], self.stream.algorithm.record_width)
-        self._due_at: Floats = np.empty(0)
+        self._due_at = np.empty(0)
         self._taken = NO_IDS  # The saved ones that have moved into memory, as have all that were due before a time.
-        self._taken_before: float = -math.inf
+        self._taken_before = -math.inf
 
     def _take_held(self, wanted: Bools) -> Rows:
         taken = self._rows.take(wanted)

@@ -10,7 +10,7 @@ from hedgecast.inputs.arrays import Floats, Ints
 from hedgecast.jit import kernel, lean, specialised
 from hedgecast.online.algorithm import Counts, Kernels
 from hedgecast.online.pending import Rows
-from hedgecast.online.settling import STAGES, UNKNOWN, Closing
+from hedgecast.online.settling import AT_ONCE, STAGES, UNKNOWN, VOID, Closing
 
 # A step's stage is that of a checkpoint, or one of these.
 CLOSE = STAGES
@@ -47,12 +47,13 @@ def schedule(
     order : array of int
         The order in which to take the rows whose steps fall between the same two forecasts.
     held : (ids, places) or None
-        Forecasts that must not close before the new forecast at a place.
+        Reports that came just before the new forecast at a place, and so can close no forecast sooner.
     """
     earliest = np.arange(1 - first_new, 1 + len(rows) - first_new)  # None closes before it is issued.
     if held is not None and len(held[0]):
         _, own, theirs = np.intersect1d(rows.id, held[0], return_indices=True)
-        earliest[own] = np.maximum(earliest[own], held[1][theirs])
+        by_report = (closing.time[own] == AT_ONCE) | (rows.outcome[own] == VOID)
+        earliest[own] = np.maximum(earliest[own], held[1][theirs] * by_report)
     steps = Schedule(*_in_order(rows.issued, first_new, times, order, earliest))
     counts.n_open, counts.most_open, summed = _fill_in(
         *steps, times, rows.known, rows.outcome, closing.outcome, counts.n_open, counts.most_open

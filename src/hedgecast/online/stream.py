@@ -211,7 +211,7 @@ class Stream:
         Parameters
         ----------
         held : (ids, places), optional
-            Forecasts that must not close before the new forecast at a place, whatever their times say.
+            Forecasts whose outcomes were handed in just before the new forecast at a place.
         issued : array of float, optional
             The values of the new forecasts, if they were issued elsewhere and are only to be learned from.
         """
@@ -254,10 +254,11 @@ class Stream:
         return twin
 
     def catch_up(self, now: float, store: Store | None = None) -> None:
-        """Take all the steps that are due before now: from memory, or else once and for all from another store."""
+        """Take all the steps that are due before now: from memory, or else from another store."""
         if store is not None:
             rows = store.take_due(now, self.algorithm.record_width)
-            self._run(rows, len(rows), now, store)
+            left = rows.take(self._run(rows, len(rows), now, store).time >= now)
+            store.keep(left, self.due_times(left))
             return
         due = self.memory.pop_due(now)
         if len(due) > 1:
