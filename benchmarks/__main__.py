@@ -20,6 +20,7 @@ NAMES = [
     "slices",
     "batch",
     "decisions",
+    "practice",
     "multiclass",
     "scale",
     "text",

@@ -35,10 +35,21 @@ def examples():
     binary = [hc.Isotonic(), hc.Platt(), hc.Beta(), hc.Histogram(bins=3), hc.VennAbers(), hc.BaseRate(new=0.1)]
     found |= {type(c).__name__: c.fit(P, Y) for c in [*binary, hc.AutoCalibrator(seed=0)]}
     queue = hc.TriageQueue(hc.Triage(reveal=0.3, high=5))
-    queue.add("a", 0.5)
+    queue.add("a", 0.5, at=0)
+    leased = hc.TriageQueue(hc.Triage(reveal=0.3, high=5, resume=0.01), max_wait=5, lease=2)
+    for job in range(4):
+        leased.add(job, P[9 * job], length=job + 1, at=job)
+    leased.report(leased.next(at=4).job, high=True, at=4)
+    live = hc.LiveRentOrBuy(price=3, bins=2, seed=0)
+    live.replay(P, 9 * P, delay=3)
+    trained = hc.RentOrBuy(price=3, max_ratio=2.5, seed=0).fit(None, 9 * y + 0.5, features=many)
     return found | {
         "Temperature": hc.Temperature(bias=True, scale="probability").fit(VECTORS, np.where(Y, np.arange(60) % 2, 2)),
         "RentOrBuy": hc.RentOrBuy(price=3, bins=2).fit(P, 9 * P),
+        "RentOrBuy with features": trained,
+        "LiveRentOrBuy": live,
+        "Decision with costs by row": hc.Decision.from_costs([[0, "price"], [1, 1]]),
+        "TriageQueue with a lease": leased,
         "Summary": hc.Summary().update(Y, P, groups=P > 0.5),
         "Summary with clusters": hc.Summary().update(Y, P, **COLUMNS),
         "Monitor": hc.Monitor().update(Y, P),
@@ -65,12 +76,13 @@ def use(obj):
         obj.status()
         return forecasts[::10]
     uses = {
-        hc.RentOrBuy: lambda: obj.buy_time(P[::30]),
+        hc.RentOrBuy: lambda: obj.buy_time(features=FEATURES)[:3] if obj.features_ else obj.buy_time(P[::30]),
+        hc.LiveRentOrBuy: lambda: obj.replay(P, 9 * P)[::10],
         hc.Summary: lambda: use_summary(obj),
         hc.Monitor: lambda: use_monitor(obj),
-        hc.Decision: lambda: [obj.swap_regret(Y, P)],
+        hc.Decision: lambda: [obj.swap_regret(Y, P, data=FEATURES if obj.columns else None)],
         hc.Triage: lambda: [obj.expected_cost(P)],
-        hc.TriageQueue: lambda: [task.p for task in iter(obj.next, None)],
+        hc.TriageQueue: lambda: [task.p for task in iter(lambda: obj.next(at=9), None)],
     }
     return np.array(uses[type(obj)]())
 

@@ -12,6 +12,7 @@ from .calibrate.venn_abers import VennAbers as VennAbers
 from .decide.compare import compare as compare
 from .decide.decision import Decision as Decision
 from .decide.rent_or_buy.learned import RentOrBuy as RentOrBuy
+from .decide.rent_or_buy.live import LiveRentOrBuy as LiveRentOrBuy
 from .decide.triage.queue import TriageQueue as TriageQueue
 from .decide.triage.strategy import Triage as Triage
 from .inputs import InputError as InputError

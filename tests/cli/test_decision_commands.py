@@ -37,7 +37,7 @@ def test_rent_or_buy_needs_no_score_and_counts_new_rows(run, history):
     assert run.json(*RENT, "--out", "times.csv")["rows_without_outcome"] == 10
     assert pd.read_csv("times.csv").buy_time.nunique(dropna=False) == 1
     assert "scores as given" in run(*RENT, "--prob", "p").stdout
-    assert "column 'idle'" in run.error(*RENT, "--cut-short", "high")
+    assert "backtest cannot tell" in run(*RENT, "--cut-short", "high").stdout
 
 
 def test_triage_writes_the_order_and_backtests(run, history):

@@ -147,7 +147,7 @@ def test_units_saving_and_cut_short_history(rng, tmp_path):
     censored = hc.RentOrBuy(price=B).fit(score, np.minimum(durations, B), cut_short=durations > B).buy_time(score)
     np.testing.assert_allclose(censored[times <= B], times[times <= B])
     with pytest.raises(hc.InputError, match="cut short before"):
-        rule.fit(score, np.minimum(durations, 3), cut_short=durations > 3)
+        rb.backtest(np.minimum(durations, 3), score, price=B, cut_short=durations > 3)
 
 
 def test_a_backtest_fits_on_what_was_known_and_ranks_models(rng):

@@ -166,9 +166,11 @@ def test_reading_format_1_changes_nothing_and_a_kill_in_its_upgrade_loses_nothin
 def test_format_1_can_be_copied_repaired_and_rebuilt(old, path):
     book = hc.Ledger(old).copy_to(path)
     before = book.status().forecaster
-    assert book.void(25).need_rebuild == 1
     with pytest.warns(UserWarning, match="format 1"):
         book.rebuild()
+    assert book.status().forecaster.open == before.open
+    assert book.void(25).need_rebuild == 1
+    book.rebuild()
     after = book.status().forecaster
     assert (after.resolved, after.open, after.expired) == (before.resolved, before.open, before.expired - 1)
     assert book.forecast("new", 0.5, groups="True").p

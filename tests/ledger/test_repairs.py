@@ -8,7 +8,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import hedgecast as hc
-from hedgecast.ledger import learner, rebuilding
+from hedgecast.ledger import learner, relearning
 from tests.forecasters import FORECASTERS, WAITING, Case
 from tests.ledger.crashes import contents
 
@@ -55,7 +55,7 @@ def test_saving_catching_up_and_rebuilding_all_give_the_same_learner(place, name
             session.learner.save()
     expected = learned(often)
     assert learned(rarely) == expected
-    monkeypatch.setattr(rebuilding, "PAGE_NUMBERS", 1)
+    monkeypatch.setattr(relearning, "PAGE_NUMBERS", 1)
     rarely.rebuild()
     assert learned(rarely) == expected
     assert [row[8] for row in contents(rarely)["forecasts"]] == [row[8] for row in contents(often)["forecasts"]]
@@ -113,12 +113,12 @@ def test_a_mistyped_date_is_refused_and_can_be_undone_if_it_was_confirmed(place)
     assert contents(slipped) == before
 
     slipped.forecast_many(["x", "y"], [0.5, 0.5], at=datetime(2024, 10, 1), allow_jump=True)
-    bad_batch = slipped.log()[-1].batch
     with pytest.warns(UserWarning, match="stamped"):
         run_days(slipped, range(10, 20), np.random.default_rng(1))
     run_days(calm, range(10, 20), np.random.default_rng(1))
     assert slipped.status().forecaster.expired > 200
-    slipped.rebuild(without=bad_batch)
+    slipped.rebuild(back_to=datetime(2024, 1, 21))
+    assert slipped.void(["x", "y"]).need_rebuild == 0
     status = slipped.status().forecaster
     assert (status.expired, status.voided, status.open) == (0, 2, calm.status().forecaster.open)
     for book in (slipped, calm):
@@ -250,3 +250,40 @@ def test_a_copy_carries_on_as_the_original(path, tmp_path, place, rng):
     assert contents(back) == contents(book)
     with pytest.raises(hc.InputError, match="exists already"):
         book.copy_to(tmp_path / "file.db")
+
+
+def test_taking_out_a_file_leaves_other_files_and_repairs_alone_and_a_late_outcome_can_be_made_to_count(path):
+    book = hc.Ledger.create(path, hc.Recalibrator(settle_after=10, on_expiry=0, seed=0))
+    book.forecast_many(range(100), [0.3] * 100, at=0)
+    book.forecast_many(range(100, 200), [0.3] * 100, at=8)
+    assert book.observe_many(range(100), [1] * 100, at=12).late == 100
+    book.observe_many(range(100, 200), [1] * 100, at=12)
+    bad_file = book.log()[-1].batch
+    book.void(100)
+    book.rebuild(without=bad_file)
+    assert (book.status().forecaster.expired, book.status().forecaster.voided) == (100, 1)
+    assert book.forecast("a", 0.3, at=12).p < 0.3
+    assert [book.correct(range(100), [1] * 100).changed for _ in range(2)] == [100, 0]
+    book.rebuild()
+    assert book.forecast("b", 0.3, at=12).p > 0.5
+
+
+@pytest.mark.parametrize("options", [{"without": [1, 2]}, {"back_to": 5}])
+def test_mistyped_first_batches_are_wound_back(path, options):
+    book = hc.Ledger.create(path, hc.Recalibrator(expire_after=10))
+    for key, at in enumerate([365, 366, 1, 2]):
+        book.forecast(key, 0.5, at=at)
+    for _ in range(2):
+        book.rebuild(**options)
+        options = {}
+        assert [row[5] for row in contents(book)["forecasts"]] == [1, 1, 1, 2]
+
+
+def test_new_settings_say_when_a_warm_start_is_lost(path):
+    warm = hc.Recalibrator()
+    warm.replay([0.8] * 99, [0] * 99)
+    book = hc.Ledger.create(path, warm)
+    book.forecast("a", 0.8)
+    with pytest.warns(UserWarning, match="warm start"):
+        book.rebuild(hc.Recalibrator(expire_after=9))
+    assert (book.log()[-1].rows, book.status().forecaster.voided) == (1, 0)

@@ -1,6 +1,5 @@
 """Calibration within the slices that a row's features make. It needs the `boost` extra."""
 
-from collections import Counter
 from typing import Any, Self
 
 import numpy as np
@@ -10,11 +9,11 @@ from numpy.typing import ArrayLike
 from hedgecast.calibrate.calibrator import SCALES, check_scale, shaped_like
 from hedgecast.calibrate.folds import folds_of
 from hedgecast.calibrate.logistic import Platt
-from hedgecast.inputs import InputError
+from hedgecast.calibrate.trees import QUIET, FeatureTable
 from hedgecast.inputs.arrays import Bools, Floats, Scale, floats
 from hedgecast.inputs.errors import import_extra
-from hedgecast.inputs.features import IS_NUMBER, Feature, feature_names, read_features
-from hedgecast.inputs.labels import Classes, Label, identity
+from hedgecast.inputs.features import read_features
+from hedgecast.inputs.labels import Classes, Label
 from hedgecast.inputs.options import generator, seed_or_none, whole
 from hedgecast.inputs.sample import Sample, Ties, with_zero_weights, without_zero_weights
 from hedgecast.measure.dependence import Dependence, dependence_of
@@ -24,12 +23,10 @@ from hedgecast.saving import Saveable, require
 FOLDS = 4
 ENOUGH_HELD_OUT = 10_000  # Folds are tried until they have judged this many rows.
 FEWEST_ROWS = 200
-MOST_LABELS = 10_000  # Of one feature. Rarer ones count as one.
 MOST_TREES = 1000
 PATIENCE = 15
 SUREST = 1e-9
 TREES = {"objective": "binary", "learning_rate": 0.1, "num_leaves": 31, "min_data_in_leaf": 50, "lambda_l2": 20.0}
-QUIET = {"verbose": -1, "deterministic": True, "force_col_wise": True}
 
 
 class Multicalibrator(Saveable):
@@ -70,7 +67,7 @@ class Multicalibrator(Saveable):
         self.features_: list[str] = []
         self.n_trees_ = 0
         self._platt = Platt(scale=scale)
-        self._labels: list[list[str | None] | None] = []  # For each feature, those of its own; None for numbers.
+        self._table = FeatureTable([], [])
         self._trees = ""
 
     def fit(
@@ -122,11 +119,11 @@ class Multicalibrator(Saveable):
         sample = without_zero_weights(everything)
 
         self.features_ = list(columns)
-        self._labels = [_own_labels(column) for column in columns.values()]
+        self._table = FeatureTable.fitted_to(columns)
         self._platt = Platt(scale=self.scale).fit_sample(sample)
         start = _logits(self._platt.calibrate(sample.p, sample.scale))
-        table = self._table(columns, start)
-        categorical = [place for place, labels in enumerate(self._labels) if labels is not None]
+        table = self._table.of(columns, start)
+        categorical = self._table.categorical
 
         def rows(which: Bools | slice, like: Any = None) -> Any:
             weight = None if sample.weights is None else sample.weights[which] / sample.weights.mean()
@@ -169,59 +166,34 @@ class Multicalibrator(Saveable):
         columns = read_features(features, p, self.features_)
         calibrated = self._platt.calibrate(values, scale)
         start = _logits(calibrated)
-        table = self._table(columns, start)
+        table = self._table.of(columns, start)
         if self._trees:
-            calibrated = scipy.special.expit(start + self._booster().predict(table, raw_score=True))
+            calibrated = scipy.special.expit(start + self._table.booster(self._trees).predict(table, raw_score=True))
         return shaped_like(floats(p, "p").shape, calibrated, calibrated)
 
     def parts(self) -> tuple[Platt, list[list[str | None] | None], list[dict[str, Any]]]:
         """Internal. The Platt map, each feature's labels or None for numbers, and the trees as LightGBM lists them."""
-        return self._platt, self._labels, self._booster().dump_model()["tree_info"] if self._trees else []
+        trees = self._table.booster(self._trees).dump_model()["tree_info"] if self._trees else []
+        return self._platt, self._table.labels, trees
 
     def dump_state(self) -> dict[str, Any]:
         return {
             "features": self.features_,
-            "labels": self._labels,
+            "labels": self._table.labels,
             "platt": self._platt,
             "n_trees": self.n_trees_,
             "trees": self._trees,
         }
 
     def restore_state(self, state: dict[str, Any]) -> None:
-        self.features_ = feature_names(state["features"])
-        self._labels = [None if labels is None else [*map(identity, labels)] for labels in state["labels"]]
+        self._table = FeatureTable(state["features"], state["labels"])
+        self.features_ = self._table.names
         self._platt = state["platt"]
         self.n_trees_ = whole(state["n_trees"], "n_trees")
         self._trees = state["trees"]
-        fits = isinstance(self._platt, Platt) and self._platt.scale == self.scale and isinstance(self._trees, str)
-        require(fits and len(self._labels) == len(self.features_), "its parts do not fit together")
-        require(
-            not self._trees or self._booster().num_feature() == len(self.features_) + 1, "its trees have other features"
-        )
-
-    def _booster(self) -> Any:
-        lightgbm = import_extra("lightgbm", "boost")
-        try:
-            return lightgbm.Booster(model_str=self._trees)
-        except lightgbm.basic.LightGBMError as error:
-            raise InputError(f"its trees cannot be read: {error}") from None
-
-    def _table(self, columns: dict[str, Feature], start: Floats) -> Floats:
-        """The features as numbers, and then the logit. Among labels, 0 stands for all the rare ones."""
-        table = np.empty((len(start), len(columns) + 1))
-        table[:, -1] = start
-        for place, ((name, column), labels) in enumerate(zip(columns.items(), self._labels, strict=True)):
-            if labels is None:
-                if (column.codes != IS_NUMBER).all() and any(
-                    column.labels[code] for code in set(column.codes.tolist())
-                ):
-                    raise InputError(f"the feature {name!r} held numbers when this was fitted, but now holds text")
-                table[:, place] = column.numbers
-            else:
-                codes = {label: code for code, label in enumerate(labels, 1)}
-                found = column.as_labels()
-                table[:, place] = np.array([codes.get(label, 0) for label in found.labels])[found.codes]
-        return table
+        require(isinstance(self._platt, Platt) and self._platt.scale == self.scale, "its parts do not fit together")
+        if self._trees != "":
+            require(self._table.booster(self._trees).num_model_per_iteration() == 1, "its trees are for other classes")
 
     def _trees_worth_having(
         self, lightgbm: Any, rows: Any, table: Floats, start: Floats, sample: Sample, dependence: Dependence
@@ -250,13 +222,3 @@ class Multicalibrator(Saveable):
 
 def _logits(p: Floats) -> Floats:
     return np.asarray(scipy.special.logit(np.clip(p, SUREST, 1 - SUREST)))
-
-
-def _own_labels(column: Feature) -> list[str | None] | None:
-    """The labels that are common enough to tell apart, or None if the feature is mostly numbers."""
-    words = np.array([*(label is not None for label in column.labels), False])[column.codes]
-    if np.count_nonzero(words) <= np.count_nonzero(column.codes == IS_NUMBER):
-        return None
-    found = column.as_labels()
-    counts = Counter(dict(enumerate(np.bincount(found.codes).tolist())))
-    return [found.labels[code] for code, count in counts.most_common(MOST_LABELS) if count > 1]

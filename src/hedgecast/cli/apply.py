@@ -1,5 +1,6 @@
 """`hedgecast apply`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -38,13 +39,17 @@ def apply(
     """Add calibrated probabilities, or buy times, to a file. Give the --prob columns in the order used for the fit."""
     calibrator = load(model)
     prob = prob or []
-    if not prob and len(getattr(calibrator, "buy_times_", ())) != 1:
+    if (
+        not prob
+        and len(getattr(calibrator, "buy_times_", ())) != 1
+        and not (isinstance(calibrator, RentOrBuy) and calibrator.features_)
+    ):
         raise InputError("pass --prob, the column of scores")
     if isinstance(calibrator, RentOrBuy) and not intervals:
         if len(prob) > 1:
             raise InputError("a rent-or-buy rule takes one --prob column: its score")
         columns = Columns(prob, scale=scale, wanted_scale="probability") if scale else Columns(prob, scale="score")
-        with open_log(file, columns, reading, carry=True) as log:
+        with open_log(file, replace(columns, features=calibrator.features_), reading, carry=True) as log:
             check_targets([model], out)
             return _result(log, out, write_buy_times(calibrator, log, out, prefix))
     if not isinstance(calibrator, Calibrator | Multicalibrator):
@@ -85,8 +90,8 @@ def write_buy_times(rule: RentOrBuy, log: Log, out: Path, prefix: str) -> list[s
     names = [prefix + "buy_time"]
     with extending(log.table, out, names) as output:
         for batch in batches(log, "Timing"):
-            scores = batch["p"] if log.columns.scores else np.zeros(len(batch))
-            output.add(batch, [rule.buy_time(scores)] if len(batch) else [])
+            found = rule.buy_time(batch["p"], features=batch["features"]) if len(batch) else None
+            output.add(batch, [] if found is None else [np.broadcast_to(found, len(batch))])
     return names
 
 

@@ -17,6 +17,7 @@ from hedgecast.cli.options import (
     Reading,
     Stakes,
     Weight,
+    amount_columns,
     option,
 )
 from hedgecast.cli.reading import (
@@ -79,6 +80,7 @@ def audit(
         scale,
         reference=reference or (),
         weight=weight,
+        amounts=amount_columns(decision),
         by=by or (),
         features=feature or (),
         cluster=cluster,
@@ -96,6 +98,7 @@ def audit(
             collector.add(
                 batch["y"],
                 batch["p"],
+                batch["data"],
                 sample_weight=batch["weight"],
                 groups=crossed_groups(batch),
                 clusters=batch["cluster"],

@@ -17,6 +17,7 @@ from hedgecast.cli.options import (
     Seed,
     Stakes,
     Weight,
+    amount_columns,
     option,
 )
 from hedgecast.cli.reading import accounting, as_read, crossed_groups, open_log, require_outcomes, resolved
@@ -64,6 +65,7 @@ def compare(
         per_model=len(scores) // len(names),
         gaps=True,
         weight=weight,
+        amounts=amount_columns(decision),
         by=by or (),
         cluster=cluster,
         issued_at=issued_at,
@@ -76,6 +78,7 @@ def compare(
         rows["y"],
         dict(zip(names, np.hsplit(rows["p"], len(names)), strict=True)),
         decision=decision,
+        data=rows["data"],
         groups=crossed_groups(rows),
         clusters=rows["cluster"],
         times=log.moments(rows["issued_at"]),

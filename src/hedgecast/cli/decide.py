@@ -2,16 +2,34 @@
 
 from typing import Annotated, Any
 
+import numpy as np
+
 from hedgecast.cli.command import Result
-from hedgecast.cli.options import File, Labels, Out, Prefix, Prob, ProbabilityScale, Reading, Stakes, Weight, option
-from hedgecast.cli.reading import accounting, batches, open_log, resolved
-from hedgecast.decide.decision import Running
+from hedgecast.cli.options import (
+    File,
+    Labels,
+    Out,
+    Prefix,
+    Prob,
+    ProbabilityScale,
+    Reading,
+    Stakes,
+    Weight,
+    amount_columns,
+    option,
+)
+from hedgecast.cli.reading import accounting, batches, open_log, require_outcomes, resolved
+from hedgecast.decide.capacity import Capacity
+from hedgecast.decide.decision import Decision, Review, Running
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import probabilities, scores
+from hedgecast.inputs.sample import with_zero_weights
+from hedgecast.measure.periods import Period
 from hedgecast.present import blocks_of
 from hedgecast.present.blocks import Block, formatted
-from hedgecast.tables.log import Columns
-from hedgecast.tables.writing import extending
+from hedgecast.present.decisions import capacity_notes
+from hedgecast.tables.log import Columns, Log
+from hedgecast.tables.writing import Output, extending
 
 
 def decide(
@@ -19,6 +37,13 @@ def decide(
     file: File,
     prob: Prob,
     outcome: Annotated[list[str] | None, option("The column of outcomes, to see what the actions cost.", "COL")] = None,
+    capacity: Annotated[
+        list[str] | None, option("The most rows that an action may get, as in review=200. Repeatable.", "NAME=N")
+    ] = None,
+    issued_at: Annotated[
+        str | None, option("With --capacity: each row's time. It is then for each day.", "COL")
+    ] = None,
+    period: Annotated[Period | None, option("With --issued-at: how often the capacity comes.")] = None,
     weight: Weight = None,
     scale: ProbabilityScale = "probability",
     out: Out = None,
@@ -31,25 +56,74 @@ def decide(
     decision = stakes.decision()
     if decision is None:
         raise InputError("give each action's cost if the outcome is no, then yes: --cost ignore=0,4 --cost review=1,1")
-    running = Running(decision)
-    columns = Columns(prob, outcome or (), scale, weight=weight, meanings=labels.meanings())
+    if capacity and weight:
+        raise InputError("--capacity counts rows, so it cannot go with --weight")
+    if (issued_at or period) and not capacity:
+        raise InputError("--issued-at and --period say how often the capacity comes: give --capacity too")
+    columns = Columns(
+        prob,
+        outcome or (),
+        scale,
+        weight=weight,
+        amounts=amount_columns(decision),
+        issued_at=issued_at,
+        meanings=labels.meanings(),
+    )
     with (
         open_log(file, columns, reading, carry=bool(out)) as log,
         extending(log.table, out, [prefix + "action"]) as output,
     ):
-        for batch in batches(log, "Deciding"):
-            actions = decision.act(batch["p"], scale=scale) if len(batch) else ()
-            output.add(batch, [actions])
-            if outcome and len(known := resolved(batch)):
-                running.update(known["y"], probabilities(scores(known["p"], scale), scale), known["weight"])
+        if capacity or (decision.columns and outcome):
+            review, worth = _all_at_once(decision, log, output, _limits(capacity), period)
+        else:
+            review, worth = _in_batches(decision, log, output), {}
     data: dict[str, Any] = accounting(log)
     blocks: list[Block] = []
-    if decision.n_classes == 2:
+    if decision.n_classes == 2 and not (decision.columns or capacity):
         data["thresholds"] = decision.thresholds
         steps = [f"{decision.act(t)!r} from {formatted(t)}" for t in [0.0, *decision.thresholds.tolist()]]
         blocks.append(f"The best action is {', then '.join(steps)}.")
-    if outcome:
-        review = running.review()
-        data |= review.to_dict()
-        blocks += blocks_of(review)
+    data |= review.to_dict() if review else {"capacity_worth": worth}
+    blocks += blocks_of(review) if review else capacity_notes(worth)
     return Result(data, blocks if out else [*blocks, "Pass --out to write each row's action."], wrote=[out])
+
+
+def _limits(texts: list[str] | None) -> dict[str, int] | None:
+    found = {}
+    for text in texts or ():
+        name, _, count = map(str.strip, text.rpartition("="))
+        if not (name and count.isdecimal()) or name in found:
+            raise InputError(f"--capacity {text!r} must be an action and a count, once for each, as in review=200")
+        found[name] = int(count)
+    return found or None
+
+
+def _in_batches(decision: Decision, log: Log, output: Output) -> Review | None:
+    scale = log.columns.scale
+    running = Running(decision)
+    for batch in batches(log, "Deciding"):
+        output.add(batch, [decision.act(batch["p"], scale=scale, data=batch["data"]) if len(batch) else ()])
+        if log.columns.outcome and len(known := resolved(batch)):
+            running.update(known["y"], probabilities(scores(known["p"], scale), scale), known["weight"])
+    return running.review() if log.columns.outcome else None
+
+
+def _all_at_once(
+    decision: Decision, log: Log, output: Output, capacity: dict[str, int] | None, period: Period | None
+) -> tuple[Review | None, dict[Any, float]]:
+    """The review, if there are outcomes, and otherwise what more capacity is worth."""
+    rows = log.whole()
+    p = probabilities(scores(rows["p"], log.columns.scale), log.columns.scale)
+    limits = Capacity.read(capacity, decision.actions, p, log.moments(rows["issued_at"]), period)
+    amounts = decision.table.amounts_in(rows["data"], p)
+    chosen = decision.choose(p, amounts, limits)
+    output.add(rows, [np.array(decision.actions)[chosen]])
+    if not log.columns.outcome:
+        worth = limits.worth(decision.table.expected(p, amounts), chosen).tolist() if limits else []
+        return None, dict(zip(capacity or (), worth, strict=True))
+    require_outcomes(log)
+    # A row that has no outcome yet is not judged, but it does use capacity.
+    weights = (rows["y"] >= 0) * (1.0 if rows["weight"] is None else rows["weight"])
+    ties: Any = "half" if decision.n_classes == 2 else None
+    sample = with_zero_weights(np.maximum(rows["y"], 0), p, weights, "probability", None, None, ties, is_batch=True)
+    return decision.review_of_rows(sample, amounts, limits), {}

@@ -72,11 +72,11 @@ class Forecasting:
         return (TreeCal if self.method == "tree-cal" else SimplexHedger)(n_classes=n_classes, **shared)
 
 
-def forecast_columns(forecasts: Floats, n_scores: int, decision: Decision | None) -> list[Any]:
+def forecast_columns(forecasts: Floats, n_scores: int, decision: Decision | None, data: Any) -> list[Any]:
     """A column of forecasts for each column of scores, then the actions if there is a decision."""
     forecasts = scores(forecasts)
     columns = [1 - forecasts, forecasts] if n_scores == 2 else list(np.atleast_2d(forecasts.T))
-    return columns + ([decision.act(forecasts)] if decision else [])
+    return columns + ([decision.act(forecasts, data=data)] if decision else [])
 
 
 def compact_times(forecaster: Forecaster) -> Compact:

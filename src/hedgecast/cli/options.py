@@ -110,7 +110,9 @@ class Stakes:
     cost: Annotated[
         list[str] | None,
         option(
-            "An action and its cost under each outcome, no before yes: review=1,1. Repeat it.", "NAME=A,B", "A decision"
+            "An action and its cost under each outcome, no before yes: review=1,1. A cost may be a column. Repeat it.",
+            "NAME=A,B",
+            "A decision",
         ),
     ] = None
     utility: Annotated[list[str] | None, option("The same, with gains for costs.", "NAME=A,B", "A decision")] = None
@@ -123,11 +125,8 @@ class Stakes:
         rows = []
         for text in self.cost or self.utility or ():
             name, _, numbers = text.rpartition("=")
-            try:
-                rows.append([float(number) for number in numbers.split(",")])
-            except ValueError:
-                name = ""
-            if not name.strip():
+            rows.append([_number_or_column(cell) for cell in numbers.split(",")])
+            if not name.strip() or "" in rows[-1]:
                 raise InputError(f"{text!r} must be an action's name and a number for each outcome, as in review=1,1")
             names.append(name.strip())
         if len(set(map(len, rows))) > 1:
@@ -136,6 +135,18 @@ class Stakes:
         if len(rows) == 1:
             raise InputError("a decision needs two actions or more: repeat --cost or --utility for each")
         return (Decision.from_costs if self.cost else Decision)(rows, actions=names) if rows else None
+
+
+def amount_columns(decision: Decision | None) -> tuple[str, ...]:
+    """The columns that a decision's costs name."""
+    return decision.columns if decision else ()
+
+
+def _number_or_column(cell: str) -> float | str:
+    try:
+        return float(cell)
+    except ValueError:
+        return cell.strip()
 
 
 _UNITS = {"s": "seconds", "m": "minutes", "min": "minutes", "h": "hours", "d": "days", "w": "weeks"}

@@ -7,13 +7,27 @@ import numpy as np
 
 from hedgecast.cli.apply import write_buy_times
 from hedgecast.cli.command import Result
-from hedgecast.cli.options import Cluster, File, Html, IssuedAt, Prefix, Reading, TimeUnit, WrittenScale, option
+from hedgecast.cli.options import (
+    Cluster,
+    Features,
+    File,
+    Html,
+    IssuedAt,
+    Prefix,
+    Reading,
+    Seed,
+    TimeUnit,
+    WrittenScale,
+    option,
+)
 from hedgecast.cli.reading import accounting, check_targets, note_rows, open_log, opened
 from hedgecast.cli.screen import note
-from hedgecast.decide.rent_or_buy import backtest
+from hedgecast.decide.rent_or_buy import backtest, backtest_live
 from hedgecast.decide.rent_or_buy.learned import RentOrBuy, full_durations
+from hedgecast.decide.rent_or_buy.live import LiveRentOrBuy
 from hedgecast.inputs import InputError
 from hedgecast.inputs.errors import CellError
+from hedgecast.inputs.times import SECONDS_IN
 from hedgecast.measure.tally import run_starts
 from hedgecast.present import blocks_of
 from hedgecast.present.blocks import Block, Grid, formatted
@@ -22,6 +36,9 @@ from hedgecast.tables import fields, outcomes
 from hedgecast.tables.batches import Batch
 from hedgecast.tables.log import Columns, Log
 from hedgecast.tables.table import Table
+from hedgecast.tables.writing import extending
+
+NO_BACKTEST = "Some rows were cut short before break-even, so a backtest cannot tell what other rules would have paid."
 
 
 def rent_or_buy(
@@ -37,6 +54,10 @@ def rent_or_buy(
     prob: Annotated[
         list[str] | None, option("In place of --score: the chance of outlasting price / rent.", "COL")
     ] = None,
+    feature: Features = None,
+    live: Annotated[bool, option("Replay a time-out that learns in service.", None, None, "--live")] = False,
+    row_price: Annotated[str | None, option("With --live: each row's own price.", "COL")] = None,
+    seed: Seed = 0,
     scale: WrittenScale = "probability",
     objective: Annotated[Literal["ratio", "cost"], option("Minimise the mean ratio, or the total cost.")] = "ratio",
     max_ratio: Annotated[float, option("The most that any row may cost, over hindsight. inf lifts it.", "N")] = 10,
@@ -62,29 +83,49 @@ def rent_or_buy(
     names = score or prob or []
     terms: dict[str, Any] = {"price": price, "rent": rent, "objective": objective}
     terms["max_ratio"] = None if max_ratio == np.inf else max_ratio
-    rule = RentOrBuy(**terms)
+    rule = RentOrBuy(**terms, seed=seed if feature else None)
+    if live and (feature or cut_short or new or html or len(names) > 1):
+        raise InputError("--live takes whole durations and one score at most, and no --feature, --new or --html")
+    if row_price and not live:
+        raise InputError("--row-price needs --live")
     if scale != "probability" and not prob:
         raise InputError("--scale is for --prob: a --score may be on any scale")
     meaning: Literal["score", "probability"] = "probability" if prob else "score"
     scales: dict[str, Any] = {"scale": scale if prob else "score", "wanted_scale": meaning}
-    columns = Columns(names, **scales, models=True, cluster=cluster, issued_at=issued_at, known_at=known_at)
+    columns = Columns(
+        names,
+        **scales,
+        models=True,
+        features=feature or (),
+        amounts=[row_price] if row_price else (),
+        cluster=cluster,
+        issued_at=issued_at,
+        known_at=known_at,
+    )
     with opened(file, [*columns.names, duration, *filter(None, [cut_short])], reading, carry=bool(out)) as table:
         check_targets([*table.files, *map(Path, filter(None, [new]))], out, model, html)
         log, rows = read_history(table, columns, duration, unit, cut_short)
         scores = dict(zip(names, rows["p"].T, strict=True)) if names else {"no score": np.zeros(len(rows))}
+        options: dict[str, Any] = {name: log.moments(rows[name]) for name in ("issued_at", "known_at")}
+        options |= {"fit_share": fit_share, "clusters": rows["cluster"]}
+        if live:
+            return _live(LiveRentOrBuy(**terms, seed=seed), log, rows, unit, options, out, prefix, model)
+
         cut = rows["cut_short"] > 0 if cut_short else None
         try:
             lengths = full_durations(rows["duration"], cut, price / rent)
+            found = backtest(lengths, scores, scale=meaning, features=rows["features"], seed=seed, **options, **terms)
         except CellError as error:
-            raise InputError(f"{table.describe(rows.rows[error.position[0]], duration)}, but {error.rule}") from None
-        times: dict[str, Any] = {name: log.moments(rows[name]) for name in ("issued_at", "known_at")}
-        found = backtest(
-            lengths, scores, scale=meaning, fit_share=fit_share, clusters=rows["cluster"], **times, **terms
-        )
-        data = found.to_dict() | accounting(log)
-        best = found.models[0].name
-        rule.fit(scores[best], lengths)
-        chosen = Columns([best] if names else [], **scales)
+            if "cut short" not in error.rule:
+                raise
+            if html or len(names) > 1:
+                raise InputError(
+                    f"{table.describe(rows.rows[error.position[0]], duration)}, but {error.rule}"
+                ) from None
+            found = None
+        best = found.models[0].name if found else next(iter(scores))
+        rule.fit(scores[best] if names else None, rows["duration"], cut_short=cut, features=rows["features"])
+        chosen = Columns([best] if names else [], **scales, features=feature or ())
         if out and new:
             with open_log(new, chosen, reading, carry=True) as fresh:
                 write_buy_times(rule, fresh, out, prefix)
@@ -92,12 +133,44 @@ def rent_or_buy(
             write_buy_times(rule, Log(table.again(), chosen), out, prefix)
     if model:
         save(rule, model)
-    data["rule"] = {"score": best if names else None, "edges": rule.edges_, "buy_times": rule.buy_times_}
-    return Result(data, [*blocks_of(found), _learned(rule)], page=(found, html), wrote=[out, model])
+    data = (found.to_dict() if found else {}) | accounting(log)
+    data["rule"] = {"score": best if names else None, "judged_until": rule.judged_until_}
+    data["rule"] |= {"features": feature} if feature else {"edges": rule.edges_, "buy_times": rule.buy_times_}
+    blocks = blocks_of(found) if found else [NO_BACKTEST]
+    return Result(data, [*blocks, _learned(rule)], page=(found, html) if found else None, wrote=[out, model])
+
+
+def _live(
+    rule: LiveRentOrBuy,
+    log: Log,
+    rows: Batch,
+    unit: str | None,
+    options: dict[str, Any],
+    out: Path | None,
+    prefix: str,
+    model: Path | None,
+) -> Result:
+    if log.dated and options["known_at"] is None:
+        if unit is None:
+            raise InputError("the times are dates, so say which unit the durations are in: pass --unit, or --known-at")
+        options["known_at"] = log.moments(rows["issued_at"] + rows["duration"] * SECONDS_IN[unit])
+    score = rows["p"][:, 0] if log.columns.scores else None
+    price = next(iter(rows["data"].values())) if rows["data"] else None
+    found = backtest_live(rule, score, rows["duration"], price=price, **options)
+    times = {name: options[name] for name in ("issued_at", "known_at")}
+    buy_times = rule.replay(score, rows["duration"], price=price, **times)
+    with extending(log.table, out, [prefix + "buy_time"]) as output:
+        others = np.setdiff1d(np.arange(log.table.n_rows), rows.rows)
+        output.add(Batch(rows.rows, {}, others), [buy_times])
+    if model:
+        save(rule, model)
+    return Result(found.to_dict() | accounting(log), blocks_of(found), wrote=[out, model])
 
 
 def _learned(rule: RentOrBuy) -> Block:
     """Neighbouring bins with the same buy time are shown as one."""
+    if rule.features_:
+        return "The learned rule gives each row a buy time from its features: --out writes them, and --save the rule."
     if len(starts := run_starts(rule.buy_times_)) == 1:
         return (
             f"From all the history, the learned rule buys at {formatted(rule.buy_times_[0])}, in the durations' unit."

@@ -22,6 +22,7 @@ from hedgecast.cli.options import (
     Seed,
     SettleAt,
     Stakes,
+    amount_columns,
     option,
 )
 from hedgecast.cli.reading import accounting, batches, check_targets, open_log, require_outcomes
@@ -72,6 +73,7 @@ def replay(
         by=forecasting.by or (),
         features=forecasting.feature or (),
         other_models=other_models or (),
+        amounts=amount_columns(decision),
         settle_at=settle_at,
         cluster=cluster,
         issued_at=issued_at,
@@ -90,10 +92,16 @@ def replay(
                 times = {name: log.moments(batch[name]) for name in ("issued_at", "known_at", "settle_at")}
                 forecasts = trial.run(
                     Stretch(
-                        batch["p"], batch["y"], batch["groups"], batch["cluster"], features=batch["features"], **times
+                        batch["p"],
+                        batch["y"],
+                        batch["groups"],
+                        batch["cluster"],
+                        features=batch["features"],
+                        data=batch["data"],
+                        **times,
                     )
                 )
-                new = forecast_columns(forecasts, len(prob), decision) if out else []
+                new = forecast_columns(forecasts, len(prob), decision, batch["data"]) if out else []
             output.add(batch, new)
         require_outcomes(log)
     if model:

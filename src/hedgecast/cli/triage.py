@@ -1,24 +1,27 @@
 """`hedgecast triage`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 
 from hedgecast.cli.command import Result
 from hedgecast.cli.options import File, Html, Labels, Prefix, Reading, WrittenScale, option
-from hedgecast.cli.reading import accounting, check_targets, open_log, require_outcomes, resolved
-from hedgecast.decide.triage import backtest
+from hedgecast.cli.reading import accounting, check_targets, note_rows, opened, require_outcomes, resolved
+from hedgecast.decide.triage import backtest, replay
 from hedgecast.decide.triage.strategy import Triage
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, Ints
 from hedgecast.inputs.labels import factorize
 from hedgecast.present import blocks_of
 from hedgecast.present.blocks import Block, Grid, formatted
-from hedgecast.tables.log import Columns
+from hedgecast.tables import fields
+from hedgecast.tables.batches import Fault
+from hedgecast.tables.log import Columns, Log
 from hedgecast.tables.writing import extending
 
 FIRST_JOBS = 10
+_QUEUE = "A real queue"
 
 
 def triage(
@@ -34,6 +37,14 @@ def triage(
     outcome: Annotated[str | None, option("Whether each job proved high, to backtest the strategies.", "COL")] = None,
     by: Annotated[str | None, option("Each label of this column, such as a day, is a queue of its own.", "COL")] = None,
     queue_size: Annotated[int | None, option("Backtest on queues of this many jobs, drawn from the file.", "N")] = None,
+    length: Annotated[str | None, option("How long each job takes.", "COL", _QUEUE)] = None,
+    issued_at: Annotated[str | None, option("When each job arrived, to replay the queue.", "COL", _QUEUE)] = None,
+    unit: Annotated[
+        Literal["seconds", "minutes", "hours", "days"] | None, option("The unit of the lengths.", None, _QUEUE)
+    ] = None,
+    workers: Annotated[int, option("How many work the queue.", "N", _QUEUE)] = 1,
+    resume: Annotated[float, option("The extra work in taking up a job that was set aside.", "TIME", _QUEUE)] = 0.0,
+    max_wait: Annotated[float | None, option("A job this old goes first.", "TIME", _QUEUE)] = None,
     out: Annotated[
         Path | None, option("Write the jobs in the order to open them, marked to set aside.", "FILE")
     ] = None,
@@ -44,7 +55,13 @@ def triage(
     reading: Reading,
 ) -> Result:
     """Order jobs whose priority shows only once they are opened. Given outcomes, backtest the strategies."""
-    strategy = Triage(reveal=reveal, high=high, low=low, threshold=_number_or_name(threshold))
+    strategy = Triage(reveal=reveal, high=high, low=low, threshold=_number_or_name(threshold), resume=resume)
+    is_live = bool(issued_at or workers != 1 or max_wait is not None)
+    replays = outcome is not None and (is_live or bool(length or resume))
+    if is_live and (outcome is None or out):
+        raise InputError("--issued-at, --workers and --max-wait replay a history: give --outcome, and no --out")
+    if replays and (len(prob) > 1 or by or queue_size or html):
+        raise InputError("a replay is of one queue, with one --prob: leave out --by, --queue-size and --html")
     if outcome is None and (len(prob) > 1 or html or queue_size):
         raise InputError("several --prob columns, --queue-size and --html are for a backtest, which needs --outcome")
     labels.refuse_halves("a job is either high or low")
@@ -54,36 +71,58 @@ def triage(
         scale,
         "probability",
         models=True,
+        issued_at=issued_at,
         by=[by] if by else (),
         meanings=labels.meanings(),
     )
-    with open_log(file, columns, reading, carry=bool(out)) as log:
+    with opened(file, [*columns.names, *filter(None, [length])], reading, carry=bool(out)) as table:
+        log = Log(table, columns, {"length": fields.duration(table, length, unit)} if length else {})
         check_targets(log.table.files, out, html)
         rows = log.whole()
-        found = None
+        if length:
+            table.reject(rows, [Fault(~(rows["length"] > 0), length, "a job's length must be above 0")])
+        note_rows(log)
+        found: Any = None
         best = prob[0]
         if outcome is not None:
             require_outcomes(log)
             known = resolved(rows)
             models = dict(zip(prob, known["p"].T, strict=True))
             queues = known["groups"][by] if by else None
-            found = backtest(known["y"], models, strategy, queues=queues, queue_size=queue_size)
-            best = found.models[0].name
+            if replays:
+                queue: dict[str, Any] = {
+                    "lengths": known["length"],
+                    "workers": workers,
+                    "max_wait": max_wait,
+                    "unit": unit,
+                }
+                found = replay(known["y"], models[best], strategy, issued_at=log.moments(known["issued_at"]), **queue)
+            else:
+                found = backtest(known["y"], models, strategy, queues=queues, queue_size=queue_size)
+                best = found.models[0].name
         p = rows["p"][:, prob.index(best)]
-        turn, cost = _turns(strategy, p, factorize(rows["groups"][by], by)[1] if by else np.zeros(len(p), np.int64))
-        with extending(log.table, out, [prefix + "turn", prefix + "set_aside_if_low"], sort=True) as output:
-            output.add(rows, [turn, p > strategy.cutoff])
-    aside = int(np.count_nonzero(p > strategy.cutoff))
+        codes = factorize(rows["groups"][by], by)[1] if by else np.zeros(len(p), np.int64)
+        turn, resume_after, cost = _turns(strategy, p, rows["length"], codes)
+        new = {"turn": turn, "set_aside_if_low": resume_after > 0}
+        if length or resume:
+            new["resume_after_turn"] = np.ma.masked_equal(resume_after, 0)
+        with extending(log.table, out, [prefix + name for name in new], sort=True) as output:
+            output.add(rows, list(new.values()))
+    aside = int(np.count_nonzero(resume_after))
     data = {"cutoff": strategy.cutoff, "jobs": len(p), "set_aside_if_low": aside, "expected_cost": cost}
     data |= accounting(log)
     if found:
         return Result(data | found.to_dict(), blocks_of(found), page=(found, html), wrote=[out])
     first = np.argsort(turn)[:FIRST_JOBS]
-    shown = [[turn[i], rows.rows[i] + 1, p[i], "set aside" if p[i] > strategy.cutoff else "finish"] for i in first]
+    shown = [[turn[i], rows.rows[i] + 1, p[i], "set aside" if resume_after[i] else "finish"] for i in first]
+    how = (
+        f"by falling probability. Of the {aside:,} above {formatted(strategy.cutoff)}, "
+        "set aside any that proves low, and finish those before the rest."
+    )
+    if length or resume:
+        how = f"in the order below. {aside:,} are to be set aside if they prove low, and --out says until when."
     blocks: list[Block] = [
-        f"Open the {len(p):,} jobs by falling probability. Of the {aside:,} above {formatted(strategy.cutoff)}, "
-        "set aside any that proves low, and finish those before the rest. "
-        f"The expected cost is {formatted(cost)}.",
+        f"Open the {len(p):,} jobs {how} The expected cost is {formatted(cost)}.",
         Grid(
             "The first jobs (--out writes them all)", ["Turn", "Job in the file", "Chance", "If it proves low"], shown
         ),
@@ -98,14 +137,16 @@ def _number_or_name(text: str) -> Any:
         return text.strip().lower()
 
 
-def _turns(strategy: Triage, p: Floats, queue: Ints) -> tuple[Ints, float]:
-    """Each job's turn, from 1 and one queue after another, and the expected cost of all the queues."""
+def _turns(strategy: Triage, p: Floats, lengths: Floats | None, queue: Ints) -> tuple[Ints, Ints, float]:
+    """Each job's turn, from 1 and one queue after another, the turn to resume it after or 0, and the expected cost."""
     turn = np.empty(len(p), np.int64)
+    resume_after = np.zeros(len(p), np.int64)
     done = 0
     cost = 0.0
     for rows in np.split(np.argsort(queue, kind="stable"), np.cumsum(np.bincount(queue))[:-1]):
-        plan = strategy.plan(p[rows])
+        plan = strategy.plan(p[rows], lengths=None if lengths is None else lengths[rows])
         turn[rows[plan.order]] = done + 1 + np.arange(len(rows))
-        done = done + len(rows)
-        cost = cost + plan.expected_cost
-    return turn, cost
+        resume_after[rows] = np.where(plan.set_aside, done + np.asarray(plan.resume_after), 0)
+        done += len(rows)
+        cost += plan.expected_cost
+    return turn, resume_after, cost

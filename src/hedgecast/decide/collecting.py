@@ -39,12 +39,12 @@ class Collector:
         self.running = Running(decision) if decision else None
         self._parts: dict[str, list[Any]] = defaultdict(list)
 
-    def add(self, y: Any, p: Floats, **columns: Any) -> None:
+    def add(self, y: Any, p: Floats, data: Any = None, **columns: Any) -> None:
         """Add rows, whose outcomes are class numbers, or 0.5 for half a yes. `columns` are those of `audit`."""
         if not len(y):
             return
         if self.running:
-            self.running.update(y, probabilities(scores(p, self.scale), self.scale), columns.get("sample_weight"))
+            self.running.update(y, probabilities(scores(p, self.scale), self.scale), columns.get("sample_weight"), data)
         if self.summary is not None:
             self.summary.update(p=p, **self._outcomes(y, p), **columns)
             return
@@ -54,13 +54,19 @@ class Collector:
 
     def audit(self, period: Period | None = None) -> Audit:
         """The audit of all the rows so far."""
+        # An audit cannot work out costs that vary by row, nor a summary those among several classes.
+        decision = self.decision
+        from_rows = decision and (decision.columns or (self.summary is not None and decision.n_classes > 2))
+        options: dict[str, Any] = {"period": period, "decision": None if from_rows else decision}
         if self.summary is None:
             columns = {name: joined(parts) for name, parts in self._parts.items()}
-            return audit(**columns | self._outcomes(columns["y"], columns["p"]), period=period, decision=self.decision)
-        if self.running and self.running.decision.n_classes > 2:
-            review = self.running.review()
-            return replace(self.summary.audit(period=period), decision=DecisionCost(review.cost, review.swap_regret))
-        return self.summary.audit(decision=self.decision, period=period)
+            found = audit(**columns | self._outcomes(columns["y"], columns["p"]), **options)
+        else:
+            found = self.summary.audit(**options)
+        if not (from_rows and self.running):
+            return found
+        review = self.running.review()
+        return replace(found, decision=DecisionCost(review.cost, review.swap_regret))
 
     def _outcomes(self, y: Any, p: Floats) -> dict[str, Any]:
         """The arguments that say how to read the rows."""

@@ -37,6 +37,7 @@ def compare(
     models: Mapping[Any, ArrayLike],
     *,
     decision: Decision | None = None,
+    data: Any = None,
     groups: ArrayLike | None = None,
     clusters: ArrayLike | None = None,
     times: ArrayLike | None = None,
@@ -60,6 +61,8 @@ def compare(
         or None). Two models are compared on the rows that both have, so that skipping hard rows gains nothing.
     decision : Decision, optional
         A sharp model that is badly calibrated can lose as given and win once repaired. So with a decision, models
+    data : data frame or mapping, optional
+        The columns that its table names.
         are ranked by its cost after a cross-validated `AutoCalibrator`.
     groups : array-like, optional
         A label for each row. The models are also compared within each group.
@@ -106,11 +109,15 @@ def compare(
     rows = _Rows(sample.weights, dependence_of(y, everything.used_rows, clusters, times))
     check_period(period, times is not None, rows.dependence.dated)
 
+    if decision is None and data is not None:
+        raise InputError("data= gives the columns that a decision's costs name: pass decision= too")
     if decision is not None:
+        amounts = decision.table.amounts_in(data, y)
+        amounts = None if amounts is None else amounts[everything.used_rows]
         cut = folds_of(sample.y, rows.dependence, folds, generator(seed, "compare"))
         calibrator = AutoCalibrator(scale=sample.scale, seed=seed)
         for name, model in rivals.items():
-            model.add_costs(name, decision, calibrator, cut, rows.dependence)
+            model.add_costs(name, decision, amounts, calibrator, cut, rows.dependence)
     order = _ranked(rivals, rows)
     first = rivals[order[0]]
     results = tuple(_result(name, rivals[name], first, rows) for name in order)
@@ -177,7 +184,13 @@ class _Model:
         return cls(sample, present, [np.where(present, squared_errors(sample), np.nan)])
 
     def add_costs(
-        self, name: Any, decision: Decision, calibrator: AutoCalibrator, folds: Folds, dependence: Dependence
+        self,
+        name: Any,
+        decision: Decision,
+        amounts: Floats | None,
+        calibrator: AutoCalibrator,
+        folds: Folds,
+        dependence: Dependence,
     ) -> None:
         own = self.sample.take(self.present)
         folds = replace(folds, number=folds.number[self.present])
@@ -191,8 +204,8 @@ class _Model:
         judged = judged if judged.any() else ~judged
         for p in (given, calibrated):
             costs = np.full(len(self.sample), np.nan)
-            chosen = decision.choose(p[judged])
-            costs[np.flatnonzero(self.present)[judged]] = 0.0 - decision.utility[chosen, own.y[judged]]
+            places = np.flatnonzero(self.present)[judged]
+            costs[places] = decision.costs_of(own.y[judged], p[judged], None if amounts is None else amounts[places])
             self.losses.append(costs)
 
 

@@ -2,51 +2,32 @@
 
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from hedgecast.inputs import InputError, limits
-from hedgecast.inputs.arrays import Floats, Ints, Scale, class_count, numbers, plain, probabilities, scores
-from hedgecast.inputs.labels import Classes, Label
+from hedgecast.decide import reviews
+from hedgecast.decide.capacity import Capacity
+from hedgecast.decide.objective import CostObjective
+from hedgecast.decide.reviews import Review, Swap
+from hedgecast.decide.tables import read_table
+from hedgecast.inputs import InputError
+from hedgecast.inputs.arrays import Floats, Ints, Scale, class_count, probabilities, scores
+from hedgecast.inputs.labels import Classes, Label, outcomes
 from hedgecast.inputs.matching import column_names, refuse_class_numbers_out_of_order
-from hedgecast.inputs.sample import Sample, Ties, checked, with_zero_weights, without_zero_weights
+from hedgecast.inputs.sample import Sample, Ties, with_zero_weights, without_zero_weights
 from hedgecast.jit import BLOCK_ROWS
 from hedgecast.measure.audit import DecisionCost
+from hedgecast.measure.periods import Period
 from hedgecast.measure.tally import Tally
-from hedgecast.results import Shown
 from hedgecast.saving import Saveable
+
+__all__ = ["Decision", "Review", "Running", "Swap"]
 
 # Expected utilities this close, as a share of the largest stake, are a tie; rounding must not pick the action.
 TIE = 1e-12
-
-
-@dataclass(frozen=True)
-class Swap:
-    """Playing `better` whenever `played` was played would have gained `gain` per round."""
-
-    played: Any
-    better: Any
-    gain: float
-
-
-@dataclass(frozen=True, repr=False)
-class Review(Shown):
-    """What best-responding to some forecasts achieved, per round, in the utility's units.
-
-    `cost` is minus the utility. `shares` is how often each action was played. `best_swap` is None
-    where no swap would have gained.
-    """
-
-    utility: float
-    cost: float
-    swap_regret: float
-    external_regret: float
-    regret_bound: float
-    best_swap: Swap | None
-    shares: dict[Any, float]
 
 
 class Decision(Saveable):
@@ -54,6 +35,9 @@ class Decision(Saveable):
 
     Name the actions with `actions=`, or give a mapping from each name to its row. For a yes-or-no outcome the
     columns are (no, yes). At a threshold the action above it is played; among classes, the first that ties.
+
+    A cell may name a column, as in `"amount"` or `"0.9*amount"`. The costs then vary by row, each call takes those
+    `columns` as `data=`, and there are no fixed thresholds.
 
     Parameters
     ----------
@@ -77,14 +61,14 @@ class Decision(Saveable):
     """
 
     def __init__(self, utility: ArrayLike | Mapping[Any, ArrayLike], *, actions: Sequence[Any] | None = None) -> None:
-        table, actions = _table_and_names(utility, actions, "utility")
-        self.utility = table.copy()
-        self.utility.flags.writeable = False
-        self.actions = actions
+        self.table = read_table(utility, actions, "utility")
+        self.columns = self.table.columns
+        self.actions = actions = self.table.actions
+        table = self.table.constants
         self._names: NDArray[Any] = np.array(actions, dtype=None if len(set(map(type, actions))) == 1 else object)
         # Subtracting each outcome's best utility changes no choice, and puts every table on one scale.
         regret = table - table.max(axis=0)
-        self.relative_utility: Floats = regret / (-regret.min() or 1.0)
+        self._relative: Floats = regret / (-regret.min() or 1.0)
         self._thresholds, self._ladder = (
             _upper_envelope(table) if self.n_classes == 2 else (np.empty(0), np.empty(0, np.int64))
         )
@@ -115,22 +99,44 @@ class Decision(Saveable):
         >>> crew.thresholds
         array([0.25])
         """
-        table, names = _table_and_names(costs, actions, "costs")
-        return cls(0.0 - table, actions=names)
+        table = read_table(costs, actions, "costs")
+        return cls(table.cells(-1) if table.columns else 0.0 - table.constants, actions=table.actions)
+
+    @property
+    def utility(self) -> Floats:
+        """The table, if it has only numbers."""
+        self._require_numbers()
+        return self.table.constants
+
+    @property
+    def relative_utility(self) -> Floats:
+        """Internal. The same, on a scale on which each outcome's best is 0 and the worst of all is -1."""
+        self._require_numbers()
+        return self._relative
 
     @property
     def n_classes(self) -> int:
         """The number of outcomes."""
-        return int(self.utility.shape[1])
+        return int(self.table.constants.shape[1])
 
     @property
     def thresholds(self) -> Floats:
         """The probabilities at which the best action changes, ascending. For two outcomes only."""
         if self.n_classes > 2:
             raise InputError(f"thresholds exist for two outcomes, and this decision has {self.n_classes}")
+        self._require_numbers()
         return self._thresholds.copy()
 
-    def act(self, p: ArrayLike, *, scale: Scale = "probability") -> Any:
+    def act(
+        self,
+        p: ArrayLike,
+        *,
+        scale: Scale = "probability",
+        data: Any = None,
+        capacity: Mapping[Any, int] | None = None,
+        times: ArrayLike | None = None,
+        period: Period | None = None,
+    ) -> Any:
         """The action of highest expected utility for each row, or the one action for a single forecast.
 
         Actions come back by name; unnamed ones are numbered from 0.
@@ -141,6 +147,13 @@ class Decision(Saveable):
             The forecasts: one column, or one for each class.
         scale
             As in `audit`.
+        data : data frame or mapping, optional
+            The columns that the table names.
+        capacity : mapping, optional
+            The most rows that some actions may get, as in `{"review": 200}`. They go where they gain most.
+        times, period : optional
+            With these, the capacity is for each period and not for all the rows: by default each day in UTC, or each
+            plain number. A period's rows are all weighed together.
 
         Returns
         -------
@@ -157,12 +170,14 @@ class Decision(Saveable):
         >>> crew.act(0.4)
         'reserve'
         """
-        if type(p) is float and 0 <= p <= 1 and self.n_classes == 2 and scale == "probability":  # A live stream.
+        is_plain = not self.columns and data is None and capacity is None and times is None and scale == "probability"
+        if is_plain and type(p) is float and 0 <= p <= 1 and self.n_classes == 2:  # A live stream.
             return self.actions[self._ladder[bisect_right(self._thresholds, p)]]
         single = np.ndim(p) == (0 if self.n_classes == 2 else 1)
         refuse_class_numbers_out_of_order(column_names(p))
         rows: Any = [p] if single else p
-        chosen = self.choose(probabilities(scores(rows, scale), scale))
+        limits = Capacity.read(capacity, self.actions, rows, times, period)
+        chosen = self.choose(probabilities(scores(rows, scale), scale), self.table.amounts_in(data, rows), limits)
         return self.actions[chosen[0]] if single else self._names[chosen]
 
     def review(
@@ -175,6 +190,10 @@ class Decision(Saveable):
         pos_label: Label | None = None,
         classes: Classes | None = None,
         ties: Ties | None = None,
+        data: Any = None,
+        capacity: Mapping[Any, int] | None = None,
+        times: ArrayLike | None = None,
+        period: Period | None = None,
     ) -> Review:
         """Utility, both regrets, the bound and the best swap, from acting on `p` when `y` happened.
 
@@ -186,6 +205,8 @@ class Decision(Saveable):
             The forecasts: one column, or one for each class.
         sample_weight, scale, pos_label, classes, ties
             As in `audit`.
+        data, capacity, times, period
+            As in `act`.
 
         Returns
         -------
@@ -202,8 +223,46 @@ class Decision(Saveable):
         >>> crew.review([0, 1], [0.1, 0.1]).cost
         2.0
         """
-        sample = checked(y, p, sample_weight, scale, pos_label, classes, ties).as_probabilities()
-        return self.review_of(self.totals_of(sample))
+        limits = Capacity.read(capacity, self.actions, p, times, period)
+        if limits and sample_weight is not None:
+            raise InputError("a capacity counts rows, so it cannot go with weights")
+        everything = with_zero_weights(y, p, sample_weight, scale, pos_label, classes, ties).as_probabilities()
+        return self.review_of_rows(everything, self.table.amounts_in(data, p), limits)
+
+    def objective(
+        self, y: ArrayLike, *, data: Any = None, pos_label: Label | None = None, classes: Classes | None = None
+    ) -> CostObjective:
+        """This decision's cost on some rows, as an objective for your own LightGBM.
+
+        A model that is trained on it gives a raw score for each action, and no probabilities. Play the highest.
+
+        Parameters
+        ----------
+        y : array-like
+            The training rows' outcomes.
+        data
+            As in `act`.
+        pos_label, classes
+            As in `audit`.
+
+        Returns
+        -------
+        CostObjective
+
+        Raises
+        ------
+        InputError
+            If a column cannot be used.
+
+        Examples
+        --------
+        >>> crew = Decision.from_costs({"no reserve": [0, 4], "reserve": [1, 1]})
+        >>> crew.objective([0, 1]).costs
+        array([[0., 1.],
+               [4., 1.]])
+        """
+        codes = outcomes(y, self.n_classes, pos_label, classes)
+        return CostObjective(0.0 - self.table.realised(codes, self.table.amounts_in(data, y)))
 
     def swap_regret(self, y: ArrayLike, p: ArrayLike, **options: Any) -> float:
         """The most that one map from actions to actions would have gained, per round. Options as in `review`.
@@ -297,8 +356,10 @@ class Decision(Saveable):
         """
         return self.review(y, p, **options).regret_bound
 
-    def act_on_forecast(self, p: Any) -> Any:
+    def act_on_forecast(self, p: Any, amounts: Floats | None = None) -> Any:
         """Internal. `act` for one forecast that a forecaster made: a number, or a vector even for two outcomes."""
+        if amounts is not None:
+            return self.actions[self.choose(scores([p]), amounts)[0]]
         if self.n_classes == 2:
             return self.act(p if type(p) is float else float(np.ravel(p)[-1]))
         values = (self.relative_utility @ p).tolist()
@@ -311,10 +372,16 @@ class Decision(Saveable):
             self.relative_utility[self._ladder[::-1]] if self.n_classes == 2 else self.relative_utility
         )
 
-    def choose(self, p: Floats) -> Ints:
+    def choose(self, p: Floats, amounts: Floats | None = None, limits: Capacity | None = None) -> Ints:
         """Internal. The row number of the best action for checked probabilities."""
         if class_count(p) != self.n_classes:
             raise InputError(f"the decision has {self.n_classes} outcomes, but p has {class_count(p)}")
+        if amounts is None:
+            self._require_numbers()
+        if limits:
+            return limits.choose(self.table.expected(p, amounts))
+        if amounts is not None:  # A hair more on the yes breaks a tie as a threshold does.
+            return np.asarray(self.table.expected(p + TIE if p.ndim == 1 else p, amounts).argmax(axis=1))
         if p.ndim == 1:
             return self._ladder[np.searchsorted(self._thresholds, p, side="right")]
         chosen = np.empty(len(p), np.int64)
@@ -324,39 +391,43 @@ class Decision(Saveable):
             chosen[start : start + step] = (values >= values.max(axis=1, keepdims=True) - TIE).argmax(axis=1)
         return chosen
 
-    def totals_of(self, sample: Sample) -> Floats:
-        """Internal. For each action and outcome, the weight that happened and the weight that was forecast."""
-        chosen = self.choose(sample.p)
-        n_actions, n_classes = self.utility.shape
-        weights = np.ones(len(sample)) if sample.weights is None else sample.weights
-        columns = (1 - sample.p, sample.p) if n_classes == 2 else sample.p.T
-        happened = np.bincount(chosen * n_classes + sample.y, weights, self.utility.size)
-        forecast = np.column_stack([np.bincount(chosen, weights * p, n_actions) for p in columns])
-        return np.stack([happened.reshape(n_actions, n_classes), forecast])
+    def costs_of(self, y: Ints, p: Floats, amounts: Floats | None) -> Floats:
+        """Internal. What acting on each checked forecast cost."""
+        chosen = self.choose(p, amounts)
+        if amounts is None:
+            return np.asarray(0.0 - self.utility[chosen, y])
+        return np.asarray(0.0 - self.table.realised(y, amounts)[np.arange(len(y)), chosen])
 
-    def review_of(self, totals: Floats) -> Review:
-        """Internal. The review that follows from `totals_of`."""
-        happened, forecast = totals / totals[0].sum()
-        payoff = happened @ self.utility.T  # What each action would have earned in the rounds of each.
-        gains = payoff - payoff.diagonal()[:, None]
-        played, better = np.unravel_index(gains.argmax(), gains.shape)
-        best = Swap(self.actions[played], self.actions[better], float(gains.max()))
-        return Review(
-            utility=float(payoff.trace()),
-            cost=0.0 - float(payoff.trace()),
-            swap_regret=float(gains.max(axis=1).sum()),
-            external_regret=float(gains.sum(axis=0).max()),
-            regret_bound=float(np.ptp(self.utility) * np.abs(happened - forecast).sum()),
-            best_swap=best if best.gain > 0 else None,
-            shares=dict(zip(self.actions, happened.sum(axis=1).tolist(), strict=True)),
-        )
+    def review_of_rows(self, everything: Sample, amounts: Floats | None, limits: Capacity | None) -> Review:
+        """Internal. `review`, for checked probabilities. A row of no weight is not judged, but may use capacity."""
+        chosen = self.choose(everything.p, amounts, limits)
+        review = reviews.review_of(self.table, self.totals_of(everything, chosen, amounts))
+        if limits:
+            review = reviews.under_capacity(
+                review, self.table, limits, self.table.expected(everything.p, amounts), chosen
+            )
+        has_threshold = self.table.constants.shape == (2, 2) and (len(limits.most) == 1 if limits else self.columns)
+        if not has_threshold:
+            return review
+        no, yes = (self.table.realised(np.full(len(everything), outcome), amounts) for outcome in (0, 1))
+        happened = everything.y if everything.tied is None else everything.y + everything.tied / 2
+        weights = np.ones(len(everything)) if everything.weights is None else everything.weights
+        values = (no + happened[:, None] * (yes - no)) * (weights / weights.sum())[:, None]
+        for_yes = int((yes - no).sum(axis=0).argmax())
+        return replace(review, threshold_cost=reviews.threshold_cost(everything.p, values, for_yes, limits))
+
+    def totals_of(self, everything: Sample, chosen: Ints, amounts: Floats | None) -> Floats:
+        """Internal. The sums for a review, from rows of which some may be ties or have no weight."""
+        used = everything.used_rows
+        own = None if amounts is None else amounts[used]
+        return reviews.totals_of(self.table, without_zero_weights(everything), chosen[used], own)
 
     def cost_in_audit(self, tally: Tally | None, sample: Sample | None) -> DecisionCost:
         """Internal. For an audit: from the tally of a binary forecast, and otherwise from the rows."""
         if tally is None:
             if sample is None:
                 raise InputError("a summary of several classes does not keep what a decision needs: use review")
-            review = self.review_of(self.totals_of(sample))
+            review = reviews.review_of(self.table, reviews.totals_of(self.table, sample, self.choose(sample.p), None))
             return DecisionCost(review.cost, review.swap_regret)
 
         def cost(rows: Tally, forecast: Floats) -> float:
@@ -367,6 +438,16 @@ class Decision(Saveable):
         given = cost(tally, tally.score)
         return DecisionCost(given, max(given - cost(levels, levels.rate), 0.0), tuple(self._thresholds.tolist()))
 
+    def _require_numbers(self) -> None:
+        if self.columns:
+            raise InputError(
+                f"this decision's costs vary with {list(self.columns)}, so it has no one table or threshold: "
+                "use `act`, `review`, `compare` or `backtest`, with data="
+            )
+
+    def settings(self) -> dict[str, Any]:
+        return {"utility": self.table.cells() if self.columns else self.utility, "actions": self.actions}
+
     def dump_state(self) -> dict[str, Any]:
         return {}
 
@@ -374,25 +455,7 @@ class Decision(Saveable):
         """A decision learns nothing."""
 
     def __repr__(self) -> str:
-        return f"Decision({dict(zip(self.actions, self.utility.tolist(), strict=True))})"
-
-
-def _table_and_names(table: Any, actions: Sequence[Any] | None, name: str) -> tuple[Floats, list[Any]]:
-    if isinstance(table, Mapping):
-        if actions is not None:
-            raise InputError(f"{name} names its actions already: leave out actions=")
-        table, actions = list(table.values()), list(table)
-    values = numbers(table, name, -1e150, 1e150)
-    if values.ndim != 2 or values.shape[1] < 2:
-        raise InputError(f"{name} needs one row per action and two or more outcome columns, not shape {values.shape}")
-    limits.within(len(values), limits.ACTIONS, "actions", "merge similar ones")
-    limits.within(values.shape[1], limits.CLASSES, "outcomes", "merge similar ones")
-    names = list(range(len(values))) if actions is None else [plain(action) for action in actions]
-    if not all(isinstance(action, str | int | float) for action in names):
-        raise InputError(f"actions must be named by text or numbers, not {names}")
-    if len(names) != len(values) or len(set(names)) != len(names):
-        raise InputError(f"actions must be {len(values)} distinct names, one per row, not {names}")
-    return values, names
+        return f"Decision({dict(zip(self.actions, self.table.cells(), strict=True))})"
 
 
 def _upper_envelope(utility: Floats) -> tuple[Floats, Ints]:
@@ -419,17 +482,20 @@ class Running:
 
     def __init__(self, decision: Decision) -> None:
         self.decision = decision
-        self._totals = np.zeros((2, *decision.utility.shape))
+        self._totals: Any = 0.0
 
-    def update(self, y: ArrayLike, p: ArrayLike, sample_weight: ArrayLike | None = None) -> None:
+    def update(self, y: ArrayLike, p: ArrayLike, sample_weight: ArrayLike | None = None, data: Any = None) -> None:
         """Add rows, whose outcomes are class numbers, or 0.5 for half a yes."""
-        ties: Ties | None = "half" if self.decision.n_classes == 2 else None
+        decision = self.decision
+        ties: Ties | None = "half" if decision.n_classes == 2 else None
         sample = with_zero_weights(y, p, sample_weight, "probability", None, None, ties, is_batch=True)
         if sample.weights is None or sample.weights.any():
-            self._totals += self.decision.totals_of(without_zero_weights(sample)) * sample.weight_unit
+            amounts = decision.table.amounts_in(data, p)
+            totals = decision.totals_of(sample, decision.choose(sample.p, amounts), amounts)
+            self._totals = self._totals + totals * sample.weight_unit
 
     def review(self) -> Review:
         """The review of all the rows so far."""
-        if not self._totals.any():
+        if not np.any(self._totals):
             raise InputError("no row has both an outcome and a weight above zero")
-        return self.decision.review_of(self._totals)
+        return reviews.review_of(self.decision.table, self._totals)

@@ -17,6 +17,7 @@ Moment: TypeAlias = float | datetime | date | np.datetime64
 Age: TypeAlias = float | timedelta | np.timedelta64
 Unit: TypeAlias = Literal["rows", "numbers", "dates"]
 
+SECONDS_IN = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86_400}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 

@@ -39,6 +39,7 @@ TABLES = {
         "outcome_batch": "int",
         "informs": "int",
         "void": "int",
+        "amounts": "bytes",
     },
     "open": {
         "id": "int",

@@ -13,7 +13,7 @@ from hedgecast.ledger.keys import BadRow, Keys
 from hedgecast.ledger.recording import Observed, Request
 from hedgecast.ledger.session import Session, Sessions
 from hedgecast.ledger.timing import Times
-from hedgecast.online.forecaster import records_for
+from hedgecast.online.forecaster import amounts_for, records_for
 from hedgecast.online.results import Issued
 from hedgecast.saving import require
 
@@ -71,6 +71,7 @@ class EverydayCalls:
         features: Any = None,
         at: Moment | None = None,
         settle_at: Moment | None = None,
+        data: Any = None,
         version: str | None = None,
         allow_jump: bool = False,
     ) -> Issued:
@@ -90,6 +91,8 @@ class EverydayCalls:
             The row's value of each feature, for a forecaster that has some.
         settle_at : float or datetime, optional
             This row's own settling time, in place of `settle_after`: a booking's arrival date, say.
+        data : data frame or mapping, optional
+            The columns that the decision's table names. They are stored too.
         version : str, optional
             That of the model. By default, the one that `retrained` last named.
         allow_jump : bool, default False
@@ -102,7 +105,7 @@ class EverydayCalls:
         Raises
         ------
         InputError
-            If a key was forecast already with other inputs, or an input cannot be used.
+            If a key was forecast already with another score or other groups, or an input cannot be used.
 
         Examples
         --------
@@ -117,12 +120,13 @@ class EverydayCalls:
             record = algorithm.start_record(score, groups, True)
             algorithm.note_features(record, features)
             given = algorithm.given_scores([score]) if algorithm.takes_score else None
+            decision = session.learner.forecaster.decision
+            amounts = amounts_for(decision, data, [key])
             own_time = None if settle_at is None else [settle_at]
-            request = Request(given, record[None], _times(at, 1), own_time, version_name(version), allow_jump)
+            request = Request(given, record[None], _times(at, 1), own_time, version_name(version), allow_jump, amounts)
             (forecast,), _ = recording.forecast(session, Keys([key], "key"), request)
             p = forecast if algorithm.gives_vector else float(forecast)
-            decision = session.learner.forecaster.decision
-            return Issued(key, p, decision and decision.act_on_forecast(p))
+            return Issued(key, p, decision and decision.act_on_forecast(p, amounts))
 
         return self.sessions.run(work)
 
@@ -135,6 +139,7 @@ class EverydayCalls:
         features: Any = None,
         at: Any = None,
         settle_at: ArrayLike | None = None,
+        data: Any = None,
         version: str | None = None,
         allow_jump: bool = False,
         drop_bad: bool = False,
@@ -155,6 +160,8 @@ class EverydayCalls:
             A column for each feature, for a forecaster that has some.
         settle_at : array-like, optional
             Each row's own settling time, in place of `settle_after`. A blank leaves a row to the usual rule.
+        data : data frame or mapping, optional
+            The columns that the decision's table names. They are stored too.
         version : str, optional
             That of the model. By default, the one that `retrained` last named.
         allow_jump : bool, default False
@@ -186,13 +193,17 @@ class EverydayCalls:
             names = Keys(keys, "keys", drop_bad)
             records = records_for(algorithm, p, groups, features, keys)(slice(0, len(names)))
             given = None if p is None else algorithm.given_scores(p)
-            request = Request(given, records, _times(at, len(names)), settle_at, version_name(version), allow_jump)
+            decision = session.learner.forecaster.decision
+            amounts = amounts_for(decision, data, keys)
+            request = Request(
+                given, records, _times(at, len(names)), settle_at, version_name(version), allow_jump, amounts
+            )
             values, dropped = recording.forecast(session, names, request)
             found = values.view(Forecasts)
             found.id = keys
             found.dropped = dropped
-            if decision := session.learner.forecaster.decision:
-                found.action = decision.act(np.nan_to_num(values, nan=1 / algorithm.n_classes))
+            if decision:
+                found.action = decision.act(np.nan_to_num(values, nan=1 / algorithm.n_classes), data=data)
                 found.action = np.where(names.good, found.action, np.array(None)) if dropped else found.action
             return found
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from hedgecast.decide.collecting import Collector
+from hedgecast.decide.decision import Decision
 from hedgecast.inputs.arrays import Floats, Ints, probabilities
 from hedgecast.inputs.labels import crossed, factorize
 from hedgecast.inputs.times import Age, age, as_times
@@ -153,7 +154,7 @@ def status(
     before = Collector(cells, forecaster.scale, forecaster.decision)
     after = Collector(cells, "probability", forecaster.decision)
     versions: dict[str | None, Floats] = {}
-    columns = "score", "forecast", "issued_at", "outcome", "void", "groups", "version"
+    columns = "score", "forecast", "issued_at", "outcome", "void", "groups", "version", "amounts"
     for page in pages(store, forecaster, present, *columns, after=after_id):
         silent = np.where(page["expired"], stream.settling.silence, UNKNOWN)
         reported = unpacked(page["outcome"])
@@ -164,11 +165,12 @@ def status(
         times = None if unit == "rows" else as_times(unpacked(page["issued_at"])[judged], unit)
         groups = groups_in(page, algorithm)
         forecasts = unpacked(page["forecast"])[judged]
-        after.add(y, forecasts, times=times, groups=groups and crossed(list(groups.values()))[judged])
+        data = data_in(page, forecaster.decision, judged)
+        after.add(y, forecasts, data, times=times, groups=groups and crossed(list(groups.values()))[judged])
         scores = forecasts
         if forecaster.takes_score and len(y):
             given = algorithm.main_scores(unpacked(page["score"]))[judged]
-            before.add(y, given, times=times)
+            before.add(y, given, data, times=times)
             scores = probabilities(given, forecaster.scale)
         labels, codes = factorize(np.array(page["version"], object)[judged], "version") if len(y) else ([], y)
         for code, label in enumerate(labels):
@@ -188,6 +190,13 @@ def status(
         None if since is None else as_times(np.array([since]), unit).tolist()[0],
         present.notes.unlearned,
     )
+
+
+def data_in(page: Page, decision: Decision | None, rows: Any = slice(None)) -> dict[str, Floats] | None:
+    """The stored columns that a decision's table names, for some rows of a page."""
+    if decision is None or not decision.columns:
+        return None
+    return dict(zip(decision.columns, unpacked(page["amounts"])[rows].T, strict=True))
 
 
 def _window(store: Store, forecaster: Forecaster, present: Present, window: Any) -> tuple[float | None, int]:

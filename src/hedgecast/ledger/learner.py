@@ -7,7 +7,7 @@ and then one of them saves it. So no forecast waits for another, and none pays f
 import copy
 import json
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -74,6 +74,8 @@ class Notes:
         How many closed rows have been repaired since the last rebuild, and the sum of their ids.
     extra_open : int
         Over all forecasts, the outcomes that each had missed or had wrong. The bound counts these as open.
+    skipped : int
+        The forecasts of a warm start that a rebuild has lost. The stream counts them as void.
     """
 
     last_id: int = -1
@@ -84,6 +86,7 @@ class Notes:
     unlearned: int = 0
     unlearned_ids: int = 0
     extra_open: int = 0
+    skipped: int = 0
 
 
 @dataclass(frozen=True)
@@ -206,7 +209,8 @@ class Learner:
         rows, closing = pending.all_closed()
         watching.show(before, after, twin, self.database, rows, closing)
         expired = rows.id[closing.expired]
-        return Present(status_of(twin), before, after, pending.ids(), expired, twin.clock.now, copy.copy(self.notes))
+        status = replace(status_of(twin), voided=twin.counts.voided - self.notes.skipped)
+        return Present(status, before, after, pending.ids(), expired, twin.clock.now, copy.copy(self.notes))
 
     def flush(self) -> Ints:
         """Show the monitors what has closed, and save the open forecasts. Return the ids that have expired."""

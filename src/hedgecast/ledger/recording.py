@@ -19,6 +19,8 @@ from hedgecast.online.lags import FEWEST_OUTCOMES
 from hedgecast.online.pending import Rows
 from hedgecast.online.settling import UNKNOWN
 
+SKEW = 300  # The seconds by which two hosts' clocks may differ.
+
 
 @dataclass(frozen=True)
 class Observed:
@@ -43,6 +45,7 @@ class Request:
     settle_at: Any
     version: str | None
     allow_jump: bool
+    amounts: Floats | None
 
 
 def forecast(session: Session, keys: Keys, request: Request) -> tuple[Floats, tuple[BadRow, ...]]:
@@ -86,7 +89,9 @@ def observe(session: Session, keys: Keys, outcomes: Ints, times: Times | None, a
     if times and times[1] == learner.stream.clock.unit:
         known, unit = times
         # A bare date stands for any time on that day.
-        early = np.where((unit == "dates") & (known % DAY == 0), known + DAY <= dated, known < dated)
+        early = np.where(
+            (unit == "dates") & (known % DAY == 0), known + DAY <= dated, known + SKEW * (unit == "dates") < dated
+        )
         for place in np.flatnonzero(early & is_new):
             when = f"dated {show(known[place], unit)}, before its forecast of {show(dated[place], unit)}"
             keys.refuse(place, f"key {keys.texts[place]!r} has an outcome that is {when}")
@@ -161,6 +166,8 @@ def _issue(session: Session, inputs: Page, request: Request, places: Ints) -> Fl
     page = inputs | {"id": ids.tolist(), "batch": [batch] * count}
     if len(feature_places := learner.algorithm.feature_places()):
         page["features"] = packed(records[:, feature_places])
+    if request.amounts is not None:
+        page["amounts"] = packed(request.amounts[places])
     if version := request.version or learner.notes.version:
         page["version"] = [version] * count
     if settle_at is not None:

@@ -51,14 +51,20 @@ def repair(session: Session, keys: Keys, outcomes: Ints, reason: str | None) -> 
         keys.refuse(place, f"key {keys.texts[place]!r} is given twice, with different outcomes")
     dropped = keys.settle()
     had = np.where(table[2] == 1, VOID, np.nan_to_num(table[1], nan=UNKNOWN)).astype(np.int64)
-    places = np.flatnonzero(keys.good & (firsts == np.arange(len(keys))) & (had != outcomes))
+    # An outcome that came too late to be learned from is changed by saying it again.
+    deadlines = np.where(np.isnan(table[6]), table[5] + learner.stream.settling.age, table[6])
+    is_late = np.isin(table[0], _expired_among(learner, table[0, keys.good].astype(np.int64)))
+    is_late |= learner.stream.settling.has_deadline & (table[3] > deadlines)
+    is_mended = np.isnan(table[4]) & ~np.isnan(table[7])
+    changes = (had != outcomes) | (is_late & ~is_mended & (outcomes != VOID))
+    places = np.flatnonzero(keys.good & (firsts == np.arange(len(keys))) & changes)
     unchanged = len(keys) - len(places) - len(dropped)
     if not len(places):
         return Repaired(0, unchanged, 0, dropped)
     had = had[places]
     outcomes = outcomes[places]
     ids = table[0, places].astype(np.int64)
-    stored, _, known, informs, issued, settle_at, old_batch = table[1:, places]
+    stored, _, known, informs = table[1:5, places]
 
     # Voiding a silent, open row is an everyday report. Anything else rewrites what a learner may have been handed.
     is_open = np.isin(ids, learner.peek(ids).id)
@@ -67,13 +73,13 @@ def repair(session: Session, keys: Keys, outcomes: Ints, reason: str | None) -> 
         session.database.lock_state(wait=True)
 
     # A row keeps the time of its first report. One that had none, or had it too late, counts as reported in time.
-    deadline = np.where(np.isnan(settle_at), issued + learner.stream.settling.age, settle_at)
+    deadline = deadlines[places]
     now = learner.stream.clock.now
     is_first = np.isnan(known)
     known = np.where(is_first, now, known)
     informs = np.where(is_first, learner.notes.last_id + 1, informs)
     if learner.stream.settling.has_deadline:
-        late = (known > deadline) | np.isin(ids, _expired_among(learner, ids))
+        late = (known > deadline) | is_late[places]
         known = np.where(late, np.minimum(known, deadline), known)
         informs = np.where(late, np.nan, informs)
     reports = Reports(ids, outcomes, known, np.full(len(ids), learner.notes.last_id + 1)).take(is_open)
@@ -87,7 +93,7 @@ def repair(session: Session, keys: Keys, outcomes: Ints, reason: str | None) -> 
         "void": blank_where(outcomes != VOID, np.ones_like(ids)),
         "known_at": known.tolist(),
         "informs": blank_where(np.isnan(informs), np.nan_to_num(informs).astype(np.int64)),
-        "outcome_batch": np.where(is_first, batch, np.nan_to_num(old_batch)).astype(np.int64).tolist(),
+        "outcome_batch": [batch] * len(ids),
     }
     session.database.update(ids, page)
     hand_in(learner, reports._replace(known=np.minimum(reports.known, now)))

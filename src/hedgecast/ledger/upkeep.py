@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from hedgecast.inputs.arrays import aligned
 from hedgecast.inputs.labels import Classes, Label, one_outcome, outcomes
 from hedgecast.inputs.options import whole
+from hedgecast.inputs.times import Moment
 from hedgecast.ledger import rebuilding, repairs
 from hedgecast.ledger.everyday import version_name
 from hedgecast.ledger.keys import Keys
@@ -116,7 +117,12 @@ class UpkeepCalls:
         return self.sessions.run(work)
 
     def rebuild(
-        self, forecaster: Forecaster | None = None, *, without: int | Iterable[int] = (), reason: str | None = None
+        self,
+        forecaster: Forecaster | None = None,
+        *,
+        without: int | Iterable[int] = (),
+        back_to: Moment | None = None,
+        reason: str | None = None,
     ) -> None:
         """Learn again from the whole history as it now stands. The forecasts that were issued never change.
 
@@ -127,7 +133,10 @@ class UpkeepCalls:
             history as if it had run from the start, and its error and its promise count the forecasts of that run.
         without : int or iterable of int, optional
             Batches from `log` to take out for good. Their outcomes are removed, and may be reported again. Their
-            forecasts become void. If they moved the clock, it goes back.
+            forecasts become void, and their times no longer count.
+        back_to : float or datetime, optional
+            Winds the clock back. Every later time is taken for a slip, and gives way to the last good one before it.
+            No row is lost.
         reason : str, optional
             For the log.
 
@@ -146,8 +155,8 @@ class UpkeepCalls:
         >>> book.status().forecaster.open
         2
         """
-        batches = [whole(batch, "without", 1) for batch in (without if isinstance(without, Iterable) else [without])]
-        self.sessions.run(lambda session: rebuilding.rebuild(session, forecaster, batches, _text(reason)))
+        batches = {whole(batch, "without", 1) for batch in (without if isinstance(without, Iterable) else [without])}
+        self.sessions.run(lambda session: rebuilding.rebuild(session, forecaster, batches, back_to, _text(reason)))
 
     def retrained(
         self, version: str | None = None, *, keys: ArrayLike | None = None, p: ArrayLike | None = None

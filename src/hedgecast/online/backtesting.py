@@ -26,7 +26,7 @@ from hedgecast.measure.audit import Audit
 from hedgecast.measure.findings import Units
 from hedgecast.measure.intervals import Estimate
 from hedgecast.measure.periods import Period, check_period
-from hedgecast.online.forecaster import Forecaster
+from hedgecast.online.forecaster import Forecaster, amounts_for
 from hedgecast.online.results import Status
 from hedgecast.online.savings import Savings, losses_of
 from hedgecast.results import Reported
@@ -107,6 +107,7 @@ def backtest(
     groups: Any = None,
     features: Any = None,
     settle_at: ArrayLike | None = None,
+    data: Any = None,
     clusters: ArrayLike | None = None,
     period: Period | None = None,
     pos_label: Label | None = None,
@@ -125,6 +126,8 @@ def backtest(
         As in `Forecaster.replay`. `issued_at` also gives the audits their `times`.
     clusters, period
         As in `audit`.
+    data : data frame or mapping, optional
+        The columns that the decision's table names.
 
     Returns
     -------
@@ -170,7 +173,10 @@ def backtest(
         labels = dict(zip(algorithm.groups.attributes, algorithm.groups.columns(groups, y), strict=True))
     else:
         algorithm.refuse_unused(None, groups)
+    decision = forecaster.decision
+    amounts = amounts_for(decision, data, y)
     log = Stretch(
+        data=None if amounts is None or decision is None else dict(zip(decision.columns, amounts.T, strict=True)),
         p=given,
         y=codes,
         groups={name: group_labels(column) for name, column in labels.items()} or None,
@@ -198,6 +204,7 @@ class Stretch:
     known_at: Any
     features: dict[str, Feature] | None = None
     settle_at: Any = None
+    data: dict[str, Floats] | None = None
 
     def take(self, rows: Any) -> "Stretch":
         """Some of the rows."""
@@ -278,12 +285,12 @@ class Trial:
         log = replace(log, p=self.forecaster.algorithm.main_scores(log.p))
         # Several attributes overlap, so those are left to the forecaster's own table.
         groups = next(iter(log.groups.values())) if log.groups and len(log.groups) == 1 else None
-        self.before.add(y, log.p, groups=groups, clusters=log.clusters, times=log.issued_at)
-        self.after.add(y, forecasts, groups=groups, clusters=log.clusters, times=log.issued_at)
+        self.before.add(y, log.p, log.data, groups=groups, clusters=log.clusters, times=log.issued_at)
+        self.after.add(y, forecasts, log.data, groups=groups, clusters=log.clusters, times=log.issued_at)
         raw = probabilities(scores(log.p, self.scale), self.scale)
         sides = raw, scores(forecasts)
         self._savings.add(
-            y, *sides, log.clusters, *moments(places if log.issued_at is None else log.issued_at, "times")
+            y, *sides, log.clusters, *moments(places if log.issued_at is None else log.issued_at, "times"), log.data
         )
         self._recent += len(y), *(losses_of("Brier score", y, side, None).sum() for side in sides)
 

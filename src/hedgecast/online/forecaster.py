@@ -130,6 +130,7 @@ class Forecaster(Saveable):
         features: Any = None,
         at: Moment | None = None,
         settle_at: Moment | None = None,
+        data: Any = None,
     ) -> Issued:
         """Issue one forecast. Ids count up from 0, through `replay` too.
 
@@ -145,6 +146,8 @@ class Forecaster(Saveable):
             The time of this call. By default, the row number or, for an age that is a timedelta, the wall clock.
         settle_at : float or datetime, optional
             This row's own settling time, in place of `settle_after`: a booking's arrival date, say.
+        data : mapping, optional
+            The row's value of each column that the decision's table names.
 
         Returns
         -------
@@ -163,8 +166,10 @@ class Forecaster(Saveable):
         >>> issued.id, round(issued.p, 6)
         (0, 0.3)
         """
+        decision = self.decision
+        amounts = None if decision is None and data is None else amounts_for(decision, data, [score])
         key, p = self.stream.issue(score, groups, features, at, settle_at)
-        return Issued(key, p, None if self.decision is None else self.decision.act_on_forecast(p))
+        return Issued(key, p, None if decision is None else decision.act_on_forecast(p, amounts))
 
     def observe(
         self,
@@ -358,6 +363,13 @@ def status_of(stream: Stream) -> Status:
 def records_for(algorithm: Algorithm, p: Any, groups: Any, features: Any, y: Any) -> RecordMaker:
     """Check a batch's inputs, and return a function that starts the records of a slice of it."""
     return algorithm.with_features(lambda: algorithm.start_records(p, groups, y), features, y)
+
+
+def amounts_for(decision: Decision | None, data: Any, like: Any) -> Floats | None:
+    """The checked columns that a forecaster's decision names, if it names any."""
+    if decision is None and data is not None:
+        raise InputError("data= gives the columns that a decision's costs name, and this forecaster has no decision")
+    return None if decision is None else decision.table.amounts_in(data, like)
 
 
 def reseed(forecaster: Forecaster, seed: int | None) -> None:

@@ -237,7 +237,8 @@ class MulticlassRecalibrator(Forecaster):
             n_classes = decision.n_classes
         require(n_classes is not None or on_expiry == "drop", "on_expiry names a class, so it needs n_classes")
         self.decision = decision
-        algorithm = MulticlassRecalibration(decision, n_classes, choice(scale, "scale", READABLE))
+        fixed = None if decision and decision.columns else decision  # Costs that vary by row have no regions.
+        algorithm = MulticlassRecalibration(fixed, n_classes, choice(scale, "scale", READABLE))
         super().__init__(
             algorithm, seed=seed, settle_after=settle_after, expire_after=expire_after, on_expiry=on_expiry
         )

@@ -30,7 +30,8 @@ class Recalibrator(Forecaster):
     Parameters
     ----------
     decision : Decision, optional
-        Its thresholds become edges, so that swap regret is bounded too, and forecasts carry an action.
+        Its thresholds become edges, so that swap regret is bounded too, and forecasts carry an action. If its
+        costs vary by row, there is no such bound.
     groups : str or sequence of str, optional
         Names of attributes, such as `["region"]`. Every call then gives the row's labels as `groups=`, and each
         label's rows are calibrated too.
@@ -86,7 +87,8 @@ class Recalibrator(Forecaster):
         self.groups = labels.attributes or None
         self.features = feature_names(features) or None
         self.models = whole(models, "models", 1, limits.MODELS)
-        core = decision, labels, self.cells, choice(scale, "scale", READABLE)
+        # Costs that vary by row have no thresholds to make edges of, and get no bound on their regret.
+        core = None if decision and decision.columns else decision, labels, self.cells, choice(scale, "scale", READABLE)
         has_context = self.features or self.models > 1
         algorithm = (
             ContextRecalibration(self.features or [], self.models, *core) if has_context else Recalibration(*core)

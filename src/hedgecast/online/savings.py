@@ -41,15 +41,17 @@ class Savings:
         self._sums = np.zeros((len(self.measures), 3))  # Of the losses before, the savings, and their squares.
         self._sketches = Sketches(np.zeros(1))
 
-    def add(self, y: Any, before: Floats, after: Floats, clusters: Clusters | None, times: Floats, unit: Unit) -> None:
+    def add(
+        self, y: Any, before: Floats, after: Floats, clusters: Clusters | None, times: Floats, unit: Unit, data: Any
+    ) -> None:
         """Add rows, with the probabilities of their scores and of their forecasts."""
         if not self._rows:
             self._sketches = Sketches(np.zeros(1), days=unit == "dates")
         self._rows += len(before)
         axes = positions_of(clusters, times / DAY if unit == "dates" else times)
         for place, measure in enumerate(self.measures):
-            old = losses_of(measure, y, before, self.decision)
-            saved = old - losses_of(measure, y, after, self.decision)
+            old = losses_of(measure, y, before, self.decision, data)
+            saved = old - losses_of(measure, y, after, self.decision, data)
             self._sums[place] += old.sum(), saved.sum(), saved @ saved
             self._sketches.add_values(saved, axes, place, len(self.measures))
 
@@ -68,14 +70,14 @@ class Savings:
         return Saving(self.measures[place], old, Estimate(mean, mean - margin, mean + margin), units)
 
 
-def losses_of(measure: str, y: Any, p: Floats, decision: Decision | None) -> Floats:
+def losses_of(measure: str, y: Any, p: Floats, decision: Decision | None, data: Any = None) -> Floats:
     """Each row's loss. An outcome of 0.5 counts as half a yes."""
     if measure == "Brier score":
         return np.asarray((p - y) ** 2) if p.ndim == 1 else squared_errors(Sample(y, p))
     if y.dtype.kind == "f":
-        no, yes = (losses_of(measure, np.full(len(y), outcome), p, decision) for outcome in (0, 1))
+        no, yes = (losses_of(measure, np.full(len(y), outcome), p, decision, data) for outcome in (0, 1))
         return np.asarray(no + y * (yes - no))
     if decision:
-        return np.asarray(0.0 - decision.utility[decision.choose(p), y])
+        return decision.costs_of(y, p, decision.table.amounts_in(data, y))
     # An infinite log loss is never the measure, but it must not spoil the sums.
     return np.minimum(surprises(Sample(y, p)), 1000)

@@ -5,7 +5,9 @@ from typing import Any
 from hedgecast.decide.decision import Review
 from hedgecast.decide.ranking import Ranked
 from hedgecast.decide.rent_or_buy.backtesting import RentOrBuyBacktest
+from hedgecast.decide.rent_or_buy.live_backtesting import LiveBacktest
 from hedgecast.decide.triage.backtesting import TriageBacktest
+from hedgecast.decide.triage.replaying import QueueReplay
 from hedgecast.decide.triage.strategy import Plan
 from hedgecast.present.blocks import MOST_ROWS, Block, Grid, Words, blocks_of, formatted, words_of
 
@@ -30,6 +32,8 @@ def side_by_side(reviews: dict[str, Review]) -> list[Block]:
         ["Regret against the best fixed action", *(r.external_regret for r in each)],
         *([f"Share of rows: {action}", *(f"{r.shares[action]:.1%}" for r in each)] for action in common),
     ]
+    if each[0].capacity_worth:
+        return [Grid("The decision, per row", ["", *reviews], [rows[0], *rows[4:]])]
     swaps = [
         f"The swap that would have gained most{name and f' ({name.lower()})'}: {swap.better!r} in place of "
         f"{swap.played!r}, by {formatted(swap.gain)} per row."
@@ -47,7 +51,72 @@ def _ranking(models: tuple[Ranked, ...], loss: str) -> list[Block]:
 
 @blocks_of.register
 def _review(result: Review) -> list[Block]:
-    return side_by_side({"": result})
+    blocks = side_by_side({"": result})
+    if result.threshold_cost is not None:
+        saved = result.threshold_cost - result.cost
+        share = f", or {abs(saved) / result.threshold_cost:.1%}" if result.threshold_cost > 0 else ""
+        blocks.append(
+            f"The single threshold that is best in hindsight costs {formatted(result.threshold_cost)} per row. This "
+            f"costs {formatted(abs(saved))} {'less' if saved >= 0 else 'more'}{share}."
+        )
+    return blocks + capacity_notes(result.capacity_worth)
+
+
+def capacity_notes(worth: dict[Any, float]) -> list[Block]:
+    """What more capacity would save."""
+    return [
+        f"Room for one more {action!r} is expected to save {formatted(saved)}, each time that the capacity comes."
+        for action, saved in worth.items()
+    ]
+
+
+@blocks_of.register
+def _live_backtest(result: LiveBacktest) -> list[Block]:
+    rows = [[r.name, r.mean_ratio, r.total_cost, r.worst_ratio, r.cap] for r in result.rules]
+    title = f"On the last {result.test_rows:,} rows, with 95% intervals"
+    return [
+        result.verdict,
+        Grid(title, ["Rule", "Mean ratio", "Total cost", "Worst ratio", "Cap"], rows),
+        "The frozen rule was fitted on the earlier rows' whole durations. The live one saw each only up to its own "
+        "buy time. The cap holds for every duration, and all else is measured.",
+    ]
+
+
+@words_of.register
+def _words_for_live_backtest(result: LiveBacktest) -> Words:
+    plain, frozen, live = result.rules
+    change = live.saving.value / (plain.total_cost.value or 1)
+    return Words(
+        f"Against breaking even, the live time-out {'cuts' if change >= 0 else 'raises'} the total cost by "
+        f"{abs(change):.1%}, and takes the mean ratio to hindsight from {formatted(plain.mean_ratio.value)} to "
+        f"{formatted(live.mean_ratio.value)}. A frozen rule reaches {formatted(frozen.mean_ratio.value)}."
+        + " That is no clear gain."
+        * (not result.helps)
+    )
+
+
+@blocks_of.register
+def _queue_replay(result: QueueReplay) -> list[Block]:
+    header = ["Policy", "Cost per job", "Gap to triage", "High: mean wait", "95%", "Low: mean wait", "95%"]
+    rows = [[p.name, p.cost, p.gap, p.high.mean, p.high.p95, p.low.mean, p.low.p95] for p in result.policies]
+    return [result.verdict, Grid(f"{result.rows:,} jobs. Waits are in the unit of the lengths", header, rows)]
+
+
+@words_of.register
+def _words_for_queue_replay(result: QueueReplay) -> Words:
+    own, *others = result.policies
+    sentences = [f"Triage costs {formatted(own.cost)} per job."]
+    for other in others:
+        change = own.cost / other.cost - 1
+        doubt = ", which could be noise" * (other.gap.low <= 0 <= other.gap.high)
+        sentences.append(
+            f"That is {abs(change):.1%} {'more' if change > 0 else 'less'} than working {other.name}{doubt}."
+        )
+    if result.load is not None:
+        sentences.append(f"The jobs need {result.load:.0%} of the workers' time.")
+        if result.load >= 1:
+            sentences.append("So the queue grows without end, and no order can mend that: add workers.")
+    return Words(" ".join(sentences))
 
 
 @blocks_of.register

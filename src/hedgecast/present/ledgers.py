@@ -69,4 +69,6 @@ def _details(entry: Entry) -> str:
         said += [f"{key}: {'none' if was is None else was} to {now}" for key, was, now in changes]
     if details.get("without"):
         said.append(f"without batch {', '.join(map(str, details['without']))}")
+    if details.get("back_to"):
+        said.append(f"back to {details['back_to']}")
     return "; ".join(filter(None, said))

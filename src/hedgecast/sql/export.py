@@ -6,7 +6,7 @@ from typing import Any
 
 from hedgecast.calibrate.calibrator import Calibrator
 from hedgecast.calibrate.multicalibrator import Multicalibrator
-from hedgecast.inputs import InputError, limits
+from hedgecast.inputs import limits
 from hedgecast.inputs.arrays import SUM_TOLERANCE, Scale
 from hedgecast.inputs.options import whole
 from hedgecast.ledger.ledger import Ledger
@@ -52,6 +52,8 @@ def to_sql(model: Any, prob: str | Sequence[str] = "p", *, of_class: int | None 
     if isinstance(model, Calibrator) and model.n_classes_ > 2:
         found = _of_class(model, names, of_class)
     else:
+        is_known = isinstance(model, Calibrator | Multicalibrator | Recalibrator)
+        require(is_known, f"a {type(model).__name__} cannot be written as SQL: a calibrator or a Recalibrator can")
         require(len(names) == 1 and of_class is None, "this model is for yes or no: give one column, and no class")
         found = _of_binary(model, sql.as_float(names[0]))
     return f"CASE WHEN {' AND '.join(f'{sql.column(name)} IS NOT NULL' for name in names)} THEN {found} END"
@@ -64,8 +66,6 @@ def _of_binary(model: Any, score: str) -> str:
             "what a forecaster learns from features or further models is too large, and too short-lived, for SQL",
         )
         return forecasters.of_recalibrator(model, sql.on_working_scale(score, model.scale)[0])
-    if not isinstance(model, Calibrator | Multicalibrator):
-        raise InputError(f"a {type(model).__name__} cannot be written as SQL: a calibrator or a Recalibrator can")
     is_fitted = model.n_classes_ if isinstance(model, Calibrator) else model.features_
     require(is_fitted, f"this {type(model).__name__} is not fitted yet: call fit first")
     x, scale = sql.on_working_scale(score, model.scale or "score")

@@ -15,6 +15,7 @@ from hedgecast.inputs.clusters import read_clusters
 from hedgecast.inputs.features import IS_NUMBER, Feature
 from hedgecast.inputs.labels import identity
 from hedgecast.inputs.options import describe_range
+from hedgecast.inputs.times import SECONDS_IN
 from hedgecast.tables import cells, dates
 from hedgecast.tables.batches import Field, bounded, coded
 from hedgecast.tables.names import loosely
@@ -23,7 +24,6 @@ from hedgecast.tables.table import FEWEST_FOR_A_COLUMN, Table
 # How to read times such as 20240131: as dates, as a count of days, or as the plain numbers that they also are.
 Compact: TypeAlias = Literal["dates", "days", "numbers"]
 
-SECONDS_IN = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86_400}
 WRONG_SCALE_SHARE = 0.1  # With this share of its numbers out of range, a column is on another scale.
 COMPACT_SHARE = 0.9  # A run of plain numbers has far fewer that are dates.
 NUMERIC_SHARE = 0.9

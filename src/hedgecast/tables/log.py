@@ -34,6 +34,8 @@ class Columns:
         As many columns as `scores`.
     other_models : sequence of str
         Further models' scores for a stream. They follow the first's in `p`, and may be empty.
+    amounts : sequence of str
+        The columns that a decision's table names. A batch has them as `data`.
     compact : {"dates", "days", "numbers"}
         How to read times such as 20240131.
     """
@@ -51,6 +53,7 @@ class Columns:
     by: Sequence[str] = ()
     features: Sequence[str] = ()
     other_models: Sequence[str] = ()
+    amounts: Sequence[str] = ()
     settle_at: str | None = None
     cluster: str | None = None
     issued_at: str | None = None
@@ -68,6 +71,7 @@ class Columns:
             *self.outcome,
             *self.features,
             *self.other_models,
+            *self.amounts,
             *(name for name in single if name is not None),
         ]
 
@@ -114,6 +118,7 @@ class Log:
         for i, name in enumerate(columns.other_models):
             self._fields[f"model{i}"] = fields.score(table, name, columns.scale)
         self._fields |= {f"feature{i}": fields.feature(table, name) for i, name in enumerate(columns.features)}
+        self._fields |= {f"amount{i}": fields.number(table, name) for i, name in enumerate(columns.amounts)}
         self._fields |= self._outcome_fields()
         if columns.weight is not None:
             self._fields["weight"] = fields.number(table, columns.weight, 0)
@@ -157,12 +162,14 @@ class Log:
             if columns.other_models:
                 others = (self._rescaled(batch.values.pop(f"model{i}")) for i in range(len(columns.other_models)))
                 batch.values["p"] = np.column_stack((batch["p"], *others))
-            if columns.features:
-                batch.values["features"] = {
-                    name: batch.values.pop(f"feature{i}") for i, name in enumerate(columns.features)
-                }
-            if columns.by:
-                batch.values["groups"] = {name: batch.values.pop(f"by{i}") for i, name in enumerate(columns.by)}
+            named = (
+                ("features", "feature", columns.features),
+                ("groups", "by", columns.by),
+                ("data", "amount", columns.amounts),
+            )
+            for role, stem, names in named:
+                if names:
+                    batch.values[role] = {name: batch.values.pop(f"{stem}{i}") for i, name in enumerate(names)}
             if columns.outcome:
                 self._count_outcomes(batch)
             yield batch

@@ -22,6 +22,7 @@ from hedgecast.cli.options import (
     Reading,
     SettleAt,
     Stakes,
+    amount_columns,
     option,
 )
 from hedgecast.cli.reading import accounting, batches, note_rows, resolved
@@ -117,6 +118,7 @@ def forecast(
         by=getattr(forecaster, "groups", None) or (),
         features=getattr(forecaster, "features", None) or (),
         other_models=other_models or (),
+        amounts=amount_columns(forecaster.decision),
         issued_at=issued_at,
         settle_at=settle_at,
         compact=compact_times(forecaster),
@@ -139,13 +141,14 @@ def forecast(
                     features=batch["features"],
                     at=log.moments(batch["issued_at"]),
                     settle_at=log.moments(batch["settle_at"]),
+                    data=batch["data"],
                     version=version,
                     allow_jump=allow_jump,
                     drop_bad=True,
                 )
                 drop(log, batch, key, found.dropped)
                 kept = np.delete(found.p, [row.place for row in found.dropped], axis=0)
-                new_columns = forecast_columns(kept, len(prob), forecaster.decision) if len(kept) else []
+                new_columns = forecast_columns(kept, len(prob), forecaster.decision, batch["data"]) if len(kept) else []
             output.add(batch, new_columns)
         new = session.learner.stream.counts.issued - start
     note_rows(log)

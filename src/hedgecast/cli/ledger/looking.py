@@ -36,6 +36,7 @@ EXPORTED = (
     "version",
     "batch",
     "outcome_batch",
+    "amounts",
 )
 STATES = ["void", "expired", "open"]
 
@@ -107,7 +108,9 @@ def _exported(book: Ledger) -> Iterator[list[tuple[str, Any]]]:
             columns += _numbered("score", unpacked(page["score"]))
         columns += _numbered("forecast", forecasts)
         if forecaster.decision:
-            columns.append(("action", forecaster.decision.act(forecasts)))
+            columns.append(
+                ("action", forecaster.decision.act(forecasts, data=history.data_in(page, forecaster.decision)))
+            )
         outcomes = pa.array(page["outcome"], pa.int64())
         is_void = unpacked(page["void"]) == 1
         states = np.select([is_void, np.asarray(page["expired"]), np.array(outcomes.is_null())], STATES, "resolved")

@@ -15,6 +15,7 @@ from hedgecast.cli.ledger.rows import Book, Key, drop, forecaster_of, keyed_log,
 from hedgecast.cli.options import File, Labels, OtherModels, OtherScale, Outcome, Reading, Stakes, option, parse_age
 from hedgecast.cli.reading import accounting, batches, note_rows, resolved
 from hedgecast.inputs import InputError
+from hedgecast.inputs.times import show
 from hedgecast.ledger import recording
 from hedgecast.ledger.keys import Keys
 from hedgecast.ledger.ledger import Ledger
@@ -48,6 +49,7 @@ def rebuild(
     without: Annotated[
         list[int] | None, option("Take out this batch of `ledger log` for good. Repeatable.", "N")
     ] = None,
+    back_to: Annotated[str | None, option("Wind the clock back: any later time was mistyped.", "TIME")] = None,
     settle_after: Annotated[str | None, option("Relearn with this age, in place of the old one.", "AGE")] = None,
     expire_after: Annotated[str | None, option("The same, for this age.", "AGE")] = None,
     on_expiry: Annotated[str | None, option("Relearn with this meaning of silence: drop, or a class.", "WHAT")] = None,
@@ -73,10 +75,17 @@ def rebuild(
     new = type(old)(**old.settings() | changes) if changes else None
     if model:
         new = chosen_forecaster(model, 2, 1, "probability", None, Forecasting(), Stakes())
-    book.rebuild(new, without=without or (), reason=reason)
+    book.rebuild(
+        new, without=without or (), back_to=None if back_to is None else _moment(back_to, "--back-to"), reason=reason
+    )
     now = forecaster_of(book)
-    rows = now.stream.counts.issued
-    return Result({"rows": rows, "forecaster": repr(now)}, [f"Relearned from {rows:,} forecasts, with {now!r}."])
+    entry = book.log()[-1]
+    said = f"Relearned from {entry.rows:,} forecasts, with {now!r}."
+    if without:
+        said += f" Took out {len(entry.details['removed']):,} outcomes. Any forecasts of those batches are void."
+    if now.stream.clock.unit != "rows" and entry.rows:
+        said += f" The clock stands at {show(now.stream.clock.now, now.stream.clock.unit)}."
+    return Result({"rows": entry.rows, "forecaster": repr(now)}, [said])
 
 
 def retrained(
@@ -126,12 +135,16 @@ def acknowledge(*, ledger: Book, reason: Reason = None) -> Result:
 
 def advance(*, ledger: Book, to: Annotated[str, option("A number, or a date such as 2025-03-31.", "TIME")]) -> Result:
     """Let time pass without a forecast, so that rows settle or expire."""
-    try:
-        moment = float(to) if to.replace(".", "", 1).isdecimal() else datetime.fromisoformat(to)
-    except ValueError:
-        raise InputError(f"--to must be a number, or a date such as 2025-03-31, not {to!r}") from None
+    moment = _moment(to, "--to")
     Ledger(ledger).advance(moment)
     return Result({"to": moment}, [f"The ledger has reached {to}."])
+
+
+def _moment(text: str, flag: str) -> float | datetime:
+    try:
+        return float(text) if text.replace(".", "", 1).isdecimal() else datetime.fromisoformat(text)
+    except ValueError:
+        raise InputError(f"{flag} must be a number, or a date such as 2025-03-31, not {text!r}") from None
 
 
 def _repair(book: Ledger, log: Log, key: str, mend: Callable[[Batch], Repaired]) -> Result:

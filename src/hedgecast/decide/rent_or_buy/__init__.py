@@ -24,6 +24,7 @@ from hedgecast.decide.rent_or_buy.guarantees import (
     randomized_worst_ratio,
     worst_ratio,
 )
+from hedgecast.decide.rent_or_buy.live_backtesting import backtest_live
 from hedgecast.decide.rent_or_buy.rules import (
     binary,
     break_even,
@@ -37,6 +38,7 @@ from hedgecast.decide.rent_or_buy.terms import competitive_ratio, cost
 
 __all__ = [
     "backtest",
+    "backtest_live",
     "binary",
     "binary_bound",
     "break_even",

@@ -15,6 +15,7 @@ from hedgecast.decide.rent_or_buy.learned import Objective, RentOrBuy, bins_for,
 from hedgecast.decide.rent_or_buy.terms import over_hindsight, time_paid
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Bools, Floats, aligned, binary_scores
+from hedgecast.inputs.features import read_features
 from hedgecast.inputs.options import choice, fraction
 from hedgecast.inputs.sample import Sample
 from hedgecast.inputs.times import moments
@@ -76,6 +77,8 @@ def backtest(
     known_at: ArrayLike | None = None,
     cut_short: ArrayLike | None = None,
     clusters: ArrayLike | None = None,
+    features: Any = None,
+    seed: int | None = None,
 ) -> RentOrBuyBacktest:
     """Fit every rule on the earlier rows, and judge it on the later ones.
 
@@ -108,6 +111,10 @@ def backtest(
         The rows whose duration stops at a purchase.
     clusters : array-like, optional
         As in `audit`.
+    features : data frame or mapping, optional
+        The last rule is then trained on these and the first model's score. `scores` may be None.
+    seed : int, optional
+        Makes that repeatable.
 
     Returns
     -------
@@ -128,12 +135,12 @@ def backtest(
     b = learned.break_even
     choice(scale, "scale", ("score", "probability"))
     lengths = full_durations(durations, cut_short, b)
-    columns = named_columns(scores, "score")
+    columns = {"no score": np.zeros(len(lengths))} if scores is None else named_columns(scores, "score")
     if not columns:
         raise InputError("scores is empty")
     for values in columns.values():
         aligned(durations=durations, scores=values, issued_at=issued_at, known_at=known_at, cut_short=cut_short)
-    past, known, test = _split(lengths, b, fraction(fit_share, "fit_share"), issued_at, known_at)
+    past, known, test = split(lengths, b, fraction(fit_share, "fit_share"), issued_at, known_at)
     order = np.arange(len(lengths)) if issued_at is None else issued_at
     dependence = dependence_of(durations, np.flatnonzero(test), clusters, order)
     trials = {}
@@ -147,7 +154,17 @@ def backtest(
     losses = {name: loss(trial.learned_paid) for name, trial in trials.items()}
     models = rank(losses, {name: trial.sample() for name, trial in trials.items()}, dependence)
     best = trials[models[0].name]
-    results = tuple(best.results(dependence))
+    plays = list(best.plays())
+    if features is not None:
+        context = read_features(features, durations)
+        by_time = np.argsort(moments(order, "issued_at")[0][past], kind="stable")
+        trained = RentOrBuy(price=price, rent=rent, max_ratio=max_ratio, objective=objective, seed=seed)
+        earlier = {name: column[past][by_time] for name, column in context.items()}
+        trained.fit(best.past_score[by_time], known[by_time], features=earlier)
+        later = {name: column[test] for name, column in context.items()}
+        plays.append(best.fixed("learned, with features", trained.buy_time(best.score, features=later), None))
+        losses = {"features": loss(plays[-1].paid)}
+    results = tuple(best.results(plays, dependence))
     return RentOrBuyBacktest(
         fit_rows=int(past.sum()),
         test_rows=int(test.sum()),
@@ -161,7 +178,7 @@ def backtest(
     )
 
 
-def _split(lengths: Floats, b: float, share: float, issued_at: Any, known_at: Any) -> tuple[Bools, Floats, Bools]:
+def split(lengths: Floats, b: float, share: float, issued_at: Any, known_at: Any) -> tuple[Bools, Floats, Bools]:
     """The rows to fit on, their durations as known at the split, and the rows to test on."""
     if known_at is not None and issued_at is None:
         raise InputError("known_at needs issued_at, the time at which each need began")
@@ -221,8 +238,8 @@ class _Trial:
     def sample(self) -> Sample:
         return Sample((self.lengths > self.b).astype(np.int64), self.score if self.as_given else self.p)
 
-    def results(self, dependence: Dependence) -> Iterator[RuleResult]:
-        for name, paid, cap, bound in self._plays():
+    def results(self, plays: list[_Play], dependence: Dependence) -> Iterator[RuleResult]:
+        for name, paid, cap, bound in plays:
             ratios = over_hindsight(paid, self.lengths, self.b)
             to_total = self.rule.rent * len(paid)
             yield RuleResult(
@@ -235,28 +252,28 @@ class _Trial:
                 None if bound is None else float(np.mean(bound)),
             )
 
-    def _plays(self) -> Iterator[_Play]:
+    def plays(self) -> Iterator[_Play]:
         b = self.b
         p = self.p
         low, high = self.histogram.predict_interval(self.score)
         alpha = np.maximum(high - p, p - low)
         mistakes = float(np.mean((self.histogram.predict(self.past_score) > 0.5) != (self.past_lengths > b)))
-        yield self._fixed("break-even", np.asarray(b), 2.0)
-        yield self._fixed(f"trust, λ = {DOUBT}", rules.trust(p > 0.5, price=b, doubt=DOUBT), 1 + 1 / DOUBT)
-        yield self._fixed(
+        yield self.fixed("break-even", np.asarray(b), 2.0)
+        yield self.fixed(f"trust, λ = {DOUBT}", rules.trust(p > 0.5, price=b, doubt=DOUBT), 1 + 1 / DOUBT)
+        yield self.fixed(
             "binary", rules.binary(p > 0.5, price=b, error_rate=mistakes), guarantees.binary_bound(mistakes)
         )
-        yield self._fixed("conformal", *rules.conformal_plan(*self._intervals(), b, RISK, 1.0))
+        yield self.fixed("conformal", *rules.conformal_plan(*self._intervals(), b, RISK, 1.0))
         if self.as_given:
-            yield self._fixed("calibrated, scores as given", rules.calibrated(self.score, price=b), None)
+            yield self.fixed("calibrated, scores as given", rules.calibrated(self.score, price=b), None)
         for suffix, slack in (("", 0.0), (", with intervals", alpha)):
             bound = guarantees.calibrated_bound(p, alpha=slack)
-            yield self._fixed(f"calibrated{suffix}", rules.calibrated(p, price=b, alpha=slack), bound)
+            yield self.fixed(f"calibrated{suffix}", rules.calibrated(p, price=b, alpha=slack), bound)
         for suffix, slack in (("", 0.0), (", with intervals", alpha)):
             cap = guarantees.randomized_worst_ratio(p, alpha=slack)
             bound = guarantees.randomized_bound(p, alpha=slack)
             yield _Play(f"randomized{suffix}", randomized_time_paid(self.lengths, p, slack, b), cap, bound)
-        yield self._fixed("learned", self.learned_time, None)
+        yield self.fixed("learned", self.learned_time, None)
 
     def _intervals(self) -> tuple[Floats, Floats]:
         """Conformal intervals within each bin of the score, since a score need not predict the duration itself."""
@@ -267,7 +284,7 @@ class _Trial:
         low, high = np.hstack(ends)[:, self.bin]
         return np.minimum(low, 2 * self.b), high
 
-    def _fixed(self, name: str, buy_time: Floats, bound: Any) -> _Play:
+    def fixed(self, name: str, buy_time: Floats, bound: Any) -> _Play:
         paid = time_paid(self.lengths, buy_time, self.b)
         return _Play(name, paid, guarantees.worst_ratio(buy_time, price=self.b), bound)
 

@@ -1,15 +1,19 @@
 """Buy times learned from past durations."""
 
 import math
+import warnings
 from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hedgecast.decide.rent_or_buy.terms import break_even_time, times
+from hedgecast.decide.rent_or_buy.boosted import BoostedTimes, times_within
+from hedgecast.decide.rent_or_buy.censoring import Survival, judged_until
+from hedgecast.decide.rent_or_buy.terms import break_even_time, over_hindsight, stretch_of, time_paid, times
 from hedgecast.inputs import InputError, limits
-from hedgecast.inputs.arrays import Floats, Ints, aligned, binary_scores, column, refuse
-from hedgecast.inputs.options import choice, positive, real, whole
+from hedgecast.inputs.arrays import Bools, Floats, Ints, aligned, binary_scores, column, refuse
+from hedgecast.inputs.features import read_features
+from hedgecast.inputs.options import choice, generator, positive, real, seed_or_none, whole
 from hedgecast.inputs.sample import Sample
 from hedgecast.jit import lean
 from hedgecast.measure.tally import Tally
@@ -24,7 +28,8 @@ MOST_BINS = 50
 class RentOrBuy(Saveable):
     """For each bin of a score, the buy time that would have done best on past durations.
 
-    After a fit, `buy_times_[i]` serves the scores from `edges_[i − 1]` up to `edges_[i]`.
+    After a fit, `buy_times_[i]` serves the scores from `edges_[i − 1]` up to `edges_[i]`. No row of that bin was
+    seen beyond `judged_until_[i]`, which is infinite unless its longest was cut short. A fit on features has no bins.
 
     Parameters
     ----------
@@ -41,6 +46,8 @@ class RentOrBuy(Saveable):
     caution : float, default 2.0
         The fit imagines this many more rows, shared among the bins, each the worst for its buy time. That pulls thin
         history towards breaking even. With 0, the fit is the exact optimum on the history.
+    seed : int, optional
+        Makes a fit on features repeatable.
 
     Raises
     ------
@@ -56,6 +63,9 @@ class RentOrBuy(Saveable):
 
     edges_: Floats
     buy_times_: Floats
+    judged_until_: Floats
+    _boosted: BoostedTimes | None = None
+    seed: int | None = None
 
     def __init__(
         self,
@@ -66,6 +76,7 @@ class RentOrBuy(Saveable):
         objective: Objective = "ratio",
         bins: int | None = None,
         caution: float = 2.0,
+        seed: int | None = None,
     ) -> None:
         self.price = positive(price, "price")
         self.rent = positive(rent, "rent")
@@ -74,22 +85,33 @@ class RentOrBuy(Saveable):
         self.objective: Objective = choice(objective, "objective", ("ratio", "cost"))
         self.bins = None if bins is None else whole(bins, "bins", 1, limits.GRID)
         self.caution = real(caution, "caution", 0)
+        self.seed = seed_or_none(seed)
 
-    def fit(self, score: ArrayLike, durations: ArrayLike, *, cut_short: ArrayLike | None = None) -> Self:
+    @property
+    def features_(self) -> list[str]:
+        """The names of the features that it was fitted on, if any."""
+        return self._boosted.features.names if self._boosted else []
+
+    def fit(
+        self, score: ArrayLike | None, durations: ArrayLike, *, cut_short: ArrayLike | None = None, features: Any = None
+    ) -> Self:
         """Learn from scores, on any scale, that a model gave to rows it was not trained on.
 
         A duration is how long the need lasted, bought for or not. Mark with `cut_short` the rows where only the
-        time of buying is known. They count as lasting for ever, which is exact for buy times up to the cut and
-        errs against later ones. A cut before the break-even time is refused.
+        time of buying is known. One that was cut before break-even is taken to go on like the rows that outlasted it.
+        If none did, or it was cut later, it counts as lasting for ever, which errs against later buy times.
 
         Parameters
         ----------
-        score : array-like
+        score : array-like or None
             A model's score for each row, on any scale.
         durations : array-like
             How long each need lasted.
         cut_short : array-like of bool, optional
             The rows whose duration stops at a purchase.
+        features : data frame or mapping, optional
+            Columns to boost the cost itself on, with any score. The rows must run oldest first, since the latest
+            quarter says when to stop. It needs the `boost` extra.
 
         Returns
         -------
@@ -108,8 +130,29 @@ class RentOrBuy(Saveable):
         array([10.])
         """
         aligned(score=score, durations=durations, cut_short=cut_short)
-        scores = binary_scores(score, "score", "score")
-        lengths = full_durations(durations, cut_short, self.break_even)
+        lengths = times(durations, "durations").reshape(-1)
+        cut = np.zeros(len(lengths), bool) if cut_short is None else column(cut_short, "cut_short", 0, 1) > 0
+        given = None if score is None else binary_scores(score, "score", "score")
+        columns = None if features is None else read_features(features, durations)
+        for name in ("edges_", "buy_times_", "_boosted"):
+            vars(self).pop(name, None)
+        if columns:
+            choices = times_within(self.break_even, *self._span())
+            seed = int(generator(self.seed, "buy times").integers(2**31))
+            self._boosted = BoostedTimes.fitted(columns, given, choices, self._losses(lengths, cut, choices), seed)
+            self.judged_until_ = np.array([judged_until(lengths, cut)])
+        else:
+            self._fit_bins(np.zeros(len(lengths)) if given is None else given, lengths, cut)
+        if (reach := self.judged_until_.min()) < self.break_even * (1 - 1e-9):
+            whose = "" if self.judged_until_.max() == reach else " for some scores"
+            warnings.warn(
+                f"this log cannot judge a buy time after {reach:g}{whose}, since every need still going then was cut "
+                "short. Later times may be better: let some rows wait longer, as LiveRentOrBuy does",
+                stacklevel=2,
+            )
+        return self
+
+    def _fit_bins(self, scores: Floats, lengths: Floats, cut: Bools) -> None:
         tally = Tally.of(Sample(np.zeros(len(scores), np.int64), scores))
         starts = tally.quantile_starts(self.bins or bins_for(len(scores)))[1:]
         # Between two scores, but above the lower even where they are neighbouring floats.
@@ -117,18 +160,42 @@ class RentOrBuy(Saveable):
         above = tally.score[starts]
         self.edges_ = np.maximum(below / 2 + above / 2, np.nextafter(below, np.inf))
         places = self.bin_of(scores).astype(np.int16)
-        grouped = np.split(lengths[np.argsort(places, kind="stable")], np.cumsum(np.bincount(places))[:-1])
-        terms = (self.break_even, *self._span(), self.caution / len(grouped), self.objective == "ratio")
-        self.buy_times_ = np.array([_best_time(np.sort(part), *terms) for part in grouped])
-        return self
+        grouped = np.split(np.argsort(places, kind="stable"), np.cumsum(np.bincount(places))[:-1])
+        terms: Any = (self.break_even, *self._span(), self.caution / len(grouped), self.objective == "ratio")
+        self.buy_times_ = np.array([_best_time(*self._weighed(lengths[own], cut[own]) + terms) for own in grouped])
+        self.judged_until_ = np.array([judged_until(lengths[own], cut[own]) for own in grouped])
 
-    def buy_time(self, score: ArrayLike) -> Floats:
+    def _known(self, lengths: Floats, cut: Bools) -> tuple[Floats, Bools]:
+        """The durations, of which those cut from break-even on are endless, and the rows that were cut sooner."""
+        early = cut & (lengths < self.break_even * (1 - 1e-9))
+        return np.where(cut & ~early, np.inf, lengths), early
+
+    def _weighed(self, lengths: Floats, cut: Bools) -> tuple[Floats, Floats]:
+        """Sorted durations, and how many rows each stands for."""
+        lengths, early = self._known(lengths, cut)
+        if not early.any():
+            return np.sort(lengths), np.ones(len(lengths))
+        survival = Survival.of(lengths, early)
+        return np.append(lengths[survival.order], np.inf), np.append(survival.weights, survival.endless)
+
+    def _losses(self, lengths: Floats, cut: Bools, choices: Floats) -> Floats:
+        """Each row's loss at each buy time, or its expectation if the row was cut short."""
+        lengths, early = self._known(lengths, cut)
+        durations = np.append(lengths, np.inf)[:, None]
+        losses = time_paid(durations, choices, self.break_even)
+        if self.objective == "ratio":
+            losses = over_hindsight(losses, durations, self.break_even)
+        return Survival.of(lengths, early).filled_in(losses[:-1], losses[-1], early) if early.any() else losses[:-1]
+
+    def buy_time(self, score: ArrayLike | None = None, *, features: Any = None) -> Floats:
         """When to buy, for one score or for each. Infinity, which only `max_ratio=None` allows, means never.
 
         Parameters
         ----------
-        score : array-like
+        score : array-like, optional
             A model's score for each row, on any scale.
+        features : data frame or mapping, optional
+            The columns that it was fitted on.
 
         Returns
         -------
@@ -146,8 +213,15 @@ class RentOrBuy(Saveable):
         >>> float(rule.buy_time(0))
         10.0
         """
+        if self._boosted:
+            first = score if score is not None else _first_column(features, self.features_)
+            columns = read_features(features, first, self.features_)
+            return self._boosted.buy_times(columns, None if score is None else binary_scores(score, "score", "score"))
         if not hasattr(self, "edges_"):
             raise InputError("this RentOrBuy is not fitted yet: call fit(score, durations) first")
+        require(features is None, "this was fitted without features")
+        require(score is not None or not len(self.edges_), "this was fitted on scores, so it needs them")
+        score = 0.0 if score is None else score
         found: Floats = self.buy_times_[self.bin_of(binary_scores(score, "score", "score"))]
         return found if np.ndim(score) else found[0]
 
@@ -156,18 +230,34 @@ class RentOrBuy(Saveable):
         return np.searchsorted(self.edges_, scores, side="right")
 
     def _span(self) -> tuple[float, float]:
-        """The earliest and the latest buy time, a hair inside the cap so that rounding cannot pass it."""
-        stretch = math.inf if self.max_ratio is None else max((self.max_ratio - 1) * (1 - 1e-14), 1)
+        """The earliest and the latest buy time."""
+        stretch = stretch_of(self.max_ratio)
         return self.break_even / stretch, self.break_even * stretch
 
     def dump_state(self) -> dict[str, Any]:
-        return {"edges": self.edges_, "buy_times": self.buy_times_} if hasattr(self, "edges_") else {}
+        if self._boosted:
+            return self._boosted.dump() | {"judged_until": self.judged_until_}
+        if not hasattr(self, "edges_"):
+            return {}
+        return {"edges": self.edges_, "buy_times": self.buy_times_, "judged_until": self.judged_until_}
 
     def restore_state(self, state: dict[str, Any]) -> None:
-        if state != {}:
+        if "trees" in state:
+            self._boosted = BoostedTimes.restored(state, self._span())
+            self.judged_until_ = stored_array(state, "judged_until", (1,), 0, np.inf)
+        elif state != {}:
             self.edges_ = stored_array(state, "edges", (None,))
             self.buy_times_ = stored_array(state, "buy_times", (len(self.edges_) + 1,), *self._span())
             require((np.diff(self.edges_) > 0).all(), "its edges are out of order")
+            known = {"judged_until": np.full(len(self.buy_times_), np.inf)} | state  # Format 1 did not keep it.
+            self.judged_until_ = stored_array(known, "judged_until", self.buy_times_.shape, 0, np.inf)
+
+
+def _first_column(features: Any, names: list[str]) -> Any:
+    try:
+        return features[names[0]]
+    except Exception:  # Each table library has its own error for a missing column.
+        raise InputError(f"this was fitted on features, so features= must give {names}") from None
 
 
 def bins_for(rows: int) -> int:
@@ -186,24 +276,26 @@ def full_durations(durations: ArrayLike, cut_short: ArrayLike | None, b: float) 
             lengths,
             early,
             "durations",
-            f"it was cut short before the break-even time of {b:g}, so nobody knows whether buying paid. Record how "
-            "long each need lasted after buying, or use history from a rule that buys no earlier than break-even",
+            f"it was cut short before the break-even time of {b:g}, so a backtest cannot tell what other "
+            "rules would have paid. `RentOrBuy.fit` can still learn from such a log",
         )
     return np.where(cut, np.inf, lengths)
 
 
 @lean
-def _best_time(durations: Floats, b: float, earliest: float, latest: float, caution: float, by_ratio: bool) -> float:
-    """The exact minimum over sorted durations. Between two of them, the loss is convex in the buy time.
+def _best_time(
+    durations: Floats, counts: Floats, b: float, earliest: float, latest: float, caution: float, by_ratio: bool
+) -> float:
+    """The exact minimum over sorted durations, which stand for `counts` rows. Between two, the loss is convex.
 
     It walks down from the longest. `weight` is what a unit of time adds to the rows still running, and `best_case`
     what hindsight pays for them; rows that have ended add their `waste`, the rent paid beyond b.
     """
     waste = 0.0
     stake = caution if by_ratio else caution * b
-    for z in durations:
+    for i, z in enumerate(durations):
         if b < z < np.inf:
-            waste += (z - b) / b if by_ratio else z - b
+            waste += counts[i] * ((z - b) / b if by_ratio else z - b)
     best = b
     least = np.inf
     weight = 0.0
@@ -212,10 +304,10 @@ def _best_time(durations: Floats, b: float, earliest: float, latest: float, caut
         start = durations[i - 1] if i else 0.0
         end = durations[i] if i < len(durations) else np.inf
         if i < len(durations) and end > 0:
-            weight += 1 / min(end, b) if by_ratio else 1.0
-            best_case += 1.0 if by_ratio else min(end, b)
+            weight += counts[i] / min(end, b) if by_ratio else counts[i]
+            best_case += counts[i] if by_ratio else counts[i] * min(end, b)
             if b < end < np.inf:
-                waste = max(waste - ((end - b) / b if by_ratio else end - b), 0.0) if start > b else 0.0
+                waste = max(waste - counts[i] * ((end - b) / b if by_ratio else end - b), 0.0) if start > b else 0.0
         ideal = b if weight == 0 else min(math.sqrt(stake * b / weight), b)
         k = min(max(ideal, start, earliest), latest)
         if start <= k < end:

@@ -124,3 +124,8 @@ def competitive_ratio(durations: ArrayLike, buy_time: ArrayLike, *, price: Array
     lengths = times(durations, "durations")
     b = break_even_time(price, rent)
     return over_hindsight(time_paid(lengths, times(buy_time, "buy_time"), b), lengths, b)[()]
+
+
+def stretch_of(max_ratio: float | None) -> float:
+    """How many times sooner or later than break-even a cap allows: a hair less, so that rounding cannot pass it."""
+    return math.inf if max_ratio is None else max((max_ratio - 1) * (1 - 1e-14), 1.0)

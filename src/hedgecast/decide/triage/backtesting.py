@@ -84,6 +84,7 @@ def backtest(
     >>> round(result.strategies[0].regret.value, 3)
     0.375
     """
+    triage.require_free_resuming()
     aligned(y=y, queues=queues)
     samples = {name: jobs_of(y, values, pos_label) for name, values in named_columns(p, "p").items()}
     if not samples or (queues is not None and queue_size is not None):

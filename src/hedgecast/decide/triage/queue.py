@@ -1,15 +1,21 @@
 """Triage for an application, one job at a time."""
 
-import heapq
-from collections import deque
+import math
+import time
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any
 
-from hedgecast.decide.triage.strategy import Triage
+from hedgecast.decide.triage import indexes
+from hedgecast.decide.triage.jobs import Job, Ranking
+from hedgecast.decide.triage.strategy import LONGEST, Triage
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import plain
 from hedgecast.inputs.options import choice, real
+from hedgecast.inputs.times import Age, Moment, age, moment
 from hedgecast.saving import Saveable, require
+
+STAGES = ("waiting", "aside", "opened", "finishing")
 
 
 @dataclass(frozen=True)
@@ -22,14 +28,20 @@ class Task:
 
 
 class TriageQueue(Saveable):
-    """A live queue under a `Triage` strategy. Optimality is proven only for a fixed batch and one server.
+    """A live queue under a `Triage` strategy, for any number of workers. Jobs may arrive at any time.
 
-    Jobs may arrive at any time. A steady flow of likely-high jobs then keeps the rest waiting without limit.
+    Optimality is proven only for a fixed batch, one worker and free resuming. One queue serves one thread at a time.
+    `save` keeps all of it, with the jobs that are out.
 
     Parameters
     ----------
     triage : Triage
         The strategy.
+    max_wait : float or timedelta, optional
+        A job that arrived this long ago goes before all younger ones, and is not set aside. Without it, a steady
+        flow of likely-high jobs keeps the rest waiting. A number is in the unit of `at`, or else in seconds.
+    lease : float or timedelta, optional
+        A job goes back in the queue if its worker is silent for this long. Workers must then call `done`.
 
     Raises
     ------
@@ -48,20 +60,26 @@ class TriageQueue(Saveable):
     'b'
     """
 
-    def __init__(self, triage: Triage) -> None:
+    def __init__(self, triage: Triage, *, max_wait: Age | None = None, lease: Age | None = None) -> None:
         require(isinstance(triage, Triage), f"triage must be a Triage, not {triage!r}")
         self.triage = triage
-        self._jobs: dict[Any, float] = {}
-        self._waiting: list[tuple[float, int, Any]] = []
-        self._aside: deque[Any] = deque()
-        self._opened: dict[Any, None] = {}
-        self._arrivals = 0
+        self.max_wait = age(max_wait, "max_wait")
+        self.lease = age(lease, "lease")
+        self._terms = triage.terms
+        self._jobs: dict[Any, Job] = {}
+        self._waiting = Ranking()
+        self._aside = Ranking()
+        self._by_age = Ranking()
+        self._out = Ranking()
+        self._weight = 0.0  # The waiting cost of the queued jobs, per unit of time.
+        self._idle_share = 1.0  # Of recent arrivals, how many found nothing queued. It falls as the load rises.
+        self._has_begun = False
 
     def __len__(self) -> int:
         """The jobs that `next` has yet to hand out, set-aside ones included."""
         return len(self._waiting) + len(self._aside)
 
-    def add(self, job: str | int, p: float) -> None:
+    def add(self, job: str | int, p: float, *, length: float = 1.0, at: Moment | None = None) -> None:
         """Queue a job under your own id, with its chance of being high.
 
         Parameters
@@ -70,11 +88,15 @@ class TriageQueue(Saveable):
             Your own id for the job.
         p : float
             The chance that it is high.
+        length : float, default 1.0
+            How long it will take, in the unit of the strategy's `resume`.
+        at : float or datetime, optional
+            The time of this call. By default, the wall clock's.
 
         Raises
         ------
         InputError
-            If the job is queued already, or `p` is no probability.
+            If the job is queued already, or an input cannot be used.
 
         Examples
         --------
@@ -84,15 +106,21 @@ class TriageQueue(Saveable):
         1
         """
         job = plain(job)
-        p = real(p, "p", 0, 1)
+        new = Job(real(p, "p", 0, 1), real(length, "length", 1 / LONGEST, LONGEST), _time(at))
         require(isinstance(job, str | int), f"a job's id must be text or a whole number, not {job!r}")
         require(job not in self._jobs, f"job {job!r} is in the queue already")
-        self._jobs[job] = p
-        heapq.heappush(self._waiting, (-p, self._arrivals, job))
-        self._arrivals += 1
+        if self._has_begun:
+            self._idle_share += (max(not len(self), indexes.LEAST_IDLE) - self._idle_share) / indexes.LOAD_MEMORY
+        self._jobs[job] = new
+        self._queue(job)
 
-    def next(self) -> Task | None:
+    def next(self, *, at: Moment | None = None) -> Task | None:
         """The job to work on now, or None if there is none. Unless it is `resumed`, `report` what it proves to be.
+
+        Parameters
+        ----------
+        at : float or datetime, optional
+            The time of this call. By default, the wall clock's.
 
         Returns
         -------
@@ -105,16 +133,22 @@ class TriageQueue(Saveable):
         >>> queue.next()
         Task(job='a', p=0.9, resumed=False)
         """
-        if self._aside and not self._is_urgent():
-            job = self._aside.popleft()
-            return Task(job, self._jobs.pop(job), resumed=True)
-        if not self._waiting:
+        now = _time(at)
+        while len(self._out) and now - self._out.first()[0] >= _span(self.lease):
+            self.release(self._out.first()[1])
+        if not len(self):
             return None
-        job = heapq.heappop(self._waiting)[2]
-        self._opened[job] = None
-        return Task(job, self._jobs[job], resumed=False)
+        self._has_begun = True
+        # Of two with one index, that which was set aside goes first.
+        name = min((each.first() for each in (self._aside, self._waiting) if len(each)), key=lambda top: top[0])[1]
+        if len(self._by_age) and now - self._by_age.first()[0] >= _span(self.max_wait):
+            name = self._by_age.first()[1]
+        job = self._jobs[name]
+        self._unqueue(name)
+        self._hand_out(name, now)
+        return Task(name, job.p, resumed=job.high is not None)
 
-    def report(self, job: str | int, high: bool) -> str:
+    def report(self, job: str | int, high: bool, *, at: Moment | None = None) -> str:
         """Say what an opened job turned out to be, and learn whether to `"finish"` it or to `"set aside"`.
 
         Parameters
@@ -123,6 +157,8 @@ class TriageQueue(Saveable):
             Your own id for the job.
         high : bool
             Whether it proved high.
+        at : float or datetime, optional
+            The time of this call. By default, the wall clock's.
 
         Returns
         -------
@@ -131,7 +167,7 @@ class TriageQueue(Saveable):
         Raises
         ------
         InputError
-            If the job is not open.
+            If the job is not open, as when its lease has run out.
 
         Examples
         --------
@@ -140,29 +176,180 @@ class TriageQueue(Saveable):
         >>> queue.report(queue.next().job, high=True)
         'finish'
         """
-        if not isinstance(plain(job), str | int) or job not in self._opened:
-            raise InputError(f"job {job!r} is not open: report each job once, after next() hands it out")
-        choice(plain(high), "high", (True, False))
-        del self._opened[job]
-        # With nothing urgent waiting, this job is as good to finish as any that was set aside.
-        if high or not self._is_urgent():
-            del self._jobs[job]
-            return "finish"
-        self._aside.append(job)
-        return "set aside"
+        own = self._job(job, ("opened",), "is not open: report each job once, after next() hands it out")
+        now = _time(at)
+        own.high = bool(choice(plain(high), "high", (True, False)))
+        if not high and len(self._waiting) and now - own.arrived < _span(self.max_wait):
+            index, rival = self._waiting.first()
+            held_up = self._weight / self._idle_share
+            if indexes.is_worth_putting_off(self._terms, own.length, -index, self._jobs[rival].length, held_up):
+                self.release(job)
+                return "set aside"
+        self._hand_out(job, now)
+        return "finish"
 
-    def _is_urgent(self) -> bool:
-        return bool(self._waiting) and -self._waiting[0][0] > self.triage.cutoff
+    def done(self, job: str | int) -> None:
+        """Say that a job is finished. It is needed only with a `lease`, and repeating it is harmless.
+
+        Parameters
+        ----------
+        job : str or int
+            Your own id for the job.
+
+        Examples
+        --------
+        >>> queue = TriageQueue(Triage(reveal=0.3, high=5))
+        >>> queue.add("a", 0.9)
+        >>> queue.done(queue.next().job)
+        """
+        if job in self._jobs:
+            self.cancel(job)
+
+    def rescore(self, job: str | int, p: float, *, length: float | None = None) -> None:
+        """Give a job that has not been opened another chance of being high, and perhaps another length.
+
+        Parameters
+        ----------
+        job : str or int
+            Your own id for the job.
+        p, length
+            As in `add`.
+
+        Raises
+        ------
+        InputError
+            If the job is not waiting to be opened.
+
+        Examples
+        --------
+        >>> queue = TriageQueue(Triage(reveal=0.3, high=5))
+        >>> queue.add("a", 0.9)
+        >>> queue.add("b", 0.1); queue.rescore("b", 0.95)
+        >>> queue.next().job
+        'b'
+        """
+        own = self._job(job, ("waiting",), "is not waiting to be opened")
+        p = real(p, "p", 0, 1)
+        length = own.length if length is None else real(length, "length", 1 / LONGEST, LONGEST)
+        self._unqueue(job)
+        own.p = p
+        own.length = length
+        self._queue(job)
+
+    def cancel(self, job: str | int) -> None:
+        """Forget a job, wherever it is.
+
+        Parameters
+        ----------
+        job : str or int
+            Your own id for the job.
+
+        Raises
+        ------
+        InputError
+            If there is no such job.
+
+        Examples
+        --------
+        >>> queue = TriageQueue(Triage(reveal=0.3, high=5))
+        >>> queue.add("a", 0.9)
+        >>> queue.cancel("a")
+        >>> len(queue)
+        0
+        """
+        self._job(job, STAGES, "is not in the queue")
+        self._unqueue(job)
+        del self._jobs[job]
+
+    def release(self, job: str | int) -> None:
+        """Take a job back from its worker. It keeps its age, and what is known of it.
+
+        Parameters
+        ----------
+        job : str or int
+            Your own id for the job.
+
+        Raises
+        ------
+        InputError
+            If no worker has it. Without a `lease`, a job is forgotten once it is to be finished.
+
+        Examples
+        --------
+        >>> queue = TriageQueue(Triage(reveal=0.3, high=5))
+        >>> queue.add("a", 0.9)
+        >>> queue.release(queue.next().job)
+        >>> len(queue)
+        1
+        """
+        self._job(job, ("opened", "finishing"), "is not with a worker")
+        self._out.discard(job)
+        self._queue(job)
+
+    def _job(self, name: Any, stages: tuple[str, ...], problem: str) -> Job:
+        found = self._jobs.get(name) if isinstance(plain(name), str | int) else None
+        if found is None or found.stage not in stages:
+            raise InputError(f"job {name!r} {problem}")
+        return found
+
+    def _queue(self, name: Any) -> None:
+        job = self._jobs[name]
+        terms = self._terms
+        job.stage = "waiting" if job.high is None else "aside"
+        if job.high is None:
+            self._waiting.put(name, -float(indexes.opening_rate(terms, job.p)) / job.length, -job.p)
+        elif job.high:
+            self._aside.put(name, -terms.high / ((1 - terms.reveal) * job.length + terms.resume))
+        else:
+            self._aside.put(name, -indexes.aside_index(terms, job.length))
+        if self.max_wait is not None:
+            self._by_age.put(name, job.arrived)
+        self._weight += self._weight_of(job)
+
+    def _unqueue(self, name: Any) -> None:
+        for ranking in (self._waiting, self._aside, self._by_age, self._out):
+            ranking.discard(name)
+        if self._jobs[name].stage in ("waiting", "aside"):
+            self._weight = self._weight - self._weight_of(self._jobs[name]) if len(self) else 0.0
+
+    def _hand_out(self, name: Any, now: float) -> None:
+        job = self._jobs[name]
+        job.stage = "opened" if job.high is None else "finishing"
+        job.since = now
+        if self.lease is not None:
+            self._out.put(name, now)
+        elif job.stage == "finishing":
+            del self._jobs[name]
+
+    def _weight_of(self, job: Job) -> float:
+        return self._terms.low + (job.p if job.high is None else job.high) * (self._terms.high - self._terms.low)
 
     def dump_state(self) -> dict[str, Any]:
-        places = {"waiting": [job for *_, job in sorted(self._waiting)], "aside": self._aside, "opened": self._opened}
-        return {name: [[job, self._jobs[job]] for job in jobs] for name, jobs in places.items()}
+        out = [name for name, job in self._jobs.items() if job.stage in ("opened", "finishing")]
+        names = [*self._waiting.in_order(), *self._aside.in_order(), *out]
+        jobs = [[name, *(getattr(self._jobs[name], field) for field in Job.__slots__)] for name in names]
+        return {"jobs": jobs, "idle_share": self._idle_share, "has_begun": self._has_begun}
 
     def restore_state(self, state: dict[str, Any]) -> None:
-        for job, p in state["aside"] + state["opened"]:
-            self.add(job, p)
-        self._waiting.clear()
-        self._aside.extend(job for job, _ in state["aside"])
-        self._opened = {job: None for job, _ in state["opened"]}
-        for job, p in state["waiting"]:
-            self.add(job, p)
+        if "jobs" not in state:  # Format 1 has only ids and chances.
+            stages = {"waiting": None, "aside": False, "opened": None}
+            rows = [[name, p, 1, 0, stage, high, 0] for stage, high in stages.items() for name, p in state[stage]]
+            state = {"jobs": rows, "idle_share": 1, "has_begun": False}
+        for name, p, length, arrived, stage, high, since in state["jobs"]:
+            self.add(name, p, length=length, at=arrived)
+            self._unqueue(name)
+            self._jobs[name].high = choice(high, "high", (None, True, False))
+            if choice(stage, "stage", STAGES) in ("waiting", "aside"):
+                self._queue(name)
+            else:
+                self._hand_out(name, real(since, "since"))
+        self._idle_share = real(state["idle_share"], "idle_share", 1e-300, 1)
+        self._has_begun = bool(state["has_begun"])
+
+
+def _time(at: Moment | None) -> float:
+    return time.time() if at is None else moment(at, "at")[0]
+
+
+def _span(length: float | timedelta | None) -> float:
+    return math.inf if length is None else length.total_seconds() if isinstance(length, timedelta) else length

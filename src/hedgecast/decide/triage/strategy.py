@@ -7,8 +7,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hedgecast.decide.triage.indexes import Terms, falling, opening_rate, plan_of
 from hedgecast.inputs import InputError
-from hedgecast.inputs.arrays import Bools, Floats, Ints, binary_scores
+from hedgecast.inputs.arrays import Bools, Floats, Ints, aligned, binary_scores, column, refuse
 from hedgecast.inputs.labels import Label
 from hedgecast.inputs.options import choice, fraction, positive, real, whole
 from hedgecast.inputs.sample import Sample, checked
@@ -17,15 +18,20 @@ from hedgecast.results import Shown
 from hedgecast.saving import Saveable
 
 STRATEGIES = ("optimal", "published", "preemptive", "non-preemptive")
+LONGEST = 1e100
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Plan(Shown):
-    """`order` lists the rows as they are opened. `set_aside[row]` says to put that job off if it proves low."""
+    """`order` lists the rows as they are opened. `set_aside[row]` says to put that job off if it proves low.
+
+    Such a job is finished once `resume_after[row]` jobs have been opened. For any other that is -1.
+    """
 
     order: Ints
     set_aside: Bools
     expected_cost: float
+    resume_after: Ints | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +57,7 @@ class Counts:
 
 
 class Triage(Saveable):
-    """One server, jobs of length 1, and a cost of `high` or `low` (w₁, w₀) for each unit of time until a job is done.
+    """How to work jobs that each cost `high` or `low` (w₁, w₀) for every unit of time until they are done.
 
     A job's priority shows after the share `reveal` (θ) of it. Jobs are opened by falling `p`, the chance of being
     high. Above the `cutoff` β, one that proves low is set aside until all above the cutoff are opened.
@@ -59,6 +65,9 @@ class Triage(Saveable):
     `threshold` sets β. `"optimal"` is `θ/(1 − θ)·w₀/(w₁ − w₀)`, the least expected cost for a fixed batch of
     independent jobs with calibrated `p`. `"published"` has w₁ on top (Shen, Vitercik, Wikum 2025). `"preemptive"`
     sets every low job aside, `"non-preemptive"` none, and a number is β itself.
+
+    `plan`, `TriageQueue` and `replay` also take jobs of different lengths, and then go by Gittins indexes. The other
+    methods are exact formulas for one worker, jobs of length 1, and free resuming.
 
     Parameters
     ----------
@@ -70,6 +79,8 @@ class Triage(Saveable):
         The same for a low job.
     threshold : str or float, default "optimal"
         How to set the cutoff.
+    resume : float, default 0.0
+        The extra work in taking up a job that was set aside, in the unit of the lengths.
 
     Raises
     ------
@@ -89,7 +100,9 @@ class Triage(Saveable):
         high: float,
         low: float = 1.0,
         threshold: Literal["optimal", "published", "preemptive", "non-preemptive"] | float = "optimal",
+        resume: float = 0.0,
     ) -> None:
+        self.resume = real(resume, "resume", 0, LONGEST)
         self.reveal = fraction(reveal, "reveal")
         self.high = real(high, "high", 0, 1e100)
         self.low = positive(low, "low")
@@ -107,13 +120,23 @@ class Triage(Saveable):
         odds = self.reveal / (1 - self.reveal) / (self.high - self.low)
         return dict(zip(STRATEGIES, (odds * self.low, odds * self.high, -1.0, 1.0), strict=True))[self.threshold]
 
-    def plan(self, p: ArrayLike) -> Plan:
+    @property
+    def terms(self) -> Terms:
+        """Internal. The numbers that the indexes need. A set-aside job ranks with an unopened one at the cutoff."""
+        terms = Terms(self.reveal, self.high, self.low, self.resume, self.low / (1 - self.reveal))
+        if self.cutoff >= 1:
+            return terms if self.threshold == "optimal" else terms._replace(aside_rate=math.inf)
+        return terms._replace(aside_rate=float(opening_rate(terms, self.cutoff)) if self.cutoff >= 0 else 0.0)
+
+    def plan(self, p: ArrayLike, *, lengths: ArrayLike | None = None) -> Plan:
         """The order in which to open the jobs, ties first come first served, and which to set aside.
 
         Parameters
         ----------
         p : array-like
             The chance that each job is high.
+        lengths : array-like, optional
+            How long each job takes. By default, 1.
 
         Returns
         -------
@@ -131,9 +154,17 @@ class Triage(Saveable):
         array([1, 0])
         """
         chances = binary_scores(p)
-        order = _falling(chances)
-        ordered = chances[order]
-        return Plan(order, chances > self.cutoff, self._expected_hindsight(ordered) + self._expected_regret(ordered))
+        aligned(p=p, lengths=lengths)
+        sizes = np.ones(1) if lengths is None else lengths_of(lengths, len(chances))
+        above = chances > self.cutoff
+        if not self.resume and sizes.min() == sizes.max():
+            order = falling(chances)
+            cost = self._expected_hindsight(chances[order]) + self._expected_regret(chances[order])
+            return Plan(order, above, float(sizes[0] * cost), np.where(above, above.sum(), -1))
+        rows, is_second, set_aside, cost = plan_of(self.terms, chances, np.broadcast_to(sizes, len(chances)), above)
+        resume_after = np.full(len(chances), -1)
+        resume_after[rows[is_second]] = np.cumsum(~is_second)[is_second]
+        return Plan(rows[~is_second], set_aside, cost, resume_after)
 
     def expected_cost(self, p: ArrayLike) -> float:
         """The exact expectation of `cost`, for independent jobs with calibrated `p`.
@@ -159,6 +190,8 @@ class Triage(Saveable):
         >>> triage.expected_cost([1, 0])
         7.0
         """
+        if self.resume:
+            return self.plan(p).expected_cost
         ordered = np.sort(binary_scores(p))[::-1]
         return self._expected_hindsight(ordered) + self._expected_regret(ordered)
 
@@ -186,6 +219,7 @@ class Triage(Saveable):
         >>> triage.expected_regret([1, 0])
         0.0
         """
+        self.require_free_resuming()
         return self._expected_regret(np.sort(binary_scores(p))[::-1])
 
     def timeline(self, y: ArrayLike, p: ArrayLike, *, pos_label: Label | None = None) -> Timeline:
@@ -215,8 +249,9 @@ class Triage(Saveable):
         >>> triage.timeline([0, 1], [0.9, 0.8]).finished
         array([2. , 1.5])
         """
+        self.require_free_resuming()
         jobs = jobs_of(y, p, pos_label)
-        order = _falling(jobs.p)
+        order = falling(jobs.p)
         above = jobs.p[order] > self.cutoff
         put_off = above & (jobs.y[order] == 0)
         # Each job waits for what was worked before it; the set-aside work all falls between the two groups.
@@ -253,6 +288,7 @@ class Triage(Saveable):
         >>> triage.counts([0, 1], [0.9, 0.8])
         Counts(L=1.0, M=0.0, N=0.0)
         """
+        self.require_free_resuming()
         tally = Tally.of(jobs_of(y, p, pos_label))
         lows = tally.weight - tally.positive
         above = tally.score > self.cutoff
@@ -350,6 +386,7 @@ class Triage(Saveable):
         >>> triage.sharpness_bound([1, 0])
         0.0
         """
+        self.require_free_resuming()
         chances = binary_scores(p)
         n = len(chances) if jobs is None else whole(jobs, "jobs", 1)
         above = chances > self.cutoff
@@ -359,6 +396,11 @@ class Triage(Saveable):
         k1, k2 = (float(side.mean() ** 2 * chances[side].var()) if side.any() else 0.0 for side in (above, ~above))
         each = Counts(low_above * high_above - k1, low_above**2, (2 * low_above + low_below) * high_below - k2)
         return math.comb(n, 2) * self._price(each)
+
+    def require_free_resuming(self) -> None:
+        """Internal. Refuse a formula that does not hold."""
+        if self.resume:
+            raise InputError("this is exact only if resuming is free: with resume=, use `plan` or `triage.replay`")
 
     def _price(self, counts: Counts) -> float:
         return self.reveal * (self.high * counts.L + self.low * counts.M) + (self.high - self.low) * counts.N
@@ -370,10 +412,10 @@ class Triage(Saveable):
     def _expected_hindsight(self, p: Floats) -> float:
         return float(self.hindsight_cost(len(p), p.sum(), float(np.sum(p * (1 - p)))))
 
-    def _expected_regret(self, falling: Floats) -> float:
+    def _expected_regret(self, ordered: Floats) -> float:
         gap = self.high - self.low
-        delay = np.where(falling > self.cutoff, self.reveal * (self.low + gap * falling), gap * falling)
-        return float(np.sum(running_sums(1 - falling)[:-1] * delay))
+        delay = np.where(ordered > self.cutoff, self.reveal * (self.low + gap * ordered), gap * ordered)
+        return float(np.sum(running_sums(1 - ordered)[:-1] * delay))
 
     def dump_state(self) -> dict[str, Any]:
         return {}
@@ -390,12 +432,11 @@ def jobs_of(y: ArrayLike, p: ArrayLike, pos_label: Label | None) -> Sample:
     return jobs
 
 
-def _falling(p: Floats) -> Ints:
-    """A stable descending order. Two unstable sorts, the second only for ties, beat one stable sort."""
-    order = np.argsort(-p)
-    ordered = p[order]
-    changes = ordered[1:] != ordered[:-1]
-    if changes.all():
-        return order
-    bits = len(p).bit_length()
-    return np.sort(np.concatenate(([0], np.cumsum(changes))) << bits | order) & ((1 << bits) - 1)
+def lengths_of(lengths: ArrayLike | None, count: int) -> Floats:
+    """The checked lengths of some jobs, which by default are all 1."""
+    if lengths is None:
+        return np.ones(count)
+    found = column(lengths, "lengths", 0, LONGEST)
+    if found.min() < 1 / LONGEST:
+        refuse(found, found < 1 / LONGEST, "lengths", "a job's length must be above 0")
+    return found

@@ -1,0 +1,127 @@
+"""What acting on some forecasts has cost, and what would have done better."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from hedgecast.decide.capacity import Capacity
+from hedgecast.decide.tables import Table
+from hedgecast.inputs.arrays import Floats, Ints
+from hedgecast.inputs.sample import Sample
+from hedgecast.results import Shown
+
+
+@dataclass(frozen=True)
+class Swap:
+    """Playing `better` whenever `played` was played would have gained `gain` per round."""
+
+    played: Any
+    better: Any
+    gain: float
+
+
+@dataclass(frozen=True, repr=False)
+class Review(Shown):
+    """What best-responding to some forecasts achieved, per round, in the utility's units.
+
+    Attributes
+    ----------
+    utility, cost : float
+        Each is minus the other.
+    swap_regret, external_regret, regret_bound : float
+        They are NaN under a capacity, which most swaps would break.
+    best_swap : Swap or None
+        None where no swap would have gained.
+    shares : dict
+        How often each action was played.
+    threshold_cost : float or None
+        For two actions on a yes or no, with costs by row or a capacity: the cost under the single threshold on the
+        probability that is best in hindsight. Any capacity goes to the most extreme probabilities first.
+    capacity_worth : dict
+        For each limited action: what one more row of capacity is expected to save in a period.
+    """
+
+    utility: float
+    cost: float
+    swap_regret: float
+    external_regret: float
+    regret_bound: float
+    best_swap: Swap | None
+    shares: dict[Any, float]
+    threshold_cost: float | None = None
+    capacity_worth: dict[Any, float] = field(default_factory=dict)
+
+
+def totals_of(table: Table, sample: Sample, chosen: Ints, amounts: Floats | None) -> Floats:
+    """Sums over the rows of each action that was played. They add up across batches.
+
+    The first two layers are what happened and what was forecast: the weight of each outcome or, where costs vary by
+    row, the value of each action. The third holds the rows' weight.
+    """
+    n_actions, n_classes = table.constants.shape
+    weights = np.ones(len(sample)) if sample.weights is None else sample.weights
+
+    def by_action(columns: Any) -> Floats:
+        return np.column_stack([np.bincount(chosen, weights * each, n_actions) for each in columns])
+
+    if table.columns:
+        happened = by_action(table.realised(sample.y, amounts).T)
+        forecast = by_action(table.expected(sample.p, amounts).T)
+    else:
+        happened = (
+            np.bincount(chosen * n_classes + sample.y, weights, table.constants.size).reshape(n_actions, -1) * 1.0
+        )
+        forecast = by_action((1 - sample.p, sample.p) if n_classes == 2 else sample.p.T)
+    return np.stack([happened, forecast, np.broadcast_to(by_action([1.0]), happened.shape)])
+
+
+def review_of(table: Table, totals: Floats) -> Review:
+    """The review that follows from `totals_of`."""
+    happened, forecast, shares = totals / totals[2, :, 0].sum()
+    if table.columns:
+        # No swap was expected to gain, so none can gain more than it was forecast wrongly by.
+        payoff = happened
+        surprise = happened - forecast
+        bound = (surprise - surprise.diagonal()[:, None]).max(axis=1).sum()
+    else:
+        payoff = happened @ table.constants.T  # What each action would have earned in the rounds of each.
+        bound = np.ptp(table.constants) * np.abs(happened - forecast).sum()
+    gains = payoff - payoff.diagonal()[:, None]
+    played, better = np.unravel_index(gains.argmax(), gains.shape)
+    best = Swap(table.actions[played], table.actions[better], float(gains.max()))
+    return Review(
+        utility=float(payoff.trace()),
+        cost=0.0 - float(payoff.trace()),
+        swap_regret=float(gains.max(axis=1).sum()),
+        external_regret=float(gains.sum(axis=0).max()),
+        regret_bound=float(bound),
+        best_swap=best if best.gain > 0 else None,
+        shares=dict(zip(table.actions, shares[:, 0].tolist(), strict=True)),
+    )
+
+
+def under_capacity(review: Review, table: Table, capacity: Capacity, values: Floats, chosen: Ints) -> Review:
+    """The same review, with what more capacity is worth in place of the regrets."""
+    names = [table.actions[action] for action in capacity.actions]
+    worth = dict(zip(names, capacity.worth(values, chosen).tolist(), strict=True))
+    unknown = {"swap_regret": math.nan, "external_regret": math.nan, "regret_bound": math.nan}
+    return replace(review, best_swap=None, capacity_worth=worth, **unknown)  # type: ignore[arg-type]
+
+
+def threshold_cost(p: Floats, values: Floats, for_yes: int, capacity: Capacity | None) -> float:
+    """The least total cost of any one threshold, from what each of two actions was really worth in each row."""
+    taken = for_yes if capacity is None else int(capacity.actions[0])
+    keenness = p if taken == for_yes else -p
+    gains = values[:, taken] - values[:, 1 - taken]
+    if capacity is not None:
+        # Only the keenest rows of each period can get the action, wherever the threshold is.
+        offers = np.zeros((len(p), 2))
+        offers[:, taken] = keenness + 2
+        within = capacity.choose(offers) == taken
+        keenness = keenness[within]
+        gains = gains[within]
+    order = np.argsort(-keenness)
+    ends_of_ties = np.diff(keenness[order], append=-np.inf) != 0
+    return 0.0 - float(values[:, 1 - taken].sum() + np.cumsum(gains[order])[ends_of_ties].max(initial=0))

@@ -1,0 +1,116 @@
+"""A decision's table as users give it, in which a cell may name a column, and the values that it gives each row."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hedgecast.inputs import InputError, limits
+from hedgecast.inputs.arrays import Floats, Ints, aligned, column, numbers, plain
+
+LARGEST = 1e150
+MULTIPLE = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*\*\s*(.+)", re.IGNORECASE | re.DOTALL)
+
+
+class Term(NamedTuple):
+    """A cell that is `factor` times the column at a `place` in the table's list of them."""
+
+    action: int
+    outcome: int
+    factor: float
+    place: int
+
+
+@dataclass(frozen=True)
+class Table:
+    """A row for each action and a column for each outcome. A cell that names a column is 0 among the `constants`.
+
+    The methods take `amounts`: a row for each forecast, and a column for each of `columns`.
+    """
+
+    actions: list[Any]
+    constants: Floats
+    columns: tuple[str, ...] = ()
+    terms: tuple[Term, ...] = ()
+
+    def cells(self, sign: float = 1.0) -> list[list[Any]]:
+        """The table, times `sign`, as a user would write it."""
+        cells: list[list[Any]] = (0.0 + sign * self.constants).tolist()
+        for term in self.terms:
+            cells[term.action][term.outcome] = f"{sign * term.factor!r}*{self.columns[term.place]}"
+        return cells
+
+    def amounts_in(self, data: Any, like: Any) -> Floats | None:
+        """The named columns of a frame or a mapping, which must line up with `like`. None if it names none."""
+        if not self.columns:
+            if data is not None:
+                raise InputError("data= is for a decision whose table names a column, and this one has only numbers")
+            return None
+        found = []
+        for name in self.columns:
+            try:
+                values = data[name]
+            except Exception:  # Each table library has its own error for a missing column.
+                raise InputError(f"this decision's costs vary by row, so data= must give {name!r}") from None
+            aligned(forecasts=like, data=values)
+            found.append(column(values if np.ndim(values) else [values], name, -LARGEST, LARGEST))
+        return np.column_stack(found)
+
+    def expected(self, p: Floats, amounts: Floats | None) -> Floats:
+        """Each action's expected value in each row, for checked probabilities."""
+        limits.within(len(p) * len(self.actions), limits.CELLS_IN_MEMORY, "rows times actions", "work in batches")
+        no, yes = self.constants.T[:2]
+        values = no + np.multiply.outer(p, yes - no) if p.ndim == 1 else p @ self.constants.T
+        for term in self.terms if amounts is not None else ():
+            chance = p[:, term.outcome] if p.ndim > 1 else p if term.outcome else 1 - p
+            values[:, term.action] += term.factor * amounts[:, term.place] * chance  # type: ignore[index]
+        return values
+
+    def realised(self, y: Ints, amounts: Floats | None) -> Floats:
+        """Each action's value in each row, under what happened."""
+        values = self.constants.T[y]
+        for term in self.terms if amounts is not None else ():
+            values[:, term.action] += term.factor * amounts[:, term.place] * (y == term.outcome)  # type: ignore[index]
+        return values
+
+
+def read_table(table: Any, actions: Sequence[Any] | None, name: str) -> Table:
+    """Check a table of numbers and column names, which messages call `name`."""
+    if isinstance(table, Mapping):
+        if actions is not None:
+            raise InputError(f"{name} names its actions already: leave out actions=")
+        table, actions = list(table.values()), list(table)
+    columns: dict[str, int] = {}
+    terms = []
+    if isinstance(table, list | tuple) and all(isinstance(row, list | tuple) for row in table):
+        table = [list(row) for row in table]
+        for action, row in enumerate(table):
+            for outcome, cell in enumerate(row):
+                if isinstance(cell, str):
+                    factor, text = _factor_and_name(cell)
+                    terms.append(Term(action, outcome, factor, columns.setdefault(text, len(columns))))
+                    row[outcome] = 0.0
+    values = numbers(table, name, -LARGEST, LARGEST)
+    if values.ndim != 2 or values.shape[1] < 2:
+        raise InputError(f"{name} needs one row per action and two or more outcome columns, not shape {values.shape}")
+    limits.within(len(values), limits.ACTIONS, "actions", "merge similar ones")
+    limits.within(values.shape[1], limits.CLASSES, "outcomes", "merge similar ones")
+    names = list(range(len(values))) if actions is None else [plain(action) for action in actions]
+    if not all(isinstance(action, str | int | float) for action in names):
+        raise InputError(f"actions must be named by text or numbers, not {names}")
+    if len(names) != len(values) or len(set(names)) != len(names):
+        raise InputError(f"actions must be {len(values)} distinct names, one per row, not {names}")
+    values = values.copy()
+    values.flags.writeable = False
+    return Table(names, values, tuple(columns), tuple(terms))
+
+
+def _factor_and_name(cell: str) -> tuple[float, str]:
+    text = cell.strip()
+    found = MULTIPLE.fullmatch(text)
+    factor, name = (float(found[1]), found[2]) if found else (-1.0, text[1:]) if text[:1] == "-" else (1.0, text)
+    if not name or abs(factor) > LARGEST:
+        raise InputError(f"the cell {cell!r} must be a number, a column's name, or a multiple such as 0.9*amount")
+    return factor, name

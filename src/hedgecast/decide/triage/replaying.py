@@ -1,0 +1,151 @@
+"""A real queue's history under triage, beside the usual ways to work it."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hedgecast.decide.triage.indexes import opening_rate
+from hedgecast.decide.triage.simulation import finishing_times
+from hedgecast.decide.triage.strategy import Triage, jobs_of, lengths_of
+from hedgecast.inputs.arrays import Floats, aligned
+from hedgecast.inputs.labels import Label
+from hedgecast.inputs.options import choice, real, whole
+from hedgecast.inputs.times import SECONDS_IN, moments
+from hedgecast.measure.dependence import dependence_of
+from hedgecast.measure.intervals import Estimate, estimate
+from hedgecast.results import Judged
+from hedgecast.saving import require
+
+MOST_WORKERS = 100_000
+
+
+@dataclass(frozen=True)
+class Waits:
+    """The `mean` and the 95th percentile of the time for which jobs had arrived but were not being worked on."""
+
+    mean: float
+    p95: float
+
+
+@dataclass(frozen=True)
+class PolicyResult:
+    """The `cost` per job, its paired `gap` to that of triage, and the waits of the `high` and the `low` jobs."""
+
+    name: str
+    cost: float
+    gap: Estimate
+    high: Waits
+    low: Waits
+
+
+@dataclass(frozen=True, repr=False)
+class QueueReplay(Judged):
+    """The `policies` are triage, sorting by probability, and first come first served.
+
+    `load` is the share of the workers' time that the jobs need. It is None if they all come at once.
+    """
+
+    verdict: str = field(init=False)
+    rows: int
+    workers: int
+    load: float | None
+    policies: tuple[PolicyResult, ...]
+
+
+def replay(
+    y: ArrayLike,
+    p: ArrayLike,
+    triage: Triage,
+    *,
+    issued_at: ArrayLike | None = None,
+    lengths: ArrayLike | None = None,
+    workers: int = 1,
+    max_wait: float | None = None,
+    unit: Literal["seconds", "minutes", "hours", "days"] | None = None,
+    pos_label: Label | None = None,
+) -> QueueReplay:
+    """Work a history of jobs as a `TriageQueue` would, and in the two usual ways. The workers never rest.
+
+    Parameters
+    ----------
+    y, p : array-like
+        Whether each job proved high, and the chance of that which was known beforehand.
+    triage : Triage
+    issued_at : array-like, optional
+        When each job arrived, in any order. By default they are all there at the start.
+    lengths : array-like, optional
+        How long each job takes, as known beforehand. By default, 1.
+    workers : int, default 1
+    max_wait : float, optional
+        As in `TriageQueue`. It is for triage alone.
+    unit : {"seconds", "minutes", "hours", "days"}, optional
+        If the arrivals are dates: the unit of the lengths, and of all other times.
+    pos_label
+        As in `audit`.
+
+    Returns
+    -------
+    QueueReplay
+
+    Raises
+    ------
+    InputError
+        If a column or an option cannot be used.
+
+    Examples
+    --------
+    >>> result = replay([0, 1], [0.4, 0.3], Triage(reveal=0.3, high=5), lengths=[9, 1])
+    >>> [policy.cost for policy in result.policies]
+    [7.5, 29.5, 29.5]
+    """
+    aligned(y=y, issued_at=issued_at, lengths=lengths)
+    jobs = jobs_of(y, p, pos_label)
+    sizes = lengths_of(lengths, len(jobs))
+    arrivals, kind = (np.zeros(len(jobs)), None) if issued_at is None else moments(issued_at, "issued_at")
+    if kind == "dates":
+        require(unit, "the arrivals are dates, so say which unit the lengths are in: pass unit=, or --unit")
+        arrivals = arrivals / SECONDS_IN[choice(str(unit), "unit", tuple(SECONDS_IN))]
+    workers = whole(workers, "workers", 1, MOST_WORKERS)
+    patience = math.inf if max_wait is None else real(max_wait, "max_wait", 0)
+
+    # Jobs that come together are shuffled, since a file is often sorted by outcome.
+    order = np.argsort(arrivals, kind="stable")
+    if (np.diff(arrivals[order]) == 0).any():
+        order = np.random.default_rng(0).permutation(len(jobs))
+        order = order[np.argsort(arrivals[order], kind="stable")]
+    columns = arrivals[order] - arrivals.min(), sizes[order], jobs.p[order], jobs.y[order]
+    arrivals, sizes, chances, highs = columns
+    plain = triage.terms._replace(aside_rate=math.inf)
+    policies = {
+        "triage": (triage.terms, opening_rate(triage.terms, chances) / sizes, patience),
+        "by probability": (plain, chances, math.inf),
+        "first come, first served": (plain, np.zeros(len(jobs)), math.inf),
+    }
+    stays = {
+        name: finishing_times(terms, *columns, ranks, workers, wait) - arrivals
+        for name, (terms, ranks, wait) in policies.items()
+    }
+    weights = np.where(highs, triage.high, triage.low)
+    dependence = dependence_of(highs, slice(None), None, arrivals if arrivals[-1] else None)
+    results = tuple(
+        PolicyResult(
+            name,
+            float(np.mean(weights * stay)),
+            estimate(weights * (stay - stays["triage"]), None, dependence),
+            _waits((stay - sizes)[highs == 1]),
+            _waits((stay - sizes)[highs == 0]),
+        )
+        for name, stay in stays.items()
+    )
+    return QueueReplay(
+        len(jobs), workers, float(sizes.sum() / workers / arrivals[-1]) if arrivals[-1] else None, results
+    )
+
+
+def _waits(waits: Floats) -> Waits:
+    if not len(waits):
+        return Waits(math.nan, math.nan)
+    return Waits(max(float(waits.mean()), 0.0), max(float(np.quantile(waits, 0.95)), 0.0))
