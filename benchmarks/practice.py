@@ -32,7 +32,6 @@ def mean_ratio(minutes, buy_times, price):
 def live(trips, began):
     station = pd.Series(began).groupby([trips.start_station_latitude, trips.start_station_longitude])
     log = pd.DataFrame({"began": began, "gap": -station.diff(-1), "score": np.log(station.diff() + 0.01)}).dropna()
-    # The log has no August, and the gaps across it are kept.
     cases = [(f"{price}", price, log.gap.to_numpy(), slice(None), slice(None)) for price in (5, 15, 60)]
     cut = len(log) * 3 // 4
     slower = log.gap.to_numpy() * np.where(np.arange(len(log)) < cut, 1, 10)
@@ -110,7 +109,8 @@ def speed():
     }
     rows = [within(job, "np.argsort", *race(work, p.argsort), 10) for job, work in jobs.items()]
     small, large = (per_job(waiting, rng) for waiting in (1000, 10**6))
-    return f"{table(SPEED, rows)}\n\nA job's five calls to a `TriageQueue` take {small} with 1,000 waiting, and {large} with a million."
+    calls = f"A job's five calls to a `TriageQueue` take {small} with 1,000 waiting, and {large} with a million."
+    return f"{table(SPEED, rows)}\n\n{calls}"
 
 
 if __name__ == "__main__":

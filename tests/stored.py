@@ -42,7 +42,8 @@ def examples():
     leased.report(leased.next(at=4).job, high=True, at=4)
     live = hc.LiveRentOrBuy(price=3, bins=2, seed=0)
     live.replay(P, 9 * P, delay=3)
-    trained = hc.RentOrBuy(price=3, max_ratio=2.5, seed=0).fit(None, 9 * y + 0.5, features=many)
+    is_long = many["shop"] == "a"
+    trained = hc.RentOrBuy(price=3, max_ratio=2.5, seed=0).fit(None, 9 * is_long + 0.5, features=many)
     return found | {
         "Temperature": hc.Temperature(bias=True, scale="probability").fit(VECTORS, np.where(Y, np.arange(60) % 2, 2)),
         "RentOrBuy": hc.RentOrBuy(price=3, bins=2).fit(P, 9 * P),

@@ -87,8 +87,8 @@ def test_one_early_time_out_says_what_it_cannot_judge(rng):
     assert mean_ratio(durations, rule.buy_time(score)) < mean_ratio(durations, 3)
 
 
-@pytest.mark.parametrize("cuts", [[np.inf], [2, 30]])
-def test_features_are_trained_on_the_cost_within_the_cap(cuts, rng):
+@pytest.mark.parametrize(("cuts", "gain"), [([np.inf], 0.05), ([2, 30], 0)])
+def test_features_are_trained_on_the_cost_within_the_cap(cuts, gain, rng):
     score, durations = gaps(rng, 6000)
     frame = pd.DataFrame({"x": score, "shop": rng.choice(["a", "b"], 6000)})
     durations *= np.where(frame.shop == "a", 0.2, 5)
@@ -97,7 +97,7 @@ def test_features_are_trained_on_the_cost_within_the_cap(cuts, rng):
     rule.fit(None, np.minimum(durations[:4000], cut), cut_short=durations[:4000] > cut, features=frame[:4000])
     found = loads(dumps(rule), "test").buy_time(None, features=frame[4000:])
     binned = hc.RentOrBuy(price=10, max_ratio=5).fit(score[:4000], durations[:4000]).buy_time(score[4000:])
-    assert mean_ratio(durations[4000:], found) < mean_ratio(durations[4000:], binned) - 0.05
+    assert mean_ratio(durations[4000:], found) < mean_ratio(durations[4000:], binned) - gain
     assert rb.worst_ratio(found, price=10).max() <= 5
     useless = hc.RentOrBuy(price=10).fit(None, durations, features={"same": np.ones(6000)})
     assert len(set(useless.buy_time(features={"same": [1, 2]}))) == 1

@@ -90,7 +90,7 @@ def _best_within(gains: Floats, most: Ints) -> tuple[Ints, Ints]:
     room = np.append(np.ones(len(distinct)), np.minimum(most, len(rows)))[: uses.shape[0]]
     offered = gains[rows, limited]
     found = scipy.optimize.linprog(-offered / np.median(offered), uses, room, bounds=(0, 1), method="highs-ds")
-    if not found.success:
+    if not found.success or found.x is None:
         raise InputError(f"the capacities could not be shared out ({found.message}): check the costs' sizes")
     return rows[found.x > 0.5], limited[found.x > 0.5]
 

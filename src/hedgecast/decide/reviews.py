@@ -71,7 +71,9 @@ def totals_of(table: Table, sample: Sample, chosen: Ints, amounts: Floats | None
         forecast = by_action(table.expected(sample.p, amounts).T)
     else:
         happened = (
-            np.bincount(chosen * n_classes + sample.y, weights, table.constants.size).reshape(n_actions, -1) * 1.0
+            np.bincount(chosen * n_classes + sample.y, weights, table.constants.size)
+            .reshape(n_actions, -1)
+            .astype(float)
         )
         forecast = by_action((1 - sample.p, sample.p) if n_classes == 2 else sample.p.T)
     return np.stack([happened, forecast, np.broadcast_to(by_action([1.0]), happened.shape)])

@@ -199,7 +199,7 @@ def replay(
         buy_times[row] = k = min(k, b * terms.stretch)
         time = min(durations[row], k)
         due = times[row, 1] + time * times[row, 2]
-        heapq.heappush(coming, (due, number, float(place), time, float(durations[row] <= k)))
+        heapq.heappush(coming, (due, number, float(place), time, 1.0 if durations[row] <= k else 0.0))
     left = np.empty((len(coming), 5))
     for row in range(len(left)):
         left[row] = heapq.heappop(coming)
