@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements/pins.txt
 
-.PHONY: demo test test-postgres test-spark test-install test-lowest lint docs bench mutate lock
+.PHONY: demo test test-postgres test-spark test-install test-lowest lint docs docs-update bench mutate lock
 
 demo: $(VENV)/.core
 	$(BIN)/hedgecast demo --html demo.html
@@ -39,8 +39,11 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-docs: $(VENV)/.spark
-	$(BIN)/python scripts/make_reference.py
+docs: $(VENV)/.docs
+	$(BIN)/mkdocs build
+
+docs-update: $(VENV)/.dev
+	$(BIN)/python scripts/update_docs.py
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ONLY)
@@ -51,7 +54,7 @@ mutate: $(VENV)/.bench
 lock: $(VENV)/.core
 	$(BIN)/python -m pip install --quiet uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras --no-header --no-annotate \
-		pyproject.toml requirements/dev.in requirements/bench.in --output-file requirements/pins.txt
+		pyproject.toml requirements/dev.in requirements/docs.in requirements/bench.in --output-file requirements/pins.txt
 
 $(VENV)/.core: pyproject.toml requirements/pins.txt
 	$(PYTHON) -m venv $(VENV)
@@ -60,6 +63,10 @@ $(VENV)/.core: pyproject.toml requirements/pins.txt
 
 $(VENV)/.dev: $(VENV)/.core requirements/dev.in
 	$(INSTALL) --editable ".[sklearn,boost,excel,postgres]" --requirement requirements/dev.in
+	touch $@
+
+$(VENV)/.docs: $(VENV)/.core requirements/docs.in
+	$(INSTALL) --requirement requirements/docs.in
 	touch $@
 
 $(VENV)/.spark: $(VENV)/.dev

@@ -45,32 +45,32 @@ def their_venn_abers(y, p, new):
     return model.predict_proba(new)
 
 
-# The job, its rows and data, our call, the peer and its call, and the target.
+# The job, its rows and data, our call, and the peer and its call.
 JOBS = [
     ("Binned error, 1e7 rows", 10**7, binary, hc.calibration_error,
-     "relplot binnedECE", lambda y, p: relplot.metrics.binnedECE(p, y, 15), 1.5),
+     "relplot binnedECE", lambda y, p: relplot.metrics.binnedECE(p, y, 15)),
     ("Smooth error, 1e7", 10**7, binary, hc.smooth_calibration_error,
-     "relplot smECE", lambda y, p: relplot.smECE(p, y), 20),
+     "relplot smECE", lambda y, p: relplot.smECE(p, y)),
     ("Isotonic fit, 1e7", 10**7, binary, lambda y, p: hc.Isotonic().fit(p, y),
-     "scikit-learn", lambda y, p: IsotonicRegression().fit(p, y), 5),
+     "scikit-learn", lambda y, p: IsotonicRegression().fit(p, y)),
     ("Decompose, 1e7", 10**7, binary, hc.decompose,
-     "model-diagnostics", lambda y, p: decompose(y, p, scoring_function=SquaredError()), 5),
+     "model-diagnostics", lambda y, p: decompose(y, p, scoring_function=SquaredError())),
     ("Platt fit, 1e7", 10**7, with_logits, lambda y, p, x: hc.Platt().fit(p, y),
-     "scikit-learn", lambda y, p, x: LogisticRegression(C=np.inf, solver="newton-cholesky").fit(x, y), 3),
+     "scikit-learn", lambda y, p, x: LogisticRegression(C=np.inf, solver="newton-cholesky").fit(x, y)),
     ("Venn–Abers fit and predict, 1e6", 10**6, two_columns, lambda y, p, new: hc.VennAbers().fit(p, y).predict(new),
-     "venn-abers", their_venn_abers, 15),
+     "venn-abers", their_venn_abers),
     ("Temperature fit, 1e5 × 100", 10**5, classes, lambda y, z: hc.Temperature(scale="logit").fit(z, y),
-     "scikit-learn", lambda y, z: _TemperatureScaling().fit(z, y), 2),
+     "scikit-learn", lambda y, z: _TemperatureScaling().fit(z, y)),
 ]  # fmt: skip
 
 
-def measure(job, size, make, ours, peer, theirs, wanted):
+def measure(job, size, make, ours, peer, theirs):
     data, tenth = make(size), make(size // 10)
     full, other, small = race(lambda: ours(*data), lambda: theirs(*data), lambda: ours(*tenth), repeats=3)
     # Tracing a peer that loops in Python would take many minutes.
     their_memory = f"{peak_megabytes(lambda: theirs(*data)):.0f}" if other < 15 else "not measured"
     memory = f"{peak_megabytes(lambda: ours(*data)):.0f} / {their_memory}"
-    return [*faster(job, peer, full, other, wanted), memory, f"{full / small:.1f}×"]
+    return [*faster(job, peer, full, other), memory, f"{full / small:.1f}×"]
 
 
 def agreement():

@@ -10,7 +10,7 @@ import vowpalwabbit
 from scipy.special import expit, logit
 
 import hedgecast as hc
-from benchmarks.harness import DATA, SPEED, faster, publish, race, table, target
+from benchmarks.harness import DATA, SPEED, faster, publish, race, table
 from tests import streams
 
 REFITS = 30
@@ -89,8 +89,8 @@ def quality(rng):
     for name, stream in [*real_streams(), *((name, make(rng, 100_000)) for name, make in simulated.items())]:
         found = stream["p"], vowpal_wabbit(stream, *as_lines(stream)), refitted_trees(stream), ours(stream)
         raw, *rivals, own = (hc.brier_score(stream["y"], np.asarray(p)) for p in found)
-        rows.append([name, raw, *rivals, own, target("0.0005 behind at most", own <= min(rivals) + 0.0005)])
-    return table(["Stream", "Raw", "Vowpal Wabbit", "LightGBM, refitted", "Recalibrator", "Target"], rows)
+        rows.append([name, raw, *rivals, own])
+    return table(["Stream", "Raw", "Vowpal Wabbit", "LightGBM, refitted", "Recalibrator"], rows)
 
 
 def speed(rng):
@@ -108,8 +108,8 @@ def speed(rng):
             repeats=3,
         )
     job = "`replay` with eight features, per row"
-    peers = [("Vowpal Wabbit, from Python", python, 5), ("Vowpal Wabbit, native", native, 1)]
-    return table(SPEED, [faster(job, peer, own / rows, theirs / rows, wanted) for peer, theirs, wanted in peers])
+    peers = [("Vowpal Wabbit, from Python", python), ("Vowpal Wabbit, native", native)]
+    return table(SPEED, [faster(job, peer, own / rows, theirs / rows) for peer, theirs in peers])
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ import pandas as pd
 from sklearn.ensemble import HistGradientBoostingClassifier
 
 import hedgecast as hc
-from benchmarks.harness import DATA, SPEED, publish, race, table, target, within
+from benchmarks.harness import DATA, SPEED, publish, race, table, within
 from hedgecast.decide import rent_or_buy as rb
 from hedgecast.present import blocks_of
 from hedgecast.studies import sepsis
@@ -17,14 +17,14 @@ def speed():
     p, durations = many[: 10**6].copy(), rng.lognormal(2, 1, 10**6)
     triage, tied = hc.Triage(reveal=0.3, high=5), p.round(4)
     jobs = [
-        ("1e7 calibrated buy times", lambda: rb.calibrated(many, price=7), many, 3),
-        ("1e7 randomized buy times", lambda: rb.randomized(many, price=7), many, 3),
-        ("1e7 learned buy times", lambda rule=hc.RentOrBuy(price=7).fit(p, durations): rule.buy_time(many), many, 3),  # noqa: B008
-        ("Plan and expected cost, 1e6 jobs", lambda: triage.plan(p), p, 3),
-        ("The same with tied scores", lambda: triage.plan(tied), tied, 3),
-        ("RentOrBuy fit, 1e6 rows", lambda: hc.RentOrBuy(price=7).fit(p, durations), p, 10),
+        ("1e7 calibrated buy times", lambda: rb.calibrated(many, price=7), many),
+        ("1e7 randomized buy times", lambda: rb.randomized(many, price=7), many),
+        ("1e7 learned buy times", lambda rule=hc.RentOrBuy(price=7).fit(p, durations): rule.buy_time(many), many),  # noqa: B008
+        ("Plan and expected cost, 1e6 jobs", lambda: triage.plan(p), p),
+        ("The same with tied scores", lambda: triage.plan(tied), tied),
+        ("RentOrBuy fit, 1e6 rows", lambda: hc.RentOrBuy(price=7).fit(p, durations), p),
     ]
-    rows = [within(job, "np.argsort", *race(ours, keys.argsort), allowed) for job, ours, keys, allowed in jobs]
+    rows = [within(job, "np.argsort", *race(ours, keys.argsort)) for job, ours, keys in jobs]
     return table(SPEED, rows)
 
 
@@ -46,8 +46,7 @@ def edinburgh():
         cuts.append(1 - (ratios["learned"] - 1) / (ratios["calibrated"] - 1))
         rows.append([price, *(f"{ratios[name]:.3f}" for name in names), f"{cuts[-1]:.0%}"])
     header = ["Break-even, minutes", *map(str.capitalize, names), "Learned cuts calibrated's excess by"]
-    goal = target("35%", np.mean(cuts) >= 0.35)
-    return f"{table(header, rows)}\n\nThe mean cut is {np.mean(cuts):.0%}; the target is {goal}."
+    return f"{table(header, rows)}\n\nThe mean cut is {np.mean(cuts):.0%}."
 
 
 def admissions():

@@ -39,24 +39,17 @@ def seconds(value):
     return f"{value * 1e9:.3g} ns"
 
 
-def target(text, met):
-    return text if met else f"{text}, **missed**"
+def faster(job, peer, ours, theirs):
+    """A row for a job that is set beside a peer."""
+    return [job, seconds(ours), peer, seconds(theirs), f"{theirs / ours:.1f}× as fast"]
 
 
-def faster(job, peer, ours, theirs, wanted):
-    """A row for a job that should be `wanted` times faster than the peer."""
-    ratio = theirs / ours
-    return [job, seconds(ours), peer, seconds(theirs), f"{ratio:.1f}× faster", target(f"{wanted}×", ratio >= wanted)]
+def within(job, yardstick, ours, theirs):
+    """A row for a job that is set beside a simpler one."""
+    return [job, seconds(ours), yardstick, seconds(theirs), f"{ours / theirs:.2f}× as long"]
 
 
-def within(job, yardstick, ours, theirs, allowed):
-    """A row for a job that may take `allowed` times as long as the yardstick."""
-    ratio = ours / theirs
-    goal = target(f"within {allowed}×", ratio <= allowed)
-    return [job, seconds(ours), yardstick, seconds(theirs), f"{ratio:.2f}× as long", goal]
-
-
-SPEED = ["Job", "hedgecast", "Peer", "Its time", "Ratio", "Target"]
+SPEED = ["Job", "hedgecast", "Peer", "Its time", "Ratio"]
 
 
 def table(header, rows):

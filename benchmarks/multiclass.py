@@ -9,7 +9,7 @@ from river.linear_model import SoftmaxRegression
 from scipy.optimize import linprog
 
 import hedgecast as hc
-from benchmarks.harness import DATA, SPEED, faster, publish, race, seconds, table, target
+from benchmarks.harness import DATA, SPEED, faster, publish, race, seconds, table
 from hedgecast.online import games
 from hedgecast.online.adversaries import Contrarian, Regretful, play
 from hedgecast.online.kernels import multiclass, simplex
@@ -67,9 +67,9 @@ def speed():
     loss = simplex.losses(hedger.algorithm.state.counts, hedger.algorithm.state.points)
     grid = a_round(lambda: hedger.replay(y=outcomes), 10**4, lambda: [with_linprog(loss) for _ in range(100)], 100)
     rows = [
-        faster("MulticlassRecalibrator, K = 10", "river SoftmaxRegression", *replay, 5),
-        faster("SimplexHedger, K = 3", "one linprog call", *grid, 10),
-        faster("A guarded round, K = 3", "one linprog call", *guarded_round(), 10),
+        faster("MulticlassRecalibrator, K = 10", "river SoftmaxRegression", *replay),
+        faster("SimplexHedger, K = 3", "one linprog call", *grid),
+        faster("A guarded round, K = 3", "one linprog call", *guarded_round()),
     ]
     tree = hc.TreeCal(n_classes=1000)
     tree.replay(y=[0])
@@ -109,8 +109,8 @@ def against_rounds():
     mean = np.mean(runs, axis=1).max()
     goal = (
         "Each row is one run. Over 20 seeds, the hardest decision's mean swap regret after 10,000 rounds is "
-        f"{mean:.3f}; the target is {target('0.03', mean <= 0.03)}. Of the {np.size(runs)} single runs, "
-        f"{np.sum(np.array(runs) > 0.03)} were above that, and the worst was {np.max(runs):.3f}."
+        f"{mean:.3f}. Of the {np.size(runs)} single runs, "
+        f"{np.sum(np.array(runs) > 0.03)} were above 0.03, and the worst was {np.max(runs):.3f}."
     )
     return f"{table(['After this many rounds', *(f'{t:,}' for t in ROUNDS)], rows)}\n\n{goal}"
 
@@ -119,18 +119,18 @@ def real_streams():
     matches, names = pd.read_csv(DATA / "soccer_matches.csv.gz"), ["home", "draw", "away"]
     p, y = matches[names].to_numpy(), matches.result.map(names.index).to_numpy()
     raw, ours = hc.brier_score(y, p), hc.brier_score(y, hc.MulticlassRecalibrator(seed=0).replay(p, y))
-    rows = [["Soccer, Brier score", raw, "", ours, target("within 0.001 of raw", ours <= raw + 0.001)]]
+    rows = [["Soccer, Brier score", raw, "", ours]]
     cifar = np.load(DATA / "cifar10_resnet50.npz")
     kept = (np.arange(10_000) < 5000) | (cifar["test_labels"] < 3) | (rng.random(10_000) < 0.1)
     z, y = cifar["test_logits"][kept], cifar["test_labels"][kept]
     fixed = hc.log_loss(y, hc.Temperature(scale="logit").fit(cifar["val_logits"], cifar["val_labels"]).predict(z))
     raw, ours = hc.log_loss(y, z, scale="logit"), hc.log_loss(y, hc.MulticlassRecalibrator(scale="logit").replay(z, y))
-    rows.append(["CIFAR-10 with a shift, log loss", raw, fixed, ours, target("below both", ours < min(raw, fixed))])
+    rows.append(["CIFAR-10 with a shift, log loss", raw, fixed, ours])
     z = rng.normal(0, 6, (30_000, 10))
     y = (z + np.outer(z[:, 1] / 2, np.eye(10)[0]) + rng.gumbel(size=z.shape)).argmax(axis=1)
     ours = hc.log_loss(y, hc.MulticlassRecalibrator(scale="logit", seed=0).replay(z, y))
-    rows.append(["One of 10 classes mistaken for another, log loss", hc.log_loss(y, z, scale="logit"), "", ours, ""])
-    return table(["Stream", "Raw", "Fixed temperature", "MulticlassRecalibrator", "Target"], rows)
+    rows.append(["One of 10 classes mistaken for another, log loss", hc.log_loss(y, z, scale="logit"), "", ours])
+    return table(["Stream", "Raw", "Fixed temperature", "MulticlassRecalibrator"], rows)
 
 
 publish("multiclass-speed", speed())

@@ -107,7 +107,7 @@ def speed():
         "`plan`, with lengths": lambda: triage.plan(p, lengths=lengths),
         "`triage.replay`, all three policies": lambda: replay(**log, triage=triage),
     }
-    rows = [within(job, "np.argsort", *race(work, p.argsort), 10) for job, work in jobs.items()]
+    rows = [within(job, "np.argsort", *race(work, p.argsort)) for job, work in jobs.items()]
     small, large = (per_job(waiting, rng) for waiting in (1000, 10**6))
     calls = f"A job's five calls to a `TriageQueue` take {small} with 1,000 waiting, and {large} with a million."
     return f"{table(SPEED, rows)}\n\n{calls}"

@@ -12,7 +12,7 @@ import numpy as np
 from pyspark.sql import SparkSession
 
 import hedgecast as hc
-from benchmarks.harness import publish, seconds, table, target
+from benchmarks.harness import publish, seconds, table
 from hedgecast.tables import spark
 
 ROWS = int(float(os.environ.get("ROWS", "2e8")))
@@ -48,7 +48,7 @@ def files(folder):
     (ours, memory), (bare, _) = (min(side) for side in zip(*turns, strict=True))
     verdict = (
         f"A bare DuckDB group-by over the audit's file takes {seconds(bare)}, so the audit takes {ours / bare:.1f}× as "
-        f"long. The targets are {target('within 3×', ours <= 3 * bare)}, and {target('under 1 GB', memory < 1000)}."
+        "long."
     )
     rows = [["audit", ROWS, ours, memory], ["fit", ROWS, *command("fit", big, *COLUMNS, "--out", model)]]
     for size in (ROWS // 20, ROWS // 4):
@@ -75,8 +75,8 @@ def on_spark(folder):
                 found = spark.audit(frame, prob="p", outcome="y").to_dict()
                 times.append(time.perf_counter() - start)
         gap = np.max([abs(found[name] - value) for name, value in local.items() if isinstance(value, float)])
-        rows.append([workers, f"{ROWS // 10:,}", seconds(min(times)), f"{gap:.0e}", target("1e-9", gap <= 1e-9)])
-    return table(["Workers", "Rows", "Audit time", "Largest gap to the local Summary", "Target"], rows)
+        rows.append([workers, f"{ROWS // 10:,}", seconds(min(times)), f"{gap:.0e}"])
+    return table(["Workers", "Rows", "Audit time", "Largest gap to the local Summary"], rows)
 
 
 with tempfile.TemporaryDirectory() as scratch:

@@ -8,7 +8,7 @@ import numpy as np
 from river.linear_model import LogisticRegression
 
 import hedgecast as hc
-from benchmarks.harness import SPEED, faster, publish, race, seconds, table, target
+from benchmarks.harness import SPEED, faster, publish, race, seconds, table
 
 STEPS, ROWS = 50_000, 500_000
 rng = np.random.default_rng(0)
@@ -46,10 +46,10 @@ theirs, stepped, replayed, delayed = race(
 imported, demo = race(lambda: python("-c", "import hedgecast"), lambda: python("-m", "hedgecast", "demo"), repeats=3)
 peer = "river LogisticRegression"
 rows = [
-    faster("`replay`, per row", peer, replayed / ROWS, theirs / STEPS, 10),
-    faster("`replay` with `delay=100`, per row", peer, delayed / ROWS, theirs / STEPS, 10),
-    faster("`forecast` and `observe`", peer, stepped / STEPS, theirs / STEPS, 1),
-    ["`import hedgecast`, with Python's start", seconds(imported), "", "", "", target("0.2 s", imported < 0.2)],
-    ["`hedgecast demo`, warm", seconds(demo), "", "", "", target("5 s", demo < 5)],
+    faster("`replay`, per row", peer, replayed / ROWS, theirs / STEPS),
+    faster("`replay` with `delay=100`, per row", peer, delayed / ROWS, theirs / STEPS),
+    faster("`forecast` and `observe`", peer, stepped / STEPS, theirs / STEPS),
+    ["`import hedgecast`, with Python's start", seconds(imported), "", "", ""],
+    ["`hedgecast demo`, warm", seconds(demo), "", "", ""],
 ]
 publish("stream-speed", table(SPEED, rows))

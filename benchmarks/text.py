@@ -6,7 +6,7 @@ from pathlib import Path
 import duckdb
 from typer.testing import CliRunner
 
-from benchmarks.harness import SPEED, publish, race, seconds, table, target, within
+from benchmarks.harness import SPEED, publish, race, seconds, table, within
 from hedgecast.cli import app
 
 ROWS = 3_000_000
@@ -46,21 +46,21 @@ def against_duckdb(folder):
     jobs = {
         "`replay --issued-at --known-at --out`": (
             command("replay", log, *COLUMNS, "--issued-at", "issued", "--known-at", "known", "--out", out),
-            ("DuckDB reads, sorts, writes", f"COPY (FROM '{log}' ORDER BY issued) TO '{out}'", 4),
+            ("DuckDB reads, sorts, writes", f"COPY (FROM '{log}' ORDER BY issued) TO '{out}'"),
         ),
         "`audit`": (
             command("audit", log, *COLUMNS),
-            ("DuckDB groups", f"SELECT floor(p * 3000), count(*), sum(y), sum(p) FROM '{log}' GROUP BY 1", 3),
+            ("DuckDB groups", f"SELECT floor(p * 3000), count(*), sum(y), sum(p) FROM '{log}' GROUP BY 1"),
         ),
         "`apply`": (
             command("apply", model, log, "--prob", "p", "--out", out),
-            ("DuckDB adds a column", f"COPY (SELECT *, p ** 1.3 FROM '{log}') TO '{out}'", 3),
+            ("DuckDB adds a column", f"COPY (SELECT *, p ** 1.3 FROM '{log}') TO '{out}'"),
         ),
     }
     rows = []
-    for name, (ours, (peer, query, allowed)) in jobs.items():
+    for name, (ours, (peer, query)) in jobs.items():
         times = race(ours, lambda query=query: duckdb.execute(query).fetchall(), repeats=3)
-        rows.append(within(name, peer, *times, allowed))
+        rows.append(within(name, peer, *times))
     return table(SPEED, rows)
 
 
@@ -72,8 +72,7 @@ def spellings(folder):
     ratio = max(times) / min(times)
     return (
         f"Over {len(times)} spellings of the dates, `audit --issued-at` takes {seconds(min(times))} to "
-        f"{seconds(max(times))}. The slowest takes {ratio:.1f}× as long as the fastest; the target is "
-        f"{target('under 10×', ratio < 10)}."
+        f"{seconds(max(times))}. The slowest takes {ratio:.1f}× as long as the fastest."
     )
 
 

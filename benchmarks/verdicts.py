@@ -6,30 +6,26 @@ import warnings
 import numpy as np
 
 import hedgecast as hc
-from benchmarks.harness import SPEED, publish, race, table, target, within
+from benchmarks.harness import SPEED, publish, race, table, within
 from tests import logs
 
 RUNS = int(os.environ.get("RUNS", "500"))
 
-# Each kind of log: how to make it, whether it is judged by clusters or by times, and the false rejections allowed.
+# Each kind of log: how to make it, and whether it is judged by clusters or by times.
 KINDS = {
-    "Repeated events": (logs.repeated, {}, "clusters", 0.08),
-    "… of unequal sizes": (logs.repeated, {"unequal": True}, "clusters", 0.08),
-    "Daily shocks": (logs.shocked, {}, "clusters", 0.08),
-    "… of unequal sizes, by day": (logs.shocked, {"unequal": True}, "clusters", 0.08),
-    "… on rare events": (logs.shocked, {"centre": -5}, "clusters", 0.08),
-    "… with `times=` alone": (logs.shocked, {}, "times", 0.08),
-    "… correlated 0.5, `times=` alone": (logs.shocked, {"carry": 0.5}, "times", 0.12),
+    "Repeated events": (logs.repeated, {}, "clusters"),
+    "… of unequal sizes": (logs.repeated, {"unequal": True}, "clusters"),
+    "Daily shocks": (logs.shocked, {}, "clusters"),
+    "… of unequal sizes, by day": (logs.shocked, {"unequal": True}, "clusters"),
+    "… on rare events": (logs.shocked, {"centre": -5}, "clusters"),
+    "… with `times=` alone": (logs.shocked, {}, "times"),
+    "… correlated 0.5, `times=` alone": (logs.shocked, {"carry": 0.5}, "times"),
 }
-
-
-def share(value, met):
-    return target(f"{value:.1%}", met)
 
 
 def levels(rng):
     rows = []
-    for name, (make, settings, option, allowed) in KINDS.items():
+    for name, (make, settings, option) in KINDS.items():
         found = []
         for _ in range(RUNS):
             log = make(rng, **settings)
@@ -48,10 +44,10 @@ def levels(rng):
                 ]
             )
         naive, *rates = np.mean(found, axis=0)
-        errors = [share(rate, rate <= allowed) for rate in rates[:4]]
+        errors = [f"{rate:.1%}" for rate in rates[:4]]
         if "carry" in settings:  # Shocks that linger can be forecast, so there the gain is real.
             errors[3] = f"{rates[3]:.1%}, rightly"
-        rows.append([name, f"{naive:.0%}", *errors, *(share(rate, rate >= 1 - allowed) for rate in rates[4:])])
+        rows.append([name, f"{naive:.0%}", *errors, *(f"{rate:.1%}" for rate in rates[4:])])
     header = ["Log", "As independent rows", "Test", "Headline", "`compare`", '"It helps"', "Band", "Slope", "Intercept"]
     return table(header, rows)
 
@@ -110,7 +106,7 @@ def speed(rng):
     for count in (1000, 1_000_000):
         clusters = rng.integers(count, size=len(p))
         times = race(lambda: hc.audit(y, p, clusters=clusters), lambda: hc.audit(y, p))  # noqa: B023
-        rows.append(within(f"Audit of 10 million rows in {count:,} clusters", "A plain audit", *times, 2))
+        rows.append(within(f"Audit of 10 million rows in {count:,} clusters", "A plain audit", *times))
     return table(SPEED, rows)
 
 

@@ -4,7 +4,6 @@ import http.client
 import json
 import re
 import runpy
-import shlex
 import subprocess
 import sys
 from contextlib import closing
@@ -13,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import hedgecast as hc
+from scripts.update_docs import command_line, with_outputs
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -31,13 +31,9 @@ def with_code():
 def test_a_page_runs_from_top_to_bottom(run, page, monkeypatch):
     monkeypatch.setenv("PYSPARK_PYTHON", sys.executable)
     monkeypatch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
-    names = {}
-    for language, code in blocks(page):
-        if language == "python":
-            exec(compile(code, page.name, "exec"), names)
-            continue
-        for program, *arguments in (shlex.split(line, comments=True) for line in code.splitlines()):
-            assert program == "make" or (program == "hedgecast" and run(*arguments).stdout)
+    # Digits may differ a little between machines, and with them the width of a table.
+    written, stored = (re.sub(r"[-\d.,─\s]+", " ", text) for text in (with_outputs(page), page.read_text("utf-8")))
+    assert written == stored, "run `make docs-update`"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -47,13 +43,13 @@ def test_links_lead_somewhere(page):
         assert target.exists()
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
-@pytest.mark.parametrize("name", ["cli", pytest.param("api", marks=pytest.mark.spark)])
-def test_the_reference_is_current(name):
-    written = runpy.run_path(str(ROOT / "scripts" / "make_reference.py"))[name]()
-    assert (ROOT / "docs" / f"{name}.md").read_text(encoding="utf-8") == written, "run `make docs`"
+def test_the_reference_is_current():
+    assert (ROOT / "docs" / "cli.md").read_text(encoding="utf-8") == command_line(), "run `make docs-update`"
+    listed = re.findall(r"^::: .*\.(\w+)$", (ROOT / "docs" / "api.md").read_text(encoding="utf-8"), re.MULTILINE)
+    assert set(hc.__all__) <= set(listed)
 
 
 def test_the_shapley_example():

@@ -27,4 +27,4 @@ jobs:
         with:
           distribution: temurin
           java-version: "17"
-      - run: make test test-postgres test-spark test-install
+      - run: make test test-postgres test-spark test-install docs

@@ -1,6 +1,10 @@
+import html
+import re
 import shutil
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from playwright.sync_api import sync_playwright
@@ -10,7 +14,13 @@ from hedgecast import report
 from hedgecast.decide import rent_or_buy, triage
 
 ODD = ["</text></svg><script>alert(1)</script>", r"$\frac{$ and $x$", "名前\x1b[31m", "w" * 5000, "_hidden"]
+LONG = "東京都千代田区丸の内一丁目\u3000" * 5
 CREW = hc.Decision.from_costs({ODD[0]: [0, 4], "reserve": [1, 1]})
+
+
+SMALLEST_TEXT = """Math.min(...[...document.querySelectorAll('svg text')].map(
+    text => parseFloat(getComputedStyle(text).fontSize) * Math.hypot(text.getScreenCTM().a, text.getScreenCTM().b)))"""
+NARROWEST_PLOT = "Math.min(...[...document.querySelectorAll('#patch_2')].map(box => box.getBoundingClientRect().width))"
 
 
 def results():
@@ -29,6 +39,10 @@ def results():
         "stream of classes": lambda: hc.backtest(hc.MulticlassRecalibrator(seed=0), vectors, classes, delay=0),
         "short stream": lambda: hc.backtest(hc.FosterHart(seed=0), [0.0, 1.0], [0, 1], delay=5),
         "rent or buy": lambda: rent_or_buy.backtest(rng.lognormal(2 * p), models, price=3),
+        "live": lambda: rent_or_buy.backtest_live(hc.LiveRentOrBuy(price=3, seed=0), p, rng.lognormal(2 * p)),
+        "queue": lambda: triage.replay(y, p, hc.Triage(reveal=0.3, high=5), issued_at=1.1 * np.arange(3000)),
+        "compare": lambda: hc.compare(y, models, decision=CREW, times=days, seed=0),
+        "long names": lambda: hc.audit(y, p, groups=np.char.add(LONG, (np.arange(3000) % 9).astype(str))),
         "triage": lambda: triage.backtest(y, models, hc.Triage(reveal=0.3, high=5)),
     }
 
@@ -57,7 +71,43 @@ def test_the_page_is_small_silent_and_fits_a_phone(browser, name, tmp_path):
     assert page.locator("script").count() == 0 < page.locator("svg").count()
     assert page.inner_text("h1") == ODD[0]
     assert page.inner_text(".verdict").startswith(result.verdict[:20])
+    assert all(len(figure.get_attribute("aria-label")) > 30 for figure in page.locator("figure").all())
+    assert page.evaluate(SMALLEST_TEXT) >= 11
+    assert page.evaluate(NARROWEST_PLOT) >= 150
+    page.emulate_media(color_scheme="dark")
+    assert page.evaluate("getComputedStyle(document.querySelector('svg text')).fill") == "rgb(232, 232, 232)"
     page.close()
+
+
+def test_long_names_stay_apart_and_unescaped():
+    verdict = results()["long names"]().verdict
+    assert len(set(re.findall(r"'([^']*)' is", verdict))) == 3
+    assert "\\u3000" not in verdict
+
+
+def test_each_commands_page_says_what_was_judged_what_it_is_worth_and_what_to_set(run, rng):
+    p = rng.random(4000)
+    log = pd.DataFrame({"p": p, "q": p**2, "y": np.where(p < 0.01, np.nan, rng.random(4000) < p**2)})
+    log.assign(day=np.datetime64("2024-01-01") + np.arange(4000) // 20, gap=rng.lognormal(3, 2, 4000)).to_csv("a.csv")
+    judged = ["a.csv", "--prob", "p", "--outcome", "y"]
+    expected = {
+        ("audit", *judged, "--issued-at", "day"): ["2024-01-01 to 2024-07-18", "with no outcome yet", "Take care"],
+        ("fit", *judged, "--out", "m.json"): ["hedgecast apply m.json", "leave it alone"],
+        ("compare", *judged, "--prob", "q"): ["Use 'q'"],
+        ("triage", *judged, "--reveal", 0.3, "--high", 5): ["above 0.1071", "reveal=0.3"],
+        ("rent-or-buy", "a.csv", "--duration", "gap", "--price", 1, "--max-ratio", 2.2): ["buy at 0.8333"],
+    }
+    for command, phrases in expected.items():
+        run(*command, "--html", "page.html")
+        page = html.unescape(Path("page.html").read_text(encoding="utf-8"))
+        assert [phrase for phrase in ["a.csv", "4,000 read", "What it is worth", *phrases] if phrase not in page] == []
+        assert "did best here" not in page
+
+
+def test_the_cost_plot_is_in_the_users_units():
+    result = results()["audit"]()
+    thresholds, costs = report.plot_costs(result, ax=Figure().subplots()).lines[0].get_data()
+    assert np.interp(0.25, thresholds, costs) == pytest.approx(result.decision.cost, abs=0.005)
 
 
 def test_users_text_stays_text_in_plots_and_notebooks():

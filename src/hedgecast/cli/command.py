@@ -16,7 +16,8 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from hedgecast import progress
-from hedgecast.cli.screen import note, show, with_progress
+from hedgecast.cli.facts import facts_of
+from hedgecast.cli.screen import note, notes, show, with_progress
 from hedgecast.inputs import InputError
 from hedgecast.inputs.errors import without_passwords
 from hedgecast.present.blocks import Block, printable
@@ -34,6 +35,9 @@ class Result:
     exit_code: int = 0
     page: tuple[Reported, Path | None] | None = None  # A result, and where to write its report.
     wrote: Sequence[Path | None] = ()
+    subject: str = ""  # For the page: what it is about if not the file, a paragraph that opens it, and its facts.
+    story: str = ""
+    facts: dict[str, str] = dataclasses.field(default_factory=dict)
     verbatim: str = ""  # Text for another program, which must not be wrapped or escaped.
 
 
@@ -78,10 +82,13 @@ def _takes_one_value(param: Any) -> bool:
     return param.param_type_name == "option" and not (param.multiple or param.is_flag)
 
 
-def _write_page(report: Reported, path: Path, source: str) -> None:
-    from hedgecast.report.page import TITLES  # Matplotlib takes half a second to import.
+def _write_page(report: Reported, path: Path, result: Result, options: dict[str, Any], said: list[str]) -> None:
+    from hedgecast.report.page import About, write_page  # Matplotlib takes half a second to import.
 
-    report.to_html(path, title=None if source == "-" else f"{TITLES[type(report)]}: {Path(source).name}")
+    source = options.get("file") or options.get("ledger") or ""
+    name = "standard input" if source == "-" else without_passwords(source) if "://" in source else Path(source).name
+    facts = facts_of(name, options, result.data) if source else {}
+    write_page(report, path, None, About(result.subject or name, result.story, facts | result.facts, said))
 
 
 def _print(result: Result, written: list[Path], as_json: bool) -> None:
@@ -119,18 +126,21 @@ def command(function: Callable[..., Result]) -> Callable[..., None]:
         for name, group in groups.items():
             options[name] = group(**{f.name: options.pop(f.name) for f in dataclasses.fields(group)})
         listening = progress.listener.set(with_progress)
+        said: list[str] = []
+        noting = notes.set(said)
         try:
             with warnings.catch_warnings():
-                warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}")
+                warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}", said)
                 result = function(**options)
                 report, html = result.page or (None, None)
                 if report and html:
-                    _write_page(report, html, options.get("file", "-"))
+                    _write_page(report, html, result, options, said)
         except (InputError, OSError, ImportError) as error:
             note(f"Error: {error}")
             raise typer.Exit(2) from None
         finally:
             progress.listener.reset(listening)
+            notes.reset(noting)
         _print(result, [path for path in (*result.wrote, html and html.resolve()) if path], as_json)
         raise typer.Exit(result.exit_code)
 

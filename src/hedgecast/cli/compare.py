@@ -9,6 +9,7 @@ from hedgecast.cli.options import (
     By,
     Cluster,
     File,
+    Html,
     Labels,
     Outcome,
     Periods,
@@ -20,7 +21,15 @@ from hedgecast.cli.options import (
     amount_columns,
     option,
 )
-from hedgecast.cli.reading import accounting, as_read, crossed_groups, open_log, require_outcomes, resolved
+from hedgecast.cli.reading import (
+    accounting,
+    as_read,
+    check_targets,
+    crossed_groups,
+    open_log,
+    require_outcomes,
+    resolved,
+)
 from hedgecast.decide.compare import compare as compare_models
 from hedgecast.inputs import InputError
 from hedgecast.present import blocks_of
@@ -46,6 +55,7 @@ def compare(
     period: Periods = None,
     weight: Weight = None,
     scale: ProbabilityScale = "probability",
+    html: Html = None,
     seed: Seed = 0,
     stakes: Stakes,
     labels: Labels,
@@ -72,6 +82,7 @@ def compare(
         meanings=labels.meanings(),
     )
     with open_log(file, columns, reading) as log:
+        check_targets(log.table.files, html)
         rows = resolved(log.whole())
         require_outcomes(log)
     found = compare_models(
@@ -88,7 +99,7 @@ def compare(
         scale=scale,
         **as_read(log),
     )
-    return Result(found.to_dict() | accounting(log), blocks_of(found))
+    return Result(found.to_dict() | accounting(log), blocks_of(found), page=(found, html))
 
 
 def _models(probs: list[str], models: list[str]) -> tuple[list[str], list[str]]:

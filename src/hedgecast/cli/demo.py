@@ -7,6 +7,7 @@ from typing import Annotated
 import pyarrow.parquet
 
 from hedgecast.cli.command import Result
+from hedgecast.cli.facts import facts_of
 from hedgecast.cli.forecasters import Forecasting
 from hedgecast.cli.options import Html, Labels, Reading, Stakes, option
 from hedgecast.cli.reading import check_targets
@@ -14,6 +15,7 @@ from hedgecast.cli.replay import replay
 from hedgecast.tables.flights import FLIGHTS
 from hedgecast.tables.writing import write_tables
 
+COSTS = ["no reserve=0,4", "reserve crew=1,1"]
 STORY = (
     "Will a flight from New York leave 15 minutes late or more, or be cancelled? A model trained on January to "
     "March 2013 forecasts each flight of April to December two hours ahead, and the answer comes 15 minutes after "
@@ -40,8 +42,15 @@ def demo(
         known_at="known_at",
         html=html,
         forecasting=Forecasting(),
-        stakes=Stakes(cost=["no reserve=0,4", "reserve crew=1,1"]),
+        stakes=Stakes(cost=COSTS),
         labels=Labels(),
         reading=Reading(),
     )
-    return replace(result, blocks=[STORY, *result.blocks], wrote=[log])
+    saved = result.data["saving"]["value"]
+    before = result.data["loss_before"]
+    story = f"{STORY} Repairing the forecasts saves {saved:.3f} per flight, or {saved / before:.1%} of the cost."
+    columns = {"file": "", "prob": "p", "outcome": "late", "issued_at": "issued_at", "known_at": "known_at"}
+    facts = facts_of("the flights log that comes with hedgecast", columns | {"cost": COSTS}, result.data)
+    return replace(
+        result, blocks=[story, *result.blocks], wrote=[log], subject="late flights", story=story, facts=facts
+    )

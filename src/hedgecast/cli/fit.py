@@ -4,9 +4,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import numpy as np
+
 from hedgecast.calibrate.auto import AutoCalibrator
 from hedgecast.calibrate.base_rate import BaseRate
 from hedgecast.calibrate.calibrator import Calibrator
+from hedgecast.calibrate.fitting import Fit
 from hedgecast.calibrate.histogram import Histogram
 from hedgecast.calibrate.isotonic import Isotonic
 from hedgecast.calibrate.logistic import Beta, Platt
@@ -14,18 +17,20 @@ from hedgecast.calibrate.multicalibrator import Multicalibrator
 from hedgecast.calibrate.temperature import Temperature
 from hedgecast.calibrate.venn_abers import VennAbers
 from hedgecast.cli.command import Result
-from hedgecast.cli.options import Cluster, Features, File, Labels, Outcome, Prob, Reading, Seed, Weight, option
+from hedgecast.cli.options import Cluster, Features, File, Html, Labels, Outcome, Prob, Reading, Seed, Weight, option
 from hedgecast.cli.reading import accounting, as_read, batches, check_targets, open_log, require_outcomes, resolved
-from hedgecast.decide.collecting import EXACT_CELLS
+from hedgecast.decide.collecting import EXACT_CELLS, Collector
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import WRITTEN, Scale
 from hedgecast.inputs.options import generator
+from hedgecast.measure.audit import Audit
 from hedgecast.measure.summary import Summary
 from hedgecast.present.blocks import Block, Grid
 from hedgecast.saving import save
 from hedgecast.tables.batches import Batch
 from hedgecast.tables.log import Columns, Log
 
+CURVE_POINTS = 201
 Method = Literal[
     "auto",
     "isotonic",
@@ -56,6 +61,7 @@ def fit(
     ] = None,
     bins: Annotated[int, option("For histogram: the number of bins.", "N")] = 15,
     new_rate: Annotated[float | None, option("For base-rate: the rate where the model will be used.", "RATE")] = None,
+    html: Html = None,
     seed: Seed = 0,
     labels: Labels,
     reading: Reading,
@@ -89,10 +95,11 @@ def fit(
         meanings=labels.meanings(),
     )
     with open_log(file, columns, reading, in_order=False) as log:
-        check_targets(log.table.files, out)
+        check_targets(log.table.files, out, html)
         fits_bins = scale in WRITTEN and len(prob) <= 2 and cluster is None and issued_at is None and not feature
         binned = log.cells > EXACT_CELLS and fits_bins
         rows = _fit_bins(calibrator, log) if binned else _fit_rows(calibrator, log, seed)
+        looks = _looks(calibrator, Log(log.table.again(), columns, in_order=False)) if html else None
     if isinstance(calibrator, Calibrator) and len(prob) > 1:
         calibrator.columns_ = prob
     save(calibrator, out)
@@ -107,7 +114,26 @@ def fit(
         data["trees"] = calibrator.n_trees_
         found = f"{calibrator.n_trees_:,} trees on the features gain on held-out rows"
         blocks = [f"Used Platt scaling. {found if calibrator.n_trees_ else 'The features add nothing beyond noise'}."]
-    return Result(data, [*blocks, f"Fitted on {rows:,} rows{how[basis]}, and saved to {out}."])
+    said = f"Fitted on {rows:,} rows{how[basis]}, and saved to {out}."
+    reason = str(blocks[0]) if blocks else f"Fitted {calibrator!r}."
+    page = (Fit(reason, rows, out.name, data.get("losses", {}), *looks), html) if looks else None
+    return Result(data, [*blocks, said], page=page)
+
+
+def _looks(calibrator: Any, log: Log) -> tuple[tuple[tuple[float, float], ...], Audit | None]:
+    """For the page: points on the map, and the audit of the scores."""
+    columns = log.columns
+    collector = None if columns.scale == "score" else Collector(log.cells, columns.scale, None, columns.class_names)
+    scores: list[float] = []
+    for batch in filter(len, map(resolved, batches(log, "Auditing"))):
+        if collector:
+            times = log.moments(batch["issued_at"])
+            collector.add(batch["y"], batch["p"], sample_weight=batch["weight"], clusters=batch["cluster"], times=times)
+        if len(columns.scores) == 1 and not columns.features:
+            scores += np.quantile(batch["p"], np.linspace(0, 1, CURVE_POINTS)).tolist()
+    points = np.quantile(scores, np.linspace(0, 1, CURVE_POINTS)).tolist() if scores else []
+    curve = tuple(zip(points, calibrator.predict(points).tolist(), strict=True)) if points else ()
+    return curve, collector.audit() if collector else None
 
 
 def _fit_bins(calibrator: Calibrator, log: Log) -> int:

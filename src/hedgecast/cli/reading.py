@@ -10,6 +10,7 @@ from hedgecast.cli.options import Reading
 from hedgecast.cli.screen import note, tracked
 from hedgecast.inputs import InputError
 from hedgecast.inputs.labels import Coded, crossed
+from hedgecast.inputs.times import show
 from hedgecast.tables.batches import Batch
 from hedgecast.tables.log import Columns, Log
 from hedgecast.tables.table import Dialect, Table, open_table
@@ -87,13 +88,16 @@ def require_outcomes(log: Log) -> None:
 def accounting(log: Log) -> dict[str, Any]:
     """What became of the rows. With --drop-bad, those that have no forecast count among the dropped."""
     blanks_dropped = log.n_unforecast * log.table.dialect.drop_bad
-    counts = {
+    counts: dict[str, Any] = {
         "rows_read": log.table.n_rows,
         "rows_without_outcome": log.n_unresolved,
         "rows_dropped": log.table.n_dropped + blanks_dropped,
         "rows_without_forecast": log.n_unforecast - blanks_dropped,
         "rows_tied": log.n_tied,
     }
+    if log.span[0] <= log.span[1]:
+        first, last = (show(time, "dates" if log.dated else "numbers") for time in log.span)
+        counts |= {"first_issued_at": first, "last_issued_at": last}
     return counts if log.margin is None else counts | {"margin": log.margin}
 
 

@@ -1,5 +1,6 @@
 """`hedgecast rent-or-buy`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -28,9 +29,10 @@ from hedgecast.decide.rent_or_buy.live import LiveRentOrBuy
 from hedgecast.inputs import InputError
 from hedgecast.inputs.errors import CellError
 from hedgecast.inputs.times import SECONDS_IN
-from hedgecast.measure.tally import run_starts
 from hedgecast.present import blocks_of
-from hedgecast.present.blocks import Block, Grid, formatted
+from hedgecast.present.blocks import Block
+from hedgecast.present.decisions import rule_table
+from hedgecast.results import Reported
 from hedgecast.saving import save
 from hedgecast.tables import fields, outcomes
 from hedgecast.tables.batches import Batch
@@ -84,8 +86,8 @@ def rent_or_buy(
     terms: dict[str, Any] = {"price": price, "rent": rent, "objective": objective}
     terms["max_ratio"] = None if max_ratio == np.inf else max_ratio
     rule = RentOrBuy(**terms, seed=seed if feature else None)
-    if live and (feature or cut_short or new or html or len(names) > 1):
-        raise InputError("--live takes whole durations and one score at most, and no --feature, --new or --html")
+    if live and (feature or cut_short or new or len(names) > 1):
+        raise InputError("--live takes whole durations and one score at most, and no --feature or --new")
     if row_price and not live:
         raise InputError("--row-price needs --live")
     if scale != "probability" and not prob:
@@ -109,7 +111,8 @@ def rent_or_buy(
         options: dict[str, Any] = {name: log.moments(rows[name]) for name in ("issued_at", "known_at")}
         options |= {"fit_share": fit_share, "clusters": rows["cluster"]}
         if live:
-            return _live(LiveRentOrBuy(**terms, seed=seed), log, rows, unit, options, out, prefix, model)
+            result, found_live = _live(LiveRentOrBuy(**terms, seed=seed), log, rows, unit, options, out, prefix, model)
+            return replace(result, page=(found_live, html))
 
         cut = rows["cut_short"] > 0 if cut_short else None
         try:
@@ -149,7 +152,7 @@ def _live(
     out: Path | None,
     prefix: str,
     model: Path | None,
-) -> Result:
+) -> tuple[Result, Reported]:
     if log.dated and options["known_at"] is None:
         if unit is None:
             raise InputError("the times are dates, so say which unit the durations are in: pass --unit, or --known-at")
@@ -164,19 +167,13 @@ def _live(
         output.add(Batch(rows.rows, {}, others), [buy_times])
     if model:
         save(rule, model)
-    return Result(found.to_dict() | accounting(log), blocks_of(found), wrote=[out, model])
+    return Result(found.to_dict() | accounting(log), blocks_of(found), wrote=[out, model]), found
 
 
 def _learned(rule: RentOrBuy) -> Block:
-    """Neighbouring bins with the same buy time are shown as one."""
     if rule.features_:
         return "The learned rule gives each row a buy time from its features: --out writes them, and --save the rule."
-    if len(starts := run_starts(rule.buy_times_)) == 1:
-        return (
-            f"From all the history, the learned rule buys at {formatted(rule.buy_times_[0])}, in the durations' unit."
-        )
-    rows = [[f"{rule.edges_[i - 1]:.6g}" if i else "lowest", rule.buy_times_[i]] for i in starts]
-    return Grid("The learned rule, from all the history", ["Scores from", "Buy at"], rows)
+    return rule_table(rule.edges_, rule.buy_times_)
 
 
 def read_history(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, TypeVar
 
 from rich import box
@@ -19,6 +20,9 @@ T = TypeVar("T")
 
 MANY_ROWS = 500_000
 
+# The notes of the command that is running, for its page.
+notes: ContextVar[list[str]] = ContextVar("notes")
+
 
 class _Console(Console):
     def on_broken_pipe(self) -> None:
@@ -34,8 +38,9 @@ def _console(stderr: bool = False) -> Console:
     return console
 
 
-def note(message: str) -> None:
-    """Say something on standard error."""
+def note(message: str, kept: list[str] | None = None) -> None:
+    """Say something on standard error. Another thread must name the list that it is `kept` in."""
+    (notes.get([]) if kept is None else kept).append(without_passwords(message))
     with suppress(BrokenPipeError):
         _console(stderr=True).print(printable(without_passwords(message)), soft_wrap=True)
 

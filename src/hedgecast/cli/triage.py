@@ -60,8 +60,8 @@ def triage(
     replays = outcome is not None and (is_live or bool(length or resume))
     if is_live and (outcome is None or out):
         raise InputError("--issued-at, --workers and --max-wait replay a history: give --outcome, and no --out")
-    if replays and (len(prob) > 1 or by or queue_size or html):
-        raise InputError("a replay is of one queue, with one --prob: leave out --by, --queue-size and --html")
+    if replays and (len(prob) > 1 or by or queue_size):
+        raise InputError("a replay is of one queue, with one --prob: leave out --by and --queue-size")
     if outcome is None and (len(prob) > 1 or html or queue_size):
         raise InputError("several --prob columns, --queue-size and --html are for a backtest, which needs --outcome")
     labels.refuse_halves("a job is either high or low")

@@ -6,7 +6,7 @@ from typing import Any
 from hedgecast.measure.findings import Units
 from hedgecast.measure.intervals import Estimate
 from hedgecast.measure.periods import Period
-from hedgecast.results import Judged
+from hedgecast.results import Reported
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class PartComparison:
 
 
 @dataclass(frozen=True, repr=False)
-class Comparison(Judged):
+class Comparison(Reported):
     """Several models on the same outcomes.
 
     Attributes
@@ -78,6 +78,7 @@ class Comparison(Judged):
     """
 
     verdict: str = field(init=False)
+    next_step: str = field(init=False)
     rows: int
     models: tuple[ModelResult, ...]
     units: Units

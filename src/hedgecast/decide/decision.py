@@ -436,7 +436,9 @@ class Decision(Saveable):
 
         levels = tally.isotonic()
         given = cost(tally, tally.score)
-        return DecisionCost(given, max(given - cost(levels, levels.rate), 0.0), tuple(self._thresholds.tolist()))
+        avoidable = max(given - cost(levels, levels.rate), 0.0)
+        table = tuple(map(tuple, (0.0 - self.utility[self._ladder]).tolist())) if len(self._ladder) == 2 else ()
+        return DecisionCost(given, avoidable, tuple(self._thresholds.tolist()), table)
 
     def _require_numbers(self) -> None:
         if self.columns:

@@ -3,7 +3,7 @@
 import bisect
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -22,7 +22,7 @@ from hedgecast.measure.periods import Period, check_period
 from hedgecast.online.forecaster import Forecaster
 from hedgecast.online.results import Status
 from hedgecast.online.settling import UNKNOWN
-from hedgecast.results import Shown, in_words
+from hedgecast.results import Reported, in_words
 from hedgecast.saving import require
 
 PAGE_CELLS = 200_000
@@ -62,7 +62,7 @@ class VersionStatus:
 
 
 @dataclass(frozen=True, repr=False)
-class LedgerStatus(Shown):
+class LedgerStatus(Reported):
     """Where a ledger stands.
 
     Attributes
@@ -80,6 +80,8 @@ class LedgerStatus(Shown):
         The repaired rows that the learner has wrong until `rebuild`.
     """
 
+    verdict: str = field(init=False)
+    next_step: str = field(init=False)
     forecaster: Status
     before: Audit | None
     after: Audit | None
@@ -166,11 +168,12 @@ def status(
         groups = groups_in(page, algorithm)
         forecasts = unpacked(page["forecast"])[judged]
         data = data_in(page, forecaster.decision, judged)
-        after.add(y, forecasts, data, times=times, groups=groups and crossed(list(groups.values()))[judged])
+        labelled = crossed(list(groups.values()))[judged] if groups else None
+        after.add(y, forecasts, data, times=times, groups=labelled)
         scores = forecasts
         if forecaster.takes_score and len(y):
             given = algorithm.main_scores(unpacked(page["score"]))[judged]
-            before.add(y, given, data, times=times)
+            before.add(y, given, data, times=times, groups=labelled)
             scores = probabilities(given, forecaster.scale)
         labels, codes = factorize(np.array(page["version"], object)[judged], "version") if len(y) else ([], y)
         for code, label in enumerate(labels):

@@ -31,6 +31,8 @@ def show(before: Monitor, after: Monitor, stream: Stream, database: Database, ro
         when = np.where(came_in, unpacked(page["outcome_batch"], 0), unpacked(page["batch"], 0))
     else:
         when = np.where(came_in, unpacked(page["known_at"], stream.clock.now), closing.time)
+        # Rows that all settle at one age go by their own day, so that an alarm names the forecasts that were wrong.
+        when = np.where(stream.settling.waits & np.isnan(rows.settle_at), rows.issued, when)
     options: dict[str, Any] = {"times": as_times(when, stream.clock.unit)}
     if algorithm.n_classes > 2:
         options["classes"] = range(algorithm.n_classes)

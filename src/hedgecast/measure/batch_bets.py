@@ -122,7 +122,9 @@ class BatchBets:
         wealth = self.gamblers[WEALTH]
         series, stake = map(int, np.unravel_index(wealth.argmax(), wealth.shape))
         too_low = STAKES[stake] > 0
-        since = float(self.gamblers[RUN_BEGAN, series, stake])
+        # A timid gambler's run may have begun by luck, long before. The latest of the good runs is nearer the truth.
+        _, runs, beginnings = self.gamblers[:, series, STAKES * STAKES[stake] > 0]
+        since = float(beginnings[runs >= runs.max() / 2].max())
         if series == CONTRAST:
             return Finding(since, "too timid" if too_low else "too extreme", None)
         if series == WHOLE:

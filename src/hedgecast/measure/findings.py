@@ -52,6 +52,8 @@ class DecisionCost:
     cost: float
     avoidable: float
     thresholds: tuple[float, ...] = ()
+    # With one threshold: the costs of a no and of a yes, for the action below it and for that above.
+    table: tuple[tuple[float, ...], ...] = field(default=(), metadata={"plain": False})
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import warnings
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -50,6 +51,7 @@ class Checkpoint:
     bound: float | None
     brier_before: float
     brier_after: float
+    time: datetime | None = None  # That of the latest row, if the log has dates.
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -251,6 +253,7 @@ class Trial:
         self._outcome_counts: Counter[int] = Counter()
         self._last_outcome = -1
         self._outcome_runs = 0
+        self._date: datetime | None = None
 
     def run(self, log: Stretch) -> Floats:
         """Replay the next rows, and return their forecasts."""
@@ -297,6 +300,8 @@ class Trial:
         self._outcome_counts += Counter(dict(enumerate(np.bincount(y.astype(np.int64)).tolist())))
         self._outcome_runs += int(np.count_nonzero(np.diff(y, prepend=self._last_outcome)))
         self._last_outcome = int(y[-1])
+        if log.issued_at is not None and log.issued_at.dtype.kind == "M":
+            self._date = log.issued_at[-1].astype("datetime64[us]").item()
 
         # The scores' own error, on the forecaster's cells.
         gaps = y - raw if raw.ndim == 1 else -raw
@@ -313,7 +318,9 @@ class Trial:
             status = self.forecaster.status()
             error = float(np.abs(list(self._bias.values())).sum() / self._outcome_counts.total())
             own = status.error if status.resolved else math.nan
-            self._history.append(Checkpoint(self._rows, error, own, status.bound, before / rows, after / rows))
+            self._history.append(
+                Checkpoint(self._rows, error, own, status.bound, before / rows, after / rows, self._date)
+            )
             self._recent[:] = 0
 
     def _cautions(self) -> list[str]:

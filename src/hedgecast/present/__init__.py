@@ -3,10 +3,21 @@
 import dataclasses
 from typing import Any
 
-from hedgecast.present import audits, comparisons, decisions, ledgers, streams, studies, verdict
+from hedgecast.present import audits, comparisons, decisions, fits, ledgers, streams, studies, verdict
 from hedgecast.present.blocks import as_html, as_text, blocks_of, text_of, words_of
 
-__all__ = ["audits", "blocks_of", "comparisons", "decisions", "ledgers", "streams", "studies", "text_of", "verdict"]
+__all__ = [
+    "audits",
+    "blocks_of",
+    "comparisons",
+    "decisions",
+    "fits",
+    "ledgers",
+    "streams",
+    "studies",
+    "text_of",
+    "verdict",
+]
 
 
 def plain_text(result: Any) -> str:

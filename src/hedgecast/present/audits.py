@@ -5,14 +5,15 @@ from collections.abc import Mapping
 
 from hedgecast.measure.audit import Audit
 from hedgecast.measure.costs import CostCurve
-from hedgecast.measure.findings import Findings
+from hedgecast.measure.findings import LEVEL, Findings
 from hedgecast.measure.intervals import Estimate
 from hedgecast.measure.ranking import RocCurve
 from hedgecast.measure.reliability import ReliabilityCurve
-from hedgecast.present.blocks import MOST_ROWS, Block, Grid, blocks_of, formatted, text_of
+from hedgecast.present.blocks import MOST_ROWS, Block, Grid, blocks_of, formatted, text_of, worth_of
 from hedgecast.present.verdict import group_name, period_name
 
 MOST_PERIODS = 60
+GIVE_COSTS = "To see that in your own units, give each action's costs with `--cost`, or `decision=`."
 
 
 def all_blocks(found: Findings) -> list[Block]:
@@ -58,6 +59,25 @@ def group_table(found: Findings) -> list[Block]:
     return [Grid(f"Groups, worst first{_some_of(len(found.groups), MOST_ROWS)}", header, rows)] if rows else []
 
 
+def groups_before_and_after(before: Findings, after: Findings) -> list[Block]:
+    """The groups in which the scores were worst, and what became of them."""
+    later = {group.label: group for group in after.groups}
+    rows = [
+        [
+            group_name(g.label),
+            g.rows,
+            g.base_rate,
+            g.mean_forecast,
+            later[g.label].mean_forecast,
+            g.calibration_error,
+            later[g.label].calibration_error,
+        ]
+        for g in before.groups[:MOST_ROWS]
+    ]
+    header = ["Group", "Rows", "Observed", "Forecast before", "Forecast after", "Error before", "Error after"]
+    return [Grid(f"Groups, worst scores first{_some_of(len(before.groups), MOST_ROWS)}", header, rows)] if rows else []
+
+
 def class_table(found: Findings) -> list[Block]:
     """Each class against the rest, or the worst of many."""
     shown = list(found.classes)
@@ -87,7 +107,8 @@ def period_table(audits: Mapping[str, Findings]) -> list[Block]:
     title = f"By {first.period or 'period'}"
     if len(rows) < len(first.periods):
         title += f" (the {len(rows)} worst of {len(first.periods):,})"
-    return [Grid(title, ["Period", "Rows", *audits, "Observed", "Its 95% interval"], rows)] if rows else []
+    headings = [name if len(audits) == 1 else f"Forecast {name.lower()}" for name in audits]
+    return [Grid(title, ["Period", "Rows", *headings, "Observed", "Its 95% interval"], rows)] if rows else []
 
 
 def cost_note(found: Findings) -> list[Block]:
@@ -124,6 +145,25 @@ def _some_of(count: int, most: int) -> str:
 @blocks_of.register
 def _audit(result: Audit) -> list[Block]:
     return [f"{result.verdict} {result.next_step}", *all_blocks(result)]
+
+
+@worth_of.register
+def _worth_of_audit(result: Audit) -> str:
+    drifts = " Following the changes over time may win more." * bool(
+        result.drift and (result.drift.swings or result.drift.p_value < LEVEL)
+    )
+    if result.decision is None:
+        share = result.miscalibration / result.brier if result.brier else 0.0
+        return (
+            f"One fixed correction could lower the Brier score, the forecasts' mean squared error, by {share:.1%} "
+            f"at most, from {formatted(result.brier)}.{drifts} {GIVE_COSTS}"
+        )
+    cost = result.decision.cost
+    share = result.decision.avoidable / abs(cost) if cost else 0.0
+    return (
+        f"Acting on these forecasts {'costs' if cost >= 0 else 'gains'} {formatted(abs(cost))} per row. One fixed "
+        f"correction could improve that by {formatted(result.decision.avoidable)} at most, or {share:.1%}.{drifts}"
+    )
 
 
 @blocks_of.register

@@ -6,6 +6,7 @@ import html
 import math
 import re
 import textwrap
+import unicodedata
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -13,6 +14,7 @@ import numpy as np
 
 MOST_ROWS = 20  # Of groups, in a table for people. Plain data holds them all.
 LONGEST_CELL = 120
+LONGEST_NAME = 50
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,6 +53,12 @@ def words_of(result: Any) -> Words:
 
 
 @functools.singledispatch
+def worth_of(result: Any) -> str:
+    """What a result is worth, in the user's units if it knows them. Each kind may register a sentence or two."""
+    return ""
+
+
+@functools.singledispatch
 def text_of(value: Any) -> str:
     """A small value within a sentence or a cell."""
     raise NotImplementedError(type(value))
@@ -63,8 +71,7 @@ def formatted(value: Any) -> str:
     if isinstance(value, int | np.integer) and not isinstance(value, bool):
         return f"{value:,}"
     if not isinstance(value, float):
-        text = printable(str(value))
-        return text if len(text) <= LONGEST_CELL else text[: LONGEST_CELL - 1] + "…"
+        return shortened(printable(str(value)), LONGEST_CELL)
     if math.isinf(value):
         return "infinite"
     size = abs(value)
@@ -73,6 +80,27 @@ def formatted(value: Any) -> str:
     if size < 0.01:
         return f"{value:.1e}" if size < 1e-6 else f"{value:.{2 - math.floor(math.log10(size))}f}"
     return f"{value:,.{4 if size < 10 else 2 if size < 1000 else 0}f}"
+
+
+def shortened(text: str, width: int) -> str:
+    """Text within a width, of which a wide letter takes two. It loses its middle, as names often differ at the end."""
+
+    def fitting(letters: str, room: int) -> str:
+        widths = np.cumsum([1 + (unicodedata.east_asian_width(letter) in "WF") for letter in letters[: room + 1]])
+        return letters[: np.searchsorted(widths, room, side="right")]
+
+    if fitting(text, width) == text:
+        return text
+    return f"{fitting(text, width // 2)}…{fitting(text[::-1], (width - 1) // 2)[::-1]}"
+
+
+def quoted(names: Sequence[Any]) -> list[str]:
+    """Users' names for a sentence: short, unless that would make two look alike."""
+    texts = [printable(str(name)) for name in names]
+    short = [shortened(text, LONGEST_NAME) for text in texts]
+    if len(set(short)) < len(set(texts)):
+        short = [shortened(text, 10 * LONGEST_NAME) for text in texts]
+    return [f"'{text}'" for text in short]
 
 
 def printable(text: str) -> str:

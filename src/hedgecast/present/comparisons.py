@@ -3,7 +3,8 @@
 import math
 
 from hedgecast.decide.comparison import Comparison, PartComparison
-from hedgecast.present.blocks import MOST_ROWS, Block, Grid, Words, blocks_of, words_of
+from hedgecast.present.audits import GIVE_COSTS
+from hedgecast.present.blocks import MOST_ROWS, Block, Grid, Words, blocks_of, formatted, quoted, words_of, worth_of
 from hedgecast.present.verdict import MOST_NAMED, assumption, group_name, period_name, too_few
 
 
@@ -47,7 +48,7 @@ def _words_for_comparison(result: Comparison) -> Words:
     elif any(model.rows < result.rows for model in result.models):
         sentences.append("Some forecasts are missing, so each gap is on the rows that both models have.")
     upsets = [
-        f"{part.better[0]!r} is better in {_name_of(part, result)!r:.40}"
+        f"{part.better[0]!r} is better in {quoted([_name_of(part, result)])[0]}"
         for part in (*result.groups, *result.periods)
         if part.better
     ]
@@ -56,7 +57,25 @@ def _words_for_comparison(result: Comparison) -> Words:
         sentences.append(f"It is not the best everywhere: {'; '.join(upsets[:MOST_NAMED])}{more}.")
     if what := too_few(result.units):
         sentences.append(f"There are too few {what} to tell much.")
-    return Words(" ".join([*sentences, assumption(result.units)]))
+    step = f"Use {best.name!r}" + ", calibrated with `hedgecast fit`" * bool(
+        best.calibration_gain and best.calibration_gain.low > 0
+    )
+    if close:
+        step += f", or {' or '.join(close)} if that is simpler to run"
+    return Words(" ".join([*sentences, assumption(result.units)]), f"{step}.")
+
+
+@worth_of.register
+def _worth_of_comparison(result: Comparison) -> str:
+    best, *rest = result.models
+    if not rest:
+        return ""
+    if rest[0].calibrated_cost_gap is None:
+        return f"The next best, {rest[0].name!r}, has a Brier score that is higher by {rest[0].brier_gap}. {GIVE_COSTS}"
+    return (
+        f"Once both are calibrated, acting on {best.name!r} costs {formatted(best.calibrated_cost)} per row, and on "
+        f"{rest[0].name!r} {rest[0].calibrated_cost_gap} more."
+    )
 
 
 def _name_of(part: PartComparison, result: Comparison) -> str:

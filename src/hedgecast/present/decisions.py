@@ -2,14 +2,18 @@
 
 from typing import Any
 
+import numpy as np
+
 from hedgecast.decide.decision import Review
 from hedgecast.decide.ranking import Ranked
 from hedgecast.decide.rent_or_buy.backtesting import RentOrBuyBacktest
+from hedgecast.decide.rent_or_buy.guarantees import worst_ratio
 from hedgecast.decide.rent_or_buy.live_backtesting import LiveBacktest
 from hedgecast.decide.triage.backtesting import TriageBacktest
 from hedgecast.decide.triage.replaying import QueueReplay
 from hedgecast.decide.triage.strategy import Plan
-from hedgecast.present.blocks import MOST_ROWS, Block, Grid, Words, blocks_of, formatted, words_of
+from hedgecast.measure.tally import run_starts
+from hedgecast.present.blocks import MOST_ROWS, Block, Grid, Words, blocks_of, formatted, words_of, worth_of
 
 ASSUMPTIONS = (
     "The cap holds for every duration. The bound is on the expected ratio: it always holds for break-even and trust; "
@@ -75,7 +79,7 @@ def _live_backtest(result: LiveBacktest) -> list[Block]:
     rows = [[r.name, r.mean_ratio, r.total_cost, r.worst_ratio, r.cap] for r in result.rules]
     title = f"On the last {result.test_rows:,} rows, with 95% intervals"
     return [
-        result.verdict,
+        f"{result.verdict} {result.next_step}",
         Grid(title, ["Rule", "Mean ratio", "Total cost", "Worst ratio", "Cap"], rows),
         "The frozen rule was fitted on the earlier rows' whole durations. The live one saw each only up to its own "
         "buy time. The cap holds for every duration, and all else is measured.",
@@ -91,7 +95,10 @@ def _words_for_live_backtest(result: LiveBacktest) -> Words:
         f"{abs(change):.1%}, and takes the mean ratio to hindsight from {formatted(plain.mean_ratio.value)} to "
         f"{formatted(live.mean_ratio.value)}. A frozen rule reaches {formatted(frozen.mean_ratio.value)}."
         + " That is no clear gain."
-        * (not result.helps)
+        * (not result.helps),
+        "Run `LiveRentOrBuy` in service. `--save` keeps what it has learned here."
+        if result.helps
+        else "Keep to the break-even time.",
     )
 
 
@@ -99,7 +106,10 @@ def _words_for_live_backtest(result: LiveBacktest) -> Words:
 def _queue_replay(result: QueueReplay) -> list[Block]:
     header = ["Policy", "Cost per job", "Gap to triage", "High: mean wait", "95%", "Low: mean wait", "95%"]
     rows = [[p.name, p.cost, p.gap, p.high.mean, p.high.p95, p.low.mean, p.low.p95] for p in result.policies]
-    return [result.verdict, Grid(f"{result.rows:,} jobs. Waits are in the unit of the lengths", header, rows)]
+    return [
+        f"{result.verdict} {result.next_step}",
+        Grid(f"{result.rows:,} jobs. Waits are in the unit of the lengths", header, rows),
+    ]
 
 
 @words_of.register
@@ -116,7 +126,11 @@ def _words_for_queue_replay(result: QueueReplay) -> Words:
         sentences.append(f"The jobs need {result.load:.0%} of the workers' time.")
         if result.load >= 1:
             sentences.append("So the queue grows without end, and no order can mend that: add workers.")
-    return Words(" ".join(sentences))
+    is_best = all(other.gap.low > 0 for other in others)
+    return Words(
+        " ".join(sentences),
+        "Work the queue with `TriageQueue`." if is_best else "Sorting by probability does as well here.",
+    )
 
 
 @blocks_of.register
@@ -166,19 +180,60 @@ def _words_for_rent_or_buy_backtest(result: RentOrBuyBacktest) -> Words:
         f"the total cost by {abs(change):.1%}, and takes the mean ratio to hindsight from "
         f"{formatted(plain.mean_ratio.value)} to {formatted(learned.mean_ratio.value)}."
     )
-    best = min(
-        result.rules, key=lambda rule: (rule.total_cost if result.objective == "cost" else rule.mean_ratio).value
-    )
-    if best.name not in (plain.name, learned.name):
-        verdict += f" The rule that did best here is {best.name!r}."
-    if result.helps:
+    if not result.helps:
         return Words(
-            verdict, "Use the learned rule: fit `RentOrBuy` on the whole history, or pass `--out` for its buy times."
+            verdict,
+            f"That is no clear gain: buy at {result.break_even:,.6g} until you have a sharper score or more history.",
         )
+    if not result.buy_times:
+        return Words(verdict, "Use the learned rule. `--out` writes each row's buy time, and `--save` keeps it.")
+    earliest, latest = (
+        f"{time:,.4g}" if time < 1000 else f"{time:,.0f}" for time in (min(result.buy_times), max(result.buy_times))
+    )
+    if earliest == latest:
+        return Words(verdict, f"Use the learned rule: buy at {latest}, in the durations' unit.")
     return Words(
         verdict,
-        f"That is no clear gain: buy at {result.break_even:,.6g} until you have a sharper score or more history.",
+        f"Use the learned rule: buy at {earliest} to {latest}, by the score, as its table shows. `--out` writes each "
+        "row's buy time, and `--save` keeps the rule.",
     )
+
+
+def rule_table(edges: Any, buy_times: Any) -> Grid:
+    """A learned rule. Neighbouring bins with the same buy time are shown as one."""
+    starts = run_starts(np.asarray(buy_times))
+    rows = [[f"{edges[i - 1]:.6g}" if i else "lowest" if len(starts) > 1 else "any", buy_times[i]] for i in starts]
+    return Grid("The learned rule, from all the history", ["Scores from", "Buy at"], rows)
+
+
+@worth_of.register
+def _worth_of_buy_times(result: RentOrBuyBacktest | LiveBacktest) -> str:
+    plain, *_, own = result.rules
+    cap = own.cap
+    if isinstance(result, RentOrBuyBacktest) and result.buy_times:
+        cap = float(worst_ratio(result.buy_times, price=result.break_even).max())
+    limit = f" No single need can cost over {cap:.3g} times what it would with hindsight." * (cap < np.inf)
+    return (
+        f"On the last {result.test_rows:,} rows, buying at break-even costs {formatted(plain.total_cost.value)} in "
+        f"all, and the {own.name} rule {formatted(own.total_cost.value)}. The saving is {own.saving}.{limit}"
+    )
+
+
+@worth_of.register
+def _worth_of_triage_backtest(result: TriageBacktest) -> str:
+    own, *_, blind = result.strategies
+    return (
+        f"Waiting costs {formatted(own.cost)} per job, against {formatted(blind.cost)} in a random order. That is "
+        f"{1 - own.cost / blind.cost:.1%} less."
+    )
+
+
+def _rule_in_words(result: TriageBacktest) -> str:
+    cutoff = result.strategies[0].cutoff
+    settings = ", ".join(f"{name}={result.settings[name]!r}" for name in ("reveal", "high", "low", "threshold"))
+    which = "any job" if cutoff < 0 else f"a job whose probability is above {formatted(cutoff)}"
+    then = f"Set aside {which} if it proves low, until all such jobs are open." if cutoff < 1 else "Finish each."
+    return f"Open the jobs by falling probability. {then} That is `Triage({settings})`."
 
 
 @words_of.register
@@ -191,9 +246,14 @@ def _words_for_triage_backtest(result: TriageBacktest) -> Words:
     rival = min(others, key=lambda strategy: strategy.regret.value)
     if rival.gap.high >= 0:
         return Words(
-            f"{verdict} No other strategy is better by more than noise.", "Keep this one: `--out` writes its plan."
+            f"{verdict} No other strategy is better by more than noise.",
+            f"{_rule_in_words(result)} `--out` writes the plan.",
         )
     verdict += f" The {rival.name} strategy is better, at {formatted(rival.regret.value)}."
     if own.name == "optimal":
-        return Words(verdict, "The optimal cutoff needs calibrated probabilities: check them with `hedgecast audit`.")
-    return Words(verdict, f"Switch to the {rival.name} threshold.")
+        check = "The optimal cutoff needs calibrated probabilities: check them with `hedgecast audit`."
+        return Words(verdict, f"{check} {_rule_in_words(result)}")
+    return Words(
+        verdict,
+        f"Switch to the {rival.name} threshold, a cutoff of {formatted(rival.cutoff)}: `--threshold {rival.name}`.",
+    )

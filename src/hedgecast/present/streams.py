@@ -1,13 +1,15 @@
 """The wording of what concerns a stream: a forecaster's status, a backtest, and a ledger."""
 
+from dataclasses import replace
+
 from hedgecast.measure.audit import Audit
 from hedgecast.measure.findings import LEVEL
 from hedgecast.measure.intervals import Estimate
 from hedgecast.online.backtesting import StreamBacktest
 from hedgecast.online.planning import Needs
 from hedgecast.online.results import Status
-from hedgecast.present.audits import binning_note, figures, period_table
-from hedgecast.present.blocks import MOST_ROWS, Block, Grid, Words, blocks_of, formatted, words_of
+from hedgecast.present.audits import GIVE_COSTS, binning_note, figures, groups_before_and_after, period_table
+from hedgecast.present.blocks import MOST_ROWS, Block, Grid, Words, blocks_of, formatted, words_of, worth_of
 from hedgecast.present.decisions import side_by_side
 from hedgecast.present.verdict import SMALL_GAIN, assumption, too_few
 
@@ -70,7 +72,35 @@ def _stream_backtest(result: StreamBacktest) -> list[Block]:
         figures(both_audits(result)),
         *binning_note(result.after),
     ]
-    return opening + period_table(both_audits(result)) + both_reviews(result) + blocks_of(result.forecaster)
+    tables = period_table(both_audits(result)) + groups_before_and_after(result.before, result.after)
+    return opening + tables + both_reviews(result) + promise_of(result.forecaster, result.after)
+
+
+def promise_of(status: Status, audited: Audit | None) -> list[Block]:
+    """A forecaster's own account. Groups that an audit shows already are left out, so that there is one ranking."""
+    if audited is None or not audited.groups:
+        return blocks_of(status)
+    bounded = [group for group in status.groups if group.bound is not None]
+    kept = sum(group.error <= (group.bound or 0) for group in bounded)
+    note = f"{len(bounded):,} of {len(status.groups):,} groups have enough rows for a bound of their own."
+    note += f" {kept:,} of those are within it." * bool(bounded)
+    return [*blocks_of(replace(status, groups=())), note]
+
+
+@worth_of.register
+def _worth_of_stream_backtest(result: StreamBacktest) -> str:
+    saved = result.saving.value
+    share = f", or {abs(saved) / result.loss_before:.1%}" if result.loss_before > 0 else ""
+    what = (
+        "the decision's cost"
+        if result.measure == "cost"
+        else f"the {result.measure}, an error for which lower is better,"
+    )
+    more = f"That is {formatted(abs(saved) * result.after.rows)} in all." if result.measure == "cost" else GIVE_COSTS
+    return (
+        f"It takes {what} from {formatted(result.loss_before)} to {formatted(result.loss_before - saved)} per row. It "
+        f"{'saves' if saved >= 0 else 'adds'} {formatted(abs(saved))}{share}. {more}"
+    )
 
 
 @words_of.register

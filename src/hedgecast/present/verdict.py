@@ -13,7 +13,7 @@ from hedgecast.measure.periods import Period
 from hedgecast.measure.scores import is_rare
 from hedgecast.measure.slices import Condition, SliceAudit
 from hedgecast.measure.units import ENOUGH_UNITS
-from hedgecast.present.blocks import Words, words_of
+from hedgecast.present.blocks import Words, quoted, words_of
 
 SMALL_GAIN = 0.005  # Of a score: recalibrating for less is seldom worth a step in a pipeline.
 FEW_EVENTS = 100
@@ -169,11 +169,12 @@ def _sizes(found: Findings) -> str:
 
 def _of_parts(parts: Sequence[GroupAudit | ClassAudit], one: str, many: str) -> str:
     named = []
-    for part in parts[:MOST_NAMED]:
+    names = quoted([group_name(part.label) for part in parts[:MOST_NAMED]])
+    for name, part in zip(names, parts, strict=False):
         size = _gap(part.mean_forecast, part.base_rate)
         if abs(part.mean_forecast - part.base_rate) < 0.5 * part.calibration_error:  # Errors that cancel.
             size = f"off by {_points(part.calibration_error)} on average"
-        named.append(f"{group_name(part.label)!r:.40} is {size}")
+        named.append(f"{name} is {size}")
     if len(parts) > MOST_NAMED:
         named.append(f"and {len(parts) - MOST_NAMED:,} more")
     count = f"one {one} is" if len(parts) == 1 else f"{len(parts):,} {many} are"
@@ -183,7 +184,7 @@ def _of_parts(parts: Sequence[GroupAudit | ClassAudit], one: str, many: str) -> 
 def _of_slice(worst: SliceAudit) -> str:
     def condition(each: Condition) -> str:
         if each.relation == "is":
-            return f"{each.feature} is {'blank' if each.value is None else f'{each.value!r:.40}'}"
+            return f"{each.feature} is {'blank' if each.value is None else quoted([each.value])[0]}"
         return f"{each.feature} is {'at most' if each.relation == '<=' else 'above'} {each.value:.6g}"
 
     where = " and ".join(map(condition, worst.conditions))

@@ -7,7 +7,6 @@ from typing import Any, TypeAlias
 import numpy as np
 import scipy
 from matplotlib.axes import Axes
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import PercentFormatter
 
 from hedgecast.inputs import InputError
@@ -105,7 +104,7 @@ def plot_reliability(audit: Audits | ReliabilityCurve, *, logit: bool | None = N
         x, y, low, high = (_within(v, span) for v in (curve.forecast, curve.observed, curve.low, curve.high))
         ax.fill_between(x, low, high, color=colour, alpha=0.15, linewidth=0)
         ax.vlines(x, low, high, color=colour, alpha=0.5, linewidth=1)
-        text = name or f"Observed, with {curve.level:.0%} band"
+        text = name or "Observed"
         ax.plot(x, y, marker + dash, color=colour, markersize=4, linewidth=1.2, label=text, clip_on=False)
     for which in "xy":
         _probability_axis(ax, which, span)
@@ -187,8 +186,8 @@ def plot_decomposition(audit: Audits, *, ax: Axes | None = None) -> Axes:
         bars = ax.barh(
             places - 0.35 + (i + 0.5) * height, sizes, 0.9 * height, [0, floor, floor, 0], color=colour, label=name
         )
-        ax.bar_label(bars, list(map(formatted, sizes)), padding=3, fontsize="small")
-    ax.set_xlim(0, 1.25 * max(max(a.uncertainty, a.brier) for _, a, _ in results) or 1)
+        ax.bar_label(bars, list(map(formatted, sizes)), padding=3)
+    ax.set_xlim(0, 1.45 * max(max(a.uncertainty, a.brier) for _, a, _ in results) or 1)
     ax.locator_params("x", nbins=4)
     if isinstance(audit, Mapping):
         canvas.legend(ax, 3)
@@ -221,7 +220,7 @@ def plot_groups(audit: Audits, *, ax: Axes | None = None) -> Axes:
     labels = [group.label for group in results[0][1].groups[:MOST_GROUPS]]
     if not labels:
         raise InputError("this audit has no groups: pass groups= to audit")
-    ax = canvas.prepared(ax, "Calibration error (hollow: could be noise)")
+    ax = canvas.prepared(ax, "Calibration error")
     places = dict(zip(labels, canvas.rows_of(ax, list(map(group_name, labels))), strict=True))
     for name, result, (colour, marker, _) in results:
         shown = [group for group in result.groups if group.label in places]
@@ -240,6 +239,7 @@ def plot_costs(audit: Audits | CostCurve, *, logit: bool | None = None, ax: Axes
     """The cost of acting at each threshold t, where a false alarm costs t and a miss 1 − t.
 
     For one audit, the gap to the best threshold in hindsight is shaded. A decision's thresholds are marked.
+    If it has just one, the plot shows that decision's own costs instead.
 
     Parameters
     ----------
@@ -262,7 +262,9 @@ def plot_costs(audit: Audits | CostCurve, *, logit: bool | None = None, ax: Axes
     >>> plot_costs(found, ax=Figure().subplots()).has_data()
     True
     """
-    ax = canvas.prepared(ax, "Threshold for acting", "Cost per row")
+    if all(isinstance(each, Audit) and each.decision and each.decision.table for _, each, _ in _each(audit)):
+        return _plot_own_costs(audit, _logit_span(audit, logit), ax)
+    ax = canvas.prepared(ax, "Threshold for acting, t", "Relative cost")
     span = ((1e-4, 1 - 1e-4) if logit else None) if isinstance(audit, CostCurve) else _logit_span(audit, logit)
     for name, result, (colour, _, dash) in _each(audit):
         costs = result if isinstance(result, CostCurve) else result.costs
@@ -275,6 +277,26 @@ def plot_costs(audit: Audits | CostCurve, *, logit: bool | None = None, ax: Axes
             ax.axvline(threshold, color="black", linestyle=":", linewidth=1, label=None if i else "Your decision")
     _probability_axis(ax, "x", span)
     ax.set_ylim(bottom=0)
+    canvas.legend(ax, 3)
+    return ax
+
+
+def _plot_own_costs(audits: Any, span: tuple[float, float] | None, ax: Axes | None) -> Axes:
+    ax = canvas.prepared(ax, "Act from this probability on", "Cost per row")
+    for name, result, (colour, marker, dash) in _each(audits):
+        bins = result.spread
+        waiting, acting = (
+            np.array(result.decision.table) @ [bins.weight - bins.positive, bins.positive] / bins.weight.sum()
+        )
+        costs = acting.sum() + np.cumsum(waiting - acting) - (waiting - acting)
+        shown = np.unique(np.linspace(0, len(costs) - 1, 400).astype(int))
+        ax.plot(_within(bins.score[shown], span), costs[shown], dash, color=colour, label=name)
+        own = result.decision.thresholds[0], result.decision.cost
+        ax.plot(*own, marker, color=colour)
+        ax.annotate(formatted(own[1]), own, (4, -15), textcoords="offset points", color=colour)
+    ax.axvline(own[0], color="black", linestyle=":", linewidth=1, label="Your threshold")
+    ax.margins(y=0.2)
+    _probability_axis(ax, "x", span)
     canvas.legend(ax, 3)
     return ax
 
@@ -316,8 +338,7 @@ def plot_periods(audit: Audits, *, ax: Axes | None = None) -> Axes:
             starts, forecasts, marker + dash, color=colour, markersize=size, linewidth=1.2, label=name or "Forecast"
         )
     if isinstance(starts[0], datetime):
-        ticks = AutoDateLocator(minticks=3, maxticks=9)  # type: ignore[no-untyped-call]
-        ax.xaxis.set(major_locator=ticks, major_formatter=ConciseDateFormatter(ticks))  # type: ignore[no-untyped-call]
+        canvas.dates_along(ax)
     ax.yaxis.set_major_formatter(PercentFormatter(1))
     canvas.legend(ax, 3)
     return ax

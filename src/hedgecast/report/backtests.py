@@ -1,5 +1,7 @@
 """Plots of the backtests: of a stream, of rent or buy, and of triage."""
 
+from typing import Any
+
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, LogLocator
 
@@ -12,13 +14,17 @@ from hedgecast.report.canvas import BLUE, GREY, VERMILION
 
 
 def _over_rows(backtest: StreamBacktest, stem: str, y: str, ax: Axes | None) -> Axes:
-    ax = canvas.prepared(ax, "Rows so far", y)
-    rows = [mark.rows for mark in backtest.history]
+    is_dated = bool(backtest.history and backtest.history[0].time)
+    ax = canvas.prepared(ax, "" if is_dated else "Rows so far", y)
+    rows: Any = [mark.time or mark.rows for mark in backtest.history]
     for side, line, colour in (("before", "s--", VERMILION), ("after", "o-", BLUE)):
         values = [getattr(mark, f"{stem}_{side}") for mark in backtest.history]
         ax.plot(rows, values, line, color=colour, markersize=2.5, linewidth=1.2, label=side.title())
-    ax.xaxis.set_major_formatter(EngFormatter(sep=""))
-    ax.set_xlim(left=0)
+    if is_dated:
+        canvas.dates_along(ax)
+    else:
+        ax.xaxis.set_major_formatter(EngFormatter(sep=""))
+        ax.set_xlim(left=0)
     return ax
 
 
@@ -45,8 +51,8 @@ def plot_error(backtest: StreamBacktest, *, ax: Axes | None = None) -> Axes:
     True
     """
     ax = _over_rows(backtest, "error", "Calibration error so far", ax)
-    if promised := [(mark.rows, mark.bound) for mark in backtest.history if mark.bound is not None]:
-        ax.plot(*zip(*promised, strict=True), ":", color="black", label="Promised bound")
+    if promised := [(mark.time or mark.rows, mark.bound) for mark in backtest.history if mark.bound is not None]:
+        ax.plot(*zip(*promised, strict=True), ":", color="black", label="Bound")
     if any(mark.error_before > 0 for mark in backtest.history):
         ax.set_yscale("log")
         ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))

@@ -1,6 +1,7 @@
 """What every plot shares: colours that colour-blind readers can tell apart, plain text, and axes."""
 
 import io
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,10 +10,11 @@ from typing import Any
 import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from hedgecast.measure.intervals import Estimate
-from hedgecast.present.blocks import printable
+from hedgecast.present.blocks import printable, shortened
 
 # Okabe and Ito's palette. Lines differ in dash or marker too, so that grey print keeps them apart.
 BLUE = "#0072B2"
@@ -22,15 +24,17 @@ ORANGE = "#E69F00"
 PURPLE = "#CC79A7"
 GREY = "#666666"
 LONGEST_LABEL = 28
+FONT_SIZE = 11.5
+# On a page, these follow its light or dark theme.
+THEMED = {"#ffffff": "paper", "#000000": "ink", "#e8e8e8": "rule", GREY: "muted", BLUE.lower(): "blue"}
 # Inches: on a phone, the text is then about the size of the page's.
 WIDTH = 4.8
-HEIGHT = 3.4
+HEIGHT = 3.6
 
 
-def label(value: Any) -> str:
+def label(value: Any, width: int = LONGEST_LABEL) -> str:
     """Users' text, shortened, and never read as mathematics."""
-    text = printable(str(value))
-    return (text if len(text) <= LONGEST_LABEL else text[: LONGEST_LABEL - 1] + "…").replace("$", r"\$")
+    return shortened(printable(str(value)), width).replace("$", r"\$")
 
 
 def prepared(ax: Axes | None, x: str, y: str = "") -> Axes:
@@ -47,13 +51,26 @@ def prepared(ax: Axes | None, x: str, y: str = "") -> Axes:
 
 def legend(ax: Axes, columns: int = 2) -> None:
     """Above the plot, where it can hide nothing."""
-    ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=columns, frameon=False, fontsize="small", borderaxespad=0)
+    names = ax.get_legend_handles_labels()[1]
+    columns = min(columns, 2) if sum(map(len, names)) > 28 else columns
+    spacing = {"borderaxespad": 0, "columnspacing": 1, "handlelength": 1.6, "handletextpad": 0.5}
+    ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=columns, frameon=False, **spacing)
+
+
+def dates_along(ax: Axes) -> None:
+    """Label the horizontal axis with dates."""
+    ticks = AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
+    ax.xaxis.set(major_locator=ticks, major_formatter=ConciseDateFormatter(ticks))  # type: ignore[no-untyped-call]
 
 
 def rows_of(ax: Axes, names: list[Any]) -> Any:
     """Name the rows from the top down, and return their heights."""
     places = np.arange(len(names))
-    ax.set_yticks(places, [label(name) for name in names])
+    # Users' long names get less room than ours, and a number if they would then look alike.
+    texts = [label(name, LONGEST_LABEL if str(name).isascii() else 18) for name in names]
+    if len(set(texts)) < len(texts):
+        texts = [f"{place}. {label(name, 16)}" for place, name in enumerate(names, 1)]
+    ax.set_yticks(places, texts)
     ax.set_ylim(len(names) - 0.4, -0.6)
     return places
 
@@ -67,7 +84,7 @@ def with_margins(estimates: list[Estimate]) -> tuple[list[float], list[float]]:
 def sheet(width: float = WIDTH, height: float = HEIGHT) -> Iterator[Figure]:
     """A figure apart from pyplot, whose text stays text."""
     settings: Any = {"svg.fonttype": "none", "svg.hashsalt": "hedgecast", "text.usetex": False, "text.parse_math": True}
-    with mpl.rc_context(settings), warnings.catch_warnings():
+    with mpl.rc_context(settings | {"font.size": FONT_SIZE}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # The reader's browser has the font.
         yield Figure((width, height), layout="constrained")
 
@@ -76,4 +93,9 @@ def as_svg(figure: Figure) -> str:
     """A figure as SVG, to go inside a page."""
     text = io.StringIO()
     figure.savefig(text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
-    return text.getvalue()[text.getvalue().index("<svg") :]
+    colours = re.compile("|".join(THEMED))
+
+    def themed(tag: re.Match[str]) -> str:
+        return colours.sub(lambda colour: f"var(--{THEMED[colour[0]]})", tag[0])
+
+    return re.sub(r"<[^>]*>", themed, text.getvalue()[text.getvalue().index("<svg") :])

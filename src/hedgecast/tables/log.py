@@ -1,6 +1,7 @@
 """A log of forecasts in a table: scores, and perhaps outcomes, weights, groups and times."""
 
 import functools
+import math
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -105,6 +106,7 @@ class Log:
         self.n_unresolved = 0
         self.n_unforecast = 0
         self.n_tied = 0
+        self.span = (math.inf, -math.inf)  # The first time of issue so far, and the last.
         self.cells = table.n_rows * len(columns.scores)
         self.time_reading: fields.Compact | None = None
         self._margins = np.zeros(2)  # The sum of the odds' margins, and their number.
@@ -172,6 +174,8 @@ class Log:
                     batch.values[role] = {name: batch.values.pop(f"{stem}{i}") for i, name in enumerate(names)}
             if columns.outcome:
                 self._count_outcomes(batch)
+            if columns.issued_at and len(batch):
+                self.span = min(self.span[0], batch["issued_at"].min()), max(self.span[1], batch["issued_at"].max())
             yield batch
         if self.table.n_dropped == self.table.n_rows > 0:
             raise InputError(f"every row is bad. The first: {self.table.first_dropped}")

@@ -11,7 +11,7 @@ import typer
 
 from hedgecast.cli.command import Result
 from hedgecast.cli.ledger.rows import Book
-from hedgecast.cli.options import Periods, option, parse_age
+from hedgecast.cli.options import Html, Periods, option, parse_age
 from hedgecast.cli.reading import check_targets
 from hedgecast.inputs.arrays import Floats
 from hedgecast.ledger import history
@@ -46,13 +46,17 @@ def status(
     ledger: Book,
     window: Window = None,
     period: Periods = None,
+    html: Html = None,
     fail_on_alarm: Annotated[
         bool, option("Exit with 1 if the alarm for the issued forecasts is on.", None, None, "--fail-on-alarm")
     ] = False,
 ) -> Result:
     """Show the counts, the promised bound, the alarms, and calibration by period, group and version."""
+    check_targets([Path(ledger)], html)
     found = Ledger(ledger).status(window=parse_age(window, "--window"), period=period)
-    return Result(found.to_dict(), blocks_of(found), exit_code=int(fail_on_alarm and found.alarm.on))
+    return Result(
+        found.to_dict(), blocks_of(found), exit_code=int(fail_on_alarm and found.alarm.on), page=(found, html)
+    )
 
 
 def metrics(

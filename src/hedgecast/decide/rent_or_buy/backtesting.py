@@ -61,6 +61,9 @@ class RentOrBuyBacktest(Reported):
     rules: tuple[RuleResult, ...]
     models: tuple[Ranked, ...]
     helps: bool
+    # The learned rule, fitted on all the history with the first model's score. It has none if it uses features.
+    edges: tuple[float, ...] = ()
+    buy_times: tuple[float, ...] = ()
 
 
 def backtest(
@@ -165,6 +168,7 @@ def backtest(
         plays.append(best.fixed("learned, with features", trained.buy_time(best.score, features=later), None))
         losses = {"features": loss(plays[-1].paid)}
     results = tuple(best.results(plays, dependence))
+    final = learned.fit(columns[models[0].name], lengths)
     return RentOrBuyBacktest(
         fit_rows=int(past.sum()),
         test_rows=int(test.sum()),
@@ -175,6 +179,8 @@ def backtest(
         rules=results,
         models=models,
         helps=_gains(losses, loss(best.break_even_paid), dependence),
+        edges=tuple(final.edges_.tolist()) if features is None else (),
+        buy_times=tuple(final.buy_times_.tolist()) if features is None else (),
     )
 
 

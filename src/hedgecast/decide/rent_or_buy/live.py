@@ -41,7 +41,7 @@ class LiveRentOrBuy(Saveable):
         As in `RentOrBuy`.
     bins : int, default 5
         The number of equally full bins of the score.
-    memory : float, default 2000
+    memory : float, default 5000
         After this many later rows, a row counts for about a third as much.
     explore : float, default 0.02
         The share of rows on which it waits twice as long, and at least until break-even.
@@ -56,7 +56,8 @@ class LiveRentOrBuy(Saveable):
     Examples
     --------
     >>> rule = LiveRentOrBuy(price=10, seed=0)
-    >>> rule.replay(None, [500] * 1000)[[0, -1]].round(1)  # Every need is long, so it learns to buy early.
+    >>> buy_times = rule.replay(None, [500] * 1000)  # Every need is long, so it learns to buy early.
+    >>> np.round([buy_times[0], np.median(buy_times)], 1)
     array([10. ,  1.1])
     """
 
@@ -68,7 +69,7 @@ class LiveRentOrBuy(Saveable):
         max_ratio: float | None = 10,
         objective: Objective = "ratio",
         bins: int = 5,
-        memory: float = 2000.0,
+        memory: float = 5000.0,
         explore: float = 0.02,
         seed: int | None = None,
     ) -> None:

@@ -15,17 +15,18 @@ from hedgecast.inputs.arrays import binary_scores
 from hedgecast.inputs.options import fraction
 from hedgecast.measure.dependence import dependence_of
 from hedgecast.measure.intervals import estimate
-from hedgecast.results import Judged
+from hedgecast.results import Reported
 
 
 @dataclass(frozen=True, repr=False)
-class LiveBacktest(Judged):
+class LiveBacktest(Reported):
     """Three `rules` on the last `test_rows`: breaking even, a frozen rule, and the live one. Intervals are 95%.
 
     `helps` says whether the live rule beats breaking even, in its `objective`, by more than noise.
     """
 
     verdict: str = field(init=False)
+    next_step: str = field(init=False)
     test_rows: int
     objective: Objective
     rules: tuple[RuleResult, ...]

@@ -38,6 +38,7 @@ class TriageBacktest(Reported):
     queue_size: float
     strategies: tuple[StrategyResult, ...]
     models: tuple[Ranked, ...]
+    settings: dict[str, Any] = field(default_factory=dict)  # Those of the strategy that was asked for.
 
 
 def backtest(
@@ -115,7 +116,7 @@ def backtest(
         StrategyResult(name, cutoff, regret := estimate(loss), estimate(loss - own), floor + regret.value)
         for name, (cutoff, loss) in found.items()
     )
-    return TriageBacktest(len(highs), float(size / (queue.max() + 1)), strategies, models)
+    return TriageBacktest(len(highs), float(size / (queue.max() + 1)), strategies, models, settings)
 
 
 def _with_threshold(settings: dict[str, Any], threshold: Any) -> Triage:

@@ -16,7 +16,7 @@ from hedgecast.inputs.options import choice, real, whole
 from hedgecast.inputs.times import SECONDS_IN, moments
 from hedgecast.measure.dependence import dependence_of
 from hedgecast.measure.intervals import Estimate, estimate
-from hedgecast.results import Judged
+from hedgecast.results import Reported
 from hedgecast.saving import require
 
 MOST_WORKERS = 100_000
@@ -42,13 +42,14 @@ class PolicyResult:
 
 
 @dataclass(frozen=True, repr=False)
-class QueueReplay(Judged):
+class QueueReplay(Reported):
     """The `policies` are triage, sorting by probability, and first come first served.
 
     `load` is the share of the workers' time that the jobs need. It is None if they all come at once.
     """
 
     verdict: str = field(init=False)
+    next_step: str = field(init=False)
     rows: int
     workers: int
     load: float | None
