@@ -21,9 +21,17 @@ def files():
     return {name: saving.dumps(obj) for name, obj in examples().items()}
 
 
+def stored_models(version):
+    return json.loads(gzip.decompress((FORMATS / f"models-{version}.json.gz").read_bytes()))
+
+
+def test_the_newest_fixture_holds_every_example():
+    assert stored_models(saving.VERSION).keys() == files().keys()
+
+
 @pytest.mark.parametrize("version", range(1, saving.VERSION + 1))
 def test_models_of_every_format_version_open_and_carry_on(version):
-    for name, case in json.loads(gzip.decompress((FORMATS / f"models-{version}.json.gz").read_bytes())).items():
+    for name, case in stored_models(version).items():
         loaded = saving.loads(case["file"], "fixture")
         compared = slice(None)
         if version == 1 and "Recalibrator" in name:  # These have gates now, so later forecasts differ.
@@ -77,7 +85,8 @@ def places(tree):
             yield from places(tree[key])
 
 
-@pytest.mark.parametrize("name", list(files()))
+# The names come from the fixture, since making the examples while tests are collected compiles in every worker.
+@pytest.mark.parametrize("name", list(stored_models(saving.VERSION)))
 def test_an_edit_with_a_new_checksum_is_refused_or_still_sound(name):
     document = json.loads(files()[name])
     for parent, key in list(places(document["object"])):

@@ -131,3 +131,8 @@ def test_the_objective_trains_your_own_lightgbm(rng):
     later = THREE.objective(y[10_000:], data=frame[10_000:])
     cost = later.metric(model.predict(table[10_000:]), None)[1]
     assert cost < 1.1 * THREE.review(y[10_000:], p[10_000:], data=frame[10_000:]).cost < later.costs.mean(axis=0).min()
+
+
+def test_unix_times_do_not_silently_lift_a_capacity():
+    with pytest.warns(UserWarning, match="each of their 3 values gets the whole capacity"):
+        FRAUD.act([0.9] * 3, data={"amount": [99] * 3}, capacity={"block": 1}, times=1.7e9 + 60 * np.arange(3))

@@ -155,3 +155,23 @@ def test_the_command(run, rng):
     plan = pd.read_csv("plan.csv")
     assert plan.p.tolist() == pytest.approx(log["p"][TRIAGE.plan(log["p"], lengths=log["lengths"]).order])
     assert (plan.resume_after_turn.notna() == plan.set_aside_if_low).all()
+
+
+def test_arrivals_that_would_mislead_are_named(rng):
+    log = arriving(rng, 300, 1.7, 1)
+    unix = log | {"issued_at": 1.7e9 + 60 * log["issued_at"]}
+    with pytest.raises(hc.InputError, match="look like Unix times"):
+        replay(**unix, triage=TRIAGE, unit="minutes")
+    with pytest.warns(UserWarning, match="look like Unix times"):
+        replay(**unix, triage=TRIAGE)
+    with pytest.warns(UserWarning, match="mistyped time"):
+        replay(**log | {"issued_at": np.append(log["issued_at"][1:], 1e7)}, triage=TRIAGE)
+    with pytest.warns(UserWarning, match="taken to last 1 minute"):
+        replay(log["y"], log["p"], TRIAGE, issued_at=pd.date_range("2024", periods=300, freq="min"), unit="minutes")
+
+
+def test_the_command_says_that_jobs_left_out_shorten_the_waits(run, rng):
+    log = pd.DataFrame(arriving(rng, 300, 1.7, 1))
+    log.assign(y=log.y.astype(float).mask(log.index % 4 == 0)).to_csv("log.csv", index=False)
+    options = ["--prob", "p", "--outcome", "y", "--reveal", 0.3, "--high", 5, "--issued-at", "issued_at"]
+    assert "took no time in the replay" in run("triage", "log.csv", *options).stderr

@@ -142,3 +142,13 @@ def test_a_backtest_is_a_replay_of_a_copy(rng):
     last, cells = found.history[-1], np.digitize(p, f.edges)
     assert (last.rows, last.error_after, last.bound) == (5000, f.status().error, f.status().bound)
     assert last.error_before == pytest.approx(np.abs(np.bincount(cells, y - p)).sum() / 5000)
+
+
+def test_the_advice_gives_the_threshold_and_does_not_pass_over_bad_groups(rng):
+    p = rng.random(30_000)
+    shop = rng.integers(30, size=30_000)
+    y = rng.random(30_000) < np.where(shop < 3, p**4, p)
+    crew = hc.Decision.from_costs({"wait": [0, 4], "call": [1, 1]})
+    step = hc.backtest(hc.Recalibrator(groups="shop", decision=crew), p, y, groups=shop, delay=0).next_step
+    assert "changes at a probability of 0.25" in step
+    assert "Some groups are still miscalibrated" in step

@@ -8,6 +8,7 @@ import numpy as np
 from hedgecast.cli.command import Result
 from hedgecast.cli.options import File, Html, Labels, Prefix, Reading, WrittenScale, option
 from hedgecast.cli.reading import accounting, check_targets, note_rows, opened, require_outcomes, resolved
+from hedgecast.cli.screen import note
 from hedgecast.decide.triage import backtest, replay
 from hedgecast.decide.triage.strategy import Triage
 from hedgecast.inputs import InputError
@@ -43,8 +44,10 @@ def triage(
         Literal["seconds", "minutes", "hours", "days"] | None, option("The unit of the lengths.", None, _QUEUE)
     ] = None,
     workers: Annotated[int, option("How many work the queue.", "N", _QUEUE)] = 1,
-    resume: Annotated[float, option("The extra work in taking up a job that was set aside.", "TIME", _QUEUE)] = 0.0,
-    max_wait: Annotated[float | None, option("A job this old goes first.", "TIME", _QUEUE)] = None,
+    resume: Annotated[
+        float, option("The extra work in taking up a job that was set aside, in --unit.", "NUMBER", _QUEUE)
+    ] = 0.0,
+    max_wait: Annotated[float | None, option("A job this old goes first, in --unit.", "NUMBER", _QUEUE)] = None,
     out: Annotated[
         Path | None, option("Write the jobs in the order to open them, marked to set aside.", "FILE")
     ] = None,
@@ -59,7 +62,8 @@ def triage(
     is_live = bool(issued_at or workers != 1 or max_wait is not None)
     replays = outcome is not None and (is_live or bool(length or resume))
     if is_live and (outcome is None or out):
-        raise InputError("--issued-at, --workers and --max-wait replay a history: give --outcome, and no --out")
+        mend = "give --outcome" if outcome is None else "leave out --out, since a replay has no plan to write"
+        raise InputError(f"--issued-at, --workers and --max-wait replay a history: {mend}")
     if replays and (len(prob) > 1 or by or queue_size):
         raise InputError("a replay is of one queue, with one --prob: leave out --by and --queue-size")
     if outcome is None and (len(prob) > 1 or html or queue_size):
@@ -90,6 +94,10 @@ def triage(
             models = dict(zip(prob, known["p"].T, strict=True))
             queues = known["groups"][by] if by else None
             if replays:
+                if log.n_unresolved or log.n_unforecast:
+                    note(
+                        "The jobs that are left out took no time in the replay, so the load and the waits are too low."
+                    )
                 queue: dict[str, Any] = {
                     "lengths": known["length"],
                     "workers": workers,

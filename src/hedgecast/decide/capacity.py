@@ -1,5 +1,6 @@
 """The best actions when some can be given to only so many rows."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
@@ -10,7 +11,7 @@ import scipy
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, Ints, aligned
 from hedgecast.inputs.options import whole
-from hedgecast.inputs.times import moments
+from hedgecast.inputs.times import look_like_unix_times, moments
 from hedgecast.measure.periods import Period, check_period, label_ticks
 from hedgecast.measure.ticks import DAY
 
@@ -41,6 +42,12 @@ class Capacity:
             labels = label_ticks(labels / DAY, True, period or "day")[1] if unit == "dates" else labels
             order = np.argsort(labels, kind="stable")
             periods = np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)
+        if unit == "numbers" and look_like_unix_times(labels):
+            warnings.warn(
+                f"the times are plain numbers, so each of their {len(periods):,} values gets the whole capacity. They "
+                "look like Unix times: for a capacity per day, give them as dates",
+                stacklevel=3,
+            )
         return cls(np.array([actions.index(name) for name in capacity]), np.array(most), periods)
 
     def choose(self, values: Floats, extra: Any = 0) -> Ints:

@@ -50,6 +50,11 @@ def moments(values: Any, name: str, *, never: bool = False) -> tuple[Floats, Uni
     return seconds, unit
 
 
+def look_like_unix_times(numbers: Floats) -> bool:
+    """Whether plain numbers are as large as the seconds since 1970 have been from 2001 on."""
+    return bool(len(numbers) and numbers.min() >= 1e9)
+
+
 def _seconds(value: Any) -> float:
     if value is None or (isinstance(value, date | np.datetime64) and value != value):
         return math.inf

@@ -62,6 +62,11 @@ def _words_for_comparison(result: Comparison) -> Words:
     )
     if close:
         step += f", or {' or '.join(close)} if that is simpler to run"
+    unready = [
+        repr(m.name) for m in rest if repr(m.name) in close and m.calibration_gain and m.calibration_gain.low > 0
+    ]
+    if unready:
+        step += f". {' and '.join(unready)} must first be calibrated with `hedgecast fit`"
     return Words(" ".join([*sentences, assumption(result.units)]), f"{step}.")
 
 

@@ -14,6 +14,7 @@ from hedgecast.decide.triage.replaying import QueueReplay
 from hedgecast.decide.triage.strategy import Plan
 from hedgecast.measure.tally import run_starts
 from hedgecast.present.blocks import MOST_ROWS, Block, Grid, Words, blocks_of, formatted, words_of, worth_of
+from hedgecast.present.verdict import SMALL_GAIN
 
 ASSUMPTIONS = (
     "The cap holds for every duration. The bound is on the expected ratio: it always holds for break-even and trust; "
@@ -126,11 +127,14 @@ def _words_for_queue_replay(result: QueueReplay) -> Words:
         sentences.append(f"The jobs need {result.load:.0%} of the workers' time.")
         if result.load >= 1:
             sentences.append("So the queue grows without end, and no order can mend that: add workers.")
-    is_best = all(other.gap.low > 0 for other in others)
-    return Words(
-        " ".join(sentences),
-        "Work the queue with `TriageQueue`." if is_best else "Sorting by probability does as well here.",
-    )
+    rival = min(others, key=lambda other: other.gap.low)
+    if rival.gap.low > 0:
+        step = "Work the queue with `TriageQueue`."
+    elif rival.gap.high > SMALL_GAIN * rival.cost:
+        step = f"This history is too short to tell triage from working {rival.name}: replay a longer one."
+    else:
+        step = f"Working {rival.name} does as well here."
+    return Words(" ".join(sentences), step)
 
 
 @blocks_of.register
@@ -174,12 +178,19 @@ def _plan(result: Plan) -> list[Block]:
 def _words_for_rent_or_buy_backtest(result: RentOrBuyBacktest) -> Words:
     plain, *_, learned = result.rules
     change = learned.saving.value / (plain.total_cost.value or 1)
+    size = "less than 0.1%" if 0 < abs(change) < 0.001 else f"{abs(change):.1%}"
     verdict = (
         f"Against buying at the break-even time of {result.break_even:,.6g}, "
         f"the learned rule {'cuts' if change >= 0 else 'raises'} "
-        f"the total cost by {abs(change):.1%}, and takes the mean ratio to hindsight from "
+        f"the total cost by {size}, and takes the mean ratio to hindsight from "
         f"{formatted(plain.mean_ratio.value)} to {formatted(learned.mean_ratio.value)}."
     )
+    if learned.saving.high < 0 and learned.mean_ratio.low > plain.mean_ratio.high:
+        return Words(
+            verdict,
+            f"That is a clear loss, so the later rows are unlike the earlier ones. Buy at {result.break_even:,.6g}, or "
+            "try a rule that keeps learning: `--live`, or `LiveRentOrBuy`.",
+        )
     if not result.helps:
         return Words(
             verdict,
@@ -210,7 +221,9 @@ def rule_table(edges: Any, buy_times: Any) -> Grid:
 def _worth_of_buy_times(result: RentOrBuyBacktest | LiveBacktest) -> str:
     plain, *_, own = result.rules
     cap = own.cap
-    if isinstance(result, RentOrBuyBacktest) and result.buy_times:
+    if isinstance(result, RentOrBuyBacktest) and not result.helps:
+        cap = plain.cap  # That of the rule which is advised.
+    elif isinstance(result, RentOrBuyBacktest) and result.buy_times:
         cap = float(worst_ratio(result.buy_times, price=result.break_even).max())
     limit = f" No single need can cost over {cap:.3g} times what it would with hindsight." * (cap < np.inf)
     return (
@@ -232,7 +245,11 @@ def _rule_in_words(result: TriageBacktest) -> str:
     cutoff = result.strategies[0].cutoff
     settings = ", ".join(f"{name}={result.settings[name]!r}" for name in ("reveal", "high", "low", "threshold"))
     which = "any job" if cutoff < 0 else f"a job whose probability is above {formatted(cutoff)}"
-    then = f"Set aside {which} if it proves low, until all such jobs are open." if cutoff < 1 else "Finish each."
+    then = f"Set aside {which} if it proves low, until all such jobs are open, since the next may well be high."
+    if cutoff >= 1:
+        then = "Finish each."
+    elif cutoff >= 0:
+        then += " Finish any other job once it is open."
     return f"Open the jobs by falling probability. {then} That is `Triage({settings})`."
 
 
@@ -246,7 +263,9 @@ def _words_for_triage_backtest(result: TriageBacktest) -> Words:
     rival = min(others, key=lambda strategy: strategy.regret.value)
     if rival.gap.high >= 0:
         return Words(
-            f"{verdict} No other strategy is better by more than noise.",
+            f"{verdict} No other strategy is better by more than noise."
+            if rival.gap.low <= 0
+            else f"{verdict} Every other strategy does worse.",
             f"{_rule_in_words(result)} `--out` writes the plan.",
         )
     verdict += f" The {rival.name} strategy is better, at {formatted(rival.regret.value)}."

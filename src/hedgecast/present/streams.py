@@ -11,7 +11,7 @@ from hedgecast.online.results import Status
 from hedgecast.present.audits import GIVE_COSTS, binning_note, figures, groups_before_and_after, period_table
 from hedgecast.present.blocks import MOST_ROWS, Block, Grid, Words, blocks_of, formatted, words_of, worth_of
 from hedgecast.present.decisions import side_by_side
-from hedgecast.present.verdict import SMALL_GAIN, assumption, too_few
+from hedgecast.present.verdict import SMALL_GAIN, assumption, threshold_to_set, too_few
 
 LIVE = "To run it live, start with `hedgecast ledger init`."
 
@@ -122,7 +122,18 @@ def _words_for_stream_backtest(result: StreamBacktest) -> Words:
     if few := too_few(result.units):
         sentences.append(f"There are too few {few} to tell much.")
     sentences += [f"Take care: {caution}." for caution in result.cautions]
-    return Words(" ".join(sentences), _next_step(result))
+    steps = [_next_step(result), _step_for_groups(result.after), threshold_to_set(result.after)]
+    return Words(" ".join(sentences), " ".join(filter(None, steps)))
+
+
+def _step_for_groups(after: Audit) -> str:
+    """What to do about groups that the repair has left miscalibrated, if there are any."""
+    if all(group.p_value >= LEVEL for group in after.groups):
+        return ""
+    return (
+        "Some groups are still miscalibrated afterwards. A small group's own correction is learned slowly, so give "
+        "its column as a feature too (`--feature`, `features=`)."
+    )
 
 
 def _next_step(result: StreamBacktest) -> str:
@@ -130,10 +141,11 @@ def _next_step(result: StreamBacktest) -> str:
     before = result.before
     saved = result.saving
     moves = before.drift is not None and (before.drift.swings or before.drift.p_value < LEVEL)
+    by_group = any(group.p_value < LEVEL for group in before.groups)
     if saved.low > 0:
         if saved.high < SMALL_GAIN * result.loss_before:
             return "It changes little on this log: the gain is real, but small."
-        if before.biased and before.drift is not None and not moves:
+        if before.biased and before.drift is not None and not moves and not by_group:
             return f"It helps on this log. The gap is a fixed one, so `hedgecast fit` should do as well. {LIVE}"
         if not before.biased:
             return f"It helps on this log, by following changes that one fixed map would miss. {LIVE}"

@@ -21,6 +21,7 @@ MOST_NAMED = 3
 REVERSED_AUC = 0.45
 
 FIT = "One fixed map should mend it: make one with `hedgecast fit`."
+FIT_THE_WHOLE = "One fixed map should mend the overall gap: make one with `hedgecast fit`."
 FIT_OR_REPLAY = "Recalibrate before acting on them: with `hedgecast fit`, or `hedgecast replay` for a live stream."
 REPLAY = "A fixed map cannot follow that. `hedgecast replay` shows what following it gains, with your real delay."
 
@@ -52,6 +53,8 @@ def _judge(found: Findings) -> Words:
         sentences.append(_of_parts(wrong, "class", "classes"))
     if failing:
         sentences.append(_of_parts(failing, "group", "groups"))
+        if suspects := _suspects(found.groups, failing):
+            sentences.append(f"{suspects:,} more look at least half as far off, but that could be noise.")
     if found.worst_slice is not None:
         sentences.append(_of_slice(found.worst_slice))
     if found.drift is not None and (drifts or swings):
@@ -71,6 +74,22 @@ def _judge(found: Findings) -> Words:
     if failing:
         step += " To calibrate each group too, use `hedgecast replay --by`."
     return Words(" ".join(sentences), step.strip())
+
+
+def _suspects(groups: Sequence[GroupAudit], failing: Sequence[GroupAudit]) -> int:
+    """How many groups pass the test with a gap at least half the worst one, or 0 unless there are several."""
+    worst = max(abs(group.mean_forecast - group.base_rate) for group in failing)
+    if worst < 0.5 * max(group.calibration_error for group in failing):  # Errors that cancel.
+        return 0
+    count = sum(g.p_value >= LEVEL and abs(g.mean_forecast - g.base_rate) >= worst / 2 for g in groups)
+    return count if count > 1 else 0
+
+
+def threshold_to_set(found: Findings) -> str:
+    """The sentence that gives a decision's threshold, if it has just one."""
+    if found.decision is None or len(found.decision.thresholds) != 1:
+        return ""
+    return f"With these costs, the better action changes at a probability of {found.decision.thresholds[0]:.4g}."
 
 
 def assumption(units: Units) -> str:
@@ -135,7 +154,9 @@ def _of_bias(found: Findings, alone: bool) -> tuple[str, str]:
         opening = f"Miscalibrated ({chance}): the forecasts look reversed, since the higher they are, the rarer a yes."
         return opening, "Check that the column holds the chance of yes, and not that of no, and which label means yes."
     opening = f"Miscalibrated, beyond sampling noise ({chance}): {_pattern(found)}."
-    return opening, FIT_OR_REPLAY if found.drift is None else FIT
+    if found.drift is None:
+        return opening, FIT_OR_REPLAY
+    return opening, FIT if alone else FIT_THE_WHOLE
 
 
 def _of_no_finding(found: Findings) -> tuple[str, str]:

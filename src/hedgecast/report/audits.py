@@ -148,7 +148,7 @@ def plot_scores(audit: Audits, *, logit: bool | None = None, ax: Axes | None = N
         ax.stairs(shares / spread.weight.sum(), edges, color=colour, fill=True, alpha=0.2)
         ax.stairs(shares / spread.weight.sum(), edges, color=colour, linestyle=dash, label=name)
     _probability_axis(ax, "x", span)
-    ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    ax.yaxis.set_major_formatter(PercentFormatter(1))
     if isinstance(audit, Mapping):
         canvas.legend(ax, 3)
     return ax

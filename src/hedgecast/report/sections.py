@@ -163,7 +163,8 @@ def _of_costs(named: dict[str, Audit], blocks: list[Block], more: str = "") -> S
         return Section("What does it cost?", more, [], blocks)
     costs = {side: audit.decision.cost for side, audit in named.items() if audit.decision}
     lead = (
-        f"Your cost per row, for each threshold of acting. The mark is the threshold that your costs call for. {more}"
+        f"Your cost per row, for each threshold of acting. The mark is the threshold that your costs call for, "
+        f"{formatted(last.decision.thresholds[0])}. {more}"
     )
     text = f"Cost per row at each threshold. At yours, {formatted(last.decision.thresholds[0])}: {_values(costs)}"
     return Section("What does it cost?", lead, [_picture(text, audits.plot_costs, shown)], blocks)

@@ -26,7 +26,8 @@ VERDICT = (
     "overall error. For both, lower is better. "
     "Forecasts are calibrated if, of those that say 30%, about 30% come true, and so for every value. A p-value is "
     "how often chance alone would give a gap so large: below 0.05, the gap is taken as real. A ± gives a 95% "
-    "interval."
+    "interval. Blocks of time are stretches of the log, each counted as one piece of evidence. A fixed map is one "
+    "correction, applied to all rows at all times."
 )
 PROMISE = (
     "The forecaster promises that its calibration error, on its own ranges of probability (its cells), stays below a "
@@ -43,12 +44,13 @@ RULES = (
 )
 OTHER_RULES = (
     "The learned rule takes the buy times that did best on the earlier rows, within your cap. The others are rules "
-    "from the literature, for comparison only. They go by the predicted chance of a long need, and do not keep to "
-    "your cap."
+    "from the literature, for comparison only. They go by the predicted chance of a long need and ignore your cap, "
+    "so one of them may cost less by risking more: see its cap. λ is how little the trust rule trusts that chance."
 )
 STRATEGIES = (
     "A job shows whether it is high or low only once it has been opened. A strategy's cutoff says which jobs to set "
-    "aside if they prove low: all for preemptive, and none for non-preemptive. Regret is the cost of waiting beyond "
+    "aside if they prove low: those with a higher probability. So it is −1 for preemptive, which sets all aside, and "
+    "1 for non-preemptive. The published cutoff is a formula from the literature. Regret is the cost of waiting beyond "
     "that of doing all the high jobs first, which needs hindsight. Lower is better."
 )
 SCORES = (

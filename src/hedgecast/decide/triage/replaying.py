@@ -1,6 +1,7 @@
 """A real queue's history under triage, beside the usual ways to work it."""
 
 import math
+import warnings
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -10,16 +11,18 @@ from numpy.typing import ArrayLike
 from hedgecast.decide.triage.indexes import opening_rate
 from hedgecast.decide.triage.simulation import finishing_times
 from hedgecast.decide.triage.strategy import Triage, jobs_of, lengths_of
+from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, aligned
 from hedgecast.inputs.labels import Label
 from hedgecast.inputs.options import choice, real, whole
-from hedgecast.inputs.times import SECONDS_IN, moments
+from hedgecast.inputs.times import SECONDS_IN, look_like_unix_times, moments
 from hedgecast.measure.dependence import dependence_of
 from hedgecast.measure.intervals import Estimate, estimate
 from hedgecast.results import Reported
 from hedgecast.saving import require
 
 MOST_WORKERS = 100_000
+MANY_JOBS = 50  # With this many, no one pause between arrivals should be most of the history.
 
 
 @dataclass(frozen=True)
@@ -105,10 +108,7 @@ def replay(
     aligned(y=y, issued_at=issued_at, lengths=lengths)
     jobs = jobs_of(y, p, pos_label)
     sizes = lengths_of(lengths, len(jobs))
-    arrivals, kind = (np.zeros(len(jobs)), None) if issued_at is None else moments(issued_at, "issued_at")
-    if kind == "dates":
-        require(unit, "the arrivals are dates, so say which unit the lengths are in: pass unit=, or --unit")
-        arrivals = arrivals / SECONDS_IN[choice(str(unit), "unit", tuple(SECONDS_IN))]
+    arrivals = np.zeros(len(jobs)) if issued_at is None else _arrivals(issued_at, unit, lengths is not None)
     workers = whole(workers, "workers", 1, MOST_WORKERS)
     patience = math.inf if max_wait is None else real(max_wait, "max_wait", 0)
 
@@ -144,6 +144,29 @@ def replay(
     return QueueReplay(
         len(jobs), workers, float(sizes.sum() / workers / arrivals[-1]) if arrivals[-1] else None, results
     )
+
+
+def _arrivals(issued_at: ArrayLike, unit: str | None, has_lengths: bool) -> Floats:
+    """When the jobs arrived, in the unit of their lengths."""
+    arrivals, kind = moments(issued_at, "issued_at")
+    if kind == "dates":
+        require(unit, "the arrivals are dates, so say which unit the lengths are in: pass unit=, or --unit")
+        arrivals = arrivals / SECONDS_IN[choice(str(unit), "unit", tuple(SECONDS_IN))]
+        if not has_lengths:
+            warnings.warn(f"no lengths were given, so each job is taken to last 1 {str(unit)[:-1]}", stacklevel=3)
+    elif look_like_unix_times(arrivals) and unit != "seconds":
+        doubt = "the arrivals look like Unix times, but plain numbers are taken to be in the unit of the lengths"
+        if unit is not None:
+            raise InputError(f"{doubt}, which is {unit}: give them as dates")
+        warnings.warn(f"{doubt}: if that is not so, give them as dates", stacklevel=3)
+    pauses = np.diff(np.unique(arrivals))
+    if len(pauses) >= MANY_JOBS and pauses.max() > pauses.sum() / 2:
+        warnings.warn(
+            f"one pause between arrivals is {pauses.max() / pauses.sum():.0%} of the history, which makes the load "
+            "look light: check for a mistyped time",
+            stacklevel=3,
+        )
+    return arrivals
 
 
 def _waits(waits: Floats) -> Waits:
