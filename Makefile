@@ -2,7 +2,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements/pins.txt
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint requirements/pins.txt
+# With one thread each, LightGBM and BLAS do not spin on the core that the other worker needs.
+PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
 
 .PHONY: demo test test-postgres test-spark test-install test-lowest lint docs docs-update bench mutate lock
 
@@ -10,12 +12,12 @@ demo: $(VENV)/.core
 	$(BIN)/hedgecast demo --html demo.html
 
 test: lint
-	$(BIN)/pytest -n 2 -m "not spark and not postgres"
+	$(PYTEST) -m "not spark and not postgres"
 
 # The tests start a server of their own, in a scratch folder.
 test-postgres: $(VENV)/.dev
 	scripts/install_postgres.sh $(VENV)/postgres
-	PATH="$(abspath $(VENV))/postgres/bin:$$PATH" $(BIN)/pytest -n 2 -m postgres
+	PATH="$(abspath $(VENV))/postgres/bin:$$PATH" $(PYTEST) -m postgres
 
 test-spark: $(VENV)/.spark
 	$(BIN)/pytest -m spark

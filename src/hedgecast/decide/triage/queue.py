@@ -65,6 +65,8 @@ class TriageQueue(Saveable):
         self.triage = triage
         self.max_wait = age(max_wait, "max_wait")
         self.lease = age(lease, "lease")
+        if _span(self.lease) == 0:
+            raise InputError("lease must be above 0, or every job would be taken back as soon as it was handed out")
         self._terms = triage.terms
         self._jobs: dict[Any, Job] = {}
         self._waiting = Ranking()
