@@ -12,6 +12,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
+from matplotlib.textpath import text_to_path
 
 from hedgecast.measure.intervals import Estimate
 from hedgecast.present.blocks import printable, shortened
@@ -24,6 +26,7 @@ ORANGE = "#E69F00"
 PURPLE = "#CC79A7"
 GREY = "#666666"
 LONGEST_LABEL = 28
+WIDEST_LABEL = 160  # Points.
 FONT_SIZE = 11.5
 # On a page, these follow its light or dark theme.
 THEMED = {"#ffffff": "paper", "#000000": "ink", "#e8e8e8": "rule", GREY: "muted", BLUE.lower(): "blue"}
@@ -67,12 +70,22 @@ def rows_of(ax: Axes, names: list[Any]) -> Any:
     """Name the rows from the top down, and return their heights."""
     places = np.arange(len(names))
     # Users' long names get less room than ours, and a number if they would then look alike.
-    texts = [label(name, LONGEST_LABEL if str(name).isascii() else 18) for name in names]
+    texts = [_row_label(name, LONGEST_LABEL) for name in names]
     if len(set(texts)) < len(texts):
-        texts = [f"{place}. {label(name, 16)}" for place, name in enumerate(names, 1)]
+        texts = [f"{place}. {_row_label(name, 16)}" for place, name in enumerate(names, 1)]
     ax.set_yticks(places, texts)
     ax.set_ylim(len(names) - 0.4, -0.6)
     return places
+
+
+def _row_label(name: Any, letters: int) -> str:
+    """A name in at most so many letters, and fewer if they are wide, so that the plot beside it keeps its room."""
+    if not str(name).isascii():  # The reader's font is unknown, so it cannot be measured.
+        return label(name, min(letters, 18))
+    font = FontProperties(size=FONT_SIZE)
+    while text_to_path.get_text_width_height_descent(label(name, letters), font, False)[0] > WIDEST_LABEL:
+        letters -= 1
+    return label(name, letters)
 
 
 def with_margins(estimates: list[Estimate]) -> tuple[list[float], list[float]]:
