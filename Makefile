@@ -2,6 +2,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Pip does not compile whole packages, so Python must keep the bytecode of the modules that are used.
+unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint requirements/pins.txt
 # With one thread each, LightGBM and BLAS do not spin on the core that the other worker needs.
 PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
@@ -17,10 +19,10 @@ test: lint
 # The tests start a server of their own, in a scratch folder.
 test-postgres: $(VENV)/.dev
 	scripts/install_postgres.sh $(VENV)/postgres
-	PATH="$(abspath $(VENV))/postgres/bin:$$PATH" $(PYTEST) -m postgres
+	PATH="$(abspath $(VENV))/postgres/bin:$$PATH" $(PYTEST) -m postgres tests
 
 test-spark: $(VENV)/.spark
-	$(BIN)/pytest -m spark
+	$(BIN)/pytest -m spark tests
 
 test-install: $(VENV)/.dev
 	scripts/check_install.sh $(BIN)/python

@@ -17,5 +17,7 @@ for source in dist/*.whl "git+file://$root"; do
     chmod -R a-w "$site"
     run=(env PYTHONPATH="$site" HOME=/dev/null XDG_CACHE_HOME=/dev/null "$python")
     "${run[@]}" -c 'import hedgecast; print(hedgecast.__file__)' | grep -F "$site" >/dev/null
-    "${run[@]}" "$site/bin/hedgecast" demo --html demo.html | grep "Brier score from"
+    "${run[@]}" "$site/bin/hedgecast" demo --html demo.html >/dev/null
+    grep -o "Brier score from [0-9.]* to [0-9.]*" demo.html
+    rm demo.html
 done

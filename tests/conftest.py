@@ -18,6 +18,21 @@ settings.load_profile("seeded")
 DATA = Path(os.environ.get("HEDGECAST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
 
+def pytest_collection_modifyitems(config, items):
+    """A store does not know which forecaster it holds, so the slower store tries each in just one way of waiting."""
+
+    def is_repeat(item):
+        given = item.callspec.params if hasattr(item, "callspec") else {}
+        return (
+            given.get("place") == "postgres"
+            and given.get("waiting")
+            and given.get("name", "Recalibrator") != "Recalibrator"
+        )
+
+    config.hook.pytest_deselected(items=[item for item in items if is_repeat(item)])
+    items[:] = [item for item in items if not is_repeat(item)]
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)

@@ -76,8 +76,8 @@ def test_tree_cal_meets_its_bounds():
     assert full_error(record.y, record.p) <= held.status().error + 1e-9 <= held.status().bound
 
 
-@pytest.mark.parametrize("n_classes", [2, 3, 4, 5])
-@pytest.mark.parametrize("top_label", [True, False])
+# benchmarks/multiclass.py plays more of these games.
+@pytest.mark.parametrize(("n_classes", "top_label"), [(2, False), (3, True), (4, False), (5, True)])
 def test_swap_regret_is_low_against_an_adversary(rng, n_classes, top_label):
     decision = hc.Decision(np.eye(n_classes) if top_label else rng.random((4, n_classes)))
     f = hc.MulticlassRecalibrator(decision=decision, seed=0)
