@@ -60,14 +60,16 @@ lock: $(VENV)/.core
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras --no-header --no-annotate \
 		pyproject.toml requirements/dev.in requirements/docs.in requirements/bench.in --output-file requirements/pins.txt
 
-$(VENV)/.core: pyproject.toml requirements/pins.txt
+$(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.core: pyproject.toml requirements/pins.txt | $(BIN)/python
 	$(INSTALL) --editable .
 	touch $@
 
-$(VENV)/.dev: $(VENV)/.core requirements/dev.in
+$(VENV)/.dev: pyproject.toml requirements/pins.txt requirements/dev.in | $(BIN)/python
 	$(INSTALL) --editable ".[sklearn,boost,excel,postgres]" --requirement requirements/dev.in
-	touch $@
+	touch $(VENV)/.core $@
 
 $(VENV)/.docs: $(VENV)/.core requirements/docs.in
 	$(INSTALL) --requirement requirements/docs.in
