@@ -78,6 +78,24 @@ def powers(rng):
     return table(["Fault", "Found"], rows)
 
 
+def groups(rng):
+    cases = {
+        "Daily shocks": {},
+        "… correlated 0.5": {"carry": 0.5},
+        "… on events with a rate of 7%": {"centre": -3},
+    }
+    rows = []
+    for name, settings in cases.items():
+        found = []
+        for _ in range(RUNS // 10):
+            log, shop = logs.of_shops(rng, 300, 100, 20, wrong=20, **settings)
+            audit = hc.audit(log.y, log.p, groups=shop, times=log.times)
+            named = np.array([group.label for group in audit.groups if group.p_value < 0.05])
+            found.append([(named < 20).sum() / 20, (named >= 20).any()])
+        rows.append([name, *(f"{share:.0%}" for share in np.mean(found, axis=0))])
+    return table(["Each group has", "Faulty groups named", "Logs with a sound group named"], rows)
+
+
 def monitors(rng):
     cases = {
         "Independent rows": {"shared": 0},
@@ -112,5 +130,5 @@ def speed(rng):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", UserWarning)
-    for name, part in {"speed": speed, "monitors": monitors, "levels": levels, "powers": powers}.items():
-        publish(f"verdict-{name}", part(np.random.default_rng(1)))
+    for part in (speed, monitors, levels, powers, groups):
+        publish(f"verdict-{part.__name__}", part(np.random.default_rng(1)))

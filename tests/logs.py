@@ -50,6 +50,13 @@ def shocked(rng, days=300, rows=50, *, unequal=False, centre=-0.5, bias=0.0, sha
     return Log(luck < ndtri(truth), expit(logit(truth) + bias), truth, cluster)
 
 
+def of_shops(rng, shops, days, rows, *, wrong=0, bias=1.0, **settings):
+    """Each shop has daily shocks of its own, and the first few are `wrong`. Returns the log, and each row's shop."""
+    parts = [shocked(rng, days, rows, bias=bias * (-1) ** shop * (shop < wrong), **settings) for shop in range(shops)]
+    columns = (np.concatenate([getattr(part, name) for part in parts]) for name in ("y", "p", "truth", "cluster"))
+    return Log(*columns), np.arange(shops).repeat([len(part.y) for part in parts])
+
+
 def sampled_down(rng, rows=100_000, *, keep=0.02, bias=0.0):
     """Rare events, with few of the noes kept, and those weighted back up. Returns y, p, the truth and weights."""
     truth = expit(rng.normal(-5, 1, rows))

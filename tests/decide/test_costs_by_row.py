@@ -47,6 +47,12 @@ def test_actions_and_the_worth_of_capacity_equal_brute_force(limited, rng):
         assert review.capacity_worth == pytest.approx({name: least() - least(name) for name in limited})
 
 
+@pytest.mark.parametrize("cell", ["-0.5*amount", "amount*-0.5", "-amount * .5", " -5E-1 * amount"])
+def test_a_multiple_may_be_written_either_way_round(cell):
+    decision = hc.Decision.from_costs({"allow": [0, cell], "block": [5, 5]})
+    assert decision.review([1], [0.5], data={"amount": [8]}).cost == -4
+
+
 def test_the_regret_is_within_its_bound_and_a_constant_column_is_a_number(rng):
     y, p, frame = payments(rng, 3000)
     wrong = THREE.review(y, p**2, data=frame)

@@ -3,8 +3,11 @@
 These runs are short, and `benchmarks/verdicts.py` has long ones.
 """
 
+import itertools
+
 import numpy as np
 import pytest
+from scipy.special import expit, logit
 
 import hedgecast as hc
 from tests import logs
@@ -83,6 +86,29 @@ def test_the_headline_keeps_its_level_over_groups_and_periods(rng):
         groups = rng.integers(5, size=len(log.y))
         alarms.append(hc.audit(log.y, log.p, groups=groups, times=log.times).miscalibrated)
     assert np.mean(alarms) <= 0.08
+
+
+def test_faulty_groups_are_named_among_hundreds_and_no_sound_one_is(rng):
+    log, shop = logs.of_shops(rng, 300, 100, 20, wrong=20)
+    named = {
+        group.label for group in hc.audit(log.y, log.p, groups=shop, times=log.times).groups if group.p_value < 0.05
+    }
+    assert named <= set(range(20))
+    assert len(named) >= 14
+
+
+@pytest.mark.parametrize("bias", [0.7, 1, 3])
+def test_a_p_value_past_what_is_simulated_is_never_below_that_of_all_the_flips(bias, rng):
+    signs = np.array(list(itertools.product([-1.0, 1.0], repeat=18)))
+    for _ in range(3):
+        # Each of 18 units has 50 rows at each of three forecasts.
+        y = rng.random((18, 3, 50)) < expit(logit([[0.1], [0.2], [0.3]]) + bias)
+        p = np.broadcast_to([[0.1], [0.2], [0.3]], y.shape)
+        walks = np.pad((signs @ (y - p).sum(axis=2)).cumsum(axis=1), ((0, 0), (1, 0)))
+        reaches = np.ptp(walks, axis=1)
+        exact = np.mean(reaches >= reaches[-1] - 1e-9)
+        found = hc.calibration_test(y.ravel(), p.ravel(), clusters=np.arange(18).repeat(150)).p_value
+        assert exact <= found < 1 / 20_000
 
 
 @pytest.mark.parametrize(("bias", "least", "most"), [(0, 0, 0.08), (0.4, 0.9, 1)])

@@ -11,7 +11,9 @@ from hedgecast.inputs import InputError, limits
 from hedgecast.inputs.arrays import Floats, Ints, aligned, column, numbers, plain
 
 LARGEST = 1e150
-MULTIPLE = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*\*\s*(.+)", re.IGNORECASE | re.DOTALL)
+FACTOR = r"(?P<factor>[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)"
+FACTOR_FIRST = re.compile(FACTOR + r"\s*\*\s*(?P<name>.+)", re.DOTALL)
+FACTOR_LAST = re.compile(r"(?P<name>.*[^\s*])\s*\*\s*" + FACTOR, re.DOTALL)
 
 
 class Term(NamedTuple):
@@ -108,9 +110,14 @@ def read_table(table: Any, actions: Sequence[Any] | None, name: str) -> Table:
 
 
 def _factor_and_name(cell: str) -> tuple[float, str]:
-    text = cell.strip()
-    found = MULTIPLE.fullmatch(text)
-    factor, name = (float(found[1]), found[2]) if found else (-1.0, text[1:]) if text[:1] == "-" else (1.0, text)
+    name = cell.strip()
+    factor = 1.0
+    if name.startswith("-") and not FACTOR_FIRST.fullmatch(name):
+        name = name[1:]
+        factor = -1.0
+    if found := FACTOR_FIRST.fullmatch(name) or FACTOR_LAST.fullmatch(name):
+        name = found["name"]
+        factor *= float(found["factor"])
     if not name or abs(factor) > LARGEST:
         raise InputError(f"the cell {cell!r} must be a number, a column's name, or a multiple such as 0.9*amount")
     return factor, name

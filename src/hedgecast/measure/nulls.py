@@ -21,6 +21,8 @@ ROUNDS = (199, 1800, 18_000)
 ENOUGH_BEYOND = 40
 UNRESOLVED = 1 / (sum(ROUNDS) + 1)
 
+TILTS = (1.0, 1.4, 2.0, 3.0, 5.0, 10.0)  # Those that Chernoff's bound tries, as multiples of Hoeffding's.
+
 
 def reach_of(steps: Floats) -> Floats:
     """The largest absolute sum over any run of steps along the last axis: the range of their walk from 0."""
@@ -88,6 +90,8 @@ def _flipped_p_value(residuals: Floats) -> float:
     corner_sums = np.pad(products.cumsum(axis=0).cumsum(axis=1), (1, 0))
     run_variances = corner_sums.diagonal()[:, None] + corner_sums.diagonal() - 2 * corner_sums
     bound = float(np.exp(-(reach**2) / (2 * run_variances[run_variances > 1e-12])).sum())
+    if bound < 1 and len(residuals) <= MOST_FLIPPED:
+        bound = min(bound, _chernoff_bound(residuals, reach))
     if bound < UNRESOLVED:
         return bound
 
@@ -103,6 +107,26 @@ def _flipped_p_value(residuals: Floats) -> float:
         return reach_of((2.0 * rng.integers(2, size=(count, len(ordered)), dtype=np.int8) - 1) @ ordered)
 
     return _simulated_p_value(reach, draw)
+
+
+def _chernoff_bound(residuals: Floats, reach: float) -> float:
+    """An upper bound on the chance that flipped signs give so wide a walk.
+
+    On 32 blocks of time, Hoeffding's bound stays near 1 in 100,000 however wrong the forecasts are, which would hide
+    a faulty group among hundreds. This one knows that a sum cannot pass the sum of its terms' sizes.
+    """
+    walks = np.pad(residuals.cumsum(axis=1), ((0, 0), (1, 0)))
+    starts, ends = np.triu_indices(walks.shape[1], 1)
+    sizes = np.abs(walks[:, ends] - walks[:, starts])  # A row for each unit, and a column for each run of bins.
+    sizes = sizes[:, sizes.sum(axis=0) >= reach * (1 - 1e-9)]
+
+    # Any tilt t gives a bound for one run and one direction: exp(−t·reach) times the product of cosh(t·size).
+    exponents = []
+    for multiple in TILTS:
+        tilt = multiple * reach / (sizes**2).sum(axis=0)
+        log_cosh = np.logaddexp(tilt * sizes, -tilt * sizes) - math.log(2)
+        exponents.append(log_cosh.sum(axis=0) - tilt * reach)
+    return 2 * float(np.exp(np.min(exponents, axis=0)).sum())
 
 
 def _few_events_p_value(bins: Tally, table: UnitTable) -> float:

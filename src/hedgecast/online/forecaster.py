@@ -356,7 +356,8 @@ def status_of(stream: Stream) -> Status:
     if stream.algorithm.gives_vector and n_classes == 2:  # As `calibration_error` does, report the scalar error.
         found = replace(found, error=found.error / 2, bound=found.bound and found.bound / 2)
     if found.bound is not None and found.bound >= (2 if n_classes > 2 else 1):
-        found = replace(found, bound=None, regret_bound=None, promise="too few outcomes for a promise yet")
+        promise = "there is no promise yet: it needs more outcomes, and the later they come, the more it needs"
+        found = replace(found, bound=None, regret_bound=None, promise=promise)
     return Status(counts.issued, counts.resolved, counts.n_open, counts.expired, **vars(found), voided=counts.voided)
 
 

@@ -26,7 +26,7 @@ from hedgecast.present.audits import (
     groups_before_and_after,
     period_table,
 )
-from hedgecast.present.blocks import Block, formatted
+from hedgecast.present.blocks import Block, Grid, formatted
 from hedgecast.present.decisions import rule_table
 from hedgecast.present.streams import both_audits, both_reviews, promise_of
 from hedgecast.present.verdict import group_name, period_name
@@ -229,7 +229,9 @@ def _fit(result: Fit) -> Iterator[Section]:
     lead = "A calibrator turns each score into a probability."
     lead += " Each candidate was judged on rows that it was not fitted on, and lower is better." * bool(result.losses)
     pictures = [_picture(text, simple.plot_map, result.curve)] if result.curve else []
-    yield Section("What was fitted?", lead, pictures, blocks_of(result)[1:])
+    rows = [[name, loss, terms.CALIBRATORS[name]] for name, loss in result.losses.items()]
+    tables: list[Block] = [Grid("", ["Candidate", "Log loss", "Meaning"], rows)] if rows else []
+    yield Section("What was fitted?", lead, pictures, tables)
     if result.before:
         yield from _of_audits({"Scores": result.before}, [])
         yield _of_figures({"Scores": result.before})

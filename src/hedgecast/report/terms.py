@@ -1,5 +1,6 @@
 """What a page's terms mean, in words for a reader who has not met them."""
 
+from hedgecast.calibrate.auto import LEAVE_ALONE
 from hedgecast.present.blocks import Grid
 
 MEANINGS = {
@@ -20,6 +21,14 @@ MEANINGS = {
     "Skill over the reference": "The share of the reference's Brier score that is saved. Higher is better",
     "Ranked probability score, if ordered": "An error in which a near miss counts for less. Lower is better",
     "AUC": "How often a yes is ranked above a no. 0.5 is guessing. Higher is better",
+}
+CALIBRATORS = {
+    LEAVE_ALONE: "No correction",
+    "Temperature": "Makes all forecasts bolder or more timid, by one number",
+    "Temperature with biases": "The same, and also raises or lowers each class",
+    "Platt": "Makes all forecasts bolder or more timid, and raises or lowers them",
+    "Beta": "Like Platt, but can bend the low and the high forecasts differently",
+    "VennAbers": "A rising curve of any shape. It needs the most rows",
 }
 VERDICT = (
     "The calibration error is the mean gap between what was forecast and how often it happened. The Brier score is an "
