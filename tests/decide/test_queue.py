@@ -141,6 +141,11 @@ def test_rescoring_cancelling_and_a_worker_who_vanishes():
     assert [task.job for task in iter(lambda: queue.next(at=99), None)] == ["b", "c"]
 
 
+def test_a_lease_of_no_time_is_refused():
+    with pytest.raises(hc.InputError, match="lease"):
+        hc.TriageQueue(TRIAGE, lease=0)
+
+
 def test_the_command(run, rng):
     log = arriving(rng, 3000, 1.7, 1)
     came = pd.Timestamp(2024, 1, 1) + pd.to_timedelta(log["issued_at"], "min")
