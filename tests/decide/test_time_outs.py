@@ -103,6 +103,17 @@ def test_features_are_trained_on_the_cost_within_the_cap(cuts, gain, rng):
     assert len(set(useless.buy_time(features={"same": [1, 2]}))) == 1
 
 
+def test_the_command_warns_of_a_total_row_and_of_a_feature_with_a_unit(run, rng):
+    log = pd.DataFrame({"gap": rng.lognormal(3, 1, 60).round(2), "fare": rng.uniform(1, 9, 60).round(2)})
+    command = ["rent-or-buy", "log.csv", "--duration", "gap", "--price", 20]
+    log.to_csv("log.csv", index=False)
+    assert "Warning" not in run(*command, "--feature", "fare").stderr
+    log.assign(fare="$" + log.fare.astype(str)).to_csv("log.csv", index=False)
+    assert "numbers with a unit" in run(*command, "--feature", "fare").stderr
+    pd.concat([log, log.sum().to_frame().T]).to_csv("log.csv", index=False)
+    assert "the sum of all the others" in run(*command).stderr
+
+
 def test_the_commands(run, rng):
     score, minutes = gaps(rng, 4000)
     began = np.datetime64("2024-01-01T00:00") + np.arange(4000)

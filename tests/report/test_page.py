@@ -93,6 +93,7 @@ def test_each_commands_page_says_what_was_judged_what_it_is_worth_and_what_to_se
     expected = {
         ("audit", *judged, "--issued-at", "day"): ["2024-01-01 to 2024-07-18", "with no outcome yet", "Take care"],
         ("fit", *judged, "--out", "m.json"): ["hedgecast apply m.json", "leave it alone"],
+        ("fit", "a.csv", "--prob", "q", "--outcome", "y", "--out", "m.json"): ["nothing to apply", "No correction"],
         ("compare", *judged, "--prob", "q"): ["Use 'q'"],
         ("triage", *judged, "--reveal", 0.3, "--high", 5): ["above 0.1071", "reveal=0.3"],
         ("rent-or-buy", "a.csv", "--duration", "gap", "--price", 1, "--max-ratio", 2.2): ["buy at 0.8333"],

@@ -18,6 +18,8 @@ class Fit(Reported):
         The file that holds the calibrator.
     losses : dict
         Each candidate's log loss on held-out rows, if there was a choice.
+    left_alone : bool
+        Whether the choice was to change nothing.
     curve : tuple of (score, probability)
         Points on the map, if it takes one score alone.
     before : Audit or None
@@ -30,5 +32,6 @@ class Fit(Reported):
     rows: int
     model: str
     losses: dict[str, float]
+    left_alone: bool
     curve: tuple[tuple[float, float], ...]
     before: Audit | None

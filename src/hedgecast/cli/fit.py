@@ -116,7 +116,8 @@ def fit(
         blocks = [f"Used Platt scaling. {found if calibrator.n_trees_ else 'The features add nothing beyond noise'}."]
     said = f"Fitted on {rows:,} rows{how[basis]}, and saved to {out}."
     reason = str(blocks[0]) if blocks else f"Fitted {calibrator!r}."
-    page = (Fit(reason, rows, out.name, data.get("losses", {}), *looks), html) if looks else None
+    left_alone = isinstance(calibrator, AutoCalibrator) and calibrator.chosen_ is None
+    page = (Fit(reason, rows, out.name, data.get("losses", {}), left_alone, *looks), html) if looks else None
     return Result(data, [*blocks, said], page=page)
 
 

@@ -194,4 +194,7 @@ def read_history(
     longest = int(np.count_nonzero(lengths == lengths.max()))
     if not cut_short and max(len(lengths) / 20, 10) < longest < len(lengths):
         note(f"Warning: {longest:,} rows last exactly {lengths.max():g}. If a time-out cut them off, pass --cut-short.")
+    last = lengths[rows.rows[ended].argmax()]
+    if np.count_nonzero(lengths) > 10 and np.isclose(2 * last, lengths.sum(), rtol=1e-4, atol=0):
+        note(f"Warning: the last row's duration, {last:g}, is the sum of all the others. If it is a total, remove it.")
     return log, rows.take(ended)

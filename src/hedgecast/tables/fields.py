@@ -27,6 +27,7 @@ Compact: TypeAlias = Literal["dates", "days", "numbers"]
 WRONG_SCALE_SHARE = 0.1  # With this share of its numbers out of range, a column is on another scale.
 COMPACT_SHARE = 0.9  # A run of plain numbers has far fewer that are dates.
 NUMERIC_SHARE = 0.9
+WITH_UNIT = r"-?\p{Sc} ?-?\d[\d.,]*|-?\d[\d.,]*( ?\p{Sc}| \p{L}{1,3})"  # As in $1.50, 1,50 € and 12 kg.
 BLANK_FEATURES = ("", "na", "nan", "null")
 SAMPLED_TIMES = 1000
 RULES = {
@@ -266,9 +267,16 @@ def feature(table: Table, column: str) -> Field:
         value = f"{name}::DOUBLE"
     elif kind == "VARCHAR" and all(part.kind in ("text", "workbook") for part in table.parts):
         looks_numeric = f"regexp_full_match(trim({text}), '[-+]?(0|[1-9][\\d.,]*|0?[.,]\\d+)([eE][-+]?\\d+)?%?')"
-        (share,) = table.ask(f"avg({looks_numeric}::INT) FILTER ({cells.is_filled(text)})")
+        has_unit = f"regexp_full_match(trim({text}), '{WITH_UNIT}')"
+        filled = f"FILTER ({cells.is_filled(text)})"
+        share, share_with_unit = table.ask(f"avg({looks_numeric}::INT) {filled}, avg({has_unit}::INT) {filled}")
         if (share or 0) > NUMERIC_SHARE:
             value = number(table, column).sql
+        elif (share_with_unit or 0) > NUMERIC_SHARE:
+            warnings.warn(
+                f"column {column!r} has numbers with a unit, which count as labels: remove it to use their sizes",
+                stacklevel=1,
+            )
 
     def convert(pairs: Any) -> tuple[Feature, None]:
         values, texts = pairs.flatten()
