@@ -21,8 +21,9 @@ test-postgres: $(VENV)/.dev
 	scripts/install_postgres.sh $(VENV)/postgres
 	PATH="$(abspath $(VENV))/postgres/bin:$$PATH" $(PYTEST) -m postgres tests
 
+# The jobs are too short to repay Java's optimising compiler.
 test-spark: $(VENV)/.spark
-	$(BIN)/pytest -m spark tests
+	JAVA_TOOL_OPTIONS="-XX:TieredStopAtLevel=1" $(BIN)/pytest -m spark tests
 
 test-install: $(VENV)/.dev
 	scripts/check_install.sh $(BIN)/python
