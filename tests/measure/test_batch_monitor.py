@@ -14,8 +14,7 @@ RARE = {"centre": -6, "rows": 500}
 
 @pytest.mark.parametrize("settings", [{}, RARE | {"shared": 0}, RARE], ids=["shocks", "rare", "both"])
 def test_false_alarms_are_few(settings, rng):
-    """`benchmarks/verdicts.py` has longer runs."""
-    assert np.mean([logs.watched(logs.shocked(rng, 200, **settings)).alarm for _ in range(60)]) <= 0.07
+    assert np.mean([logs.watched(logs.shocked(rng, 200, **settings)).alarm for _ in range(150)]) <= 0.07
 
 
 def test_a_doubled_rare_rate_is_found(rng):

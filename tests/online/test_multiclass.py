@@ -76,8 +76,7 @@ def test_tree_cal_meets_its_bounds():
     assert full_error(record.y, record.p) <= held.status().error + 1e-9 <= held.status().bound
 
 
-# The promise is for the expectation, and the draws alone move one run's regret by about 0.005.
-# benchmarks/multiclass.py takes the mean over 20 seeds.
+# benchmarks/multiclass.py plays more of these games.
 @pytest.mark.parametrize(("n_classes", "top_label"), [(2, False), (3, True), (4, False), (5, True)])
 def test_swap_regret_is_low_against_an_adversary(rng, n_classes, top_label):
     decision = hc.Decision(np.eye(n_classes) if top_label else rng.random((4, n_classes)))
@@ -85,6 +84,12 @@ def test_swap_regret_is_low_against_an_adversary(rng, n_classes, top_label):
     record = play(f, Regretful(decision), 10_000, seed=0)
     review, status = decision.review(record.y, record.p), f.status()
     assert review.swap_regret <= 0.03
+    # The promise is for the expectation: the draws alone move one run's regret by about 0.005.
+    reruns = [
+        play(hc.MulticlassRecalibrator(decision=decision, seed=s), Regretful(decision), 10_000, seed=s)
+        for s in (1, 2, 3)
+    ]
+    assert np.mean([decision.swap_regret(run.y, run.p) for run in (record, *reruns)]) <= 0.03
     assert review.swap_regret <= review.regret_bound <= status.regret_bound
     # The kernel's regions are the decision's.
     assert review.regret_bound == pytest.approx(np.ptp(decision.utility) * status.error * (1 + (n_classes == 2)))
