@@ -90,6 +90,7 @@ def _flipped_p_value(residuals: Floats) -> float:
     corner_sums = np.pad(products.cumsum(axis=0).cumsum(axis=1), (1, 0))
     run_variances = corner_sums.diagonal()[:, None] + corner_sums.diagonal() - 2 * corner_sums
     bound = float(np.exp(-(reach**2) / (2 * run_variances[run_variances > 1e-12])).sum())
+    # Chernoff's is slower, and much sharper only on few units.
     if bound < 1 and len(residuals) <= MOST_FLIPPED:
         bound = min(bound, _chernoff_bound(residuals, reach))
     if bound < UNRESOLVED:

@@ -229,8 +229,7 @@ def _fit(result: Fit) -> Iterator[Section]:
     lead = "A calibrator turns each score into a probability."
     lead += " Each candidate was judged on rows that it was not fitted on, and lower is better." * bool(result.losses)
     pictures = [_picture(text, simple.plot_map, result.curve)] if result.curve else []
-    rows = [[name, loss, terms.CALIBRATORS[name]] for name, loss in result.losses.items()]
-    tables: list[Block] = [Grid("", ["Candidate", "Log loss", "Meaning"], rows)] if rows else []
+    tables: list[Block] = [terms.explained(block) for block in blocks_of(result) if isinstance(block, Grid)]
     yield Section("What was fitted?", lead, pictures, tables)
     if result.before:
         yield from _of_audits({"Scores": result.before}, [])

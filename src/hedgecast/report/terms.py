@@ -21,8 +21,7 @@ MEANINGS = {
     "Skill over the reference": "The share of the reference's Brier score that is saved. Higher is better",
     "Ranked probability score, if ordered": "An error in which a near miss counts for less. Lower is better",
     "AUC": "How often a yes is ranked above a no. 0.5 is guessing. Higher is better",
-}
-CALIBRATORS = {
+    # The candidates of a fit.
     LEAVE_ALONE: "No correction",
     "Temperature": "Makes all forecasts bolder or more timid, by one number",
     "Temperature with biases": "The same, and also raises or lowers each class",
@@ -70,6 +69,6 @@ SCORES = (
 
 
 def explained(figures: Grid) -> Grid:
-    """A table of an audit's figures, with what each one means."""
+    """A table of an audit's figures or a fit's candidates, with what each one means."""
     rows = [[*row, MEANINGS.get(row[0].removesuffix(", top label"), "")] for row in figures.rows]
     return Grid(figures.title, [*figures.header, "Meaning"], rows)
