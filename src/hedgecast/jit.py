@@ -6,7 +6,6 @@ import inspect
 import itertools
 import os
 import sys
-import threading
 import types
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -19,42 +18,58 @@ R = TypeVar("R")
 # Work on many rows is cut at fixed places, so that a sum does not depend on the number of cores.
 BLOCK_ROWS = 1 << 18
 
-_lock = threading.RLock()
 
+class _Kernel:
+    """A function that Numba compiles when it is first called, from Python or from another kernel."""
 
-class _Pending:
-    """Stands in for a kernel until one in its module is called; then all are replaced by Numba's own."""
-
-    def __init__(self, function: Callable[..., Any], lean: bool) -> None:
+    def __init__(self, function: Callable[..., Any], lean: bool, thin: bool = False) -> None:
         functools.update_wrapper(self, function)
-        self.function = function
         self.lean = lean
-        self.compiled: Callable[..., Any] | None = None
+        # Numba looks for these two to learn whether to paste a function's code into its caller's.
+        self.py_func = function
+        self.targetoptions = {"inline": "always" if thin else "never"}
 
     def __call__(self, *args: Any) -> Any:
-        return self.compile()(*args)
+        return self.for_python(*args)
 
-    def compile(self) -> Callable[..., Any]:
-        with _lock:
-            if self.compiled is None:
-                self.compiled = self.wrap()
-                names = self.function.__globals__
-                names.update({k: v.compile() for k, v in list(names.items()) if isinstance(v, _Pending)})
-            return self.compiled
+    @functools.cached_property
+    def for_python(self) -> Any:
+        """Numba's dispatcher for calls from Python."""
+        return self._dispatcher(has_wrapper=True)
 
-    def wrap(self) -> Callable[..., Any]:
-        """Numba's dispatcher for the function."""
+    @functools.cached_property
+    def _numba_type_(self) -> Any:
+        """What Numba takes this for inside another kernel.
+
+        That copy has no code to unpack Python's objects, which would take longer to compile than the function itself.
+        """
+        return self._for_kernels._numba_type_
+
+    @functools.cached_property
+    def _for_kernels(self) -> Any:
+        return self._dispatcher(has_wrapper=False)
+
+    def _dispatcher(self, has_wrapper: bool) -> Any:
         import numba
 
         options = {"nogil": True, "error_model": "numpy", "forceinline": self.lean, "_nrt": not self.lean}
+        options |= {"no_cfunc_wrapper": True, "no_cpython_wrapper": not has_wrapper}
         # Numba trusts its cache if the kernel's own file has the same size and date, which an upgrade need not
         # change. Its cache files are named after the function, so the name says what the code was made from.
-        self.function.__qualname__ += f"_{fingerprint(self.function.__module__)}"
+        function = _copy_of(self.py_func)
+        function.__qualname__ += f"_{fingerprint(function.__module__)}{'' if has_wrapper else '_inner'}"
         try:
-            compiled: Callable[..., Any] = numba.njit(cache=True, **options)(self.function)
+            return numba.njit(cache=True, **options)(function)
         except RuntimeError:  # No folder for the cache is writable: compile in each process.
-            compiled = numba.njit(**options)(self.function)
-        return compiled
+            return numba.njit(**options)(function)
+
+
+def _copy_of(function: Any, **names: Any) -> Any:
+    """A function of the same code, to which these global `names` mean something else."""
+    copy = types.FunctionType(function.__code__, function.__globals__ | names if names else function.__globals__)
+    copy.__qualname__ = function.__qualname__
+    copy.__defaults__ = function.__defaults__
+    return copy
 
 
 @functools.cache
@@ -66,9 +81,9 @@ def fingerprint(module: str) -> str:
     except (OSError, TypeError):  # Code that was typed into a notebook has no file, so it matches no other run's.
         return os.urandom(6).hex()
     for name, value in sorted(vars(found).items()):
-        function = getattr(value, "py_func", value.function if isinstance(value, _Pending) else None)
-        if function is not None and function.__module__ != module and function.__module__ in sys.modules:
-            digest.update(fingerprint(function.__module__).encode())
+        if isinstance(value, _Kernel):
+            if value.py_func.__module__ != module and value.py_func.__module__ in sys.modules:
+                digest.update(fingerprint(value.py_func.__module__).encode())
         elif name.isupper() and (isinstance(value, int | float | tuple) or hasattr(value, "tolist")):
             digest.update(repr(value.tolist() if hasattr(value, "tolist") else value).encode())
     return digest.hexdigest()[:12]
@@ -76,7 +91,7 @@ def fingerprint(module: str) -> str:
 
 def kernel(function: F) -> F:
     """Compile a module-level function on its first call, and cache the machine code on disk."""
-    return cast(F, _Pending(function, lean=False))
+    return cast(F, _Kernel(function, lean=False))
 
 
 def lean(function: F) -> F:
@@ -84,7 +99,12 @@ def lean(function: F) -> F:
 
     Those counts are atomic, and would take half the time of a forecaster's round.
     """
-    return cast(F, _Pending(function, lean=True))
+    return cast(F, _Kernel(function, lean=True))
+
+
+def thin(function: F) -> F:
+    """A kernel that only wraps a large one. It is pasted into its callers, since each layer compiles all below it."""
+    return cast(F, _Kernel(function, lean=False, thin=True))
 
 
 def specialised(template: Callable[..., R], **callees: Callable[..., Any]) -> Callable[..., R]:
@@ -92,15 +112,13 @@ def specialised(template: Callable[..., R], **callees: Callable[..., Any]) -> Ca
 
     Kernels that were passed as arguments could be neither inlined nor cached.
     """
-    function = types.FunctionType(template.__code__, template.__globals__ | callees)
-    with _lock:
-        compiled: dict[str, Any] = {name: f.compile() if isinstance(f, _Pending) else f for name, f in callees.items()}
-        if not all(hasattr(f, "py_func") for f in compiled.values()):
-            return function
-        function.__globals__.update(compiled)
-        sources = " ".join(f"{f.py_func.__module__}.{f.py_func.__qualname__}" for f in compiled.values())
-        function.__qualname__ += "_" + hashlib.sha256(sources.encode()).hexdigest()[:12]
-        return _Pending(function, lean=not any(f.targetoptions.get("_nrt", True) for f in compiled.values())).wrap()
+    function = _copy_of(template, **callees)
+    if not all(hasattr(callee, "py_func") for callee in callees.values()):
+        return cast(Callable[..., R], function)
+    written: list[Any] = [callee.py_func for callee in callees.values()]  # type: ignore[attr-defined]
+    sources = " ".join(f"{each.__module__}.{each.__qualname__}.{fingerprint(each.__module__)}" for each in written)
+    function.__qualname__ += "_" + hashlib.sha256(sources.encode()).hexdigest()[:12]
+    return _Kernel(function, lean=all(getattr(callee, "lean", False) for callee in callees.values()))
 
 
 def direct(function: Callable[..., R], args: tuple[Any, ...]) -> Callable[..., R]:
@@ -108,7 +126,7 @@ def direct(function: Callable[..., R], args: tuple[Any, ...]) -> Callable[..., R
 
     Working out the types is most of the cost of calling a small kernel.
     """
-    compiled: Any = function.compile() if isinstance(function, _Pending) else function
+    compiled: Any = function.for_python if isinstance(function, _Kernel) else function
     if not hasattr(compiled, "py_func"):  # It is plain Python.
         return cast(Callable[..., R], compiled)
     import numba
