@@ -127,3 +127,13 @@ def test_the_commands(run, rng):
     assert (found["rules"][-1]["name"], found["helps"]) == ("learned, with features", True)
     run("apply", "m.json", "log.csv", "--out", "b.csv")
     assert pd.read_csv("a.csv").buy_time.tolist() == pd.read_csv("b.csv").buy_time.tolist()
+
+
+@pytest.mark.parametrize("bins", [2, 5])
+@pytest.mark.parametrize("share", [0.15, 0.5, 0.85])
+def test_a_score_with_two_values_is_used_whichever_is_the_common_one(share, bins, rng):
+    is_long = rng.random(6000) < share
+    durations = np.where(is_long, 100.0, 3.0)
+    for score in (is_long, ~is_long):
+        buy_times = hc.LiveRentOrBuy(price=10, bins=bins, seed=0).replay(score.astype(float), durations)[3000:]
+        assert np.median(buy_times[is_long[3000:]]) < 1.5 < 3 <= np.median(buy_times[~is_long[3000:]])

@@ -147,7 +147,13 @@ def _draw(number: int, salt: int) -> float:
 def _cut_bins(state: State, count: int) -> None:
     ordered = np.sort(state.recent[:count])
     for edge in range(len(state.edges)):
-        state.edges[edge] = ordered[(edge + 1) * count // (len(state.edges) + 1)]
+        # A score on an edge goes to the bin below. Equal scores stay together, so cut at the nearer end of their run.
+        place = (edge + 1) * count // (len(state.edges) + 1)
+        score = ordered[place]
+        first = np.searchsorted(ordered, score)
+        last = np.searchsorted(ordered, score, side="right") - 1
+        cuts_below = first > 0 and first < last and (last == count - 1 or place - first < last - place)
+        state.edges[edge] = np.nextafter(score, -np.inf) if cuts_below else score
 
 
 @kernel
