@@ -35,11 +35,10 @@ class FeatureTable:
         table[:, -1] = last
         for place, ((name, column), labels) in enumerate(zip(columns.items(), self.labels, strict=True)):
             if labels is None:
-                is_text = (column.codes != IS_NUMBER).all() and any(
-                    column.labels[c] for c in set(column.codes.tolist())
-                )
+                numbers = column.as_numbers().numbers
+                is_text = np.isnan(numbers).all() and any(column.labels[c] for c in set(column.codes.tolist()))
                 require(not is_text, f"the feature {name!r} held numbers when this was fitted, but now holds text")
-                table[:, place] = column.numbers
+                table[:, place] = numbers
             else:
                 codes = {label: code for code, label in enumerate(labels, 1)}
                 found = column.as_labels()
@@ -65,4 +64,7 @@ def _own_labels(column: Feature) -> list[str | None] | None:
         return None
     found = column.as_labels()
     counts = np.bincount(found.codes)
+    # Long whole numbers that seldom repeat are no ids to learn from, but may be times in nanoseconds.
+    if np.count_nonzero(~np.isnan(column.numbers) & (counts[found.codes] == 1)) > len(column) / 2:
+        return None
     return [found.labels[code] for code in np.argsort(-counts, kind="stable")[:MOST_LABELS] if counts[code] > 1]

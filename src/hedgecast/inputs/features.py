@@ -2,10 +2,11 @@
 
 import hashlib
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,11 @@ import numpy as np
 from hedgecast.inputs import limits
 from hedgecast.inputs.arrays import Floats, Ints, aligned, refuse
 from hedgecast.inputs.errors import InputError
-from hedgecast.inputs.labels import as_label, factorize, identity, is_missing, label_column
+from hedgecast.inputs.labels import LONG_ID, as_label, factorize, identity, is_missing, label_column
 
 IS_NUMBER = -1  # In place of a label's code.
 LARGEST = 1e100
+NUMERAL = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?(e-\d+)?", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,8 @@ class Feature:
     Attributes
     ----------
     numbers : array of float
-        NaN where the row is a label.
+        NaN where the row is a label. A whole number that is too long for a float is a label, since it may be an id,
+        and is here too, rounded.
     labels : list
         The `identity` of each label, which is None for a blank.
     codes : array of int
@@ -43,14 +46,20 @@ class Feature:
     def __getitem__(self, rows: Any) -> "Feature":
         return Feature(self.numbers[rows], self.labels, self.codes[rows])
 
-    def as_labels(self) -> "Feature":
-        """The same column, with each number taken as a label."""
-        is_number = self.codes == IS_NUMBER
+    def as_numbers(self) -> "Feature":
+        """The same column, with each label that spells a number taken as that number."""
+        spelled = np.array([*map(number_spelled, self.labels), math.nan])[self.codes]
+        codes = np.where(np.abs(spelled) < LONG_ID, IS_NUMBER, self.codes)
+        return Feature(np.where(self.codes == IS_NUMBER, self.numbers, spelled), self.labels, codes)
+
+    def as_labels(self, only_whole: bool = False) -> "Feature":
+        """The same column, with each number taken as a label, or each whole number."""
+        is_number = (self.codes == IS_NUMBER) & (self.numbers % 1 == 0 if only_whole else True)
         distinct, codes = np.unique(self.numbers[is_number], return_inverse=True)
         recoded = self.codes.copy()
         recoded[is_number] = len(self.labels) + codes
         labels = [*self.labels, *map(identity, distinct.tolist())]
-        return Feature.joined([Feature(np.full(len(self), np.nan), labels, recoded)])
+        return Feature.joined([Feature(np.where(recoded == IS_NUMBER, self.numbers, np.nan), labels, recoded)])
 
     @classmethod
     def joined(cls, parts: list["Feature"]) -> "Feature":
@@ -94,7 +103,8 @@ def read_feature(values: Any, name: str) -> Feature:
         return values
     is_categorical = str(getattr(values, "dtype", "")).lower().startswith(("categor", "enum"))
     array = label_column(values, name)
-    if array.dtype.kind in "iuf" and not is_categorical:
+    has_long_ids = array.dtype.kind in "iu" and max(-int(array.min()), int(array.max())) >= LONG_ID
+    if array.dtype.kind in "iuf" and not (is_categorical or has_long_ids):
         numbers = array.astype(np.float64)
         if (np.abs(numbers) > LARGEST).any():
             refuse(array, np.abs(numbers) > LARGEST, name, "a feature is a finite number, a label or a blank")
@@ -103,19 +113,33 @@ def read_feature(values: Any, name: str) -> Feature:
     cells = [(math.nan, identity(as_label(x))) if is_categorical else read_value(x, name) for x in distinct]
     numbers = np.array([number for number, _ in cells])
     places: dict[str | None, int] = {}
-    recoded = [places.setdefault(label, len(places)) if math.isnan(number) else IS_NUMBER for number, label in cells]
+    recoded = [places.setdefault(cell[1], len(places)) if is_label(*cell) else IS_NUMBER for cell in cells]
     return Feature(numbers[codes], list(places), np.array(recoded)[codes])
 
 
 def read_value(value: Any, name: str) -> tuple[float, str | None]:
-    """One cell, as its number and None, or as NaN and its label."""
+    """One cell, as its number and None, or as NaN and its label. A long whole number has both."""
     if np.ndim(value):
         raise InputError(f"the feature {name!r} must be one number or label, not {value!r:.80}")
     if not isinstance(value, Real | Decimal) or isinstance(value, bool | np.timedelta64) or is_missing(value):
         return math.nan, identity(as_label(value))
-    if not abs(value) <= LARGEST:  # type: ignore[operator]
+    if not -LARGEST <= value <= LARGEST:  # type: ignore[operator]
         raise InputError(f"{name} is {value!r}, but a feature is a finite number, a label or a blank")
-    return float(value), None
+    is_whole = isinstance(value, Integral) or (isinstance(value, Decimal) and value == int(value))
+    return float(value), str(int(value)) if is_whole and abs(float(value)) >= LONG_ID else None  # type: ignore[arg-type]
+
+
+def is_label(number: float, label: str | None) -> bool:
+    """Whether what `read_value` gave is a label, which may be a blank."""
+    return label is not None or math.isnan(number)
+
+
+def number_spelled(label: str | None) -> float:
+    """The number that has this `identity`, or else NaN. So "7" is a number, and "007" is not."""
+    if label is None or not NUMERAL.fullmatch(label) or not abs(number := float(label)) <= LARGEST:
+        return math.nan
+    is_long_id = abs(number) >= LONG_ID and label.lstrip("-").isdecimal()
+    return number if is_long_id or identity(number) == label else math.nan
 
 
 def label_key(label: str | None) -> float:

@@ -18,6 +18,8 @@ from hedgecast.inputs.errors import CellError, InputError
 Label: TypeAlias = Hashable
 Classes: TypeAlias = Sequence[Any] | NDArray[Any]
 
+LONG_ID = 2**53  # From here on, a float cannot tell one whole number from the next.
+
 
 @dataclass(frozen=True)
 class Coded:
@@ -99,6 +101,11 @@ def label_column(values: object, name: str) -> NDArray[Any]:
     if array.dtype.kind == "U" and isinstance(values, list | tuple):
         # NumPy would turn a NaN among strings into the label "nan".
         return np.array(values, dtype=object).reshape(-1)
+    was_converted = array.dtype.kind == "f" and not str(getattr(values, "dtype", "")).lower().startswith("float")
+    if was_converted and (np.abs(array) >= LONG_ID).any():
+        # NumPy makes floats of whole numbers that have a blank among them, which would round long ids.
+        as_list = getattr(values, "to_pylist", None) or getattr(values, "to_list", None)
+        return np.array(as_list() if as_list else values, dtype=object).reshape(-1)
     return array
 
 

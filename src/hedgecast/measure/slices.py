@@ -62,6 +62,8 @@ class SliceAudit:
 
 def worst_slice(view: Sample, features: dict[str, Feature], dependence: Dependence) -> SliceAudit | None:
     """Search one half of a yes-or-no sample, and test on the other. It is None if the rows are too few."""
+    # Where a column has both, "7" is the number 7.
+    features = {name: each.as_numbers() if IS_NUMBER in each.codes else each for name, each in features.items()}
     searched = _half_of(view, dependence)
     conditions = _search(view.take(searched), {name: column[searched] for name, column in features.items()})
     held = np.logical_and.reduce([~searched, *(each.holds(features[each.feature]) for each in conditions)])
@@ -127,6 +129,7 @@ def _candidates(name: str, column: Feature, sums: Floats) -> Iterator[tuple[floa
     is_number = column.codes == IS_NUMBER
     by_label = [np.bincount(column.codes[~is_number], each, len(column.labels)) for each in sums[~is_number].T]
     yield from best_of(np.array(by_label), "is", column.labels)
+    is_number = ~np.isnan(column.numbers)  # A long whole number is tried both ways.
     if is_number.any():
         cuts = np.unique(np.quantile(column.numbers[is_number], QUANTILES, method="lower"))
         places = np.searchsorted(cuts, column.numbers[is_number])

@@ -13,7 +13,7 @@ from hedgecast.inputs import InputError, limits
 from hedgecast.inputs.arrays import RANGES, ROUNDING, Bools, Scale
 from hedgecast.inputs.clusters import read_clusters
 from hedgecast.inputs.features import IS_NUMBER, Feature
-from hedgecast.inputs.labels import identity
+from hedgecast.inputs.labels import LONG_ID, identity
 from hedgecast.inputs.options import describe_range
 from hedgecast.inputs.times import SECONDS_IN
 from hedgecast.tables import cells, dates
@@ -282,12 +282,11 @@ def feature(table: Table, column: str) -> Field:
         values, texts = pairs.flatten()
         numbers = values.to_numpy(zero_copy_only=False)
         labels = coded(texts)
-        return Feature(
-            numbers, list(map(identity, labels.labels)), np.where(np.isnan(numbers), labels.codes, IS_NUMBER)
-        ), None
+        is_label = np.isnan(numbers) | texts.is_valid().to_numpy(zero_copy_only=False)
+        return Feature(numbers, list(map(identity, labels.labels)), np.where(is_label, labels.codes, IS_NUMBER)), None
 
     is_number = f"coalesce(abs({value}) <= 1e100, false)"
-    words = (
-        f"CASE WHEN NOT {is_number} AND lower(trim({text})) NOT IN {BLANK_FEATURES} THEN {label(table, column).sql} END"
-    )
+    is_long_id = f"abs({value}) >= {LONG_ID} AND regexp_full_match(trim({text}), '-?\\d+')"
+    is_word = f"NOT {is_number} AND lower(trim({text})) NOT IN {BLANK_FEATURES}"
+    words = f"CASE WHEN {is_word} OR {is_long_id} THEN {label(table, column).sql} END"
     return Field(column, f"{{'number': CASE WHEN {is_number} THEN {value} END, 'label': {words}}}", convert)

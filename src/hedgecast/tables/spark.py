@@ -310,7 +310,7 @@ def replay(
             issued_at=_values(rows[issued]),
             known_at=_times(rows[known]),
             resolved=_resolved(rows[y]),
-            features={name: _values(rows[column]) for name, column in features.items()} or None,
+            features={name: _feature(rows[column]) for name, column in features.items()} or None,
             settle_at=_times(rows[settles[0]]) if settles else None,
             groups={name: _labels(rows[column]) for name, column in groups.items()} or None,
             pos_label=pos_label,
@@ -356,6 +356,12 @@ def _values(column: Any) -> Any:
     return (column.cast(pa.string()).cast(pa.float64()) if pa.types.is_decimal(column.type) else column).to_numpy(
         zero_copy_only=False
     )
+
+
+def _feature(column: Any) -> Any:
+    """Whole numbers stay in Arrow, where a blank among them does not make them floats."""
+    is_whole = pa.types.is_integer(column.type) or (pa.types.is_decimal(column.type) and not column.type.scale)
+    return column if is_whole else _values(column)
 
 
 def _times(column: Any) -> Any:
