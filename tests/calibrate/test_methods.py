@@ -1,3 +1,4 @@
+import duckdb
 import numpy as np
 import pytest
 from hypothesis import given
@@ -136,3 +137,35 @@ def test_repeated_events_do_not_pass_for_evidence(rng):
     assert np.abs(clustered - p).mean() < np.abs(naive - p).mean() / 2
     naive, clustered = (hc.Histogram(bins=3).fit(p, y, clusters=c).predict_interval([0.5]) for c in (None, event))
     assert np.ptp(clustered) > 5 * np.ptp(naive)
+
+
+def stated_confidences(rng, rows, others):
+    """A quarter are 100%, and are right four times in five. The others are calibrated."""
+    p = np.where(rng.random(rows) < 0.25, 1.0, others)
+    return p, rng.random(rows) < np.where(p == 1, 0.8, p)
+
+
+@pytest.mark.parametrize("flipped", [False, True])
+@pytest.mark.parametrize("kind", ["steps", "nearly sure"])
+def test_misplaced_certainty_gets_its_own_rate(kind, flipped, rng):
+    others = rng.choice([0.6, 0.8, 0.9, 0.95, 0.99], 4000) if kind == "steps" else 1 - rng.beta(0.3, 5, 4000) - 1e-12
+    p, y = stated_confidences(rng, 4000, others)
+    asked, expected = np.array([1, 0.99, 0.6]), np.array([0.8, 0.99, 0.6])
+    if flipped:
+        p, y, asked, expected = 1 - p, ~y, 1 - asked, 1 - expected
+    from_rows = hc.AutoCalibrator(seed=0).fit(p, y)
+    in_percent = hc.AutoCalibrator(scale="percent", seed=0).fit(100 * p, y)
+    from_summary = hc.AutoCalibrator(seed=0).fit_summary(hc.Summary().update(y, p))
+    for found in (from_rows.predict(asked), in_percent.predict(100 * asked)):
+        assert found == pytest.approx(expected, abs=0.03)
+    # A summary's last bin may hold scores that are only nearly 1 too.
+    assert from_summary.predict(asked)[0] == pytest.approx(expected[0], abs=0.03 if kind == "steps" else 0.1)
+    assert "exactly" in from_rows.reason_
+    assert from_rows.losses_["leave it alone"] > 1 > from_rows.losses_["Platt"]
+    query = f"SELECT {hc.to_sql(from_rows, 'p')} FROM (SELECT unnest(?) AS p)"
+    np.testing.assert_allclose(np.ravel(duckdb.execute(query, [asked]).fetchall()), from_rows.predict(asked))
+
+
+def test_certainty_that_is_borne_out_stays_on_the_curve(rng):
+    p = np.where(rng.random(4000) < 0.25, 1.0, rng.random(4000))
+    assert not hc.AutoCalibrator(seed=0).fit(p, rng.random(4000) < p).ends_

@@ -15,7 +15,7 @@ from hedgecast.inputs.arrays import Floats, Scale
 from hedgecast.inputs.options import generator, real, seed_or_none, whole
 from hedgecast.inputs.sample import Sample
 from hedgecast.measure.dependence import INDEPENDENT, Dependence
-from hedgecast.measure.intervals import estimate
+from hedgecast.measure.intervals import estimate, rate_intervals
 from hedgecast.measure.scores import surprises
 from hedgecast.measure.tally import Tally
 from hedgecast.progress import stepping
@@ -26,6 +26,8 @@ MOST_CELLS = 1_000_000  # The choice is made on at most this many scores; the wi
 
 MANY_CLASSES = 20
 ROWS_FOR_A_CURVE = 100  # Of each class, before a curve of its own can pay.
+ROWS_FOR_AN_END = 5  # With a score of exactly 0, or of exactly 1, before it may get a rate of its own.
+END_RISK = 0.05
 
 
 class AutoCalibrator(Calibrator):
@@ -37,6 +39,10 @@ class AutoCalibrator(Calibrator):
     After a fit, `chosen_` is the calibrator (None to leave alone), `losses_` has each candidate's loss, and
     `reason_` explains the choice. The folds are random, unless `fit` is given `clusters`, which then stay whole, or
     `times`, so that each block of time is predicted from the earlier ones.
+
+    A stated confidence of 100% is often less reliable than one of 95%, which no rising curve can follow. So for two
+    outcomes, a score of exactly 0 or 1 whose outcomes rule out the chosen map gets its own observed rate, in `ends_`,
+    and the choice is made again on the other rows.
 
     Parameters
     ----------
@@ -61,6 +67,7 @@ class AutoCalibrator(Calibrator):
     chosen_: Calibrator | None
     losses_: dict[str, float]
     reason_: str
+    ends_: dict[float, float]
 
     def __init__(self, *, folds: int = 5, scale: Scale = "probability", seed: int | None = None) -> None:
         whole(folds, "folds", 2, 100)
@@ -82,17 +89,62 @@ class AutoCalibrator(Calibrator):
         return found | ({} if bare else {"Beta": Beta(scale=scale)}) | {"VennAbers": VennAbers(scale=scale)}
 
     def learn_rows(self, sample: Sample, dependence: Dependence) -> None:
-        chosen = self._choose(sample, dependence)
-        self.chosen_ = chosen and chosen.fit_sample(sample)
+        def fit_rows(rows: Any) -> None:
+            own = sample.take(rows)
+            chosen = self._choose(own, dependence.take(rows))
+            self.chosen_ = chosen and chosen.fit_sample(own)
+
+        self.ends_ = {}
+        fit_rows(slice(None))
+        if sample.n_classes == 2 and sample.scale == "probability" and (is_end := np.isin(sample.p, (0, 1))).any():
+            ends = self._misjudged_ends(Tally.of(sample.take(is_end)))
+            if len(ends) and (is_other := ~np.isin(sample.p, ends.score)).any():
+                fit_rows(is_other)
+                self._keep_apart(ends, 1 - sample.mean(is_other.astype(np.float64)))
 
     def learn_tallies(self, tallies: list[Tally], scale: Scale) -> None:
+        def fit_tally(tally: Tally) -> None:
+            chosen = self._choose(_spread_out(tally), INDEPENDENT)
+            if chosen:
+                chosen.learn_tallies([tally], scale)
+                chosen.n_classes_ = 2
+            self.chosen_ = chosen
+
         if len(tallies) > 1:
             raise InputError("choosing a calibrator for several classes needs whole rows: fit on a sample, or name one")
-        chosen = self._choose(_spread_out(tallies[0]), INDEPENDENT)
-        if chosen:
-            chosen.learn_tallies(tallies, scale)
-            chosen.n_classes_ = 2
-        self.chosen_ = chosen
+        (tally,) = tallies
+        self.ends_ = {}
+        fit_tally(tally)
+        if scale == "probability" and (is_end := np.isin(tally.score, (0, 1))).any():
+            ends = self._misjudged_ends(tally.take(is_end))
+            if 0 < len(ends) < len(tally):
+                fit_tally(tally.take(~np.isin(tally.score, ends.score)))
+                self._keep_apart(ends, float(ends.weight.sum() / tally.weight.sum()))
+
+    def _misjudged_ends(self, ends: Tally) -> Tally:
+        """Of the scores 0 and 1, those that were sometimes wrong, and whose outcomes rule out the map's value."""
+        low, high = rate_intervals(ends.rate, ends.rows, END_RISK)
+        mapped = self.calibrate(ends.score, "probability")
+        return ends.take(
+            (ends.rate != ends.score) & (ends.rows >= ROWS_FOR_AN_END) & ((mapped < low) | (mapped > high))
+        )
+
+    def _keep_apart(self, ends: Tally, share: float) -> None:
+        """Give these scores their own rates. The map was fitted without them, and they are this `share` of the rows."""
+        rates = (ends.rate * ends.rows + 0.5) / (ends.rows + 1)
+        self.ends_ = dict(zip(ends.score.tolist(), rates.tolist(), strict=True))
+
+        def loss_at_ends(p: Floats) -> float:
+            surprise = -ends.rate * np.log(np.maximum(p, FLOOR)) - (1 - ends.rate) * np.log(np.maximum(1 - p, FLOOR))
+            return float(np.average(surprise, weights=ends.weight))
+
+        self.losses_ = {
+            name: (1 - share) * loss + share * loss_at_ends(ends.score if name == LEAVE_ALONE else rates)
+            for name, loss in self.losses_.items()
+        }
+        own = ", and ".join(f"a score of exactly {end:.0f} becomes {rate:.3g}" for end, rate in self.ends_.items())
+        rest = "are left alone" if self.chosen_ is None else f"go through {type(self.chosen_).__name__}"
+        self.reason_ = f"Certainty was misplaced, and lies off the other scores' curve: {own}. The others {rest}."
 
     def _choose(self, sample: Sample, dependence: Dependence) -> Calibrator | None:
         rng = generator(self.seed, "folds")
@@ -133,15 +185,21 @@ class AutoCalibrator(Calibrator):
         return f"Chose {name}: its cross-validated log loss is {loss}{before}, and {rival}."
 
     def calibrate(self, values: Floats, scale: Scale) -> Floats:
-        return self.chosen_.calibrate(values, scale) if self.chosen_ else as_given(values, scale)
+        calibrated = self.chosen_.calibrate(values, scale) if self.chosen_ else as_given(values, scale)
+        for end, rate in self.ends_.items():
+            calibrated = np.where(values == end, rate, calibrated)
+        return calibrated
 
     def dump_fit(self) -> dict[str, Any]:
-        return {"chosen": self.chosen_, "losses": list(self.losses_.items()), "reason": self.reason_}
+        listed = {"losses": list(self.losses_.items()), "ends": list(self.ends_.items())}
+        return listed | {"chosen": self.chosen_, "reason": self.reason_}
 
     def restore_fit(self, state: dict[str, Any]) -> None:
         self.chosen_ = state["chosen"]
         self.reason_ = str(state["reason"])
         self.losses_ = {str(name): real(loss, "a loss") for name, loss in state["losses"]}
+        self.ends_ = {real(end, "an end", 0, 1): real(rate, "its rate", 0, 1) for end, rate in state.get("ends", ())}
+        require(not self.ends_ or self.n_classes_ == 2, "only two outcomes have ends")
         fits = isinstance(self.chosen_, Calibrator) and (self.chosen_.scale, self.chosen_.n_classes_) == (
             self.scale,
             self.n_classes_,

@@ -109,6 +109,7 @@ def fit(
     blocks: list[Block] = []
     if isinstance(calibrator, AutoCalibrator):
         data |= {"chosen": calibrator.chosen_, "reason": calibrator.reason_, "losses": calibrator.losses_}
+        data["ends"] = {f"{end:.0f}": rate for end, rate in calibrator.ends_.items()}
         blocks = [calibrator.reason_, Grid("", ["Candidate", "Log loss"], list(calibrator.losses_.items()))]
     if isinstance(calibrator, Multicalibrator):
         data["trees"] = calibrator.n_trees_
@@ -116,7 +117,7 @@ def fit(
         blocks = [f"Used Platt scaling. {found if calibrator.n_trees_ else 'The features add nothing beyond noise'}."]
     said = f"Fitted on {rows:,} rows{how[basis]}, and saved to {out}."
     reason = str(blocks[0]) if blocks else f"Fitted {calibrator!r}."
-    left_alone = isinstance(calibrator, AutoCalibrator) and calibrator.chosen_ is None
+    left_alone = isinstance(calibrator, AutoCalibrator) and not (calibrator.chosen_ or calibrator.ends_)
     page = (Fit(reason, rows, out.name, data.get("losses", {}), left_alone, *looks), html) if looks else None
     return Result(data, [*blocks, said], page=page)
 

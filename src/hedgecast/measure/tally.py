@@ -81,6 +81,11 @@ class Tally:
         """Whether any row has a weight other than 1."""
         return self.square is not self.weight and not np.array_equal(self.square, self.weight)
 
+    def take(self, entries: NDArray[Any]) -> Self:
+        """Some of the entries."""
+        columns = self.score, self.weight, self.positive, self.square, self.positive_square
+        return type(self)(*(column[entries] for column in columns))
+
     def pooled(self, starts: Ints) -> Self:
         """Join the entries from each of `starts` to the next, at their mean score."""
         weight = np.add.reduceat(self.weight, starts)

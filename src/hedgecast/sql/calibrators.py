@@ -25,7 +25,9 @@ LOW_LOG = -1e6  # In place of the logarithm of 0.
 def of_binary(calibrator: Calibrator | None, x: str, scale: Scale) -> str:
     """The probability of a yes, from a score on its working scale."""
     if isinstance(calibrator, AutoCalibrator):
-        return of_binary(calibrator.chosen_, x, scale)
+        curve = of_binary(calibrator.chosen_, x, scale)
+        ends = "".join(f" WHEN {x} = {number(end)} THEN {number(rate)}" for end, rate in calibrator.ends_.items())
+        return f"CASE{ends} ELSE {curve} END" if ends else curve
     if calibrator is None:
         return expit(x) if scale == "logit" else x
     if isinstance(calibrator, Columnwise):
