@@ -1,8 +1,9 @@
 """Simulated streams on which a learner can do harm, or has something to find. Each gives the arguments of `replay`."""
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import expit, log_ndtr, logit, softmax
 
+import hedgecast as hc
 from tests import logs
 
 
@@ -68,3 +69,68 @@ def users_and_items(rng, rows, users=100_000, items=3000):
     y = rng.random(rows) < expit(known + rng.normal(0, 0.8, users)[user] + rng.normal(0, 0.8, items)[item])
     features = {"user": np.char.add("u", user.astype(str)), "item": np.char.add("i", item.astype(str))}
     return {"p": expit(0.8 * known), "y": y, "features": features, "delay": 100}
+
+
+# ---- Calibrated streams with any number of classes. Each gives a column of scores for each class.
+
+
+def drawn(p, rng):
+    return (np.log(p) + rng.gumbel(size=p.shape)).argmax(axis=1)
+
+
+def events_of_classes(rng, rows, n_classes, size=50):
+    """Each event is forecast many times, from evidence that builds up, and is known after its last forecast."""
+    prior = rng.dirichlet(np.ones(n_classes), rows // size)
+    y = drawn(prior, rng)
+    # Each step is the exact log likelihood of a noisy look at the outcome.
+    looks = rng.normal(np.eye(n_classes)[y, None] / size, 1 / np.sqrt(size), (len(y), size, n_classes))
+    p = softmax(np.log(prior)[:, None] + looks.cumsum(axis=1), axis=2).reshape(-1, n_classes)
+    event = np.arange(len(y)).repeat(size)
+    return {"p": p, "y": y[event], "issued_at": event, "known_at": event}
+
+
+def shocks_of_classes(rng, rows, n_classes, day=2000, shared=0.05):
+    """A day's rows share a part of their luck, and are known on the next day."""
+    p = rng.dirichlet(np.ones(n_classes), rows)
+    days = np.arange(rows) // day
+    luck = np.sqrt(shared) * rng.normal(size=(days[-1] + 1, n_classes))[days]
+    luck += np.sqrt(1 - shared) * rng.normal(size=p.shape)
+    y = (np.log(p) - np.log(-log_ndtr(luck))).argmax(axis=1)  # That is Gumbel noise, so each row keeps its chances.
+    return {"p": p, "y": y, "issued_at": days, "known_at": days}
+
+
+def bursts_of_classes(rng, rows, n_classes):
+    """The last class is rare, and half of it comes in runs of a hundred."""
+    common = rng.dirichlet(np.ones(n_classes - 1), rows)
+    y = np.where(rng.random(rows) < 0.002, n_classes - 1, drawn(common, rng))
+    for start in rng.integers(rows, size=max(rows // 50_000, 1)):
+        y[start : start + 100] = n_classes - 1
+    return {"p": np.column_stack((0.996 * common, np.full(rows, 0.004))), "y": y, "delay": 200}
+
+
+def long_delay_of_classes(rng, rows, n_classes):
+    """Events that are forecast 50 times each, and are known only a tenth of the log later."""
+    stream = events_of_classes(rng, rows, n_classes)
+    return {"p": stream["p"], "y": stream["y"], "delay": rows // 10}
+
+
+DEPENDENT = {
+    "Repeated events": events_of_classes,
+    "Daily shocks": shocks_of_classes,
+    "Rare bursts": bursts_of_classes,
+    "Long delays": long_delay_of_classes,
+}
+
+
+def with_extra(rng, stream, extra):
+    """A forecaster's options, and the stream with groups, features or costs by row that say nothing of the outcome."""
+    rows = len(stream["y"])
+    shop = rng.integers(20, size=-(-rows // 50)).repeat(50)[:rows]  # An event stays in one shop.
+    if extra == "groups":
+        return {"groups": "shop"}, stream | {"groups": shop}
+    if extra == "features":
+        return {"features": ["shop", "x"]}, stream | {
+            "features": {"shop": shop.astype(str), "x": rng.normal(size=rows)}
+        }
+    decision = hc.Decision.from_costs([[0, "amount"], [5, 5]])
+    return {"decision": decision}, stream | {"data": {"amount": rng.lognormal(2.5, 1, rows)}}
