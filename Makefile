@@ -8,13 +8,16 @@ INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint requir
 # With one thread each, LightGBM and BLAS do not spin on the core that the other worker needs.
 PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
 
-.PHONY: demo test test-postgres test-spark test-install test-lowest lint docs docs-update bench mutate lock
+.PHONY: demo test test-slow test-postgres test-spark test-install test-lowest lint docs docs-update bench mutate lock
 
 demo: $(VENV)/.core
 	$(BIN)/hedgecast demo --html demo.html
 
 test: lint
-	$(PYTEST) -m "not spark and not postgres"
+	$(PYTEST) -m "not spark and not postgres and not slow"
+
+test-slow: $(VENV)/.dev
+	$(PYTEST) -m slow tests
 
 # The tests start a server of their own, in a scratch folder.
 test-postgres: $(VENV)/.dev
@@ -36,7 +39,7 @@ test-lowest: $(VENV)/.core
 		--extra sklearn --extra boost --extra excel --extra postgres pyproject.toml --output-file $(VENV)-lowest/floors.txt
 	$(BIN)/uv pip install --quiet --python $(VENV)-lowest --constraint $(VENV)-lowest/floors.txt \
 		--editable ".[sklearn,boost,excel,postgres]" --requirement requirements/dev.in
-	$(VENV)-lowest/bin/pytest -n 2 -m "not spark and not postgres" --ignore tests/test_docs.py
+	$(VENV)-lowest/bin/pytest -n 2 -m "not spark and not postgres and not slow" --ignore tests/test_docs.py
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -18,11 +18,17 @@ from cosmic_ray.plugins import get_operator, operator_names
 ROOT = Path(__file__).parents[1]
 STREAM = "tests/online/test_stream.py"
 CONTRACT = "tests/online/test_contract.py"
+CLAIMS = ["tests/online/test_claims.py", "tests/online/test_promises.py"]
 TESTS_OF = {
     "online/settling.py": [STREAM, CONTRACT],
     "online/driver.py": [STREAM, CONTRACT],
     "online/kernels/recalibrator.py": [STREAM, "tests/online/test_recalibrator.py"],
-    "online/kernels/guard.py": [STREAM, "tests/online/test_recalibrator.py"],
+    "online/kernels/claims.py": CLAIMS,
+    "online/kernels/guard.py": [*CLAIMS, "tests/online/test_recalibrator.py"],
+    "online/kernels/multiclass_guard.py": [*CLAIMS, "tests/online/test_multiclass.py", "tests/online/test_no_harm.py"],
+    "online/kernels/numbers.py": ["tests/online/test_features.py"],
+    "online/claims.py": CLAIMS,
+    "online/promises.py": ["tests/online/test_promises.py"],
     "online/kernels/gates.py": ["tests/online/test_no_harm.py"],
     "online/kernels/context.py": ["tests/online/test_context.py"],
     "online/kernels/multiclass.py": ["tests/online/test_multiclass.py"],

@@ -34,6 +34,8 @@ def examples():
     )
     binary = [hc.Isotonic(), hc.Platt(), hc.Beta(), hc.Histogram(bins=3), hc.VennAbers(), hc.BaseRate(new=0.1)]
     found |= {type(c).__name__: c.fit(P, Y) for c in [*binary, hc.AutoCalibrator(seed=0)]}
+    stated = np.tile(np.where(P > 0.8, 1, P), 5)
+    found["AutoCalibrator with an end"] = hc.AutoCalibrator(seed=0).fit(stated, np.tile(Y ^ (P > 0.85), 5))
     queue = hc.TriageQueue(hc.Triage(reveal=0.3, high=5))
     queue.add("a", 0.5, at=0)
     leased = hc.TriageQueue(hc.Triage(reveal=0.3, high=5, resume=0.01), max_wait=5, lease=2)
@@ -106,6 +108,26 @@ def use_ledger(book):
     return [book.forecast(0, P[0], groups="False").p, book.forecast("new", 0.5, groups="True").p, book.audit().brier]
 
 
+def shop_rows(rows):
+    """A shop's number, as text, tells the outcome. Each row has an amount."""
+    return {"features": {"shop": (np.arange(rows) % 4).astype(str)}, "data": {"amount": 5.0 + np.arange(rows) % 30}}
+
+
+def write_shop(folder):
+    """A forecaster with costs by row and ids for labels, saved alone and in a ledger, each with 50 forecasts open."""
+    decision = hc.Decision.from_costs({"allow": [0, "amount"], "block": [5, 5]})
+    p, y, inputs = np.full(1200, 0.25), np.arange(1200) % 4 == 3, shop_rows(1200)
+    f = hc.Recalibrator(decision=decision, features="shop", seed=0)
+    book = hc.Ledger.create(f"{folder}/shop.db", f)
+    f.replay(p, y, features=inputs["features"], resolved=np.arange(1200) < 1150)
+    for rows in np.split(np.arange(1200), 24):
+        book.forecast_many(rows, p[rows], **{k: {n: c[rows] for n, c in v.items()} for k, v in inputs.items()})
+        if rows[0] < 1150:
+            book.observe_many(rows, y[rows])
+    book.retrained("v1", keys=np.arange(1150), p=p[:1150])  # This saves the learner, with its open forecasts.
+    return saving.dumps(f).encode(), book.path.read_bytes()
+
+
 if __name__ == "__main__":
     import gzip
     import tempfile
@@ -122,3 +144,8 @@ if __name__ == "__main__":
             book.observe_many(range(20, 50), Y[20:50])
             ledger.write_bytes(gzip.compress(book.path.read_bytes(), mtime=0))
             ledger.with_suffix(".json").write_text(json.dumps(use_ledger(book)) + "\n")
+    shop = [FORMATS / f"shop-{saving.VERSION}.{kind}.gz" for kind in ("json", "db")]
+    if not shop[0].exists():
+        with tempfile.TemporaryDirectory() as folder:
+            for path, content in zip(shop, write_shop(folder), strict=True):
+                path.write_bytes(gzip.compress(content, mtime=0))

@@ -11,7 +11,7 @@ import hedgecast as hc
 from hedgecast import saving
 from hedgecast.inputs import limits
 from hedgecast.ledger import database
-from tests.stored import FORMATS, examples, use, use_ledger
+from tests.stored import FORMATS, examples, shop_rows, use, use_ledger
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -34,7 +34,7 @@ def test_models_of_every_format_version_open_and_carry_on(version):
     for name, case in stored_models(version).items():
         loaded = saving.loads(case["file"], "fixture")
         compared = slice(None)
-        if version == 1 and "Recalibrator" in name:  # These have gates now, so later forecasts differ.
+        if version < saving.VERSION and "Recalibrator" in name:  # Their later forecasts may differ.
             compared = slice(1)
             check_nothing_is_lost(json.loads(case["file"])["object"]["state"], loaded)
         np.testing.assert_allclose(use(loaded)[compared], case["gives"][compared], atol=1e-9)
@@ -56,6 +56,48 @@ def test_ledgers_of_every_format_version_open_and_carry_on(version, tmp_path):
     stored, new, brier = use_ledger(hc.Ledger(tmp_path / "a.db"))
     assert [stored, brier] == pytest.approx(expected[::2])
     assert new == pytest.approx(expected[1], abs=1e-9)
+
+
+def stored_shop(version, kind):
+    return gzip.decompress((FORMATS / f"shop-{version}.{kind}.gz").read_bytes())
+
+
+@pytest.mark.parametrize("version", range(2, saving.VERSION + 1))
+def test_a_forecaster_keeps_its_labels_and_open_forecasts_and_takes_up_the_claims(version):
+    f = saving.loads(stored_shop(version, "json"), "fixture")
+    for row in range(1150, 1200):
+        f.observe(row, row % 4 == 3)
+    found = [f.distribution(0.25, features={"shop": shop})[0][0] for shop in ("3", 3, "2", 2.0)]
+    assert found[0] == found[1] > 0.9 > 0.1 > found[2] == found[3]
+    y = np.arange(3000) % 4 == 3
+    forecasts = f.replay(np.full(3000, 0.25), y, **shop_rows(3000))
+    status = saving.loads(saving.dumps(f), "again").status()
+    assert (status.resolved, status.open) == (4200, 0)
+    assert status.error <= status.bound
+    assert "the regret is that of the 3,000" in status.promise.lower()
+    assert status.regret == pytest.approx(f.decision.swap_regret(y, forecasts, data=shop_rows(3000)["data"]), abs=1e-12)
+    if version == 2:
+        assert "the harm is that of the 3,000" in status.promise.lower()
+        assert status.harm == pytest.approx(hc.brier_score(y, forecasts) - 0.1875)
+
+
+@pytest.mark.parametrize("rebuilds", [False, True])
+@pytest.mark.parametrize("version", range(2, saving.VERSION + 1))
+def test_a_ledger_keeps_its_labels_and_open_forecasts_and_takes_up_the_claims(version, rebuilds, tmp_path):
+    (tmp_path / "a.db").write_bytes(stored_shop(version, "db"))
+    book = hc.Ledger(tmp_path / "a.db")
+    assert book.observe_many(range(1150, 1200), np.arange(1150, 1200) % 4 == 3).new == 50
+    if rebuilds:
+        book.rebuild()
+    inputs = {"features": {"shop": [3, "3", 2]}, "data": {"amount": [30] * 3}}
+    issued = book.forecast_many(["a", "b", "c"], [0.25] * 3, **inputs)
+    assert issued.action.tolist() == ["block", "block", "allow"]
+    assert issued[0] == pytest.approx(issued[1], abs=1e-3)
+    book.observe_many(["a", "b", "c"], [1, 1, 0])
+    status = hc.Ledger(tmp_path / "a.db").status().forecaster
+    assert (status.resolved, status.open) == (1203, 0)
+    assert status.harm < 0
+    assert ("upgrade" in status.promise) == (version == 2 and not rebuilds)
 
 
 def test_every_class_that_saves_has_an_example():

@@ -11,7 +11,7 @@ permissions:
 jobs:
   test:
     runs-on: ubuntu-latest
-    timeout-minutes: 20
+    timeout-minutes: 30
     strategy:
       fail-fast: false
       matrix:
@@ -27,4 +27,4 @@ jobs:
         with:
           distribution: temurin
           java-version: "17"
-      - run: make test test-postgres test-spark test-install docs
+      - run: make test test-slow test-postgres test-spark test-install docs

@@ -23,7 +23,7 @@ from hedgecast.inputs import InputError, limits
 from hedgecast.inputs.arrays import plain
 
 FORMAT = "hedgecast"
-VERSION = 2
+VERSION = 3
 LONGEST_READABLE_ARRAY = 4096
 PLAIN_KINDS = ("float64", "int64", "timedelta")
 

@@ -10,7 +10,7 @@ from scipy.special import softmax
 import hedgecast as hc
 from hedgecast.online import games
 from hedgecast.online.adversaries import Contrarian, RegimeSwitch, Regretful, play
-from hedgecast.online.kernels import game, multiclass
+from hedgecast.online.kernels import game, multiclass_guard
 from hedgecast.online.tree import tree_bound
 from hedgecast.saving import dumps
 from tests.naive.forecasters import tree_levels
@@ -90,7 +90,8 @@ def test_swap_regret_is_low_against_an_adversary(rng, n_classes, top_label):
         for s in (1, 2, 3)
     ]
     assert np.mean([decision.swap_regret(run.y, run.p) for run in (record, *reruns)]) <= 0.03
-    assert review.swap_regret <= review.regret_bound <= status.regret_bound
+    assert status.regret == pytest.approx(review.swap_regret, abs=1e-12)
+    assert status.regret <= status.regret_bound
     # The kernel's regions are the decision's.
     assert review.regret_bound == pytest.approx(np.ptp(decision.utility) * status.error * (1 + (n_classes == 2)))
     assert f.algorithm.overshoot() == 0
@@ -103,24 +104,9 @@ def test_the_same_adversary_defeats_the_raw_scores(rng):
     assert decision.swap_regret(y, p) > 0.3
 
 
-def test_no_outcome_can_grow_the_potential_by_more_than_the_proof_allows(rng):
-    f, hedged = hc.MulticlassRecalibrator(n_classes=4, seed=0), 0
-    for score in rng.dirichlet(np.ones(4), 1500):
-        bias, noise = np.moveaxis(f.algorithm.state.regions, 2, 0)
-        pressure = np.sign(bias) * np.maximum(np.abs(bias) - 3 * np.sqrt(noise + 1), 0)
-        values, chances = f.distribution(score)
-        gaps = np.eye(4)[:, None] - values
-        growth = (gaps * (2 * pressure[values.argmax(axis=1)] + gaps)).sum(axis=2) @ chances
-        assert growth.max() <= multiclass.GROWTH
-        hedged += len(chances) > 1
-        f.observe(f.forecast(score).id, growth.argmax())
-        f.stream.catch_up(f.stream.present)
-    assert hedged > 100
-
-
 def test_a_solver_that_gives_up_warns_and_widens_the_bound():
     sound, broken = (hc.MulticlassRecalibrator(n_classes=3, seed=0) for _ in range(2))
-    broken.algorithm.state.scalars[multiclass.MOST_TRIES] = 0
+    broken.algorithm.state.scalars[multiclass_guard.MOST_TRIES] = 0
     play(sound, Contrarian(n_classes=3), 3000, seed=0)
     with pytest.warns(UserWarning, match="wider bound"):
         play(broken, Contrarian(n_classes=3), 3000, seed=0)

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+from scipy.special import softmax
 
 import hedgecast as hc
 from hedgecast.online.kernels import gates
@@ -130,3 +131,34 @@ def test_a_class_that_is_mistaken_for_another_is_mended(rng):
     y[(y == 3) & (rng.random(len(y)) < 0.3)] = 5
     p = 0.99 * p + 0.001
     assert hc.log_loss(y, hc.MulticlassRecalibrator(n_classes=10, seed=0).replay(p, y)) < hc.log_loss(y, p)
+
+
+def rise(stream, f):
+    classes = range(stream["p"].shape[1])
+    return hc.brier_score(stream["y"], f.replay(**stream), classes=classes) - hc.brier_score(
+        stream["y"], stream["p"], classes=classes
+    )
+
+
+@pytest.mark.parametrize("n_classes", [2, 3, 5, 10])
+@pytest.mark.parametrize("kind", streams.DEPENDENT)
+def test_classes_whose_errors_move_together_come_to_no_harm(kind, n_classes, rng):
+    for rows in (20_000, 100_000):
+        stream = streams.DEPENDENT[kind](rng, rows, n_classes)
+        assert rise(stream, hc.MulticlassRecalibrator(n_classes=n_classes, seed=0)) <= 0.005
+
+
+@pytest.mark.parametrize("extra", ["groups", "features", "costs"])
+@pytest.mark.parametrize("kind", streams.DEPENDENT)
+def test_two_outcomes_whose_errors_move_together_come_to_no_harm(kind, extra, rng):
+    options, stream = streams.with_extra(rng, streams.DEPENDENT[kind](rng, 100_000, 2), extra)
+    assert rise(stream, hc.Recalibrator(seed=0, **options)) <= (0.005 if extra == "features" else 0.002)
+
+
+@pytest.mark.parametrize("kind", streams.DEPENDENT)
+def test_a_real_bias_among_classes_is_still_mended(kind, rng):
+    stream = streams.DEPENDENT[kind](rng, 100_000, 3)
+    truth = stream["p"]
+    stream["p"] = softmax(np.log(truth) + np.array([0, 1, 0]), axis=1)
+    lost = hc.brier_score(stream["y"], stream["p"]) - hc.brier_score(stream["y"], truth)
+    assert rise(stream, hc.MulticlassRecalibrator(seed=0)) < -0.4 * lost

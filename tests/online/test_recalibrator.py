@@ -97,28 +97,7 @@ def test_the_bound_holds_against_an_adversary_who_knows_the_cells(delay):
     game = play(f, Pusher(f.edges), 20_000, delay=delay, seed=0)
     assert decision.thresholds[0] in f.edges
     assert f.status().error <= f.status().bound < 0.35
-    assert decision.swap_regret(game.y, game.p) <= decision.regret_bound(game.y, game.p) <= f.status().regret_bound
-
-
-def test_the_expected_pressure_is_zero_at_every_round(rng):
-    f = hc.Recalibrator(cells=4, seed=0)
-    edges, hedged = f.edges, 0
-    bias, noise = np.zeros((2, len(edges) - 1))
-    for rounds in range(3000):
-        score = rng.random()
-        spare = (rounds / 4 - noise.sum()) / len(noise)
-        values, chances = f.distribution(score)
-        cells = np.searchsorted(edges, values, side="right") - 1
-        pressure = (np.sign(bias) * np.maximum(np.abs(bias) - 3 * np.sqrt(noise + spare + 1), 0))[cells]
-        for y in (0, 1):
-            assert chances @ (pressure * (y - values)) <= 2e-6 * np.abs(pressure).max() + 1e-9
-        hedged += len(values) == 2
-        issued, y = f.forecast(score), int(chances @ values < 0.5)
-        f.observe(issued.id, y)
-        cell = np.searchsorted(edges, issued.p, side="right") - 1
-        bias[cell] += y - issued.p
-        noise[cell] += issued.p * (1 - issued.p)
-    assert hedged > 100
+    assert decision.swap_regret(game.y, game.p) <= f.status().regret_bound < 0.5
 
 
 def test_a_delay_that_depends_on_the_outcome(calibrated):

@@ -9,8 +9,6 @@ import pandas as pd
 import pytest
 
 import hedgecast as hc
-from hedgecast.online.multiclass import region_bound
-from hedgecast.online.recalibration import guard_bound
 from hedgecast.online.settling import UNKNOWN, Settling
 from hedgecast.saving import dumps
 
@@ -30,21 +28,6 @@ def test_when_a_forecast_closes(options, times, outcomes):
         np.full(4, 10.0), np.array([12, 15, 16, np.inf]), np.array([1, 1, 1, UNKNOWN]), np.full(4, np.nan)
     )
     assert (found.time.tolist(), found.outcome.tolist()) == (times, outcomes)
-
-
-def test_the_bounds_are_those_of_the_proofs():
-    found = guard_bound(30, 9000, group_rounds=4000, pressures=3, n_open=70, most_open=110, sum_open=500_000)
-    excess = math.sqrt(3 * (9070 + 2 * 500_000)) + 4e-6 * 3 * 9070
-    assert found == pytest.approx((3 * math.sqrt((30 + 110) * (4000 / 4 + 30)) + math.sqrt(30) * excess + 70) / 4000)
-    expected = 3 * math.sqrt(15 * (9000 + 15) * (1 + 110 / 3)) + math.sqrt(15 * (4 * 9070 + 77)) + 2 * 70
-    assert region_bound(3, 5, 9000, 70, 110, 77) == pytest.approx(expected / 9000)
-
-
-def test_status_counts_the_open_forecasts_in_its_bound(rng):
-    f = hc.Recalibrator(seed=0)
-    f.replay(rng.random(50_000), rng.integers(2, size=50_000), delay=9)
-    open_at_issue = np.minimum(np.arange(50_000), 9).sum()
-    assert f.status().bound == guard_bound(len(f.edges) - 1, 49_991, n_open=9, most_open=9, sum_open=open_at_issue)
 
 
 def test_the_guard_answers_to_each_group():

@@ -7,7 +7,7 @@ and then one of them saves it. So no forecast waits for another, and none pays f
 import copy
 import json
 import math
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,15 +19,16 @@ from hedgecast.ledger import watching
 from hedgecast.ledger.database import Database, Page, unpacked
 from hedgecast.ledger.pending import NO_IDS, OpenForecasts
 from hedgecast.measure.monitor import Monitor
-from hedgecast.online.forecaster import Forecaster, status_of
+from hedgecast.online.forecaster import Forecaster
 from hedgecast.online.pending import Rows
+from hedgecast.online.promises import status_of
 from hedgecast.online.results import Status
 from hedgecast.online.settling import UNKNOWN
 from hedgecast.saving import dumps
 
 SAVE_EVERY = 1000  # Rows. A large state is saved less often, down to a fifth as often.
 BYTES_PER_ROW = 5000
-INPUTS = ("id", "score", "groups", "features", "forecast", "issued_at", "dated_at", "settle_at")
+INPUTS = ("id", "score", "groups", "features", "amounts", "forecast", "issued_at", "dated_at", "settle_at")
 
 
 class Reports(NamedTuple):
@@ -189,6 +190,8 @@ class Learner:
         records = algorithm.start_records(scores, groups_in(page, algorithm), ids)(slice(0, len(ids)))
         if len(places := algorithm.feature_places()):
             records[:, places] = unpacked(page["features"])
+        if self.forecaster.decision and self.forecaster.decision.columns:
+            algorithm.note_amounts(records, unpacked(page["amounts"]))
         dated = unpacked(page["dated_at"])
         dated = np.where(np.isnan(dated), unpacked(page["issued_at"]), dated)
         silent = np.full(len(ids), math.inf), np.full(len(ids), UNKNOWN)
@@ -209,7 +212,7 @@ class Learner:
         rows, closing = pending.all_closed()
         watching.show(before, after, twin, self.database, rows, closing)
         expired = rows.id[closing.expired]
-        status = replace(status_of(twin), voided=twin.counts.voided - self.notes.skipped)
+        status = status_of(twin, voided=twin.counts.voided - self.notes.skipped)
         return Present(status, before, after, pending.ids(), expired, twin.clock.now, copy.copy(self.notes))
 
     def flush(self) -> Ints:

@@ -30,6 +30,10 @@ def exposition(status: LedgerStatus) -> str:
     gauge("forecasts", "The forecasts so far.", "state", states)
     gauge("error", "The calibration error on the forecaster's own cells.", "", {"": own.error})
     gauge("error_bound", "What is promised for that error.", "", {"": own.bound})
+    gauge("harm", "The Brier score of the issued forecasts, less that of the scores.", "", {"": own.harm})
+    gauge("harm_bound", "What is promised for that harm.", "", {"": own.harm_bound})
+    gauge("regret", "The swap regret per row, in the decision's units.", "", {"": own.regret})
+    gauge("regret_bound", "What is promised for that regret.", "", {"": own.regret_bound})
     gauge("rows_needing_rebuild", "Repaired rows that the learner has wrong.", "", {"": status.need_rebuild})
     alarms = {side: alarm for side, alarm in (("forecasts", status.alarm), ("scores", status.score_alarm)) if alarm}
     gauge("alarm", "1 if the alarm is on.", "of", {side: alarm.on for side, alarm in alarms.items()})

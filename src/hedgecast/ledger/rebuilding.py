@@ -12,6 +12,7 @@ from hedgecast.ledger.database import TABLES, Database, Store
 from hedgecast.ledger.learner import Learner
 from hedgecast.ledger.relearning import Relearning
 from hedgecast.ledger.session import Session
+from hedgecast.online.context import ContextRecalibration
 from hedgecast.online.draws import Draws
 from hedgecast.online.forecaster import Forecaster
 from hedgecast.saving import dumps, loads, require, usable_text
@@ -71,6 +72,8 @@ def rebuild(
     learner = Learner(database, _origin(database, old.forecaster))
     _skip_to(learner, old.notes.last_id + 1 if first_id is None else first_id)
     learner.dated = old.dated
+    if isinstance(learner.algorithm, ContextRecalibration) and isinstance(old.algorithm, ContextRecalibration):
+        learner.algorithm.learned_as_labels = old.algorithm.learned_as_labels  # The history was stored that way.
     database.drop_open(None)
     relearning = Relearning(learner, old, own_from, without, latest)
     for batch, kind, size, details in journal:

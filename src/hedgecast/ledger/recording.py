@@ -168,6 +168,7 @@ def _issue(session: Session, inputs: Page, request: Request, places: Ints) -> Fl
         page["features"] = packed(records[:, feature_places])
     if request.amounts is not None:
         page["amounts"] = packed(request.amounts[places])
+        learner.algorithm.note_amounts(records, request.amounts[places])
     if version := request.version or learner.notes.version:
         page["version"] = [version] * count
     if settle_at is not None:

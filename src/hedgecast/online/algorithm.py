@@ -1,13 +1,15 @@
 """What a forecasting algorithm provides. It knows nothing of time, ids or files."""
 
+import math
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
+from hedgecast.decide.decision import Decision
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, Ints, Scale, binary_scores, on_working_scale, one_score, scores
 from hedgecast.jit import kernel
@@ -46,12 +48,19 @@ class Kernels:
     glimpse : callable, optional
         `(state, record, stage, outcome, most_open)` hears, at each checkpoint of a forecast that waits to settle,
         its outcome if that is known by then, and otherwise -1.
+    drop : callable, optional
+        `(state, record)` hears that a forecast has closed with nothing to learn.
+    overrule : callable, optional
+        `(state, record, given, most_open)` follows `issue` where a ledger has issued the forecast already. It writes
+        that one, `given` as an array, at the start of the record. Without this kernel, that is all that is done.
     """
 
     distribution: Callable[..., tuple[Floats, Floats]]
     issue: Callable[..., float]
     update: Callable[..., None]
     glimpse: Callable[..., None] | None = None
+    drop: Callable[..., None] | None = None
+    overrule: Callable[..., None] | None = None
 
 
 @dataclass(slots=True)
@@ -86,7 +95,15 @@ class Counts:
 
 @dataclass(frozen=True)
 class Assessment:
-    """An algorithm's own account of itself. `Status` describes the attributes."""
+    """An algorithm's own account of itself. `Status` describes most of the attributes.
+
+    Attributes
+    ----------
+    mean_stake : float
+        The most that the action could matter, per row. A bound on the regret says nothing unless it is less.
+    caveats : tuple of str
+        Sentences on what the figures and the bounds leave out.
+    """
 
     error: float
     bound: float | None = None
@@ -94,6 +111,11 @@ class Assessment:
     regret_bound: float | None = None
     groups: tuple[GroupStatus, ...] = ()
     inputs: tuple[InputStatus, ...] = ()
+    harm: float | None = None
+    harm_bound: float | None = None
+    regret: float | None = None
+    mean_stake: float = math.inf
+    caveats: tuple[str, ...] = ()
 
 
 class Algorithm(ABC):
@@ -150,6 +172,11 @@ class Algorithm(ABC):
     def assess(self, counts: Counts) -> Assessment:
         """The calibration error so far, and what is promised for it."""
 
+    def outlook(self, counts: Counts, resolved: int) -> Assessment:
+        """The bounds that there will be once this many forecasts are resolved, if the delays stay as they are."""
+        issued = counts.issued + resolved - counts.resolved
+        return self.assess(replace(counts, issued=issued, sum_open=counts.sum_open * issued // max(counts.issued, 1)))
+
     def start_record(self, score: Any, groups: Any, remember: bool) -> Floats:
         """Check one row's inputs, and start its record. Only with `remember` may a new label be kept."""
         self.refuse_unused(score, groups)
@@ -200,6 +227,13 @@ class Algorithm(ABC):
         """Check one row's features, and write them into its record."""
         if features is not None:
             raise InputError("this forecaster takes no features: Recalibrator(features=[...]) does")
+
+    def note_amounts(self, records: Floats, amounts: Floats) -> None:  # noqa: B027
+        """Write the checked columns that a decision's costs name into these records, if the algorithm uses them."""
+
+    def change_decision(self, decision: Decision | None, records: Floats) -> Floats:
+        """Hear that another decision chooses the actions from now on. Return the open `records`, laid out for it."""
+        return records
 
     def feature_places(self) -> Ints:
         """The places of a record that `note_features` writes."""

@@ -273,6 +273,7 @@ class Trial:
                 known_at=piece.known_at,
                 features=piece.features,
                 settle_at=piece.settle_at,
+                data=piece.data,
                 **_how_to_read(piece.y, self.forecaster.algorithm.main_scores(piece.p)),
             )
             parts.append(forecasts)

@@ -8,11 +8,14 @@ from typing import Any
 import numpy as np
 import scipy
 
+from hedgecast.decide.decision import Decision
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import RANGES, Floats, Ints, floats, numbers, on_working_scale
-from hedgecast.inputs.features import IS_NUMBER, label_key, read_features, read_value
+from hedgecast.inputs.features import IS_NUMBER, Feature, is_label, label_key, number_spelled, read_features, read_value
+from hedgecast.inputs.labels import LONG_ID, identity
 from hedgecast.online.algorithm import Assessment, Counts, Kernels, Ranges, RecordMaker
 from hedgecast.online.kernels import context as loops
+from hedgecast.online.kernels import numbers as numbers_kernel
 from hedgecast.online.kernels import tokens as token_table
 from hedgecast.online.recalibration import HUGE, WARM_UP_ROWS, Recalibration
 from hedgecast.online.results import InputStatus
@@ -27,25 +30,34 @@ EARNED_SIGMAS = 3.0
 
 
 class ContextRecalibration(Recalibration):
-    """It takes the names of the `features`, the number of `models`, and then the arguments of `Recalibration`."""
+    """It takes the names of the `features`, the number of `models`, and then the arguments of `Recalibration`.
 
-    kernels = Kernels(loops.distribution, loops.issue, loops.update, loops.glimpse)
+    A value means the same however it is typed, so a label that spells a number is read as that number.
+
+    Attributes
+    ----------
+    learned_as_labels : list of str
+        The features of which format 2 had learned only labels. For those it is the other way round, and a whole
+        number is read as a label, so that nothing learned is lost.
+    """
+
+    kernels = Kernels(loops.distribution, loops.issue, loops.update, loops.glimpse, loops.drop, loops.overrule)
 
     def __init__(self, features: list[str], models: int, *args: Any) -> None:
-        super().__init__(*args)
         self.features = features
         self.takes_features = bool(features)
         self.n_models = models
-        self._core_width = self.record_width
-        self._features_start = self._core_width + loops.MODELS + models - 1
-        self.record_width = self._features_start + len(features) * loops.PER_FEATURE
+        self.learned_as_labels: list[str] = []
+        super().__init__(*args)
         slots = 1 + (SLOTS if features else token_table.WAYS)
         self.state = loops.State(
             **self.state._asdict(),
             keys=np.zeros(slots, np.int64),
             tokens=np.zeros((slots, token_table.TOKEN_COLUMNS)),
-            numbers=np.zeros((len(features) + 1, loops.NUMBER_WEIGHTS + 4)),
+            numbers=np.zeros((len(features) + 1, numbers_kernel.NUMBER_WEIGHTS + 4)),
             samples=np.zeros((len(features), SAMPLE)),
+            windows=np.zeros((len(features), numbers_kernel.LATEST + SAMPLE)),
+            labelled=np.zeros(len(features), np.int64),
             trust=np.zeros((len(features), 2, token_table.N_MEMORIES, 2)),
             stack=np.zeros((loops.MODELS + models + 1, loops.MODELS + models - 1)),
             worth=np.zeros((len(features) + models - 1, 3)),
@@ -56,9 +68,9 @@ class ContextRecalibration(Recalibration):
     def start_record(self, score: Any, groups: Any, remember: bool) -> Floats:
         given = self.given_scores([score])[0] if self.n_models > 1 else None
         record = np.zeros(self.record_width)
-        record[: self._core_width] = super().start_record(score if given is None else given[0], groups, remember)
+        record[: self.core_width] = super().start_record(score if given is None else given[0], groups, remember)
         if given is not None:
-            record[self._core_width + loops.MODELS : self._features_start] = self._disagreements(given[None])
+            record[self.core_width + loops.MODELS : self._features_start] = self._disagreements(given[None])
         return record
 
     def start_records(self, p: Any, groups: Any, y: Any) -> RecordMaker:
@@ -68,7 +80,7 @@ class ContextRecalibration(Recalibration):
         def start(rows: slice) -> Floats:
             records = start_cores(rows)
             if given is not None:
-                records[:, self._core_width + loops.MODELS : self._features_start] = self._disagreements(given[rows])
+                records[:, self.core_width + loops.MODELS : self._features_start] = self._disagreements(given[rows])
             return records
 
         return start
@@ -81,9 +93,7 @@ class ContextRecalibration(Recalibration):
         if missing:
             raise InputError(f"features= must be a mapping that gives each of {self.features}, but lacks {missing}")
         for name, start in zip(self.features, self._starts(), strict=True):
-            number, label = read_value(features[name], name)
-            record[start + loops.LABEL] = label_key(label) if math.isnan(number) else 0.0
-            record[start + loops.NUMBER] = math.inf if math.isnan(number) else number
+            record[start + loops.LABEL], record[start + loops.NUMBER] = self._read_cell(name, features[name])
 
     def feature_places(self) -> Ints:
         return np.add.outer(np.array(self._starts(), np.int64), [loops.LABEL, loops.NUMBER]).ravel()
@@ -91,16 +101,15 @@ class ContextRecalibration(Recalibration):
     def with_features(self, check_the_rest: Callable[[], RecordMaker], features: Any, y: Any) -> RecordMaker:
         if not self.features:
             return super().with_features(check_the_rest, features, y)
-        columns = list(read_features(features, y, self.features).values())
-        keys = [np.array([*map(label_key, column.labels), 0.0]) for column in columns]
+        columns = [self._read_column(*named) for named in read_features(features, y, self.features).items()]
         start_records = check_the_rest()
 
         def start(rows: slice) -> Floats:
             records = start_records(rows)
-            for column, key, first in zip(columns, keys, self._starts(), strict=True):
+            for (column, places), first in zip(columns, self._starts(), strict=True):
                 codes = column.codes[rows]
-                records[:, first + loops.LABEL] = key[codes]
-                records[:, first + loops.NUMBER] = np.where(codes == IS_NUMBER, column.numbers[rows], np.inf)
+                records[:, first + loops.LABEL] = places[codes, 0]
+                records[:, first + loops.NUMBER] = np.where(codes == IS_NUMBER, column.numbers[rows], places[codes, 1])
             return records
 
         return start
@@ -122,7 +131,7 @@ class ContextRecalibration(Recalibration):
         return given[:, 0] if self.n_models > 1 else given
 
     def group_numbers_in(self, records: Floats) -> Ints:
-        return super().group_numbers_in(records[:, : self._core_width])
+        return super().group_numbers_in(records[:, : self.core_width])
 
     def warm_up(self, start_records: RecordMaker, outcomes: Ints) -> None:
         for start in range(0, len(outcomes), WARM_UP_ROWS):
@@ -149,6 +158,8 @@ class ContextRecalibration(Recalibration):
         return super().ranges(counts) | {
             "numbers": ([0, -HUGE, 0, *[-HUGE, 0] * 2], [2.0**62, HUGE, HUGE**3, *[HUGE] * 4]),
             "samples": (-HUGE, HUGE),
+            "windows": (-HUGE, HUGE),
+            "labelled": (0, 1),
             "trust": ([-HUGE, 0], HUGE),
             "stack": (-HUGE, HUGE),
             "worth": ([-HUGE, 0, 0], HUGE),
@@ -156,18 +167,22 @@ class ContextRecalibration(Recalibration):
 
     def record_range(self) -> tuple[Floats, Floats]:
         ends = np.tile([-HUGE, HUGE], (self.record_width, 1))
-        ends[: self._core_width] = np.transpose(super().record_range())
+        ends[: self.core_width] = np.transpose(super().record_range())
         for start in self._starts():
             ends[start + loops.NUMBER, 1] = np.inf
-            ends[[start + loops.LABEL, start + loops.KEYS, start + loops.KEYS + 1]] = 0, 2.0**53
+            ends[start + loops.LABEL] = loops.SPELLED, 2.0**53
+            ends[[start + loops.KEYS, start + loops.KEYS + 1]] = 0, 2.0**53
         return ends[:, 0], ends[:, 1]
 
     def dump(self, counts: Counts) -> dict[str, Any]:
         used = np.append(0, np.flatnonzero(self.state.keys))
-        return super().dump(counts) | {"slots": used, "keys": self.state.keys[used], "tokens": self.state.tokens[used]}
+        tokens = {"slots": used, "keys": self.state.keys[used], "tokens": self.state.tokens[used]}
+        return super().dump(counts) | tokens | {"learned_as_labels": self.learned_as_labels}
 
     def restore(self, saved: dict[str, Any], counts: Counts) -> None:
-        super().restore(saved, counts)
+        super().restore({"windows": self.state.windows, "labelled": self.state.labelled} | saved, counts)
+        counters = self.state.windows[:, : numbers_kernel.LATEST]
+        require(((counters >= 0) & (counters < SAMPLE)).all(), "a feature's window is unsound")
         slots = stored_array(saved, "slots", (None,), 0, len(self.state.keys) - 1, np.int64)
         self.state.keys[slots] = stored_array(saved, "keys", slots.shape, 0, 2**53, np.int64)
         tokens = stored_array(saved, "tokens", (len(slots), token_table.TOKEN_COLUMNS), -HUGE, HUGE)
@@ -175,6 +190,37 @@ class ContextRecalibration(Recalibration):
             (tokens[:, token_table.INFORMATION : token_table.WEIGHTS] >= 0).all(), "a token's information is negative"
         )
         self.state.tokens[slots] = tokens
+        if "learned_as_labels" in saved:
+            self.learned_as_labels = [name for name in self.features if name in saved["learned_as_labels"]]
+        elif counts.issued or self.state.keys.any():
+            had_numbers = self.state.numbers[:-1, numbers_kernel.COUNT] > 0
+            self.learned_as_labels = [name for name, had in zip(self.features, had_numbers, strict=True) if not had]
+
+    def _read_cell(self, name: str, value: Any) -> tuple[float, float]:
+        """A value's LABEL and NUMBER in a record."""
+        number, label = read_value(value, name)
+        if is_label(number, label):
+            return self._read_label(name, label)
+        if name in self.learned_as_labels and number % 1 == 0:
+            return self._read_label(name, identity(number))
+        return 0.0, number
+
+    def _read_column(self, name: str, column: Feature) -> tuple[Feature, Floats]:
+        """A column, and the LABEL and NUMBER of each of its labels. The last row is for its numbers."""
+        if name in self.learned_as_labels:
+            column = column.as_labels(only_whole=True)
+        return column, np.array([*(self._read_label(name, label) for label in column.labels), (0.0, 0.0)])
+
+    def _read_label(self, name: str, label: str | None) -> tuple[float, float]:
+        number = math.nan if name in self.learned_as_labels else number_spelled(label)
+        if abs(number) < LONG_ID:
+            return loops.SPELLED if number % 1 == 0 else 0.0, number
+        return label_key(label), math.inf if math.isnan(number) else number
+
+    def _lay_out_records(self, decision: Decision | None) -> None:
+        super()._lay_out_records(decision)
+        self._features_start = self.core_width + loops.MODELS + self.n_models - 1
+        self.record_width = self._features_start + len(self.features) * loops.PER_FEATURE
 
     def _starts(self) -> range:
         """Where each feature's places begin in a record."""
@@ -193,7 +239,7 @@ class ContextRecalibration(Recalibration):
         state.tokens[0] = 0
         start = [0, token_table.START_VARIANCES[0], 0, token_table.START_VARIANCES[1]]
         state.tokens[0, token_table.WEIGHTS :] = start
-        state.numbers[:, loops.NUMBER_WEIGHTS :] = start
+        state.numbers[:, numbers_kernel.NUMBER_WEIGHTS :] = start
         for array in (state.trust, state.stack, state.worth):
             array[:] = 0
         self._doubt_the_weights()

@@ -20,6 +20,8 @@ ISSUE = -1
 issue: Any = None
 update: Any = None
 glimpse: Any = None
+drop: Any = None
+overrule: Any = None
 
 
 class Schedule(NamedTuple):
@@ -66,7 +68,14 @@ def schedule(
 @functools.cache
 def driver_for(kernels: Kernels) -> Callable[..., None]:
     """The loop, compiled together with an algorithm's kernels."""
-    return specialised(_drive, issue=kernels.issue, update=kernels.update, glimpse=kernels.glimpse or _look_away)
+    return specialised(
+        _drive,
+        issue=kernels.issue,
+        update=kernels.update,
+        glimpse=kernels.glimpse or _look_away,
+        drop=kernels.drop or _let_go,
+        overrule=kernels.overrule or _overwrite,
+    )
 
 
 def _drive(
@@ -76,12 +85,26 @@ def _drive(
         if stages[step] == ISSUE:
             issue(state, records[row], draws[row], loads[step])
             # A forecast that was issued elsewhere keeps its value. The new rows are the last.
-            for place in range(given.shape[1]):
-                records[row, place] = given[row - len(records), place]
+            if len(given):
+                overrule(state, records[row], given[row - len(records)], loads[step])
         elif stages[step] != CLOSE:
             glimpse(state, records[row], stages[step], outcomes[step], loads[step])
         elif outcomes[step] != UNKNOWN:
             update(state, records[row], outcomes[step], loads[step])
+        else:
+            drop(state, records[row])
+
+
+@lean
+def _let_go(state: Any, record: Floats) -> None:
+    """In place of `drop`, for an algorithm that has none."""
+
+
+@lean
+def _overwrite(state: Any, record: Floats, given: Floats, most_open: int) -> None:
+    """In place of `overrule`, for an algorithm that has none."""
+    for place in range(len(given)):
+        record[place] = given[place]
 
 
 @lean

@@ -1,7 +1,6 @@
 """The public face of every forecaster: it checks the user's inputs, and hands them to a stream."""
 
 import inspect
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from hedgecast.online import saved_streams
 from hedgecast.online.algorithm import Algorithm, RecordMaker
 from hedgecast.online.clock import settling_times
 from hedgecast.online.draws import Draws
+from hedgecast.online.promises import status_of
 from hedgecast.online.results import Issued, Status
 from hedgecast.online.settling import OnExpiry, Settling
 from hedgecast.online.stream import Log, Stream
@@ -86,10 +86,12 @@ class Forecaster(Saveable):
         )
         if is_setting and name != "decision" and value != getattr(self, name):
             raise InputError(f"{name} is fixed once a forecaster is made: make a new one with {name}={value!r}")
+        if name == "decision" and hasattr(self, "stream") and value is not self.decision:
+            self.stream.change_decision(value)
         super().__setattr__(name, value)
 
     def distribution(
-        self, score: Any = None, *, groups: Any = None, features: Any = None, at: Moment | None = None
+        self, score: Any = None, *, groups: Any = None, features: Any = None, at: Moment | None = None, data: Any = None
     ) -> tuple[Floats, Floats]:
         """The values that the next forecast may take, and their chances. It changes nothing.
 
@@ -103,6 +105,8 @@ class Forecaster(Saveable):
             The row's value of each feature, for a forecaster that has some.
         at : float or datetime, optional
             The time of this call. By default, the row number or, for an age that is a timedelta, the wall clock.
+        data : mapping, optional
+            The row's value of each column that the decision's table names. The forecast may depend on them.
 
         Returns
         -------
@@ -120,7 +124,8 @@ class Forecaster(Saveable):
         >>> forecaster.distribution(0.5)[1]
         array([1.])
         """
-        return self.stream.distribution(score, groups, features, at)
+        amounts = None if data is None else amounts_for(self.decision, data, [score])
+        return self.stream.distribution(score, groups, features, amounts, at)
 
     def forecast(
         self,
@@ -168,7 +173,7 @@ class Forecaster(Saveable):
         """
         decision = self.decision
         amounts = None if decision is None and data is None else amounts_for(decision, data, [score])
-        key, p = self.stream.issue(score, groups, features, at, settle_at)
+        key, p = self.stream.issue(score, groups, features, amounts, at, settle_at)
         return Issued(key, p, None if decision is None else decision.act_on_forecast(p, amounts))
 
     def observe(
@@ -251,6 +256,7 @@ class Forecaster(Saveable):
         pos_label: Label | None = None,
         classes: Classes | None = None,
         ties: Ties | None = None,
+        data: Any = None,
     ) -> Floats:
         """Run a log through the compiled loop, and return the forecasts that step-by-step calls would give.
 
@@ -279,6 +285,8 @@ class Forecaster(Saveable):
             Each row's own settling time, in place of `settle_after`. A blank leaves a row to the usual rule.
         ties : {"half", "drop"}, optional
             Learn an outcome of 0.5 as a yes or a no by the toss of a coin, or leave its row open.
+        data : data frame or mapping, optional
+            The columns that the decision's table names. Without them, these rows' regret is not guarded.
         pos_label, classes
             As in `audit`.
 
@@ -320,10 +328,11 @@ class Forecaster(Saveable):
 
         log = Log(issued, known, codes, settling_times(settle_at, issued, unit))
         stream.check_room_for(log)
-        return stream.replay(log, unit, records_for(self.algorithm, p, groups, features, y))
+        amounts = None if data is None else amounts_for(self.decision, data, y)
+        return stream.replay(log, unit, records_for(self.algorithm, p, groups, features, y, amounts))
 
     def status(self) -> Status:
-        """The counts so far, the calibration error, and the bound that is promised for it.
+        """The counts so far; the harm, the regret and the calibration error; and the bound that is promised for each.
 
         Returns
         -------
@@ -348,22 +357,19 @@ class Forecaster(Saveable):
         saved_streams.restore(self.stream, state)
 
 
-def status_of(stream: Stream) -> Status:
-    """The status of a stream that has caught up."""
-    counts = stream.counts
-    n_classes = stream.algorithm.n_classes
-    found = stream.algorithm.assess(counts)
-    if stream.algorithm.gives_vector and n_classes == 2:  # As `calibration_error` does, report the scalar error.
-        found = replace(found, error=found.error / 2, bound=found.bound and found.bound / 2)
-    if found.bound is not None and found.bound >= (2 if n_classes > 2 else 1):
-        promise = "there is no promise yet: it needs more outcomes, and the later they come, the more it needs"
-        found = replace(found, bound=None, regret_bound=None, promise=promise)
-    return Status(counts.issued, counts.resolved, counts.n_open, counts.expired, **vars(found), voided=counts.voided)
-
-
-def records_for(algorithm: Algorithm, p: Any, groups: Any, features: Any, y: Any) -> RecordMaker:
+def records_for(
+    algorithm: Algorithm, p: Any, groups: Any, features: Any, y: Any, amounts: Floats | None = None
+) -> RecordMaker:
     """Check a batch's inputs, and return a function that starts the records of a slice of it."""
-    return algorithm.with_features(lambda: algorithm.start_records(p, groups, y), features, y)
+    start_records = algorithm.with_features(lambda: algorithm.start_records(p, groups, y), features, y)
+
+    def start_with_amounts(rows: slice) -> Floats:
+        records = start_records(rows)
+        if amounts is not None:
+            algorithm.note_amounts(records, amounts[rows])
+        return records
+
+    return start_with_amounts
 
 
 def amounts_for(decision: Decision | None, data: Any, like: Any) -> Floats | None:

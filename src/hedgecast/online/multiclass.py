@@ -25,7 +25,6 @@ from hedgecast.inputs.labels import Classes
 from hedgecast.inputs.options import choice, whole
 from hedgecast.inputs.times import Age, Moment
 from hedgecast.online.algorithm import (
-    FAIR_DRAW,
     Algorithm,
     Assessment,
     Counts,
@@ -33,8 +32,11 @@ from hedgecast.online.algorithm import (
     Ranges,
     RecordMaker,
 )
-from hedgecast.online.forecaster import Forecaster, outcomes_for
+from hedgecast.online.claims import Claims, Growth, head_start, promise_on
+from hedgecast.online.forecaster import Forecaster, amounts_for, outcomes_for
+from hedgecast.online.kernels import claims
 from hedgecast.online.kernels import multiclass as loops
+from hedgecast.online.kernels import multiclass_guard as guard
 from hedgecast.online.settling import OnExpiry
 from hedgecast.saving import require
 
@@ -44,18 +46,18 @@ GATES = 6  # Two sums for each gate.
 
 
 def region_bound(
-    actions: int, n_classes: int, rounds: float, n_open: int = 0, most_open: int = 0, growth: float = 0.0
+    actions: int, n_classes: int, rounds: float, growth: Growth, widening: float = 1.0, open_reach: float = 0.0
 ) -> float:
-    """The bound on the expected ℓ1 error over the regions. `growth` is what delay and overshoot add."""
+    """The bound on the expected ℓ1 error over the regions. docs/guarantees.md proves it."""
     sums = actions * n_classes
-    allowed = loops.SIGMAS * math.sqrt(sums * (rounds + sums) * (1 + most_open / actions))
-    return (allowed + math.sqrt(sums * (loops.GROWTH * (rounds + n_open) + growth)) + 2 * n_open) / max(rounds, 1)
+    allowed = guard.SIGMAS * math.sqrt(widening * sums * (rounds + sums))
+    return (allowed + math.sqrt(sums) * growth.root + math.sqrt(n_classes) * open_reach) / max(rounds, 1)
 
 
 class MulticlassRecalibration(Algorithm):
     """The algorithm of `MulticlassRecalibrator`, which describes its arguments: a tracker, corrected by a guard."""
 
-    kernels = Kernels(loops.distribution, loops.issue, loops.update)
+    kernels = Kernels(loops.distribution, loops.issue, loops.update, drop=loops.drop, overrule=loops.overrule)
     saved_as: ClassVar = {"scalars": "dials"}
     gives_vector = True
 
@@ -90,16 +92,37 @@ class MulticlassRecalibration(Algorithm):
         state.experts[:], state.biases[:] = _fresh_tracker(self.n_classes)
         state.residuals[:] = 0
         state.gates[:] = 0
-        state.scalars[[loops.UPDATES, loops.UPDATES_AT_RESET]] = state.scalars[loops.UPDATES] + 1
+        state.scalars[[guard.UPDATES, guard.UPDATES_AT_RESET]] = state.scalars[guard.UPDATES] + 1
+
+    def note_amounts(self, records: Floats, amounts: Floats) -> None:
+        self.claims.note_amounts(records[:, self._ticket_start :], amounts)
+
+    def change_decision(self, decision: Decision | None, records: Floats) -> Floats:
+        # The regions stay as they are, since the error so far was measured on them.
+        if decision is not None:
+            check_decision(decision, self.n_classes if self.knows_classes else None)
+        if not self.knows_classes:
+            self.decision = decision
+            self._lay_out(None if decision is None else decision.n_classes)
+            return records
+        self._lay_out_records(decision)
+        self.state = self.claims.carried_over(self.state)
+        tickets = self.claims.unpriced_tickets(records[:, self._ticket_start + claims.CELL])
+        return np.hstack((records[:, : self._ticket_start], tickets))
 
     def upgraded(self, records: Floats) -> Floats:
         size = self.n_classes
-        if records.shape[1] != loops.MIXTURE * size + 2:
+        if records.shape[1] == loops.MIXTURE * size + 2:
+            # Format 1 has nothing for the gates. With the raw score for the tracker's, these rows teach them nothing.
+            raw = records[:, loops.PREDICTIONS * size : (loops.PREDICTIONS + 1) * size]
+            core = np.hstack((records[:, :-2], records[:, :size], raw, np.ones((len(raw), 1)), records[:, -2:]))
+        elif records.shape[1] == loops.SLOTS * size + 4:
+            core = np.delete(records, -2, axis=1)  # The forecast's region, which is worked out again.
+        else:
             return records
-        # Format 1 has nothing for the gates. With the raw score for the tracker's, these rows teach them nothing.
-        raw = records[:, loops.PREDICTIONS * size : (loops.PREDICTIONS + 1) * size]
-        region = records[:, [loops.REGION]]
-        return np.hstack((records[:, :-2], records[:, :size], raw, np.ones_like(region), region, records[:, -2:]))
+        # Before format 3, a forecast was guarded for its region alone.
+        tickets = self.claims.unpriced_tickets(np.full(len(core), claims.UNGUARDED))
+        return np.hstack((core, np.zeros((len(core), guard.TICKET * size)), tickets))
 
     def classes_in(self, p: Any) -> int:
         return self.n_classes if self.knows_classes else self._vectors(p).shape[1]
@@ -108,58 +131,96 @@ class MulticlassRecalibration(Algorithm):
         return super().cells_of(p) if self.decision is None else self.decision.choose(p)
 
     def assess(self, counts: Counts) -> Assessment:
-        regions = self.state.regions
-        growth = 4 * counts.sum_open + self.overshoot()
-        bound = region_bound(len(regions), self.n_classes, counts.resolved, counts.n_open, counts.most_open, growth)
-        return Assessment(
-            error=float(np.abs(regions[:, :, loops.BIAS]).sum() / max(counts.resolved, 1)),
-            bound=bound,
-            promise=f"the expected error on its {len(regions)} regions is within the bound, {FAIR_DRAW}",
-            regret_bound=bound * (1.0 if self.decision is None else float(np.ptp(self.decision.utility))),
+        return self.outlook(counts, counts.resolved)
+
+    def outlook(self, counts: Counts, resolved: int) -> Assessment:
+        state = self.state
+        growth = self.claims.growth(state, counts, resolved)
+        open_reach = float(state.open_cells.sum())
+        found = Assessment(
+            error=float(np.abs(state.regions[:, :, guard.BIAS]).sum() / max(counts.resolved, 1)),
+            bound=region_bound(
+                len(state.regions), self.n_classes, resolved, growth, self._widening(counts), open_reach
+            ),
+            promise=promise_on(f"its {len(state.regions)} regions"),
         )
+        return self.claims.assess(found, state, counts, resolved)
 
     def overshoot(self) -> float:
-        return float(self.state.scalars[loops.OVERSHOOT])
+        return float(self.state.scalars[guard.OVERSHOOT])
 
     def ranges(self, counts: Counts) -> Ranges:
         most = counts.issued * (1 + 1e-9)
-        return {
+        return self.claims.ranges() | {
+            "tested": (0, HUGE),
+            "runs": (-HUGE, HUGE),
+            "open_cells": (0, 2 * most),
             "experts": ([0, -HUGE, 0], [1 + 1e-9, HUGE, HUGE]),
             "biases": ([-HUGE, 0], HUGE),
             "regions": ([-most, 0], most),
             "residuals": (0, most),
             "gates": ([-2 * most, 0] * 3, 2 * most),
-            "scalars": (0, [HUGE, HUGE, HUGE, loops.ALERT_ROUNDS, 100 + 10 * self.n_classes]),
+            "scalars": (0, [HUGE, HUGE, HUGE, guard.ALERT_ROUNDS, 100 + 10 * self.n_classes]),
         }
 
     def record_range(self) -> tuple[Floats, Floats]:
-        ends = np.tile([1e-300, 1 + 1e-9], (self.record_width, 1))
-        ends[loops.LOG_SCORE * self.n_classes : loops.PREDICTIONS * self.n_classes] = loops.LEAST_LOG, 0
-        ends[loops.GATE_WEIGHT] = 0, 1
-        ends[[loops.MIXTURE_REGION, loops.REGION]] = 0, len(self.state.regions) - 1
-        ends[loops.UPDATES_AT_ISSUE] = 0, np.inf
+        ends = np.tile([0, 1 + 1e-9], (self.record_width, 1))
+        core = ends[: loops.SLOTS * self.n_classes + loops.NUMBERS]
+        core[:, 0] = 1e-300
+        core[loops.LOG_SCORE * self.n_classes : loops.PREDICTIONS * self.n_classes] = loops.LEAST_LOG, 0
+        core[loops.GATE_WEIGHT] = 0, 1
+        core[loops.MIXTURE_REGION] = 0, len(self.state.regions) - 1
+        core[loops.UPDATES_AT_ISSUE] = 0, np.inf
+        ends[self._ticket_start :] = self.claims.ticket_range(len(self.state.regions))
         return ends[:, 0], ends[:, 1]
 
     def restore(self, saved: dict[str, Any], counts: Counts) -> None:
-        super().restore(
-            {"residuals": self.state.residuals, "gates": self.state.gates} | saved, counts
-        )  # New in format 2.
+        new_since_format_1 = ("residuals", "gates", "tested", "runs", "open_cells", *self.claims.ranges())
+        super().restore({name: getattr(self.state, name) for name in new_since_format_1} | saved, counts)
+        if "claims" not in saved:
+            self.state.tested[0] = self.state.scalars[guard.UPDATES]
+            biases, noise = np.moveaxis(self.state.regions, 2, 0)
+            allowances = guard.SIGMAS * np.sqrt((noise + 1) * self._widening(counts))
+            self.state.tallies[claims.HEAD_START] = head_start(biases, allowances, counts.n_open, math.sqrt(2))
         require(abs(self.state.experts[:, loops.WEIGHT].sum() - 1) < 1e-9, "the experts' weights do not sum to 1")
         require(self.knows_classes or not counts.issued, "it has forecasts but no classes")
         require(
-            self.state.scalars[loops.UPDATES_AT_RESET] <= self.state.scalars[loops.UPDATES], "its counts do not add up"
+            self.state.scalars[guard.UPDATES_AT_RESET] <= self.state.scalars[guard.UPDATES], "its counts do not add up"
         )
 
     def _lay_out(self, n_classes: int | None) -> None:
         self.knows_classes = n_classes is not None
         size = 2 if n_classes is None else whole(n_classes, "n_classes", 2, limits.STREAM_CLASSES)
         self.n_classes = size
-        self.record_width = loops.SLOTS * size + 4
+        self._lay_out_records(self.decision)
+        if self.decision is not None and self.decision.columns:  # Costs that vary by row have no regions of their own.
+            self.decision = None
         utility = np.empty((0, size)) if self.decision is None else self.decision.in_order_of_ties()
         regions = np.zeros((len(utility) or size, size, 2))
         scalars = np.zeros(5)
-        scalars[loops.MOST_TRIES] = 100 + 10 * size
-        self.state = loops.State(*_fresh_tracker(size), regions, utility, scalars, regions.copy(), np.zeros(GATES))
+        scalars[guard.MOST_TRIES] = 100 + 10 * size
+        self.state = loops.State(
+            *_fresh_tracker(size),
+            regions=regions,
+            utility=utility,
+            scalars=scalars,
+            residuals=regions.copy(),
+            gates=np.zeros(GATES),
+            tested=np.zeros(1),
+            runs=np.zeros((len(regions) + 1, max(size + 1, guard.ISSUED + 1))),
+            open_cells=np.zeros(len(regions)),
+            **self.claims.fresh_arrays(),
+        )
+
+    def _lay_out_records(self, decision: Decision | None) -> None:
+        self.claims = Claims(decision, self.n_classes, top_label=True, swap_weight=guard.SWAP_WEIGHT)
+        self._ticket_start = (loops.SLOTS + guard.TICKET) * self.n_classes + loops.NUMBERS
+        self.record_width = self._ticket_start + self.claims.ticket_width
+
+    def _widening(self, counts: Counts) -> float:
+        """The factor on the variance in each region's allowances."""
+        measured = float(self.state.runs[guard.ALL_REGIONS, guard.WIDENING])
+        return max(1 + counts.most_open / len(self.state.regions), measured)
 
     def _vectors(self, p: Any, name: str = "p") -> Floats:
         if p is None:
@@ -183,21 +244,22 @@ class MulticlassRecalibration(Algorithm):
         if not self.knows_classes:
             self._lay_out(vectors.shape[1])
         records = np.empty((len(vectors), self.record_width))
+        records[:, self._ticket_start :] = 0
         loops.note_scores(vectors, self.scale == "logit", records)
         return records
 
 
 class MulticlassRecalibrator(Forecaster):
-    """Keeps a classifier's vectors sharp, tracks drift, and promises low swap regret on any sequence.
+    """Corrects a classifier's vectors on a stream, with bounds on its error, its harm and its regret for any outcomes.
 
     A mixture of the raw vector and drifting temperature-and-bias maps tracks the model. A guard keeps the bias on
-    each action's best-response region, and hedges across a border only where that bias is more than noise. With A
-    actions and utilities in [0, 1], the expected swap regret per round is at most about `5·sqrt(AK/T)`.
+    each action's best-response region, the Brier score against the raw vector's, and what each swap of actions would
+    have gained. It hedges only where one of those is more than noise. `status` gives each figure and its bound.
 
     Parameters
     ----------
     decision : Decision, optional
-        Whose regret to bound. By default, that of picking the top label.
+        Whose regret to bound. By default, that of picking the top label. Give costs that vary by row as `data=`.
     n_classes : int, optional
         By default, the decision's or the first score's.
     scale : {"probability", "percent", "odds", "logit"}, default "probability"
@@ -232,13 +294,11 @@ class MulticlassRecalibrator(Forecaster):
         on_expiry: OnExpiry = "drop",
     ) -> None:
         if decision is not None:
-            require(isinstance(decision, Decision), f"decision must be a Decision, not {decision!r:.80}")
-            require(n_classes in (None, decision.n_classes), f"the decision has {decision.n_classes} outcomes")
+            check_decision(decision, n_classes)
             n_classes = decision.n_classes
         require(n_classes is not None or on_expiry == "drop", "on_expiry names a class, so it needs n_classes")
         self.decision = decision
-        fixed = None if decision and decision.columns else decision  # Costs that vary by row have no regions.
-        algorithm = MulticlassRecalibration(fixed, n_classes, choice(scale, "scale", READABLE))
+        algorithm = MulticlassRecalibration(decision, n_classes, choice(scale, "scale", READABLE))
         super().__init__(
             algorithm, seed=seed, settle_after=settle_after, expire_after=expire_after, on_expiry=on_expiry
         )
@@ -294,11 +354,18 @@ class MulticlassRecalibrator(Forecaster):
         self.algorithm.reset_tracker()
 
     def distribution(
-        self, score: Any = None, *, groups: Any = None, features: Any = None, at: Moment | None = None
+        self, score: Any = None, *, groups: Any = None, features: Any = None, at: Moment | None = None, data: Any = None
     ) -> tuple[Floats, Floats]:
         # Asking must not settle the number of classes.
         stream = self.stream if self.algorithm.knows_classes else copy.deepcopy(self.stream)
-        return stream.distribution(score, groups, features, at)
+        amounts = None if data is None else amounts_for(self.decision, data, [score])
+        return stream.distribution(score, groups, features, amounts, at)
+
+
+def check_decision(decision: Any, n_classes: int | None) -> None:
+    """Refuse what a `MulticlassRecalibrator` with this many classes cannot act on."""
+    require(isinstance(decision, Decision), f"decision must be a Decision, not {decision!r:.80}")
+    require(n_classes in (None, decision.n_classes), f"the decision has {decision.n_classes} outcomes")
 
 
 def _fresh_tracker(n_classes: int) -> tuple[Floats, Floats]:

@@ -9,12 +9,19 @@ import scipy
 
 from hedgecast.inputs import limits
 from hedgecast.inputs.options import real, whole
+from hedgecast.online.claims import Growth
+from hedgecast.online.kernels.claims import BRIER_WEIGHT
+from hedgecast.online.kernels.multiclass_guard import GROWTH, SWAP_WEIGHT
 from hedgecast.online.multiclass import region_bound
 from hedgecast.online.recalibration import guard_bound
 from hedgecast.online.recalibrator import Recalibrator
 from hedgecast.online.simplex import log_grid_size, squared_radius
 from hedgecast.online.tree import tree_bound
 from hedgecast.results import Shown
+
+# The most that a round adds to the squared pressures, with no delay. A Brier step is at most 1, or 2 for vectors.
+BINARY_GROWTH = 1 + 2 * BRIER_WEIGHT
+MULTICLASS_GROWTH = 2 + GROWTH + 2 * BRIER_WEIGHT * 2**2 + SWAP_WEIGHT
 
 
 @dataclass(frozen=True)
@@ -68,7 +75,7 @@ def rounds_needed(error: float, *, n_classes: int = 2, actions: int | None = Non
     Examples
     --------
     >>> [f"{need.log10_rounds:.0f}" for need in rounds_needed(0.1, n_classes=10).needs]
-    ['4', '4', '5', '16', '1820']
+    ['4', '4', '6', '16', '1820']
     """
     error = real(error, "error", 1e-6, 1)
     n_classes = whole(n_classes, "n_classes", 2, limits.CLASSES)
@@ -79,8 +86,10 @@ def rounds_needed(error: float, *, n_classes: int = 2, actions: int | None = Non
     simplex = _on_a_grid(
         lambda n: squared_radius(n_classes, n), lambda n: math.log(2) + log_grid_size(n_classes, n), full**2 / n_classes
     )
-    on_cells = _until(lambda rounds: guard_bound(cells, rounds), error)
-    on_regions = _until(lambda rounds: region_bound(actions, n_classes, rounds), full)
+    on_cells = _until(lambda rounds: guard_bound(cells, rounds, Growth(BINARY_GROWTH * rounds, 0)), error)
+    on_regions = _until(
+        lambda rounds: region_bound(actions, n_classes, rounds, Growth(MULTICLASS_GROWTH * rounds, 0)), full
+    )
     needs = (
         Need("FosterHart", "2 classes, in full", *binary),
         Need("Recalibrator", f"2 classes, on {cells} cells", {}, on_cells),
@@ -91,9 +100,9 @@ def rounds_needed(error: float, *, n_classes: int = 2, actions: int | None = Non
     return Needs(error, n_classes, needs)
 
 
-def _until(bound: Callable[[int], float], error: float) -> float:
+def _until(bound: Callable[[float], float], error: float) -> float:
     def excess(power: float) -> float:
-        return bound(int(10**power)) - error
+        return bound(10.0**power // 1) - error
 
     return float(scipy.optimize.brentq(excess, 0, 40)) + 1e-9 if excess(40) < 0 else math.inf
 

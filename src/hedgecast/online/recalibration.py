@@ -1,6 +1,7 @@
-"""The algorithm of a `Recalibrator`, and its bound."""
+"""The algorithm of a `Recalibrator`, and its bounds."""
 
 import math
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -8,7 +9,6 @@ import numpy as np
 from hedgecast.decide.decision import Decision
 from hedgecast.inputs.arrays import Floats, Ints, Scale, one_score
 from hedgecast.online.algorithm import (
-    FAIR_DRAW,
     SCORE,
     Algorithm,
     Assessment,
@@ -17,8 +17,9 @@ from hedgecast.online.algorithm import (
     Ranges,
     RecordMaker,
 )
+from hedgecast.online.claims import Claims, Growth, head_start, promise_on
 from hedgecast.online.groups import Groups
-from hedgecast.online.kernels import gates, guard
+from hedgecast.online.kernels import claims, gates, guard
 from hedgecast.online.kernels import recalibrator as loops
 from hedgecast.online.results import GroupStatus
 from hedgecast.online.settling import STAGES
@@ -27,41 +28,30 @@ from hedgecast.saving import require, stored_array
 RARE_EDGES = np.array([0.0005, 0.001, 0.002, 0.005, 0.01, 0.02])
 WARM_UP_ROWS = 1 << 15
 HUGE = 1e100
+TICKET = loops.GUARD + guard.TICKET  # Where the claims' part of a record begins.
 
 
-def guard_bound(
-    cells: int,
-    rounds: int,
-    *,
-    group_rounds: int | None = None,
-    pressures: int = 1,
-    n_open: int = 0,
-    most_open: int = 0,
-    sum_open: int = 0,
-    widening: float = 0.0,
-) -> float:
-    """The bound on the expected error on the cells, for the stream or one group. docs/guarantees.md proves it."""
-    own = rounds if group_rounds is None else group_rounds
-    allowed = guard.SIGMAS * math.sqrt(max(cells + most_open, cells * widening) * (own / 4 + cells))
-    issued = rounds + n_open
-    excess = math.sqrt(pressures * (issued + 2 * sum_open)) + 4 * guard.INSET * pressures * issued
-    return (allowed + math.sqrt(cells) * excess + n_open) / max(own, 1)
+def guard_bound(cells: int, rounds: Any, growth: Growth, widening: float = 1.0, open_reach: Any = 0.0) -> Any:
+    """The bound on the expected error on the cells, over the `rounds` of the stream or of each group.
+
+    docs/guarantees.md proves it.
+    """
+    allowed = guard.SIGMAS * np.sqrt(widening * cells * (rounds / 4 + cells))
+    return (allowed + math.sqrt(cells) * growth.root + open_reach) / np.maximum(rounds, 1)
 
 
 class Recalibration(Algorithm):
     """The algorithm of `Recalibrator`, which describes its arguments: a tracker, corrected by a guard."""
 
-    kernels = Kernels(loops.distribution, loops.issue, loops.update, loops.glimpse)
+    kernels = Kernels(loops.distribution, loops.issue, loops.update, loops.glimpse, loops.drop, loops.overrule)
     saved_as: ClassVar = {"scalars": "dials", "residuals": "residue"}
     groups: Groups
 
     def __init__(self, decision: Decision | None, groups: Groups, cells: int, scale: Scale) -> None:
-        self.utility_range = None if decision is None else float(np.ptp(decision.utility))
         self.groups = groups
         self.scale = scale
-        self.record_width = loops.GROUPS + len(groups.attributes)
-        self._blank_record = np.zeros(self.record_width)
-        thresholds = np.empty(0) if decision is None else decision.thresholds
+        self._lay_out_records(decision)
+        thresholds = np.empty(0) if decision is None or decision.columns else decision.thresholds
         edges = np.unique(np.concatenate((np.arange(cells + 1) / cells, RARE_EDGES, 1 - RARE_EDGES, thresholds)))
         self.state = loops.State(
             experts=_fresh_experts(),
@@ -73,6 +63,8 @@ class Recalibration(Algorithm):
             spare=np.zeros(1),
             gates=np.zeros(gates.SUMS),
             runs=np.zeros((len(edges), 2)),
+            open_cells=np.zeros((1, len(edges) - 1)),
+            **self.claims.fresh_arrays(),
         )
 
     def start_record(self, score: Any, groups: Any, remember: bool) -> Floats:
@@ -81,7 +73,7 @@ class Recalibration(Algorithm):
         record = self._blank_record.copy()
         record[SCORE] = score
         if groups is not None or self.groups.attributes:
-            record[loops.GROUPS :] = self.groups.of_row(groups, remember)
+            record[self._groups_start :] = self.groups.of_row(groups, remember)
             self._make_room()
         return record
 
@@ -93,10 +85,20 @@ class Recalibration(Algorithm):
         def start(rows: slice) -> Floats:
             records = np.zeros((len(scores[rows]), self.record_width))
             records[:, SCORE] = scores[rows]
-            records[:, loops.GROUPS : len(self._blank_record)] = numbers[rows]
+            records[:, self._groups_start : self.core_width] = numbers[rows]
             return records
 
         return start
+
+    def note_amounts(self, records: Floats, amounts: Floats) -> None:
+        self.claims.note_amounts(records[:, TICKET:], amounts)
+
+    def change_decision(self, decision: Decision | None, records: Floats) -> Floats:
+        check_decision(decision)
+        rest = records[:, self._groups_start :]
+        self._lay_out_records(decision)
+        self.state = self.claims.carried_over(self.state)
+        return np.hstack((records[:, :TICKET], self.claims.unpriced_tickets(records[:, TICKET + claims.CELL]), rest))
 
     def warm_up(self, start_records: RecordMaker, outcomes: Ints) -> None:
         """Train the tracker on history."""
@@ -122,56 +124,81 @@ class Recalibration(Algorithm):
         state.scalars[:] = _fresh_scalars(state.scalars[loops.UPDATES] + 1, self.scale == "logit")
 
     def upgraded(self, records: Floats) -> Floats:
-        if records.shape[1] != self.record_width - (loops.GROUPS - loops.TRACKED):
+        missing = self.record_width - records.shape[1]
+        guard_width = self._groups_start - loops.GUARD
+        if missing == guard_width + loops.GUARD - loops.TRACKED:
+            # Format 1 has nothing for the gates. With no correction on record, these rows teach them nothing.
+            added = np.zeros((len(records), loops.GUARD - loops.TRACKED))
+            added[:, : loops.NUMBER - loops.TRACKED] = records[:, [loops.PREDICTIONS + loops.RAW]]
+            added[:, -1] = loops.NEVER_GLIMPSED
+            records = np.hstack((records[:, : loops.TRACKED], added, records[:, loops.TRACKED :]))
+        elif missing != guard_width:
             return records
-        # Format 1 has nothing for the gates. With no correction on record, these rows teach them nothing.
-        added = np.zeros((len(records), loops.GROUPS - loops.TRACKED))
-        added[:, : loops.NUMBER - loops.TRACKED] = records[:, [loops.PREDICTIONS + loops.RAW]]
-        added[:, -1] = loops.NEVER_GLIMPSED
-        return np.hstack((records[:, : loops.TRACKED], added, records[:, loops.TRACKED :]))
+        # Before format 3, a forecast was guarded for its cell alone.
+        tickets = self.claims.unpriced_tickets(np.full(len(records), claims.UNGUARDED))
+        no_hints = np.zeros((len(records), guard.TICKET))
+        return np.hstack((records[:, : loops.GUARD], no_hints, tickets, records[:, loops.GUARD :]))
 
     def cells_of(self, p: Floats) -> Ints:
         return np.searchsorted(self.state.edges[1:-1], p, side="right")
 
     def assess(self, counts: Counts) -> Assessment:
-        groups = []
-        for (attribute, label), number in self.groups.numbers.items():
-            rounds, error, bound = self._assess_group(number, counts)
-            groups.append(
-                GroupStatus(self.groups.attributes[attribute], label, rounds, error, bound if bound < 1 else None)
+        state = self.state
+        used = 1 + len(self.groups.numbers)
+        rounds = state.cells[:used, :, guard.COUNT].sum(axis=1)
+        errors = np.abs(state.cells[:used, :, guard.BIAS]).sum(axis=1) / np.maximum(rounds, 1)
+        growth = self.claims.growth(state, counts, counts.resolved)
+        open_reach = state.open_cells[:used].sum(axis=1)
+        bounds = guard_bound(state.cells.shape[1], rounds, growth, self._widening(counts), open_reach)
+        groups = [
+            GroupStatus(
+                self.groups.attributes[attribute],
+                label,
+                int(rounds[number]),
+                float(errors[number]),
+                float(bounds[number]) if bounds[number] < 1 else None,
             )
-        _, error, bound = self._assess_group(0, counts)
-        return Assessment(
-            error=error,
-            bound=bound,
-            promise=f"the expected error on its {len(self.state.edges) - 1} cells is within the bound, {FAIR_DRAW}",
-            regret_bound=None if self.utility_range is None else 2 * bound * self.utility_range,
-            groups=tuple(sorted(groups, key=lambda group: (-group.error, group.attribute, str(group.label)))),
+            for (attribute, label), number in self.groups.numbers.items()
+        ]
+        groups.sort(key=lambda group: (-group.error, group.attribute, str(group.label)))
+        return replace(self.outlook(counts, counts.resolved), groups=tuple(groups))
+
+    def outlook(self, counts: Counts, resolved: int) -> Assessment:
+        state = self.state
+        n_cells = state.cells.shape[1]
+        growth = self.claims.growth(state, counts, resolved)
+        found = Assessment(
+            error=float(np.abs(state.cells[0, :, guard.BIAS]).sum() / max(counts.resolved, 1)),
+            bound=float(guard_bound(n_cells, resolved, growth, self._widening(counts), state.open_cells[0].sum())),
+            promise=promise_on(f"its {n_cells} cells"),
         )
+        return self.claims.assess(found, state, counts, resolved)
 
     def ranges(self, counts: Counts) -> Ranges:
         most = counts.issued
         takes_logits = self.scale == "logit"
-        return {
+        return self.claims.ranges() | {
             "experts": ([0, *[-HUGE] * 5], [1 + 1e-9, *[HUGE] * 5]),
             "cells": ([-most, 0, 0], most),
             "shifts": ([-HUGE, 0], [HUGE, loops.SHIFT_START_VARIANCE]),
             "residuals": ([-most, 0], most),
             "spare": (0, most),
             "runs": ([-HUGE, 0], HUGE),
+            "open_cells": (0, most),
             "gates": ([-most, 0] * 3 + [-1] + [0] * (gates.SUMS - gates.ISSUED), STAGES * most),
             "scalars": ([0, 0, takes_logits, -HUGE, 0, -HUGE, 0], [HUGE, HUGE, takes_logits, *[HUGE] * 4]),
         }
 
     def record_range(self) -> tuple[Floats, Floats]:
-        ends = np.tile([0.0, 1.0], (len(self._blank_record), 1))
+        ends = np.tile([0.0, 1.0], (self.core_width, 1))
         ends[SCORE] = -np.inf, np.inf
         ends[loops.LOGIT] = -loops.MOST_LOGIT, loops.MOST_LOGIT
         ends[loops.UPDATES_AT_ISSUE] = 0, np.inf
         ends[loops.PREDICTIONS : loops.NUMBER] = 1e-12, 1 - 1e-12
         ends[loops.NUMBER] = 0, HUGE
         ends[loops.YES_STAGE] = loops.NEVER_GLIMPSED, gates.NOT_SEEN
-        ends[loops.GROUPS :] = 1, len(self.groups.numbers)
+        ends[TICKET : self._groups_start] = self.claims.ticket_range(len(self.state.edges) - 1)
+        ends[self._groups_start :] = 1, len(self.groups.numbers)
         return ends[:, 0], ends[:, 1]
 
     def dump(self, counts: Counts) -> dict[str, Any]:
@@ -180,6 +207,7 @@ class Recalibration(Algorithm):
             "cells": self.state.cells[:used],
             "shifts": self.state.shifts[:used],
             "spare": self.state.spare[:used],
+            "open_cells": self.state.open_cells[:used],
         }
         return super().dump(counts) | by_group | {"labels": list(self.groups.numbers)}
 
@@ -191,25 +219,31 @@ class Recalibration(Algorithm):
             spare = np.maximum((cells[:, :, guard.COUNT] / 4 - cells[:, :, guard.NOISE]).sum(axis=1), 0)
             self.state.gates[gates.ISSUED] = counts.issued
             saved = saved | {"spare": spare, "gates": self.state.gates, "runs": self.state.runs}
-        super().restore(saved, counts)
+        super().restore(self._new_in_format_3() | saved, counts)
+        if "claims" not in saved:
+            variances = self.state.cells[:, :, guard.NOISE] + self.state.spare[:, None] / self.state.cells.shape[1]
+            allowances = guard.SIGMAS * np.sqrt((variances + 1) * self._widening(counts))
+            reach = math.sqrt(1 + len(self.groups.attributes))
+            biases = self.state.cells[:, :, guard.BIAS]
+            self.state.tallies[claims.HEAD_START] = head_start(biases, allowances, counts.n_open, reach)
         require(abs(self.state.experts[:, loops.WEIGHT].sum() - 1) < 1e-9, "the experts' weights do not sum to 1")
         require(self.state.cells[0, :, guard.COUNT].sum() == counts.resolved, "its counts do not add up")
 
-    def _assess_group(self, number: int, counts: Counts) -> tuple[int, float, float]:
-        """A group's resolved rows, its error, and the bound on that. Group 0 is the whole stream."""
-        cells = self.state.cells[number]
-        rounds = int(cells[:, guard.COUNT].sum())
-        bound = guard_bound(
-            len(cells),
-            counts.resolved,
-            group_rounds=rounds,
-            pressures=1 + len(self.groups.attributes),
-            n_open=counts.n_open,
-            most_open=counts.most_open,
-            sum_open=counts.sum_open,
-            widening=self.state.runs[guard.ALL_CELLS, guard.WIDENING],
-        )
-        return rounds, float(np.abs(cells[:, guard.BIAS]).sum() / max(rounds, 1)), bound
+    def _widening(self, counts: Counts) -> float:
+        """The factor on the variance in each cell's allowance."""
+        measured = float(self.state.runs[guard.ALL_CELLS, guard.WIDENING])
+        return max(1 + counts.most_open / (len(self.state.edges) - 1), measured)
+
+    def _new_in_format_3(self) -> dict[str, Floats]:
+        return {name: getattr(self.state, name) for name in ("open_cells", *self.claims.ranges())}
+
+    def _lay_out_records(self, decision: Decision | None) -> None:
+        """A record has the tracker's part, the guard's, and the groups. Those are its core, and any context follows."""
+        self.claims = Claims(decision, 2, top_label=False, swap_weight=guard.SWAP_WEIGHT)
+        self._groups_start = TICKET + self.claims.ticket_width
+        self.core_width = self._groups_start + len(self.groups.attributes)
+        self.record_width = self.core_width
+        self._blank_record = np.zeros(self.core_width)
 
     def _make_room(self) -> None:
         """Keep a row for the whole stream, one for each group, and a blank one for a label not yet seen."""
@@ -222,7 +256,14 @@ class Recalibration(Algorithm):
             cells=np.pad(self.state.cells, ((0, count), (0, 0), (0, 0))),
             shifts=np.concatenate((self.state.shifts, _fresh_shifts(count))),
             spare=np.pad(self.state.spare, (0, count)),
+            open_cells=np.pad(self.state.open_cells, ((0, count), (0, 0))),
         )
+
+
+def check_decision(decision: Any) -> None:
+    """Refuse what a `Recalibrator` cannot act on."""
+    is_usable = decision is None or (isinstance(decision, Decision) and decision.n_classes == 2)
+    require(is_usable, "decision must be a Decision with two outcomes; for more use MulticlassRecalibrator")
 
 
 def _fresh_experts() -> Floats:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hedgecast.decide.decision import Decision
-from hedgecast.inputs import InputError, limits
+from hedgecast.inputs import limits
 from hedgecast.inputs.arrays import READABLE, Floats, Scale, aligned
 from hedgecast.inputs.features import feature_names
 from hedgecast.inputs.labels import Label
@@ -16,31 +16,31 @@ from hedgecast.inputs.times import Age
 from hedgecast.online.context import ContextRecalibration
 from hedgecast.online.forecaster import Forecaster, outcomes_for, records_for
 from hedgecast.online.groups import Groups
-from hedgecast.online.recalibration import Recalibration
+from hedgecast.online.recalibration import Recalibration, check_decision
 from hedgecast.online.settling import OnExpiry
 
 
 class Recalibrator(Forecaster):
-    """Keeps a model's probabilities calibrated on any sequence of outcomes, and keeps their sharpness.
+    """Corrects a model's probabilities on a stream, with bounds on its error, its harm and its regret for any outcomes.
 
-    A mixture of the raw score and drifting Platt maps tracks the model. A guard keeps the bias of each cell of
-    [0, 1], and hedges across an edge only where that bias is more than noise. On its B cells the expected error
-    is about `2.5·sqrt(B/T)` at most, and of order `sqrt(BD/T)` with D forecasts open; `status` gives the figure.
+    A mixture of the raw score and drifting Platt maps tracks the model. A guard keeps the bias of each cell of [0, 1],
+    the Brier score against the raw score's, and what each swap of actions would have gained. It moves a forecast only
+    where one of those is more than noise. Each is expected to stay within a bound of order `sqrt((1 + D)/T)`, after T
+    rows with D forecasts open; `status` gives the figures.
 
     Parameters
     ----------
     decision : Decision, optional
-        Its thresholds become edges, so that swap regret is bounded too, and forecasts carry an action. If its
-        costs vary by row, there is no such bound.
+        Its swap regret is bounded too, and forecasts carry an action. If its costs vary by row, give them as `data=`.
     groups : str or sequence of str, optional
         Names of attributes, such as `["region"]`. Every call then gives the row's labels as `groups=`, and each
         label's rows are calibrated too.
     features : str or sequence of str, optional
         Names of the row's features, which every call then gives as `features=`. They only sharpen the forecasts.
-        Text and categoricals are labels, numbers are numbers, and a blank is a label of its own.
+        Text is a label, and so is a blank. 7, 7.0 and "7" are one value, which is learned as an id and by its size.
     models : int, default 1
-        How many models' scores each row has, side by side. The first is the one that it must not do worse than,
-        and any other may be NaN.
+        How many models' scores each row has, side by side. The harm is measured against the first, and
+        any other may be NaN.
     cells : int, default 20
         The number of equal cells. Six finer ones at each end serve rare events.
     scale : {"probability", "percent", "odds", "logit"}, default "probability"
@@ -79,16 +79,14 @@ class Recalibrator(Forecaster):
         expire_after: Age | None = None,
         on_expiry: OnExpiry = "drop",
     ) -> None:
-        if decision is not None and not (isinstance(decision, Decision) and decision.n_classes == 2):
-            raise InputError("decision must be a Decision with two outcomes; for more use MulticlassRecalibrator")
+        check_decision(decision)
         self.decision = decision
         self.cells = whole(cells, "cells", 1, limits.CELLS)
         labels = Groups(groups)
         self.groups = labels.attributes or None
         self.features = feature_names(features) or None
         self.models = whole(models, "models", 1, limits.MODELS)
-        # Costs that vary by row have no thresholds to make edges of, and get no bound on their regret.
-        core = None if decision and decision.columns else decision, labels, self.cells, choice(scale, "scale", READABLE)
+        core = decision, labels, self.cells, choice(scale, "scale", READABLE)
         has_context = self.features or self.models > 1
         algorithm = (
             ContextRecalibration(self.features or [], self.models, *core) if has_context else Recalibration(*core)

@@ -56,11 +56,28 @@ class InputStatus:
 class Status(Shown):
     """Where a forecaster stands.
 
-    `error` is its calibration error over the resolved forecasts, on its own cells, and `bound` is what it
-    promises for the expectation of that error. `bound` is None where nothing is promised, or where the promise
-    says nothing yet; `promise` puts the claim and its assumptions in words. With a decision,
-    `regret_bound` is the promise for the expected swap regret per round. `voided` counts the forecasts that a
-    ledger was told would get no outcome.
+    Each figure is per resolved forecast, and each bound is what is promised for its expectation, whatever the outcomes.
+    A bound is None where nothing is promised, or where it is too wide to say anything.
+
+    Attributes
+    ----------
+    issued, resolved, open, expired : int
+        The forecasts so far, those that were learned from, those that wait, and those that waited in vain.
+    error : float
+        The calibration error, on the forecaster's own cells.
+    bound : float or None
+        For that error.
+    promise : str
+        The bounds and their assumptions in words, with about how many outcomes a missing one needs.
+    harm, harm_bound : float or None
+        The issued forecasts' Brier score less the raw score's. It is below 0 where recalibrating has helped. Only the
+        two recalibrators have one.
+    regret, regret_bound : float or None
+        The swap regret, in the units of the decision, with costs by row too.
+    groups : tuple of GroupStatus
+    inputs : tuple of InputStatus
+    voided : int
+        The forecasts that a ledger was told would get no outcome.
     """
 
     issued: int
@@ -74,3 +91,6 @@ class Status(Shown):
     groups: tuple[GroupStatus, ...] = ()
     inputs: tuple[InputStatus, ...] = ()
     voided: int = 0
+    harm: float | None = None
+    harm_bound: float | None = None
+    regret: float | None = None

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hedgecast.decide.decision import Decision
 from hedgecast.inputs import InputError, limits
 from hedgecast.inputs.arrays import Floats, Ints, plain
 from hedgecast.inputs.times import Moment, Unit
@@ -71,11 +72,15 @@ class Stream:
         vars(twin).update(vars(self))  # With the machine code, which takes long to look up.
         return twin
 
-    def distribution(self, score: Any, groups: Any, features: Any, at: Moment | None) -> tuple[Floats, Floats]:
+    def distribution(
+        self, score: Any, groups: Any, features: Any, amounts: Floats | None, at: Moment | None
+    ) -> tuple[Floats, Floats]:
         """The values that the next forecast may take, and their chances."""
         now, _ = self.clock.read(at, self.counts.issued, self.counts.n_open)
         record = self.algorithm.start_record(score, groups, False)
         self.algorithm.note_features(record, features)
+        if amounts is not None:
+            self.algorithm.note_amounts(record[None], amounts)
         source = self
         if self.memory.answered or (self.memory.queue and self.memory.queue[0][0] < now):
             source = self.twin(now)
@@ -85,7 +90,13 @@ class Stream:
         return values[chances > 0], chances[chances > 0]
 
     def issue(
-        self, score: Any, groups: Any, features: Any, at: Moment | None, settle_at: Moment | None
+        self,
+        score: Any,
+        groups: Any,
+        features: Any,
+        amounts: Floats | None,
+        at: Moment | None,
+        settle_at: Moment | None,
     ) -> tuple[int, Any]:
         """Issue one forecast, and return its id and its value."""
         algorithm = self.algorithm
@@ -106,6 +117,8 @@ class Stream:
         record = algorithm.start_record(score, groups, True)
         if features is not None:
             algorithm.note_features(record, features)
+        if amounts is not None:
+            algorithm.note_amounts(record[None], amounts)
 
         # Learn all that has come since the last forecast. Mostly that is one outcome.
         clock.now = now
@@ -174,6 +187,14 @@ class Stream:
     def advance(self, to: Moment) -> None:
         """Let time pass."""
         self.clock.now, self.clock.unit = self.clock.read(to, self.counts.issued, self.counts.n_open)
+
+    def change_decision(self, decision: Decision | None) -> None:
+        """Tell the algorithm that another decision chooses the actions from now on."""
+        entries = self.memory.entries
+        rows = Rows.of_entries(list(entries.items()), self.algorithm.record_width)
+        for key, record in zip(rows.id.tolist(), self.algorithm.change_decision(decision, rows.record), strict=True):
+            issued, known, outcome, _, settle_at = entries[key]
+            entries[key] = (issued, known, outcome, record.copy(), settle_at)
 
     def replay(self, log: Log, unit: Unit, start_records: RecordMaker) -> Floats:
         """Run a log of any length over the store in memory, and return its forecasts."""
@@ -285,8 +306,14 @@ class Stream:
         It must owe nothing to how the outcomes came. A file of them is often sorted by outcome.
         """
         order = np.argsort(issued, kind="stable")
-        has_ties = (np.diff(issued[order]) == 0).any()
-        return np.lexsort((shuffled(ids), issued)) if has_ties else order
+        is_later = np.diff(issued[order]) > 0
+        if is_later.all():
+            return order
+        # NumPy sorts short integers by radix, so this takes a third of the time of one sort by both keys.
+        ranks = np.zeros(len(ids), np.min_scalar_type(np.count_nonzero(is_later)))
+        ranks[order[1:]] = np.cumsum(is_later)
+        order = np.argsort(shuffled(ids))
+        return order[np.argsort(ranks[order], kind="stable")]
 
     def _step_times(self, rows: Rows, closing: Closing) -> Floats:
         """For each row, the checkpoints that are still to come, if any row has some, and then the time of closing."""
@@ -339,6 +366,8 @@ class Stream:
             self._update(state, record, outcome, self.counts.n_open)
             if closes_at != AT_ONCE and math.isnan(settles):
                 self.lags.add(outcome, closes_at - issued)
+        elif self.algorithm.kernels.drop is not None:
+            self.algorithm.kernels.drop(state, record)
         return True
 
     def _queue(self, key: int) -> None:

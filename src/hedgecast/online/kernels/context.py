@@ -13,12 +13,16 @@ import numpy as np
 from hedgecast.inputs.arrays import Floats, Ints
 from hedgecast.jit import kernel, lean
 from hedgecast.online.kernels.gates import ISSUED
+from hedgecast.online.kernels.numbers import BINS, COUNT, NUMBER_WEIGHTS, bin_of, deviation_of, note_number
 from hedgecast.online.kernels.recalibrator import LOGIT, TRACKED, expit, hedge, is_current, issue_from, track, tracked
 from hedgecast.online.kernels.recalibrator import NUMBER as FORECAST_NUMBER
+from hedgecast.online.kernels.recalibrator import drop as drop_core
 from hedgecast.online.kernels.recalibrator import glimpse as glimpse_core
+from hedgecast.online.kernels.recalibrator import overrule as overrule_core
 from hedgecast.online.kernels.recalibrator import update as update_core
 from hedgecast.online.kernels.tokens import (
     N_MEMORIES,
+    START_VARIANCES,
     VARIANCE,
     WEIGHT,
     WEIGHTS,
@@ -42,10 +46,18 @@ class State(NamedTuple):
     spare: Floats
     gates: Floats
     runs: Floats
+    open_cells: Floats
+    claims: Floats
+    open_claims: Floats
+    tallies: Floats
+    stakes: Floats
+    varying: Ints
     keys: Ints  # [slot]: the token in each slot of a hash table, or 0. Slot 0 is for the whole stream.
     tokens: Floats  # [slot, column]
     numbers: Floats  # [feature, column]: each feature as a number. One more row is for the score's logit.
-    samples: Floats  # [feature, place]: its first numbers, sorted, whose quantiles are the bins' edges.
+    samples: Floats  # [feature, place]: a sorted sample of its numbers, whose quantiles are the bins' edges.
+    windows: Floats  # [feature, column]: a sample of its latest numbers, to tell whether it has changed.
+    labelled: Ints  # [feature]: 1 once a whole number of it has come as a label. All its whole numbers are paired then.
     trust: Floats  # [feature, token, memory, column]: the weight of each signal.
     stack: Floats  # [input, input]: the covariance of the stack's weights. Then a row to work in, and the weights.
     worth: Floats  # [feature or model, column]
@@ -56,9 +68,6 @@ class State(NamedTuple):
 DRIFTS = (1e-6, 1e-3)
 PAIRED = 6  # Only this many of a row's labels are paired.
 NUMBER_DRIFT_SHARE = 0.01  # A number is in every row, so its weight has less need to wander.
-COUNT, MEAN, SQUARES, NUMBER_WEIGHTS = range(4)
-BINS = 8
-MOST_DEVIATIONS = 4.0
 
 TRUST_VARIANCE = 0.02
 TRUST_DRIFT = 1e-7
@@ -71,9 +80,10 @@ MODELS = POOLED + N_MEMORIES
 STACK_DRIFT = 1e-8
 
 # After the core's record come the stack's inputs, and then these places for each feature. The caller writes the
-# first two. A label has an infinite NUMBER.
+# first two. A number has a LABEL of 0, and a label an infinite NUMBER. A long whole number has both.
 LABEL, NUMBER, DEVIATION, PART, KEYS, _, SIGNALS = range(7)
 PER_FEATURE = SIGNALS + 2 * N_MEMORIES
+SPELLED = -1.0  # The LABEL of a whole number that came as text or as a category.
 GAIN, GAIN_SQUARES, ROWS = range(3)
 
 
@@ -100,6 +110,16 @@ def update(state: State, record: Floats, outcome: int, n_open: int) -> None:
 @lean
 def glimpse(state: State, record: Floats, stage: int, outcome: int, most_open: int) -> None:
     glimpse_core(state, record[_core_of(state, record)], stage, outcome, most_open)
+
+
+@lean
+def overrule(state: State, record: Floats, given: Floats, most_open: int) -> None:
+    overrule_core(state, record[_core_of(state, record)], given, most_open)
+
+
+@lean
+def drop(state: State, record: Floats) -> None:
+    drop_core(state, record[_core_of(state, record)])
 
 
 @lean
@@ -141,21 +161,14 @@ def _name_tokens(state: State, own: Floats, feature: int) -> None:
     own[KEYS] = 0.0
     own[KEYS + 1] = 0.0
     own[DEVIATION] = 0.0
-    if math.isinf(number):
+    if own[LABEL] > 0 or math.isinf(number):
         own[KEYS] = key_of(feature, 0, own[LABEL])
-        return
-    if abs(number) < 2.0**62 and number == math.floor(number):  # It may be an id.
+    elif abs(number) < 2.0**62 and number == math.floor(number):  # It may be an id.
         own[KEYS] = key_of(feature, 1, number)
-    seen = state.numbers[feature]
-    count = min(int(seen[COUNT]), state.samples.shape[1])
-    if count >= BINS:
-        place = 0
-        for edge in range(1, BINS):
-            place += state.samples[feature, edge * count // BINS] <= number
-        own[KEYS + 1] = key_of(feature, 2, place)
-        if seen[SQUARES] > 0:
-            deviation = (number - seen[MEAN]) / math.sqrt(seen[SQUARES] / seen[COUNT])
-            own[DEVIATION] = min(max(deviation, -MOST_DEVIATIONS), MOST_DEVIATIONS)
+    count = min(int(state.numbers[feature, COUNT]), state.samples.shape[1])
+    if count >= BINS and not math.isinf(number):
+        own[KEYS + 1] = key_of(feature, 2, bin_of(state.samples[feature], count, number))
+        own[DEVIATION] = deviation_of(state.numbers[feature], number)
 
 
 @lean
@@ -166,7 +179,8 @@ def _name_pairs(state: State, record: Floats) -> int:
     n_pairs = 0
     for feature in range(len(state.samples)):
         own = record[_feature_of(state, record, feature)]
-        if math.isinf(own[NUMBER]) and n_labels < PAIRED:
+        is_label = own[LABEL] != 0 or (own[KEYS] != 0 and state.labelled[feature] != 0)
+        if is_label and n_labels < PAIRED:
             labels[n_labels] = int(own[KEYS])
             for earlier in range(n_labels):
                 state.pairs[n_pairs] = int(key_of(feature, 0, labels[earlier] ^ labels[n_labels]))
@@ -177,22 +191,19 @@ def _name_pairs(state: State, record: Floats) -> int:
 
 @lean
 def _note_numbers(state: State, record: Floats) -> None:
-    """Add the row's numbers to each feature's mean and spread and, while there is room, to its sorted sample."""
+    """Show each feature's bins and scale the row's number."""
     for feature in range(len(state.samples)):
-        number = record[_feature_of(state, record, feature)][NUMBER]
-        if math.isinf(number):
+        own = record[_feature_of(state, record, feature)]
+        if math.isinf(own[NUMBER]):
             continue
-        seen = state.numbers[feature]
-        place = int(seen[COUNT])
-        if place < state.samples.shape[1]:
-            while place > 0 and state.samples[feature, place - 1] > number:
-                state.samples[feature, place] = state.samples[feature, place - 1]
-                place -= 1
-            state.samples[feature, place] = number
-        seen[COUNT] += 1
-        gap = number - seen[MEAN]
-        seen[MEAN] += gap / seen[COUNT]
-        seen[SQUARES] += gap * (number - seen[MEAN])
+        if own[LABEL] == SPELLED:
+            state.labelled[feature] = 1
+        if note_number(state.numbers[feature], state.samples[feature], state.windows[feature], own[NUMBER]):
+            # What seemed settled about this feature was learned through bins that no longer fitted it.
+            for model in range(2):
+                state.numbers[feature, NUMBER_WEIGHTS + 2 * model + VARIANCE] = START_VARIANCES[model]
+            for memory in range(N_MEMORIES):
+                state.trust[feature, 1, memory, VARIANCE] = TRUST_VARIANCE
 
 
 # ---- Forecasting

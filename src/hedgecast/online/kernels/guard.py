@@ -1,25 +1,59 @@
-"""The guard of a `Recalibrator`: it passes a hint on, and hedges only where a cell shows evidence of bias.
+"""The guard of a `Recalibrator`: it passes a hint on, and moves it only as far as its claims require.
 
-`groups` are the numbers of the row's groups. docs/guarantees.md proves the bound.
+`claims` says what a claim is. A `row` here is the guard's part of a record: the hint, the score as a probability, a
+ticket, and then the numbers of the row's groups. docs/guarantees.md proves the bounds.
 """
 
 import math
 from typing import Any
 
+from hedgecast.decide.decision import TIE
 from hedgecast.inputs.arrays import Floats
 from hedgecast.jit import lean
+from hedgecast.online.kernels.claims import (
+    ACTION,
+    AGAINST_HINT,
+    AGAINST_SCORE,
+    CELL,
+    JUDGED,
+    OVERLAP,
+    SHORTFALL,
+    UNGUARDED,
+    UNPRICED,
+    VALUES,
+    brier_pressure,
+    count_open,
+    note_stake,
+    overlap_of,
+    price,
+    rounded_up,
+    step_brier,
+    step_swaps,
+    swap_pressure,
+    widened,
+)
 from hedgecast.online.kernels.gates import ISSUED
+
+HINT, PROBABILITY, TICKET = range(3)
 
 # BIAS is Σ(y − f) and NOISE is Σ f(1 − f), over a cell's resolved forecasts f.
 BIAS, NOISE, COUNT = range(3)
 RECENT_BIAS, LAST_UPDATE = range(2)
 ALL_CELLS = -1
 COVARIATION, WIDENING = range(2)
-RUN_SHARE = 0.75  # Of the measured inflation of the variance, how much the allowance grants.
-RUN_DOUBT = 10.0  # The measure counts for half after about four times this many delays.
 
 SIGMAS = 3.0  # A bias within this many standard deviations is put down to noise.
-INSET = 1e-6  # How far a hedged forecast stays from an edge, and from 0 and 1.
+INSET = 1e-6  # How far a hedged forecast stays from a border, and from 0 and 1.
+# For each forecast that may be open, this much is added to the pressure against the hint. All of those are moved
+# before the first of them tells whether that was enough, so each must move only in proportion to the need.
+STANDING_PRESSURE = 1.0
+SWAP_WEIGHT = 0.125  # More would tighten the bound on the regret, and loosen the other two.
+
+
+@lean
+def groups_start(state: Any) -> int:
+    """Where the numbers of a row's groups begin."""
+    return TICKET + VALUES + len(state.varying)
 
 
 @lean
@@ -32,14 +66,54 @@ def cell_of(edges: Floats, p: float) -> int:
 
 
 @lean
-def _pressure(state: Any, groups: Floats, cell: int, widening: float) -> float:
+def _slope(stakes: Floats, action: int) -> float:
+    return float(stakes[action, 1] - stakes[action, 0])
+
+
+@lean
+def _action_at(state: Any, row: Floats, p: float) -> int:
+    """The best action under a forecast. At a threshold it is the one above, as in `Decision`."""
+    if row[TICKET + ACTION] == UNPRICED:
+        return UNPRICED
+    chosen = 0
+    best = -math.inf
+    for action in range(len(state.stakes)):
+        value = state.stakes[action, 0] + (p + TIE) * _slope(state.stakes, action)
+        chosen = action if value > best else chosen
+        best = max(best, value)
+    return chosen
+
+
+@lean
+def _brier_step(forecast: float, rival: float, outcome: int) -> float:
+    return (forecast - rival) * (forecast + rival - 2 * outcome)
+
+
+@lean
+def _brier_reach(forecast: float, rival: float) -> float:
+    return rounded_up(abs(forecast - rival) * (1 + abs(forecast + rival - 1)))
+
+
+@lean
+def _cell_reach(forecast: float) -> float:
+    return rounded_up(max(forecast, 1 - forecast))
+
+
+# ---- Choosing a forecast
+
+
+@lean
+def _cell_pressure(state: Any, row: Floats, cell: int, most_open: int) -> float:
     """The bias that noise cannot explain, summed over the whole stream and the row's groups."""
+    n_cells = state.cells.shape[1]
+    widening = max(1 + most_open / n_cells, state.runs[ALL_CELLS, WIDENING])
+    groups = row[groups_start(state) :]
     total = 0.0
     for place in range(-1, len(groups)):
         group = 0 if place < 0 else int(groups[place])
         bias = state.cells[group, cell, BIAS]
         # Without a share of the spare variance, one burst of yeses would bar a cell near 0 for good.
-        variance = state.cells[group, cell, NOISE] + state.spare[group] / state.cells.shape[1]
+        variance = state.cells[group, cell, NOISE] + state.spare[group] / n_cells
         squared_allowance = SIGMAS**2 * (variance + 1) * widening
         if bias * bias > squared_allowance:
             total += math.copysign(abs(bias) - math.sqrt(squared_allowance), bias)
@@ -47,17 +121,178 @@ def _pressure(state: Any, groups: Floats, cell: int, widening: float) -> float:
 
 
 @lean
-def note_outcome(state: Any, groups: Floats, forecast: float, outcome: int, n_open: int) -> None:
-    """Add an outcome to the sums of the whole stream, and of each of the row's groups."""
+def _push(state: Any, row: Floats, cell: int, action: int, most_open: int) -> float:
+    """How hard a cell's claims and an action's push a forecast upwards. It is constant between two borders."""
+    push = _cell_pressure(state, row, cell, most_open)
+    for other in range(0 if action == UNPRICED else len(state.stakes)):
+        steeper = _slope(state.stakes, other) - _slope(state.stakes, action)
+        push += steeper * swap_pressure(state, row[TICKET:], action, other, SWAP_WEIGHT)
+    return push
+
+
+@lean
+def _next_border(state: Any, here: float, cell: int, action: int, direction: int) -> float:
+    """The first edge or threshold on the way up (+1) or down (−1). It is 0 or 1 if there is none."""
+    border = state.edges[cell + (direction > 0)]
+    for other in range(0 if action == UNPRICED else len(state.stakes)):
+        steeper = _slope(state.stakes, other) - _slope(state.stakes, action)
+        if steeper * direction > 0:
+            threshold = (state.stakes[action, 0] - state.stakes[other, 0]) / steeper - TIE
+            if (threshold - here) * direction >= -TIE and (border - threshold) * direction > 0:
+                border = threshold
+    return float(border) if 10 * TIE < border < 1 - 10 * TIE else (direction + 1) / 2
+
+
+@lean
+def _walk(state: Any, row: Floats, cell: int, action: int, most_open: int) -> tuple[float, float, float]:
+    """From the hint, follow the claims' net force until it vanishes, or hedge across the border where it turns."""
+    # The Brier claims pull like a spring, which is at rest between the hint and the score.
+    towards_score = brier_pressure(state, AGAINST_SCORE)
+    stiffness = 2 * (brier_pressure(state, AGAINST_HINT) + STANDING_PRESSURE * most_open + towards_score)
+    here = row[HINT]
+    rest = here + 2 * towards_score / stiffness * (row[PROBABILITY] - here) if towards_score else here
+    push = _push(state, row, cell, action, most_open)
+    force = push - stiffness * (here - rest)
+    direction = 1 if force > 0 else -1
+    while force:
+        border = _next_border(state, here, cell, action, direction)
+        is_end = not 0 < border < 1
+        inset = INSET if is_end else min(INSET, border / 4, (1 - border) / 4)
+        near = max(here, border - inset) if direction > 0 else min(here, border + inset)
+        force_near = push - stiffness * (near - rest)
+        if force_near * direction <= 0:
+            here = min(max(rest + push / stiffness, min(here, near)), max(here, near))
+            break
+        if is_end:  # At 0 or 1, no outcome can add to the pressure.
+            here = near
+            break
+        here = border + direction * inset
+        cell = cell_of(state.edges, here)
+        action = _action_at(state, row, here)
+        push = _push(state, row, cell, action, most_open)
+        force = push - stiffness * (here - rest)
+        if force * direction <= 0:
+            return near, here, force / (force - force_near)
+    return here, here, 1.0
+
+
+@lean
+def _is_calm(state: Any, row: Floats, most_open: int) -> bool:
+    """Price the row, note the hint's cell and action, and say whether the hint can be issued as it is."""
+    price(state, row[TICKET:])
+    cell, action = _place(state, row, row[HINT])
+    return not (_push(state, row, cell, action, most_open) or brier_pressure(state, AGAINST_SCORE))
+
+
+@lean
+def _place(state: Any, row: Floats, forecast: float) -> tuple[int, int]:
+    """A forecast's cell and action, which the ticket keeps."""
     cell = cell_of(state.edges, forecast)
+    action = _action_at(state, row, forecast)
+    row[TICKET + CELL] = cell
+    row[TICKET + ACTION] = action
+    return cell, action
+
+
+@lean
+def guarded(state: Any, row: Floats, most_open: int) -> tuple[float, float, float]:
+    """Two forecasts, and the chance of the first, under which the claims' net force is zero."""
+    if _is_calm(state, row, most_open):
+        return row[HINT], row[HINT], 1.0
+    return _walk(state, row, int(row[TICKET + CELL]), int(row[TICKET + ACTION]), most_open)
+
+
+# ---- Keeping the accounts
+
+
+@lean
+def _risks(state: Any, row: Floats, forecast: float, most_open: int) -> tuple[float, float]:
+    """The steps of a forecast, weighted by their claims' pressures: if the outcome is no, and if it is yes."""
+    cell, action = _place(state, row, forecast)
+    towards_hint = brier_pressure(state, AGAINST_HINT)
+    towards_score = brier_pressure(state, AGAINST_SCORE)
+    if_no = -forecast * _cell_pressure(state, row, cell, most_open)
+    if_no += towards_hint * _brier_step(forecast, row[HINT], 0)
+    if_no += towards_score * _brier_step(forecast, row[PROBABILITY], 0)
+    for other in range(0 if action == UNPRICED else len(state.stakes)):
+        if_no += swap_pressure(state, row[TICKET:], action, other, SWAP_WEIGHT) * (
+            state.stakes[other, 0] - state.stakes[action, 0]
+        )
+    pull = towards_hint * (forecast - row[HINT]) + towards_score * (forecast - row[PROBABILITY])
+    return if_no, if_no + _push(state, row, cell, action, most_open) - 2 * pull
+
+
+@lean
+def drawn(state: Any, row: Floats, draw: float, most_open: int) -> float:
+    """Draw the forecast, and count it as open."""
+    forecast = row[HINT]
+    if not _is_calm(state, row, most_open):
+        first, second, chance = _walk(state, row, int(row[TICKET + CELL]), int(row[TICKET + ACTION]), most_open)
+        # The insets and the standing pressure leave a little risk. It is measured, so that the bounds allow for it.
+        if_no = 0.0
+        if_yes = 0.0
+        for value, share in ((first, chance), (second, 1 - chance)):
+            no, yes = _risks(state, row, value, most_open)
+            if_no += share * no
+            if_yes += share * yes
+        state.tallies[SHORTFALL] += max(if_no, if_yes, 0.0)
+        forecast = first if draw < chance else second
+        _place(state, row, forecast)
+    note_stake(state, row[TICKET:])
+    note_open(state, row, forecast, 1)
+    return float(forecast)
+
+
+@lean
+def note_overruled(state: Any, row: Floats, own: float, given: float, most_open: int) -> None:
+    """Count a forecast that was issued elsewhere in place of the one just drawn, with all that it risks beyond that."""
+    note_open(state, row, own, -1)
+    own_no, own_yes = _risks(state, row, own, most_open)
+    given_no, given_yes = _risks(state, row, given, most_open)
+    state.tallies[SHORTFALL] += max(given_no - own_no, given_yes - own_yes, 0.0)
+    note_open(state, row, given, 1)
+
+
+@lean
+def note_open(state: Any, row: Floats, forecast: float, change: int) -> None:
+    """Add a row to those that are open on each of its claims or, with -1, take it off."""
+    cell = int(row[TICKET + CELL])
+    if cell == UNGUARDED:
+        return
+    groups = row[groups_start(state) :]
+    for place in range(-1, len(groups)):
+        state.open_cells[0 if place < 0 else int(groups[place]), cell] += change * _cell_reach(forecast)
+    count_open(state, row[TICKET:], _brier_reach(forecast, row[HINT]), _brier_reach(forecast, row[PROBABILITY]), change)
+
+
+@lean
+def note_outcome(state: Any, row: Floats, forecast: float, outcome: int, n_open: int) -> None:
+    """Close a row on each of its claims. Its cell has one for the whole stream, and one for each of its groups."""
+    is_guarded = row[TICKET + CELL] != UNGUARDED
+    cell = int(row[TICKET + CELL]) if is_guarded else cell_of(state.edges, forecast)
+    reach = _cell_reach(forecast) if is_guarded else 0.0
+    groups = row[groups_start(state) :]
     for place in range(-1, len(groups)):
         group = 0 if place < 0 else int(groups[place])
         state.cells[group, cell, BIAS] += outcome - forecast
         state.cells[group, cell, NOISE] += forecast * (1 - forecast)
         state.cells[group, cell, COUNT] += 1
         state.spare[group] += 0.25 - forecast * (1 - forecast)
+        state.open_cells[group, cell] -= reach
+        state.tallies[OVERLAP] += overlap_of(reach, state.open_cells[group, cell])
+    if is_guarded:
+        _step_brier(state, AGAINST_HINT, forecast, row[HINT], outcome)
+        _step_brier(state, AGAINST_SCORE, forecast, row[PROBABILITY], outcome)
+        step_swaps(state, row[TICKET:], outcome, SWAP_WEIGHT)
+        state.tallies[JUDGED] += 1
     if n_open:
         _note_run(state, cell, outcome - forecast, n_open)
+
+
+@lean
+def _step_brier(state: Any, claim: int, forecast: float, rival: float, outcome: int) -> None:
+    if forecast != rival:
+        step_brier(state, claim, _brier_step(forecast, rival, outcome), _brier_reach(forecast, rival))
 
 
 @lean
@@ -74,37 +309,4 @@ def _note_run(state: Any, cell: int, error: float, n_open: int) -> None:
         run[LAST_UPDATE] = now
     overall[COVARIATION] += 2 * error * run[RECENT_BIAS]
     run[RECENT_BIAS] += error
-    variance = now / 4 - state.spare[0] + RUN_DOUBT * (n_open + 1)
-    # The proof needs a widening that never shrinks, and it is never more than the delay can explain.
-    inflation = min(1 + RUN_SHARE * overall[COVARIATION] / max(variance, 1.0), 1 + n_open)
-    overall[WIDENING] = max(overall[WIDENING], inflation)
-
-
-@lean
-def _just_inside(edges: Floats, cell: int, side: int) -> float:
-    """A forecast just inside a cell's upper (+1) or lower (−1) edge."""
-    inset = min(INSET, (edges[cell + 1] - edges[cell]) / 4)
-    return float(edges[cell + 1] - inset if side > 0 else edges[cell] + inset)
-
-
-@lean
-def guarded(state: Any, groups: Floats, hint: float, most_open: int) -> tuple[float, float, float]:
-    """Two forecasts, and the chance of the first, under which the expected pressure is zero."""
-    edges = state.edges
-    n_cells = len(edges) - 1
-    widening = max(1 + most_open / n_cells, state.runs[ALL_CELLS, WIDENING])
-    cell = cell_of(edges, hint)
-    here = _pressure(state, groups, cell, widening)
-    if here == 0:
-        return hint, hint, 1.0
-
-    # Walk the way that the pressure pushes, and hedge across the first edge at which it stops doing so.
-    step = 1 if here > 0 else -1
-    while 0 <= cell + step < n_cells:
-        there = _pressure(state, groups, cell + step, widening)
-        if there * step <= 0:
-            return _just_inside(edges, cell, step), _just_inside(edges, cell + step, -step), there / (there - here)
-        cell += step
-        here = there
-    # At 0 or 1, no outcome can add to the pressure.
-    return _just_inside(edges, cell, step), hint, 1.0
+    overall[WIDENING] = widened(overall[WIDENING], overall[COVARIATION], now / 4 - state.spare[0], n_open)

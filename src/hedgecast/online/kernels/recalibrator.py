@@ -1,4 +1,4 @@
-"""Track the score with a mixture of Platt maps, and hedge only where a cell shows evidence of bias."""
+"""Track the score with a mixture of Platt maps, gate what they propose, and hand that to the guard as its hint."""
 
 import math
 from typing import Any, NamedTuple
@@ -25,11 +25,24 @@ from hedgecast.online.kernels.gates import (
     tracker_weight,
     weight_of,
 )
-from hedgecast.online.kernels.guard import BIAS, NOISE, SIGMAS, cell_of, guarded, note_outcome
+from hedgecast.online.kernels.guard import (
+    BIAS,
+    HINT,
+    NOISE,
+    PROBABILITY,
+    SIGMAS,
+    cell_of,
+    drawn,
+    groups_start,
+    guarded,
+    note_open,
+    note_outcome,
+    note_overruled,
+)
 
 
 class State(NamedTuple):
-    """All that a `Recalibrator` has learned. The constants here and in `guard` name the columns."""
+    """All that a `Recalibrator` has learned. The constants here, in `guard` and in `claims` name the columns."""
 
     experts: Floats  # [expert, column]: the tracker's maps, and their weights.
     cells: Floats  # [group, cell, column]: the guard's sums. Group 0 is the whole stream.
@@ -40,6 +53,12 @@ class State(NamedTuple):
     spare: Floats  # [group]: the variance that its forecasts fell short of 1/4 by, which its cells share.
     gates: Floats
     runs: Floats  # [cell, column]: how outcomes move together. One more row is for all the cells.
+    open_cells: Floats  # [group, cell]: the reach of the open rows.
+    claims: Floats
+    open_claims: Floats
+    tallies: Floats
+    stakes: Floats
+    varying: Ints
 
 
 # Expert 0 is the raw score. Each other is a map σ(slope·logit + offset), whose offset drifts by this
@@ -63,11 +82,11 @@ CERTAINTY = 1e-3  # How far from its end such a score is taken to be at first.
 END_START_VARIANCE = 4.0
 END_DRIFT = 1e-4
 
-# A record. Each expert's prediction stands from PREDICTIONS on, and the row's group numbers from GROUPS on.
+# A record. Each expert's prediction stands from PREDICTIONS on, and the guard's own part from GUARD on.
 FORECAST, SCORE, LOGIT, UPDATES_AT_ISSUE, MIXTURE, PREDICTIONS = range(6)
 # In between stand the tracker's forecast, that after its gate, after the early yeses, and after their gate; then the
 # forecast's number, and the stage at which its yes was first seen.
-TRACKED, GATED, SHIFTED, PROPOSED, NUMBER, YES_STAGE, GROUPS = range(PREDICTIONS + EXPERTS, PREDICTIONS + EXPERTS + 7)
+TRACKED, GATED, SHIFTED, PROPOSED, NUMBER, YES_STAGE, GUARD = range(PREDICTIONS + EXPERTS, PREDICTIONS + EXPERTS + 7)
 NEVER_GLIMPSED = -1
 
 MOST_LOGIT = 20.0
@@ -88,8 +107,8 @@ def issue(state: State, record: Floats, draw: float, most_open: int) -> float:
 @lean
 def issue_from(state: Any, record: Floats, forecast: float, draw: float, most_open: int) -> float:
     """Issue, given a tracker's forecast."""
-    first, second, chance = hedge(state, record, forecast, most_open)
-    record[FORECAST] = first if draw < chance else second
+    _write_hint(state, record, forecast, most_open)
+    record[FORECAST] = drawn(state, record[GUARD:], draw, most_open)
     note_issue(state.gates, record[GATED] - record[PREDICTIONS + RAW], most_open)
     return float(record[FORECAST])
 
@@ -97,7 +116,20 @@ def issue_from(state: Any, record: Floats, forecast: float, draw: float, most_op
 @lean
 def hedge(state: Any, record: Floats, forecast: float, most_open: int) -> tuple[float, float, float]:
     """Two forecasts and the chance of the first, given a tracker's forecast."""
-    return guarded(state, record[GROUPS:], _hint(state, record, forecast, most_open), most_open)
+    _write_hint(state, record, forecast, most_open)
+    return guarded(state, record[GUARD:], most_open)
+
+
+@lean
+def overrule(state: Any, record: Floats, given: Floats, most_open: int) -> None:
+    if given[0] != record[FORECAST]:
+        note_overruled(state, record[GUARD:], record[FORECAST], given[0], most_open)
+        record[FORECAST] = given[0]
+
+
+@lean
+def drop(state: Any, record: Floats) -> None:
+    note_open(state, record[GUARD:], record[FORECAST], -1)
 
 
 @lean
@@ -121,7 +153,7 @@ def is_current(state: Any, record: Floats) -> bool:
 
 @lean
 def update(state: Any, record: Floats, outcome: int, n_open: int) -> None:
-    note_outcome(state, record[GROUPS:], record[FORECAST], outcome, n_open)
+    note_outcome(state, record[GUARD:], record[FORECAST], outcome, n_open)
     if not is_current(state, record):
         return
 
@@ -181,8 +213,9 @@ def _shift_of(state: State, record: Floats) -> float:
     """What the row's groups, and a score of 0 or 1, add to every map's log odds."""
     end = _end_of(state.scalars, record)
     total = state.scalars[end] if end else 0.0
-    for place in range(GROUPS, len(record)):
-        total += state.shifts[int(record[place]), SHIFT]
+    groups = record[GUARD + groups_start(state) :]
+    for place in range(len(groups)):
+        total += state.shifts[int(groups[place]), SHIFT]
     return total
 
 
@@ -247,11 +280,12 @@ def track(state: Any, record: Floats, outcome: int, n_open: int) -> None:
 
     # A group's shift, and an end's logit, explain what the maps together leave over.
     end = _end_of(scalars, record)
-    if not end and len(record) == GROUPS:
+    groups = record[GUARD + groups_start(state) :]
+    if not (end or len(groups)):
         return
     p = min(weighted_sum / max(1 - experts[RAW, WEIGHT], 1e-300), 1.0)
-    for place in range(GROUPS, len(record)):
-        _step_shift(state.shifts[int(record[place])], p, outcome, SHIFT_DRIFT, SHIFT_START_VARIANCE)
+    for place in range(len(groups)):
+        _step_shift(state.shifts[int(groups[place])], p, outcome, SHIFT_DRIFT, SHIFT_START_VARIANCE)
     if end:
         _step_shift(scalars[end:], p, outcome, END_DRIFT, END_START_VARIANCE)
 
@@ -320,8 +354,8 @@ def _step_shift(shift: Floats, p: float, outcome: int, drift: float, most_varian
 
 
 @lean
-def _hint(state: Any, record: Floats, forecast: float, most_open: int) -> float:
-    """The tracker's forecast, with the early yeses, as far as the gates let each through."""
+def _write_hint(state: Any, record: Floats, forecast: float, most_open: int) -> None:
+    """The hint is the tracker's forecast, with the early yeses, as far as the gates let each through."""
     gates = state.gates
     raw = record[PREDICTIONS + RAW]
     gated = raw + tracker_weight(gates) * (forecast - raw)
@@ -337,4 +371,5 @@ def _hint(state: Any, record: Floats, forecast: float, most_open: int) -> float:
     record[PROPOSED] = proposed
     record[NUMBER] = gates[ISSUED]
     record[YES_STAGE] = NEVER_GLIMPSED
-    return float(raw + proven_weight(gates, most_open) * (proposed - raw))
+    record[GUARD + HINT] = raw + proven_weight(gates, most_open) * (proposed - raw)
+    record[GUARD + PROBABILITY] = raw if state.scalars[TAKES_LOGITS] else record[SCORE]

@@ -1,0 +1,192 @@
+"""The claims that both recalibrators' guards keep, and the sums from which their bounds follow.
+
+A *claim* is a running total that must stay small: a cell's bias, the Brier score against a rival forecast, or what a
+swap of actions would have gained. Its *pressure* is the part of that total beyond an allowance for noise, times the
+claim's weight. A guard picks forecasts under which the steps, weighted by their pressures, are expected to sum to no
+more than 0. A row's *reach* is the largest step that any outcome could give it. docs/guarantees.md has the proof.
+
+The functions here take any state that has these arrays:
+
+    claims       [claim, TOTAL or SQUARES]: the two Brier claims, and then a swap for each pair of actions
+    open_claims  [claim]: the reach of the open rows, for the two Brier claims and then for each action's swaps
+    tallies      The sums that are named below
+    stakes       [action, outcome]: the utilities. With no columns, they are those of picking the top label
+    varying      [place, 2]: the action and the outcome of each cell of `stakes` that varies by row
+"""
+
+import math
+from typing import Any
+
+from hedgecast.inputs.arrays import Floats
+from hedgecast.jit import lean
+
+TOTAL, SQUARES = range(2)
+AGAINST_HINT, AGAINST_SCORE, SWAPS = range(3)
+
+# OVERLAP and SHORTFALL make up the growth of the squared pressures, and HEAD_START is what an earlier format brought.
+# JUDGED counts the resolved rows in the Brier claims, and PRICED those in the swaps, whose stakes sum to PRICED_STAKES.
+# STAKES_ROOT is the root of the squared stakes of the STAKED rows that have been issued.
+OVERLAP, SHORTFALL, HEAD_START, JUDGED, PRICED, PRICED_STAKES, STAKED, STAKES_ROOT, SCALE = range(9)
+TALLIES = SCALE + 1
+
+# A *ticket* is the part of a record that the claims need. From VALUES on, it has the row's value of each varying cell.
+# Until the row is priced, its ACTION is only whether those values have been given.
+CELL, ACTION, STAKE, SCALE_AT_ISSUE, VALUES = range(5)
+UNGUARDED = -1  # In place of the cell, for a forecast that an earlier format issued.
+UNPRICED = -1  # In place of the action, for a row whose costs are not known.
+
+BRIER_WEIGHT = 0.5
+BRIER_SIGMAS = 3.0
+SWAP_SIGMAS = 1.5  # Good forecasts drive a swap's total down, so it needs less room than a bias does.
+FEWEST_STAKES = 100.0  # The scale never shrinks, so a large stake among the first rows is spread over this many.
+GRAIN = 2.0**20  # A reach is rounded up to a multiple of its inverse, so that sums of them are exact.
+
+RUN_SHARE = 0.75  # Of the measured inflation of the variance, how much the allowance grants.
+RUN_DOUBT = 10.0  # The measure counts for half after about four times this many delays.
+
+
+# ---- Pressures
+
+
+@lean
+def brier_pressure(state: Any, claim: int) -> float:
+    """That of the claim AGAINST_HINT or AGAINST_SCORE."""
+    total = state.claims[claim, TOTAL]
+    squared_allowance = BRIER_SIGMAS**2 * (state.claims[claim, SQUARES] + 1)
+    if total <= 0 or total * total <= squared_allowance:
+        return 0.0
+    return float(BRIER_WEIGHT * (total - math.sqrt(squared_allowance)))
+
+
+@lean
+def swap_pressure(state: Any, ticket: Floats, action: int, other: int, weight: float) -> float:
+    """That of the claim that doing `other` in place of `action` would not have gained.
+
+    An action's swaps share the `weight`, and are measured in units of the scale.
+    """
+    n_actions = len(state.stakes)
+    claim = SWAPS + action * n_actions + other
+    total = state.claims[claim, TOTAL]
+    if total <= 0:
+        return 0.0
+    excess = total - SWAP_SIGMAS * math.sqrt(state.claims[claim, SQUARES])
+    scale = ticket[SCALE_AT_ISSUE]
+    return float(weight / (n_actions - 1) * max(excess, 0.0) / scale / scale)
+
+
+@lean
+def widened(widening: float, covariation: float, variance: float, n_open: int) -> float:
+    """The factor on the variance of a cell's bias, given how far the errors of open rows have moved together.
+
+    The proof needs one that never shrinks, and it is never more than the delay can explain.
+    """
+    inflation = 1 + RUN_SHARE * covariation / max(variance + RUN_DOUBT * (n_open + 1), 1.0)
+    return max(widening, min(inflation, 1 + n_open))
+
+
+# ---- A row's stakes
+
+
+@lean
+def utility(state: Any, action: int, outcome: int) -> float:
+    """That of the row which was last priced."""
+    if state.stakes.shape[1]:
+        return float(state.stakes[action, outcome])
+    return 1.0 if action == outcome else 0.0
+
+
+@lean
+def fill_in_stakes(state: Any, ticket: Floats) -> None:
+    """Make `state.stakes` this row's table."""
+    for place in range(len(state.varying)):
+        state.stakes[state.varying[place, 0], state.varying[place, 1]] = ticket[VALUES + place]
+
+
+@lean
+def price(state: Any, ticket: Floats) -> None:
+    """Work out a new row's stake, which is the most that the action can matter, and the scale with that row in it."""
+    tallies = state.tallies
+    ticket[STAKE] = tallies[SCALE]
+    ticket[SCALE_AT_ISSUE] = tallies[SCALE]
+    if not len(state.stakes) or (len(state.varying) and not ticket[ACTION]):
+        ticket[ACTION] = UNPRICED
+    if not len(state.varying) or ticket[ACTION] == UNPRICED:
+        return
+    fill_in_stakes(state, ticket)
+    stake = 0.0
+    for outcome in range(state.stakes.shape[1]):
+        best = -math.inf
+        worst = math.inf
+        for action in range(len(state.stakes)):
+            best = max(best, state.stakes[action, outcome])
+            worst = min(worst, state.stakes[action, outcome])
+        stake = max(stake, best - worst)
+    root_mean_square = math.hypot(tallies[STAKES_ROOT], stake) / math.sqrt(max(tallies[STAKED] + 1, FEWEST_STAKES))
+    ticket[STAKE] = stake
+    ticket[SCALE_AT_ISSUE] = max(tallies[SCALE], root_mean_square)
+
+
+@lean
+def note_stake(state: Any, ticket: Floats) -> None:
+    """Keep the scale that `price` worked out, since the row has been issued."""
+    if len(state.varying) and ticket[ACTION] != UNPRICED:
+        state.tallies[STAKED] += 1
+        state.tallies[STAKES_ROOT] = math.hypot(state.tallies[STAKES_ROOT], ticket[STAKE])
+        state.tallies[SCALE] = ticket[SCALE_AT_ISSUE]
+
+
+# ---- Open rows, and their steps
+
+
+@lean
+def rounded_up(reach: float) -> float:
+    """A reach, as it is counted."""
+    return float(math.ceil(reach * GRAIN)) / GRAIN
+
+
+@lean
+def overlap_of(reach: float, still_open: float) -> float:
+    """What a closing row adds to the square of the reach of all the rows that were open on a claim."""
+    return reach * (reach + 2 * still_open)
+
+
+@lean
+def _swap_reach(ticket: Floats) -> float:
+    return rounded_up(ticket[STAKE] / ticket[SCALE_AT_ISSUE]) if ticket[STAKE] else 0.0
+
+
+@lean
+def count_open(state: Any, ticket: Floats, hint_reach: float, score_reach: float, change: int) -> None:
+    """Add a row to those that are open on the Brier claims and on its action's swaps or, with -1, take it off."""
+    state.open_claims[AGAINST_HINT] += change * hint_reach
+    state.open_claims[AGAINST_SCORE] += change * score_reach
+    if ticket[ACTION] != UNPRICED:
+        state.open_claims[SWAPS + int(ticket[ACTION])] += change * _swap_reach(ticket)
+
+
+@lean
+def step_brier(state: Any, claim: int, step: float, reach: float) -> None:
+    """Close a row on one Brier claim."""
+    state.claims[claim, TOTAL] += step
+    state.claims[claim, SQUARES] += step * step
+    state.open_claims[claim] -= reach
+    state.tallies[OVERLAP] += BRIER_WEIGHT * overlap_of(reach, state.open_claims[claim])
+
+
+@lean
+def step_swaps(state: Any, ticket: Floats, outcome: int, weight: float) -> None:
+    """Close a row on the swaps of its action, if it has one."""
+    if ticket[ACTION] == UNPRICED:
+        return
+    fill_in_stakes(state, ticket)
+    action = int(ticket[ACTION])
+    n_actions = len(state.stakes)
+    for other in range(n_actions):
+        gain = utility(state, other, outcome) - utility(state, action, outcome)
+        state.claims[SWAPS + action * n_actions + other, TOTAL] += gain
+        state.claims[SWAPS + action * n_actions + other, SQUARES] += gain * gain
+    reach = _swap_reach(ticket)
+    state.open_claims[SWAPS + action] -= reach
+    state.tallies[OVERLAP] += weight * overlap_of(reach, state.open_claims[SWAPS + action])
+    state.tallies[PRICED] += 1
+    state.tallies[PRICED_STAKES] += ticket[STAKE]

@@ -1,0 +1,115 @@
+"""A forecaster's status: which of its bounds say anything, and what the others still need."""
+
+import bisect
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from hedgecast.online.algorithm import Assessment
+from hedgecast.online.results import Status
+from hedgecast.online.stream import Stream
+
+MOST_ROWS = 1e15  # A bound that needs more is said never to come.
+STEPS_PER_TENFOLD = 50
+PILED_UP = 0.25  # With this share of the forecasts open and no deadline, some may be open for good.
+
+
+class Bound(NamedTuple):
+    """One of an assessment's bounds, as a `share` of the worst that its figure could be. From 1 on it says nothing."""
+
+    figure: str
+    share: Callable[[Assessment], float | None]
+
+
+def status_of(stream: Stream, voided: int | None = None) -> Status:
+    """The status of a stream that has caught up. By default, all that it counts as `voided` were."""
+    counts = stream.counts
+    algorithm = stream.algorithm
+    voided = counts.voided if voided is None else voided
+    found = algorithm.assess(counts)
+    worst = 2 if algorithm.gives_vector or algorithm.n_classes > 2 else 1
+    harm = Bound("the harm", lambda each: _ratio(each.harm_bound, worst))
+    regret = Bound("the regret", lambda each: _ratio(each.regret_bound, each.mean_stake))
+    error = Bound("the error", lambda each: _ratio(each.bound, worst))
+    promised = [bound for bound in (harm, regret, error) if bound.share(found) is not None]
+    too_wide = [bound for bound in promised if not _says_something(bound, found)]
+
+    sentences = [found.promise] if not too_wide or len(too_wide) < len(promised) else []
+    if voided and promised:
+        sentences.append(
+            f"the bounds leave out the {voided:,} void forecasts: if the action decided which those are, "
+            "nothing is promised"
+        )
+    if too_wide:
+        sentences.append(_what_is_needed(stream, too_wide, is_in_doubt=voided > 0))
+    sentences += found.caveats
+
+    # As `calibration_error` and `brier_score` do, two outcomes get the figures of a single column.
+    unit = 0.5 if algorithm.gives_vector and algorithm.n_classes == 2 else 1.0
+    return Status(
+        issued=counts.issued,
+        resolved=counts.resolved,
+        open=counts.n_open,
+        expired=counts.expired,
+        error=unit * found.error,
+        bound=None if error in too_wide else _times(unit, found.bound),
+        promise=". ".join([sentences[0], *(each[0].upper() + each[1:] for each in sentences[1:])]),
+        regret_bound=None
+        if regret in too_wide or (error in too_wide and found.harm_bound is None)
+        else found.regret_bound,
+        groups=found.groups,
+        inputs=found.inputs,
+        voided=voided,
+        harm=_times(unit, found.harm),
+        harm_bound=None if harm in too_wide else _times(unit, found.harm_bound),
+        regret=found.regret,
+    )
+
+
+def _ratio(bound: float | None, worst: float) -> float | None:
+    if not bound:
+        return bound
+    return bound / worst if worst else math.inf
+
+
+def _times(unit: float, figure: float | None) -> float | None:
+    return None if figure is None else unit * figure
+
+
+def _says_something(bound: Bound, found: Assessment) -> bool:
+    share = bound.share(found)
+    return share is not None and share < 1
+
+
+def _what_is_needed(stream: Stream, bounds: list[Bound], is_in_doubt: bool) -> str:
+    """Why some bounds say nothing. "Yet" is said only where more rows are all that they lack."""
+    counts = stream.counts
+    needs = {bound.figure: _rows_needed(stream, bound) for bound in bounds}
+    if hopeless := [figure for figure, rows in needs.items() if rows is None]:
+        return f"there is no promise for {' or '.join(hopeless)}, and more outcomes will not bring one"
+    listed = ", or for ".join(f"{figure}, which needs about {rows:,} outcomes in all" for figure, rows in needs.items())
+    if counts.resolved and counts.n_open >= PILED_UP * counts.issued and not stream.settling.has_deadline:
+        return (
+            f"with {counts.n_open:,} of {counts.issued:,} forecasts open, there is no promise for {listed}, if no more "
+            "pile up. If some outcomes never come, set expire_after"
+        )
+    delay = "no later than so far" if counts.resolved else "at once, and more if they are late"
+    return f"there is no promise{'' if is_in_doubt else ' yet'} for {listed}, if they come {delay}"
+
+
+def _rows_needed(stream: Stream, bound: Bound) -> int | None:
+    """The resolved forecasts with which a bound will first say something, to two digits. None if it never will."""
+    start = stream.counts.resolved + 1
+    steps = math.ceil(STEPS_PER_TENFOLD * math.log10(max(MOST_ROWS / start, 10)))
+    candidates = np.geomspace(start, max(MOST_ROWS, start), steps)
+
+    def is_enough(rows: float) -> bool:
+        return _says_something(bound, stream.algorithm.outlook(stream.counts, math.ceil(rows)))
+
+    place = bisect.bisect_left(candidates, True, key=is_enough)
+    if place == len(candidates):
+        return None
+    digit = 10 ** max(int(math.log10(candidates[place])) - 1, 0)
+    return int(math.ceil(candidates[place] / digit) * digit)
