@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import pyarrow.parquet
 
@@ -48,9 +48,19 @@ def demo(
     )
     saved = result.data["saving"]["value"]
     before = result.data["loss_before"]
-    story = f"{STORY} Repairing the forecasts saves {saved:.3f} per flight, or {saved / before:.1%} of the cost."
+    worth = f"Repairing the forecasts saves {saved:.3f} per flight, or {saved / before:.1%} of the cost."
+    story = f"{STORY} {worth}"
+    promised = _in_the_worst_case(result.data["forecaster"])
     columns = {"file": "", "prob": "p", "outcome": "late", "issued_at": "issued_at", "known_at": "known_at"}
     facts = facts_of("the flights log that comes with hedgecast", columns | {"cost": COSTS}, result.data)
-    return replace(
-        result, blocks=[story, *result.blocks], wrote=[log], subject="late flights", story=story, facts=facts
+    blocks = [STORY, *result.blocks, f"{worth} {promised}"]
+    return replace(result, blocks=blocks, wrote=[log], subject="late flights", story=f"{story} {promised}", facts=facts)
+
+
+def _in_the_worst_case(status: dict[str, Any]) -> str:
+    return (
+        "That is measured. What is promised holds on average for any outcomes, even an adversary's: overruling the "
+        f"crew decision by any fixed rule would save at most {status['regret_bound']:.2f} per flight (here "
+        f"{status['regret']:.3f}), and the Brier score is at most {status['harm_bound']:.3f} above the model's own "
+        f"(here {status['harm']:+.3f})."
     )

@@ -1,6 +1,7 @@
 """The wording of what concerns a stream: a forecaster's status, a backtest, and a ledger."""
 
 from dataclasses import replace
+from typing import Any
 
 from hedgecast.measure.audit import Audit
 from hedgecast.measure.findings import LEVEL
@@ -35,19 +36,25 @@ def both_reviews(result: StreamBacktest) -> list[Block]:
 
 @blocks_of.register
 def _status(result: Status) -> list[Block]:
-    header = ["", "Issued", "Resolved", "Open", "Expired", "Error", "Promised bound"]
-    counts = ["All rows", result.issued, result.resolved, result.open, result.expired, result.error, result.bound]
-    groups = [
-        [f"{g.attribute}: {g.label}", None, g.resolved, None, None, g.error, g.bound] for g in result.groups[:MOST_ROWS]
+    counts = ["All rows", result.issued, result.resolved, result.open, result.expired]
+    promises: list[list[Any]] = [
+        ["Harm: Brier score, less the raw score's", result.harm, result.harm_bound],
+        ["Swap regret, in the decision's units", result.regret, result.regret_bound],
+        ["Calibration error", result.error, result.bound],
     ]
-    rest = (
-        f" The {MOST_ROWS} worst of {len(result.groups):,} groups are shown." if len(result.groups) > MOST_ROWS else ""
-    )
     return [
-        Grid("The forecaster", header, [counts, *groups]),
-        f"{result.promise[0].upper()}{result.promise[1:]}.{rest}",
+        Grid("The forecaster", ["", "Issued", "Resolved", "Open", "Expired"], [counts]),
+        Grid("", ["Per row", "So far", "Promised bound"], [row for row in promises if row[1:] != [None, None]]),
+        f"{result.promise[0].upper()}{result.promise[1:]}.",
+        *_group_table(result),
         *_input_table(result),
     ]
+
+
+def _group_table(result: Status) -> list[Block]:
+    rows = [[f"{each.attribute}: {each.label}", each.resolved, each.error, each.bound] for each in result.groups]
+    title = f"The {MOST_ROWS} worst of {len(rows):,} groups" if len(rows) > MOST_ROWS else "By group"
+    return [Grid(title, ["", "Resolved", "Error", "Promised bound"], rows[:MOST_ROWS])] if rows else []
 
 
 @blocks_of.register
@@ -82,7 +89,7 @@ def promise_of(status: Status, audited: Audit | None) -> list[Block]:
         return blocks_of(status)
     bounded = [group for group in status.groups if group.bound is not None]
     kept = sum(group.error <= (group.bound or 0) for group in bounded)
-    note = f"{len(bounded):,} of {len(status.groups):,} groups have enough rows for a bound of their own."
+    note = f"{len(bounded):,} of {len(status.groups):,} groups have enough rows for a bound on their own error."
     note += f" {kept:,} of those are within it." * bool(bounded)
     return [*blocks_of(replace(status, groups=())), note]
 

@@ -38,8 +38,9 @@ VERDICT = (
     "correction, applied to all rows at all times."
 )
 PROMISE = (
-    "The forecaster promises that its calibration error, on its own ranges of probability (its cells), stays below a "
-    "bound on average, whatever happens. That is a worst case, so the real error is mostly far lower."
+    "Each figure below stands beside a bound that holds on average, whatever the outcomes. Harm is how much worse the "
+    "issued forecasts scored than the model's own, so below 0 is a gain. The calibration error is on the forecaster's "
+    "own ranges of probability (its cells). A bound is a worst case, so the real figure is mostly far lower."
 )
 REGRET = (
     "Swap regret is what would have been saved by always replacing one action with another. Near 0, no such change "
