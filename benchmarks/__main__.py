@@ -15,6 +15,7 @@ NAMES = [
     "verdicts",
     "stream_quality",
     "stream_speed",
+    "opponents",
     "no_harm",
     "context",
     "slices",

@@ -40,6 +40,30 @@ def no_harm():
     return table(["Stream", "Raw", "Recalibrator", "Largest rise in any run"], rows)
 
 
+def rise(make, rows, column, run):
+    rng = np.random.default_rng(run)
+    n_classes = column if isinstance(column, int) else 2
+    stream = make(rng, rows, n_classes)
+    if isinstance(column, int):
+        f = hc.MulticlassRecalibrator(n_classes=n_classes, seed=run)
+    else:
+        options, stream = ({}, stream) if column == "plain" else streams.with_extra(rng, stream, column)
+        f = hc.Recalibrator(seed=run, **options)
+    raw, ours = (hc.brier_score(stream["y"], p, classes=range(n_classes)) for p in (stream["p"], f.replay(**stream)))
+    return ours - raw
+
+
+def crossed():
+    columns = {"Recalibrator": "plain", "… groups": "groups", "… features": "features", "… costs by row": "costs"}
+    columns |= {f"K = {n_classes}": n_classes for n_classes in (2, 3, 5, 10)}
+    found = [
+        [name, f"{rows:,}", *(f"{max(rise(make, rows, c, run) for run in range(RUNS)):+.4f}" for c in columns.values())]
+        for name, make in streams.DEPENDENT.items()
+        for rows in (ROWS // 10, ROWS)
+    ]
+    return table(["Stream", "Rows", *columns], found)
+
+
 def won_back(run, **options):
     stream, truth = streams.jump(np.random.default_rng(run), **options)
     forecasts = hc.Recalibrator(settle_after=30, on_expiry=0, seed=0).replay(**stream)
@@ -70,4 +94,5 @@ def early_yeses():
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", "outcome . is known after")
     publish("no-harm", no_harm())
+    publish("no-harm-crossed", crossed())
     publish("early-yeses", early_yeses())
