@@ -214,3 +214,18 @@ def test_the_unit_of_the_costs_changes_no_forecast(n_classes, rng):
     for forecasts, bound in found[1:]:
         np.testing.assert_allclose(forecasts[:300], found[0][0][:300], atol=1e-6)
         assert bound == pytest.approx(found[0][1], rel=0.05)
+
+
+@pytest.mark.parametrize("by_row", [False, True])
+@pytest.mark.parametrize("kind", ["one column", "two columns", "three columns"])
+def test_at_a_tie_the_regret_is_that_of_the_action_played(kind, by_row):
+    n_classes = 3 if kind == "three columns" else 2
+    for amount in range(6, 150):
+        costs = [[*[0] * (n_classes - 1), "amount" if by_row else amount], [5] * n_classes]
+        make = hc.Recalibrator if kind == "one column" else hc.MulticlassRecalibrator
+        f = make(decision=hc.Decision.from_costs(costs), seed=0)
+        p = 5 / amount
+        score = {"one column": p, "two columns": [1 - p, p], "three columns": [0.3 * (1 - p), 0.7 * (1 - p), p]}[kind]
+        issued = f.forecast(score, data={"amount": amount} if by_row else None)
+        f.observe(issued.id, n_classes - 1)
+        assert f.status().regret == pytest.approx(amount - 5 if issued.action == 0 else 0)

@@ -59,8 +59,8 @@ def demo(
 
 def _in_the_worst_case(status: dict[str, Any]) -> str:
     return (
-        "That is measured. What is promised holds on average for any outcomes, even an adversary's: overruling the "
-        f"crew decision by any fixed rule would save at most {status['regret_bound']:.2f} per flight (here "
-        f"{status['regret']:.3f}), and the Brier score is at most {status['harm_bound']:.3f} above the model's own "
-        f"(here {status['harm']:+.3f})."
+        "That is measured. In the worst case, with these forecasts and delays, the proof's bounds on what to expect "
+        f"come to {status['regret_bound']:.2f} per flight for the saving from always swapping one action for the other "
+        f"(here {status['regret']:.3f}), and {status['harm_bound']:.3f} for the rise in Brier score over the model's "
+        f"own (here {status['harm']:+.3f}). They assume only that no outcome depends on the forecaster's random draws."
     )

@@ -63,12 +63,15 @@ class Table:
     def expected(self, p: Floats, amounts: Floats | None) -> Floats:
         """Each action's expected value in each row, for checked probabilities."""
         limits.within(len(p) * len(self.actions), limits.CELLS_IN_MEMORY, "rows times actions", "work in batches")
-        no, yes = self.constants.T[:2]
-        values = no + np.multiply.outer(p, yes - no) if p.ndim == 1 else p @ self.constants.T
-        for term in self.terms if amounts is not None else ():
-            chance = p[:, term.outcome] if p.ndim > 1 else p if term.outcome else 1 - p
-            values[:, term.action] += term.factor * amounts[:, term.place] * chance  # type: ignore[index]
-        return values
+        if amounts is None:
+            no, yes = self.constants.T[:2]
+            return np.asarray(no + np.multiply.outer(p, yes - no) if p.ndim == 1 else p @ self.constants.T)
+        # A recalibrator's guard does the same sums in the same order, so that the two agree even at a tie.
+        by_outcome = (self.realised(np.full(len(p), outcome), amounts) for outcome in range(self.constants.shape[1]))
+        if p.ndim == 1:
+            no, yes = by_outcome
+            return np.asarray(no + p[:, None] * (yes - no))
+        return np.asarray(sum(values * chances[:, None] for values, chances in zip(by_outcome, p.T, strict=True)))
 
     def realised(self, y: Ints, amounts: Floats | None) -> Floats:
         """Each action's value in each row, under what happened."""

@@ -56,6 +56,7 @@ class Claims:
         self._terms = () if decision is None else decision.table.terms
         self._stakes = np.empty((n_classes if top_label else 0, 0))
         self._fixed_stake = 1.0
+        self._thresholds = np.empty(0)
         self.unit = 1.0
         if decision is not None and self._terms:
             # A power of two keeps the products in range, and changes no comparison.
@@ -66,6 +67,7 @@ class Claims:
         elif decision is not None:
             self.unit = float(np.ptp(decision.utility, axis=0).max()) or 1.0
             self._stakes = decision.in_order_of_ties()
+            self._thresholds = decision.thresholds if n_classes == 2 else self._thresholds
             self._fixed_stake = float(np.ptp(self._stakes, axis=0).max())
         self.n_actions = len(self._stakes)
         self.ticket_width = loops.VALUES + len(self._terms)
@@ -81,6 +83,7 @@ class Claims:
             "tallies": tallies,
             "stakes": self._stakes.copy(),
             "varying": varying,
+            "thresholds": self._thresholds,
         }
 
     def carried_over(self, state: Any) -> Any:

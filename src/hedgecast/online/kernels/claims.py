@@ -12,11 +12,13 @@ The functions here take any state that has these arrays:
     tallies      The sums that are named below
     stakes       [action, outcome]: the utilities. With no columns, they are those of picking the top label
     varying      [place, 2]: the action and the outcome of each cell of `stakes` that varies by row
+    thresholds   For two outcomes and fixed costs: the probabilities at which the best action changes
 """
 
 import math
 from typing import Any
 
+from hedgecast.decide.decision import TIE
 from hedgecast.inputs.arrays import Floats
 from hedgecast.jit import lean
 
@@ -39,6 +41,7 @@ BRIER_WEIGHT = 0.5
 BRIER_SIGMAS = 3.0
 SWAP_SIGMAS = 1.5  # Good forecasts drive a swap's total down, so it needs less room than a bias does.
 FEWEST_STAKES = 100.0  # The scale never shrinks, so a large stake among the first rows is spread over this many.
+LEAST_SCALE = 1e-280  # A pressure divides by it, and must not overflow.
 GRAIN = 2.0**20  # A reach is rounded up to a multiple of its inverse, so that sums of them are exact.
 
 RUN_SHARE = 0.75  # Of the measured inflation of the variance, how much the allowance grants.
@@ -96,6 +99,26 @@ def utility(state: Any, action: int, outcome: int) -> float:
 
 
 @lean
+def action_for_yes(state: Any, p: float) -> int:
+    """For two outcomes: the best action, given the chance of a yes.
+
+    The promise is about the action that `Decision` plays, so this does its very arithmetic, even at a tie.
+    """
+    if not len(state.varying):  # The action above the highest threshold comes first.
+        action = 0
+        for threshold in state.thresholds:
+            action += p < threshold
+        return action
+    chosen = 0
+    best = -math.inf
+    for action in range(len(state.stakes)):
+        value = state.stakes[action, 0] + (p + TIE) * (state.stakes[action, 1] - state.stakes[action, 0])
+        chosen = action if value > best else chosen
+        best = max(best, value)
+    return chosen
+
+
+@lean
 def fill_in_stakes(state: Any, ticket: Floats) -> None:
     """Make `state.stakes` this row's table."""
     for place in range(len(state.varying)):
@@ -123,7 +146,7 @@ def price(state: Any, ticket: Floats) -> None:
         stake = max(stake, best - worst)
     root_mean_square = math.hypot(tallies[STAKES_ROOT], stake) / math.sqrt(max(tallies[STAKED] + 1, FEWEST_STAKES))
     ticket[STAKE] = stake
-    ticket[SCALE_AT_ISSUE] = max(tallies[SCALE], root_mean_square)
+    ticket[SCALE_AT_ISSUE] = max(tallies[SCALE], root_mean_square, LEAST_SCALE)
 
 
 @lean

@@ -52,6 +52,7 @@ class State(NamedTuple):
     tallies: Floats
     stakes: Floats
     varying: Ints
+    thresholds: Floats
     keys: Ints  # [slot]: the token in each slot of a hash table, or 0. Slot 0 is for the whole stream.
     tokens: Floats  # [slot, column]
     numbers: Floats  # [feature, column]: each feature as a number. One more row is for the score's logit.

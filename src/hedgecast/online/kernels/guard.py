@@ -21,6 +21,7 @@ from hedgecast.online.kernels.claims import (
     UNGUARDED,
     UNPRICED,
     VALUES,
+    action_for_yes,
     brier_pressure,
     count_open,
     note_stake,
@@ -72,16 +73,7 @@ def _slope(stakes: Floats, action: int) -> float:
 
 @lean
 def _action_at(state: Any, row: Floats, p: float) -> int:
-    """The best action under a forecast. At a threshold it is the one above, as in `Decision`."""
-    if row[TICKET + ACTION] == UNPRICED:
-        return UNPRICED
-    chosen = 0
-    best = -math.inf
-    for action in range(len(state.stakes)):
-        value = state.stakes[action, 0] + (p + TIE) * _slope(state.stakes, action)
-        chosen = action if value > best else chosen
-        best = max(best, value)
-    return chosen
+    return UNPRICED if row[TICKET + ACTION] == UNPRICED else action_for_yes(state, p)
 
 
 @lean

@@ -50,6 +50,7 @@ class State(NamedTuple):
     tallies: Floats
     stakes: Floats
     varying: Ints
+    thresholds: Floats
 
 
 # Expert 0 is the raw score. Each other is softmax(slope·log score + bias), whose biases drift by this variance a row.

@@ -23,6 +23,7 @@ from hedgecast.online.kernels.claims import (
     SHORTFALL,
     UNGUARDED,
     UNPRICED,
+    action_for_yes,
     brier_pressure,
     count_open,
     note_stake,
@@ -115,18 +116,11 @@ def _action_at(state: Any, ticket: Floats, q: Floats) -> int:
     """The best action under a forecast whose region is on the ticket, with ties broken as in `Decision`."""
     if ticket[ACTION] == UNPRICED:
         return UNPRICED
-    if not len(state.varying):
-        is_top_label = not (state.stakes.size or state.utility.size)
-        return int(ticket[CELL]) if is_top_label else _first_best(state.stakes, q, TIE)
-    chosen = 0
-    best = -np.inf
-    for action in range(len(state.stakes)):
-        value = _value(state.stakes, action, q)
-        if len(q) == 2:
-            value += TIE * (state.stakes[action, 1] - state.stakes[action, 0])
-        chosen = action if value > best else chosen
-        best = max(best, value)
-    return chosen
+    if not state.stakes.size:
+        return _first_best(state.stakes, q, TIE) if state.utility.size else int(ticket[CELL])
+    if len(q) == 2:
+        return action_for_yes(state, q[1])
+    return _first_best(state.stakes, q, 0.0 if len(state.varying) else TIE)
 
 
 @lean

@@ -59,6 +59,7 @@ class State(NamedTuple):
     tallies: Floats
     stakes: Floats
     varying: Ints
+    thresholds: Floats
 
 
 # Expert 0 is the raw score. Each other is a map σ(slope·logit + offset), whose offset drifts by this
