@@ -10,6 +10,7 @@ import pytest
 from scipy.special import expit
 
 import hedgecast as hc
+from hedgecast.online.kernels import numbers
 from hedgecast.saving import dumps, loads
 
 LONG = 4_611_686_018_427_387_000  # Near this, floats are over 500 apart.
@@ -43,6 +44,22 @@ def test_a_label_is_one_label_however_it_is_typed(kind, rng, tmp_path):
     assert len(found) == 1
     assert book.forecast("a", 0.5, features={"shop": 7}).p == found.pop() > 0.75
     assert f.distribution(0.5, features={"shop": "007"})[0][0] < 0.65
+
+
+@pytest.mark.parametrize("as_labels", [lambda codes: codes.astype(str), pd.Categorical])
+def test_codes_that_look_like_decimals_are_labels(as_labels, rng):
+    shop, p, y = by_shop(rng, shops=50)
+    f = hc.Recalibrator(features="code", seed=0)
+    forecasts = f.replay(p, y, features={"code": as_labels((25_001 + shop) / 100)})
+    assert hc.brier_score(y[2000:], forecasts[2000:]) < 0.14
+    assert len({f.distribution(0.5, features={"code": code})[0][0] for code in (250.02, "250.02")}) == 1
+
+
+def test_a_rare_flag_keeps_its_scale(rng):
+    flag = np.where(np.arange(6000) < 500, rng.random(6000) < 0.1, 0) * 1.5
+    f = hc.Recalibrator(features="flag", seed=0)
+    f.replay(np.full(6000, 0.5), rng.integers(2, size=6000), features={"flag": flag})
+    assert f.algorithm.state.numbers[0, numbers.SQUARES] > 0
 
 
 def test_ids_that_came_as_labels_are_paired_however_they_come_later(rng):

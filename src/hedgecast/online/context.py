@@ -214,7 +214,7 @@ class ContextRecalibration(Recalibration):
     def _read_label(self, name: str, label: str | None) -> tuple[float, float]:
         number = math.nan if name in self.learned_as_labels else number_spelled(label)
         if abs(number) < LONG_ID:
-            return loops.SPELLED if number % 1 == 0 else 0.0, number
+            return loops.SPELLED, number
         return label_key(label), math.inf if math.isnan(number) else number
 
     def _lay_out_records(self, decision: Decision | None) -> None:

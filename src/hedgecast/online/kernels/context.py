@@ -58,7 +58,7 @@ class State(NamedTuple):
     numbers: Floats  # [feature, column]: each feature as a number. One more row is for the score's logit.
     samples: Floats  # [feature, place]: a sorted sample of its numbers, whose quantiles are the bins' edges.
     windows: Floats  # [feature, column]: a sample of its latest numbers, to tell whether it has changed.
-    labelled: Ints  # [feature]: 1 once a whole number of it has come as a label. All its whole numbers are paired then.
+    labelled: Ints  # [feature]: 1 once a number of it has come as a label. All its numbers are labels too from then on.
     trust: Floats  # [feature, token, memory, column]: the weight of each signal.
     stack: Floats  # [input, input]: the covariance of the stack's weights. Then a row to work in, and the weights.
     worth: Floats  # [feature or model, column]
@@ -84,7 +84,8 @@ STACK_DRIFT = 1e-8
 # first two. A number has a LABEL of 0, and a label an infinite NUMBER. A long whole number has both.
 LABEL, NUMBER, DEVIATION, PART, KEYS, _, SIGNALS = range(7)
 PER_FEATURE = SIGNALS + 2 * N_MEMORIES
-SPELLED = -1.0  # The LABEL of a whole number that came as text or as a category.
+SPELLED = -1.0  # The LABEL of a number that came as text or as a category.
+CODE_GRAIN = 2.0**24  # Codes such as 250.01 are told apart to within its inverse.
 GAIN, GAIN_SQUARES, ROWS = range(3)
 
 
@@ -166,6 +167,8 @@ def _name_tokens(state: State, own: Floats, feature: int) -> None:
         own[KEYS] = key_of(feature, 0, own[LABEL])
     elif abs(number) < 2.0**62 and number == math.floor(number):  # It may be an id.
         own[KEYS] = key_of(feature, 1, number)
+    elif abs(number) * CODE_GRAIN < 2.0**62 and (own[LABEL] == SPELLED or state.labelled[feature]):
+        own[KEYS] = key_of(feature, 0, number * CODE_GRAIN)
     count = min(int(state.numbers[feature, COUNT]), state.samples.shape[1])
     if count >= BINS and not math.isinf(number):
         own[KEYS + 1] = key_of(feature, 2, bin_of(state.samples[feature], count, number))
