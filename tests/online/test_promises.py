@@ -182,6 +182,12 @@ def test_yet_is_not_said_where_more_rows_will_not_help(payments, tmp_path):
         assert "yet" not in status.promise
 
 
+def test_a_gain_on_the_rows_that_did_not_expire_is_not_passed_off_as_the_whole(payments):
+    f = recalibrator_for(payments.n_classes, expire_after=5)
+    f.replay(payments.p, payments.y, resolved=payments.y == 0, issued_at=np.arange(3000))
+    assert "say nothing of the whole stream" in f.status().promise
+
+
 def test_the_regret_follows_a_decision_that_is_replaced(payments):
     f = recalibrator_for(payments.n_classes)
     first, rest = slice(1000), slice(1000, None)
@@ -189,6 +195,7 @@ def test_the_regret_follows_a_decision_that_is_replaced(payments):
     f.decision = payments.decision
     f = loads(dumps(f), "test")
     forecasts = f.replay(payments.p[rest], payments.y[rest], data=payments.data(rest))
+    f.decision = loads(dumps(f.decision), "test")  # An equal one changes nothing.
     status = f.status()
     assert status.regret == pytest.approx(f.decision.swap_regret(payments.y[rest], forecasts, data=payments.data(rest)))
     assert status.resolved == 3000

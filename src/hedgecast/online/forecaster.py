@@ -86,7 +86,7 @@ class Forecaster(Saveable):
         )
         if is_setting and name != "decision" and value != getattr(self, name):
             raise InputError(f"{name} is fixed once a forecaster is made: make a new one with {name}={value!r}")
-        if name == "decision" and hasattr(self, "stream") and value is not self.decision:
+        if name == "decision" and hasattr(self, "stream") and not _is_same(value, self.decision):
             self.stream.change_decision(value)
         super().__setattr__(name, value)
 
@@ -393,3 +393,9 @@ def outcomes_for(
     if np.shape(p)[1:] != (n_classes,) or algorithm.n_models > 1:
         return outcomes(y, n_classes, pos_label, classes, only=only)
     return matched_outcomes(y, p, scores(p, algorithm.scale), algorithm.scale, pos_label, classes, only, is_batch=True)
+
+
+def _is_same(new: object, old: Decision | None) -> bool:
+    if not isinstance(new, Decision) or old is None:
+        return new is old
+    return (new.actions, new.table.cells()) == (old.actions, old.table.cells())

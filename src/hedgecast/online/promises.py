@@ -13,6 +13,7 @@ from hedgecast.online.stream import Stream
 
 MOST_ROWS = 1e15  # A bound that needs more is said never to come.
 STEPS_PER_TENFOLD = 50
+MANY_EXPIRED = 0.05
 PILED_UP = 0.25  # With this share of the forecasts open and no deadline, some may be open for good.
 
 
@@ -39,8 +40,13 @@ def status_of(stream: Stream, voided: int | None = None) -> Status:
     sentences = [found.promise] if not too_wide or len(too_wide) < len(promised) else []
     if voided and promised:
         sentences.append(
-            f"the bounds leave out the {voided:,} void forecasts: if the action decided which those are, "
+            f"the figures leave out what is void, {voided:,} in all: if the action decided which those are, "
             "nothing is promised"
+        )
+    if counts.expired >= MANY_EXPIRED * counts.issued > 0:
+        sentences.append(
+            f"the figures leave out the {counts.expired / counts.issued:.0%} of forecasts that expired: if one "
+            "outcome is reported more often than another, they say nothing of the whole stream"
         )
     if too_wide:
         sentences.append(_what_is_needed(stream, too_wide, is_in_doubt=voided > 0))
