@@ -21,6 +21,10 @@ class Row:
     def stake(self):
         return np.ptp(self.costs, axis=0).max()
 
+    @property
+    def share(self):
+        return min(20 * self.scale / self.stake, 1)
+
 
 class Claims:
     """With `edges`, those of a `Recalibrator`. Without, those of a `MulticlassRecalibrator` on the top label."""
@@ -29,20 +33,24 @@ class Claims:
         self.edges = edges
         self.swap_weight = 1 if edges is None else 1 / 8
         self.totals, self.squares, self.rows = defaultdict(float), defaultdict(float), defaultdict(int)
-        self.stakes, self.scale = [], 0.0
+        self.stakes, self.scale, self.first_stake = [], 1e-100, 0.0
+        self.outsized = defaultdict(float)
         self.open = {}
         self.overlap = 0.0
 
     def price(self, row):
-        self.stakes.append(row.stake)
-        self.scale = max(self.scale, math.sqrt(sum(np.square(self.stakes)) / max(len(self.stakes), 100)))
+        self.stakes.append(min(row.stake, 20 * self.scale if any(self.stakes) else self.first_stake))
+        self.first_stake = self.first_stake or row.stake
+        self.scale = max(self.scale, math.sqrt(sum(np.square(self.stakes)) / max(len(self.stakes), 400)))
         row.scale = self.scale
 
     def steps(self, row, q):
         """Each claim's step under each outcome. A cell has one claim for both directions."""
         corners = np.eye(len(q))
         action = int((row.costs @ q).argmin())
-        found = {("swap", action, other): row.costs[action] - costs for other, costs in enumerate(row.costs)}
+        found = {
+            ("swap", action, other): row.share * (row.costs[action] - costs) for other, costs in enumerate(row.costs)
+        }
         for name, rival in (("hint", row.hint), ("score", row.score)):
             found[name,] = ((corners - q) ** 2 - (corners - rival) ** 2).sum(axis=1) / (1 if self.edges is None else 2)
         if self.edges is None:
@@ -78,7 +86,7 @@ class Claims:
         steps = self.steps(row, row.forecast)
         found = {(name,): np.abs(steps[name,]).max() / math.sqrt(2) for name in ("hint", "score")}
         action = int((row.costs @ row.forecast).argmin())
-        found["swap", action] = math.sqrt(self.swap_weight) * row.stake / row.scale
+        found["swap", action] = math.sqrt(self.swap_weight) * row.share * row.stake / row.scale
         if self.edges is None:
             lengths = np.linalg.norm(np.eye(len(row.forecast)) - row.forecast, axis=1)
             return found | {("cell", int(row.forecast.argmax())): lengths.max()}
@@ -95,6 +103,7 @@ class Claims:
         row, _ = self.open.pop(key)
         for claim, step in self.steps(row, row.forecast).items():
             self.totals[claim] += step[outcome]
+            self.outsized[claim] += step[outcome] * (1 / row.share - 1)
             self.squares[claim] += row.forecast.prod() if claim[0] == "cell" else step[outcome] ** 2
         for group in ("all", *row.groups):
             self.rows[group] += 1

@@ -75,7 +75,7 @@ class Follower:
     def play(self, t, rng):
         """One round. It returns the row, the forecast's values and their chances, and the risk under each outcome."""
         score = Contrarian(n_classes=self.n_classes).score(t, rng)
-        amount = rng.lognormal(3, 1)
+        amount = rng.lognormal(3, 1) * (1000 if t % 97 == 60 else 1)
         inputs = {"data": {"amount": amount}} | ({"groups": "ab"[t % 2]} if self.n_classes == 2 else {})
         values, chances = self.f.distribution(score, **inputs)
         issued = self.f.forecast(score, **inputs)
@@ -134,10 +134,12 @@ def test_each_round_keeps_to_the_proof(n_classes, delay, rng):
         (naive.totals["score",] / rows, harm_bound / rows), rel=1e-4
     )
     swaps = [[("swap", action, other) for other in range(3)] for action in range(3)]
-    regret = sum(max(naive.totals[claim] for claim in own) for own in swaps)
+    regret = sum(max(naive.totals[claim] + naive.outsized[claim] for claim in own) for own in swaps)
     noise = sum(1.5 * math.sqrt(max(naive.squares[claim] for claim in own)) for own in swaps)
     regret_bound = noise + naive.scale * (math.sqrt(6 * growth) + open_on("swap")) / math.sqrt(naive.swap_weight)
-    assert (status.regret, status.regret_bound) == pytest.approx((regret / rows, regret_bound / rows), rel=1e-4)
+    regret_bound += sum(max(naive.outsized[claim] for claim in own) for own in swaps)
+    found = f.algorithm.assess(counts)
+    assert (found.regret, found.regret_bound) == pytest.approx((regret / rows, regret_bound / rows), rel=1e-4)
     if n_classes == 2:
         cells = len(f.edges) - 1
         widening = max(1 + delay / cells, state.runs[-1, guard.WIDENING])
@@ -177,6 +179,49 @@ def test_swap_regret_is_low_with_costs_by_row(n_classes, delay, most):
     check_promises(f, played)
     assert f.status().regret == pytest.approx(fraudster.decision.swap_regret(played.y, played.p, data=played.data))
     assert f.status().regret <= min(f.status().regret_bound, most)
+
+
+@pytest.mark.parametrize("rows", [[0], [3, 4], [5000]])
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_a_huge_amount_does_not_turn_the_guard_off(n_classes, rows, rng):
+    amount = rng.lognormal(3, 1, 40_000)
+    y = (n_classes - 1) * (rng.random(40_000) < np.where(amount > 40, 0.01, 0.25))
+    amount[rows], y[rows] = 1e7, 0
+    costs = [[*[0] * (n_classes - 1), "amount"], [5] * n_classes]
+    f = recalibrator_for(n_classes, decision=hc.Decision.from_costs(costs))
+    p = np.tile([0.8, *[0] * (n_classes - 2), 0.2], (40_000, 1))
+    f.replay(p, y, data={"amount": amount}, delay=10)
+    assert f.status().regret < 0.2  # Unguarded, it is 0.55.
+    assert f.status().harm_bound < 0.1
+
+
+def test_a_loss_that_was_too_large_to_guard_is_counted_and_named(rng):
+    amount = np.where(np.arange(3000) == 2000, 1e7, 10)
+    y = amount > 10
+    f = recalibrator_for(2, decision=hc.Decision.from_costs([[0, "amount"], ["0.5*amount", "0.5*amount"]]))
+    f.replay(np.full(3000, 0.01), y, data={"amount": amount})
+    status = f.status()
+    assert 1600 < status.regret <= status.regret_bound
+    assert "times the usual at stake" in status.promise
+
+
+def test_two_classes_have_the_bounds_of_a_single_column(rng):
+    p = rng.dirichlet([1, 1], 5000)
+    f = hc.MulticlassRecalibrator(n_classes=2, seed=0)
+    f.replay(p, rng.random(5000) < p[:, 1] ** 2)
+    status = f.status()
+    f.stream.catch_up(f.stream.present)
+    whole = f.algorithm.assess(f.stream.counts)
+    assert (status.harm, status.harm_bound, status.bound) == (whole.harm / 2, whole.harm_bound / 2, whole.bound / 2)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_the_pressure_that_an_earlier_format_brought_widens_the_bounds(n_classes, rng):
+    f = recalibrator_for(n_classes)
+    f.replay(rng.dirichlet(np.ones(n_classes), 5000), rng.integers(n_classes, size=5000))
+    before = f.status().harm_bound
+    f.algorithm.state.tallies[claims.HEAD_START] = 100
+    assert f.status().harm_bound == pytest.approx(before + math.sqrt(2) * 100 / 5000)
 
 
 def test_the_pinner_with_groups():

@@ -16,7 +16,8 @@ from hedgecast.online.algorithm import FAIR_DRAW, Assessment, Counts, Ranges
 from hedgecast.online.kernels import claims as loops
 
 LARGEST = sys.float_info.max
-SWAP_TALLIES = [loops.PRICED, loops.PRICED_STAKES, loops.STAKED, loops.STAKES_ROOT, loops.SCALE]
+SWAP_TALLIES = [loops.PRICED, loops.PRICED_STAKES, loops.STAKED, loops.STAKES_ROOT, loops.FIRST_STAKE, loops.SCALE]
+MUCH_OF_A_BOUND = 0.1
 
 
 class Growth(NamedTuple):
@@ -78,7 +79,7 @@ class Claims:
         tallies[loops.SCALE] = self._fixed_stake
         varying: Ints = np.array([(term.action, term.outcome) for term in self._terms], np.int64).reshape(-1, 2)
         return {
-            "claims": np.zeros((loops.SWAPS + self.n_actions**2, 2)),
+            "claims": np.zeros((loops.SWAPS + self.n_actions**2, 3)),
             "open_claims": np.zeros(loops.SWAPS + self.n_actions),
             "tallies": tallies,
             "stakes": self._stakes.copy(),
@@ -111,7 +112,7 @@ class Claims:
 
     def ranges(self) -> Ranges:
         """As in `Algorithm`."""
-        return {"claims": ([-LARGEST, 0], LARGEST), "open_claims": (0, LARGEST), "tallies": (0, LARGEST)}
+        return {"claims": ([-LARGEST, 0, -LARGEST], LARGEST), "open_claims": (0, LARGEST), "tallies": (0, LARGEST)}
 
     def ticket_range(self, n_cells: int) -> Floats:
         """The least and the most of each place in a ticket."""
@@ -139,12 +140,12 @@ class Claims:
         growth = self.growth(state, counts, resolved)
         to_come = resolved - counts.resolved
         judged = int(state.tallies[loops.JUDGED])
-        total, squares = state.claims[loops.AGAINST_SCORE].tolist()
+        total, squares = state.claims[loops.AGAINST_SCORE, [loops.TOTAL, loops.SQUARES]].tolist()
         allowance = loops.BRIER_SIGMAS * math.sqrt(squares * (1 + to_come / max(judged, 1)) + 1)
         pressure = growth.root / math.sqrt(loops.BRIER_WEIGHT)
         caveats = []
         if judged < counts.resolved:
-            caveats.append(f"the harm is that of the {judged:,} resolved forecasts since the upgrade from format 2")
+            caveats.append(f"the harm leaves out the forecasts of an earlier release, and covers {judged:,} so far")
         found = replace(
             found,
             harm=total / judged if judged else None,
@@ -162,18 +163,28 @@ class Claims:
                     f"the regret is that of the {priced:,} resolved forecasts that were issued with this decision's "
                     "costs in view"
                 )
-        return replace(found, caveats=tuple(caveats))
+        return replace(found, caveats=(*found.caveats, *caveats))
 
     def _with_regret(self, found: Assessment, state: Any, growth: Growth, to_come: int) -> Assessment:
         n_actions = self.n_actions
         priced, stakes, scale = state.tallies[[loops.PRICED, loops.PRICED_STAKES, loops.SCALE]].tolist()
         if not priced:  # Until a row tells better, its stake is taken to be the scale.
             scale = scale or 1.0
-        swaps = state.claims[loops.SWAPS :].reshape(n_actions, n_actions, 2)
-        regret = float(swaps[:, :, loops.TOTAL].max(axis=1).sum())
+        elif self._terms and priced < loops.FEWEST_STAKES:  # The scale is still on its way up.
+            scale = max(scale, stakes / priced)
+        swaps = state.claims[loops.SWAPS :].reshape(n_actions, n_actions, 3)
+        regret = float((swaps[:, :, loops.TOTAL] + swaps[:, :, loops.OUTSIZED]).max(axis=1).sum())
+        outsized = swaps[:, :, loops.OUTSIZED].max(axis=1).sum()
         noise = np.sqrt(swaps[:, :, loops.SQUARES].max(axis=1)).sum() * math.sqrt(1 + to_come / max(priced, 1))
         pressure = growth.root * math.sqrt(n_actions * (n_actions - 1) / self.swap_weight)
         bound = loops.SWAP_SIGMAS * noise + scale * (pressure + state.open_claims[loops.SWAPS :].sum())
+        caveats = []
+        if outsized > MUCH_OF_A_BOUND * bound and priced >= loops.FEWEST_STAKES:
+            caveats.append(
+                f"some rows had over {loops.MOST_SCALES:.0f} times the usual at stake. The guard does not cover what "
+                f"lies beyond that, which added {self.unit * outsized / priced:.3g} a row to the regret's bound"
+            )
+        bound += outsized
         if not (priced or to_come) and n_actions > 1:
             bound = math.inf
         return replace(
@@ -181,6 +192,7 @@ class Claims:
             regret=self.unit * regret / priced if priced else None,
             regret_bound=self.unit * float(bound) / max(priced + to_come, 1),
             mean_stake=self.unit * (stakes / priced if priced else scale),
+            caveats=tuple(caveats),
         )
 
 

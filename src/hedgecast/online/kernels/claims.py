@@ -7,7 +7,7 @@ more than 0. A row's *reach* is the largest step that any outcome could give it.
 
 The functions here take any state that has these arrays:
 
-    claims       [claim, TOTAL or SQUARES]: the two Brier claims, and then a swap for each pair of actions
+    claims       [claim, TOTAL, SQUARES or OUTSIZED]: the two Brier claims, and then a swap for each pair of actions
     open_claims  [claim]: the reach of the open rows, for the two Brier claims and then for each action's swaps
     tallies      The sums that are named below
     stakes       [action, outcome]: the utilities. With no columns, they are those of picking the top label
@@ -22,13 +22,13 @@ from hedgecast.decide.decision import TIE
 from hedgecast.inputs.arrays import Floats
 from hedgecast.jit import lean
 
-TOTAL, SQUARES = range(2)
+TOTAL, SQUARES, OUTSIZED = range(3)  # OUTSIZED is the rest of the steps that were too large to count in full.
 AGAINST_HINT, AGAINST_SCORE, SWAPS = range(3)
 
 # OVERLAP and SHORTFALL make up the growth of the squared pressures, and HEAD_START is what an earlier format brought.
 # JUDGED counts the resolved rows in the Brier claims, and PRICED those in the swaps, whose stakes sum to PRICED_STAKES.
-# STAKES_ROOT is the root of the squared stakes of the STAKED rows that have been issued.
-OVERLAP, SHORTFALL, HEAD_START, JUDGED, PRICED, PRICED_STAKES, STAKED, STAKES_ROOT, SCALE = range(9)
+# STAKES_ROOT is the root of the squared stakes of the STAKED rows that have been issued, within MOST_SCALES.
+OVERLAP, SHORTFALL, HEAD_START, JUDGED, PRICED, PRICED_STAKES, STAKED, STAKES_ROOT, FIRST_STAKE, SCALE = range(10)
 TALLIES = SCALE + 1
 
 # A *ticket* is the part of a record that the claims need. From VALUES on, it has the row's value of each varying cell.
@@ -40,7 +40,10 @@ UNPRICED = -1  # In place of the action, for a row whose costs are not known.
 BRIER_WEIGHT = 0.5
 BRIER_SIGMAS = 3.0
 SWAP_SIGMAS = 1.5  # Good forecasts drive a swap's total down, so it needs less room than a bias does.
-FEWEST_STAKES = 100.0  # The scale never shrinks, so a large stake among the first rows is spread over this many.
+# The scale never shrinks, and a swap's pressure falls with its square. So that one huge amount cannot turn the guard
+# off, a stake counts as at most MOST_SCALES times the scale, and the first rows are spread over FEWEST_STAKES.
+MOST_SCALES = 20.0
+FEWEST_STAKES = 400.0
 LEAST_SCALE = 1e-280  # A pressure divides by it, and must not overflow.
 GRAIN = 2.0**20  # A reach is rounded up to a multiple of its inverse, so that sums of them are exact.
 
@@ -65,7 +68,7 @@ def brier_pressure(state: Any, claim: int) -> float:
 def swap_pressure(state: Any, ticket: Floats, action: int, other: int, weight: float) -> float:
     """That of the claim that doing `other` in place of `action` would not have gained.
 
-    An action's swaps share the `weight`, and are measured in units of the scale.
+    An action's swaps share the `weight`, and are measured in units of the scale. An outsized row feels less of it.
     """
     n_actions = len(state.stakes)
     claim = SWAPS + action * n_actions + other
@@ -74,7 +77,7 @@ def swap_pressure(state: Any, ticket: Floats, action: int, other: int, weight: f
         return 0.0
     excess = total - SWAP_SIGMAS * math.sqrt(state.claims[claim, SQUARES])
     scale = ticket[SCALE_AT_ISSUE]
-    return float(weight / (n_actions - 1) * max(excess, 0.0) / scale / scale)
+    return float(weight / (n_actions - 1) * _share_counted(ticket) * max(excess, 0.0) / scale / scale)
 
 
 @lean
@@ -119,6 +122,19 @@ def action_for_yes(state: Any, p: float) -> int:
 
 
 @lean
+def _share_counted(ticket: Floats) -> float:
+    most = MOST_SCALES * ticket[SCALE_AT_ISSUE]
+    return float(most / ticket[STAKE]) if ticket[STAKE] > most else 1.0
+
+
+@lean
+def _root_with(tallies: Floats, stake: float) -> float:
+    """STAKES_ROOT with one more stake. Until there is a scale, the lesser of the first two stakes sets it."""
+    most = MOST_SCALES * tallies[SCALE] if tallies[STAKES_ROOT] else tallies[FIRST_STAKE]
+    return math.hypot(tallies[STAKES_ROOT], min(stake, most))
+
+
+@lean
 def fill_in_stakes(state: Any, ticket: Floats) -> None:
     """Make `state.stakes` this row's table."""
     for place in range(len(state.varying)):
@@ -144,7 +160,7 @@ def price(state: Any, ticket: Floats) -> None:
             best = max(best, state.stakes[action, outcome])
             worst = min(worst, state.stakes[action, outcome])
         stake = max(stake, best - worst)
-    root_mean_square = math.hypot(tallies[STAKES_ROOT], stake) / math.sqrt(max(tallies[STAKED] + 1, FEWEST_STAKES))
+    root_mean_square = _root_with(tallies, stake) / math.sqrt(max(tallies[STAKED] + 1, FEWEST_STAKES))
     ticket[STAKE] = stake
     ticket[SCALE_AT_ISSUE] = max(tallies[SCALE], root_mean_square, LEAST_SCALE)
 
@@ -154,7 +170,8 @@ def note_stake(state: Any, ticket: Floats) -> None:
     """Keep the scale that `price` worked out, since the row has been issued."""
     if len(state.varying) and ticket[ACTION] != UNPRICED:
         state.tallies[STAKED] += 1
-        state.tallies[STAKES_ROOT] = math.hypot(state.tallies[STAKES_ROOT], ticket[STAKE])
+        state.tallies[STAKES_ROOT] = _root_with(state.tallies, ticket[STAKE])
+        state.tallies[FIRST_STAKE] = state.tallies[FIRST_STAKE] or ticket[STAKE]
         state.tallies[SCALE] = ticket[SCALE_AT_ISSUE]
 
 
@@ -175,7 +192,7 @@ def overlap_of(reach: float, still_open: float) -> float:
 
 @lean
 def _swap_reach(ticket: Floats) -> float:
-    return rounded_up(ticket[STAKE] / ticket[SCALE_AT_ISSUE]) if ticket[STAKE] else 0.0
+    return rounded_up(_share_counted(ticket) * ticket[STAKE] / ticket[SCALE_AT_ISSUE]) if ticket[STAKE] else 0.0
 
 
 @lean
@@ -204,10 +221,13 @@ def step_swaps(state: Any, ticket: Floats, outcome: int, weight: float) -> None:
     fill_in_stakes(state, ticket)
     action = int(ticket[ACTION])
     n_actions = len(state.stakes)
+    share = _share_counted(ticket)
     for other in range(n_actions):
+        claim = SWAPS + action * n_actions + other
         gain = utility(state, other, outcome) - utility(state, action, outcome)
-        state.claims[SWAPS + action * n_actions + other, TOTAL] += gain
-        state.claims[SWAPS + action * n_actions + other, SQUARES] += gain * gain
+        state.claims[claim, TOTAL] += share * gain
+        state.claims[claim, SQUARES] += (share * gain) ** 2
+        state.claims[claim, OUTSIZED] += (1 - share) * gain
     reach = _swap_reach(ticket)
     state.open_claims[SWAPS + action] -= reach
     state.tallies[OVERLAP] += weight * overlap_of(reach, state.open_claims[SWAPS + action])
