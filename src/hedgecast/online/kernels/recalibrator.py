@@ -87,7 +87,8 @@ END_DRIFT = 1e-4
 FORECAST, SCORE, LOGIT, UPDATES_AT_ISSUE, MIXTURE, PREDICTIONS = range(6)
 # In between stand the tracker's forecast, that after its gate, after the early yeses, and after their gate; then the
 # forecast's number, and the stage at which its yes was first seen.
-TRACKED, GATED, SHIFTED, PROPOSED, NUMBER, YES_STAGE, GUARD = range(PREDICTIONS + EXPERTS, PREDICTIONS + EXPERTS + 7)
+TRACKED, GATED, SHIFTED, PROPOSED, NUMBER, YES_STAGE = range(PREDICTIONS + EXPERTS, PREDICTIONS + EXPERTS + 6)
+GUARD: int = YES_STAGE + 1
 NEVER_GLIMPSED = -1
 
 MOST_LOGIT = 20.0
