@@ -77,7 +77,7 @@ def test_a_forecaster_keeps_its_labels_and_open_forecasts_and_takes_up_the_claim
     assert "the regret is that of the 3,000" in status.promise.lower()
     assert status.regret == pytest.approx(f.decision.swap_regret(y, forecasts, data=shop_rows(3000)["data"]), abs=1e-12)
     if version == 2:
-        assert "the harm is that of the 3,000" in status.promise.lower()
+        assert "an earlier release, and covers 3,000" in status.promise.lower()
         assert status.harm == pytest.approx(hc.brier_score(y, forecasts) - 0.1875)
 
 
@@ -97,7 +97,7 @@ def test_a_ledger_keeps_its_labels_and_open_forecasts_and_takes_up_the_claims(ve
     status = hc.Ledger(tmp_path / "a.db").status().forecaster
     assert (status.resolved, status.open) == (1203, 0)
     assert status.harm < 0
-    assert ("upgrade" in status.promise) == (version == 2 and not rebuilds)
+    assert ("earlier release" in status.promise) == (version == 2 and not rebuilds)
 
 
 def test_every_class_that_saves_has_an_example():
