@@ -82,3 +82,83 @@ def watched(log, groups=None):
     for rows in np.split(np.arange(len(log.y)), np.flatnonzero(np.diff(log.cluster)) + 1):
         monitor.update_batch(log.y[rows], log.p[rows], groups=None if groups is None else groups[rows])
     return monitor
+
+
+# ---- Logs on which a verdict once went wrong. Each gives the arguments of `audit`.
+
+YEAR = np.datetime64("2023-01-01T00")
+
+
+def outcomes(rng, truth):
+    return rng.random(len(truth)) < truth
+
+
+def halved_seasons(rng, factor=0.5):
+    """A row an hour, forecast with the seasons."""
+    p = 0.3 + 0.2 * np.sin(2 * np.pi * np.arange(8760) / 8760)
+    return {"y": outcomes(rng, factor * p), "p": p, "times": YEAR + np.arange(8760)}
+
+
+def rare_in_few_clusters(rng, factor=3.0):
+    log = shocked(rng, 15, 1000, centre=-5.5)
+    return {"y": log.y, "p": np.minimum(factor * log.p, 1), "clusters": log.cluster}
+
+
+def shops_as_clusters(rng, worst=0.86):
+    shop = np.arange(40).repeat(200)
+    p = np.full(len(shop), 0.3)
+    return {"y": outcomes(rng, np.where(shop == 7, worst, p)), "p": p, "groups": shop, "clusters": shop}
+
+
+def over_a_year(rng, rows):
+    return rng.uniform(0.25, 0.75, rows), YEAR + rng.integers(8760, size=rows)
+
+
+def weekends(rng, gap=0.2, rows=20_000):
+    p, times = over_a_year(rng, rows)
+    is_weekend = ~np.is_busday(times.astype("datetime64[D]"))
+    return {"y": outcomes(rng, p + np.where(is_weekend, gap, -0.4 * gap)), "p": p, "times": times}
+
+
+def nights(rng, gap=0.15, rows=20_000):
+    p, times = over_a_year(rng, rows)
+    is_night = (times - times.astype("datetime64[D]")).astype(int) < 6
+    return {"y": outcomes(rng, p + np.where(is_night, gap, -gap / 3)), "p": p, "times": times}
+
+
+def changing_slope(rng, slopes=(0.4, 2.2), rows=20_000):
+    p, times = over_a_year(rng, rows)
+    return {"y": outcomes(rng, expit(np.where(times < YEAR + 4380, *slopes) * logit(p))), "p": p, "times": times}
+
+
+def five_of_many_groups(rng, gaps=(0.14, -0.17, 0.21, -0.25, 0.29), groups=300, rows=1000):
+    group = np.arange(groups).repeat(rows)
+    p = rng.uniform(0.3, 0.7, len(group))
+    truth = p + np.pad(gaps, (0, groups - len(gaps)))[group]
+    return {"y": outcomes(rng, truth), "p": p, "groups": group, "times": YEAR + rng.integers(2400, size=len(p))}
+
+
+def crossed(rng, bias=0.0, size=40):
+    """Every cluster is seen on every day, and each cluster and each day has a shock of its own."""
+    cluster, day = np.divmod(np.arange(size * size * 4) // 4, size)
+    luck = 0.3 * rng.normal(size=size)[cluster] + 0.3 * rng.normal(size=size)[day]
+    truth = rng.uniform(0.2, 0.8, len(day))
+    y = luck + np.sqrt(0.82) * rng.normal(size=len(day)) < ndtri(truth)
+    return {"y": y, "p": expit(logit(truth) + bias), "clusters": cluster, "times": YEAR + 24 * day}
+
+
+def large(rng, gap=0.0, rows=100_000):
+    """Independent rows in five groups over a year."""
+    p, times = over_a_year(rng, rows)
+    return {"y": outcomes(rng, p + gap), "p": p, "groups": rng.integers(5, size=rows), "times": times}
+
+
+def long_memory(rng, hurst, days=300, rows=50):
+    """Daily shocks that are fractional Gaussian noise, so that no block of time is independent of the others."""
+    lags = np.abs(np.subtract.outer(np.arange(days), np.arange(days)))
+    covariance = ((lags + 1.0) ** (2 * hurst) - 2.0 * lags ** (2 * hurst) + np.abs(lags - 1.0) ** (2 * hurst)) / 2
+    day = np.arange(days).repeat(rows)
+    shock = (np.linalg.cholesky(covariance) @ rng.normal(size=days))[day]
+    p = expit(rng.normal(-0.5, 1, len(day)))
+    y = np.sqrt(0.2) * shock + np.sqrt(0.8) * rng.normal(size=len(day)) < ndtri(p)
+    return {"y": y, "p": p, "times": YEAR + 24 * day}

@@ -32,11 +32,24 @@ def test_thresholds_skip_actions_that_are_never_best():
 
 def test_the_best_swap_and_weights():
     decision = hc.Decision(np.eye(2), actions=["no", "yes"])
-    review = decision.review([0, 0, 1], [0.9, 0.9, 0.9])
+    review = decision.review([0, 0, 1] * 100, [0.9] * 300)
     assert (review.best_swap.played, review.best_swap.better) == ("yes", "no")
-    assert review.swap_regret == pytest.approx(1 / 3)
+    assert 0 < review.swap_gain.low < review.swap_regret == pytest.approx(1 / 3)
     assert decision.swap_regret([0, 1], [0.9, 0.9], sample_weight=[2, 1]) == pytest.approx(1 / 3)
     assert decision.review([1], [0.9]).best_swap is None
+
+
+@pytest.mark.parametrize("stake", [1, "amount"])
+def test_no_swap_is_named_within_noise(stake, rng):
+    decision = hc.Decision.from_costs({"pass": [0, stake], "check": [0.2, 0.5], "block": [0.7, 0.3]})
+
+    def named(power):
+        p = rng.uniform(0.1, 0.7, 300)
+        data = {"amount": rng.uniform(0.5, 1.5, 300)} if decision.columns else None
+        return decision.review(rng.random(300) < p**power, p, data=data).best_swap is not None
+
+    assert np.mean([named(1) for _ in range(200)]) <= 0.05
+    assert np.mean([named(4) for _ in range(50)]) >= 0.9
 
 
 @pytest.mark.parametrize("table", [[], [1, 2], [[1], [2]], [[1, np.nan]], [[1, 2], [3]], {"a": "text"}])

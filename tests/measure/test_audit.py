@@ -63,8 +63,8 @@ def test_the_cost_curve_integrates_to_the_brier_score(rng):
     ("rows", "truth", "words"),
     [
         (50, lambda p: p, "Too few outcomes"),
-        (20_000, lambda p: p, "No sign of miscalibration"),
-        (500_000, lambda p: expit(logit(p) + 0.04), "Slightly miscalibrated"),
+        (20_000, lambda p: p, "Within tolerance"),
+        (500_000, lambda p: expit(logit(p) + 0.04), "too small to matter"),
         (5000, lambda p: p**2, "run too high"),
         (5000, lambda p: p**0.5, "run too low"),
         (5000, lambda p: expit(logit(p) / 2), "too extreme"),

@@ -10,6 +10,7 @@ import pytest
 from scipy.special import expit, logit
 
 import hedgecast as hc
+from hedgecast.measure import nulls
 from tests import logs
 
 pytestmark = pytest.mark.filterwarnings("ignore:too few")
@@ -98,7 +99,7 @@ def test_faulty_groups_are_named_among_hundreds_and_no_sound_one_is(rng):
 
 
 @pytest.mark.parametrize("bias", [0.7, 1, 3])
-def test_a_p_value_past_what_is_simulated_is_never_below_that_of_all_the_flips(bias, rng):
+def test_the_flips_bound_their_exact_p_value_and_students_test_goes_below_their_floor(bias, rng):
     signs = np.array(list(itertools.product([-1.0, 1.0], repeat=18)))
     for _ in range(3):
         # Each of 18 units has 50 rows at each of three forecasts.
@@ -108,7 +109,8 @@ def test_a_p_value_past_what_is_simulated_is_never_below_that_of_all_the_flips(b
         reaches = np.ptp(walks, axis=1)
         exact = np.mean(reaches >= reaches[-1] - 1e-9)
         found = hc.calibration_test(y.ravel(), p.ravel(), clusters=np.arange(18).repeat(150)).p_value
-        assert exact <= found < 1 / 20_000
+        assert exact <= nulls._flipped_p_value((y - p).sum(axis=2), 1.0) < 1 / 20_000
+        assert found < 2.0**-17  # No flipping of 18 signs can go so low.
 
 
 @pytest.mark.parametrize(("bias", "least", "most"), [(0, 0, 0.08), (0.4, 0.9, 1)])

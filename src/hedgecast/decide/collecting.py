@@ -52,12 +52,16 @@ class Collector:
             if values is not None:
                 self._parts[name].append(values)
 
-    def audit(self, period: Period | None = None) -> Audit:
+    def audit(self, period: Period | None = None, tolerance: float | None = None) -> Audit:
         """The audit of all the rows so far."""
         # An audit cannot work out costs that vary by row, nor a summary those among several classes.
         decision = self.decision
         from_rows = decision and (decision.columns or (self.summary is not None and decision.n_classes > 2))
-        options: dict[str, Any] = {"period": period, "decision": None if from_rows else decision}
+        options: dict[str, Any] = {
+            "period": period,
+            "tolerance": tolerance,
+            "decision": None if from_rows else decision,
+        }
         if self.summary is None:
             columns = {name: joined(parts) for name, parts in self._parts.items()}
             found = audit(**columns | self._outcomes(columns["y"], columns["p"]), **options)

@@ -20,6 +20,7 @@ from hedgecast.inputs.matching import column_names, refuse_class_numbers_out_of_
 from hedgecast.inputs.sample import Sample, Ties, with_zero_weights, without_zero_weights
 from hedgecast.jit import BLOCK_ROWS
 from hedgecast.measure.audit import DecisionCost
+from hedgecast.measure.conclusions import COST_SHARE
 from hedgecast.measure.periods import Period
 from hedgecast.measure.tally import Tally
 from hedgecast.saving import Saveable
@@ -28,6 +29,7 @@ __all__ = ["Decision", "Review", "Running", "Swap"]
 
 # Expected utilities this close, as a share of the largest stake, are a tie; rounding must not pick the action.
 TIE = 1e-12
+GAP_BINS = 2000
 
 
 class Decision(Saveable):
@@ -438,7 +440,28 @@ class Decision(Saveable):
         given = cost(tally, tally.score)
         avoidable = max(given - cost(levels, levels.rate), 0.0)
         table = tuple(map(tuple, (0.0 - self.utility[self._ladder]).tolist())) if len(self._ladder) == 2 else ()
-        return DecisionCost(given, avoidable, tuple(self._thresholds.tolist()), table)
+        return DecisionCost(given, avoidable, tuple(self._thresholds.tolist()), table, self._harmful_gap(tally))
+
+    def _harmful_gap(self, tally: Tally) -> float | None:
+        """The least shift of the true rates at which acting on the forecasts loses COST_SHARE of what it costs."""
+        bins = tally.pooled(tally.quantile_starts(GAP_BINS))
+        no, yes = self.relative_utility[self._ladder].T
+        played = np.searchsorted(self._thresholds, bins.score, side="right")
+
+        def values(rates: Floats) -> Floats:
+            return np.asarray(no + np.multiply.outer(rates, yes - no))
+
+        def loss(shift: float) -> float:
+            shifted = values(np.clip(bins.score + shift, 0, 1))
+            return float(bins.weight @ (shifted.max(axis=1) - shifted[np.arange(len(bins)), played]))
+
+        # The cost is counted from what foresight would pay, so that adding a constant to the table changes nothing.
+        matters = COST_SHARE * -float(bins.weight @ values(bins.score).max(axis=1))
+        if not matters > 0:
+            return None
+        gaps = np.geomspace(1e-9, 1, 400)
+        place = bisect_right(gaps, matters, key=lambda gap: max(loss(gap), loss(-gap)))
+        return float(gaps[min(place, len(gaps) - 1)])
 
     def _require_numbers(self) -> None:
         if self.columns:
@@ -484,7 +507,7 @@ class Running:
 
     def __init__(self, decision: Decision) -> None:
         self.decision = decision
-        self._totals: Any = 0.0
+        self._totals: Floats | None = None
 
     def update(self, y: ArrayLike, p: ArrayLike, sample_weight: ArrayLike | None = None, data: Any = None) -> None:
         """Add rows, whose outcomes are class numbers, or 0.5 for half a yes."""
@@ -494,10 +517,11 @@ class Running:
         if sample.weights is None or sample.weights.any():
             amounts = decision.table.amounts_in(data, p)
             totals = decision.totals_of(sample, decision.choose(sample.p, amounts), amounts)
-            self._totals = self._totals + totals * sample.weight_unit
+            totals *= sample.weight_unit
+            self._totals = totals if self._totals is None else reviews.added_up(self._totals, totals)
 
     def review(self) -> Review:
         """The review of all the rows so far."""
-        if not np.any(self._totals):
+        if self._totals is None or not self._totals.any():
             raise InputError("no row has both an outcome and a weight above zero")
         return reviews.review_of(self.decision.table, self._totals)

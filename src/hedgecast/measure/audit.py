@@ -11,16 +11,19 @@ from hedgecast.inputs.arrays import Floats, Ints, Scale, aligned
 from hedgecast.inputs.features import read_features
 from hedgecast.inputs.labels import Classes, Label, class_labels, group_labels
 from hedgecast.inputs.sample import Sample, Ties, with_zero_weights, without_zero_weights
+from hedgecast.measure.conclusions import check_tolerance
 from hedgecast.measure.decomposition import decomposition_of
 from hedgecast.measure.dependence import Dependence, dependence_of
 from hedgecast.measure.errors import binary_views
-from hedgecast.measure.evidence import Evidence, Part, cuts_for_audit, findings_of
+from hedgecast.measure.evidence import Evidence, cuts_for_audit, findings_of
 from hedgecast.measure.findings import Binning, DecisionCost, Findings, GroupAudit
+from hedgecast.measure.parts import Part
 from hedgecast.measure.periods import Period
 from hedgecast.measure.scores import ranked_errors, reference_errors, squared_errors, surprises
-from hedgecast.measure.significance import judge_rows
+from hedgecast.measure.significance import cuts_for_test
 from hedgecast.measure.slices import worst_slice
 from hedgecast.measure.tally import Tally, run_starts
+from hedgecast.measure.ticks import SPANS_OF_HOURS
 from hedgecast.measure.units import Tables
 from hedgecast.results import Reported
 
@@ -42,10 +45,20 @@ class Audit(Findings, Reported):
 
     Attributes
     ----------
+    conclusion : {"miscalibrated", "within tolerance", "cannot tell"}
+        Within tolerance, if a gap that matters is ruled out overall and in every group, class and period. Otherwise
+        miscalibrated, if anything is wrong beyond noise. Otherwise the log cannot tell.
     verdict, next_step : str
-        The result in words, with what it assumed, and what to do about it.
+        That conclusion in words, with what it assumed, and what to do about it.
+    tolerance : float
+        The gap that would matter, for the log as a whole.
+    gap_at_most : float
+        The most that the forecasts can be off on average, with 97.5% confidence (an equivalence test).
+    more_data : float or None
+        Where it cannot tell: about how many times as much data would settle it. It is None if a group is untestable.
     miscalibrated : bool
-        Whether anything is wrong beyond noise, at the 5% level: the whole log, a class, a group, or drift.
+        Whether anything is wrong beyond noise, at the 5% level, however slightly: the whole log, a class, a group, or
+        some times.
     p_value : float
         That of `miscalibrated`, corrected for looking at all of those.
     biased : bool
@@ -84,6 +97,11 @@ class Audit(Findings, Reported):
         In time order, given `times`. Each has `start`, `rows`, `forecast` and `observed`.
     drift : Drift or None
         Whether the gap moves over time, and the worst period.
+    error_within_periods, noise_within_periods : float or None
+        Given `times`: the calibration error by period and bin, in which periods that err in opposite directions do not
+        cancel, and about what calibrated and independent rows would show.
+    cycles : tuple of CycleAudit
+        Given dates: the part of the week, and that of the day, which differs most from the rest.
     worst_slice : SliceAudit or None
         Given `features`, and enough rows.
     decision : DecisionCost or None
@@ -106,13 +124,14 @@ def audit(
     period: Period | None = None,
     reference: ArrayLike | None = None,
     decision: Priced | None = None,
+    tolerance: float | None = None,
     sample_weight: ArrayLike | None = None,
     scale: Scale = "probability",
     pos_label: Label | None = None,
     classes: Classes | None = None,
     ties: Ties | None = None,
 ) -> Audit:
-    """Measure everything, and say in words whether the miscalibration is real or could be sampling noise.
+    """Measure everything, and conclude: miscalibrated, within tolerance, or cannot tell.
 
     Parameters
     ----------
@@ -130,14 +149,18 @@ def audit(
         flights. Tests and intervals then take only the clusters as independent.
     times : array-like, optional
         When each forecast was issued, as dates or numbers, in any order. Tests and intervals then take only long
-        blocks of time as independent, and the log is audited period by period. With `clusters` too, each result
-        is the more cautious of the two. With neither, the rows are taken as independent.
+        blocks of time as independent, and the log is audited period by period. With `clusters` too, the
+        two kinds of noise add. With neither, the rows are taken as independent.
     period : {"day", "week", "month", "year"}, optional
         The periods to show, in UTC. By default they are chosen to suit the length of the log.
     reference : array-like, optional
         Other forecasts of the same outcomes, on the same `scale`, to measure skill against.
     decision : Decision, optional
         The result then says what miscalibration costs it.
+    tolerance : float, optional
+        The gap between forecast and true rate that would matter, such as 0.02 for two points. By default it is 3
+        points, or a quarter of a rare event's rate, and 5/3 of that in a single group, class or period. With a
+        `decision`, it moves towards the gap that would add 1% to the cost.
     sample_weight : array-like, optional
         Weights of 0 or more, at any scale. They may depend on the outcome, as when the noes were sampled down.
     scale : {"probability", "percent", "odds", "logit"}, default "probability"
@@ -161,9 +184,10 @@ def audit(
 
     Examples
     --------
-    >>> audit([0, 1] * 100, [0.9] * 200).miscalibrated
-    True
+    >>> audit([0, 1] * 100, [0.9] * 200).conclusion
+    'miscalibrated'
     """
+    check_tolerance(tolerance)
     everything = with_zero_weights(y, p, sample_weight, scale, pos_label, classes, ties)
     dependence = dependence_of(y, everything.used_rows, clusters, times)
     given = without_zero_weights(everything)
@@ -174,6 +198,11 @@ def audit(
     several = sample.n_classes > 2
     columns = {} if features is None else read_features(features, y)
     columns = {name: column[everything.used_rows] for name, column in columns.items()}
+    parts: list[Part] = []
+    side_by_side = Tables()
+    if groups is not None:
+        parts, side_by_side = _groups(view, errors, *group_codes(groups, y, everything), dependence)
+    by_hours = Tables() if dependence.hours is None else dependence.side_by_side(view, dependence.hours, SPANS_OF_HOURS)
     evidence = Evidence(
         rows=sample.n_rows,
         brier=sample.mean(errors),
@@ -181,7 +210,9 @@ def audit(
         main=main,
         tables=dependence.tables(view, cuts_for_audit(main)) if dependence else Tables(),
         classes=_classes(sample, class_labels(p, classes), dependence) if several else [],
-        groups=[] if groups is None else _groups(view, errors, *group_codes(groups, y, everything), dependence),
+        groups=parts,
+        side_by_side=side_by_side,
+        by_hours=by_hours.by_tick,
         n_clusters=dependence.n_clusters,
         tick_starts=dependence.tick_starts,
         dated=dependence.dated,
@@ -191,12 +222,15 @@ def audit(
         tie_spread=sample.tie_spread,
         worst_slice=worst_slice(view, columns, dependence) if columns else None,
     )
-    return audit_of(evidence, decision.cost_in_audit(None if several else main, sample) if decision else None, period)
+    cost = decision.cost_in_audit(None if several else main, sample) if decision else None
+    return audit_of(evidence, cost, period, tolerance)
 
 
-def audit_of(evidence: Evidence, decision: DecisionCost | None, period: Period | None) -> Audit:
+def audit_of(
+    evidence: Evidence, decision: DecisionCost | None, period: Period | None, tolerance: float | None
+) -> Audit:
     """The figures that follow from the evidence, with their verdict."""
-    return Audit(**vars(findings_of(evidence, decision, period)))
+    return Audit(**vars(findings_of(evidence, decision, period, tolerance)))
 
 
 def group_codes(groups: Any, y: Any, rows: Sample) -> tuple[list[Any], Ints]:
@@ -209,7 +243,8 @@ def group_codes(groups: Any, y: Any, rows: Sample) -> tuple[list[Any], Ints]:
 
 def _part(label: Any, view: Sample, errors: Floats, dependence: Dependence) -> Part:
     tally = Tally.of(view)
-    return Part(label, view.n_rows, view.mean(errors), tally, judge_rows(view, tally, dependence))
+    tables = dependence.tables(view, cuts_for_test(tally)) if dependence else Tables()
+    return Part.of(label, view.n_rows, view.mean(errors), tally, tables)
 
 
 def _classes(sample: Sample, labels: list[Any], dependence: Dependence) -> list[Part]:
@@ -217,9 +252,14 @@ def _classes(sample: Sample, labels: list[Any], dependence: Dependence) -> list[
     return [_part(label, view, squared_errors(view), dependence) for label, view in zip(labels, views, strict=True)]
 
 
-def _groups(view: Sample, errors: Floats, labels: list[Any], codes: Ints, dependence: Dependence) -> list[Part]:
+def _groups(
+    view: Sample, errors: Floats, labels: list[Any], codes: Ints, dependence: Dependence
+) -> tuple[list[Part], Tables]:
+    """Each group that has any rows, and their sums side by side."""
     order = np.argsort(codes, kind="stable")
-    return [
+    parts = [
         _part(labels[codes[rows[0]]], view.take(rows), errors[rows], dependence.take(rows))
         for rows in np.split(order, run_starts(codes[order])[1:])
     ]
+    places = np.cumsum(np.bincount(codes) > 0) - 1
+    return parts, dependence.side_by_side(view, places[codes], len(parts))

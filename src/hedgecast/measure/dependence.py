@@ -11,8 +11,9 @@ from hedgecast.inputs.arrays import Floats, Ints, aligned
 from hedgecast.inputs.clusters import KEY_BITS, Clusters, read_clusters
 from hedgecast.inputs.sample import Sample
 from hedgecast.inputs.times import moments
-from hedgecast.measure.ticks import DAY, MOST_TICKS, WHOLE_DAYS, ascending_distinct, level_for, ticks_at
-from hedgecast.measure.units import Tables, UnitTable, add_to_table
+from hedgecast.measure.tally import quantile_starts
+from hedgecast.measure.ticks import DAY, MOST_TICKS, WHOLE_DAYS, ascending_distinct, level_for, spans_of_hours, ticks_at
+from hedgecast.measure.units import BLOCKS, MOST_CELLS, Tables, UnitTable, add_to_table
 
 # More clusters than 2**UNIT_BITS are joined at random. Unions of independent clusters are independent, and so
 # many of them still give a variance to within about 3%.
@@ -26,7 +27,7 @@ class Partition:
     codes: Ints
     count: int
 
-    def take(self, rows: NDArray[Any]) -> Self:
+    def take(self, rows: NDArray[Any] | slice) -> Self:
         """Some of the rows, with their units numbered afresh in the same order."""
         codes = self.codes[rows]
         used = np.bincount(codes, minlength=self.count) > 0
@@ -41,10 +42,14 @@ class Dependence:
     ----------
     clusters, ticks : Partition or None
         Ticks are numbered in time order.
+    both : Partition or None
+        With both of those, the rows that share a cluster and a block of time.
     n_clusters : int or None
         The number of clusters that were given, before any were joined.
     tick_starts : array of float or None
         When each tick begins: in days since 1970 if `dated`, and otherwise in the user's numbers.
+    hours : array of int or None
+        For dates, each row's part of the day.
     """
 
     clusters: Partition | None = None
@@ -52,24 +57,44 @@ class Dependence:
     n_clusters: int | None = None
     tick_starts: Floats | None = None
     dated: bool = False
+    both: Partition | None = None
+    hours: Ints | None = None
 
     def __bool__(self) -> bool:
         return self.clusters is not None or self.ticks is not None
 
     def take(self, rows: NDArray[Any]) -> Self:
         """The partitions of some of the rows."""
-        return type(self)(self.clusters and self.clusters.take(rows), self.ticks and self.ticks.take(rows))
+        clusters, ticks, both = (units and units.take(rows) for units in (self.clusters, self.ticks, self.both))
+        return type(self)(clusters, ticks, both=both)
 
     def tables(self, view: Sample, cuts: Floats) -> Tables:
         """The sums of a yes-or-no sample, in the bins of forecasts that begin at `cuts`."""
 
-        def table(units: Partition) -> UnitTable:
+        def table(units: Partition | None, cuts: Floats) -> UnitTable | None:
+            if units is None:
+                return None
             limits.within(len(cuts), limits.BINS_BY_UNIT, "bins", "with clusters= or times=, use fewer")
             sums = np.zeros((units.count, len(cuts), 4))
             add_to_table(view.p, view.y, view.weights, view.row_counts, units.codes, cuts, sums)
             return UnitTable(cuts, sums)
 
-        return Tables(*(table(units) if units else None for units in (self.clusters, self.ticks)))
+        return Tables(table(self.clusters, cuts), table(self.ticks, cuts), table(self.both, cuts[:1]))
+
+    def side_by_side(self, view: Sample, columns: Ints, count: int) -> Tables:
+        """The sums of a yes-or-no sample, with a column for each of `count` groups. Units are joined if need be."""
+
+        def table(units: Partition | None) -> UnitTable | None:
+            if units is None:
+                return None
+            most = min(units.count, max(MOST_CELLS // count, BLOCKS))
+            cells = units.codes * most // units.count * count + columns
+            sums = np.zeros((most * count, 1, 4))
+            add_to_table(view.p, view.y, view.weights, view.row_counts, cells, np.zeros(1), sums)
+            return UnitTable(np.arange(count, dtype=np.float64), sums.reshape(most, count, 4))
+
+        both = self.tables(view, np.zeros(1)).by_both if self.both else None
+        return Tables(table(self.clusters), table(self.ticks), both)
 
     def totals(self, values: Floats, weights: Floats | None) -> Tables:
         """The weighted sums of any values, one for each row."""
@@ -77,7 +102,7 @@ class Dependence:
         def table(units: Partition) -> UnitTable:
             return UnitTable.of_values(values, weights, units.codes, units.count)
 
-        return Tables(*(table(units) if units else None for units in (self.clusters, self.ticks)))
+        return Tables(*(table(units) if units else None for units in (self.clusters, self.ticks, self.both)))
 
 
 INDEPENDENT = Dependence()
@@ -114,7 +139,18 @@ def dependence_of(y: Any, kept: Ints | slice, clusters: Any, times: Any) -> Depe
     level = level_for(distinct, MOST_TICKS, days=dated)
     starts = np.ldexp(ascending_distinct(ticks_at(distinct, level)), level)
     by_tick = Partition(np.searchsorted(starts, positions, side="right") - 1, len(starts))
-    return Dependence(by_cluster, by_tick, n_clusters, starts, dated)
+    both = by_cluster and _crossed(by_cluster, by_tick)
+    return Dependence(
+        by_cluster, by_tick, n_clusters, starts, dated, both, spans_of_hours(positions) if dated else None
+    )
+
+
+def _crossed(clusters: Partition, ticks: Partition) -> Partition:
+    """A unit for each cluster in each block of time."""
+    firsts = quantile_starts(np.bincount(ticks.codes).astype(np.float64), BLOCKS)
+    blocks = np.searchsorted(firsts, np.arange(ticks.count), side="right") - 1
+    cells = Partition(clusters.codes * len(firsts) + blocks[ticks.codes], clusters.count * len(firsts))
+    return cells.take(slice(None))
 
 
 def _partition_of(clusters: Clusters) -> tuple[Partition, int]:

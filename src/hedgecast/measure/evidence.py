@@ -1,45 +1,37 @@
 """From the sums of a log, in memory or in a `Summary`, to all the figures of its audit."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+import math
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from hedgecast.inputs.arrays import Floats
+from hedgecast.measure.conclusions import Tolerance, conclusion_of
 from hedgecast.measure.costs import costs_of
+from hedgecast.measure.cycles import CycleAudit, worst_hours, worst_weekday
 from hedgecast.measure.decomposition import Decomposition, split
-from hedgecast.measure.errors import binned_error, pooled
+from hedgecast.measure.errors import binned_error
 from hedgecast.measure.findings import LEVEL, Binning, ClassAudit, DecisionCost, Findings, GroupAudit, Units
-from hedgecast.measure.noise import effective_rows
-from hedgecast.measure.periods import Drift, Period, PeriodAudit, Timeline, check_period, over_time
+from hedgecast.measure.gaps import Bound, Gap, bound_of
+from hedgecast.measure.noise import effective_rows, independent_rows
+from hedgecast.measure.parts import BINS, Part, class_audits, group_audits
+from hedgecast.measure.periods import Drift, Period, PeriodAudit, Timeline, check_period, error_within, over_time
 from hedgecast.measure.ranking import area_and_ties, roc_of
 from hedgecast.measure.reliability import curve_of, largest_gap
 from hedgecast.measure.scores import ratio_of, skill_of
-from hedgecast.measure.significance import CalibrationTest, bonferroni, cuts_for_test, judge_sums
+from hedgecast.measure.significance import bonferroni, cuts_for_test, judge_sums
 from hedgecast.measure.slices import SliceAudit
 from hedgecast.measure.slope import slope_of
 from hedgecast.measure.smooth import smooth_error
 from hedgecast.measure.tally import Tally
 from hedgecast.measure.units import Tables, UnitTable
 
-BINS = 15
 ROWS_PER_BIN = 20
 ROC_POINTS = 200
 
 # The headline's risk of a false alarm is shared. The whole log keeps this much of it, if groups or periods are
 # looked at too, and those divide the rest.
-WHOLE_SHARE = 0.75
-
-
-@dataclass(frozen=True)
-class Part:
-    """A group, or a class against the rest, with its own test, which is not yet corrected for the others."""
-
-    label: Any
-    rows: int
-    brier: float
-    tally: Tally
-    test: CalibrationTest
+WHOLE_SHARE = 0.6
 
 
 @dataclass(frozen=True)
@@ -56,6 +48,10 @@ class Evidence:
         When each tick begins: in days since 1970 if `dated`.
     width : float or None
         That of the widest bin, if the tallies are binned.
+    side_by_side : Tables
+        The rows by cluster and by tick, with a column for each group.
+    by_hours : UnitTable or None
+        For dates, the rows by tick, with a column for each part of the day.
     """
 
     rows: int
@@ -74,6 +70,20 @@ class Evidence:
     width: float | None = None
     tie_spread: float = 0.0
     worst_slice: SliceAudit | None = None
+    side_by_side: Tables = field(default_factory=Tables)
+    by_hours: UnitTable | None = None
+
+
+@dataclass(frozen=True)
+class _InTime:
+    """The fields of an audit that need times."""
+
+    period: Period | None = None
+    periods: tuple[PeriodAudit, ...] = ()
+    drift: Drift | None = None
+    cycles: tuple[CycleAudit, ...] = ()
+    error: float | None = None
+    noise: float | None = None
 
 
 def cuts_for_audit(main: Tally) -> Floats:
@@ -82,7 +92,9 @@ def cuts_for_audit(main: Tally) -> Floats:
     return np.union1d(main.score[starts], cuts_for_test(main))
 
 
-def findings_of(evidence: Evidence, decision: DecisionCost | None, period: Period | None) -> Findings:
+def findings_of(
+    evidence: Evidence, decision: DecisionCost | None, period: Period | None, given_tolerance: float | None
+) -> Findings:
     """Work out every figure."""
     check_period(period, evidence.tick_starts is not None, evidence.dated)
     main = evidence.main
@@ -107,28 +119,42 @@ def findings_of(evidence: Evidence, decision: DecisionCost | None, period: Perio
     curve_bins = main.pooled(starts)
     curve = curve_of(curve_bins, main.score[starts], ways, 0.95)
     line = slope_of(main, ways)
-    periods: tuple[PeriodAudit, ...] = ()
-    drift: Drift | None = None
-    if evidence.tables.by_tick is not None and evidence.tick_starts is not None:
-        timeline = Timeline(evidence.tables.by_tick, evidence.tick_starts, evidence.dated)
-        period, periods, drift = over_time(timeline, curve_bins, main.score[starts], ways.get("clusters"), period)
 
     # The tests, each corrected by its share of the headline's risk.
+    tolerance = Tolerance.of(given_tolerance, bins.mean_score, decision.harmful_gap if decision else None)
     test = judge_sums(main, ways)
     if evidence.classes:
         test = bonferroni([test, bonferroni([part.test for part in evidence.classes])])
-    others = bool(evidence.groups) + (drift is not None) + (evidence.worst_slice is not None)
+    others = bool(evidence.groups) + (evidence.tick_starts is not None) + (evidence.worst_slice is not None)
     whole_share = WHOLE_SHARE if others else 1.0
     other_share = (1 - WHOLE_SHARE) / max(others, 1)
-    groups = _groups(evidence.groups, other_share)
+    groups = group_audits(evidence.groups, evidence.side_by_side, tolerance, other_share)
+    classes = class_audits(evidence.classes, tolerance, whole_share / 2)
+    in_time = _over_time(evidence, curve_bins, main.score[starts], period, tolerance, other_share)
     p_values = [min(test.p_value / whole_share, 1.0), *(group.p_value for group in groups)]
-    if drift is not None:
-        drift = replace(drift, p_value=min(drift.p_value / other_share, 1.0))
-        p_values.append(drift.p_value)
+    p_values += [cycle.p_value for cycle in in_time.cycles]
+    if in_time.drift is not None:
+        p_values += [in_time.drift.p_value, in_time.drift.slope_p_value]
     worst_slice = evidence.worst_slice
     if worst_slice is not None:
         worst_slice = replace(worst_slice, p_value=min(worst_slice.p_value / other_share, 1.0))
         p_values.append(worst_slice.p_value)
+
+    # It is within tolerance only if a gap that matters is ruled out everywhere that was asked about.
+    bound = bound_of(main, ways, Gap.of(main, ways))
+    allowed = tolerance.overall(bins.mean_score)
+    gap_at_most = max(bound.gap, binned_error(bins))
+    needs = [replace(bound, gap=gap_at_most).more_data(allowed)] if gap_at_most > allowed else []
+    all_parts: list[GroupAudit | ClassAudit] = [*groups, *classes]
+    needs += [each.more_data or math.inf for each in all_parts if each.conclusion != "within tolerance"]
+    needs += [_more_for(each) for each in in_time.periods if not each.cleared]
+    is_cleared = (
+        not needs
+        and all(_is_harmless(cycle, tolerance) for cycle in in_time.cycles)
+        and (worst_slice is None or worst_slice.p_value >= LEVEL)
+        and evidence.log_loss < math.inf
+    )
+    conclusion = conclusion_of(is_cleared, min(p_values))
 
     spread_starts = main.quantile_starts(2000)
     spread = main.pooled(spread_starts)
@@ -169,45 +195,62 @@ def findings_of(evidence: Evidence, decision: DecisionCost | None, period: Perio
         slope=line.slope,
         intercept=line.intercept,
         roc=roc_of(spread.pooled(roc_starts), main.score[spread_starts[roc_starts]]),
-        classes=_classes(evidence.classes, whole_share / 2),
-        period=period,
-        periods=periods,
-        drift=drift,
+        classes=classes,
+        period=in_time.period,
+        periods=in_time.periods,
+        drift=in_time.drift,
+        conclusion=conclusion,
+        tolerance=allowed,
+        gap_at_most=gap_at_most,
+        more_data=max(needs) if conclusion == "cannot tell" and needs and max(needs) < math.inf else None,
+        error_within_periods=in_time.error,
+        noise_within_periods=in_time.noise,
+        cycles=in_time.cycles,
         worst_slice=worst_slice,
         spread=spread,
     )
 
 
-def _groups(parts: list[Part], share: float) -> tuple[GroupAudit, ...]:
-    """Worst first: those whose test rejects, and then by error."""
-    groups = [
-        GroupAudit(
-            label=part.label,
-            rows=part.rows,
-            mean_forecast=part.tally.mean_score,
-            base_rate=part.tally.base_rate,
-            calibration_error=binned_error(pooled(part.tally, BINS, "uniform")),
-            brier=part.brier,
-            p_value=min(part.test.p_value * len(parts) / share, 1.0),
-        )
-        for part in parts
-    ]
-    return tuple(sorted(groups, key=lambda group: (group.p_value >= LEVEL, -group.calibration_error, str(group.label))))
-
-
-def _classes(parts: list[Part], share: float) -> tuple[ClassAudit, ...]:
-    return tuple(
-        ClassAudit(
-            label=part.label,
-            mean_forecast=part.tally.mean_score,
-            base_rate=part.tally.base_rate,
-            calibration_error=binned_error(pooled(part.tally, BINS, "uniform")),
-            brier=part.brier,
-            auc=area_and_ties([part.tally])[0],
-            p_value=min(part.test.p_value * len(parts) / share, 1.0),
-        )
-        for part in parts
+def _over_time(
+    evidence: Evidence, bins: Tally, cuts: Floats, period: Period | None, tolerance: Tolerance, share: float
+) -> _InTime:
+    """All that times tell. Its tests divide this `share` of the headline's risk."""
+    main = evidence.main
+    by_tick = evidence.tables.by_tick
+    if by_tick is None or evidence.tick_starts is None:
+        return _InTime()
+    timeline = Timeline(by_tick, evidence.tick_starts, evidence.dated)
+    by_cluster = evidence.tables.by_cluster and evidence.tables.by_cluster.without_empty_units()
+    found = over_time(timeline, bins, cuts, by_cluster, period, tolerance)
+    step = float(main.weight.sum() / independent_rows(main.pooled(np.zeros(1, np.int64)))[0])
+    cycles = []
+    if evidence.dated:
+        cycles = [
+            worst_weekday(by_tick, evidence.tick_starts, step),
+            None if evidence.by_hours is None else worst_hours(evidence.by_hours, step),
+        ]
+    looks = [cycle for cycle in cycles if cycle is not None]
+    # The drift of the gap keeps half of the share, and the slope and the cycles divide the rest.
+    rest = share / 2 / (1 + len(looks))
+    drift = replace(
+        found.drift,
+        p_value=min(found.drift.p_value / (share / 2), 1.0),
+        slope_p_value=min(found.drift.slope_p_value / rest, 1.0),
     )
+    error, noise = error_within(timeline, main.score[main.uniform_starts(BINS)], period, step)
+    corrected = tuple(replace(cycle, p_value=min(cycle.p_value / rest, 1.0)) for cycle in looks)
+    return _InTime(found.period, found.periods, drift, corrected, error, noise)
+
+
+def _more_for(period: PeriodAudit) -> float:
+    seen = abs(period.forecast - period.observed)
+    return Bound(period.low, period.high, period.gap_at_most, seen).more_data(period.tolerance)
+
+
+def _is_harmless(cycle: CycleAudit, tolerance: Tolerance) -> bool:
+    """A part of the week or the day was not asked about, so it stands in the way only if it has shown a gap."""
+    gap = max(cycle.high - cycle.forecast, cycle.forecast - cycle.low)
+    return cycle.p_value >= LEVEL or gap <= tolerance.in_part(cycle.forecast)
 
 
 def units_of(ways: dict[str, UnitTable], n_clusters: int | None) -> Units:

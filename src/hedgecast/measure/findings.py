@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from hedgecast.measure.conclusions import LEVEL, Conclusion
 from hedgecast.measure.costs import CostCurve
+from hedgecast.measure.cycles import CycleAudit
 from hedgecast.measure.decomposition import Decomposition
 from hedgecast.measure.intervals import Estimate
 from hedgecast.measure.periods import Drift, Period, PeriodAudit
@@ -13,12 +15,27 @@ from hedgecast.measure.significance import CalibrationTest
 from hedgecast.measure.slices import SliceAudit
 from hedgecast.measure.tally import Tally
 
-LEVEL = 0.05
+__all__ = ["LEVEL", "Binning", "ClassAudit", "DecisionCost", "Findings", "GroupAudit", "Units"]
 
 
 @dataclass(frozen=True)
 class GroupAudit:
-    """One group's figures. `p_value` is corrected for all that the audit looked at."""
+    """One group's figures.
+
+    Attributes
+    ----------
+    p_value : float
+        For no gap. It is corrected for all that the audit looked at, as is the next.
+    p_value_against_others : float
+        For the same gap as the other groups have at the same times.
+    conclusion : {"miscalibrated", "within tolerance", "cannot tell"}
+    tolerance, gap_at_most, more_data
+        As in `Audit`.
+    low, high : float
+        A 95% interval for its true rate.
+    testable : bool
+        Whether it lies in enough clusters and blocks of time to show how far its rate strays by chance.
+    """
 
     label: Any
     rows: int
@@ -27,11 +44,19 @@ class GroupAudit:
     calibration_error: float
     brier: float
     p_value: float
+    conclusion: Conclusion = "cannot tell"
+    tolerance: float = 0.0
+    gap_at_most: float = 1.0
+    more_data: float | None = None
+    low: float = 0.0
+    high: float = 1.0
+    testable: bool = True
+    p_value_against_others: float = 1.0
 
 
 @dataclass(frozen=True)
 class ClassAudit:
-    """One class's figures, against all the other classes. `p_value` is corrected for all that the audit looked at."""
+    """One class's figures, against all the other classes. They are as in `GroupAudit`."""
 
     label: Any
     mean_forecast: float
@@ -40,6 +65,13 @@ class ClassAudit:
     brier: float
     auc: float
     p_value: float
+    conclusion: Conclusion = "cannot tell"
+    tolerance: float = 0.0
+    gap_at_most: float = 1.0
+    more_data: float | None = None
+    low: float = 0.0
+    high: float = 1.0
+    testable: bool = True
 
 
 @dataclass(frozen=True)
@@ -54,6 +86,8 @@ class DecisionCost:
     thresholds: tuple[float, ...] = ()
     # With one threshold: the costs of a no and of a yes, for the action below it and for that above.
     table: tuple[tuple[float, ...], ...] = field(default=(), metadata={"plain": False})
+    # For two outcomes: the least gap in probability that would raise the cost by a share that matters.
+    harmful_gap: float | None = field(default=None, metadata={"plain": False})
 
 
 @dataclass(frozen=True)
@@ -130,4 +164,11 @@ class Findings:
     periods: tuple[PeriodAudit, ...]
     drift: Drift | None
     worst_slice: SliceAudit | None
+    conclusion: Conclusion
+    tolerance: float
+    gap_at_most: float
+    more_data: float | None
+    error_within_periods: float | None
+    noise_within_periods: float | None
+    cycles: tuple[CycleAudit, ...]
     spread: Tally = field(compare=False, metadata={"plain": False})  # The forecasts in fine bins, for a histogram.

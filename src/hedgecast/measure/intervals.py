@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import scipy
 
-from hedgecast.inputs.arrays import Floats
+from hedgecast.inputs.arrays import Floats, Ints
 from hedgecast.measure.dependence import INDEPENDENT, Dependence
-from hedgecast.measure.units import Tables, student_margin, total_variance
+from hedgecast.measure.units import ENOUGH_UNITS, Tables, effective_count, student_margin, total_variance
 from hedgecast.results import in_words
 
 
@@ -43,13 +43,37 @@ def estimate(
     return Estimate(mean, mean - margin, mean + margin)
 
 
+def allowing_for_few_events(
+    found: Estimate, swings: Floats, events: Ints, weights: Floats | None, dependence: Dependence, level: float
+) -> Estimate:
+    """Widen an estimate whose values turn on an event that came in too few rows or clusters to show its noise.
+
+    Parameters
+    ----------
+    swings : array of float
+        Each value's standard deviation by its forecast, with the sign of its rise under a yes.
+    events : array of int
+        1 where the rarer outcome came.
+    """
+    share = np.full(len(swings), 1 / len(swings)) if weights is None else weights / weights.sum()
+    units = np.arange(len(swings)) if dependence.clusters is None else dependence.clusters.codes
+    by_unit = np.bincount(units, share * events).astype(np.float64)
+    with_events = effective_count(by_unit) if by_unit.any() else 0.0
+    if with_events >= min(ENOUGH_UNITS, 0.75 * effective_count(np.bincount(units, share).astype(np.float64))):
+        return found
+    # Take each cluster's rows to come out alike, as the forecasts of one event do.
+    margin = float(scipy.special.ndtri((1 + level) / 2) * np.linalg.norm(np.bincount(units, share * swings)))
+    return Estimate(found.value, min(found.low, found.value - margin), max(found.high, found.value + margin))
+
+
 def margin_by_units(totals: Tables, level: float = 0.95) -> float:
     """Half the width of the interval for a mean, from the sums of its values by cluster and by time."""
     margins = []
     for table in totals.independent_units().values():
         weights = table.weight[:, 0] / table.weight.sum()
         sums = table.residual[:, 0] / table.weight.sum()
-        margins.append(student_margin(*total_variance(sums - weights * sums.sum(), weights), level))
+        variance, freedom = total_variance(sums - weights * sums.sum(), weights)
+        margins.append(student_margin(variance * table.inflation, freedom, level))
     return max(margins)
 
 

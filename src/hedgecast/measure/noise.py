@@ -98,7 +98,7 @@ def _design_effects(bins: Tally, rows: Floats, table: UnitTable, tail: float | N
     worst = np.maximum(rows / (freedom + 1), 1)
     measured = (spread > 1e-12) & np.isfinite(variance)
     effects = np.where(np.isfinite(variance), 1.0, rows)
-    effects[measured] = variance[measured] * (rows / totals / totals)[measured] / spread[measured]
+    effects[measured] = table.inflation * variance[measured] * (rows / totals / totals)[measured] / spread[measured]
 
     # A bin with few events cannot show how they bunch. It gets at least the correlation that all the bins show.
     evidence = (rows * spread)[measured]

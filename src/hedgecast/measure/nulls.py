@@ -80,11 +80,11 @@ def clustered_p_value(bins: Tally, table: UnitTable) -> float:
     size = np.abs(table.residual).max()
     if size <= 1e-12 * table.weight.max():
         return 1.0
-    return max(_flipped_p_value(table.residual / size), _few_events_p_value(bins, table))
+    return max(_flipped_p_value(table.residual / size, table.inflation), _few_events_p_value(bins, table))
 
 
-def _flipped_p_value(residuals: Floats) -> float:
-    reach = float(reach_of(residuals.sum(axis=0)))
+def _flipped_p_value(residuals: Floats, inflation: float) -> float:
+    reach = float(reach_of(residuals.sum(axis=0))) / math.sqrt(inflation)
     products = residuals.T @ residuals
     # Past what a simulation can resolve, add up Hoeffding's bound for every run of bins.
     corner_sums = np.pad(products.cumsum(axis=0).cumsum(axis=1), (1, 0))

@@ -1,7 +1,7 @@
 """An audit over time: forecast against observed in each period, and whether the gap between them drifts."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Literal, TypeAlias
 
@@ -11,6 +11,8 @@ import scipy
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, Ints
 from hedgecast.inputs.options import choice
+from hedgecast.measure.conclusions import Tolerance
+from hedgecast.measure.gaps import QUARTERS
 from hedgecast.measure.intervals import rate_intervals
 from hedgecast.measure.noise import bennett_sigmas, effective_rows, variance_terms
 from hedgecast.measure.tally import Tally, quantile_starts, run_starts
@@ -27,6 +29,7 @@ MOST_SPANS = 16
 PIECES = 48
 FEWEST_PIECES = 8
 SWING_LEVEL = 0.01
+THIN_END = 0.5  # Of the mean period's weight: a first or last one with less is only a part of a period.
 SMALL_SWING = 0.1  # In log odds. Following a swing of this size wins about 0.2% of the log loss.
 
 
@@ -43,6 +46,11 @@ class PeriodAudit:
         The mean forecast and the observed rate.
     low, high : float
         A 95% interval for the true rate of this period alone. It allows for the log's short shocks.
+    tolerance, gap_at_most : float
+        As in `Audit`.
+    cleared : bool
+        Whether a gap that matters is ruled out. A first or last period with few rows need only show no sign of one,
+        unless `period=` was given.
     """
 
     start: datetime | float
@@ -51,6 +59,9 @@ class PeriodAudit:
     observed: float
     low: float
     high: float
+    tolerance: float = 0.0
+    gap_at_most: float = 1.0
+    cleared: bool = False
 
 
 @dataclass(frozen=True)
@@ -65,11 +76,23 @@ class Drift:
         Whether rows that are close in time miss together, for however short a time, by enough to matter.
     worst : PeriodAudit
         The period whose gap is hardest to put down to noise.
+    slope_p_value : float
+        A small one means that the forecasts are more extreme, against what happens, at some times than at others.
     """
 
     p_value: float
     swings: bool
     worst: PeriodAudit
+    slope_p_value: float = 1.0
+
+
+@dataclass(frozen=True)
+class OverTime:
+    """The kind of `period` (None for equal spans), each one's figures, and the drift."""
+
+    period: Period | None
+    periods: tuple[PeriodAudit, ...]
+    drift: Drift
 
 
 @dataclass(frozen=True)
@@ -93,9 +116,14 @@ def check_period(period: Period | None, has_times: bool, dated: bool) -> None:
 
 
 def over_time(
-    timeline: Timeline, bins: Tally, cuts: Floats, by_cluster: UnitTable | None, period: Period | None
-) -> tuple[Period | None, tuple[PeriodAudit, ...], Drift]:
-    """The kind of period (None for equal spans), each period's figures, and the drift.
+    timeline: Timeline,
+    bins: Tally,
+    cuts: Floats,
+    by_cluster: UnitTable | None,
+    period: Period | None,
+    tolerance: Tolerance,
+) -> OverTime:
+    """Each period's figures, and whether the gap or the slope drifts.
 
     Parameters
     ----------
@@ -105,9 +133,10 @@ def over_time(
         The same rows by cluster. What clusters explain is noise, and not drift.
     """
     table = timeline.table.in_bins(cuts)
+    was_asked = period is not None
     period, labels = label_ticks(timeline.starts, timeline.dated, period)
     firsts = run_starts(labels)
-    ticks = _Ticks.of(table, bins, cuts, by_cluster)
+    ticks = _Ticks.of(table, bins, cuts, by_cluster, np.ones(len(cuts)))
 
     # Cut the log into pieces, and group those into stretches. Differences within a stretch measure the short shocks.
     pieces = quantile_starts(table.weight.sum(axis=1), PIECES)
@@ -116,17 +145,56 @@ def over_time(
     shock = _shock_size(ticks.joined(pieces), stretches)
 
     periods = ticks.joined(firsts)
-    figures = _figures(table.in_runs(firsts), labels[firsts], timeline.dated, periods, shock, freedom)
-    gaps = table.in_runs(firsts).residual.sum(axis=1)
+    by_period = table.in_runs(firsts)
+    figures = _figures(by_period, labels[firsts], timeline.dated, periods, shock, freedom)
+    figures = _judged(figures, by_period.in_bins(cuts[bins.quantile_starts(QUARTERS)]), tolerance, was_asked)
+    gaps = by_period.residual.sum(axis=1)
     worst = figures[int(np.argmax(np.abs(gaps) / np.sqrt(periods.variance(shock))))]
 
-    p_value = 1.0
-    if len(pieces) >= FEWEST_PIECES:
-        # One test is for a single bad period, and the other for a gap that wanders.
-        single = len(firsts) * 2 * scipy.special.stdtr(freedom, -periods.sigmas(shock).max())
-        between = np.sum(ticks.joined(pieces[stretches]).sigmas(shock) ** 2) / (len(stretches) - 1)
-        p_value = min(2 * float(min(single, scipy.special.fdtrc(len(stretches) - 1, freedom, between))), 1.0)
-    return period, figures, Drift(p_value, _swings(ticks.joined(pieces)), worst)
+    # A change of slope moves the low forecasts' gap one way, and the high ones' the other.
+    spreads = np.cumsum(bins.weight * bins.score * (1 - bins.score))
+    sides = np.where(spreads > spreads[-1] / 2, 1.0, -1.0)
+    p_value = _drift_p_value(ticks, firsts, pieces, stretches)
+    slope_p_value = 1.0
+    if sides[0] != sides[-1]:
+        slope_p_value = _drift_p_value(_Ticks.of(table, bins, cuts, by_cluster, sides), firsts, pieces, stretches)
+    return OverTime(period, figures, Drift(p_value, _swings(ticks.joined(pieces)), worst, slope_p_value))
+
+
+def error_within(timeline: Timeline, cuts: Floats, period: Period | None, step: float) -> tuple[float, float]:
+    """The calibration error by period and bin, and about what independent rows of weight `step` would show."""
+    cells = timeline.table.in_bins(cuts).in_runs(run_starts(label_ticks(timeline.starts, timeline.dated, period)[1]))
+    noise = np.minimum(np.sqrt(2 / np.pi * step * cells.spread), 2 * cells.spread)
+    weight = cells.weight.sum()
+    return float(np.abs(cells.residual).sum() / weight), float(noise.sum() / weight)
+
+
+def _drift_p_value(ticks: "_Ticks", firsts: Ints, pieces: Ints, stretches: Ints) -> float:
+    """One test is for a single bad period, and the other for a gap that wanders."""
+    if len(pieces) < FEWEST_PIECES:
+        return 1.0
+    freedom = len(pieces) - len(stretches)
+    shock = _shock_size(ticks.joined(pieces), stretches)
+    single = len(firsts) * 2 * scipy.special.stdtr(freedom, -ticks.joined(firsts).sigmas(shock).max())
+    between = np.sum(ticks.joined(pieces[stretches]).sigmas(shock) ** 2) / (len(stretches) - 1)
+    return min(2 * float(min(single, scipy.special.fdtrc(len(stretches) - 1, freedom, between))), 1.0)
+
+
+def _judged(
+    figures: tuple[PeriodAudit, ...], quarters: UnitTable, tolerance: Tolerance, was_asked: bool
+) -> tuple[PeriodAudit, ...]:
+    """Add to each period the largest gap that it leaves possible, and whether that matters."""
+    weights = quarters.weight.sum(axis=1)
+    errors = np.abs(quarters.residual).sum(axis=1) / weights
+    judged = []
+    for place, (each, error) in enumerate(zip(figures, errors.tolist(), strict=True)):
+        allowed = tolerance.in_part(each.forecast)
+        gap = max(each.high - each.forecast, each.forecast - each.low, error + (each.high - each.low) / 2)
+        is_thin_end = place in (0, len(figures) - 1) and weights[place] < THIN_END * weights.mean()
+        shows_none = each.low - allowed / 2 <= each.forecast <= each.high + allowed / 2
+        cleared = gap <= allowed or bool(is_thin_end and shows_none and not was_asked)
+        judged.append(replace(each, tolerance=allowed, gap_at_most=min(gap, 1.0), cleared=cleared))
+    return tuple(judged)
 
 
 @dataclass(frozen=True)
@@ -143,7 +211,8 @@ class _Ticks:
     step: float
 
     @classmethod
-    def of(cls, table: UnitTable, bins: Tally, cuts: Floats, by_cluster: UnitTable | None) -> "_Ticks":
+    def of(cls, table: UnitTable, bins: Tally, cuts: Floats, by_cluster: UnitTable | None, sides: Floats) -> "_Ticks":
+        """Each bin's residual counts by its one of `sides`, which is 1 or -1."""
         weights = table.weight.sum(axis=0)
         gaps = np.divide(table.residual.sum(axis=0), weights, out=np.zeros(len(cuts)), where=weights > 0)
         # The forecasts may understate the noise. Take whichever of forecast and rate is nearer a half.
@@ -152,11 +221,12 @@ class _Ticks:
         terms = variance_terms(bins, chance)
         if by_cluster is not None:
             terms = terms * effective_rows(bins, cuts, {}) / effective_rows(bins, cuts, {"clusters": by_cluster})
-            centred = by_cluster.residual.sum(axis=1) - by_cluster.in_bins(cuts).weight @ gaps
+            clusters = by_cluster.in_bins(cuts)
+            centred = (clusters.residual - clusters.weight * gaps) @ sides
             terms = terms * max(float(centred @ centred / terms.sum()), 1)
         slopes = table.weight @ (chance * (1 - chance))
         noise = table.weight @ (terms / bins.weight)
-        return cls(table.residual.sum(axis=1) - table.weight @ gaps, noise, slopes**2, noise.sum() / slopes.sum())
+        return cls((table.residual - table.weight * gaps) @ sides, noise, slopes**2, noise.sum() / slopes.sum())
 
     def joined(self, starts: Ints) -> "_Ticks":
         sums = (np.add.reduceat(values, starts) for values in (self.residual, self.noise, self.exposure))

@@ -12,11 +12,14 @@ from hedgecast.inputs.sample import Sample, Ties, with_zero_weights, without_zer
 from hedgecast.measure import nulls
 from hedgecast.measure.dependence import Dependence, dependence_of
 from hedgecast.measure.errors import Kind, binary_views
+from hedgecast.measure.gaps import Gap, slope_p_value
 from hedgecast.measure.noise import variance_terms
 from hedgecast.measure.tally import Tally
 from hedgecast.measure.units import ENOUGH_UNITS, Tables, UnitTable
 
 FEW_ROWS_VARIANCE = 100  # Below this sum of p(1 − p), which is 400 rows or more, the test is simulated.
+LEVEL_SHARE = 0.2  # Of the risk of a false alarm, for Student's test of the mean gap.
+SLOPE_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,8 @@ def calibration_test(
 
     The statistic is Kuiper's: the largest `|Σ (y − p)|` over any interval of forecasts, divided by its standard
     deviation (Arrieta-Ibarra, Gujral, Tannen, Tygert, Xu 2022). Row order cannot matter. On few rows the p-value
-    is simulated exactly, and with `clusters` or `times` it comes from flipping the signs of whole units.
+    is simulated exactly, and with `clusters` or `times` it comes from flipping the signs of whole units, beside
+    Student's tests on their sums, with cluster-robust variances.
 
     Parameters
     ----------
@@ -130,7 +134,10 @@ def judge_sums(tally: Tally, ways: dict[str, UnitTable]) -> CalibrationTest:
     starts = tally.quantile_starts(nulls.TEST_BINS)
     bins = tally.pooled(starts)
     p_values = [nulls.clustered_p_value(bins, table.in_bins(tally.score[starts])) for table in ways.values()]
-    return CalibrationTest(test.statistic, max(test.p_value, *p_values))
+    # Flipping signs finds a gap of any shape. Student's tests find a large one on few units, where flipping cannot.
+    by_student = min(Gap.of(tally, ways).p_value() / LEVEL_SHARE, slope_p_value(tally, ways) / SLOPE_SHARE)
+    by_units = min(max(p_values) / (1 - LEVEL_SHARE - SLOPE_SHARE), by_student, 1.0)
+    return CalibrationTest(test.statistic, max(test.p_value, by_units))
 
 
 def bonferroni(tests: list[CalibrationTest]) -> CalibrationTest:

@@ -10,11 +10,11 @@ from hedgecast.inputs.clusters import Clusters
 from hedgecast.inputs.options import whole
 from hedgecast.inputs.sample import Sample
 from hedgecast.measure.ticks import COARSEST, FINEST, MOST_TICKS, ascending_distinct, level_for, ticks_at
-from hedgecast.measure.units import FORECAST, RESIDUAL, ROWS, WEIGHT, Tables, UnitTable, add_to_table
+from hedgecast.measure.units import FORECAST, MOST_CELLS, RESIDUAL, ROWS, WEIGHT, Tables, UnitTable, add_to_table
 from hedgecast.saving import require, stored_array
 
-MOST_CELLS = 1_000_000  # With many groups or classes, each gets fewer units.
 FEWEST_UNITS = 16
+MIXERS = np.array([0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9], np.uint64)
 
 
 @dataclass(frozen=True)
@@ -128,10 +128,10 @@ class Sketch:
 
 
 class Sketches:
-    """A `Sketch` by cluster and another by time, of which either may be unused. The methods are a sketch's."""
+    """A `Sketch` by cluster, one by time and one by both, of which any may be unused. The methods are a sketch's."""
 
     def __init__(self, cuts: Floats, *, days: bool = False) -> None:
-        self.axes = {"clusters": Sketch(cuts), "times": Sketch(cuts, days=days)}
+        self.axes = {"clusters": Sketch(cuts), "times": Sketch(cuts, days=days), "both": Sketch(np.zeros(1))}
 
     def add(self, view: Sample, axes: dict[str, Positions], questions: Ints | int, count: int) -> None:
         for name, positions in axes.items():
@@ -155,6 +155,19 @@ class Sketches:
             *(sketch.table(question) if question < len(sketch.sums) else None for sketch in self.axes.values())
         )
 
+    def side_by_side(self, questions: Ints) -> Tables:
+        """The sums by cluster and by time, with a column for each of these questions."""
+
+        def table(sketch: Sketch) -> UnitTable | None:
+            if not len(sketch.starts):
+                return None
+            sums = np.pad(
+                sketch.sums.sum(axis=2), ((0, max(questions.max() + 1 - len(sketch.sums), 0)), (0, 0), (0, 0))
+            )
+            return UnitTable(np.arange(len(questions), dtype=np.float64), sums[questions].transpose(1, 0, 2))
+
+        return Tables(*map(table, self.axes.values()))
+
     def dump(self) -> dict[str, Any]:
         return {name: sketch.dump() for name, sketch in self.axes.items() if len(sketch.starts)}
 
@@ -163,11 +176,18 @@ class Sketches:
             self.axes[name].restore(saved, count)
 
 
-def positions_of(clusters: Clusters | None, times: Floats | None) -> dict[str, Positions]:
-    """A batch's positions along each axis that it has."""
+def positions_of(clusters: Clusters | None, times: Floats | None, dated: bool) -> dict[str, Positions]:
+    """A batch's positions along each axis that it has. Dates are in days."""
     axes = {}
     if clusters is not None:
         axes["clusters"] = Positions.of_clusters(clusters)
     if times is not None:
         axes["times"] = Positions.of_times(times)
+    if clusters is not None and times is not None:
+        # Pairs of a cluster and a day are joined at random. Blocks would be better, but are not known until the end.
+        ticks = (np.floor(times) if dated else times + 0.0).view(np.uint64)
+        pairs = (clusters.keys.view(np.uint64)[clusters.codes] ^ (ticks * MIXERS[0] >> np.uint64(29))) + ticks
+        pairs = (pairs ^ (pairs >> np.uint64(32))) * MIXERS[1]
+        pairs = (pairs ^ (pairs >> np.uint64(29))) * MIXERS[0]
+        axes["both"] = Positions.of_times((pairs >> np.uint64(55)).astype(np.float64))
     return axes

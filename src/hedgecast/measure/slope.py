@@ -128,7 +128,8 @@ def _fit(rows: Tally, tables: list[UnitTable], sloped: bool) -> Estimate:
         moves = residuals @ (features @ influence)
         weights = table.weight.sum(axis=1)
         centred = moves - weights * (moves.sum() / weights.sum())
-        margin = max(margin, student_margin(*total_variance(centred, weights), 0.95))
+        variance, freedom = total_variance(centred, weights)
+        margin = max(margin, student_margin(variance * table.inflation, freedom, 0.95))
     value = float(coefficients[-1])
     return Estimate(value, value - margin, value + margin)
 

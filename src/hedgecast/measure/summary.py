@@ -16,13 +16,15 @@ from hedgecast.measure import grids
 from hedgecast.measure.audit import Audit, Priced, audit_of, group_codes
 from hedgecast.measure.dependence import read_columns
 from hedgecast.measure.errors import binary_views
-from hedgecast.measure.evidence import Evidence, Part
+from hedgecast.measure.evidence import Evidence
 from hedgecast.measure.grids import EACH_CLASS, EACH_GROUP, MAIN, WEIGHT
+from hedgecast.measure.parts import Part
 from hedgecast.measure.periods import Period
 from hedgecast.measure.scores import ranked_errors, reference_errors, squared_errors, surprises
-from hedgecast.measure.significance import judge_sums
 from hedgecast.measure.sketch import Sketches, positions_of
 from hedgecast.measure.tally import Tally
+from hedgecast.measure.ticks import SPANS_OF_HOURS, spans_of_hours
+from hedgecast.measure.units import Tables
 from hedgecast.saving import Saveable, require, stored_array
 
 # The optional columns. Every batch of one summary comes with the same ones.
@@ -125,10 +127,12 @@ class Summary(Saveable):
         self.rows += sample.n_rows
         self._add_losses(given, to_beat)
 
-        axes = positions_of(cluster_keys, moments)
+        axes = positions_of(cluster_keys, moments, dated)
         (view,) = binary_views(sample, "top-label")
         grids.add_rows(view, None, MAIN, self._main)
         self._sketches["main"].add(view, axes, 0, 1)
+        if dated:
+            self._sketches["hours"].add(view, {"times": axes["times"]}, spans_of_hours(moments), SPANS_OF_HOURS)
         for k in range(len(self._classes)):
             one = sample.one_against_rest(k)
             grids.add_rows(one, None, EACH_CLASS, self._classes[k : k + 1])
@@ -171,12 +175,14 @@ class Summary(Saveable):
             self._sketches[name].merge(other._sketches[name], places if name == "groups" else np.arange(count), count)
         return self
 
-    def audit(self, *, decision: Priced | None = None, period: Period | None = None) -> Audit:
+    def audit(
+        self, *, decision: Priced | None = None, period: Period | None = None, tolerance: float | None = None
+    ) -> Audit:
         """The audit of all rows so far.
 
         Parameters
         ----------
-        decision, period
+        decision, period, tolerance
             As in `audit`.
 
         Returns
@@ -199,8 +205,7 @@ class Summary(Saveable):
         ranked_score, *class_briers = means.tolist()
 
         def part(kind: str, place: int, label: Any, rows: int, brier: float, tally: Tally) -> Part:
-            ways = self._sketches[kind].tables(place).independent_units()
-            return Part(label, rows, brier, tally, judge_sums(tally, ways))
+            return Part.of(label, rows, brier, tally, self._sketches[kind].tables(place))
 
         groups = []
         for place, label in enumerate(self._labels.labels):
@@ -220,6 +225,10 @@ class Summary(Saveable):
                 for k, tally in enumerate(classes)
             ],
             groups=groups,
+            side_by_side=self._sketches["groups"].side_by_side(np.flatnonzero(self._group_sums[:, 0]))
+            if groups
+            else Tables(),
+            by_hours=self._sketches["hours"].side_by_side(np.arange(SPANS_OF_HOURS)).by_tick,
             n_clusters=len(axes["clusters"].starts) or None,
             tick_starts=axes["times"].starts if len(axes["times"].starts) else None,
             dated="times as dates" in self._options,
@@ -228,7 +237,8 @@ class Summary(Saveable):
             width=1 / (EACH_CLASS if classes else MAIN)[0],
             tie_spread=self._tied_weight / weight / 4,
         )
-        return audit_of(evidence, decision.cost_in_audit(None if classes else main, None) if decision else None, period)
+        cost = decision.cost_in_audit(None if classes else main, None) if decision else None
+        return audit_of(evidence, cost, period, tolerance)
 
     def _add_losses(self, given: Sample, to_beat: Floats | None) -> None:
         def total(losses: Floats) -> float:
@@ -255,7 +265,7 @@ class Summary(Saveable):
 
     def _counts(self) -> dict[str, int]:
         """The number of questions in each kind of sketch."""
-        return {"main": 1, "classes": len(self._classes), "groups": len(self._labels)}
+        return {"main": 1, "classes": len(self._classes), "groups": len(self._labels), "hours": SPANS_OF_HOURS}
 
     def _prepare(self, n_classes: int, names: list[Any], options: list[str], labels: list[Any], unit: float) -> Ints:
         """Refuse rows that do not belong, and then make room for them. Return the places of the groups' `labels`."""
@@ -336,7 +346,7 @@ class Summary(Saveable):
         self._groups = stored_array(state, "groups", (len(self._labels), *self._groups.shape[1:]), 0)
         self._group_sums = stored_array(state, "group_sums", (len(self._labels), 2), 0)
         for name, count in self._counts().items():
-            self._sketches[name].restore(state["sketches"][name], count)
+            self._sketches[name].restore(state["sketches"].get(name, {}), count)  # Format 2 has no hours.
         require(bool(self.rows) == bool(self._main[0, :, WEIGHT].any()), "its counts do not add up")
 
 
@@ -344,7 +354,7 @@ def _blank_sketches(days: bool) -> dict[str, Sketches]:
     """Only the whole log is shown by period, so only its sketch must keep the `days` apart."""
     coarse = grids.edges_of(grids.PART_BY_UNIT)
     main = Sketches(grids.edges_of(grids.MAIN_BY_UNIT), days=days)
-    return {"main": main, "classes": Sketches(coarse), "groups": Sketches(coarse)}
+    return {"main": main, "classes": Sketches(coarse), "groups": Sketches(coarse), "hours": Sketches(np.zeros(1))}
 
 
 def _from_format_1(state: dict[str, Any], n_classes: int) -> dict[str, Any]:

@@ -9,18 +9,24 @@ import bisect
 import numpy as np
 
 from hedgecast.inputs import limits
-from hedgecast.inputs.arrays import Floats
+from hedgecast.inputs.arrays import Floats, Ints
 
 DAY = 86_400.0
 FINEST = -40
 COARSEST = 1024
 MOST_TICKS = 512
+SPANS_OF_HOURS = 8
 WHOLE_DAYS = 10  # From this many days on, a day is never split: it is the commonest span of a shared shock.
 
 
 def ticks_at(positions: Floats, level: int) -> Floats:
     """The number of each position's tick. Positions are in days, or in the user's own numbers."""
     return np.floor(np.ldexp(positions, -level))
+
+
+def spans_of_hours(days: Floats) -> Ints:
+    """For times in days since 1970, the part of the day that each falls in."""
+    return np.minimum(((days % 1) * SPANS_OF_HOURS + 1e-6).astype(np.int64), SPANS_OF_HOURS - 1)
 
 
 def level_for(positions: Floats, most: int, *, least: int = FINEST, days: bool = False) -> int:

@@ -5,7 +5,7 @@ that allows for dependence works from these sums alone, so it is the same in mem
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -22,6 +22,7 @@ BLOCKS = 32
 FEWEST_BLOCKS = 8
 CORRELATED = 0.2  # Neighbouring blocks that are correlated above this are joined.
 ENOUGH_UNITS = 10
+MOST_CELLS = 1_000_000  # With many groups or classes, each gets fewer units.
 
 
 @dataclass(frozen=True)
@@ -34,10 +35,13 @@ class UnitTable:
         For each column, ascending, a forecast that places it among coarser bins.
     sums : array of float, shape (units, columns, 4)
         The number of rows, their weight, and the weighted sums of `p` and of `y − p`.
+    inflation : float
+        How many times the true variance of a sum exceeds what these units show, because others cross them.
     """
 
     scores: Floats
     sums: Floats
+    inflation: float = 1.0
 
     @classmethod
     def of_values(cls, values: Floats, weights: Floats | None, units: Ints, count: int) -> Self:
@@ -59,12 +63,30 @@ class UnitTable:
         return self.sums[:, :, RESIDUAL]
 
     @property
+    def yeses(self) -> Floats:
+        return np.maximum(self.sums[:, :, FORECAST] + self.residual, 0)
+
+    @property
+    def spread(self) -> Floats:
+        """Each cell's weight times p(1 − p), at its mean forecast."""
+        forecast = self.sums[:, :, FORECAST]
+        mean = np.divide(forecast, self.weight, out=np.zeros_like(forecast), where=self.weight > 0)
+        return np.asarray(forecast * np.maximum(1 - mean, 0))
+
+    @property
+    def variance(self) -> float:
+        """That of the sum of all the residuals, if these units are independent."""
+        weights = self.weight.sum(axis=1)
+        totals = self.residual.sum(axis=1)
+        return total_variance(totals - weights * (totals.sum() / weights.sum()), weights)[0]
+
+    @property
     def effective_units(self) -> float:
         """How many units of equal weight these are worth."""
         return effective_count(self.weight.sum(axis=1))
 
     def without_empty_units(self) -> Self:
-        return type(self)(self.scores, self.sums[self.weight.any(axis=1)])
+        return replace(self, sums=self.sums[self.weight.any(axis=1)])
 
     def in_bins(self, cuts: Floats) -> Self:
         """Join columns into the bins that begin at `cuts`. A bin that gets no column is empty."""
@@ -72,11 +94,11 @@ class UnitTable:
         filled, starts = np.unique(places, return_index=True)
         sums = np.zeros((len(self), len(cuts), 4))
         sums[:, filled] = np.add.reduceat(self.sums, starts, axis=1)
-        return type(self)(cuts, sums)
+        return replace(self, scores=cuts, sums=sums)
 
     def in_runs(self, starts: Ints) -> Self:
         """Join the units from each of `starts` to the next."""
-        return type(self)(self.scores, np.add.reduceat(self.sums, starts))
+        return replace(self, sums=np.add.reduceat(self.sums, starts))
 
     def in_blocks(self) -> Self:
         """Join units that are in time order into blocks long enough to be nearly independent."""
@@ -91,10 +113,14 @@ class UnitTable:
 
 @dataclass(frozen=True)
 class Tables:
-    """One question's sums by cluster and by tick of time. Either is None if it was not given."""
+    """One question's sums by cluster and by tick of time. Either is None if it was not given.
+
+    With both, `by_both` has a unit for the rows that share a cluster and a time.
+    """
 
     by_cluster: UnitTable | None = None
     by_tick: UnitTable | None = None
+    by_both: UnitTable | None = None
 
     def independent_units(self) -> dict[str, UnitTable]:
         """Each way to cut the rows into independent units. A test or interval takes the most cautious.
@@ -109,7 +135,16 @@ class Tables:
             ticks = self.by_tick.without_empty_units()
             if not ways or ticks.effective_units >= ENOUGH_UNITS:
                 ways["blocks"] = ticks.in_blocks()
-        return ways
+        if len(ways) < 2:
+            return ways
+        # Where the two cross, their variances add, less what each has counted (Cameron, Gelbach and Miller 2011).
+        variances = [table.variance for table in ways.values()]
+        larger = max(variances)
+        if not 0 < larger < math.inf:
+            return ways
+        shared = 0.0 if self.by_both is None else min(self.by_both.without_empty_units().variance, *variances)
+        inflation = (sum(variances) - shared) / larger
+        return {name: replace(table, inflation=inflation) for name, table in ways.items()}
 
 
 def effective_count(weights: Floats) -> float:

@@ -24,6 +24,7 @@ from hedgecast.inputs.options import whole
 from hedgecast.inputs.sample import Ties, matched_outcomes, tied_rows
 from hedgecast.inputs.times import as_times, moments
 from hedgecast.measure.audit import Audit
+from hedgecast.measure.conclusions import GainConclusion
 from hedgecast.measure.findings import Units
 from hedgecast.measure.intervals import Estimate
 from hedgecast.measure.periods import Period, check_period
@@ -60,8 +61,10 @@ class StreamBacktest(Reported):
 
     Attributes
     ----------
+    conclusion : {"better", "no gain that matters", "cannot tell"}
+        Whether the saving's interval lies above zero, or below any gain that matters, or neither.
     verdict, next_step : str
-        The result in words, with what it assumed, and what to do about it.
+        That in words, with what it assumed, and what to do about it.
     before, after : Audit
         Of the scores, and of the forecasts.
     forecaster : Status
@@ -96,6 +99,7 @@ class StreamBacktest(Reported):
     units: Units
     loss_before: float
     cautions: tuple[str, ...]
+    conclusion: GainConclusion = "cannot tell"
 
 
 def backtest(
@@ -196,7 +200,10 @@ def backtest(
 
 @dataclass(frozen=True)
 class Stretch:
-    """Consecutive rows of a log. An outcome of -1 is not known yet, and one of 0.5 counts as half a yes."""
+    """Consecutive rows of a log. An outcome of -1 is not known yet, and one of 0.5 counts as half a yes.
+
+    `scored` has the outcomes to judge by, where those are not the ones to learn from.
+    """
 
     p: Floats
     y: NDArray[Any]
@@ -207,6 +214,7 @@ class Stretch:
     features: dict[str, Feature] | None = None
     settle_at: Any = None
     data: dict[str, Floats] | None = None
+    scored: NDArray[Any] | None = None
 
     def take(self, rows: Any) -> "Stretch":
         """Some of the rows."""
@@ -277,8 +285,9 @@ class Trial:
                 **_how_to_read(piece.y, self.forecaster.algorithm.main_scores(piece.p)),
             )
             parts.append(forecasts)
-            if known.any():
-                self._judge(piece.take(known), forecasts[known], self._rows + np.flatnonzero(known))
+            piece = piece if piece.scored is None else replace(piece, y=piece.scored)
+            if (judged := piece.y >= 0).any():
+                self._judge(piece.take(judged), forecasts[judged], self._rows + np.flatnonzero(judged))
             self._rows += len(known)
             if self._rows % self._step == 0:
                 self._mark()
@@ -352,4 +361,5 @@ class Trial:
             units=saving.units,
             loss_before=saving.before,
             cautions=tuple(self._cautions()),
+            conclusion=saving.conclusion,
         )

@@ -12,6 +12,7 @@ from hedgecast.inputs.clusters import Clusters
 from hedgecast.inputs.sample import Sample
 from hedgecast.inputs.times import Unit
 from hedgecast.measure.audit import Audit
+from hedgecast.measure.conclusions import GainConclusion, conclusion_of_gain, gain_that_matters
 from hedgecast.measure.evidence import units_of
 from hedgecast.measure.findings import Units
 from hedgecast.measure.intervals import Estimate, margin_by_units
@@ -29,6 +30,7 @@ class Saving:
     before: float
     per_row: Estimate
     units: Units
+    conclusion: GainConclusion
 
 
 class Savings:
@@ -48,7 +50,7 @@ class Savings:
         if not self._rows:
             self._sketches = Sketches(np.zeros(1), days=unit == "dates")
         self._rows += len(before)
-        axes = positions_of(clusters, times / DAY if unit == "dates" else times)
+        axes = positions_of(clusters, times / DAY if unit == "dates" else times, unit == "dates")
         for place, measure in enumerate(self.measures):
             old = losses_of(measure, y, before, self.decision, data)
             saved = old - losses_of(measure, y, after, self.decision, data)
@@ -67,7 +69,9 @@ class Savings:
         if self._rows > 1:
             margin = max(margin, student_margin(max(square - mean**2, 0) / (self._rows - 1), self._rows - 1, 0.95))
         units = units_of(tables.independent_units(), before.units.clusters)
-        return Saving(self.measures[place], old, Estimate(mean, mean - margin, mean + margin), units)
+        saved = Estimate(mean, mean - margin, mean + margin) if self._rows > 1 else Estimate(mean, -math.inf, math.inf)
+        matters = gain_that_matters(self.measures[place], old, before.base_rate if before.n_classes == 2 else 0.5)
+        return Saving(self.measures[place], old, saved, units, conclusion_of_gain(saved, matters))
 
 
 def losses_of(measure: str, y: Any, p: Floats, decision: Decision | None, data: Any = None) -> Floats:

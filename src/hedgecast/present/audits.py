@@ -9,8 +9,9 @@ from hedgecast.measure.findings import LEVEL, Findings
 from hedgecast.measure.intervals import Estimate
 from hedgecast.measure.ranking import RocCurve
 from hedgecast.measure.reliability import ReliabilityCurve
+from hedgecast.measure.scores import is_rare
 from hedgecast.present.blocks import MOST_ROWS, Block, Grid, blocks_of, formatted, text_of, worth_of
-from hedgecast.present.verdict import group_name, period_name
+from hedgecast.present.verdict import changes_over_time, group_name, period_name, with_conclusion
 
 MOST_PERIODS = 60
 GIVE_COSTS = "To see that in your own units, give each action's costs with `--cost`, or `decision=`."
@@ -26,11 +27,15 @@ def figures(audits: Mapping[str, Findings]) -> Grid:
     """The main figures of one audit, or of several side by side."""
     top = "" if next(iter(audits.values())).n_classes == 2 else ", top label"
     labels = {
+        "conclusion": "Conclusion",
         "rows": "Rows",
         "mean_forecast": f"Mean forecast{top}",
         "base_rate": f"Observed rate{top}",
         "calibration_error": f"Calibration error{top}",
         "noise_floor": "… expected from noise alone",
+        "error_within_periods": "Calibration error within periods",
+        "gap_at_most": "Mean gap, at most",
+        "tolerance": "… and the gap that would matter",
         "smooth_calibration_error": "Smooth calibration error",
         "error_bound": "Largest gap, at most (95%)",
         "slope": "Calibration slope (ideally 1)",
@@ -52,10 +57,19 @@ def figures(audits: Mapping[str, Findings]) -> Grid:
 def group_table(found: Findings) -> list[Block]:
     """The worst groups, if there are groups."""
     rows = [
-        [group_name(g.label), g.rows, g.mean_forecast, g.base_rate, g.calibration_error, g.brier, _chance(g.p_value)]
+        [
+            group_name(g.label),
+            g.rows,
+            g.mean_forecast,
+            g.base_rate,
+            g.calibration_error,
+            g.brier,
+            _chance(g.p_value),
+            g.conclusion,
+        ]
         for g in found.groups[:MOST_ROWS]
     ]
-    header = ["Group", "Rows", "Forecast", "Observed", "Error", "Brier", "p-value"]
+    header = ["Group", "Rows", "Forecast", "Observed", "Error", "Brier", "p-value", "Conclusion"]
     return [Grid(f"Groups, worst first{_some_of(len(found.groups), MOST_ROWS)}", header, rows)] if rows else []
 
 
@@ -84,10 +98,19 @@ def class_table(found: Findings) -> list[Block]:
     if len(shown) > MOST_ROWS:
         shown = sorted(shown, key=lambda each: (each.p_value, -each.calibration_error))[:MOST_ROWS]
     rows = [
-        [str(c.label), c.mean_forecast, c.base_rate, c.calibration_error, c.brier, c.auc, _chance(c.p_value)]
+        [
+            str(c.label),
+            c.mean_forecast,
+            c.base_rate,
+            c.calibration_error,
+            c.brier,
+            c.auc,
+            _chance(c.p_value),
+            c.conclusion,
+        ]
         for c in shown
     ]
-    header = ["Class", "Forecast", "Observed", "Error", "Brier", "AUC", "p-value"]
+    header = ["Class", "Forecast", "Observed", "Error", "Brier", "AUC", "p-value", "Conclusion"]
     return [Grid(f"Each class against the rest{_some_of(len(found.classes), MOST_ROWS)}", header, rows)] if rows else []
 
 
@@ -149,20 +172,44 @@ def _audit(result: Audit) -> list[Block]:
 
 @worth_of.register
 def _worth_of_audit(result: Audit) -> str:
-    drifts = " Following the changes over time may win more." * bool(
-        result.drift and (result.drift.swings or result.drift.p_value < LEVEL)
-    )
-    if result.decision is None:
-        share = result.miscalibration / result.brier if result.brier else 0.0
-        return (
-            f"One fixed correction could lower the Brier score, the forecasts' mean squared error, by {share:.1%} "
-            f"at most, from {formatted(result.brier)}.{drifts} {GIVE_COSTS}"
-        )
-    cost = result.decision.cost
-    share = result.decision.avoidable / abs(cost) if cost else 0.0
+    """The figure for one fixed map would play down a fault that lies in a few groups or times, so those come first."""
+    sentences = [_worth_in_groups(result), _worth_of_a_map(result)]
+    if changes_over_time(result) or any(cycle.p_value < LEVEL for cycle in result.cycles):
+        sentences.append("That leaves out the gaps that change over time, which one fixed correction cannot mend.")
+    return " ".join(filter(None, [*sentences, GIVE_COSTS * (result.decision is None)]))
+
+
+def _worth_in_groups(result: Audit) -> str:
+    failing = with_conclusion(result.groups, "miscalibrated")
+    brier = sum(group.rows * group.brier for group in failing)
+    if not brier:
+        return ""
+    rows = sum(group.rows for group in failing)
+    error = sum(group.rows * group.calibration_error for group in failing) / rows
+    gain = sum(group.rows * (group.mean_forecast - group.base_rate) ** 2 for group in failing) / brier
     return (
-        f"Acting on these forecasts {'costs' if cost >= 0 else 'gains'} {formatted(abs(cost))} per row. One fixed "
-        f"correction could improve that by {formatted(result.decision.avoidable)} at most, or {share:.1%}.{drifts}"
+        f"The miscalibrated groups have {rows:,} of the {result.rows:,} rows, and there the forecasts are off by "
+        f"{error:.3g} on average. Shifting each to its own rate would lower their Brier score by about {gain:.1%}."
+    )
+
+
+def _worth_of_a_map(result: Audit) -> str:
+    if result.decision is not None:
+        cost = result.decision.cost
+        share = result.decision.avoidable / abs(cost) if cost else 0.0
+        return (
+            f"Acting on these forecasts {'costs' if cost >= 0 else 'gains'} {formatted(abs(cost))} per row. In "
+            f"hindsight, one correction for all the rows would have improved that by "
+            f"{formatted(result.decision.avoidable)}, or {share:.1%}."
+        )
+    if result.n_classes == 2 and is_rare(result.mean_forecast, result.base_rate):
+        # The Brier score hardly moves when events are rare, however wrong their forecasts are.
+        expected, came = (f"{rate * 100_000:,.0f}" for rate in (result.mean_forecast, result.base_rate))
+        return f"For every 100,000 rows, the forecasts lead you to expect {expected} yeses, and {came} came."
+    share = result.miscalibration / result.brier if result.brier else 0.0
+    return (
+        "In hindsight, one correction for all the rows would have lowered the Brier score, the forecasts' mean squared "
+        f"error, by {share:.1%} from {formatted(result.brier)}."
     )
 
 

@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import Any
 
 from hedgecast.measure.audit import Audit
-from hedgecast.measure.findings import LEVEL
 from hedgecast.measure.intervals import Estimate
 from hedgecast.online.backtesting import StreamBacktest
 from hedgecast.online.planning import Needs
@@ -12,7 +11,7 @@ from hedgecast.online.results import Status
 from hedgecast.present.audits import GIVE_COSTS, binning_note, figures, groups_before_and_after, period_table
 from hedgecast.present.blocks import MOST_ROWS, Block, Grid, Words, blocks_of, formatted, words_of, worth_of
 from hedgecast.present.decisions import side_by_side
-from hedgecast.present.verdict import SMALL_GAIN, assumption, threshold_to_set, too_few
+from hedgecast.present.verdict import assumption, changes_over_time, threshold_to_set, too_few, with_conclusion
 
 LIVE = "To run it live, start with `hedgecast ledger init`."
 
@@ -135,7 +134,7 @@ def _words_for_stream_backtest(result: StreamBacktest) -> Words:
 
 def _step_for_groups(after: Audit) -> str:
     """What to do about groups that the repair has left miscalibrated, if there are any."""
-    if all(group.p_value >= LEVEL for group in after.groups):
+    if not with_conclusion(after.groups, "miscalibrated"):
         return ""
     return (
         "Some groups are still miscalibrated afterwards. A small group's own correction is learned slowly, so give "
@@ -144,22 +143,25 @@ def _step_for_groups(after: Audit) -> str:
 
 
 def _next_step(result: StreamBacktest) -> str:
-    """It agrees with the scores' own audit on whether a fixed map would help."""
+    """It follows from the conclusion, and agrees with the scores' own audit on whether a fixed map would help."""
     before = result.before
-    saved = result.saving
-    moves = before.drift is not None and (before.drift.swings or before.drift.p_value < LEVEL)
-    by_group = any(group.p_value < LEVEL for group in before.groups)
-    if saved.low > 0:
-        if saved.high < SMALL_GAIN * result.loss_before:
-            return "It changes little on this log: the gain is real, but small."
+    moves = changes_over_time(before) or (before.drift is not None and before.drift.swings)
+    by_group = bool(with_conclusion(before.groups, "miscalibrated"))
+    if result.conclusion == "better":
         if before.biased and before.drift is not None and not moves and not by_group:
             return f"It helps on this log. The gap is a fixed one, so `hedgecast fit` should do as well. {LIVE}"
-        if not before.biased:
+        if moves and not before.biased:
             return f"It helps on this log, by following changes that one fixed map would miss. {LIVE}"
         return f"It helps on this log. {LIVE}"
-    instead = "try `hedgecast fit`, since the scores have a lasting bias" if before.biased else None
-    if saved.high < 0 and -saved.low > SMALL_GAIN * abs(result.loss_before):
-        return f"It costs more than it gains on this log: {instead or 'keep the scores as they are'}."
-    small = max(-saved.low, saved.high) <= 2 * SMALL_GAIN * abs(result.loss_before)
-    found = "It changes little on this log" if small else "It shows no clear gain on this log"
-    return f"{found}: {instead}." if instead else f"{found}, so its worth would be as a guard against future drift."
+
+    if result.conclusion == "cannot tell":
+        found = "This log cannot tell whether it helps, so replay a longer one."
+    elif result.saving.high < 0:
+        found = "It brings no gain that matters on this log, and costs more than it gains."
+    else:
+        found = "It brings no gain that matters on this log."
+    if before.conclusion == "within tolerance":
+        return f"{found} The scores are within tolerance, so its worth would be as a guard against future drift."
+    if before.conclusion == "cannot tell":
+        return f"{found} That does not clear the scores, of which the audit cannot tell."
+    return f"{found} The scores are miscalibrated all the same" + (": try `hedgecast fit`." if before.biased else ".")

@@ -4,10 +4,11 @@ import calendar
 import math
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
+from hedgecast.measure.conclusions import Conclusion
 from hedgecast.measure.findings import LEVEL, ClassAudit, Findings, GroupAudit, Units
 from hedgecast.measure.periods import Period
 from hedgecast.measure.scores import is_rare
@@ -15,7 +16,9 @@ from hedgecast.measure.slices import Condition, SliceAudit
 from hedgecast.measure.units import ENOUGH_UNITS
 from hedgecast.present.blocks import Words, quoted, words_of
 
-SMALL_GAIN = 0.005  # Of a score: recalibrating for less is seldom worth a step in a pipeline.
+Part = TypeVar("Part", GroupAudit, ClassAudit)
+
+MOST_TIMES = 1e6  # As much data: a figure beyond that says nothing.
 FEW_EVENTS = 100
 MOST_NAMED = 3
 REVERSED_AUC = 0.45
@@ -24,65 +27,171 @@ FIT = "One fixed map should mend it: make one with `hedgecast fit`."
 FIT_THE_WHOLE = "One fixed map should mend the overall gap: make one with `hedgecast fit`."
 FIT_OR_REPLAY = "Recalibrate before acting on them: with `hedgecast fit`, or `hedgecast replay` for a live stream."
 REPLAY = "A fixed map cannot follow that. `hedgecast replay` shows what following it gains, with your real delay."
+REPLAY_SWINGS = "`hedgecast replay` shows whether following the swings gains, with your real delay."
 
 
 @words_of.register
 def _judge(found: Findings) -> Words:
-    failing = [group for group in found.groups if group.p_value < LEVEL]
-    drifts = found.drift is not None and found.drift.p_value < LEVEL
-    in_slice = found.worst_slice is not None and found.worst_slice.p_value < LEVEL
-    swings = found.drift is not None and found.drift.swings
-    whole = f"no lasting bias stands out from the noise ({_chance(_whole_p_value(found))})"
-
-    if found.biased:
-        opening, step = _of_bias(found, alone=not (failing or drifts or in_slice))
-    elif found.miscalibrated:
-        where = " and ".join(
-            ["in some groups"] * bool(failing) + ["in a slice of the rows"] * in_slice + ["at some times"] * drifts
-        )
-        opening = f"Miscalibrated {where} ({_chance(found.p_value)}), although over the whole log {whole}."
-        step = ""
-    elif swings:
-        opening = f"Unsteady over time, although {whole}."
-        step = ""
-    else:
-        opening, step = _of_no_finding(found)
-
-    sentences = [opening, _sizes(found)]
-    if wrong := sorted((c for c in found.classes if c.p_value < LEVEL), key=lambda c: -_severity(c)):
-        sentences.append(_of_parts(wrong, "class", "classes"))
-    if failing:
-        sentences.append(_of_parts(failing, "group", "groups"))
-        if suspects := _suspects(found.groups, failing):
-            sentences.append(f"{suspects:,} more look at least half as far off, but that could be noise.")
-    if found.worst_slice is not None:
-        sentences.append(_of_slice(found.worst_slice))
-    if found.drift is not None and (drifts or swings):
-        how = "The gap drifts over time" if drifts else "Rows that are close in time miss together"
-        worst = found.drift.worst
-        when = period_name(worst.start, found.period)
-        sentences.append(
-            f"{how}. The worst {found.period or 'period'} is {when}: {_gap(worst.forecast, worst.observed)}."
-        )
-        if drifts or not found.biased:
-            step = REPLAY
+    """Every sentence follows from `conclusion`, and from those of the groups and the classes."""
+    opening, step = {
+        "miscalibrated": _of_miscalibration,
+        "within tolerance": _of_clearance,
+        "cannot tell": _of_doubt,
+    }[found.conclusion](found)
+    sentences = [
+        opening,
+        *_of_groups(found),
+        _sizes(found),
+        *_of_classes(found),
+        *_of_times(found),
+        *([_of_slice(found.worst_slice)] if found.worst_slice else []),
+    ]
     if math.isinf(found.log_loss):
         sentences.append("Something happened that was given no chance at all, so the log loss is infinite.")
-    sentences.append(assumption(found.units))
+    return Words(" ".join([*sentences, assumption(found.units)]), step)
+
+
+def changes_over_time(found: Findings) -> bool:
+    """Whether the gap or the slope drifts, beyond noise."""
+    return found.drift is not None and min(found.drift.p_value, found.drift.slope_p_value) < LEVEL
+
+
+def with_conclusion(parts: Sequence[Part], conclusion: Conclusion) -> list[Part]:
+    """The groups or the classes that have this conclusion."""
+    return [part for part in parts if part.conclusion == conclusion]
+
+
+def _of_miscalibration(found: Findings) -> Words:
+    has_groups = bool(with_conclusion(found.groups, "miscalibrated"))
+    in_slice = found.worst_slice is not None and found.worst_slice.p_value < LEVEL
+    in_cycle = any(cycle.p_value < LEVEL for cycle in found.cycles)
+    drifts = changes_over_time(found)
+    places = ["in some groups"] * has_groups + ["in a slice of the rows"] * in_slice
+    places += ["at some times"] * (drifts or in_cycle)
+    if found.biased:
+        opening, step = _of_bias(found, alone=not places)
+    elif places:
+        whole = f"no lasting bias stands out from the noise ({_chance(_whole_p_value(found))})"
+        opening = (
+            f"Miscalibrated {' and '.join(places)} ({_chance(found.p_value)}), although over the whole log {whole}."
+        )
+        step = ""
+    else:
+        opening = (
+            f"Slightly miscalibrated: a gap is real ({_chance(found.p_value)}), and a larger one is not ruled out."
+        )
+        step = "Audit again with more outcomes."
+    steps = [REPLAY if drifts else step]
+    if in_cycle:
+        steps.append("Give the weekday or the hour as a `--feature` to `hedgecast fit` or `hedgecast replay`.")
     if in_slice:
-        step += " To calibrate within slices, use `--feature` with `hedgecast fit` or `hedgecast replay`."
-    if failing:
-        step += " To calibrate each group too, use `hedgecast replay --by`."
-    return Words(" ".join(sentences), step.strip())
+        steps.append("To calibrate within slices, use `--feature` with `hedgecast fit` or `hedgecast replay`.")
+    if has_groups:
+        steps.append("To calibrate each group too, use `hedgecast replay --by`.")
+    return Words(opening, " ".join(filter(None, steps)))
 
 
-def _suspects(groups: Sequence[GroupAudit], failing: Sequence[GroupAudit]) -> int:
-    """How many groups pass the test with a gap at least half the worst one, or 0 unless there are several."""
-    worst = max(abs(group.mean_forecast - group.base_rate) for group in failing)
-    if worst < 0.5 * max(group.calibration_error for group in failing):  # Errors that cancel.
-        return 0
-    count = sum(g.p_value >= LEVEL and abs(g.mean_forecast - g.base_rate) >= worst / 2 for g in groups)
-    return count if count > 1 else 0
+def _of_clearance(found: Findings) -> Words:
+    opening = (
+        f"Within tolerance: on average the forecasts are off by at most {_points(found.gap_at_most)}, and it takes "
+        f"{_points(found.tolerance)} to matter."
+    )
+    if found.miscalibrated:
+        opening += f" A gap too small to matter does stand out from the noise ({_chance(found.p_value)})."
+    return Words(opening, "Use the probabilities as they are, and audit again as outcomes come in.")
+
+
+def _of_doubt(found: Findings) -> Words:
+    """What could not be ruled out, and how much more data that needs."""
+    noise = f"the gaps could be sampling noise ({_chance(_whole_p_value(found))})"
+    units = too_few(found.units)
+    if found.gap_at_most > found.tolerance:
+        doubt = f"{noise}, but so could a true gap of up to {_points(found.gap_at_most)}"
+        rows = found.curve.rows
+        events = min(rows @ found.curve.forecast, rows @ (1 - found.curve.forecast))
+        few = units or ("outcomes" if events < FEW_EVENTS else None)
+        opening = f"Too few {few} to tell: {doubt}." if few else f"Cannot tell: {doubt}."
+        opening += f" This log cannot tell whether it is under the {_points(found.tolerance)} that would matter."
+    else:
+        opening = (
+            f"Cannot tell for every part of the log. As a whole it is off by at most {_points(found.gap_at_most)}, "
+            f"where it takes {_points(found.tolerance)} to matter."
+        )
+
+    what = units or ("clusters" if found.units.clusters else "time" if found.units.blocks else "rows")
+    amount = "More data"
+    if found.more_data is not None and found.more_data < MOST_TIMES:
+        amount = f"About {float(f'{found.more_data:.2g}'):,g} times as much data"
+    step = f"Do not take this for an all-clear. {amount} would settle it"
+    step += "." if what == "rows" else f", if it brings more {what}: more rows of the same ones will help little."
+    if found.drift is not None and found.drift.swings:
+        step += f" {REPLAY_SWINGS}"
+    return Words(opening, step)
+
+
+def _of_groups(found: Findings) -> list[str]:
+    """If there are groups, something is always said of them."""
+    groups = found.groups
+    sentences = []
+    if failing := with_conclusion(groups, "miscalibrated"):
+        sentences.append(_of_parts(failing, "group", "groups"))
+        if found.biased and all(group.p_value_against_others >= LEVEL for group in groups) and len(groups) > 1:
+            sentences.append("No group is clearly further off than the others.")
+    sentences += _of_undecided(groups, "groups")
+    if groups and len(with_conclusion(groups, "within tolerance")) == len(groups):
+        most = _points(max(group.gap_at_most for group in groups))
+        sentences.append(f"No group of the {len(groups):,} is off by more than {most}.")
+    return sentences
+
+
+def _of_classes(found: Findings) -> list[str]:
+    wrong = sorted(with_conclusion(found.classes, "miscalibrated"), key=lambda each: -_severity(each))
+    return [_of_parts(wrong, "class", "classes")] if wrong else _of_undecided(found.classes, "classes")
+
+
+def _of_undecided(parts: Sequence[Part], many: str) -> list[str]:
+    """The groups or classes that are neither cleared nor condemned, with the gaps that look largest."""
+    sentences = []
+    undecided = with_conclusion(parts, "cannot tell")
+    if untestable := [part for part in undecided if not part.testable]:
+        sentences.append(
+            f"{len(untestable):,} of {len(parts):,} {many} could not be tested, for lying in too few clusters or "
+            f"blocks of time. As they stand: {_named(sorted(untestable, key=_suspicion))}."
+        )
+    if others := [part for part in undecided if part.testable]:
+        sentences.append(
+            f"In {len(others):,} of {len(parts):,} {many} a gap that matters is neither shown nor ruled out. "
+            f"The likeliest: {_named(sorted(others, key=_suspicion)[:1])}."
+        )
+    return sentences
+
+
+def _suspicion(part: Part) -> tuple[float, str]:
+    """Sorts first the part whose gap is largest beside its interval."""
+    return -abs(part.mean_forecast - part.base_rate) / max(part.high - part.low, 1e-300), str(part.label)
+
+
+def _of_times(found: Findings) -> list[str]:
+    drift = found.drift
+    if drift is None:
+        return []
+    period = found.period or "period"
+    worst = f"{period_name(drift.worst.start, found.period)}: {_gap(drift.worst.forecast, drift.worst.observed)}"
+    sentences = []
+    if found.conclusion == "within tolerance":
+        whole = [each.gap_at_most for each in found.periods if each.gap_at_most <= each.tolerance]
+        return [f"No whole {period} is off by more than {_points(max(whole))}."] if whole else []
+    if drift.p_value < LEVEL or drift.swings:
+        how = "The gap drifts over time" if drift.p_value < LEVEL else "Rows that are close in time miss together"
+        sentences.append(f"{how}. The worst {period} is {worst}.")
+    elif found.conclusion == "cannot tell" and (count := sum(not each.cleared for each in found.periods)):
+        sentences.append(f"In {count:,} of {len(found.periods):,} {period}s a gap that matters is not ruled out.")
+    if drift.slope_p_value < LEVEL:
+        sentences.append("The slope changes over time: the forecasts are more extreme at some times than at others.")
+    for cycle in found.cycles:
+        if cycle.p_value < LEVEL:
+            sentences.append(f"Forecasts made {cycle.when} are {_gap(cycle.forecast, cycle.observed)}.")
+    return sentences
 
 
 def threshold_to_set(found: Findings) -> str:
@@ -142,14 +251,12 @@ def _whole_p_value(found: Findings) -> float:
 
 def _of_bias(found: Findings, alone: bool) -> tuple[str, str]:
     chance = _chance(found.p_value)
-    gains = [(found.miscalibration, found.brier)]
-    if found.log_loss_parts is not None:
-        gains.append((found.log_loss_parts.miscalibration, found.log_loss))
-    if alone and all(gain < SMALL_GAIN * score for gain, score in gains):
-        step = f"A fixed map would improve the Brier score by {found.miscalibration / found.brier:.2%} at most."
-        if found.drift is None or found.drift.swings:
-            step += " If the model drifts over time, `hedgecast replay` may gain more."
-        return f"Slightly miscalibrated: the gap is real ({chance}) but small.", step
+    is_small = found.calibration_error <= found.tolerance and not with_conclusion(found.classes, "miscalibrated")
+    if alone and is_small and math.isfinite(found.log_loss):
+        opening = (
+            f"Slightly miscalibrated: the gap is real ({chance}) and looks small, but a larger one is not ruled out."
+        )
+        return opening, "`hedgecast fit` tries a fixed map, and keeps it only if it gains on held-out rows."
     if found.n_classes == 2 and found.auc < REVERSED_AUC and not found.slope.high >= 0:
         opening = f"Miscalibrated ({chance}): the forecasts look reversed, since the higher they are, the rarer a yes."
         return opening, "Check that the column holds the chance of yes, and not that of no, and which label means yes."
@@ -159,36 +266,31 @@ def _of_bias(found: Findings, alone: bool) -> tuple[str, str]:
     return opening, FIT if alone else FIT_THE_WHOLE
 
 
-def _of_no_finding(found: Findings) -> tuple[str, str]:
-    chance = _chance(_whole_p_value(found))
-    doubt = (
-        f"the gaps could be sampling noise ({chance}), but so could a true gap of up to {_points(found.error_bound)}"
-    )
-    if what := too_few(found.units):
-        step = f"Collect more {what} before you trust these probabilities: more rows of the same ones will not help."
-        return f"Too few {what} to tell: {doubt}.", step
-    rows = found.curve.rows
-    events = min(rows @ found.curve.forecast, rows @ (1 - found.curve.forecast))
-    if events < FEW_EVENTS:
-        step = "Collect more outcomes before you trust these probabilities or fit a flexible calibrator."
-        return f"Too few outcomes to tell: {doubt}.", step
-    opening = f"No sign of miscalibration: the gaps are within sampling noise ({chance})."
-    return opening, "Use the probabilities as they are, and audit again as outcomes come in."
-
-
 def _sizes(found: Findings) -> str:
     if found.n_classes == 2 and is_rare(found.mean_forecast, found.base_rate):
-        return f"On average the forecasts are {_gap(found.mean_forecast, found.base_rate)}."
-    subject = "Forecasts are" if found.n_classes == 2 else "The top label is"
-    if found.miscalibrated and not found.biased:
-        subject = f"Taken together, {subject.lower()}"
+        how = "are" if found.biased else "came out"
+        return f"On average the forecasts {how} {_gap(found.mean_forecast, found.base_rate)}."
+    subject = "forecasts are" if found.n_classes == 2 else "the top label is"
+    if found.error_within_periods is not None and found.noise_within_periods is not None and len(found.periods) > 1:
+        return (
+            f"Within each {found.period or 'period'}, {subject} off by {_points(found.error_within_periods)} on "
+            f"average, where independent rows would give about {_points(found.noise_within_periods)}. Over the whole "
+            f"log, where periods offset each other, it is {_points(found.calibration_error)}."
+        )
+    subject = f"Taken together, {subject}" if found.miscalibrated and not found.biased else subject.capitalize()
     return (
         f"{subject} off by {_points(found.calibration_error)} on average, "
         f"where noise alone would give about {_points(found.noise_floor)}."
     )
 
 
-def _of_parts(parts: Sequence[GroupAudit | ClassAudit], one: str, many: str) -> str:
+def _of_parts(parts: Sequence[Part], one: str, many: str) -> str:
+    count = f"one {one} is" if len(parts) == 1 else f"{len(parts):,} {many} are"
+    return f"Taken apart, {count} miscalibrated: {_named(parts)}."
+
+
+def _named(parts: Sequence[Part]) -> str:
+    """The first few, each with its gap."""
     named = []
     names = quoted([group_name(part.label) for part in parts[:MOST_NAMED]])
     for name, part in zip(names, parts, strict=False):
@@ -198,8 +300,7 @@ def _of_parts(parts: Sequence[GroupAudit | ClassAudit], one: str, many: str) -> 
         named.append(f"{name} is {size}")
     if len(parts) > MOST_NAMED:
         named.append(f"and {len(parts) - MOST_NAMED:,} more")
-    count = f"one {one} is" if len(parts) == 1 else f"{len(parts):,} {many} are"
-    return f"Taken apart, {count} miscalibrated: {'; '.join(named)}."
+    return "; ".join(named)
 
 
 def _of_slice(worst: SliceAudit) -> str:

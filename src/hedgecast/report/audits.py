@@ -13,7 +13,6 @@ from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats
 from hedgecast.measure.audit import Audit
 from hedgecast.measure.costs import CostCurve
-from hedgecast.measure.findings import LEVEL
 from hedgecast.measure.ranking import RocCurve
 from hedgecast.measure.reliability import ReliabilityCurve
 from hedgecast.present.blocks import formatted
@@ -224,7 +223,7 @@ def plot_groups(audit: Audits, *, ax: Axes | None = None) -> Axes:
     places = dict(zip(labels, canvas.rows_of(ax, list(map(group_name, labels))), strict=True))
     for name, result, (colour, marker, _) in results:
         shown = [group for group in result.groups if group.label in places]
-        fills = [colour if group.p_value < LEVEL else "white" for group in shown]
+        fills = [colour if group.conclusion == "miscalibrated" else "white" for group in shown]
         errors = [g.calibration_error for g in shown]
         heights = [places[g.label] for g in shown]
         ax.scatter(errors, heights, c=fills, marker=marker, edgecolors=colour, label=name, clip_on=False)

@@ -121,7 +121,7 @@ def _of_audits(named: dict[str, Audit], groups: list[Block]) -> Iterator[Section
         text = "The worst groups' calibration errors: " + _values(
             {group_name(g.label): g.calibration_error for g in first.groups}
         )
-        lead = "The error is the mean gap between forecast and observed rate. A hollow mark could be chance."
+        lead = "The error is the mean gap between forecast and observed rate. A filled mark is a miscalibrated group."
         yield Section("For whom are they wrong?", lead, [_picture(text, audits.plot_groups, shown)], groups)
     if first.classes:
         text = "Each class's mean forecast and observed rate. Observed: " + _values(
@@ -233,7 +233,14 @@ def _fit(result: Fit) -> Iterator[Section]:
     yield Section("What was fitted?", lead, pictures, tables)
     if result.before:
         yield from _of_audits({"Scores": result.before}, [])
-        yield _of_figures({"Scores": result.before})
+    if result.after and not result.left_alone:
+        text = f"Observed rate against calibrated forecast. The mean gap: {formatted(result.after.calibration_error)}."
+        lead = f"Each row here was calibrated by a fit on other rows. {result.after.verdict}"
+        yield Section("How are they once calibrated?", lead, [_picture(text, audits.plot_reliability, result.after)])
+    if named := {
+        name: each for name, each in (("Scores", result.before), ("Calibrated, held out", result.after)) if each
+    }:
+        yield _of_figures(named)
 
 
 @sections_of.register
@@ -249,7 +256,7 @@ def _comparison(result: Comparison) -> Iterator[Section]:
 @sections_of.register
 def _rent_or_buy_backtest(result: RentOrBuyBacktest) -> Iterator[Section]:
     _, *blocks, models = blocks_of(result)
-    if result.helps and result.buy_times:
+    if result.conclusion == "better" and result.buy_times:
         lead = (
             "Buy once a need has lasted this long, in the unit of the durations. For a time-out, this is the time-out."
         )

@@ -32,6 +32,7 @@ MEANINGS = {
 VERDICT = (
     "The calibration error is the mean gap between what was forecast and how often it happened. The Brier score is an "
     "overall error. For both, lower is better. "
+    "Within tolerance means that a gap large enough to matter is ruled out. Cannot tell is no all-clear. "
     "Forecasts are calibrated if, of those that say 30%, about 30% come true, and so for every value. A p-value is "
     "how often chance alone would give a gap so large: below 0.05, the gap is taken as real. A ± gives a 95% "
     "interval. Blocks of time are stretches of the log, each counted as one piece of evidence. A fixed map is one "

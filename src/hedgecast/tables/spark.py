@@ -23,6 +23,7 @@ from hedgecast.inputs.errors import CellError, import_extra
 from hedgecast.inputs.labels import Classes, Coded, Label, crossed, group_labels, identity
 from hedgecast.inputs.sample import Ties
 from hedgecast.measure.audit import Audit
+from hedgecast.measure.conclusions import check_tolerance
 from hedgecast.measure.periods import Period, check_period
 from hedgecast.measure.summary import Summary
 from hedgecast.measure.tally import run_starts
@@ -134,7 +135,12 @@ def summarize(
 
 
 def audit(
-    frame: "DataFrame", *, decision: Decision | None = None, period: Period | None = None, **columns: Any
+    frame: "DataFrame",
+    *,
+    decision: Decision | None = None,
+    period: Period | None = None,
+    tolerance: float | None = None,
+    **columns: Any,
 ) -> Audit:
     """The audit of `summarize(frame, **columns)`.
 
@@ -144,7 +150,7 @@ def audit(
         The rows, on Spark.
     decision : Decision, optional
         The decision that is made on the forecasts.
-    period : str, optional
+    period, tolerance
         As in `hedgecast.audit`.
     **columns
         As in `summarize`.
@@ -163,7 +169,8 @@ def audit(
     >>> print(audit(frame, prob="p", outcome="y").verdict)  # doctest: +SKIP
     """
     check_period(period, columns.get("issued_at") is not None, dated=True)
-    return summarize(frame, **columns).audit(decision=decision, period=period)
+    check_tolerance(tolerance)
+    return summarize(frame, **columns).audit(decision=decision, period=period, tolerance=tolerance)
 
 
 def fit(calibrator: C, frame: "DataFrame", **columns: Any) -> C:
