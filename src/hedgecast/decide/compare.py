@@ -22,14 +22,18 @@ from hedgecast.inputs.matching import classes_for
 from hedgecast.inputs.options import generator, whole
 from hedgecast.inputs.sample import Sample, Ties, with_zero_weights, without_zero_weights
 from hedgecast.measure.audit import group_codes
+from hedgecast.measure.conclusions import GainConclusion, Tolerance, conclusion_of_gain, gain_that_matters
 from hedgecast.measure.decomposition import decomposition_of
 from hedgecast.measure.dependence import Dependence, dependence_of
+from hedgecast.measure.errors import binary_views, binned_error
 from hedgecast.measure.evidence import units_of
 from hedgecast.measure.findings import LEVEL
-from hedgecast.measure.intervals import Estimate, estimate
+from hedgecast.measure.gaps import QUARTERS
+from hedgecast.measure.intervals import Estimate, allowing_for_few_events, estimate
 from hedgecast.measure.periods import Period, check_period, label_ticks, period_starts
 from hedgecast.measure.scores import squared_errors, surprises
-from hedgecast.measure.tally import run_starts
+from hedgecast.measure.significance import judge_rows
+from hedgecast.measure.tally import Tally, run_starts
 
 
 def compare(
@@ -61,9 +65,9 @@ def compare(
         or None). Two models are compared on the rows that both have, so that skipping hard rows gains nothing.
     decision : Decision, optional
         A sharp model that is badly calibrated can lose as given and win once repaired. So with a decision, models
+        are ranked by its cost after a cross-validated `AutoCalibrator`.
     data : data frame or mapping, optional
         The columns that its table names.
-        are ranked by its cost after a cross-validated `AutoCalibrator`.
     groups : array-like, optional
         A label for each row. The models are also compared within each group.
     clusters, times : array-like, optional
@@ -106,7 +110,7 @@ def compare(
     if len({model.sample.n_classes for model in rivals.values()}) != 1:
         raise InputError("models must map each model's name to its scores, all for the same classes")
     sample = rivals[name].sample
-    rows = _Rows(sample.weights, dependence_of(y, everything.used_rows, clusters, times))
+    rows = _Rows(sample.weights, dependence_of(y, everything.used_rows, clusters, times), *_events(rivals))
     check_period(period, times is not None, rows.dependence.dated)
 
     if decision is None and data is not None:
@@ -124,11 +128,11 @@ def compare(
 
     by_group = [] if groups is None else _groups(*group_codes(groups, y, everything))
     period, by_period = _periods(rows.dependence, period)
-    gaps = {name: rivals[name].losses[-1] - first.losses[-1] for name in order[1:]}
+    gaps = {name: rivals[name].excess_over(first, -1) for name in order[1:]}
     level = 1 - LEVEL / max((len(by_group) + len(by_period)) * len(gaps), 1)
     parts = [
         PartComparison(
-            label, sample.take(own).n_rows, {name: rows.estimate(gap, own, level) for name, gap in gaps.items()}
+            label, sample.take(own).n_rows, {name: rows.estimate(*gap, own, level) for name, gap in gaps.items()}
         )
         for label, own in by_group + by_period
     ]
@@ -143,15 +147,40 @@ def compare(
         groups=tuple(sorted(parts[: len(by_group)], key=lambda part: (not part.better, -part.rows, str(part.label)))),
         periods=tuple(parts[len(by_group) :]),
         period=period,
+        conclusion=_conclusion(results, rows.rate),
     )
+
+
+def _events(models: dict[Any, "_Model"]) -> tuple[Ints | None, float]:
+    """For two outcomes, those; and the rate of a yes that the models expect on average."""
+    samples = [model.sample.take(model.present) for model in models.values()]
+    if samples[0].n_classes > 2:
+        return None, 0.5
+    return next(iter(models.values())).sample.y, float(np.mean([s.mean(s.as_probabilities().p) for s in samples]))
+
+
+def _conclusion(results: tuple[ModelResult, ...], rate: float) -> GainConclusion:
+    """The first model is better only if it is better than every other."""
+    first, *others = results
+    by_cost = first.calibrated_cost is not None
+    matters = gain_that_matters("cost" if by_cost else "Brier score", first.calibrated_cost or 0.0, rate)
+    found = {conclusion_of_gain(each.calibrated_cost_gap or each.brier_gap, matters) for each in others}
+    if "cannot tell" in found or not found:
+        return "cannot tell"
+    return "better" if found == {"better"} else "no gain that matters"
 
 
 @dataclass(frozen=True)
 class _Rows:
-    """What all the models share. In a column of values, NaN marks a row that has none."""
+    """What all the models share. In a column of values, NaN marks a row that has none.
+
+    `y` has the outcomes, if there are two, and `rate` is that of a yes as forecast.
+    """
 
     weights: Floats | None
     dependence: Dependence
+    y: Ints | None
+    rate: float
 
     def mean_and_weight(self, values: Floats) -> tuple[float, float]:
         known = ~np.isnan(values)
@@ -159,21 +188,40 @@ class _Rows:
         total = float(weights.sum())
         return float(np.where(known, values, 0) @ weights) / (total or 1), total
 
-    def estimate(self, values: Floats, among: Ints | None = None, level: float = 0.95) -> Estimate:
+    def estimate(
+        self, values: Floats, swings: Floats | None = None, among: Ints | None = None, level: float = 0.95
+    ) -> Estimate:
         rows: NDArray[Any] = ~np.isnan(values) if among is None else among[~np.isnan(values[among])]
         if not len(values[rows]):
             return Estimate(math.nan, math.nan, math.nan)
         weights = None if self.weights is None else self.weights[rows]
-        return estimate(values[rows], weights, self.dependence.take(rows), level)
+        dependence = self.dependence.take(rows)
+        found = estimate(values[rows], weights, dependence, level)
+        if swings is None or self.y is None:
+            return found
+        rarer = self.y[rows] if self.rate < 0.5 else 1 - self.y[rows]
+        return allowing_for_few_events(found, swings[rows], rarer, weights, dependence, level)
 
 
 @dataclass(frozen=True)
 class _Model:
-    """`losses` are each row's squared error and, with a decision, its cost as given and its cost once calibrated."""
+    """`losses` are each row's squared error and, with a decision, its cost as given and its cost once calibrated.
+
+    For two outcomes, `rises` says by how much each of those is higher under a yes than under a no.
+    """
 
     sample: Sample
     present: Bools
     losses: list[Floats]
+    rises: list[Floats]
+
+    def excess_over(self, other: "_Model", which: int) -> tuple[Floats, Floats | None]:
+        """Each row's excess in one of the losses, and its standard deviation by the two models' own forecasts."""
+        excess = self.losses[which] - other.losses[which]
+        if not self.rises:
+            return excess, None
+        p = (self.sample.as_probabilities().p + other.sample.as_probabilities().p) / 2
+        return excess, (self.rises[which] - other.rises[which]) * np.sqrt(p * (1 - p))
 
     @classmethod
     def of(cls, everything: Sample, present: Bools) -> "_Model":
@@ -181,7 +229,8 @@ class _Model:
         present = present[everything.used_rows]
         if not present.any():
             raise InputError("it has no forecasts")
-        return cls(sample, present, [np.where(present, squared_errors(sample), np.nan)])
+        rises = [1 - 2 * sample.as_probabilities().p] if sample.n_classes == 2 else []
+        return cls(sample, present, [np.where(present, squared_errors(sample), np.nan)], rises)
 
     def add_costs(
         self,
@@ -205,8 +254,13 @@ class _Model:
         for p in (given, calibrated):
             costs = np.full(len(self.sample), np.nan)
             places = np.flatnonzero(self.present)[judged]
-            costs[places] = decision.costs_of(own.y[judged], p[judged], None if amounts is None else amounts[places])
+            own_amounts = None if amounts is None else amounts[places]
+            costs[places] = decision.costs_of(own.y[judged], p[judged], own_amounts)
             self.losses.append(costs)
+            if self.rises:
+                no, yes = (decision.costs_of(np.full(len(places), y), p[judged], own_amounts) for y in (0, 1))
+                self.rises.append(np.zeros(len(costs)))
+                self.rises[-1][places] = yes - no
 
 
 def _with_gaps_filled(p: ArrayLike, scale: Scale) -> tuple[Floats, Bools]:
@@ -244,9 +298,10 @@ def _ranked(models: dict[Any, _Model], rows: _Rows) -> list[Any]:
 def _result(name: Any, model: _Model, first: _Model, rows: _Rows) -> ModelResult:
     own = model.sample.take(model.present)
     parts = decomposition_of(own, "brier", "isotonic")
-    gaps = [rows.estimate(mine - theirs) for mine, theirs in zip(model.losses, first.losses, strict=True)]
+    gaps = [rows.estimate(*model.excess_over(first, which)) for which in range(len(model.losses))]
     log_loss = own.mean(surprises(own))
     result = ModelResult(name, parts.score, gaps[0], log_loss, parts.sharpness, parts.miscalibration, rows=own.n_rows)
+    result = replace(result, miscalibrated=_is_miscalibrated(own, rows.dependence.take(model.present)))
     if len(gaps) == 1:
         return result
     _, before, after = model.losses
@@ -258,6 +313,15 @@ def _result(name: Any, model: _Model, first: _Model, rows: _Rows) -> ModelResult
         calibrated_cost_gap=gaps[2],
         calibration_gain=rows.estimate(before - after),
     )
+
+
+def _is_miscalibrated(sample: Sample, dependence: Dependence) -> bool:
+    """Whether a model's gap is both more than noise, and large enough to matter as it stands."""
+    (view,) = binary_views(sample.as_probabilities(), "top-label")
+    tally = Tally.of(view)
+    if binned_error(tally.pooled(tally.quantile_starts(QUARTERS))) <= Tolerance().overall(tally.mean_score):
+        return False
+    return judge_rows(view, tally, dependence).p_value < LEVEL
 
 
 def _rows_with_any(sample: Sample, losses: list[Floats]) -> int:

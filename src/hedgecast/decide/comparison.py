@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from hedgecast.measure.conclusions import GainConclusion
 from hedgecast.measure.findings import Units
 from hedgecast.measure.intervals import Estimate
 from hedgecast.measure.periods import Period
@@ -14,7 +15,8 @@ class ModelResult:
     """One model's figures, on the `rows` that it forecast.
 
     Each `_gap` is its excess over the first-ranked model on the rows that both have, and is NaN if there are none.
-    The costs are None without a decision. `calibration_gain` is `cost − calibrated_cost`.
+    The costs are None without a decision. `calibration_gain` is `cost − calibrated_cost`. `miscalibrated`
+    says whether its own gap is more than noise, and more than the default tolerance.
     """
 
     name: Any
@@ -29,6 +31,7 @@ class ModelResult:
     calibrated_cost_gap: Estimate | None = None
     calibration_gain: Estimate | None = None
     rows: int = 0
+    miscalibrated: bool = False
 
 
 @dataclass(frozen=True)
@@ -61,8 +64,10 @@ class Comparison(Reported):
 
     Attributes
     ----------
+    conclusion : {"better", "no gain that matters", "cannot tell"}
+        Whether the first model beats every other, or some other is shown to be as good as matters, or neither.
     verdict : str
-        The result in words, with what it assumed.
+        That in words, with what it assumed.
     rows : int
         The rows that any model forecast.
     models : tuple of ModelResult
@@ -86,3 +91,4 @@ class Comparison(Reported):
     groups: tuple[PartComparison, ...] = ()
     periods: tuple[PartComparison, ...] = ()
     period: Period | None = None
+    conclusion: GainConclusion = "cannot tell"

@@ -39,8 +39,10 @@ def _words_for_comparison(result: Comparison) -> Words:
     gaps = {repr(model.name): model.calibrated_cost_gap or model.brier_gap for model in rest}
     apart = [name for name, gap in gaps.items() if math.isnan(gap.value)]
     close = [name for name, gap in gaps.items() if gap.low <= 0]
-    lead = ", by more than noise" if rest and not apart else ""
-    if close:
+    lead = ", by more than noise" if result.conclusion == "better" else ""
+    if result.conclusion == "no gain that matters":
+        lead = ", but that is no gain that matters"
+    elif close:
         lead = f", but its lead over {', '.join(close)} could be noise"
     sentences = [f"{best.name!r} has the lowest {measure}{lead}."]
     if apart:
@@ -57,17 +59,27 @@ def _words_for_comparison(result: Comparison) -> Words:
         sentences.append(f"It is not the best everywhere: {'; '.join(upsets[:MOST_NAMED])}{more}.")
     if what := too_few(result.units):
         sentences.append(f"There are too few {what} to tell much.")
-    step = f"Use {best.name!r}" + ", calibrated with `hedgecast fit`" * bool(
-        best.calibration_gain and best.calibration_gain.low > 0
-    )
-    if close:
-        step += f", or {' or '.join(close)} if that is simpler to run"
+    return Words(" ".join([*sentences, assumption(result.units)]), _next_step(result))
+
+
+def _next_step(result: Comparison) -> str:
+    best, *rest = result.models
+    gaps = [(model, model.calibrated_cost_gap or model.brier_gap) for model in rest]
+    equals = [model for model, gap in gaps if not gap.low > 0]
+    if result.conclusion == "cannot tell" and equals:
+        names = " or ".join(repr(model.name) for model in equals)
+        step = f"This log cannot tell whether {names} is as good, so use {best.name!r} for now, and compare on more."
+    elif result.conclusion == "no gain that matters":
+        equals = [min(gaps, key=lambda pair: pair[1].high)[0]]
+        step = f"Use {best.name!r}, or {equals[0].name!r} if that is simpler to run."
+    else:
+        step = f"Use {best.name!r}."
     unready = [
-        repr(m.name) for m in rest if repr(m.name) in close and m.calibration_gain and m.calibration_gain.low > 0
+        repr(model.name)
+        for model in (best, *equals)
+        if model.miscalibrated or (model.calibration_gain and model.calibration_gain.low > 0)
     ]
-    if unready:
-        step += f". {' and '.join(unready)} must first be calibrated with `hedgecast fit`"
-    return Words(" ".join([*sentences, assumption(result.units)]), f"{step}.")
+    return step + f" {' and '.join(unready)} must first be calibrated with `hedgecast fit`." * bool(unready)
 
 
 @worth_of.register

@@ -9,13 +9,16 @@ from hedgecast.decide.ranking import Ranked
 from hedgecast.decide.rent_or_buy.backtesting import RentOrBuyBacktest
 from hedgecast.decide.rent_or_buy.guarantees import worst_ratio
 from hedgecast.decide.rent_or_buy.live_backtesting import LiveBacktest
-from hedgecast.decide.triage.backtesting import TriageBacktest
+from hedgecast.decide.triage.backtesting import StrategyResult, TriageBacktest
 from hedgecast.decide.triage.replaying import QueueReplay
 from hedgecast.decide.triage.strategy import Plan
 from hedgecast.measure.tally import run_starts
 from hedgecast.present.blocks import MOST_ROWS, Block, Grid, Words, blocks_of, formatted, words_of, worth_of
-from hedgecast.present.verdict import SMALL_GAIN
 
+NO_GAIN = {
+    "no gain that matters": "That is no gain that matters",
+    "cannot tell": "That is no clear gain, and this history cannot tell whether there is one",
+}
 ASSUMPTIONS = (
     "The cap holds for every duration. The bound is on the expected ratio: it always holds for break-even and trust; "
     "for the rules with intervals, with 95% confidence if later rows are drawn like earlier ones; and for the rest, "
@@ -41,11 +44,13 @@ def side_by_side(reviews: dict[str, Review]) -> list[Block]:
         return [Grid("The decision, per row", ["", *reviews], [rows[0], *rows[4:]])]
     swaps = [
         f"The swap that would have gained most{name and f' ({name.lower()})'}: {swap.better!r} in place of "
-        f"{swap.played!r}, by {formatted(swap.gain)} per row."
+        f"{swap.played!r}, by {review.swap_gain} per row."
         for name, review in reviews.items()
         if (swap := review.best_swap)
     ]
     verdict = " ".join(swaps) or "No swap of one action for another would have gained."
+    if not swaps and (gain := each[-1].swap_gain) and gain.value > 0:
+        verdict = f"No swap of one action for another gained by more than noise. The best gained {gain} per row."
     return [Grid("The decision, per row", ["", *reviews], rows), verdict]
 
 
@@ -95,10 +100,9 @@ def _words_for_live_backtest(result: LiveBacktest) -> Words:
         f"Against breaking even, the live time-out {'cuts' if change >= 0 else 'raises'} the total cost by "
         f"{abs(change):.1%}, and takes the mean ratio to hindsight from {formatted(plain.mean_ratio.value)} to "
         f"{formatted(live.mean_ratio.value)}. A frozen rule reaches {formatted(frozen.mean_ratio.value)}."
-        + " That is no clear gain."
-        * (not result.helps),
+        + ("" if result.conclusion == "better" else f" {NO_GAIN[result.conclusion]}."),
         "Run `LiveRentOrBuy` in service. `--save` keeps what it has learned here."
-        if result.helps
+        if result.conclusion == "better"
         else "Keep to the break-even time.",
     )
 
@@ -127,14 +131,12 @@ def _words_for_queue_replay(result: QueueReplay) -> Words:
         sentences.append(f"The jobs need {result.load:.0%} of the workers' time.")
         if result.load >= 1:
             sentences.append("So the queue grows without end, and no order can mend that: add workers.")
-    rival = min(others, key=lambda other: other.gap.low)
-    if rival.gap.low > 0:
-        step = "Work the queue with `TriageQueue`."
-    elif rival.gap.high > SMALL_GAIN * rival.cost:
-        step = f"This history is too short to tell triage from working {rival.name}: replay a longer one."
-    else:
-        step = f"Working {rival.name} does as well here."
-    return Words(" ".join(sentences), step)
+    steps = {
+        "better": "Work the queue with `TriageQueue`.",
+        "cannot tell": f"This history cannot tell triage from working {result.rival.name}: replay a longer one.",
+        "no gain that matters": f"Working {result.rival.name} does as well here.",
+    }
+    return Words(" ".join(sentences), steps[result.conclusion])
 
 
 @blocks_of.register
@@ -191,10 +193,11 @@ def _words_for_rent_or_buy_backtest(result: RentOrBuyBacktest) -> Words:
             f"That is a clear loss, so the later rows are unlike the earlier ones. Buy at {result.break_even:,.6g}, or "
             "try a rule that keeps learning: `--live`, or `LiveRentOrBuy`.",
         )
-    if not result.helps:
+    if result.conclusion != "better":
         return Words(
             verdict,
-            f"That is no clear gain: buy at {result.break_even:,.6g} until you have a sharper score or more history.",
+            f"{NO_GAIN[result.conclusion]}: buy at {result.break_even:,.6g} until you have a sharper score "
+            "or more history.",
         )
     if not result.buy_times:
         return Words(verdict, "Use the learned rule. `--out` writes each row's buy time, and `--save` keeps it.")
@@ -221,7 +224,7 @@ def rule_table(edges: Any, buy_times: Any) -> Grid:
 def _worth_of_buy_times(result: RentOrBuyBacktest | LiveBacktest) -> str:
     plain, *_, own = result.rules
     cap = own.cap
-    if isinstance(result, RentOrBuyBacktest) and not result.helps:
+    if isinstance(result, RentOrBuyBacktest) and result.conclusion != "better":
         cap = plain.cap  # That of the rule which is advised.
     elif isinstance(result, RentOrBuyBacktest) and result.buy_times:
         cap = float(worst_ratio(result.buy_times, price=result.break_even).max())
@@ -241,9 +244,10 @@ def _worth_of_triage_backtest(result: TriageBacktest) -> str:
     )
 
 
-def _rule_in_words(result: TriageBacktest) -> str:
-    cutoff = result.strategies[0].cutoff
-    settings = ", ".join(f"{name}={result.settings[name]!r}" for name in ("reveal", "high", "low", "threshold"))
+def _rule_in_words(result: TriageBacktest, strategy: StrategyResult) -> str:
+    cutoff = strategy.cutoff
+    chosen = result.settings if strategy is result.strategies[0] else result.settings | {"threshold": strategy.name}
+    settings = ", ".join(f"{name}={chosen[name]!r}" for name in ("reveal", "high", "low", "threshold"))
     which = "any job" if cutoff < 0 else f"a job whose probability is above {formatted(cutoff)}"
     then = f"Set aside {which} if it proves low, until all such jobs are open, since the next may well be high."
     if cutoff >= 1:
@@ -260,18 +264,20 @@ def _words_for_triage_backtest(result: TriageBacktest) -> Words:
         f"With a cutoff of {formatted(own.cutoff)} the regret is {formatted(own.regret.value)} per job, against "
         f"{formatted(blind.regret.value)} for taking jobs in a random order."
     )
+    if result.conclusion != "better":
+        verdict += f" {NO_GAIN[result.conclusion]}."
     rival = min(others, key=lambda strategy: strategy.regret.value)
     if rival.gap.high >= 0:
         return Words(
             f"{verdict} No other strategy is better by more than noise."
             if rival.gap.low <= 0
             else f"{verdict} Every other strategy does worse.",
-            f"{_rule_in_words(result)} `--out` writes the plan.",
+            f"{_rule_in_words(result, own)} `--out` writes the plan.",
         )
     verdict += f" The {rival.name} strategy is better, at {formatted(rival.regret.value)}."
     if own.name == "optimal":
         check = "The optimal cutoff needs calibrated probabilities: check them with `hedgecast audit`."
-        return Words(verdict, f"{check} {_rule_in_words(result)}")
+        return Words(verdict, f"{check} Until then, use the {rival.name} strategy. {_rule_in_words(result, rival)}")
     return Words(
         verdict,
         f"Switch to the {rival.name} threshold, a cutoff of {formatted(rival.cutoff)}: `--threshold {rival.name}`.",

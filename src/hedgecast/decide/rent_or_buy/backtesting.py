@@ -19,6 +19,7 @@ from hedgecast.inputs.features import read_features
 from hedgecast.inputs.options import choice, fraction
 from hedgecast.inputs.sample import Sample
 from hedgecast.inputs.times import moments
+from hedgecast.measure.conclusions import COST_SHARE, GainConclusion, conclusion_of_gain
 from hedgecast.measure.dependence import Dependence, dependence_of
 from hedgecast.measure.intervals import Estimate, estimate
 from hedgecast.results import Reported
@@ -47,7 +48,8 @@ class RuleResult:
 class RentOrBuyBacktest(Reported):
     """`models` are ranked by the learned rule's objective, and `rules` use the first. Intervals are 95%.
 
-    `helps` is whether the learned rule beats breaking even by more than noise.
+    `helps` is whether the learned rule beats breaking even by more than noise. `conclusion` is "no gain that
+    matters" if the gain is shown to be under 1%, or else "better" if it helps, and otherwise "cannot tell".
     """
 
     verdict: str = field(init=False)
@@ -64,6 +66,7 @@ class RentOrBuyBacktest(Reported):
     # The learned rule, fitted on all the history with the first model's score. It has none if it uses features.
     edges: tuple[float, ...] = ()
     buy_times: tuple[float, ...] = ()
+    conclusion: GainConclusion = "cannot tell"
 
 
 def backtest(
@@ -169,6 +172,8 @@ def backtest(
         losses = {"features": loss(plays[-1].paid)}
     results = tuple(best.results(plays, dependence))
     final = learned.fit(columns[models[0].name], lengths)
+    plain = loss(best.break_even_paid)
+    gain = _gain(losses, plain, dependence)
     return RentOrBuyBacktest(
         fit_rows=int(past.sum()),
         test_rows=int(test.sum()),
@@ -178,7 +183,8 @@ def backtest(
         objective=objective,
         rules=results,
         models=models,
-        helps=_gains(losses, loss(best.break_even_paid), dependence),
+        helps=gain.low > 0,
+        conclusion=conclusion_of_gain(gain, COST_SHARE * float(plain.mean())),
         edges=tuple(final.edges_.tolist()) if features is None else (),
         buy_times=tuple(final.buy_times_.tolist()) if features is None else (),
     )
@@ -302,10 +308,10 @@ def randomized_time_paid(lengths: Floats, p: Floats, alpha: ArrayLike, b: float)
     return np.where(draws, np.minimum(lengths, z * b) * (1 + 1 / np.expm1(z)), time_paid(lengths, np.asarray(b), b))
 
 
-def _gains(losses: dict[Any, Floats], plain: Floats, dependence: Dependence) -> bool:
-    """Whether learning beats breaking even by more than noise. A winner is judged on rows that did not pick it."""
+def _gain(losses: dict[Any, Floats], plain: Floats, dependence: Dependence) -> Estimate:
+    """By how much learning beats breaking even. A winner is judged on rows that did not pick it."""
     units = dependence.clusters or dependence.ticks
     picking = (units.codes if units else np.arange(len(plain))) % 2 == 0
     judged = ~picking if len(losses) > 1 and not picking.all() else np.ones(len(plain), bool)
     winner = min(losses.values(), key=lambda loss: loss[picking].sum())
-    return estimate((plain - winner)[judged], None, dependence.take(judged)).low > 0
+    return estimate((plain - winner)[judged], None, dependence.take(judged))

@@ -13,6 +13,7 @@ from hedgecast.decide.rent_or_buy.live import LiveRentOrBuy
 from hedgecast.decide.rent_or_buy.terms import break_even_time, over_hindsight, time_paid, times
 from hedgecast.inputs.arrays import binary_scores
 from hedgecast.inputs.options import fraction
+from hedgecast.measure.conclusions import COST_SHARE, GainConclusion, conclusion_of_gain
 from hedgecast.measure.dependence import dependence_of
 from hedgecast.measure.intervals import estimate
 from hedgecast.results import Reported
@@ -22,7 +23,8 @@ from hedgecast.results import Reported
 class LiveBacktest(Reported):
     """Three `rules` on the last `test_rows`: breaking even, a frozen rule, and the live one. Intervals are 95%.
 
-    `helps` says whether the live rule beats breaking even, in its `objective`, by more than noise.
+    `helps` says whether the live rule beats breaking even, in its `objective`, by more than noise. `conclusion` is as
+    in `RentOrBuyBacktest`.
     """
 
     verdict: str = field(init=False)
@@ -31,6 +33,7 @@ class LiveBacktest(Reported):
     objective: Objective
     rules: tuple[RuleResult, ...]
     helps: bool
+    conclusion: GainConclusion = "cannot tell"
 
 
 def backtest_live(
@@ -101,5 +104,6 @@ def backtest_live(
         for name in buy_times
     )
     losses = ratios if rule.objective == "ratio" else paid
-    helps = estimate(losses["break-even"] - losses["live"], None, dependence).low > 0
-    return LiveBacktest(len(b), rule.objective, rules, helps)
+    gain = estimate(losses["break-even"] - losses["live"], None, dependence)
+    conclusion = conclusion_of_gain(gain, COST_SHARE * float(losses["break-even"].mean()))
+    return LiveBacktest(len(b), rule.objective, rules, gain.low > 0, conclusion)

@@ -12,6 +12,7 @@ from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, Ints, aligned
 from hedgecast.inputs.labels import Label, factorize
 from hedgecast.inputs.options import whole
+from hedgecast.measure.conclusions import COST_SHARE, GainConclusion, conclusion_of_gain
 from hedgecast.measure.intervals import Estimate, estimate
 from hedgecast.measure.tally import running_sums
 from hedgecast.results import Reported
@@ -30,7 +31,10 @@ class StrategyResult:
 
 @dataclass(frozen=True, repr=False)
 class TriageBacktest(Reported):
-    """`models` are ranked by regret, and `strategies` use the first. `queue_size` is the mean, in jobs."""
+    """`models` are ranked by regret, and `strategies` use the first. `queue_size` is the mean, in jobs.
+
+    `conclusion` is "better", "no gain that matters" or "cannot tell", for the strategy against a random order.
+    """
 
     verdict: str = field(init=False)
     next_step: str = field(init=False)
@@ -39,6 +43,7 @@ class TriageBacktest(Reported):
     strategies: tuple[StrategyResult, ...]
     models: tuple[Ranked, ...]
     settings: dict[str, Any] = field(default_factory=dict)  # Those of the strategy that was asked for.
+    conclusion: GainConclusion = "cannot tell"
 
 
 def backtest(
@@ -116,7 +121,9 @@ def backtest(
         StrategyResult(name, cutoff, regret := estimate(loss), estimate(loss - own), floor + regret.value)
         for name, (cutoff, loss) in found.items()
     )
-    return TriageBacktest(len(highs), float(size / (queue.max() + 1)), strategies, models, settings)
+    blind = strategies[-1]
+    conclusion = conclusion_of_gain(blind.gap, COST_SHARE * blind.cost)
+    return TriageBacktest(len(highs), float(size / (queue.max() + 1)), strategies, models, settings, conclusion)
 
 
 def _with_threshold(settings: dict[str, Any], threshold: Any) -> Triage:

@@ -16,6 +16,7 @@ from hedgecast.inputs.arrays import Floats, aligned
 from hedgecast.inputs.labels import Label
 from hedgecast.inputs.options import choice, real, whole
 from hedgecast.inputs.times import SECONDS_IN, look_like_unix_times, moments
+from hedgecast.measure.conclusions import COST_SHARE, GainConclusion, conclusion_of_gain
 from hedgecast.measure.dependence import dependence_of
 from hedgecast.measure.intervals import Estimate, estimate
 from hedgecast.results import Reported
@@ -49,6 +50,7 @@ class QueueReplay(Reported):
     """The `policies` are triage, sorting by probability, and first come first served.
 
     `load` is the share of the workers' time that the jobs need. It is None if they all come at once.
+    `conclusion` is "better", "no gain that matters" or "cannot tell", for triage against its closest rival.
     """
 
     verdict: str = field(init=False)
@@ -57,6 +59,17 @@ class QueueReplay(Reported):
     workers: int
     load: float | None
     policies: tuple[PolicyResult, ...]
+    conclusion: GainConclusion = "cannot tell"
+
+    @property
+    def rival(self) -> PolicyResult:
+        """The policy that triage is least sure to beat."""
+        return closest_rival(self.policies)
+
+
+def closest_rival(policies: tuple[PolicyResult, ...]) -> PolicyResult:
+    """Of all but the first policy, the one whose gap may be least."""
+    return min(policies[1:], key=lambda policy: policy.gap.low)
 
 
 def replay(
@@ -141,9 +154,9 @@ def replay(
         )
         for name, stay in stays.items()
     )
-    return QueueReplay(
-        len(jobs), workers, float(sizes.sum() / workers / arrivals[-1]) if arrivals[-1] else None, results
-    )
+    load = float(sizes.sum() / workers / arrivals[-1]) if arrivals[-1] else None
+    rival = closest_rival(results)
+    return QueueReplay(len(jobs), workers, load, results, conclusion_of_gain(rival.gap, COST_SHARE * rival.cost))
 
 
 def _arrivals(issued_at: ArrayLike, unit: str | None, has_lengths: bool) -> Floats:
