@@ -1,8 +1,9 @@
 """Bets against forecasts, one for each batch of rows that may move together.
 
 A *series* is one sum of residuals that is watched: the whole log's, the contrast between its high and low
-forecasts, or one group's. Each batch's sum is divided by the spread that earlier batches showed, and each series
-has gamblers who bet on the sign of that.
+forecasts, or one group's. Each series has gamblers who bet on the sign of each batch's sum. A gambler stakes no more
+than it could pay if the batch were as bad as a batch can be. So its losses are never cut short, and if the sum has a
+mean of zero, so have its winnings, however lopsided the days are.
 """
 
 from dataclasses import dataclass
@@ -14,36 +15,42 @@ from hedgecast.inputs import limits
 from hedgecast.inputs.arrays import Floats, Ints
 from hedgecast.inputs.labels import Places
 from hedgecast.inputs.options import whole
+from hedgecast.measure.changes import Changes
 from hedgecast.saving import require, stored_array
 
-STAKES = np.array([0.1, 0.25, 0.5, -0.1, -0.25, -0.5])  # A positive one bets that the forecasts are too low.
+# What each gambler would lose in the worst batch. A positive one bets that the forecasts are too low.
+STAKES = np.array([0.1, 0.4, 0.95, -0.1, -0.4, -0.95])
+CAPITAL = np.array([0.1, 0.15, 0.25] * 2)
+WORST_RATIO = 10.0  # A rare outcome is taken never to come more than this many times as often as was forecast.
 PATIENCE = 50.0  # Half of the capital is handed out within this many bets.
 MOST_WEALTH = 1e300
 WHOLE, CONTRAST, FIRST_GROUP = range(3)
 CONTRAST_SHARE = 0.2
 GROUPS_SHARE = 0.5
 
-# Rare events have a lopsided sum, so batches are pooled until it has this variance, or is this far from zero.
+# A single rare event could be many times what was forecast, so batches are pooled until their sum has this variance,
+# or is this far from zero.
 LEAST_VARIANCE = 1.0
 CLEAR_RESIDUAL = 3.0
-FEW_EVENTS = 5.0
-UNSEEN_BURST = 4.0  # In standard deviations.
 MEMORY = 0.95  # Of the recent sums that say where the trouble is.
 
-# The columns of `sums`: the open batch, the settled ones' count, mean square and extremes, and the recent ones.
+# The columns of `sums`. The open batch's come first: MOST_ABOVE and MOST_BELOW are how far its residual can go, and
+# DATES is the sum of its rows' dates.
 COLUMNS = 9
-RESIDUAL, VARIANCE, OPENED_AT, SETTLED, SQUARES, HIGHEST, LOWEST, RECENT_RESIDUAL, RECENT_VARIANCE = range(COLUMNS)
+RESIDUAL, VARIANCE, ROWS, DATES, MOST_ABOVE, MOST_BELOW, FIRST_DATE, RECENT_RESIDUAL, RECENT_VARIANCE = range(COLUMNS)
+OPEN_BATCH = slice(FIRST_DATE)
 # The layers of `gamblers`. A run is the log of the gain since the gambler last began to win.
-WEALTH, RUN, RUN_BEGAN = range(3)
+WEALTH, RUN = range(2)
 
 
 @dataclass(frozen=True)
 class Finding:
-    """What the leading gambler has found: `since` when, the `direction`, and the `group` (None for all rows)."""
+    """What the leading gambler has found: `since` when, the `direction`, the `group` or None, and the `gap`."""
 
     since: float
     direction: str
     group: Any
+    gap: float | None
 
 
 class BatchBets:
@@ -53,7 +60,8 @@ class BatchBets:
         self.rounds = 0
         self.labels = Places()
         self.sums = np.zeros((FIRST_GROUP, COLUMNS))
-        self.gamblers = np.zeros((3, FIRST_GROUP, len(STAKES)))
+        self.gamblers = np.zeros((2, FIRST_GROUP, len(STAKES)))
+        self.changes = Changes(FIRST_GROUP)
         self.forecasts = np.zeros(2)  # The sums of p(1 − p) and of p·p(1 − p), whose ratio parts high from low.
 
     @property
@@ -68,21 +76,31 @@ class BatchBets:
         if new:
             self.sums = np.pad(self.sums, ((0, new), (0, 0)))
             self.gamblers = np.pad(self.gamblers, ((0, 0), (0, new), (0, 0)))
+            self.changes.make_room(new)
         return FIRST_GROUP + self.labels.of(labels)
 
-    def add(self, y: Ints, p: Floats, series: list[Ints], when: float) -> None:
+    def add(self, y: Ints, p: Floats, series: list[Ints], dates: Floats) -> None:
         """Add rows to the open batch. `series` has a column of groups' series for each way of grouping them."""
-        residuals = y - p
         variances = p * (1 - p)
         self.forecasts += variances.sum(), variances @ p
-        side = np.sign(np.round(p - self.forecasts[1] / (self.forecasts[0] or 1), 12))
+        above = np.minimum(1 - p, (WORST_RATIO - 1) * p)
+        below = np.minimum(p, (WORST_RATIO - 1) * (1 - p))
+        side = self._side(p)
+        rows = np.column_stack((y - p, variances, np.ones(len(p)), dates, above, below))
+        mirrored = np.column_stack((p - y, rows[:, VARIANCE:MOST_ABOVE], below, above))
+
         sums = self.sums
-        sums[(sums[:, VARIANCE] == 0) & (sums[:, RESIDUAL] == 0), OPENED_AT] = when
-        sums[:FIRST_GROUP, RESIDUAL] += residuals.sum(), residuals @ side
-        sums[:FIRST_GROUP, VARIANCE] += variances.sum(), variances @ np.abs(side)
+        sums[sums[:, ROWS] == 0, FIRST_DATE] = dates.min()
+        sums[WHOLE, OPEN_BATCH] += rows.sum(axis=0)
+        sums[CONTRAST, OPEN_BATCH] += rows[side > 0].sum(axis=0) + mirrored[side < 0].sum(axis=0)
         for codes in series:
-            sums[:, RESIDUAL] += np.bincount(codes, residuals, len(sums))
-            sums[:, VARIANCE] += np.bincount(codes, variances, len(sums))
+            sums[:, OPEN_BATCH] += np.column_stack([np.bincount(codes, column, len(sums)) for column in rows.T])
+
+    def amend(self, changes: Ints, p: Floats, series: list[Ints]) -> None:
+        """Add to the open batch what some earlier rows' outcomes have changed by."""
+        self.sums[:FIRST_GROUP, RESIDUAL] += changes.sum(), changes @ self._side(p)
+        for codes in series:
+            self.sums[:, RESIDUAL] += np.bincount(codes, changes, len(self.sums))
 
     def close(self) -> None:
         """End the batch, and settle the bets of each series that has seen enough."""
@@ -91,29 +109,18 @@ class BatchBets:
             return
         self._hand_out_capital()
         sums = self.sums[ready]
-        wealth, run, run_began = self.gamblers[:, ready]
-
-        # Shared shocks make a sum vary more than its rows would alone. Only earlier batches say by how much.
-        scaled = sums[:, RESIDUAL] / np.sqrt(np.maximum(sums[:, VARIANCE], LEAST_VARIANCE))
-        spread = np.sqrt(np.maximum(sums[:, [SQUARES]], 1))
-        # A loss stops at the whole stake, which would favour a bet against rare, huge shocks. So no gambler stakes more
-        # than it could pay if its worst batch so far came again.
-        worst = np.where(STAKES > 0, -sums[:, [LOWEST]], sums[:, [HIGHEST]])
-        # Where a batch holds few events, a burst of them is to be expected before any has been seen.
-        against_rare = STAKES * (self.forecasts[0] - 2 * self.forecasts[1]) < 0
-        worst = np.maximum(worst, UNSEEN_BURST * spread * (against_rare & (sums[:, [VARIANCE]] < FEW_EVENTS)))
-        stakes = STAKES / np.maximum(spread, np.abs(STAKES) * worst)
-        gains = 1 + np.clip(scaled[:, None] * stakes, -1, 1)
-        run_began = np.where(run > 0, run_began, sums[:, [OPENED_AT]])
+        wealth, run = self.gamblers[:, ready]
+        worst = np.maximum(np.where(STAKES > 0, sums[:, [MOST_BELOW]], sums[:, [MOST_ABOVE]]), LEAST_VARIANCE)
+        gains = 1 + np.clip(STAKES * sums[:, [RESIDUAL]] / worst, -1, 1)
         run = np.maximum(run + np.log(np.maximum(gains, 1e-300)), 0)
-        self.gamblers[:, ready] = np.minimum(wealth * gains, MOST_WEALTH), run, run_began
+        self.gamblers[:, ready] = np.minimum(wealth * gains, MOST_WEALTH), run
 
-        sums[:, SETTLED] += 1
-        sums[:, HIGHEST] = np.maximum(sums[:, HIGHEST], scaled)
-        sums[:, LOWEST] = np.minimum(sums[:, LOWEST], scaled)
-        sums[:, SQUARES] += (scaled**2 - sums[:, SQUARES]) / sums[:, SETTLED]
+        # A batch's date is its rows' mean, since some may be far older than the rest.
+        mean_dates = np.floor(sums[:, DATES] / np.maximum(sums[:, ROWS], 1) + 1e-6)
+        dates = np.maximum(mean_dates, sums[:, FIRST_DATE], where=sums[:, ROWS] > 0, out=sums[:, FIRST_DATE].copy())
+        self.changes.add(ready, sums[:, RESIDUAL], np.maximum(sums[:, VARIANCE], LEAST_VARIANCE), sums[:, ROWS], dates)
         sums[:, [RECENT_RESIDUAL, RECENT_VARIANCE]] += sums[:, [RESIDUAL, VARIANCE]]
-        sums[:, [RESIDUAL, VARIANCE]] = 0
+        sums[:, OPEN_BATCH] = 0
         self.sums[ready] = sums
         self.sums[:, [RECENT_RESIDUAL, RECENT_VARIANCE]] *= MEMORY
 
@@ -121,16 +128,18 @@ class BatchBets:
         """What the richest gambler has been betting on."""
         wealth = self.gamblers[WEALTH]
         series, stake = map(int, np.unravel_index(wealth.argmax(), wealth.shape))
-        too_low = STAKES[stake] > 0
-        # A timid gambler's run may have begun by luck, long before. The latest of the good runs is nearer the truth.
-        _, runs, beginnings = self.gamblers[:, series, STAKES * STAKES[stake] > 0]
-        since = float(beginnings[runs >= runs.max() / 2].max())
-        if series == CONTRAST:
-            return Finding(since, "too timid" if too_low else "too extreme", None)
+        sign = 1 if STAKES[stake] > 0 else -1
         if series == WHOLE:
-            series = self._source(1 if too_low else -1)
+            series = self._source(sign)
+        since, gap = self.changes.likeliest(series, sign)
+        if series == CONTRAST:
+            return Finding(since, "too timid" if sign > 0 else "too extreme", None, gap)
         group = self.labels.labels[series - FIRST_GROUP] if series >= FIRST_GROUP else None
-        return Finding(since, "too low" if too_low else "too high", group)
+        return Finding(since, "too low" if sign > 0 else "too high", group, gap)
+
+    def _side(self, p: Floats) -> Floats:
+        """1 for a high forecast, and -1 for a low one."""
+        return np.asarray(np.sign(np.round(p - self.forecasts[1] / (self.forecasts[0] or 1), 12)))
 
     def _hand_out_capital(self) -> None:
         """Fresh gamblers start at every round, so that a late change is caught too."""
@@ -138,7 +147,7 @@ class BatchBets:
         self.rounds += 1
         shares = np.full(len(self.sums), GROUPS_SHARE / max(len(self.labels), 1))
         shares[[WHOLE, CONTRAST]] = np.array([1 - CONTRAST_SHARE, CONTRAST_SHARE]) * (1 - shares[FIRST_GROUP:].sum())
-        self.gamblers[WEALTH] += fresh * shares[:, None] / len(STAKES)
+        self.gamblers[WEALTH] += fresh * shares[:, None] * CAPITAL
 
     def _source(self, sign: int) -> int:
         """The series of the one group that accounts for most of the whole log's recent gap, or else the whole's."""
@@ -153,14 +162,28 @@ class BatchBets:
 
     def dump(self) -> dict[str, Any]:
         """The state as plain values and arrays."""
-        return vars(self) | {"labels": self.labels.labels}
+        return vars(self) | {"labels": self.labels.labels, "changes": self.changes.runs}
 
     def restore(self, state: dict[str, Any]) -> None:
         """Take back what `dump` gave."""
         self.rounds = whole(state["rounds"], "rounds", 0, 2**62)
         self.series_of(state["labels"])
+        if "changes" not in state:
+            state = self._from_format_2(state)
         self.sums = stored_array(state, "sums", self.sums.shape)
-        self.gamblers = stored_array(state, "gamblers", self.gamblers.shape)
+        self.gamblers = stored_array(state, "gamblers", self.gamblers.shape, 0)
         self.forecasts = stored_array(state, "forecasts", (2,), 0)
-        counts = self.sums[:, [VARIANCE, SETTLED, SQUARES, RECENT_VARIANCE]]
-        require((counts >= 0).all() and (self.gamblers[:RUN_BEGAN] >= 0).all(), "a count or a wealth is negative")
+        self.changes.runs = stored_array(state, "changes", self.changes.runs.shape)
+        counts = self.sums[:, [VARIANCE, ROWS, MOST_ABOVE, MOST_BELOW, RECENT_VARIANCE]]
+        require((counts >= 0).all(), "a count is negative")
+
+    def _from_format_2(self, state: dict[str, Any]) -> dict[str, Any]:
+        """Its gamblers keep their wealth. Its open batch is given all the room that its variance allows."""
+        old = stored_array(state, "sums", self.sums.shape)
+        gamblers = stored_array(state, "gamblers", (3, *self.gamblers.shape[1:]))
+        residual, variance, opened_at = old.T[:3]
+        rows = 4 * variance
+        room = WORST_RATIO * variance
+        sums = np.column_stack((residual, variance, rows, rows * opened_at, room, room, opened_at, old[:, -2:]))
+        self.changes.start_from(gamblers[2].max(axis=1))
+        return state | {"sums": sums, "gamblers": gamblers[:2].copy(), "changes": self.changes.runs}

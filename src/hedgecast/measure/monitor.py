@@ -26,6 +26,7 @@ BETS = 4 * len(SIZES)
 PATIENCE = 1000.0
 MOST_WEALTH = 1e300
 FEWEST_ROWS = 50  # In a batch that is cut by times.
+FEWEST_BATCHES = 20  # Before these, only a gross fault can have raised the alarm.
 CLOCKS = (None, "batches", "numbers", "dates")
 
 
@@ -50,10 +51,13 @@ class Monitor(Saveable):
     alarm_row, alarm_batch : int or None
         The row and the batch, each from 0, at which the alarm came on.
     since : int, float, datetime or None
-        About when the trouble began: the number of a batch or, with `times`, a time. Like the next two, it is None
+        About when the trouble began: the number of a batch or, with `times`, a time. Like the next three, it is None
         until `update_batch` raises the alarm.
     direction : {"too high", "too low", "too extreme", "too timid"} or None
         What is wrong with the forecasts.
+    gap : float or None
+        By how much the observed rate has exceeded the forecasts since then, in that group. For forecasts that are too
+        extreme or too timid, it is by how much the outcomes were further out.
     group : label or None
         The group that is at fault, or None if it is the log as a whole.
 
@@ -62,8 +66,8 @@ class Monitor(Saveable):
     >>> monitor = Monitor()
     >>> for day in range(40):
     ...     monitor = monitor.update_batch([0, 0, 0, 1] * 25, [0.25 if day < 20 else 0.5] * 100)
-    >>> monitor.alarm, monitor.since, monitor.direction
-    (True, 20, 'too high')
+    >>> monitor.alarm, monitor.since, monitor.direction, monitor.gap
+    (True, 20, 'too high', -0.25)
     """
 
     def __init__(self, *, risk: float = 0.05) -> None:
@@ -105,6 +109,16 @@ class Monitor(Saveable):
         return None if self._finding is None else self._finding.direction
 
     @property
+    def gap(self) -> float | None:
+        """The observed rate less the mean forecast, from then until the alarm."""
+        return None if self._finding is None else self._finding.gap
+
+    @property
+    def is_too_young(self) -> bool:
+        """Whether it has had too few batches for its silence to mean anything."""
+        return not self.alarm and self._bets.rounds < FEWEST_BATCHES
+
+    @property
     def group(self) -> Any:
         """The group that is at fault."""
         return None if self._finding is None else self._finding.group
@@ -142,7 +156,7 @@ class Monitor(Saveable):
         >>> Monitor().update([1] * 100, [0.5] * 100).alarm
         True
         """
-        view = _view(y, p, scale, pos_label, classes, ties)
+        view = view_of(y, p, scale, pos_label, classes, ties)
         if view.weights is not None:
             view = view.take(view.weights > 0)
         crossed = _bet(self._wealth, view.p, view.y, self._row_bets, 1 / (self.risk * self._bets.wealth))
@@ -167,8 +181,9 @@ class Monitor(Saveable):
         """Make one bet on rows that may move together, such as a day's. Their order does not matter.
 
         No single batch can do more than double the wealth, so an alarm takes ten batches or more. The risk is
-        proven if a batch's sum of `y − p` is as likely to be any distance above zero as below, given the earlier
-        batches, and is otherwise measured. A shock that lasts for many batches can be forecast, so it counts as drift.
+        proven if a batch's sum of `y − p` has a mean of zero, given the earlier batches, and a rare outcome never
+        comes over ten times as often as was forecast. A shock that lasts for many batches can be forecast, so it
+        counts as drift.
 
         Parameters
         ----------
@@ -197,7 +212,10 @@ class Monitor(Saveable):
         >>> Monitor().update_batch([1] * 100, [0.5] * 100).alarm
         False
         """
-        view = _view(y, p, scale, pos_label, classes, ties)
+        return self.add_batches(view_of(y, p, scale, pos_label, classes, ties), y, groups, times)
+
+    def add_batches(self, view: Sample, y: Any, groups: Any, times: Any, issued: Floats | None = None) -> Self:
+        """Internal. `update_batch`, for checked rows. `since` goes by when they were `issued`, if that is given."""
         aligned(y=y, times=times)
         when, clock = (np.full(len(view), float(self.batches)), "batches") if times is None else moments(times, "times")
         if self._clock not in (None, clock):
@@ -205,16 +223,21 @@ class Monitor(Saveable):
         series = self._series(groups, y)
         self._clock = clock
         when = np.floor(when / DAY) if clock == "dates" else when
+        dates = when if issued is None else np.floor(issued / DAY) if clock == "dates" else issued
         order = np.argsort(when, kind="stable")
         if view.weights is not None:
             order = order[view.weights[order] > 0]
         for rows in self._pieces(when[order]):
             piece = order[rows]
-            self._bets.add(view.y[piece], view.p[piece], [codes[piece] for codes in series], when[piece[0]])
+            self._bets.add(view.y[piece], view.p[piece], [codes[piece] for codes in series], dates[piece])
             self.rows += len(piece)
         if times is None and len(order):
             self._end_batch()
         return self
+
+    def amend(self, was: Sample, now: Sample, groups: Any) -> None:
+        """Internal. Put right, in the open batch, the outcomes of rows that earlier batches had wrong."""
+        self._bets.amend(now.y - was.y, now.p, self._series(groups, now.y))
 
     def _series(self, groups: Any, y: Any) -> list[Ints]:
         """For each column of groups, the series of each row."""
@@ -280,13 +303,21 @@ class Monitor(Saveable):
         self.alarm_batch = None if batches["alarm"] is None else whole(batches["alarm"], "alarm_batch", 0, self.batches)
         self._bets.restore(batches["bets"])
         if finding := batches["finding"]:
-            self._finding = Finding(real(finding["since"], "since"), str(finding["direction"]), finding["group"])
+            gap = None if finding.get("gap") is None else real(finding["gap"], "gap")
+            self._finding = Finding(real(finding["since"], "since"), str(finding["direction"]), finding["group"], gap)
         self._clock = choice(batches["clock"], "clock", CLOCKS)
         self._open_rows = whole(batches["open_rows"], "open_rows", 0, self.rows)
         self._open_until = real(batches["open_until"], "open_until")
 
 
-def _view(y: Any, p: Any, scale: Scale, pos_label: Label | None, classes: Classes | None, ties: Ties | None) -> Sample:
+def view_of(
+    y: Any,
+    p: Any,
+    scale: Scale = "probability",
+    pos_label: Label | None = None,
+    classes: Classes | None = None,
+    ties: Ties | None = None,
+) -> Sample:
     """Every row in its place, as yes or no. A tie has the outcome 0.5 or, if it is dropped, no weight."""
     rows = [p] if np.ndim(y) == 0 else p
     sample = with_zero_weights(y, rows, None, scale, pos_label, classes, ties, is_batch=True).as_probabilities()
