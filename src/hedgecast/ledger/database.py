@@ -165,9 +165,12 @@ class Database(ABC):
         self.rows(f"DELETE FROM journal WHERE {UNSAVED} AND size = 1 AND details IS NULL")
         self.rows(f"UPDATE journal SET work = NULL WHERE {UNSAVED}")
 
-    def entries(self) -> list[tuple[int, str, float, int, str | None]]:
-        """The journal: each batch's number, kind, time, size and details."""
-        return self.rows("SELECT batch, kind, made_at, size, details FROM journal ORDER BY batch")
+    def entries(self, kind: str | None = None) -> list[tuple[int, str, float, int, str | None]]:
+        """The journal, or its batches of one kind: each one's number, kind, time, size and details."""
+        query = "SELECT batch, kind, made_at, size, details FROM journal"
+        return (
+            self.rows(f"{query} WHERE kind = ? ORDER BY batch", kind) if kind else self.rows(f"{query} ORDER BY batch")
+        )
 
     def id_range(self) -> tuple[int | None, int | None]:
         """The first id and the last."""

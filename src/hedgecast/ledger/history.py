@@ -17,6 +17,7 @@ from hedgecast.inputs.times import Age, age, as_times
 from hedgecast.ledger.database import Database, Page, Store, unpacked
 from hedgecast.ledger.learner import Present, groups_in
 from hedgecast.measure.audit import Audit
+from hedgecast.measure.conclusions import Conclusion, check_tolerance
 from hedgecast.measure.monitor import Monitor
 from hedgecast.measure.periods import Period, check_period
 from hedgecast.online.forecaster import Forecaster
@@ -32,7 +33,7 @@ PAGE_CELLS = 200_000
 class Alarm:
     """A `Monitor`'s reading. `row` counts the outcomes that it had seen before it came `on`.
 
-    `since`, `direction` and `group` are the monitor's. In a ledger without times, `since` is a batch's number.
+    The other attributes are the monitor's. In a ledger without times, `since` is a batch's number.
     """
 
     on: bool
@@ -41,11 +42,15 @@ class Alarm:
     since: datetime | float | None = None
     direction: str | None = None
     group: Any = None
+    gap: float | None = None
+    batches: int = 0
+    is_too_young: bool = False
 
     @classmethod
     def of(cls, monitor: Monitor) -> "Alarm":
         """The reading now."""
-        return cls(monitor.alarm, monitor.e_value, monitor.alarm_row, monitor.since, monitor.direction, monitor.group)
+        found = monitor.since, monitor.direction, monitor.group, monitor.gap
+        return cls(monitor.alarm, monitor.e_value, monitor.alarm_row, *found, monitor.batches, monitor.is_too_young)
 
     def __str__(self) -> str:
         return in_words(self)
@@ -67,6 +72,8 @@ class LedgerStatus(Reported):
 
     Attributes
     ----------
+    conclusion : {"miscalibrated", "within tolerance", "cannot tell"}
+        For the issued forecasts: miscalibrated while their alarm is on, and otherwise their audit's.
     forecaster : Status
         The counts and the promise, over the ledger's whole life.
     before, after : Audit or None
@@ -78,6 +85,10 @@ class LedgerStatus(Reported):
         With a window, the audits and the versions cover the forecasts issued from this time on.
     need_rebuild : int
         The repaired rows that the learner has wrong until `rebuild`.
+    late : int
+        The audited rows whose outcome came after they had expired, and was not what silence was taken for.
+    acknowledged : Entry or None
+        The last time that an alarm was turned off.
     """
 
     verdict: str = field(init=False)
@@ -90,6 +101,20 @@ class LedgerStatus(Reported):
     versions: tuple[VersionStatus, ...] = ()
     since: datetime | float | None = None
     need_rebuild: int = 0
+    late: int = 0
+    acknowledged: "Entry | None" = None
+    conclusion: Conclusion = field(init=False)
+
+    def __post_init__(self) -> None:
+        audited: Conclusion = "cannot tell" if self.after is None else self.after.conclusion
+        vars(self)["conclusion"] = "miscalibrated" if self.alarm.on else audited
+        super().__post_init__()
+
+    @property
+    def needs_a_person(self) -> bool:
+        """Whether the alarm is on or, while its monitor is too young to raise it, the audit has found a fault."""
+        audit_speaks = self.alarm.is_too_young and self.acknowledged is None
+        return self.alarm.on or (audit_speaks and self.conclusion == "miscalibrated")
 
 
 @dataclass(frozen=True)
@@ -116,10 +141,10 @@ class Entry:
     details: dict[str, Any]
 
 
-def log(database: Database) -> tuple[Entry, ...]:
-    """Every repair, and every call for more than one row."""
+def log(database: Database, only: str | None = None) -> tuple[Entry, ...]:
+    """Every repair, and every call for more than one row; or `only` those of one kind."""
     found = []
-    for batch, kind, made_at, size, text in database.entries():
+    for batch, kind, made_at, size, text in database.entries(only):
         details = {name: value for name, value in json.loads(text or "{}").items() if name != "warm"}
         if text or size > 1:
             found.append(Entry(batch, kind, datetime.fromtimestamp(made_at, UTC), size, details))
@@ -144,18 +169,25 @@ def pages(store: Store, forecaster: Forecaster, present: Present, *columns: str,
 
 
 def status(
-    store: Store, forecaster: Forecaster, present: Present, window: Age | None, period: Period | None
+    store: Store,
+    forecaster: Forecaster,
+    present: Present,
+    window: Age | None,
+    period: Period | None,
+    tolerance: float | None,
 ) -> LedgerStatus:
     """Audit every forecast that has closed with an outcome, or those of a recent window."""
     stream = forecaster.stream
     algorithm = forecaster.algorithm
     unit = stream.clock.unit
+    check_tolerance(tolerance)
     check_period(period, unit != "rows", unit == "dates")
     since, after_id = _window(store, forecaster, present, age(window, "window"))
     cells = (present.notes.last_id - after_id) * (algorithm.n_classes if algorithm.n_classes > 2 else 1)
     before = Collector(cells, forecaster.scale, forecaster.decision)
     after = Collector(cells, "probability", forecaster.decision)
     versions: dict[str | None, Floats] = {}
+    late = 0
     columns = "score", "forecast", "issued_at", "outcome", "void", "groups", "version", "amounts"
     for page in pages(store, forecaster, present, *columns, after=after_id):
         silent = np.where(page["expired"], stream.settling.silence, UNKNOWN)
@@ -163,6 +195,7 @@ def status(
         y = np.where(np.isnan(reported), silent, reported).astype(np.int64)
         # A row that has not settled would tilt the figures towards the outcome that comes sooner.
         judged = (y != UNKNOWN) & ~np.asarray(page["is_open"]) & (unpacked(page["void"]) != 1)
+        late += int(np.count_nonzero(judged & page["expired"] & (y != stream.settling.silence)))
         y = y[judged]
         times = None if unit == "rows" else as_times(unpacked(page["issued_at"])[judged], unit)
         groups = groups_in(page, algorithm)
@@ -180,10 +213,12 @@ def status(
             own = codes == code
             sums = [own.sum(), _squared_errors(y[own], scores[own]), _squared_errors(y[own], forecasts[own])]
             versions[label] = versions.get(label, 0) + np.array(sums)
+    with store.transaction(write=False) as database:
+        acknowledged = log(database, "acknowledge")
     return LedgerStatus(
         present.status,
-        before.audit(period) if versions and forecaster.takes_score else None,
-        after.audit(period) if versions else None,
+        before.audit(period, tolerance) if versions and forecaster.takes_score else None,
+        after.audit(period, tolerance) if versions else None,
         Alarm.of(present.after),
         Alarm.of(present.before) if forecaster.takes_score else None,
         tuple(
@@ -192,6 +227,8 @@ def status(
         ),
         None if since is None else as_times(np.array([since]), unit).tolist()[0],
         present.notes.unlearned,
+        late,
+        acknowledged[-1] if acknowledged else None,
     )
 
 
@@ -213,10 +250,16 @@ def _window(store: Store, forecaster: Forecaster, present: Present, window: Any)
         "timedelta), and otherwise a plain number",
     )
     length = window.total_seconds() if isinstance(window, timedelta) else window
-    since = present.now + (stream.clock.unit == "rows") - length - (stream.settling.age if stream.settling.waits else 0)
-    since = max(since, -6e10)  # No date is earlier.
+    end = present.now + (stream.clock.unit == "rows") - (stream.settling.age if stream.settling.waits else 0)
     last = present.notes.last_id
     with store.transaction(write=False) as database:
+        # Where rows have settling times of their own, it ends at the last one before the run of those that wait.
+        open_ids = np.sort(present.open)[::-1]
+        waiting = int(np.count_nonzero(np.logical_and.accumulate(open_ids == last - np.arange(len(open_ids)))))
+        ends = database.by_id(np.array([last - waiting, last - waiting + 1]), "issued_at", "settle_at")
+        if waiting and len(ends["settle_at"]) == 2 and ends["settle_at"][1] is not None:
+            end = ends["issued_at"][1]
+        since = max(end - length, -6e10)  # No date is earlier.
 
         def issued_from(first: int) -> float:
             return float(next(iter(database.page(first - 1, last, 1, "issued_at")["issued_at"]), np.inf))

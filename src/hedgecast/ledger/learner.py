@@ -128,6 +128,7 @@ class Learner:
         self.dated: bool | None = None
         self.notes = Notes(last_id=self.stream.counts.issued - 1)
         self.pending = OpenForecasts(database, self.stream)
+        self.late: list[Reports] = []  # Since the last save: the outcomes that came after their forecasts had closed.
         self.generation = 0
         self.unsaved_rows = 0
         self.unsaved_batches: set[int] = set()
@@ -175,6 +176,8 @@ class Learner:
             rows = self.pending.take(reports.id)
             self._hear(rows, reports)
             self.pending.keep(rows, self.stream.due_times(rows))
+            if (is_late := ~np.isin(reports.id, rows.id) & (reports.outcome >= 0)).any():
+                self.late.append(reports.take(is_late))
 
     def peek(self, ids: Ints) -> Rows:
         """Those of these forecasts that are open."""
@@ -211,6 +214,7 @@ class Learner:
         before, after = copy.deepcopy((self.before, self.after))
         rows, closing = pending.all_closed()
         watching.show(before, after, twin, self.database, rows, closing)
+        self._show_late(before, after)
         expired = rows.id[closing.expired]
         status = status_of(twin, voided=twin.counts.voided - self.notes.skipped)
         return Present(status, before, after, pending.ids(), expired, twin.clock.now, copy.copy(self.notes))
@@ -219,6 +223,8 @@ class Learner:
         """Show the monitors what has closed, and save the open forecasts. Return the ids that have expired."""
         rows, closing = self.pending.all_closed()
         watching.show(self.before, self.after, self.stream, self.database, rows, closing)
+        self._show_late(self.before, self.after)
+        self.late = []
         self.pending.save()
         return rows.id[closing.expired] if len(rows) else NO_IDS
 
@@ -241,6 +247,12 @@ class Learner:
         self.unsaved_batches = set()
         self.unsaved_rows = 0
         self.note_size(texts)
+
+    def _show_late(self, before: Monitor, after: Monitor) -> None:
+        for reports in self.late:
+            reports = reports.take(np.argsort(reports.id))
+            page = self.database.by_id(reports.id, "score", "forecast", "groups")
+            watching.show_late(before, after, self.stream, page, groups_in(page, self.algorithm), reports.outcome)
 
     def _hear(self, rows: Rows, reports: Reports) -> None:
         _, own, theirs = np.intersect1d(rows.id, reports.id, return_indices=True)

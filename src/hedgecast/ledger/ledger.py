@@ -142,15 +142,17 @@ class Ledger(EverydayCalls, UpkeepCalls):
             raise InputError(f"no forecast in {self.path} has an outcome yet, or has settled")
         return found
 
-    def status(self, *, window: Age | None = None, period: Period | None = None) -> history.LedgerStatus:
+    def status(
+        self, *, window: Age | None = None, period: Period | None = None, tolerance: float | None = None
+    ) -> history.LedgerStatus:
         """The counts, the promised bound, the alarms, and calibration before and after: by period, group and version.
 
         Parameters
         ----------
         window : float or timedelta, optional
-            Audit only this much of the latest time, which is far quicker. With `settle_after`, the window ends
-            that long ago. By default it reads every row.
-        period : {"day", "week", "month", "year"}, optional
+            Audit only this much of the latest time, which is far quicker. The window ends where forecasts have
+            had time to settle. By default it reads every row.
+        period, tolerance
             As in `audit`.
 
         Returns
@@ -172,7 +174,7 @@ class Ledger(EverydayCalls, UpkeepCalls):
         """
         with self.sessions.open(write=False) as session:
             present = session.learner.present()
-        return history.status(self.sessions.store, session.learner.forecaster, present, window, period)
+        return history.status(self.sessions.store, session.learner.forecaster, present, window, period, tolerance)
 
     def metrics(self, *, window: Age | None = None) -> str:
         """The status in Prometheus's text format.

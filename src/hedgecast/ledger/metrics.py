@@ -1,8 +1,10 @@
 """A ledger's status in Prometheus's text format."""
 
 from collections.abc import Mapping
+from typing import get_args
 
 from hedgecast.ledger.history import LedgerStatus
+from hedgecast.measure.conclusions import Conclusion
 
 FIGURES = {
     "brier_score": ("brier", "The mean squared gap between forecast and outcome."),
@@ -25,6 +27,8 @@ def exposition(status: LedgerStatus) -> str:
         for key, value in values.items():
             (family.labels(key) if label else family).set(float("nan") if value is None else value)
 
+    conclusions = {name: status.conclusion == name for name in get_args(Conclusion)}
+    gauge("conclusion", "1 for the conclusion about the issued forecasts.", "conclusion", conclusions)
     own = status.forecaster
     states = {state: getattr(own, state) for state in ("issued", "resolved", "open", "expired", "voided")}
     gauge("forecasts", "The forecasts so far.", "state", states)

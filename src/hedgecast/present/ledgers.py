@@ -6,8 +6,21 @@ from datetime import datetime
 from hedgecast.ledger.history import Alarm, Entry, LedgerStatus
 from hedgecast.measure.audit import Audit
 from hedgecast.present.audits import binning_note, figures, group_table, groups_before_and_after, period_table
-from hedgecast.present.blocks import MOST_ROWS, Block, Grid, Words, blocks_of, formatted, text_of, words_of, worth_of
+from hedgecast.present.blocks import (
+    MOST_ROWS,
+    Block,
+    Grid,
+    Words,
+    blocks_of,
+    formatted,
+    quoted,
+    text_of,
+    words_of,
+    worth_of,
+)
 from hedgecast.present.streams import promise_of
+
+MANY_LATE = 0.05  # Of the rarer outcome.
 
 
 @blocks_of.register
@@ -23,26 +36,57 @@ def _ledger_status(result: LedgerStatus) -> list[Block]:
 @words_of.register
 def _words_for_ledger_status(result: LedgerStatus) -> Words:
     own = result.forecaster
-    sentences = [f"The alarm for the issued forecasts is {result.alarm}."]
+    sentences = [_conclusion(result), f"The alarm for the issued forecasts is {result.alarm}."]
     if result.score_alarm:
         sentences.append(f"For the model's own scores it is {result.score_alarm}.")
-    if result.after is None:
-        sentences.append("Nothing to audit yet: this ledger's own forecasts are unanswered or unsettled.")
-    elif result.after.base_rate == 1 and result.after.n_classes == 2 and own.open + own.expired:
+    if result.acknowledged:
+        reason = result.acknowledged.details.get("reason")
+        why = f", as {quoted([reason])[0]}" if reason else ""
+        sentences.append(f"An alarm was acknowledged on {_moment(result.acknowledged.made_at)}{why}.")
+    if result.after and result.after.base_rate == 1 and result.after.n_classes == 2 and own.open + own.expired:
         sentences.append("Every outcome is a yes. If silence means no, these figures mislead: see `--settle-after`.")
+    if result.late:
+        sentences.append(f"{result.late:,} outcomes came after their forecasts had expired, and were not learned from.")
     if result.since is not None:
         sentences.append(f"The audit is of the forecasts issued from {_moment(result.since)} on.")
     if own.voided:
         sentences.append(f"{own.voided:,} forecasts are void, and are in no figure.")
-    step = "Nothing needs doing."
-    if result.score_alarm and result.score_alarm.on:
-        step = "The model is off, and is being corrected. Think of retraining, or run `hedgecast ledger acknowledge`."
-    if result.alarm.on:
-        step = "Look for wrong outcomes or a changed model at that time. Then run `hedgecast ledger acknowledge`."
     if result.need_rebuild:
         sentences.append(f"{result.need_rebuild:,} rows were repaired after they had closed.")
-        step = "Run `hedgecast ledger rebuild`, so that the forecaster learns them."
-    return Words(" ".join(sentences), step)
+    return Words(" ".join(sentences), _next_step(result))
+
+
+def _conclusion(result: LedgerStatus) -> str:
+    if result.alarm.on and (result.after is None or result.after.conclusion != "miscalibrated"):
+        return "Miscalibrated of late, by the alarm, although the audit of all its rows does not show it."
+    if result.after is None:
+        return "Cannot tell. Nothing to audit yet: this ledger's own forecasts are unanswered or unsettled."
+    return result.after.verdict
+
+
+def _next_step(result: LedgerStatus) -> str:
+    """It is "Nothing needs doing" only for forecasts that are shown to be within tolerance."""
+    after = result.after
+    steps = []
+    if result.need_rebuild:
+        steps.append("Run `hedgecast ledger rebuild`, so that the forecaster learns the repaired rows.")
+    if after and result.late > MANY_LATE * after.rows * min(after.base_rate, 1 - after.base_rate):
+        steps.append("The age at which forecasts expire is too short: `hedgecast ledger rebuild` with a longer one.")
+    if result.alarm.on:
+        steps.append(
+            "Look for wrong outcomes or a changed model at that time. Then run `hedgecast ledger acknowledge`."
+        )
+    elif result.conclusion == "miscalibrated":
+        steps.append(
+            "Look for wrong outcomes or a changed model. `--window` shows whether the latest rows are off too."
+        )
+    elif result.conclusion == "cannot tell":
+        steps.append("This is no all-clear: look again when more outcomes have come.")
+    if result.score_alarm and result.score_alarm.on and not result.alarm.on:
+        steps.append("The model is off. Think of retraining, or run `hedgecast ledger acknowledge`.")
+    if result.forecaster.voided and not steps:
+        steps.append("Nothing is known of the void rows, so let a few through if your actions hide their outcomes.")
+    return " ".join(steps) or "Nothing needs doing."
 
 
 @worth_of.register
@@ -83,11 +127,13 @@ def log_table(entries: Sequence[Entry]) -> Grid:
 @text_of.register
 def _alarm(alarm: Alarm) -> str:
     if alarm.row is None:
-        return f"off (e-value {formatted(alarm.e_value)})"
+        young = f", but after {alarm.batches:,} batches that says little" * alarm.is_too_young
+        return f"off (e-value {formatted(alarm.e_value)}){young}"
     if alarm.since is None:
         return f"ON since outcome {alarm.row + 1:,}"
+    size = "" if alarm.gap is None else f" by about {abs(alarm.gap):.2g}"
     where = "" if alarm.group is None else f" for {alarm.group!r}"
-    return f"ON since outcome {alarm.row + 1:,}: {alarm.direction}{where} from about {_moment(alarm.since)}"
+    return f"ON since outcome {alarm.row + 1:,}: {alarm.direction}{size}{where} from about {_moment(alarm.since)}"
 
 
 def version_table(result: LedgerStatus) -> list[Block]:
