@@ -3,11 +3,14 @@
 from typing import Annotated
 
 from hedgecast.cli.command import Result
+from hedgecast.cli.deadlines import Deadlines, warn_of_early_yeses
 from hedgecast.cli.options import (
     By,
     Cluster,
+    FailOn,
     Features,
     File,
+    Gap,
     Html,
     Labels,
     Outcome,
@@ -31,9 +34,10 @@ from hedgecast.cli.reading import (
 )
 from hedgecast.cli.screen import note
 from hedgecast.decide.collecting import Collector
-from hedgecast.inputs import limits
+from hedgecast.inputs import InputError, limits
 from hedgecast.inputs.options import real
 from hedgecast.measure.audit import Audit
+from hedgecast.measure.conclusions import Conclusion, check_tolerance
 from hedgecast.measure.periods import check_period
 from hedgecast.measure.scores import ratio_of
 from hedgecast.present import blocks_of
@@ -58,12 +62,18 @@ def audit(
     ] = None,
     weight: Weight = None,
     scale: ProbabilityScale = "probability",
+    tolerance: Gap = None,
+    fail_on: FailOn = None,
     fail_above: Annotated[float | None, option("Exit with 1 if the calibration error is above this.", "ERROR")] = None,
+    within_periods: Annotated[
+        bool, option("Hold --fail-above to the error within periods.", None, None, "--within-periods")
+    ] = False,
     fail_ratio: Annotated[
         float | None,
         option("For rare events: exit with 1 if the mean forecast is over this many times too high or too low.", "N"),
     ] = None,
     html: Html = None,
+    deadlines: Deadlines,
     stakes: Stakes,
     labels: Labels,
     reading: Reading,
@@ -73,6 +83,9 @@ def audit(
         real(fail_above, "--fail-above", 0, 1)
     if fail_ratio is not None:
         real(fail_ratio, "--fail-ratio", 1)
+    if within_periods and (fail_above is None or issued_at is None):
+        raise InputError("--within-periods goes with --fail-above and --issued-at")
+    check_tolerance(tolerance, "--tolerance")
     decision = stakes.decision()
     columns = Columns(
         prob,
@@ -85,11 +98,13 @@ def audit(
         features=feature or (),
         cluster=cluster,
         issued_at=issued_at,
+        settle_at=deadlines.settle_at,
         meanings=labels.meanings(),
     )
     with open_log(file, columns, reading, in_order=False) as log:
         check_targets(log.table.files, html)
         check_period(period, issued_at is not None, log.dated)
+        deadlines.apply_to(log)
         if feature:  # The search needs the rows themselves, so they are not binned.
             cells = log.cells + 2 * len(feature) * log.table.n_rows
             limits.within(cells, limits.CELLS_IN_MEMORY // 2, "cells", "with --feature, use a sample")
@@ -107,8 +122,11 @@ def audit(
                 **{"features": batch["features"]} if feature else {},
             )
         require_outcomes(log)
-    found = collector.audit(period)
-    failures = _failures(found, fail_above, fail_ratio)
+        warn_of_early_yeses(log)
+    found = collector.audit(period, tolerance)
+    failures = _failures(found, fail_above, within_periods, fail_ratio)
+    if fails_on(found.conclusion, fail_on):
+        failures.append(f"the conclusion is: {found.conclusion}")
     for failure in failures:
         note(f"Failed: {failure}.")
     return Result(
@@ -116,10 +134,17 @@ def audit(
     )
 
 
-def _failures(found: Audit, most_error: float | None, most_ratio: float | None) -> list[str]:
+def fails_on(conclusion: Conclusion, fail_on: str | None) -> bool:
+    """Whether --fail-on asks for an exit code of 1."""
+    return conclusion != "within tolerance" if fail_on == "cannot-tell" else conclusion == fail_on
+
+
+def _failures(found: Audit, most_error: float | None, within_periods: bool, most_ratio: float | None) -> list[str]:
     failures = []
-    if most_error is not None and found.calibration_error > most_error:
-        failures.append(f"the calibration error, {formatted(found.calibration_error)}, is above {most_error}")
+    error = found.error_within_periods if within_periods else found.calibration_error
+    if most_error is not None and error is not None and error > most_error:
+        where = " within periods" * within_periods
+        failures.append(f"the calibration error{where}, {formatted(error)}, is above {most_error}")
     if most_ratio is not None:
         rates = {f" of class {each.label!r}": (each.mean_forecast, each.base_rate) for each in found.classes}
         for whose, (forecast, observed) in (rates or {"": (found.mean_forecast, found.base_rate)}).items():

@@ -1,6 +1,7 @@
 """`hedgecast fit`."""
 
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -9,7 +10,7 @@ import numpy as np
 from hedgecast.calibrate.auto import AutoCalibrator
 from hedgecast.calibrate.base_rate import BaseRate
 from hedgecast.calibrate.calibrator import Calibrator
-from hedgecast.calibrate.fitting import Fit
+from hedgecast.calibrate.fitting import Fit, held_out
 from hedgecast.calibrate.histogram import Histogram
 from hedgecast.calibrate.isotonic import Isotonic
 from hedgecast.calibrate.logistic import Beta, Platt
@@ -17,13 +18,28 @@ from hedgecast.calibrate.multicalibrator import Multicalibrator
 from hedgecast.calibrate.temperature import Temperature
 from hedgecast.calibrate.venn_abers import VennAbers
 from hedgecast.cli.command import Result
-from hedgecast.cli.options import Cluster, Features, File, Html, Labels, Outcome, Prob, Reading, Seed, Weight, option
+from hedgecast.cli.deadlines import Deadlines, warn_of_early_yeses
+from hedgecast.cli.options import (
+    Cluster,
+    Features,
+    File,
+    Gap,
+    Html,
+    Labels,
+    Outcome,
+    Prob,
+    Reading,
+    Seed,
+    Weight,
+    option,
+)
 from hedgecast.cli.reading import accounting, as_read, batches, check_targets, open_log, require_outcomes, resolved
 from hedgecast.decide.collecting import EXACT_CELLS, Collector
 from hedgecast.inputs import InputError
-from hedgecast.inputs.arrays import WRITTEN, Scale
+from hedgecast.inputs.arrays import WRITTEN, Bools, Floats, Scale
 from hedgecast.inputs.options import generator
 from hedgecast.measure.audit import Audit
+from hedgecast.measure.conclusions import check_tolerance
 from hedgecast.measure.summary import Summary
 from hedgecast.present.blocks import Block, Grid
 from hedgecast.saving import save
@@ -31,6 +47,8 @@ from hedgecast.tables.batches import Batch
 from hedgecast.tables.log import Columns, Log
 
 CURVE_POINTS = 201
+# The calibrator is fitted again for each fold, so its own audit is of at most this many scores.
+HELD_OUT_CELLS = 500_000
 Method = Literal[
     "auto",
     "isotonic",
@@ -63,10 +81,13 @@ def fit(
     new_rate: Annotated[float | None, option("For base-rate: the rate where the model will be used.", "RATE")] = None,
     html: Html = None,
     seed: Seed = 0,
+    tolerance: Gap = None,
+    deadlines: Deadlines,
     labels: Labels,
     reading: Reading,
 ) -> Result:
     """Fit a calibrator to a log, and save it for `hedgecast apply`."""
+    check_tolerance(tolerance, "--tolerance")
     if (method == "base-rate") != (new_rate is not None):
         raise InputError("--method base-rate and --new-rate go together")
     makers: dict[str, Callable[[], Calibrator]] = {
@@ -92,14 +113,17 @@ def fit(
         features=feature or (),
         cluster=cluster,
         issued_at=issued_at,
+        settle_at=deadlines.settle_at,
         meanings=labels.meanings(),
     )
     with open_log(file, columns, reading, in_order=False) as log:
         check_targets(log.table.files, out, html)
+        deadlines.apply_to(log)
         fits_bins = scale in WRITTEN and len(prob) <= 2 and cluster is None and issued_at is None and not feature
         binned = log.cells > EXACT_CELLS and fits_bins
         rows = _fit_bins(calibrator, log) if binned else _fit_rows(calibrator, log, seed)
-        looks = _looks(calibrator, Log(log.table.again(), columns, in_order=False)) if html else None
+        warn_of_early_yeses(log)
+        looks = _looks(calibrator, log, tolerance, seed) if html or tolerance else None
     if isinstance(calibrator, Calibrator) and len(prob) > 1:
         calibrator.columns_ = prob
     save(calibrator, out)
@@ -118,24 +142,66 @@ def fit(
     said = f"Fitted on {rows:,} rows{how[basis]}, and saved to {out}."
     reason = str(blocks[0]) if blocks else f"Fitted {calibrator!r}."
     left_alone = isinstance(calibrator, AutoCalibrator) and not (calibrator.chosen_ or calibrator.ends_)
-    page = (Fit(reason, rows, out.name, data.get("losses", {}), left_alone, *looks), html) if looks else None
-    return Result(data, [*blocks, said], page=page)
+    if looks is None:
+        return Result(data, [*blocks, said])
+    fitted = Fit(reason, rows, out.name, data.get("losses", {}), left_alone, *looks)
+    data["conclusion_before"] = fitted.before and fitted.before.conclusion
+    data["conclusion"] = fitted.after and fitted.after.conclusion
+    held_out_verdict = [f"On held-out rows, once calibrated: {fitted.after.verdict}"] if fitted.after else []
+    return Result(data, [*blocks, said, *held_out_verdict], page=(fitted, html))
 
 
-def _looks(calibrator: Any, log: Log) -> tuple[tuple[tuple[float, float], ...], Audit | None]:
-    """For the page: points on the map, and the audit of the scores."""
-    columns = log.columns
-    collector = None if columns.scale == "score" else Collector(log.cells, columns.scale, None, columns.class_names)
-    scores: list[float] = []
-    for batch in filter(len, map(resolved, batches(log, "Auditing"))):
-        if collector:
+def _looks(
+    calibrator: Any, fitted_on: Log, tolerance: float | None, seed: int
+) -> tuple[tuple[tuple[float, float], ...], Audit | None, Audit | None, float | None]:
+    """For the page: points on the map, the audits before and after, and the scores' log loss on the latter's rows."""
+    columns = fitted_on.columns
+    log = Log(fitted_on.table.again(), columns, in_order=False)
+    log.deadline = fitted_on.deadline
+
+    def audit_of(parts: Iterable[tuple[Batch, Floats]], scale: Scale, cells: int) -> Audit:
+        collector = Collector(cells, scale, None, columns.class_names)
+        for batch, p in parts:
             times = log.moments(batch["issued_at"])
-            collector.add(batch["y"], batch["p"], sample_weight=batch["weight"], clusters=batch["cluster"], times=times)
-        if len(columns.scores) == 1 and not columns.features:
-            scores += np.quantile(batch["p"], np.linspace(0, 1, CURVE_POINTS)).tolist()
-    points = np.quantile(scores, np.linspace(0, 1, CURVE_POINTS)).tolist() if scores else []
-    curve = tuple(zip(points, calibrator.predict(points).tolist(), strict=True)) if points else ()
-    return curve, collector.audit() if collector else None
+            collector.add(batch["y"], p, sample_weight=batch["weight"], clusters=batch["cluster"], times=times)
+        return collector.audit(None, tolerance)
+
+    rng = generator(seed, "sample")
+    samples = []
+
+    def read() -> Iterator[tuple[Batch, Floats]]:
+        for batch in filter(len, map(resolved, batches(log, "Auditing"))):
+            samples.append(batch.take(rng.random(len(batch)) < HELD_OUT_CELLS / log.cells))
+            yield batch, batch["p"]
+
+    before = None
+    if columns.scale == "score":
+        deque(read(), 0)
+    else:
+        before = audit_of(read(), columns.scale, log.cells)
+    rows = Batch.joined(samples)
+    curve: tuple[tuple[float, float], ...] = ()
+    if len(columns.scores) == 1 and not columns.features:
+        points = np.quantile(rows["p"], np.linspace(0, 1, CURVE_POINTS)).tolist()
+        curve = tuple(zip(points, calibrator.predict(points).tolist(), strict=True))
+
+    def refit(train: Bools, test: Bools) -> Floats:
+        fresh = type(calibrator)(**calibrator.settings())
+        _fit_batch(fresh, rows.take(train), log)
+        held = rows.take(test)
+        return np.asarray(fresh.predict(held["p"], **{"features": held["features"]} if columns.features else {}))
+
+    # A shift to another base rate is meant to be miscalibrated on this log.
+    found = (
+        None
+        if isinstance(calibrator, BaseRate)
+        else held_out(refit, rows["y"], rows["cluster"], log.moments(rows["issued_at"]), seed)
+    )
+    if found is None:
+        return curve, before, None, None
+    judged = rows.take(found.rows)
+    as_given = audit_of([(judged, judged["p"])], columns.scale, 0).log_loss if before else None
+    return curve, before, audit_of([(judged, found.p)], "probability", 0), as_given
 
 
 def _fit_bins(calibrator: Calibrator, log: Log) -> int:
@@ -154,6 +220,11 @@ def _fit_rows(calibrator: Any, log: Log, seed: int) -> int:
     parts = [batch.take(rng.random(len(batch)) < share) for batch in map(resolved, batches(log, "Fitting"))]
     require_outcomes(log)
     rows = Batch.joined(parts)
+    _fit_batch(calibrator, rows, log)
+    return len(rows)
+
+
+def _fit_batch(calibrator: Any, rows: Batch, log: Log) -> None:
     context = {"features": rows["features"]} if log.columns.features else {}
     calibrator.fit(
         rows["p"],
@@ -164,4 +235,3 @@ def _fit_rows(calibrator: Any, log: Log, seed: int) -> int:
         **as_read(log),
         **context,
     )
-    return len(rows)

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -43,6 +43,15 @@ OtherModels = Annotated[
     list[str] | None, option("A further model's column of scores. Repeatable.", "COL", None, "--model")
 ]
 SettleAt = Annotated[str | None, option("Each row's own settling time, such as a booking's arrival.", "COL")]
+AsOf = Annotated[str | None, option("When the log was taken. By default, its latest time.", "TIME")]
+Gap = Annotated[
+    float | None,
+    option("The gap that would matter, such as 0.02. By default it suits the rate.", "GAP", None, "--tolerance"),
+]
+FailOn = Annotated[
+    Literal["miscalibrated", "cannot-tell"] | None,
+    option("Exit with 1 on this conclusion. cannot-tell takes in miscalibrated too."),
+]
 Periods = Annotated[Period | None, option("With --issued-at: the periods to show. By default they suit the log.")]
 By = Annotated[list[str] | None, option("Also judge each group of this column. Repeat it to cross columns.", "COL")]
 TimeUnit = Annotated[
@@ -150,6 +159,14 @@ def _number_or_column(cell: str) -> float | str:
 
 
 _UNITS = {"s": "seconds", "m": "minutes", "min": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+
+
+def parse_moment(text: str, flag: str) -> float | datetime:
+    """A plain number, or a date."""
+    try:
+        return float(text) if text.replace(".", "", 1).isdecimal() else datetime.fromisoformat(text)
+    except ValueError:
+        raise InputError(f"{flag} must be a number, or a date such as 2025-03-31, not {text!r}") from None
 
 
 def parse_age(text: str | None, flag: str) -> float | timedelta | None:

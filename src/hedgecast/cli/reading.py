@@ -47,6 +47,7 @@ def note_rows(log: Log) -> None:
     counts = {
         "have no forecast, and are left out": log.n_unforecast,
         "have no outcome yet, and are in no figure": log.n_unresolved,
+        "have not reached their deadline, and are in no figure": log.n_unsettled,
         f"are ties, and {fate}": log.n_tied,
     }
     for what, count in counts.items():
@@ -81,6 +82,8 @@ def crossed_groups(batch: Batch) -> Coded | None:
 
 def require_outcomes(log: Log) -> None:
     """Refuse a log that has been read to its end without a row to judge."""
+    if not log.n_judged and log.n_unsettled:
+        raise InputError(f"no row of {log.table.name} has both reached its deadline and an outcome: see --as-of")
     if not log.n_judged:
         raise InputError(f"no row of {log.table.name} has an outcome in {log.columns.outcome[0]!r} yet")
 
@@ -95,6 +98,8 @@ def accounting(log: Log) -> dict[str, Any]:
         "rows_without_forecast": log.n_unforecast - blanks_dropped,
         "rows_tied": log.n_tied,
     }
+    if log.deadline is not None:
+        counts["rows_unsettled"] = log.n_unsettled
     if log.span[0] <= log.span[1]:
         first, last = (show(time, "dates" if log.dated else "numbers") for time in log.span)
         counts |= {"first_issued_at": first, "last_issued_at": last}

@@ -4,8 +4,10 @@ from pathlib import Path
 from typing import Annotated
 
 from hedgecast.cli.command import Result
+from hedgecast.cli.deadlines import Scoring
 from hedgecast.cli.forecasters import Forecasting, compact_times, forecast_columns
 from hedgecast.cli.options import (
+    AsOf,
     Cluster,
     File,
     Html,
@@ -25,7 +27,7 @@ from hedgecast.cli.options import (
     amount_columns,
     option,
 )
-from hedgecast.cli.reading import accounting, batches, check_targets, open_log, require_outcomes
+from hedgecast.cli.reading import accounting, batches, check_targets, open_log
 from hedgecast.inputs import InputError
 from hedgecast.measure.periods import check_period
 from hedgecast.online.backtesting import Stretch, Trial
@@ -47,6 +49,7 @@ def replay(
     issued_at: IssuedAt = None,
     known_at: Annotated[str | None, option("The time at which each outcome became known.", "COL")] = None,
     settle_at: SettleAt = None,
+    as_of: AsOf = None,
     other_models: OtherModels = None,
     cluster: Cluster = None,
     period: Periods = None,
@@ -85,6 +88,7 @@ def replay(
     with open_log(file, columns, reading, carry=bool(out)) as log, extending(log.table, out, names) as output:
         check_targets(log.table.files, out, model, html)
         check_period(period, issued_at is not None, log.dated)
+        scoring = Scoring.of(log, forecaster, as_of)
         trial = Trial(forecaster, log.table.n_rows, log.cells, decision, delay, columns.class_names)
         for batch in batches(log, "Replaying"):
             new = []
@@ -98,12 +102,13 @@ def replay(
                         batch["cluster"],
                         features=batch["features"],
                         data=batch["data"],
+                        scored=scoring.outcomes(batch),
                         **times,
                     )
                 )
                 new = forecast_columns(forecasts, len(prob), decision, batch["data"]) if out else []
             output.add(batch, new)
-        require_outcomes(log)
+        scoring.account_for(log)
     if model:
         save(forecaster, model)
     found = trial.result(period)

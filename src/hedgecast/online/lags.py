@@ -6,7 +6,7 @@ from collections import defaultdict
 import numpy as np
 
 from hedgecast.inputs.arrays import Floats, Ints
-from hedgecast.inputs.times import Unit
+from hedgecast.inputs.times import SECONDS_IN, Unit
 
 FEWEST_OUTCOMES = 30
 CHECK_EVERY = 32
@@ -65,9 +65,21 @@ class Lags:
         long, long_variance, late = max(seen)
         if long > WORRYING_RATIO * short and long - short > STANDARD_ERRORS * (short_variance + long_variance) ** 0.5:
             self.warned = True
-            units = {"rows": " rows", "dates": " seconds", "numbers": ""}[unit]
             warnings.warn(
-                f"outcome {early} is known after a lag of {short:,.1f}{units} on average and outcome {late} after "
-                f"{long:,.1f}, so learning on arrival is biased: set settle_after to an age by which both are known",
+                f"outcome {early} is known after a lag of {_length(short, unit)} on average and outcome {late} after "
+                f"{_length(long, unit)}, so learning on arrival is biased: set settle_after to an age by which both "
+                "are known, or give each row's own deadline as settle_at (--settle-after, --settle-at)",
                 stacklevel=1,
             )
+
+
+def _length(lag: float, unit: Unit) -> str:
+    """A lag in the largest unit that it holds twice."""
+    if unit != "dates":
+        return f"{lag:,.1f}" + " rows" * (unit == "rows")
+    name = max(
+        (name for name, seconds in SECONDS_IN.items() if lag >= 2 * seconds),
+        key=SECONDS_IN.__getitem__,
+        default="seconds",
+    )
+    return f"{lag / SECONDS_IN[name]:,.{0 if lag >= 10 * SECONDS_IN[name] else 1}f} {name}"

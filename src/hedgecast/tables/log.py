@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from hedgecast.inputs import InputError, limits
-from hedgecast.inputs.arrays import WRITTEN, Floats, Scale, probabilities, summing_to_one
+from hedgecast.inputs.arrays import WRITTEN, Bools, Floats, Scale, probabilities, summing_to_one
 from hedgecast.tables import fields, outcomes
 from hedgecast.tables.batches import Batch, Fault, Field
 from hedgecast.tables.names import loosely
@@ -87,6 +87,28 @@ class Columns:
         return self.meanings.classes or (self.scores[: self.width] if self.width > 1 else ())
 
 
+@dataclass(frozen=True)
+class Deadline:
+    """A row has settled if its own settling time, or else its time of issue plus `age`, is no later than `as_of`.
+
+    Without times of issue, rows go by their numbers.
+    """
+
+    age: float
+    as_of: float
+
+    def has_passed(self, batch: Batch) -> Bools:
+        """For each row of a batch."""
+        return np.asarray(self.of(batch) <= self.as_of)
+
+    def of(self, batch: Batch) -> Floats:
+        """Each row's deadline."""
+        by_age = (batch.rows if batch["issued_at"] is None else batch["issued_at"]) + self.age
+        return np.asarray(
+            by_age if batch["settle_at"] is None else np.where(np.isnan(batch["settle_at"]), by_age, batch["settle_at"])
+        )
+
+
 class Log:
     """Its batches hold `p`, `y`, `reference`, `weight`, `groups`, `cluster` and the times.
 
@@ -96,6 +118,8 @@ class Log:
     Where `issued_at` or `known_at` is given, rows come in time order, unless `in_order` is false. Equal times go by
     score, so that the file's order cannot matter; the outcome must not break ties, for that would show a forecaster
     the future.
+
+    With a `deadline`, a row that has not settled is given no outcome, and is counted.
     """
 
     def __init__(
@@ -106,11 +130,13 @@ class Log:
         self.n_unresolved = 0
         self.n_unforecast = 0
         self.n_tied = 0
+        self.n_unsettled = 0
+        self.deadline: Deadline | None = None
         self.span = (math.inf, -math.inf)  # The first time of issue so far, and the last.
         self.cells = table.n_rows * len(columns.scores)
         self.time_reading: fields.Compact | None = None
         self._margins = np.zeros(2)  # The sum of the odds' margins, and their number.
-        self._check_columns()
+        self._check_columns(in_order)
         self._fields = {f"p{i}": fields.score(table, name, columns.scale) for i, name in enumerate(columns.scores)}
         self._fields |= {f"by{i}": fields.group(table, name) for i, name in enumerate(columns.by)} | (extra or {})
         first = "issued_at" if columns.issued_at else "known_at" if columns.known_at else None
@@ -146,7 +172,14 @@ class Log:
     def n_judged(self) -> int:
         """The rows so far that have both a forecast and an outcome that counts."""
         dropped_ties = self.n_tied * (self.columns.meanings.ties == "drop")
-        return self.table.n_rows - self.table.n_dropped - self.n_unforecast - self.n_unresolved - dropped_ties
+        return (
+            self.table.n_rows
+            - self.table.n_dropped
+            - self.n_unforecast
+            - self.n_unresolved
+            - self.n_unsettled
+            - dropped_ties
+        )
 
     def __iter__(self) -> Iterator[Batch]:
         columns = self.columns
@@ -158,7 +191,7 @@ class Log:
                 self._join_outcomes(batch)
             if columns.known_at is not None:
                 self._check_times(batch, columns.known_at)
-            if columns.settle_at is not None:
+            if columns.settle_at is not None and columns.issued_at is not None:
                 rule = f"it must be no earlier than {columns.issued_at!r}"
                 self.table.reject(batch, [Fault(batch["settle_at"] < batch["issued_at"], columns.settle_at, rule)])
             if columns.other_models:
@@ -198,7 +231,7 @@ class Log:
         limits.within(cells, limits.CELLS_IN_MEMORY, "cells", "this job needs them all at once, so use a sample")
         return Batch.joined(list(self))
 
-    def _check_columns(self) -> None:
+    def _check_columns(self, in_order: bool) -> None:
         columns = self.columns
         scores = columns.scores
         limits.within(len(scores), limits.CLASSES, "score columns", "give one for each class")
@@ -207,7 +240,7 @@ class Log:
                 raise InputError(f"a column is given twice in {list(names)}")
         if columns.known_at and scores and not columns.issued_at:
             raise InputError("--known-at needs --issued-at, the time of each forecast")
-        if columns.settle_at and not columns.issued_at:
+        if columns.settle_at and not columns.issued_at and in_order:
             raise InputError("--settle-at needs --issued-at, the time of each forecast")
         if columns.other_models and len(scores) != 1:
             raise InputError("--model is for yes-or-no outcomes, with one --prob")
@@ -319,7 +352,13 @@ class Log:
         self.table.reject(batch, [Fault(early, column, f"an outcome needs a time{since}")])
 
     def _count_outcomes(self, batch: Batch) -> None:
-        self.n_unresolved += int(np.count_nonzero(batch["y"] == NO_OUTCOME))
+        unsettled = 0
+        if self.deadline is not None:
+            settled = self.deadline.has_passed(batch)
+            batch.values["y"] = np.where(settled, batch["y"], NO_OUTCOME)
+            unsettled = int(np.count_nonzero(~settled))
+        self.n_unsettled += unsettled
+        self.n_unresolved += int(np.count_nonzero(batch["y"] == NO_OUTCOME)) - unsettled
         if ties := self.columns.meanings.ties:
             tied = batch["y"] == TIE
             self.n_tied += int(tied.sum())

@@ -9,9 +9,10 @@ import numpy as np
 import pyarrow as pa
 import typer
 
+from hedgecast.cli.audit import fails_on
 from hedgecast.cli.command import Result
 from hedgecast.cli.ledger.rows import Book
-from hedgecast.cli.options import Html, Periods, option, parse_age
+from hedgecast.cli.options import FailOn, Gap, Html, Periods, option, parse_age
 from hedgecast.cli.reading import check_targets
 from hedgecast.inputs.arrays import Floats
 from hedgecast.ledger import history
@@ -46,17 +47,24 @@ def status(
     ledger: Book,
     window: Window = None,
     period: Periods = None,
+    tolerance: Gap = None,
     html: Html = None,
+    fail_on: FailOn = None,
     fail_on_alarm: Annotated[
-        bool, option("Exit with 1 if the alarm for the issued forecasts is on.", None, None, "--fail-on-alarm")
+        bool,
+        option(
+            "Exit with 1 if the forecasts' alarm is on, or the audit's in its first batches.",
+            None,
+            None,
+            "--fail-on-alarm",
+        ),
     ] = False,
 ) -> Result:
     """Show the counts, the promised bound, the alarms, and calibration by period, group and version."""
     check_targets([Path(ledger)], html)
-    found = Ledger(ledger).status(window=parse_age(window, "--window"), period=period)
-    return Result(
-        found.to_dict(), blocks_of(found), exit_code=int(fail_on_alarm and found.alarm.on), page=(found, html)
-    )
+    found = Ledger(ledger).status(window=parse_age(window, "--window"), period=period, tolerance=tolerance)
+    fails = (fail_on_alarm and found.needs_a_person) or fails_on(found.conclusion, fail_on)
+    return Result(found.to_dict(), blocks_of(found), exit_code=int(fails), page=(found, html))
 
 
 def metrics(

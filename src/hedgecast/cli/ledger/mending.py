@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable
-from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,7 +11,18 @@ from hedgecast.cli.command import Result
 from hedgecast.cli.forecasters import Forecasting
 from hedgecast.cli.ledger.daily import chosen_forecaster
 from hedgecast.cli.ledger.rows import Book, Key, drop, forecaster_of, keyed_log, meanings_for, storing
-from hedgecast.cli.options import File, Labels, OtherModels, OtherScale, Outcome, Reading, Stakes, option, parse_age
+from hedgecast.cli.options import (
+    File,
+    Labels,
+    OtherModels,
+    OtherScale,
+    Outcome,
+    Reading,
+    Stakes,
+    option,
+    parse_age,
+    parse_moment,
+)
 from hedgecast.cli.reading import accounting, batches, note_rows, resolved
 from hedgecast.inputs import InputError
 from hedgecast.inputs.times import show
@@ -76,7 +86,10 @@ def rebuild(
     if model:
         new = chosen_forecaster(model, 2, 1, "probability", None, Forecasting(), Stakes())
     book.rebuild(
-        new, without=without or (), back_to=None if back_to is None else _moment(back_to, "--back-to"), reason=reason
+        new,
+        without=without or (),
+        back_to=None if back_to is None else parse_moment(back_to, "--back-to"),
+        reason=reason,
     )
     now = forecaster_of(book)
     entry = book.log()[-1]
@@ -135,16 +148,9 @@ def acknowledge(*, ledger: Book, reason: Reason = None) -> Result:
 
 def advance(*, ledger: Book, to: Annotated[str, option("A number, or a date such as 2025-03-31.", "TIME")]) -> Result:
     """Let time pass without a forecast, so that rows settle or expire."""
-    moment = _moment(to, "--to")
+    moment = parse_moment(to, "--to")
     Ledger(ledger).advance(moment)
     return Result({"to": moment}, [f"The ledger has reached {to}."])
-
-
-def _moment(text: str, flag: str) -> float | datetime:
-    try:
-        return float(text) if text.replace(".", "", 1).isdecimal() else datetime.fromisoformat(text)
-    except ValueError:
-        raise InputError(f"{flag} must be a number, or a date such as 2025-03-31, not {text!r}") from None
 
 
 def _repair(book: Ledger, log: Log, key: str, mend: Callable[[Batch], Repaired]) -> Result:

@@ -1,0 +1,155 @@
+"""Logs that have not settled. Where a yes is known sooner than a no, the rows that have outcomes are mostly yeses."""
+
+import math
+import time
+import warnings
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Annotated, Any, Self
+
+import numpy as np
+
+from hedgecast.cli.options import AsOf, option, parse_age, parse_moment
+from hedgecast.cli.reading import batches, require_outcomes
+from hedgecast.cli.screen import note
+from hedgecast.inputs import InputError
+from hedgecast.inputs.times import moment, show
+from hedgecast.online.forecaster import Forecaster
+from hedgecast.online.settling import UNKNOWN
+from hedgecast.tables.batches import Batch
+from hedgecast.tables.log import Deadline, Log
+from hedgecast.tables.outcomes import NO_OUTCOME
+
+_PANEL = "A log that has not settled"
+
+
+@dataclass(frozen=True)
+class Deadlines:
+    """The options that keep a command to the rows whose deadline has passed."""
+
+    settle_at: Annotated[
+        str | None,
+        option("Each row's deadline, by which either outcome is known. Later rows are left out.", "COL", _PANEL),
+    ] = None
+    settle_after: Annotated[
+        str | None, option("The same as an age, such as 30d, counted from --issued-at.", "AGE", _PANEL)
+    ] = None
+    as_of: AsOf = None
+
+    def apply_to(self, log: Log) -> None:
+        """Give a log its deadline, if there is one."""
+        age = parse_age(self.settle_after, "--settle-after")
+        if age is None and self.settle_at is None:
+            if self.as_of is not None:
+                raise InputError("--as-of needs each row's deadline: give --settle-at or --settle-after")
+            return
+        if age is not None and log.columns.issued_at is None:
+            raise InputError("--settle-after needs --issued-at, the time of each forecast")
+        if age is not None and isinstance(age, timedelta) != log.dated:
+            kind = "dates, so give a length of time such as 30d" if log.dated else "plain numbers, so give a number"
+            raise InputError(f"for --settle-after: the times are {kind}")
+        length = math.inf if age is None else age.total_seconds() if isinstance(age, timedelta) else age
+        as_of = _latest(log, length)[0] if self.as_of is None else _given(self.as_of, log)
+        log.deadline = Deadline(length, as_of)
+        if math.isfinite(as_of):
+            note(f"Only rows whose deadline had passed by {show(as_of, 'dates' if log.dated else 'numbers')} count.")
+
+
+class Scoring:
+    """Which rows a backtest is scored on: where some have no outcome, only those whose `deadline` has passed.
+
+    A settled row that is still silent counts as `silence`, unless that is UNKNOWN.
+    """
+
+    def __init__(self, deadline: Deadline | None, silence: int) -> None:
+        self.deadline = deadline
+        self.silence = silence
+        self.n_scored = 0
+        self.n_unsettled = 0
+        self.n_silent = 0
+
+    @classmethod
+    def of(cls, log: Log, forecaster: Forecaster, as_of: str | None) -> Self:
+        """For the deadlines that a forecaster and a log give."""
+        settling = forecaster.stream.settling
+        waits = settling.waits or settling.silence != UNKNOWN
+        if not (waits or log.columns.settle_at):
+            if as_of is not None:
+                raise InputError("--as-of needs each row's deadline: give --settle-at or --settle-after")
+            return cls(None, UNKNOWN)
+        if as_of is not None:
+            return cls(Deadline(settling.age, _given(as_of, log)), settling.silence)
+        if log.columns.issued_at is None:
+            latest, lacks_outcomes = log.table.n_rows - 1.0, _latest(log, settling.age)[1]
+        else:
+            latest, lacks_outcomes = _latest(log, settling.age)
+        return cls(Deadline(settling.age, latest) if lacks_outcomes else None, settling.silence)
+
+    def outcomes(self, batch: Batch) -> Any:
+        """The outcome to score each row by, or -1. It is None if those are the batch's own."""
+        if self.deadline is None:
+            return None
+        settled = self.deadline.has_passed(batch)
+        is_silent = settled & (batch["y"] == NO_OUTCOME)
+        y = np.where(settled, np.where(is_silent, self.silence, batch["y"]), NO_OUTCOME)
+        self.n_unsettled += int(np.count_nonzero(~settled))
+        self.n_silent += int(np.count_nonzero(is_silent)) * (self.silence != UNKNOWN)
+        self.n_scored += int(np.count_nonzero(y >= 0))
+        return y
+
+    def account_for(self, log: Log) -> None:
+        """Say what became of the rows, once all have been read."""
+        if self.deadline is None:
+            require_outcomes(log)
+            return
+        log.deadline = self.deadline
+        log.n_unsettled = self.n_unsettled
+        log.n_unresolved += log.n_judged - self.n_scored
+        require_outcomes(log)
+        if self.n_silent:
+            note(f"{self.n_silent:,} rows were still silent at their deadline, and count as {self.silence}.")
+
+
+def warn_of_early_yeses(log: Log) -> None:
+    """For a log that has been read to its end, and whose rows without outcomes were left out."""
+    if not log.n_unresolved:
+        return
+    if log.deadline is None:
+        warnings.warn(
+            "some rows have no outcome yet. If a yes is known sooner than a no, or the other way round, early outcomes "
+            "bias this result: keep to the rows whose deadline has passed, with --settle-at or --settle-after",
+            stacklevel=1,
+        )
+    else:
+        warnings.warn(
+            f"{log.n_unresolved:,} rows are past their deadline and have no outcome. If silence means no, leaving them "
+            "out biases this result: fill them in. If the log was taken earlier, say when with --as-of",
+            stacklevel=1,
+        )
+
+
+def _given(text: str, log: Log) -> float:
+    value, unit = moment(parse_moment(text, "--as-of"), "--as-of")
+    if (unit == "dates") != log.dated:
+        raise InputError(f"the log's times are {'dates' if log.dated else 'plain numbers'}, so --as-of must be too")
+    return value
+
+
+def _latest(log: Log, age: float) -> tuple[float, bool]:
+    """The latest time at which the log is known to have been whole, and whether any row lacks an outcome."""
+    again = Log(log.table.again(), log.columns, in_order=False)
+    latest = -math.inf
+    first_unmet = math.inf
+    with warnings.catch_warnings(action="ignore"):  # The real pass gives them.
+        for batch in filter(len, batches(again, "Looking for the latest time")):
+            answered = batch["y"] != NO_OUTCOME
+            first_unmet = min(first_unmet, Deadline(age, 0).of(batch)[~answered].min(initial=math.inf))
+            if batch["issued_at"] is not None:
+                latest = max(latest, batch["issued_at"].max())
+            if batch["known_at"] is not None:
+                latest = max(latest, batch["known_at"][answered].max(initial=-math.inf))
+    if log.columns.issued_at is None:
+        # With no times of issue, all that is sure is that the deadlines before the first unmet one had passed.
+        latest = min(math.nextafter(first_unmet, -math.inf), time.time() if log.dated else math.inf)
+        latest = math.inf if first_unmet == math.inf and not log.dated else latest
+    return float(latest), again.n_unresolved > 0
