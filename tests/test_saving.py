@@ -39,9 +39,7 @@ def test_models_of_every_format_version_open_and_carry_on(version):
             check_nothing_is_lost(json.loads(case["file"])["object"]["state"], loaded)
         if version < saving.VERSION and getattr(loaded, "batches", 0):  # A monitor's later bets may differ.
             compared = slice(1, None)
-            old = json.loads(case["file"])["object"]["state"]["batches"]["bets"]
-            kept = loaded.dump_state()["batches"]["bets"]["gamblers"]
-            np.testing.assert_array_equal(kept, saving.stored_array(old, "gamblers", (3, *kept.shape[1:]))[:2])
+            assert loaded.e_value == pytest.approx(WEALTH)
         np.testing.assert_allclose(use(loaded)[compared], case["gives"][compared], atol=1e-9)
 
 

@@ -7,7 +7,7 @@ import pytest
 from scipy.special import expit, logit
 
 import hedgecast as hc
-from tests import logs
+from tests import cases, logs
 
 RARE = {"centre": -6, "rows": 500}
 
@@ -56,3 +56,14 @@ def test_it_is_quiet_on_the_repaired_flights_and_not_on_the_raw_ones():
     )
     assert not hc.Monitor().update_batch(log["late"], repaired, times=log["issued_at"]).alarm
     assert hc.Monitor().update_batch(log["late"], log["p"], times=log["issued_at"]).alarm
+
+
+def test_a_few_storms_raise_few_false_alarms(rng):
+    assert np.mean([cases.storms(rng).alarm for _ in range(100)]) <= 0.08
+
+
+def test_a_change_is_dated_and_sized(rng):
+    monitors = [cases.fall_in_one_group(rng) for _ in range(30)]
+    assert {(monitor.group, monitor.direction) for monitor in monitors} == {(0, "too high")}
+    assert np.mean([abs(monitor.since - 30) <= 3 for monitor in monitors]) >= 0.9
+    assert np.median([monitor.gap for monitor in monitors]) == pytest.approx(-0.15, abs=0.01)

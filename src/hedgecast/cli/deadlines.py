@@ -104,7 +104,7 @@ class Scoring:
             return
         log.deadline = self.deadline
         log.n_unsettled = self.n_unsettled
-        log.n_unresolved += log.n_judged - self.n_scored
+        log.n_unresolved += log.n_judged - self.n_scored  # So that the rows judged are those scored.
         require_outcomes(log)
         if self.n_silent:
             note(f"{self.n_silent:,} rows were still silent at their deadline, and count as {self.silence}.")

@@ -21,6 +21,8 @@ from hedgecast.measure.sketch import Sketches, positions_of
 from hedgecast.measure.ticks import DAY
 from hedgecast.measure.units import student_margin
 
+FEWEST_EVENTS = 500  # With fewer, a forecaster may have gained nothing only because it is still learning.
+
 
 @dataclass(frozen=True)
 class Saving:
@@ -70,8 +72,12 @@ class Savings:
             margin = max(margin, student_margin(max(square - mean**2, 0) / (self._rows - 1), self._rows - 1, 0.95))
         units = units_of(tables.independent_units(), before.units.clusters)
         saved = Estimate(mean, mean - margin, mean + margin) if self._rows > 1 else Estimate(mean, -math.inf, math.inf)
-        matters = gain_that_matters(self.measures[place], old, before.base_rate if before.n_classes == 2 else 0.5)
-        return Saving(self.measures[place], old, saved, units, conclusion_of_gain(saved, matters))
+        rate = before.base_rate if before.n_classes == 2 else 0.5
+        conclusion = conclusion_of_gain(saved, gain_that_matters(self.measures[place], old, rate))
+        has_barely_begun = self._rows * min(rate, 1 - rate) < FEWEST_EVENTS and saved.high >= 0
+        if conclusion == "no gain that matters" and has_barely_begun:
+            conclusion = "cannot tell"
+        return Saving(self.measures[place], old, saved, units, conclusion)
 
 
 def losses_of(measure: str, y: Any, p: Floats, decision: Decision | None, data: Any = None) -> Floats:
