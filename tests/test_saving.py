@@ -39,7 +39,7 @@ def test_models_of_every_format_version_open_and_carry_on(version):
             check_nothing_is_lost(json.loads(case["file"])["object"]["state"], loaded)
         if version < saving.VERSION and getattr(loaded, "batches", 0):  # A monitor's later bets may differ.
             compared = slice(1, None)
-            assert loaded.e_value == pytest.approx(WEALTH)
+            assert loaded.e_value == pytest.approx(1.660764069910866)  # As format 2's release read it.
         np.testing.assert_allclose(use(loaded)[compared], case["gives"][compared], atol=1e-9)
 
 

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import hedgecast as hc
+from hedgecast.decide import triage
 
 LOG = ("log.csv", "--prob", "p", "--outcome", "y")
 TIMED = (*LOG, "--issued-at", "asked")
@@ -90,6 +91,6 @@ def test_lags_are_told_in_days(settled, run):
 
 def test_triage_prescribes_the_rule_that_won(rng):
     p = rng.beta(1, 3, 20_000)
-    found = hc.Triage(reveal=0.1, high=20, low=1).backtest(p / 8, rng.random(len(p)) < p)
+    found = triage.backtest(rng.random(len(p)) < p, p / 8, hc.Triage(reveal=0.1, high=20, low=1))
     assert "preemptive strategy is better" in found.verdict
     assert "threshold='preemptive'" in found.next_step
