@@ -7,9 +7,9 @@ import numpy as np
 
 import hedgecast as hc
 from benchmarks.harness import SPEED, publish, race, table, within
-from tests import logs
+from tests import cases, logs
 
-RUNS = int(os.environ.get("RUNS", "500"))
+RUNS = int(os.environ.get("RUNS", "300"))
 
 # Each kind of log: how to make it, and whether it is judged by clusters or by times.
 KINDS = {
@@ -36,7 +36,7 @@ def levels(rng):
                     hc.calibration_test(log.y, log.p).p_value < 0.05,
                     audit.test.p_value < 0.05,
                     audit.miscalibrated,
-                    "by more than noise" in hc.compare(log.y, logs.rivals(rng, log), **units).verdict,
+                    hc.compare(log.y, logs.rivals(rng, log), **units).conclusion == "better",
                     logs.backtest(log, **({"clusters": log.cluster} if option == "clusters" else {})).helps,
                     ((audit.curve.low <= audit.curve.forecast) & (audit.curve.forecast <= audit.curve.high)).all(),
                     audit.slope.low <= 1 <= audit.slope.high,
@@ -52,6 +52,29 @@ def levels(rng):
     return table(header, rows)
 
 
+def conclusions(rng):
+    rows = []
+    for name, case in cases.CASES.items():
+        runs = RUNS // 10 if case.make is cases.five_of_many_groups else RUNS
+        rows.append([name, *(f"{rate:.1%}" for rate in case.rates(rng, runs, runs // 2))])
+    return table(["Fault", "False findings", "False all-clears", "Found", "Sound logs cleared"], rows)
+
+
+def limits(rng):
+    trials = {
+        "`compare`, where clusters and days cross": lambda: cases.false_winner(rng, cases.crossed),
+        "`compare`, on rare events in 15 clusters": lambda: cases.false_winner(
+            rng, cases.rare_in_few_clusters, factor=1
+        ),
+        "A monitor, where 3% of the days are storms": lambda: cases.storms(rng).alarm,
+        "A monitor dates a fall over 3 days wrongly": lambda: abs(cases.fall_in_one_group(rng).since - 30) > 3,
+        "An audit under long memory, Hurst 0.7": lambda: hc.audit(**cases.long_memory(rng, 0.7)).miscalibrated,
+        "… Hurst 0.85": lambda: hc.audit(**cases.long_memory(rng, 0.85)).miscalibrated,
+    }
+    rows = [[name, f"{np.mean([is_wrong() for _ in range(RUNS)]):.1%}"] for name, is_wrong in trials.items()]
+    return table(["Case", "Wrong"], rows)
+
+
 def powers(rng):
     def biased(option, **settings):
         log = logs.shocked(rng, bias=0.4, **settings)
@@ -65,7 +88,7 @@ def powers(rng):
         log = logs.shocked(rng, bias=0.4)
         return hc.compare(log.y, {"true": log.truth, "biased": log.p}, clusters=log.cluster).models[1].brier_gap.low > 0
 
-    cases = {
+    faults = {
         "A bias of 0.4 under daily shocks, by `clusters=`": lambda: biased("clusters"),
         "… by `times=`": lambda: biased("times"),
         "… with shocks correlated 0.5": lambda: biased("times", carry=0.5),
@@ -74,18 +97,18 @@ def powers(rng):
         "A bias of 0.4, with the noes sampled down": lambda: sampled_down(0.4),
         "No bias, with the noes sampled down (false rejections)": lambda: sampled_down(0),
     }
-    rows = [[name, f"{np.mean([found() for _ in range(RUNS)]):.1%}"] for name, found in cases.items()]
+    rows = [[name, f"{np.mean([found() for _ in range(RUNS)]):.1%}"] for name, found in faults.items()]
     return table(["Fault", "Found"], rows)
 
 
 def groups(rng):
-    cases = {
+    kinds = {
         "Daily shocks": {},
         "… correlated 0.5": {"carry": 0.5},
         "… on events with a rate of 7%": {"centre": -3},
     }
     rows = []
-    for name, settings in cases.items():
+    for name, settings in kinds.items():
         found = []
         for _ in range(RUNS // 10):
             log, shop = logs.of_shops(rng, 300, 100, 20, wrong=20, **settings)
@@ -97,7 +120,7 @@ def groups(rng):
 
 
 def monitors(rng):
-    cases = {
+    kinds = {
         "Independent rows": {"shared": 0},
         "Daily shocks": {},
         "… of unequal sizes": {"unequal": True},
@@ -108,7 +131,7 @@ def monitors(rng):
         "A rare rate that is twice the forecast": {"centre": -6, "rows": 500, "shared": 0, "bias": -0.7},
     }
     rows = []
-    for name, settings in cases.items():
+    for name, settings in kinds.items():
         runs = [logs.shocked(rng, days=200, **settings) for _ in range(RUNS)]
         by_row = np.mean([hc.Monitor().update(log.y, log.p).alarm for log in runs])
         alarms = [batch for log in runs if (batch := logs.watched(log).alarm_batch) is not None]
@@ -130,5 +153,5 @@ def speed(rng):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", UserWarning)
-    for part in (speed, monitors, levels, powers, groups):
+    for part in (speed, monitors, levels, conclusions, limits, powers, groups):
         publish(f"verdict-{part.__name__}", part(np.random.default_rng(1)))
