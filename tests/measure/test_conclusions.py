@@ -6,6 +6,8 @@ import pytest
 from scipy.special import expit, logit
 
 import hedgecast as hc
+from hedgecast.measure.conclusions import conclusion_of_gain
+from hedgecast.measure.intervals import Estimate
 from tests import cases, logs
 
 
@@ -137,11 +139,92 @@ def test_one_small_group_that_cannot_be_judged_holds_back_the_all_clear(rng):
     assert "'new'" in found.verdict
 
 
+def mixture(rng, rows, forecasts, rates, shares):
+    kind = rng.choice(len(shares), rows, p=shares)
+    return cases.outcomes(rng, np.array(rates)[kind]), np.array(forecasts)[kind]
+
+
+@pytest.mark.parametrize(
+    ("forecasts", "rates", "shares"),
+    [([0.15, 0.9], [0.15, 0.1], [0.98, 0.02]), ([0.005, 0.6], [0.04, 0.6], [0.5, 0.5])],
+)
+def test_a_gross_fault_in_one_range_is_not_cleared(forecasts, rates, shares, rng):
+    found = hc.audit(*mixture(rng, 100_000, forecasts, rates, shares))
+    assert found.gap_at_most <= found.tolerance
+    assert found.verdict.startswith("Miscalibrated")
+    assert "In one range" in found.verdict
+
+
+def test_a_small_gap_that_costs_much_is_not_cleared(rng):
+    y, p = mixture(rng, 400_000, [0.005, 0.3], [0.0075, 0.3], [0.5, 0.5])
+    assert hc.audit(y, p).conclusion == "within tolerance"
+    found = hc.audit(y, p, decision=hc.Decision.from_costs([[0, 180], [1, 1]]))
+    assert found.verdict.startswith("Miscalibrated")
+    assert "avoidable" in found.verdict
+
+
+def test_gaps_that_cancel_within_a_bin_are_in_the_bound(rng):
+    forecasts = [0.05, 0.1, 0.2, 0.3, 0.41, 0.46, 0.7, 0.8, 0.9, 0.95]
+    rates = [{0.41: 0.71, 0.46: 0.16}.get(each, each) for each in forecasts]
+    found = hc.audit(*mixture(rng, 100_000, forecasts, rates, [0.1] * 10))
+    assert found.gap_at_most >= 0.058
+    assert found.verdict.startswith("Miscalibrated")
+
+
+def test_the_bound_covers_a_slope_that_is_too_faint_to_see(rng):
+    p = np.tile([0.3, 0.7], 500)
+    bounds = [hc.audit(cases.outcomes(rng, np.tile([0.34, 0.66], 500)), p).gap_at_most for _ in range(60)]
+    assert np.mean(np.array(bounds) >= 0.04) >= 0.95
+
+
+def test_a_model_that_was_just_reversed_is_not_cleared(rng):
+    p, times = cases.over_a_year(rng, 100_000)
+    p[:300] = rng.uniform(0.05, 0.95, 300)
+    times[:300] = cases.YEAR + 8770
+    y = cases.outcomes(rng, np.where(np.arange(len(p)) < 300, 1 - p, p))
+    assert hc.audit(y, p, times=times).conclusion != "within tolerance"
+
+
+def test_a_faulty_slice_is_seldom_cleared(rng):
+    def conclusion(rows):
+        level = rng.integers(20, size=rows)
+        p = rng.uniform(0.3, 0.7, rows)
+        return hc.audit(cases.outcomes(rng, p + 0.12 * (level == 0)), p, features={"x": level.astype(str)}).conclusion
+
+    assert [conclusion(15_000) for _ in range(20)].count("within tolerance") <= 1
+
+
+@pytest.mark.parametrize("option", ["groups", "features", "times"])
+def test_two_classes_that_are_swapped_in_one_part_are_found(option, rng):
+    p, times = cases.over_a_year(rng, 100_000)
+    part = times < cases.YEAR + 4380
+    y = np.where(rng.random(len(p)) < 0.5, 0, 1 + (rng.random(len(p)) < np.where(part, 0.9, 0.1)))
+    columns = {"groups": part, "features": {"x": part}, "times": times}
+    found = hc.audit(y, np.tile([0.5, 0.25, 0.25], (len(p), 1)), **{option: columns[option]})
+    assert found.conclusion == "miscalibrated"
+    assert found.class_fault.label in (1, 2)
+    assert found.to_dict()["class_fault"]["audit"]["conclusion"] == "miscalibrated"
+    assert {group.conclusion for group in found.groups} <= {"miscalibrated"}
+
+
+@pytest.mark.slow
+def test_several_classes_with_groups_and_times_keep_the_level(rng):
+    def is_false_finding():
+        p = rng.dirichlet([3, 3, 3], 3000)
+        y = (np.log(p) + rng.gumbel(size=p.shape)).argmax(axis=1)
+        return hc.audit(y, p, groups=rng.integers(3, size=3000), times=rng.integers(200, size=3000)).miscalibrated
+
+    assert np.mean([is_false_finding() for _ in range(100)]) <= 0.08
+
+
 def test_a_comparison_has_three_conclusions(rng):
     p = rng.uniform(0.1, 0.9, 50_000)
     y = cases.outcomes(rng, p)
     assert hc.compare(y, {"a": p, "b": p**2}).conclusion == "better"
     assert hc.compare(y, {"a": p, "b": p + 0.005}).conclusion == "no gain that matters"
+    assert (
+        hc.compare(y[:100], {"a": p[:100], "b": p[:100] + rng.choice([-0.03, 0.03], 100)}).conclusion == "cannot tell"
+    )
     assert hc.compare(y[:50], {"a": p[:50], "b": p[:50] + 0.04}).conclusion == "cannot tell"
 
 
@@ -154,7 +237,13 @@ def test_a_backtest_has_three_conclusions(rng):
 
     assert backtest(p**2, 50_000).conclusion == "better"
     assert backtest(p, 50_000).conclusion == "no gain that matters"
+    assert hc.backtest(hc.Recalibrator(seed=0), p[:3000] ** 2, y[:3000], delay=4000).conclusion == "cannot tell"
     assert backtest(p**1.3, 60).conclusion == "cannot tell"
+
+
+def test_a_gain_is_ruled_out_by_its_interval_alone():
+    assert conclusion_of_gain(Estimate(0, -2, 2), matters=1) == "cannot tell"
+    assert conclusion_of_gain(Estimate(0.5, 0.2, 0.8), matters=1) == "no gain that matters"
 
 
 def test_a_model_that_is_far_off_is_not_offered_as_it_is(real_data):

@@ -51,6 +51,13 @@ class Deadlines:
         length = math.inf if age is None else age.total_seconds() if isinstance(age, timedelta) else age
         as_of = _latest(log, length)[0] if self.as_of is None else _given(self.as_of, log)
         log.deadline = Deadline(length, as_of)
+        if self.as_of is None and log.columns.issued_at is None:
+            warnings.warn(
+                "without --issued-at or --as-of, the log is taken to end just before the first deadline that has no "
+                "outcome, or else now. A lost outcome then leaves out too many rows, and a log of only the answered "
+                "ones too few: say with --as-of when the log was taken",
+                stacklevel=1,
+            )
         if math.isfinite(as_of):
             note(f"Only rows whose deadline had passed by {show(as_of, 'dates' if log.dated else 'numbers')} count.")
 

@@ -1,6 +1,6 @@
 """Every measure in one result, from rows in memory."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -11,12 +11,12 @@ from hedgecast.inputs.arrays import Floats, Ints, Scale, aligned
 from hedgecast.inputs.features import read_features
 from hedgecast.inputs.labels import Classes, Label, class_labels, group_labels
 from hedgecast.inputs.sample import Sample, Ties, with_zero_weights, without_zero_weights
-from hedgecast.measure.conclusions import check_tolerance
+from hedgecast.measure.conclusions import LEVEL, check_tolerance
 from hedgecast.measure.decomposition import decomposition_of
 from hedgecast.measure.dependence import Dependence, dependence_of
 from hedgecast.measure.errors import binary_views
 from hedgecast.measure.evidence import Evidence, cuts_for_audit, findings_of
-from hedgecast.measure.findings import Binning, DecisionCost, Findings, GroupAudit
+from hedgecast.measure.findings import Binning, ClassFault, DecisionCost, Findings, GroupAudit
 from hedgecast.measure.parts import Part
 from hedgecast.measure.periods import Period
 from hedgecast.measure.scores import ranked_errors, reference_errors, squared_errors, surprises
@@ -28,6 +28,10 @@ from hedgecast.measure.units import Tables
 from hedgecast.results import Reported
 
 __all__ = ["Audit", "Binning", "DecisionCost", "GroupAudit", "Priced", "audit", "audit_of", "group_codes"]
+
+# Each class may need an audit of its own, with all the groups in it.
+MOST_CLASSES_APART = 50
+MOST_PARTS_APART = 2000
 
 
 class Priced(Protocol):
@@ -102,6 +106,13 @@ class Audit(Findings, Reported):
         cancel, and about what calibrated and independent rows would show.
     cycles : tuple of CycleAudit
         Given dates: the part of the week, and that of the day, which differs most from the rest.
+    worst_range : RangeAudit or None
+        Forecasts of about one size that are shown to be off by more than the tolerance, if there are any.
+    is_costly : bool
+        Whether the gap is real, and over 1% of a `decision`'s cost was avoidable. It is false if `tolerance` was given.
+    class_fault : ClassFault or None
+        Where nothing else is miscalibrated: a class that is so in some groups, times or slices. It is looked for among
+        up to 50 classes and 2,000 pairs of a class and a group, and not by a `Summary`.
     worst_slice : SliceAudit or None
         Given `features`, and enough rows.
     decision : DecisionCost or None
@@ -223,7 +234,38 @@ def audit(
         worst_slice=worst_slice(view, columns, dependence) if columns else None,
     )
     cost = decision.cost_in_audit(None if several else main, sample) if decision else None
-    return audit_of(evidence, cost, period, tolerance)
+    found = audit_of(evidence, cost, period, tolerance)
+    has_parts = groups is not None or times is not None or features is not None
+    is_in_reach = sample.n_classes <= MOST_CLASSES_APART and sample.n_classes * len(parts) <= MOST_PARTS_APART
+    if found.conclusion == "miscalibrated" or not (several and has_parts and is_in_reach):
+        return found
+    columns_by_row = {"groups": groups, "features": features, "clusters": clusters, "times": times}
+    return _with_classes_apart(found, everything, columns_by_row | {"period": period, "tolerance": tolerance})
+
+
+def _with_classes_apart(found: Audit, rows: Sample, options: dict[str, Any]) -> Audit:
+    """Two classes can be swapped in a group while its top label is sound, so audit each against the rest."""
+    rows = rows.as_probabilities()
+    correction = 2 * rows.n_classes  # This look comes on top of the others, so it gets half of their risk.
+    faults = []
+    for k, each in enumerate(found.classes):
+        view = rows.one_against_rest(k)
+        own = audit(view.y, view.p, sample_weight=view.weights, **options)
+        if own.conclusion == "miscalibrated" and own.p_value * correction < LEVEL:
+            faults.append(ClassFault(each.label, own))
+    if not faults:
+        return found
+    worst = min(faults, key=lambda fault: fault.audit.p_value)
+    failing = {group.label for fault in faults for group in fault.audit.groups if group.conclusion == "miscalibrated"}
+    changes = {
+        "conclusion": "miscalibrated",
+        "miscalibrated": True,
+        "p_value": min(found.p_value, worst.audit.p_value * correction),
+        "groups": tuple(replace(g, conclusion="miscalibrated") if g.label in failing else g for g in found.groups),
+        "class_fault": worst,
+        "more_data": None,
+    }
+    return replace(found, **changes)  # type: ignore[arg-type]
 
 
 def audit_of(

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from hedgecast.inputs.arrays import Floats
-from hedgecast.measure.conclusions import Tolerance, conclusion_of
+from hedgecast.measure.conclusions import COST_SHARE, Tolerance, conclusion_of
 from hedgecast.measure.costs import costs_of
 from hedgecast.measure.cycles import CycleAudit, worst_hours, worst_weekday
 from hedgecast.measure.decomposition import Decomposition, split
@@ -14,6 +14,7 @@ from hedgecast.measure.errors import binned_error
 from hedgecast.measure.findings import LEVEL, Binning, ClassAudit, DecisionCost, Findings, GroupAudit, Units
 from hedgecast.measure.gaps import Bound, Gap, bound_of
 from hedgecast.measure.noise import effective_rows, independent_rows
+from hedgecast.measure.obstacles import cycle_is_harmless, slice_is_harmless, worst_range
 from hedgecast.measure.parts import BINS, Part, class_audits, group_audits
 from hedgecast.measure.periods import Drift, Period, PeriodAudit, Timeline, check_period, error_within, over_time
 from hedgecast.measure.ranking import area_and_ties, roc_of
@@ -115,6 +116,7 @@ def findings_of(
     starts = main.uniform_starts(BINS)
     bins = main.pooled(starts)
     noise_floor = _noise_floor(bins, effective_rows(bins, main.score[starts], ways))
+    uniform_curve = curve_of(bins, main.score[starts], ways, 0.95)
     starts = main.quantile_starts(_curve_bins(main))
     curve_bins = main.pooled(starts)
     curve = curve_of(curve_bins, main.score[starts], ways, 0.95)
@@ -148,10 +150,14 @@ def findings_of(
     all_parts: list[GroupAudit | ClassAudit] = [*groups, *classes]
     needs += [each.more_data or math.inf for each in all_parts if each.conclusion != "within tolerance"]
     needs += [_more_for(each) for each in in_time.periods if not each.cleared]
+    off_range = worst_range((curve, uniform_curve), tolerance, bins.mean_score)
+    # Hindsight always finds some saving, so one counts only where the forecasts are off by more than noise.
+    saves_much = decision is not None and decision.avoidable > COST_SHARE * abs(decision.cost)
+    is_costly = saves_much and given_tolerance is None and p_values[0] < LEVEL
     is_cleared = (
-        not needs
-        and all(_is_harmless(cycle, tolerance) for cycle in in_time.cycles)
-        and (worst_slice is None or worst_slice.p_value >= LEVEL)
+        not (needs or off_range or is_costly)
+        and all(cycle_is_harmless(cycle, tolerance) for cycle in in_time.cycles)
+        and (worst_slice is None or slice_is_harmless(worst_slice, tolerance))
         and evidence.log_loss < math.inf
     )
     conclusion = conclusion_of(is_cleared, min(p_values))
@@ -206,6 +212,9 @@ def findings_of(
         error_within_periods=in_time.error,
         noise_within_periods=in_time.noise,
         cycles=in_time.cycles,
+        worst_range=off_range,
+        is_costly=is_costly,
+        class_fault=None,
         worst_slice=worst_slice,
         spread=spread,
     )
@@ -245,12 +254,6 @@ def _over_time(
 def _more_for(period: PeriodAudit) -> float:
     seen = abs(period.forecast - period.observed)
     return Bound(period.low, period.high, period.gap_at_most, seen).more_data(period.tolerance)
-
-
-def _is_harmless(cycle: CycleAudit, tolerance: Tolerance) -> bool:
-    """A part of the week or the day was not asked about, so it stands in the way only if it has shown a gap."""
-    gap = max(cycle.high - cycle.forecast, cycle.forecast - cycle.low)
-    return cycle.p_value >= LEVEL or gap <= tolerance.in_part(cycle.forecast)
 
 
 def units_of(ways: dict[str, UnitTable], n_clusters: int | None) -> Units:

@@ -8,6 +8,7 @@ from hedgecast.measure.costs import CostCurve
 from hedgecast.measure.cycles import CycleAudit
 from hedgecast.measure.decomposition import Decomposition
 from hedgecast.measure.intervals import Estimate
+from hedgecast.measure.obstacles import RangeAudit
 from hedgecast.measure.periods import Drift, Period, PeriodAudit
 from hedgecast.measure.ranking import RocCurve
 from hedgecast.measure.reliability import ReliabilityCurve
@@ -171,4 +172,15 @@ class Findings:
     error_within_periods: float | None
     noise_within_periods: float | None
     cycles: tuple[CycleAudit, ...]
+    worst_range: RangeAudit | None
+    is_costly: bool
+    class_fault: "ClassFault | None"
     spread: Tally = field(compare=False, metadata={"plain": False})  # The forecasts in fine bins, for a histogram.
+
+
+@dataclass(frozen=True)
+class ClassFault:
+    """A class that is miscalibrated in some groups, times or slices, with its `audit` against the rest."""
+
+    label: Any
+    audit: Findings

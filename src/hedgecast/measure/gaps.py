@@ -18,6 +18,8 @@ from hedgecast.measure.tally import Tally
 from hedgecast.measure.units import UnitTable, effective_count, total_variance
 
 QUARTERS = 4  # The bins in which a gap that changes its sign is looked for.
+FINE_BINS = 100
+FINE_SIGMAS = 3.5
 TAIL = 0.025
 LEAST_FREEDOM = 1.5  # With no more than two units to go by, a variance is taken as unknown.
 LEAST_SPREAD = 1e-9
@@ -144,7 +146,7 @@ class Bound:
         A 95% interval for the true rate.
     gap : float
         The most that the forecasts can be off on average, with 97.5% confidence. Gaps of opposite signs in different
-        quarters of the forecasts do not cancel.
+        quarters of the forecasts do not cancel, and nor do finer ones that stand out from the noise.
     seen : float
         How far the observed rate is from the mean forecast.
     """
@@ -176,7 +178,18 @@ def bound_of(tally: Tally, ways: dict[str, UnitTable], gap: Gap) -> Bound:
             margins = np.maximum(margins, _contrast_margins(table.in_bins(tally.score[starts]), signs))
         contrasts = np.abs(signs @ (bins.positive - bins.weight * bins.score))
         most = max(most, float((contrasts + margins).max() / weight))
+    most = max(most, _fine_gaps(tally, gap))
     return Bound(low, high, min(most, 1.0), abs(gap.observed - gap.forecast))
+
+
+def _fine_gaps(tally: Tally, gap: Gap) -> float:
+    """The mean gap over narrow bins, counting only those that are clearly off."""
+    bins = tally.pooled(tally.quantile_starts(FINE_BINS))
+    chance = np.where(np.abs(bins.rate - 0.5) < np.abs(bins.score - 0.5), bins.rate, bins.score)
+    inflation = max([1.0, *(noise.variance / max(gap.variance, 1e-100) for noise in gap.noises if noise.is_known)])
+    residuals = np.abs(bins.positive - bins.weight * bins.score)
+    is_off = residuals > FINE_SIGMAS * np.sqrt(variance_terms(bins, chance)) * math.sqrt(inflation)
+    return float(residuals[is_off].sum() / bins.weight.sum())
 
 
 def sign_patterns(count: int) -> Floats:

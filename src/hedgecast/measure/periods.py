@@ -192,6 +192,8 @@ def _judged(
         gap = max(each.high - each.forecast, each.forecast - each.low, error + (each.high - each.low) / 2)
         is_thin_end = place in (0, len(figures) - 1) and weights[place] < THIN_END * weights.mean()
         shows_none = each.low - allowed / 2 <= each.forecast <= each.high + allowed / 2
+        # Gaps of opposite signs cancel in the rate. Noise alone leaves each quarter off by under the interval's width.
+        shows_none = shows_none and error <= each.high - each.low + allowed / 2
         cleared = gap <= allowed or bool(is_thin_end and shows_none and not was_asked)
         judged.append(replace(each, tolerance=allowed, gap_at_most=min(gap, 1.0), cleared=cleared))
     return tuple(judged)

@@ -75,7 +75,8 @@ class Savings:
         rate = before.base_rate if before.n_classes == 2 else 0.5
         conclusion = conclusion_of_gain(saved, gain_that_matters(self.measures[place], old, rate))
         has_barely_begun = self._rows * min(rate, 1 - rate) < FEWEST_EVENTS and saved.high >= 0
-        if conclusion == "no gain that matters" and has_barely_begun:
+        has_not_begun = abs(mean) + margin <= 1e-12 * abs(old) and before.conclusion != "within tolerance"
+        if conclusion == "no gain that matters" and (has_barely_begun or has_not_begun):
             conclusion = "cannot tell"
         return Saving(self.measures[place], old, saved, units, conclusion)
 

@@ -127,7 +127,9 @@ def log_table(entries: Sequence[Entry]) -> Grid:
 @text_of.register
 def _alarm(alarm: Alarm) -> str:
     if alarm.row is None:
-        young = f", but after {alarm.batches:,} batches that says little" * alarm.is_too_young
+        young = (
+            f", but after {alarm.batches:,} batch{'es' * (alarm.batches != 1)} that says little" * alarm.is_too_young
+        )
         return f"off (e-value {formatted(alarm.e_value)}){young}"
     if alarm.since is None:
         return f"ON since outcome {alarm.row + 1:,}"

@@ -20,19 +20,27 @@ Part = TypeVar("Part", GroupAudit, ClassAudit)
 
 MOST_TIMES = 1e6  # As much data: a figure beyond that says nothing.
 FEW_EVENTS = 100
+SMALL_BOUND = 1.5  # Tolerances. A gap is called slight only if it cannot be more.
 MOST_NAMED = 3
 REVERSED_AUC = 0.45
 
 FIT = "One fixed map should mend it: make one with `hedgecast fit`."
 FIT_THE_WHOLE = "One fixed map should mend the overall gap: make one with `hedgecast fit`."
 FIT_OR_REPLAY = "Recalibrate before acting on them: with `hedgecast fit`, or `hedgecast replay` for a live stream."
-REPLAY = "A fixed map cannot follow that. `hedgecast replay` shows what following it gains, with your real delay."
+REPLAY = "A fixed map cannot follow drift. `hedgecast replay` shows what following it gains, with your real delay."
 REPLAY_SWINGS = "`hedgecast replay` shows whether following the swings gains, with your real delay."
 
 
 @words_of.register
 def _judge(found: Findings) -> Words:
     """Every sentence follows from `conclusion`, and from those of the groups and the classes."""
+    if fault := found.class_fault:
+        own = _judge(fault.audit)
+        (name,) = quoted([group_name(fault.label)])
+        return Words(
+            f"Miscalibrated in the class {name}, though not in the top label. For that class: {own.verdict}",
+            own.next_step,
+        )
     opening, step = {
         "miscalibrated": _of_miscalibration,
         "within tolerance": _of_clearance,
@@ -40,6 +48,7 @@ def _judge(found: Findings) -> Words:
     }[found.conclusion](found)
     sentences = [
         opening,
+        *_of_hidden_faults(found),
         *_of_groups(found),
         _sizes(found),
         *_of_classes(found),
@@ -48,6 +57,8 @@ def _judge(found: Findings) -> Words:
     ]
     if math.isinf(found.log_loss):
         sentences.append("Something happened that was given no chance at all, so the log loss is infinite.")
+    if found.n_classes > 2 and (found.groups or found.periods):
+        sentences.append("The figures for groups and times are those of the top label.")
     return Words(" ".join([*sentences, assumption(found.units)]), step)
 
 
@@ -118,6 +129,8 @@ def _of_doubt(found: Findings) -> Words:
             f"where it takes {_points(found.tolerance)} to matter."
         )
 
+    if math.isinf(found.log_loss):
+        return Words(opening, "Do not take this for an all-clear. Keep the forecasts off 0 and 1, and audit again.")
     what = units or ("clusters" if found.units.clusters else "time" if found.units.blocks else "rows")
     amount = "More data"
     if found.more_data is not None and found.more_data < MOST_TIMES:
@@ -127,6 +140,17 @@ def _of_doubt(found: Findings) -> Words:
     if found.drift is not None and found.drift.swings:
         step += f" {REPLAY_SWINGS}"
     return Words(opening, step)
+
+
+def _of_hidden_faults(found: Findings) -> list[str]:
+    """What a small mean gap would hide."""
+    sentences = []
+    if (worst := found.worst_range) and found.calibration_error <= found.tolerance:
+        sentences.append(f"In one range, of {worst.rows:,} rows, they are {_gap(worst.forecast, worst.observed)}.")
+    if found.is_costly and found.decision and found.decision.cost:
+        share = found.decision.avoidable / abs(found.decision.cost)
+        sentences.append(f"In hindsight, {share:.0%} of the decision's cost was avoidable.")
+    return sentences
 
 
 def _of_groups(found: Findings) -> list[str]:
@@ -166,9 +190,10 @@ def _of_undecided(parts: Sequence[Part], many: str) -> list[str]:
     return sentences
 
 
-def _suspicion(part: Part) -> tuple[float, str]:
-    """Sorts first the part whose gap is largest beside its interval."""
-    return -abs(part.mean_forecast - part.base_rate) / max(part.high - part.low, 1e-300), str(part.label)
+def _suspicion(part: Part) -> tuple[float, float, str]:
+    """Sorts first the part with the least p-value or, among equals, the gap that is largest beside its interval."""
+    size = abs(part.mean_forecast - part.base_rate) / max(part.high - part.low, 1e-300)
+    return part.p_value, -size, str(part.label)
 
 
 def _of_times(found: Findings) -> list[str]:
@@ -186,6 +211,7 @@ def _of_times(found: Findings) -> list[str]:
         sentences.append(f"{how}. The worst {period} is {worst}.")
     elif found.conclusion == "cannot tell" and (count := sum(not each.cleared for each in found.periods)):
         sentences.append(f"In {count:,} of {len(found.periods):,} {period}s a gap that matters is not ruled out.")
+        sentences.append(f"As it stands, the worst is {worst}.")
     if drift.slope_p_value < LEVEL:
         sentences.append("The slope changes over time: the forecasts are more extreme at some times than at others.")
     for cycle in found.cycles:
@@ -252,6 +278,8 @@ def _whole_p_value(found: Findings) -> float:
 def _of_bias(found: Findings, alone: bool) -> tuple[str, str]:
     chance = _chance(found.p_value)
     is_small = found.calibration_error <= found.tolerance and not with_conclusion(found.classes, "miscalibrated")
+    is_small = is_small and not (found.worst_range or found.is_costly)
+    is_small = is_small and found.gap_at_most <= SMALL_BOUND * found.tolerance
     if alone and is_small and math.isfinite(found.log_loss):
         opening = (
             f"Slightly miscalibrated: the gap is real ({chance}) and looks small, but a larger one is not ruled out."
