@@ -185,6 +185,14 @@ def test_a_model_that_was_just_reversed_is_not_cleared(rng):
     assert hc.audit(y, p, times=times).conclusion != "within tolerance"
 
 
+def test_a_slope_that_differs_at_weekends_is_found(rng):
+    p, times = cases.over_a_year(rng, 100_000)
+    slope = np.where(np.is_busday(times.astype("datetime64[D]")), 1.4, 0)
+    found = hc.audit(cases.outcomes(rng, 0.5 + slope * (p - 0.5)), p, times=times)
+    assert found.conclusion == "miscalibrated"
+    assert "at weekends, of 5" in found.verdict
+
+
 def test_a_faulty_slice_is_seldom_cleared(rng):
     def conclusion(rows):
         level = rng.integers(20, size=rows)

@@ -14,6 +14,8 @@ from hedgecast.measure.units import ROWS, UnitTable
 
 HOURS_PER_SPAN = 24 // SPANS_OF_HOURS
 FEWEST_DAYS = 28
+WEEKLY_LOOKS = 3
+BEYOND_DOUBT = 0.001  # A p-value that will still count once the audit has corrected it for its other tests.
 
 
 @dataclass(frozen=True)
@@ -47,23 +49,28 @@ def worst_weekday(by_day: UnitTable, days: Floats, step: float) -> CycleAudit | 
     if days[-1] - days[0] < FEWEST_DAYS:
         return None
     weekdays = (np.floor(days).astype(np.int64) + 3) % 7  # 1970 began on a Thursday.
-    totals = by_day.sums.sum(axis=1)
 
-    def table(columns: Ints, count: int) -> UnitTable:
+    def table(columns: Ints, count: int, first_bin: int = 0) -> UnitTable:
         sums = np.zeros((len(days), count, 4))
-        sums[np.arange(len(days)), columns] = totals
+        sums[np.arange(len(days)), columns] = by_day.sums[:, first_bin:].sum(axis=1)
         # Whole weeks, so that every block has each of the days.
         weeks = np.flatnonzero(np.diff((days + 3) // 7, prepend=-np.inf))
         return UnitTable(np.arange(count, dtype=np.float64), sums).in_runs(weeks)
 
-    weekend = _worst(table(weekdays // 5, 2), ["from Monday to Friday", "at weekends"], step, 2)
-    day = _worst(table(weekdays, 7), [f"on {name}s" for name in calendar.day_name], step, 2)
-    if weekend is None or day is None:
-        return weekend or day
+    halves = ["from Monday to Friday", "at weekends"]
+    weekend = _worst(table(weekdays // 5, 2), halves, step, WEEKLY_LOOKS)
+    day = _worst(table(weekdays, 7), [f"on {name}s" for name in calendar.day_name], step, WEEKLY_LOOKS)
+    found = [each for each in (weekend, day) if each]
     # Where both stand out, the weekend is the better account unless one day is far worse.
-    if weekend.p_value < LEVEL and _size(weekend) > 0.7 * _size(day):
-        return weekend
-    return min(weekend, day, key=lambda found: found.p_value)
+    if weekend and day and weekend.p_value < LEVEL and _size(weekend) > 0.7 * _size(day):
+        found = [weekend]
+    if all(each.p_value >= BEYOND_DOUBT for each in found) and len(by_day.scores) > 1:
+        # A slope that differs leaves the mean alone, but shows in the higher half of the forecasts.
+        shares = by_day.weight.sum(axis=0).cumsum()
+        middle = min(int(np.searchsorted(shares, shares[-1] / 2)) + 1, len(shares) - 1)
+        names = [f"{half}, of {100 * by_day.scores[middle]:.2g}% or more," for half in halves]
+        found += filter(None, [_worst(table(weekdays // 5, 2, middle), names, step, WEEKLY_LOOKS)])
+    return min(found, key=lambda each: each.p_value, default=None)
 
 
 def worst_hours(by_span: UnitTable, step: float) -> CycleAudit | None:
