@@ -13,7 +13,7 @@ import scipy
 
 from hedgecast.inputs.arrays import Floats
 from hedgecast.measure.intervals import rate_intervals
-from hedgecast.measure.noise import bennett_sigmas, independent_rows, variance_terms
+from hedgecast.measure.noise import bennett_sigmas, independent_rows, noisier_chances, variance_terms
 from hedgecast.measure.tally import Tally
 from hedgecast.measure.units import UnitTable, effective_count, total_variance
 
@@ -172,7 +172,7 @@ def bound_of(tally: Tally, ways: dict[str, UnitTable], gap: Gap) -> Bound:
     weight = bins.weight.sum()
     signs = sign_patterns(len(bins))[1:]  # The first has every sign the same, which the interval covers.
     if len(signs):
-        chance = np.where(np.abs(bins.rate - 0.5) < np.abs(bins.score - 0.5), bins.rate, bins.score)
+        chance = noisier_chances(bins)
         margins = np.full(len(signs), -scipy.special.ndtri(TAIL) * math.sqrt(variance_terms(bins, chance).sum()))
         for table in ways.values():
             margins = np.maximum(margins, _contrast_margins(table.in_bins(tally.score[starts]), signs))
@@ -185,7 +185,7 @@ def bound_of(tally: Tally, ways: dict[str, UnitTable], gap: Gap) -> Bound:
 def _fine_gaps(tally: Tally, gap: Gap) -> float:
     """The mean gap over narrow bins, counting only those that are clearly off."""
     bins = tally.pooled(tally.quantile_starts(FINE_BINS))
-    chance = np.where(np.abs(bins.rate - 0.5) < np.abs(bins.score - 0.5), bins.rate, bins.score)
+    chance = noisier_chances(bins)
     inflation = max([1.0, *(noise.variance / max(gap.variance, 1e-100) for noise in gap.noises if noise.is_known)])
     residuals = np.abs(bins.positive - bins.weight * bins.score)
     is_off = residuals > FINE_SIGMAS * np.sqrt(variance_terms(bins, chance)) * math.sqrt(inflation)

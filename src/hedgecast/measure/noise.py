@@ -11,6 +11,11 @@ PRIOR_ROWS = 2  # Of the whole log's typical weight, added to each bin's own.
 FEW_EVENTS = 5
 
 
+def noisier_chances(bins: Tally) -> Floats:
+    """For each bin, whichever of forecast and rate is nearer a half, since the forecasts may understate the noise."""
+    return np.where(np.abs(bins.rate - 0.5) < np.abs(bins.score - 0.5), bins.rate, bins.score)
+
+
 def variance_terms(tally: Tally, chance: Floats) -> Floats:
     """Each entry's part of the variance of `Σ w(y − chance)`, if independent rows have those chances.
 

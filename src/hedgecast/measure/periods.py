@@ -14,7 +14,7 @@ from hedgecast.inputs.options import choice
 from hedgecast.measure.conclusions import Tolerance
 from hedgecast.measure.gaps import QUARTERS
 from hedgecast.measure.intervals import rate_intervals
-from hedgecast.measure.noise import bennett_sigmas, effective_rows, variance_terms
+from hedgecast.measure.noise import bennett_sigmas, effective_rows, noisier_chances, variance_terms
 from hedgecast.measure.tally import Tally, quantile_starts, run_starts
 from hedgecast.measure.ticks import DAY, level_for, ticks_at
 from hedgecast.measure.units import FORECAST, ROWS, UnitTable
@@ -217,9 +217,7 @@ class _Ticks:
         """Each bin's residual counts by its one of `sides`, which is 1 or -1."""
         weights = table.weight.sum(axis=0)
         gaps = np.divide(table.residual.sum(axis=0), weights, out=np.zeros(len(cuts)), where=weights > 0)
-        # The forecasts may understate the noise. Take whichever of forecast and rate is nearer a half.
-        chance = np.where(np.abs(bins.rate - 0.5) < np.abs(bins.score - 0.5), bins.rate, bins.score)
-        chance = np.clip(chance, 1e-12, 1 - 1e-12)
+        chance = np.clip(noisier_chances(bins), 1e-12, 1 - 1e-12)
         terms = variance_terms(bins, chance)
         if by_cluster is not None:
             terms = terms * effective_rows(bins, cuts, {}) / effective_rows(bins, cuts, {"clusters": by_cluster})
