@@ -6,6 +6,7 @@ import pytest
 
 import hedgecast as hc
 from hedgecast.decide import rent_or_buy as rb
+from hedgecast.decide.rent_or_buy.censoring import Survival
 from hedgecast.saving import dumps, loads
 
 
@@ -137,3 +138,11 @@ def test_a_score_with_two_values_is_used_whichever_is_the_common_one(share, bins
     for score in (is_long, ~is_long):
         buy_times = hc.LiveRentOrBuy(price=10, bins=bins, seed=0).replay(score.astype(float), durations)[3000:]
         assert np.median(buy_times[is_long[3000:]]) < 1.5 < 3 <= np.median(buy_times[~is_long[3000:]])
+
+
+def test_a_need_that_was_cut_short_passes_its_weight_to_longer_ones_only():
+    """Kaplan and Meier's product, by hand. A need that ends at the moment of a cut was not at risk after it."""
+    lengths, cut = np.array([2, 2, 1, 3, 2, 3.0]), np.array([True, False, False, True, False, False])
+    survival = Survival.of(lengths, cut)
+    by_length = np.bincount(lengths[survival.order].astype(int), survival.weights)
+    assert [*by_length, survival.endless] == pytest.approx([0, 1, 2, 1.5, 1.5])

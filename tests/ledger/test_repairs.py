@@ -287,3 +287,30 @@ def test_new_settings_say_when_a_warm_start_is_lost(path):
     with pytest.warns(UserWarning, match="warm start"):
         book.rebuild(hc.Recalibrator(expire_after=9))
     assert (book.log()[-1].rows, book.status().forecaster.voided) == (1, 0)
+
+
+def test_forecasts_that_were_issued_while_outcomes_were_wrong_widen_the_bound(place, rng):
+    p = rng.random(4000)
+    y = rng.random(4000) < p
+    wrong, right = (hc.Ledger.create(place(), hc.Recalibrator(seed=0)) for _ in range(2))
+    for rows in np.split(np.arange(4000), 200):
+        for book in (wrong, right):
+            book.forecast_many(rows, p[rows])
+            book.observe_many(rows, y[rows] ^ (book is wrong and rows[0] < 1000))
+    wrong.correct(range(1000), y[:1000])
+    for _ in range(2):  # A second rebuild neither forgets that nor counts it twice.
+        wrong.rebuild()
+        extra = learned(wrong)[1].sum_open - learned(right)[1].sum_open
+        assert extra == sum(3999 - row for row in range(1000))
+    assert wrong.status().forecaster.bound > 1.5 * right.status().forecaster.bound
+
+
+@pytest.mark.parametrize(("waiting", "rows"), [({"settle_after": 30}, 100), ({"expire_after": 30}, 110)])
+def test_a_window_ends_where_forecasts_have_settled(path, waiting, rows):
+    book = hc.Ledger.create(path, hc.Recalibrator(seed=0, **waiting))
+    for day in range(50):
+        keys = np.arange(10) + 10 * day
+        book.forecast_many(keys, [0.5] * 10, at=day)
+        book.observe_many(keys, keys % 2, at=day)
+    status = book.status(window=10)
+    assert (status.since, status.after.rows) == (39 - waiting.get("settle_after", 0), rows)

@@ -67,3 +67,11 @@ def test_a_change_is_dated_and_sized(rng):
     assert {(monitor.group, monitor.direction) for monitor in monitors} == {(0, "too high")}
     assert np.mean([abs(monitor.since - 30) <= 3 for monitor in monitors]) >= 0.9
     assert np.median([monitor.gap for monitor in monitors]) == pytest.approx(-0.15, abs=0.01)
+
+
+@pytest.mark.parametrize(("y", "p"), [(1, 0.01), (0, 0.99), (1, 0.5)])
+def test_no_batch_more_than_doubles_the_wealth(y, p):
+    monitor = hc.Monitor()
+    wealth = [monitor.update_batch([y] * 1000, [p] * 1000).e_value for _ in range(60)]
+    growth = np.diff(np.log2([1, *wealth]))
+    assert 0.9 < growth.max() <= 1 + 1e-12
