@@ -19,6 +19,8 @@ ROOT = Path(__file__).parents[1]
 STREAM = "tests/online/test_stream.py"
 CONTRACT = "tests/online/test_contract.py"
 CLAIMS = ["tests/online/test_claims.py", "tests/online/test_promises.py"]
+BACKTESTS = ["tests/decide", "tests/online/test_backtest.py", "tests/cli/test_decision_commands.py"]
+# Each file, or pattern of files, and the tests that should notice a fault in it.
 TESTS_OF = {
     "online/settling.py": [STREAM, CONTRACT],
     "online/driver.py": [STREAM, CONTRACT],
@@ -37,8 +39,11 @@ TESTS_OF = {
     "online/kernels/simplex.py": ["tests/online/test_multiclass.py"],
     "online/recalibration.py": [STREAM, "tests/online/test_recalibrator.py", "tests/test_saving.py"],
     "calibrate/folds.py": ["tests/calibrate/test_folds.py", "tests/decide/test_compare.py"],
-    "decide/rent_or_buy/backtesting.py": ["tests/decide/test_rent_or_buy.py"],
+    "decide/**/*backtesting.py": BACKTESTS,
+    "online/backtesting.py": BACKTESTS,
     "decide/rent_or_buy/guarantees.py": ["tests/decide/test_rent_or_buy.py"],
+    "measure/*.py": ["tests/measure", "src/hedgecast/measure", "tests/cli/test_conclusions.py"],
+    "ledger/*.py": ["tests/ledger", "tests/cli/test_ledger_commands.py", "tests/test_saving.py"],
 }
 # Swaps such as + for << fail at once, and teach nothing.
 PLAUSIBLE = (
@@ -57,17 +62,17 @@ PATIENCE_SECONDS = 300
 
 
 def faults_in(file):
-    """Each operator, with the number of each place at which it applies."""
+    """The file, with each operator and the number of each place at which it applies."""
     nodes = list(ast_nodes(get_ast_from_path(file)))
     for name in operator_names():
         if any(part in name for part in PLAUSIBLE) and not get_operator(name).arguments():
             operator = get_operator(name)()
             count = sum(len(list(operator.mutation_positions(node))) for node in nodes)
-            yield from ((operator, place) for place in range(count))
+            yield from ((file, operator, place) for place in range(count))
 
 
 def tests_pass(copy, tests):
-    command = [sys.executable, "-m", "pytest", "-x", "-q", *tests]
+    command = [sys.executable, "-m", "pytest", "-x", "-q", "-m", "not postgres and not slow", *tests]
     environment = os.environ | {"PYTHONPATH": str(copy / "src"), "PYTHONDONTWRITEBYTECODE": "1"}
     try:
         return (
@@ -82,20 +87,19 @@ def main(sample, only):
     with tempfile.TemporaryDirectory() as scratch:
         copy = Path(shutil.copytree(ROOT, Path(scratch) / "copy", ignore=shutil.ignore_patterns(".*", "__pycache__")))
         for name in only or TESTS_OF:
-            file = copy / "src" / "hedgecast" / name
+            files = sorted((copy / "src" / "hedgecast").glob(name))
             if not tests_pass(copy, TESTS_OF[name]):
                 sys.exit(f"the tests of {name} fail without any fault")
-            faults = list(faults_in(file))
+            faults = [fault for file in files for fault in faults_in(file)]
             tried = random.Random(0).sample(faults, min(sample, len(faults)))
             missed = 0
-            for operator, place in tried:
+            for file, operator, place in tried:
                 with use_mutation(file, operator, place) as (original, mutated):
                     if tests_pass(copy, TESTS_OF[name]):
                         missed += 1
                         pairs = enumerate(zip(original.splitlines(), mutated.splitlines(), strict=False), 1)
-                        print(
-                            *(f"  {name}:{line}: {new.strip()}" for line, (old, new) in pairs if old != new), flush=True
-                        )
+                        changes = (f"  {file.name}:{line}: {new.strip()}" for line, (old, new) in pairs if old != new)
+                        print(*changes, flush=True)
             print(f"{name}: the tests caught {len(tried) - missed} of {len(tried)} faults", flush=True)
 
 
