@@ -22,8 +22,8 @@ CLAIMS = ["tests/online/test_claims.py", "tests/online/test_promises.py"]
 BACKTESTS = ["tests/decide", "tests/online/test_backtest.py", "tests/cli/test_decision_commands.py"]
 # Each file, or pattern of files, and the tests that should notice a fault in it.
 TESTS_OF = {
-    "online/settling.py": [STREAM, CONTRACT],
-    "online/driver.py": [STREAM, CONTRACT],
+    "stream/settling.py": [STREAM, CONTRACT],
+    "stream/driver.py": [STREAM, CONTRACT],
     "online/kernels/recalibrator.py": [STREAM, "tests/online/test_recalibrator.py"],
     "online/kernels/claims.py": CLAIMS,
     "online/kernels/guard.py": [*CLAIMS, "tests/online/test_recalibrator.py"],

@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 
 import hedgecast as hc
-from hedgecast.online.settling import UNKNOWN, Settling
 from hedgecast.saving import dumps
+from hedgecast.stream.settling import UNKNOWN, Settling
 
 JUST_AFTER = math.nextafter(15, math.inf)
 

@@ -15,7 +15,7 @@ from hedgecast.cli.screen import note
 from hedgecast.inputs import InputError
 from hedgecast.inputs.times import moment, show
 from hedgecast.online.forecaster import Forecaster
-from hedgecast.online.settling import UNKNOWN
+from hedgecast.stream.settling import UNKNOWN
 from hedgecast.tables.batches import Batch
 from hedgecast.tables.log import Deadline, Log
 from hedgecast.tables.outcomes import NO_OUTCOME

@@ -9,8 +9,8 @@ from hedgecast.ledger.database import Database, unpacked
 from hedgecast.ledger.learner import INPUTS, Learner, Notes, Reports
 from hedgecast.measure.monitor import Monitor
 from hedgecast.online.forecaster import Forecaster
-from hedgecast.online.settling import VOID
 from hedgecast.saving import loads
+from hedgecast.stream.settling import VOID
 
 
 def current(database: Database, kept: Learner | None) -> Learner:

@@ -22,9 +22,9 @@ from hedgecast.measure.monitor import Monitor
 from hedgecast.measure.periods import Period, check_period
 from hedgecast.online.forecaster import Forecaster
 from hedgecast.online.results import Status
-from hedgecast.online.settling import UNKNOWN
 from hedgecast.results import Reported, in_words
 from hedgecast.saving import require
+from hedgecast.stream.settling import UNKNOWN
 
 PAGE_CELLS = 200_000
 

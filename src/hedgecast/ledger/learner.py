@@ -20,11 +20,11 @@ from hedgecast.ledger.database import Database, Page, unpacked
 from hedgecast.ledger.pending import NO_IDS, OpenForecasts
 from hedgecast.measure.monitor import Monitor
 from hedgecast.online.forecaster import Forecaster
-from hedgecast.online.pending import Rows
 from hedgecast.online.promises import status_of
 from hedgecast.online.results import Status
-from hedgecast.online.settling import UNKNOWN
 from hedgecast.saving import dumps
+from hedgecast.stream.pending import Rows
+from hedgecast.stream.settling import UNKNOWN
 
 SAVE_EVERY = 1000  # Rows. A large state is saved less often, down to a fifth as often.
 BYTES_PER_ROW = 5000

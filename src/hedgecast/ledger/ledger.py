@@ -14,8 +14,8 @@ from hedgecast.ledger.upkeep import UpkeepCalls
 from hedgecast.measure.audit import Audit
 from hedgecast.measure.periods import Period
 from hedgecast.online.forecaster import Forecaster
-from hedgecast.online.settling import UNKNOWN
 from hedgecast.saving import require
+from hedgecast.stream.settling import UNKNOWN
 
 
 class Ledger(EverydayCalls, UpkeepCalls):

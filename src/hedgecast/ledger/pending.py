@@ -8,9 +8,9 @@ import numpy as np
 
 from hedgecast.inputs.arrays import Bools, Floats, Ints
 from hedgecast.ledger.database import TABLES, Database, Page, blank_where, packed, unpacked
-from hedgecast.online.pending import Rows
-from hedgecast.online.settling import UNKNOWN, VOID, Closing
-from hedgecast.online.stream import Stream
+from hedgecast.stream.pending import Rows
+from hedgecast.stream.settling import UNKNOWN, VOID, Closing
+from hedgecast.stream.stream import Stream
 
 NO_IDS = np.empty(0, np.int64)
 

@@ -13,9 +13,9 @@ from hedgecast.ledger.learner import Learner
 from hedgecast.ledger.relearning import Relearning
 from hedgecast.ledger.session import Session
 from hedgecast.online.context import ContextRecalibration
-from hedgecast.online.draws import Draws
 from hedgecast.online.forecaster import Forecaster
 from hedgecast.saving import dumps, loads, require, usable_text
+from hedgecast.stream.draws import Draws
 
 COPIED_ROWS = 20_000
 EVENTS = ("advance", "retrained", "acknowledge")

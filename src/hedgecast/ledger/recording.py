@@ -14,10 +14,10 @@ from hedgecast.ledger.keys import BadRow, Keys
 from hedgecast.ledger.learner import Learner, Reports
 from hedgecast.ledger.session import Session
 from hedgecast.ledger.timing import DAY, Times, Timing
-from hedgecast.online.clock import settling_times
-from hedgecast.online.lags import FEWEST_OUTCOMES
-from hedgecast.online.pending import Rows
-from hedgecast.online.settling import UNKNOWN
+from hedgecast.stream.clock import settling_times
+from hedgecast.stream.lags import FEWEST_OUTCOMES
+from hedgecast.stream.pending import Rows
+from hedgecast.stream.settling import UNKNOWN
 
 SKEW = 300  # The seconds by which two hosts' clocks may differ.
 

@@ -9,8 +9,8 @@ from hedgecast.ledger.database import Page, blank_where, unpacked
 from hedgecast.ledger.learner import INPUTS, NO_REPORTS, Learner, Reports
 from hedgecast.ledger.pending import NO_IDS
 from hedgecast.ledger.recording import hand_in
-from hedgecast.online.pending import Rows
-from hedgecast.online.settling import UNKNOWN, VOID
+from hedgecast.stream.pending import Rows
+from hedgecast.stream.settling import UNKNOWN, VOID
 
 PAGE_NUMBERS = 2_000_000
 COLUMNS = (*INPUTS, "batch", "outcome", "void", "known_at", "informs", "expired")

@@ -15,8 +15,8 @@ from hedgecast.ledger.recording import first_good, hand_in, look_up
 from hedgecast.ledger.session import Session
 from hedgecast.ledger.timing import Timing
 from hedgecast.measure.monitor import Monitor
-from hedgecast.online.settling import UNKNOWN, VOID
 from hedgecast.saving import require
+from hedgecast.stream.settling import UNKNOWN, VOID
 
 MONITORS = ("before", "after")
 

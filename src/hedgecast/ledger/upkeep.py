@@ -16,8 +16,8 @@ from hedgecast.ledger.keys import Keys
 from hedgecast.ledger.repairs import Repaired
 from hedgecast.ledger.session import Session, Sessions
 from hedgecast.online.forecaster import Forecaster
-from hedgecast.online.settling import VOID
 from hedgecast.saving import require
+from hedgecast.stream.settling import VOID
 
 
 class UpkeepCalls:

@@ -10,9 +10,9 @@ from hedgecast.inputs.sample import Sample
 from hedgecast.inputs.times import as_times
 from hedgecast.ledger.database import Database, Page, unpacked
 from hedgecast.measure.monitor import Monitor, view_of
-from hedgecast.online.pending import Rows
-from hedgecast.online.settling import AT_ONCE, UNKNOWN, Closing
-from hedgecast.online.stream import Stream
+from hedgecast.stream.pending import Rows
+from hedgecast.stream.settling import AT_ONCE, UNKNOWN, Closing
+from hedgecast.stream.stream import Stream
 
 
 def show(before: Monitor, after: Monitor, stream: Stream, database: Database, rows: Rows, closing: Closing) -> None:

@@ -12,8 +12,8 @@ import numpy as np
 
 from hedgecast.decide.decision import Decision
 from hedgecast.inputs.arrays import Floats, Ints
-from hedgecast.online.algorithm import FAIR_DRAW, Assessment, Counts, Ranges
 from hedgecast.online.kernels import claims as loops
+from hedgecast.stream.algorithm import FAIR_DRAW, Assessment, Counts, Ranges
 
 LARGEST = sys.float_info.max
 SWAP_TALLIES = [loops.PRICED, loops.PRICED_STAKES, loops.STAKED, loops.STAKES_ROOT, loops.FIRST_STAKE, loops.SCALE]

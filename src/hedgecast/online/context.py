@@ -13,13 +13,13 @@ from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import RANGES, Floats, Ints, floats, numbers, on_working_scale
 from hedgecast.inputs.features import IS_NUMBER, Feature, is_label, label_key, number_spelled, read_features, read_value
 from hedgecast.inputs.labels import LONG_ID, identity
-from hedgecast.online.algorithm import Assessment, Counts, Kernels, Ranges, RecordMaker
 from hedgecast.online.kernels import context as loops
 from hedgecast.online.kernels import numbers as numbers_kernel
 from hedgecast.online.kernels import tokens as token_table
 from hedgecast.online.recalibration import HUGE, WARM_UP_ROWS, Recalibration
 from hedgecast.online.results import InputStatus
 from hedgecast.saving import require, stored_array
+from hedgecast.stream.algorithm import Assessment, Counts, Kernels, Ranges, RecordMaker
 
 SLOTS = 1 << 19  # Of tokens. When they are full, the least informative are forgotten.
 SAMPLE = 512

@@ -13,15 +13,15 @@ from hedgecast.inputs.labels import Classes, Label, one_outcome, outcomes
 from hedgecast.inputs.options import choice, seed_or_none
 from hedgecast.inputs.sample import Ties, matched_outcomes, tied_rows
 from hedgecast.inputs.times import Age, Moment, age
-from hedgecast.online import saved_streams
-from hedgecast.online.algorithm import Algorithm, RecordMaker
-from hedgecast.online.clock import settling_times
-from hedgecast.online.draws import Draws
 from hedgecast.online.promises import status_of
 from hedgecast.online.results import Issued, Status
-from hedgecast.online.settling import OnExpiry, Settling
-from hedgecast.online.stream import Log, Stream
 from hedgecast.saving import Saveable
+from hedgecast.stream import saved
+from hedgecast.stream.algorithm import Algorithm, RecordMaker
+from hedgecast.stream.clock import settling_times
+from hedgecast.stream.draws import Draws
+from hedgecast.stream.settling import OnExpiry, Settling
+from hedgecast.stream.stream import Log, Stream
 
 
 class Forecaster(Saveable):
@@ -351,10 +351,10 @@ class Forecaster(Saveable):
         return status_of(stream)
 
     def dump_state(self) -> dict[str, Any]:
-        return saved_streams.dump(self.stream)
+        return saved.dump(self.stream)
 
     def restore_state(self, state: dict[str, Any]) -> None:
-        saved_streams.restore(self.stream, state)
+        saved.restore(self.stream, state)
 
 
 def records_for(

@@ -9,7 +9,10 @@ from hedgecast.inputs import limits
 from hedgecast.inputs.arrays import Floats
 from hedgecast.inputs.options import whole
 from hedgecast.inputs.times import Age
-from hedgecast.online.algorithm import (
+from hedgecast.online.forecaster import Forecaster
+from hedgecast.online.kernels import hedging, rounding
+from hedgecast.saving import require
+from hedgecast.stream.algorithm import (
     Algorithm,
     Assessment,
     Counts,
@@ -18,10 +21,7 @@ from hedgecast.online.algorithm import (
     RecordMaker,
     promise_without_delay,
 )
-from hedgecast.online.forecaster import Forecaster
-from hedgecast.online.kernels import hedging, rounding
-from hedgecast.online.settling import OnExpiry
-from hedgecast.saving import require
+from hedgecast.stream.settling import OnExpiry
 
 
 def hedging_bound(grid: int, rounds: int, bins: int = 1) -> float:

@@ -24,7 +24,13 @@ from hedgecast.inputs.arrays import (
 from hedgecast.inputs.labels import Classes
 from hedgecast.inputs.options import choice, whole
 from hedgecast.inputs.times import Age, Moment
-from hedgecast.online.algorithm import (
+from hedgecast.online.claims import Claims, Growth, head_start, promise_on
+from hedgecast.online.forecaster import Forecaster, amounts_for, outcomes_for
+from hedgecast.online.kernels import claims
+from hedgecast.online.kernels import multiclass as loops
+from hedgecast.online.kernels import multiclass_guard as guard
+from hedgecast.saving import require
+from hedgecast.stream.algorithm import (
     Algorithm,
     Assessment,
     Counts,
@@ -32,13 +38,7 @@ from hedgecast.online.algorithm import (
     Ranges,
     RecordMaker,
 )
-from hedgecast.online.claims import Claims, Growth, head_start, promise_on
-from hedgecast.online.forecaster import Forecaster, amounts_for, outcomes_for
-from hedgecast.online.kernels import claims
-from hedgecast.online.kernels import multiclass as loops
-from hedgecast.online.kernels import multiclass_guard as guard
-from hedgecast.online.settling import OnExpiry
-from hedgecast.saving import require
+from hedgecast.stream.settling import OnExpiry
 
 WARM_UP_ROWS = 1024
 HUGE = 1e100

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hedgecast.online.algorithm import Assessment
 from hedgecast.online.results import Status
-from hedgecast.online.stream import Stream
+from hedgecast.stream.algorithm import Assessment
+from hedgecast.stream.stream import Stream
 
 MOST_ROWS = 1e15  # A bound that needs more is said never to come.
 STEPS_PER_TENFOLD = 50

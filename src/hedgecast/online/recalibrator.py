@@ -17,7 +17,7 @@ from hedgecast.online.context import ContextRecalibration
 from hedgecast.online.forecaster import Forecaster, outcomes_for, records_for
 from hedgecast.online.groups import Groups
 from hedgecast.online.recalibration import Recalibration, check_decision
-from hedgecast.online.settling import OnExpiry
+from hedgecast.stream.settling import OnExpiry
 
 
 class Recalibrator(Forecaster):

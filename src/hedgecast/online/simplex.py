@@ -10,7 +10,10 @@ from hedgecast.inputs import InputError, limits
 from hedgecast.inputs.arrays import Floats
 from hedgecast.inputs.options import whole
 from hedgecast.inputs.times import Age
-from hedgecast.online.algorithm import (
+from hedgecast.online.forecaster import Forecaster
+from hedgecast.online.kernels import simplex
+from hedgecast.saving import require
+from hedgecast.stream.algorithm import (
     Algorithm,
     Assessment,
     Counts,
@@ -18,10 +21,7 @@ from hedgecast.online.algorithm import (
     Ranges,
     promise_without_delay,
 )
-from hedgecast.online.forecaster import Forecaster
-from hedgecast.online.kernels import simplex
-from hedgecast.online.settling import OnExpiry
-from hedgecast.saving import require
+from hedgecast.stream.settling import OnExpiry
 
 
 def squared_radius(n_classes: int, grid: int) -> float:

@@ -9,7 +9,9 @@ from hedgecast.inputs import limits
 from hedgecast.inputs.arrays import Floats
 from hedgecast.inputs.options import choice, whole
 from hedgecast.inputs.times import Age
-from hedgecast.online.algorithm import (
+from hedgecast.online.forecaster import Forecaster
+from hedgecast.online.kernels import tree
+from hedgecast.stream.algorithm import (
     Algorithm,
     Assessment,
     Counts,
@@ -17,9 +19,7 @@ from hedgecast.online.algorithm import (
     Ranges,
     promise_without_delay,
 )
-from hedgecast.online.forecaster import Forecaster
-from hedgecast.online.kernels import tree
-from hedgecast.online.settling import OnExpiry
+from hedgecast.stream.settling import OnExpiry
 
 ENDLESS = 2**62  # No stream gets this far, so longer blocks need not be told apart.
 

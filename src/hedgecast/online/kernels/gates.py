@@ -8,7 +8,7 @@ import math
 
 from hedgecast.inputs.arrays import Floats
 from hedgecast.jit import lean
-from hedgecast.online.settling import STAGES
+from hedgecast.stream.settling import STAGES
 
 # The sums. A gate's are Σ d(y − base) and then Σ d².
 TRACKER_GATE, _, EARLY_GATE, _, PROVEN_GATE, _ = range(6)

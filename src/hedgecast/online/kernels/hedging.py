@@ -9,7 +9,7 @@ import numpy as np
 
 from hedgecast.inputs.arrays import Floats
 from hedgecast.jit import kernel, lean
-from hedgecast.online.algorithm import FORECAST, SCORE
+from hedgecast.stream.algorithm import FORECAST, SCORE
 
 USES, YESES = range(2)
 

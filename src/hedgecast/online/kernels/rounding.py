@@ -4,8 +4,8 @@ import numpy as np
 
 from hedgecast.inputs.arrays import Floats
 from hedgecast.jit import kernel
-from hedgecast.online.algorithm import FORECAST, SCORE
 from hedgecast.online.kernels.hedging import USES, YESES, State
+from hedgecast.stream.algorithm import FORECAST, SCORE
 
 
 @kernel

@@ -8,9 +8,9 @@ import numpy as np
 
 from hedgecast.inputs.arrays import Floats, Ints
 from hedgecast.jit import kernel, lean, specialised
-from hedgecast.online.algorithm import Counts, Kernels
-from hedgecast.online.pending import Rows
-from hedgecast.online.settling import AT_ONCE, STAGES, UNKNOWN, VOID, Closing
+from hedgecast.stream.algorithm import Counts, Kernels
+from hedgecast.stream.pending import Rows
+from hedgecast.stream.settling import AT_ONCE, STAGES, UNKNOWN, VOID, Closing
 
 # A step's stage is that of a checkpoint, or one of these.
 CLOSE = STAGES

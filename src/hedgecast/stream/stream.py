@@ -8,22 +8,24 @@ import heapq
 import math
 import warnings
 from datetime import timedelta
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from hedgecast.decide.decision import Decision
 from hedgecast.inputs import InputError, limits
 from hedgecast.inputs.arrays import Floats, Ints, plain
 from hedgecast.inputs.times import Moment, Unit
 from hedgecast.jit import direct
-from hedgecast.online import driver
-from hedgecast.online.algorithm import Algorithm, Counts, RecordMaker
-from hedgecast.online.clock import Clock, settling_times
-from hedgecast.online.draws import Draws, shuffled
-from hedgecast.online.lags import Lags
-from hedgecast.online.pending import Entry, MemoryStore, Rows, Store
-from hedgecast.online.settling import AT_ONCE, NO_TIME, UNKNOWN, VOID, Closing, Settling, checkpoints
+from hedgecast.stream import driver
+from hedgecast.stream.algorithm import Algorithm, Counts, RecordMaker
+from hedgecast.stream.clock import Clock, settling_times
+from hedgecast.stream.draws import Draws, shuffled
+from hedgecast.stream.lags import Lags
+from hedgecast.stream.pending import Entry, MemoryStore, Rows, Store
+from hedgecast.stream.settling import AT_ONCE, NO_TIME, UNKNOWN, VOID, Closing, Settling, checkpoints
+
+if TYPE_CHECKING:
+    from hedgecast.decide.decision import Decision
 
 NEVER = math.inf
 BATCH_ROWS = 1 << 14
@@ -188,7 +190,7 @@ class Stream:
         """Let time pass."""
         self.clock.now, self.clock.unit = self.clock.read(to, self.counts.issued, self.counts.n_open)
 
-    def change_decision(self, decision: Decision | None) -> None:
+    def change_decision(self, decision: "Decision | None") -> None:
         """Tell the algorithm that another decision chooses the actions from now on."""
         entries = self.memory.entries
         rows = Rows.of_entries(list(entries.items()), self.algorithm.record_width)

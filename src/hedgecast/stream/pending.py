@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hedgecast.inputs.arrays import Floats, Ints
-from hedgecast.online.settling import Closing
+from hedgecast.stream.settling import Closing
 
 # One open forecast: when it was issued, when its outcome is known, the outcome, its record, and when it settles.
 Entry: TypeAlias = tuple[float, float, int, Floats, float]

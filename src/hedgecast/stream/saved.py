@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from hedgecast.inputs.options import real, whole
-from hedgecast.online.draws import Draws
-from hedgecast.online.lags import Lags
-from hedgecast.online.pending import Rows
-from hedgecast.online.settling import AT_ONCE, UNKNOWN
-from hedgecast.online.stream import Stream
 from hedgecast.saving import require, stored_array
+from hedgecast.stream.draws import Draws
+from hedgecast.stream.lags import Lags
+from hedgecast.stream.pending import Rows
+from hedgecast.stream.settling import AT_ONCE, UNKNOWN
+from hedgecast.stream.stream import Stream
 
 COUNTS = ("issued", "n_open", "expired", "most_open", "sum_open")
 COLUMNS = ("ids", "issued_at", "known_at", "outcomes", "memos", "settle_at")
