@@ -1,6 +1,7 @@
 import functools
 import gzip
 import json
+import pydoc
 
 import numpy as np
 import pytest
@@ -101,6 +102,17 @@ def test_a_ledger_keeps_its_labels_and_open_forecasts_and_takes_up_the_claims(ve
     assert (status.resolved, status.open) == (1203, 0)
     assert status.harm < 0
     assert ("earlier release" in status.promise) == (version == 2 and not rebuilds)
+
+
+@pytest.mark.parametrize("name", list(stored_models(saving.VERSION)))
+def test_settings_are_fixed_and_help_shows_no_internal_method(name):
+    obj = saving.loads(files()[name], name)
+    for setting in obj.settings():
+        if setting != "decision":
+            with pytest.raises(hc.InputError, match=f"{setting} is fixed"):
+                setattr(obj, setting, "other")
+    assert saving.dumps(obj) == files()[name]
+    assert "Internal." not in pydoc.render_doc(type(obj))
 
 
 def test_every_class_that_saves_has_an_example():

@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import functools
 import hashlib
 import inspect
 import json
@@ -9,7 +10,7 @@ import os
 import secrets
 import shutil
 import sys
-from abc import ABC, abstractmethod
+from abc import ABCMeta, abstractmethod
 from collections.abc import Iterator
 from datetime import timedelta
 from pathlib import Path
@@ -28,8 +29,35 @@ LONGEST_READABLE_ARRAY = 4096
 PLAIN_KINDS = ("float64", "int64", "timedelta")
 
 
-class Saveable(ABC):
-    """An object that is its constructor's arguments, kept under the same names, and what it has learned."""
+class _HidesInternals(ABCMeta):
+    """Keeps out of `help()` each method whose docstring, or that of one it overrides, begins with "Internal."."""
+
+    def __dir__(cls) -> list[str]:
+        def is_internal(name: str) -> bool:
+            versions = (vars(parent)[name] for parent in cls.__mro__ if name in vars(parent))
+            return any((version.__doc__ or "").startswith("Internal.") for version in versions)
+
+        return [name for name in super().__dir__() if not is_internal(name)]
+
+
+@functools.cache
+def _setting_names(cls: type) -> frozenset[str]:
+    return frozenset(inspect.signature(cls).parameters)
+
+
+class Saveable(metaclass=_HidesInternals):
+    """An object that is its constructor's arguments, kept under the same names, and what it has learned.
+
+    Each of those arguments is set once, since what is learned was laid out for it.
+    """
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _setting_names(type(self)):
+            is_read_only = getattr(getattr(type(self), name, None), "fset", True) is None  # A property.
+            if is_read_only or (name in vars(self) and not np.array_equal(value, vars(self)[name])):
+                kind = type(self).__name__
+                raise InputError(f"{name} is fixed once this {kind} is made: make a new one with {name}={value!r}")
+        object.__setattr__(self, name, value)
 
     def settings(self) -> dict[str, Any]:
         """Internal. The constructor's arguments."""

@@ -34,7 +34,29 @@ def test_steps_batches_and_saving_agree(delay, rng):
                 stepped.observe(row - delay, lasted if lasted <= found[row - delay] else None)
         stepped, cut = (loads(dumps(each), "test") for each in (stepped, cut))
     np.testing.assert_array_equal(np.concatenate(parts), expected)
-    np.testing.assert_allclose(found, expected)
+    np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize("times", [{"delay": 10**6}, {"issued_at": np.arange(200) / 1000}])
+def test_results_that_are_not_due_wait_for_their_time(times):
+    rule = hc.LiveRentOrBuy(price=10, explore=0)
+    rule.replay(None, [500] * 200, **times)
+    rule = loads(dumps(rule), "test")
+    assert rule.start().buy_time == 10
+    if "issued_at" in times:
+        assert rule.start(at=10).buy_time == 10
+        assert rule.start(at=11).buy_time < 2
+        with pytest.raises(hc.InputError, match="before 11"):
+            rule.start(at=5)
+
+
+def test_each_log_brings_its_own_times(rng):
+    rule = hc.LiveRentOrBuy(price=10, explore=0)
+    first = rule.start()
+    rule.replay(None, [500] * 200, delay=10**6)
+    for _ in range(2):
+        assert rule.replay(None, [500] * 50, issued_at=np.arange(50)).max() < 2
+    loads(dumps(rule), "test").observe(first.id)
 
 
 def test_it_sees_nothing_past_its_own_time_out_nor_before_it_has_happened(rng):

@@ -13,7 +13,7 @@ from hedgecast.ledger.keys import BadRow, Keys
 from hedgecast.ledger.recording import Observed, Request
 from hedgecast.ledger.session import Session, Sessions
 from hedgecast.ledger.timing import Times
-from hedgecast.online.forecaster import amounts_for, records_for
+from hedgecast.online.forecaster import records_for
 from hedgecast.online.results import Issued
 from hedgecast.saving import require
 
@@ -121,7 +121,7 @@ class EverydayCalls:
             algorithm.note_features(record, features)
             given = algorithm.given_scores([score]) if algorithm.takes_score else None
             decision = session.learner.forecaster.decision
-            amounts = amounts_for(decision, data, [key])
+            amounts = session.learner.forecaster.amounts_in(data, [key])
             own_time = None if settle_at is None else [settle_at]
             request = Request(given, record[None], _times(at, 1), own_time, version_name(version), allow_jump, amounts)
             (forecast,), _ = recording.forecast(session, Keys([key], "key"), request)
@@ -194,7 +194,7 @@ class EverydayCalls:
             records = records_for(algorithm, p, groups, features, keys)(slice(0, len(names)))
             given = None if p is None else algorithm.given_scores(p)
             decision = session.learner.forecaster.decision
-            amounts = amounts_for(decision, data, keys)
+            amounts = session.learner.forecaster.amounts_in(data, keys)
             request = Request(
                 given, records, _times(at, len(names)), settle_at, version_name(version), allow_jump, amounts
             )

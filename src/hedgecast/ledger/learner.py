@@ -188,7 +188,7 @@ class Learner:
         algorithm = self.algorithm
         ids = np.array(page["id"], np.int64)
         if not len(ids):
-            return Rows.of_entries([], algorithm.record_width)
+            return Rows.none(algorithm)
         scores = unpacked(page["score"]) if algorithm.takes_score else None
         records = algorithm.start_records(scores, groups_in(page, algorithm), ids)(slice(0, len(ids)))
         if len(places := algorithm.feature_places()):

@@ -8,6 +8,7 @@ import numpy as np
 
 from hedgecast.inputs.arrays import Bools, Floats, Ints
 from hedgecast.ledger.database import TABLES, Database, Page, blank_where, packed, unpacked
+from hedgecast.stream.algorithm import Algorithm
 from hedgecast.stream.pending import Rows
 from hedgecast.stream.settling import UNKNOWN, VOID, Closing
 from hedgecast.stream.stream import Stream
@@ -56,8 +57,8 @@ class OpenForecasts:
             return held
         return held + self._take_saved(self.database.by_id(ids, *TABLES["open"], table="open"))
 
-    def take_due(self, before: float, width: int) -> Rows:
-        keyless = self.stream.memory.take_due(before, width)
+    def take_due(self, before: float, algorithm: Algorithm) -> Rows:
+        keyless = self.stream.memory.take_due(before, algorithm)
         self._keyless = keyless.id
         saved = self._take_saved(self.database.open_due(self._taken_before, before))
         self._taken_before = max(self._taken_before, before)
@@ -103,7 +104,7 @@ class OpenForecasts:
 
     def _start_afresh(self) -> None:
         self.closed: list[tuple[Rows, Closing]] = []
-        self._rows = Rows.of_entries([], self.stream.algorithm.record_width)
+        self._rows = Rows.none(self.stream.algorithm)
         self._due_at = np.empty(0)
         self._taken = NO_IDS  # The saved ones that have moved into memory, as have all that were due before a time.
         self._taken_before = -math.inf

@@ -126,7 +126,7 @@ def observe(session: Session, keys: Keys, outcomes: Ints, times: Times | None, a
 
 def hand_in(learner: Learner, reports: Reports) -> None:
     """Give a learner outcomes that have come since its last forecast."""
-    learner.play(Rows.of_entries([], learner.algorithm.record_width), learner.stream.clock.unit, reports)
+    learner.play(Rows.none(learner.algorithm), learner.stream.clock.unit, reports)
 
 
 def look_up(session: Session, keys: Keys, *columns: str) -> Floats:

@@ -96,7 +96,7 @@ class Timing:
     def _expiring(self, start: float, end: float, new: Floats) -> tuple[int, int]:
         """How many forecasts would expire between two times, and how many are open at the first."""
         twin = self.stream.twin(end)
-        rows = self.learner.pending.twin(twin).take_due(end, twin.algorithm.record_width)
+        rows = self.learner.pending.twin(twin).take_due(end, twin.algorithm)
         closing = twin.settling.closing(rows.issued, rows.known, rows.outcome, rows.settle_at)
         still_open = int(np.count_nonzero(new + twin.settling.age >= start))
         expiring = np.count_nonzero(closing.expired & (closing.time >= start) & (closing.time < end))

@@ -28,7 +28,7 @@ from hedgecast.measure.conclusions import GainConclusion
 from hedgecast.measure.findings import Units
 from hedgecast.measure.intervals import Estimate
 from hedgecast.measure.periods import Period, check_period
-from hedgecast.online.forecaster import Forecaster, amounts_for
+from hedgecast.online.forecaster import Forecaster
 from hedgecast.online.results import Status
 from hedgecast.online.savings import Savings, losses_of
 from hedgecast.results import Reported
@@ -180,7 +180,7 @@ def backtest(
     else:
         algorithm.refuse_unused(None, groups)
     decision = forecaster.decision
-    amounts = amounts_for(decision, data, y)
+    amounts = forecaster.amounts_in(data, y)
     log = Stretch(
         data=None if amounts is None or decision is None else dict(zip(decision.columns, amounts.T, strict=True)),
         p=given,

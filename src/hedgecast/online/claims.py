@@ -16,7 +16,6 @@ from hedgecast.online.kernels import claims as loops
 from hedgecast.stream.algorithm import FAIR_DRAW, Assessment, Counts, Ranges
 
 LARGEST = sys.float_info.max
-SWAP_TALLIES = [loops.PRICED, loops.PRICED_STAKES, loops.STAKED, loops.STAKES_ROOT, loops.FIRST_STAKE, loops.SCALE]
 MUCH_OF_A_BOUND = 0.1
 
 
@@ -94,7 +93,8 @@ class Claims:
         arrays["open_claims"][: loops.SWAPS] = state.open_claims[: loops.SWAPS]
         tallies = state.tallies.copy()
         tallies[loops.OVERLAP] += self.swap_weight * (state.open_claims[loops.SWAPS :] ** 2).sum()
-        tallies[SWAP_TALLIES] = arrays["tallies"][SWAP_TALLIES]
+        of_swaps = [loops.PRICED, loops.PRICED_STAKES, loops.STAKED, loops.STAKES_ROOT, loops.FIRST_STAKE, loops.SCALE]
+        tallies[of_swaps] = arrays["tallies"][of_swaps]
         return state._replace(**arrays | {"tallies": tallies})
 
     def unpriced_tickets(self, cells: Floats) -> Floats:

@@ -1,6 +1,5 @@
 """The public face of every forecaster: it checks the user's inputs, and hands them to a stream."""
 
-import inspect
 from typing import Any
 
 import numpy as np
@@ -15,16 +14,14 @@ from hedgecast.inputs.sample import Ties, matched_outcomes, tied_rows
 from hedgecast.inputs.times import Age, Moment, age
 from hedgecast.online.promises import status_of
 from hedgecast.online.results import Issued, Status
-from hedgecast.saving import Saveable
-from hedgecast.stream import saved
 from hedgecast.stream.algorithm import Algorithm, RecordMaker
 from hedgecast.stream.clock import settling_times
-from hedgecast.stream.draws import Draws
 from hedgecast.stream.settling import OnExpiry, Settling
-from hedgecast.stream.stream import Log, Stream
+from hedgecast.stream.stream import Arrivals, Stream
+from hedgecast.stream.streaming import Streaming
 
 
-class Forecaster(Saveable):
+class Forecaster(Streaming):
     """An algorithm on a stream: what all forecasters share.
 
     A call that raises `InputError` has changed nothing. One forecaster serves one thread at a time. Its settings are
@@ -80,15 +77,14 @@ class Forecaster(Saveable):
         self.stream = Stream(algorithm, settling, self.settle_after if settling.waits else self.expire_after, self.seed)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        # The state was laid out for the first value. A decision also chooses the actions, and may be replaced.
-        is_setting = (
-            hasattr(self, "stream") and hasattr(self, name) and name in inspect.signature(type(self)).parameters
-        )
-        if is_setting and name != "decision" and value != getattr(self, name):
-            raise InputError(f"{name} is fixed once a forecaster is made: make a new one with {name}={value!r}")
-        if name == "decision" and hasattr(self, "stream") and not _is_same(value, self.decision):
+        is_made = "stream" in vars(self)
+        if is_made and name != "decision":
+            super().__setattr__(name, value)
+            return
+        # A decision also chooses the actions, so it is the one setting that may be replaced.
+        if is_made and not _is_same(value, self.decision):
             self.stream.change_decision(value)
-        super().__setattr__(name, value)
+        object.__setattr__(self, name, value)
 
     def distribution(
         self, score: Any = None, *, groups: Any = None, features: Any = None, at: Moment | None = None, data: Any = None
@@ -124,7 +120,7 @@ class Forecaster(Saveable):
         >>> forecaster.distribution(0.5)[1]
         array([1.])
         """
-        amounts = None if data is None else amounts_for(self.decision, data, [score])
+        amounts = None if data is None else self.amounts_in(data, [score])
         return self.stream.distribution(score, groups, features, amounts, at)
 
     def forecast(
@@ -172,7 +168,7 @@ class Forecaster(Saveable):
         (0, 0.3)
         """
         decision = self.decision
-        amounts = None if decision is None and data is None else amounts_for(decision, data, [score])
+        amounts = None if decision is None and data is None else self.amounts_in(data, [score])
         key, p = self.stream.issue(score, groups, features, amounts, at, settle_at)
         return Issued(key, p, None if decision is None else decision.act_on_forecast(p, amounts))
 
@@ -326,9 +322,9 @@ class Forecaster(Saveable):
         elif tied is not None:
             known = np.where(tied, np.inf, known)
 
-        log = Log(issued, known, codes, settling_times(settle_at, issued, unit))
+        log = Arrivals(issued, known, codes, settling_times(settle_at, issued, unit))
         stream.check_room_for(log)
-        amounts = None if data is None else amounts_for(self.decision, data, y)
+        amounts = None if data is None else self.amounts_in(data, y)
         return stream.replay(log, unit, records_for(self.algorithm, p, groups, features, y, amounts))
 
     def status(self) -> Status:
@@ -350,11 +346,16 @@ class Forecaster(Saveable):
         stream.catch_up(stream.present, stream.memory)
         return status_of(stream)
 
-    def dump_state(self) -> dict[str, Any]:
-        return saved.dump(self.stream)
+    @property
+    def amount_columns(self) -> tuple[str, ...]:
+        return self.decision.columns if self.decision else ()
 
-    def restore_state(self, state: dict[str, Any]) -> None:
-        saved.restore(self.stream, state)
+    def amounts_in(self, data: Any, like: Any) -> Floats | None:
+        if self.decision is None and data is not None:
+            raise InputError(
+                "data= gives the columns that a decision's costs name, and this forecaster has no decision"
+            )
+        return None if self.decision is None else self.decision.table.amounts_in(data, like)
 
 
 def records_for(
@@ -370,19 +371,6 @@ def records_for(
         return records
 
     return start_with_amounts
-
-
-def amounts_for(decision: Decision | None, data: Any, like: Any) -> Floats | None:
-    """The checked columns that a forecaster's decision names, if it names any."""
-    if decision is None and data is not None:
-        raise InputError("data= gives the columns that a decision's costs name, and this forecaster has no decision")
-    return None if decision is None else decision.table.amounts_in(data, like)
-
-
-def reseed(forecaster: Forecaster, seed: int | None) -> None:
-    """Give a forecaster other draws from here on."""
-    vars(forecaster)["seed"] = seed_or_none(seed)
-    forecaster.stream.draws = Draws(seed)
 
 
 def outcomes_for(

@@ -25,7 +25,7 @@ from hedgecast.inputs.labels import Classes
 from hedgecast.inputs.options import choice, whole
 from hedgecast.inputs.times import Age, Moment
 from hedgecast.online.claims import Claims, Growth, head_start, promise_on
-from hedgecast.online.forecaster import Forecaster, amounts_for, outcomes_for
+from hedgecast.online.forecaster import Forecaster, outcomes_for
 from hedgecast.online.kernels import claims
 from hedgecast.online.kernels import multiclass as loops
 from hedgecast.online.kernels import multiclass_guard as guard
@@ -358,7 +358,7 @@ class MulticlassRecalibrator(Forecaster):
     ) -> tuple[Floats, Floats]:
         # Asking must not settle the number of classes.
         stream = self.stream if self.algorithm.knows_classes else copy.deepcopy(self.stream)
-        amounts = None if data is None else amounts_for(self.decision, data, [score])
+        amounts = None if data is None else self.amounts_in(data, [score])
         return stream.distribution(score, groups, features, amounts, at)
 
 

@@ -9,7 +9,6 @@ import numpy as np
 from hedgecast.decide.decision import Decision
 from hedgecast.inputs.arrays import Floats, Ints, Scale, one_score
 from hedgecast.online.claims import Claims, Growth, head_start, promise_on
-from hedgecast.online.groups import Groups
 from hedgecast.online.kernels import claims, gates, guard
 from hedgecast.online.kernels import recalibrator as loops
 from hedgecast.online.results import GroupStatus
@@ -23,6 +22,7 @@ from hedgecast.stream.algorithm import (
     Ranges,
     RecordMaker,
 )
+from hedgecast.stream.groups import Groups
 from hedgecast.stream.settling import STAGES
 
 RARE_EDGES = np.array([0.0005, 0.001, 0.002, 0.005, 0.01, 0.02])

@@ -15,8 +15,8 @@ from hedgecast.inputs.options import choice, whole
 from hedgecast.inputs.times import Age
 from hedgecast.online.context import ContextRecalibration
 from hedgecast.online.forecaster import Forecaster, outcomes_for, records_for
-from hedgecast.online.groups import Groups
 from hedgecast.online.recalibration import Recalibration, check_decision
+from hedgecast.stream.groups import Groups
 from hedgecast.stream.settling import OnExpiry
 
 

@@ -11,11 +11,14 @@ import numpy as np
 
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, Ints, Scale, binary_scores, on_working_scale, one_score, scores
+from hedgecast.inputs.labels import Classes, Label, one_outcome, outcomes
 from hedgecast.saving import stored_array
+from hedgecast.stream.draws import Draws
+from hedgecast.stream.groups import Groups
+from hedgecast.stream.settling import Outcomes
 
 if TYPE_CHECKING:
     from hedgecast.decide.decision import Decision
-    from hedgecast.online.groups import Groups
     from hedgecast.online.results import GroupStatus, InputStatus
 
 RecordMaker: TypeAlias = Callable[[slice], Floats]
@@ -35,7 +38,7 @@ class Kernels:
 
     Attributes
     ----------
-    distribution : callable
+    distribution : callable or None
         `(state, record, most_open)` gives an array of the values that the forecast may take, and an array of their
         chances. It leaves the state alone. `most_open` is the most forecasts that have ever been open at once.
     issue : callable
@@ -54,7 +57,7 @@ class Kernels:
         that one, `given` as an array, at the start of the record. Without this kernel, that is all that is done.
     """
 
-    distribution: Callable[..., tuple[Floats, Floats]]
+    distribution: Callable[..., tuple[Floats, Floats]] | None
     issue: Callable[..., float]
     update: Callable[..., None]
     glimpse: Callable[..., None] | None = None
@@ -135,6 +138,10 @@ class Algorithm(ABC):
         What the scores are.
     groups : Groups or None
         The labels that it tells apart.
+    outcome_type : type
+        An outcome is a class's number, in int64, or else a quantity of 0 or more, in float64.
+    learns_on_arrival : bool
+        Whether it learns outcomes in the order in which they come. Otherwise their order is the stream's own.
     saved_as : mapping
         The name in a saved file of any array of `state` that has another there.
 
@@ -157,6 +164,8 @@ class Algorithm(ABC):
 
     kernels: ClassVar[Kernels]
     saved_as: ClassVar[Mapping[str, str]] = {}
+    outcome_type: ClassVar[type[np.number[Any]]] = np.int64
+    learns_on_arrival: ClassVar[bool] = False
     state: Any
     takes_score = True
     gives_vector = False
@@ -165,7 +174,7 @@ class Algorithm(ABC):
     n_classes = 2
     record_width = 2
     scale: Scale = "probability"
-    groups: "Groups | None" = None
+    groups: Groups | None = None
 
     @abstractmethod
     def assess(self, counts: Counts) -> Assessment:
@@ -175,6 +184,22 @@ class Algorithm(ABC):
         """The bounds that there will be once this many forecasts are resolved, if the delays stay as they are."""
         issued = counts.issued + resolved - counts.resolved
         return self.assess(replace(counts, issued=issued, sum_open=counts.sum_open * issued // max(counts.issued, 1)))
+
+    def draws_from(self, seed: int | None) -> Draws:
+        """The random draws that `issue` is given."""
+        return Draws(seed)
+
+    def read_outcome(self, y: Any, pos_label: Label | None, classes: Classes | None) -> float:
+        """Check one outcome."""
+        return one_outcome(y, self.n_classes, pos_label, classes)
+
+    def read_outcomes(self, y: Any, pos_label: Label | None, classes: Classes | None) -> Outcomes:
+        """Check a column of them."""
+        return outcomes(y, self.n_classes, pos_label, classes)
+
+    def highest_outcome(self) -> float:
+        """A kernel does not check an outcome, so one that is loaded must not be higher."""
+        return self.n_classes - 1
 
     def start_record(self, score: Any, groups: Any, remember: bool) -> Floats:
         """Check one row's inputs, and start its record. Only with `remember` may a new label be kept."""

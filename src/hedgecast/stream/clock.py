@@ -1,4 +1,4 @@
-"""A forecaster's time: counted in rows unless the user gives numbers or dates, and never running backwards."""
+"""The one clock. Time is counted in rows unless the user gives numbers or dates, and keeps to its unit."""
 
 import math
 import time
@@ -13,14 +13,21 @@ from hedgecast.inputs.arrays import Floats, refuse
 from hedgecast.inputs.options import choice, real, whole
 from hedgecast.inputs.times import Moment, Unit, moment, moments, show, warn_of_dates_as_numbers
 
+UNIX_SECONDS = (1e9, 1e10)  # Plain numbers in this range are taken for seconds since 1970, where dates are expected.
+
 
 class Clock:
-    """Reading a time checks it and changes nothing; the caller sets `unit` and `now` once all else is sound."""
+    """The `unit` of time, and the latest time, `now`.
 
-    def __init__(self, age: float | timedelta | None) -> None:
+    `read` and `read_batch` refuse a time that runs backwards, and change nothing: the caller sets `unit` and `now`
+    once all else is sound.
+    """
+
+    def __init__(self, age: float | timedelta | None = None) -> None:
         self.unit: Unit = "dates" if isinstance(age, timedelta) else "rows"
         self.now = -math.inf
         self._age = age
+        self._lacks_zone = False
 
     def read(self, at: Moment | None, row: int, n_open: int) -> tuple[float, Unit]:
         """The time of a call: `at`, or else the row number, the wall clock or the latest time, by unit."""
@@ -63,6 +70,34 @@ class Clock:
             refuse(np.asarray(known_at).reshape(-1), known < issued, "known_at", "that is before its issued_at")
         return issued, known, unit
 
+    def take(self, at: Moment | None, is_in_use: bool) -> float:
+        """For a scheduler, whose times may come in any order: `at`, or else the wall clock's time.
+
+        While it `is_in_use`, a time is refused if it cannot be compared with the earlier ones.
+        """
+        unit: Unit
+        now, unit = (time.time(), "dates") if at is None else moment(at, "at")
+        lacks_zone = unit == "dates" and at is not None and getattr(at, "tzinfo", None) is None
+        is_new_kind = unit != self.unit or lacks_zone != self._lacks_zone
+        if is_new_kind and is_in_use and self.now > -math.inf:
+            number = now if unit == "numbers" else self.now
+            if not UNIX_SECONDS[0] <= number < UNIX_SECONDS[1]:
+                self.keep_to(unit, "queue", ": pass at= in every call, or in none, which goes by the wall clock")
+            if lacks_zone != self._lacks_zone and (time.timezone or time.altzone):
+                raise InputError(
+                    "a date without a time zone is read as UTC, but may be local time, so it cannot be mixed with the "
+                    "wall clock or with dates that have one: pass at=datetime.now(UTC), or at= alike in every call"
+                )
+        self.unit = unit
+        self.now = now
+        self._lacks_zone = lacks_zone
+        return now
+
+    def keep_to(self, unit: Unit, owner: str, cure: str = "") -> None:
+        """Refuse any other unit of time than its own."""
+        if unit != self.unit:
+            raise InputError(f"this {owner} keeps time in {self.unit}, so it cannot take {unit}{cure}")
+
     def check_unit(self, unit: Unit, n_open: int) -> None:
         """Refuse a unit of time that does not suit the age, or that changes while forecasts are open."""
         if self._age is not None and isinstance(self._age, timedelta) != (unit == "dates"):
@@ -82,12 +117,14 @@ class Clock:
 
     def dump(self) -> dict[str, Any]:
         """The time, as plain values."""
-        return {"unit": self.unit, "now": float(self.now) if self.now > -math.inf else None}
+        saved = {"unit": self.unit, "now": float(self.now) if self.now > -math.inf else None}
+        return saved | {"lacks_zone": True} if self._lacks_zone else saved
 
     def restore(self, state: dict[str, Any]) -> None:
         """Take back what `dump` gave."""
         self.unit = choice(state["unit"], "unit", ("rows", "numbers", "dates"))
         self.now = -math.inf if state["now"] is None else real(state["now"], "now")
+        self._lacks_zone = bool(state.get("lacks_zone"))
 
 
 def settling_times(settle_at: Any, issued: Floats, unit: Unit) -> Floats:

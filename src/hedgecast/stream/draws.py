@@ -1,8 +1,7 @@
 """One uniform number for each forecast, fixed by the seed and the forecast's id alone."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import NDArray
 
 from hedgecast.inputs.arrays import Floats, Ints
 from hedgecast.inputs.options import seed_sequence
@@ -32,14 +31,26 @@ class Draws:
         tosses = np.random.PCG64(seed_sequence(self.entropy, "ties")).advance(start)
         return (np.random.Generator(tosses).random(count) < 0.5).astype(np.int64)
 
-    def refill(self, start: int) -> Any:
+    def refill(self, start: int) -> float:
         """The draw for the id `start`. Those of the next ids are put in `ahead`, to be popped one by one."""
         self.ahead = self.many(start, AHEAD)[::-1].tolist()
-        return self.ahead.pop()
+        return float(self.ahead.pop())
 
 
-def shuffled(ids: Ints) -> Any:
+class HashedDraws(Draws):
+    """Draws that are a hash of the id and of a `salt`. A time-out uses these, as its saved files hold only that."""
+
+    def __init__(self, seed: int | None) -> None:
+        super().__init__(seed)
+        self.salt = int(seed_sequence(self.entropy, "time-outs").generate_state(1)[0])
+
+    def many(self, start: int, count: int) -> Floats:
+        self.ahead = []
+        return np.asarray((shuffled(np.arange(count) + start + self.salt) >> np.uint64(11)) / 2.0**53)
+
+
+def shuffled(ids: Ints) -> NDArray[np.uint64]:
     """A number for each id, whose order has nothing to do with that of the ids (SplitMix64)."""
     mixed = ids.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    return (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return np.asarray((mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB))

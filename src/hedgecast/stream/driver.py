@@ -10,7 +10,7 @@ from hedgecast.inputs.arrays import Floats, Ints
 from hedgecast.jit import kernel, lean, specialised
 from hedgecast.stream.algorithm import Counts, Kernels
 from hedgecast.stream.pending import Rows
-from hedgecast.stream.settling import AT_ONCE, STAGES, UNKNOWN, VOID, Closing
+from hedgecast.stream.settling import AT_ONCE, STAGES, UNKNOWN, VOID, Closing, Outcomes
 
 # A step's stage is that of a checkpoint, or one of these.
 CLOSE = STAGES
@@ -33,12 +33,18 @@ class Schedule(NamedTuple):
 
     rows: Ints
     stages: Ints
-    outcomes: Ints
+    outcomes: Outcomes
     loads: Ints
 
 
 def schedule(
-    rows: Rows, first_new: int, closing: Closing, times: Floats, order: Ints, held: Any, counts: Counts
+    rows: Rows,
+    first_new: int,
+    closing: Closing,
+    times: Floats,
+    order: Ints,
+    held: tuple[Ints, Ints] | None,
+    counts: Counts,
 ) -> Schedule:
     """Put the issue of the rows from `first_new` on among all else that is due, and count it all as done.
 
@@ -56,7 +62,8 @@ def schedule(
         _, own, theirs = np.intersect1d(rows.id, held[0], return_indices=True)
         by_report = (closing.time[own] == AT_ONCE) | (rows.outcome[own] == VOID)
         earliest[own] = np.maximum(earliest[own], held[1][theirs] * by_report)
-    steps = Schedule(*_in_order(rows.issued, first_new, times, order, earliest))
+    places, stages = _in_order(rows.issued, first_new, times, order, earliest)
+    steps = Schedule(places, stages, np.empty(len(places), rows.outcome.dtype), np.empty(len(places), np.int64))
     counts.n_open, counts.most_open, summed = _fill_in(
         *steps, times, rows.known, rows.outcome, closing.outcome, counts.n_open, counts.most_open
     )
@@ -122,9 +129,7 @@ def _next_forecast(issued: Floats, time: float, guess: int) -> int:
 
 
 @kernel
-def _in_order(
-    all_issued: Floats, first_new: int, times: Floats, order: Ints, earliest: Ints
-) -> tuple[Ints, Ints, Ints, Ints]:
+def _in_order(all_issued: Floats, first_new: int, times: Floats, order: Ints, earliest: Ints) -> tuple[Ints, Ints]:
     """A counting sort of the steps, by the first new forecast that each may inform."""
     issued = all_issued[first_new:]
     next_forecasts = np.empty(times.shape, np.int64)
@@ -152,7 +157,7 @@ def _in_order(
                 places[next_forecasts[row, column]] += 1
                 rows[step] = row
                 stages[step] = CLOSE if column == times.shape[1] - 1 else column
-    return rows, stages, np.empty(total, np.int64), np.empty(total, np.int64)
+    return rows, stages
 
 
 @lean

@@ -23,7 +23,9 @@ class Lags:
 
     def __init__(self, table: Floats | None = None, warned: bool = False) -> None:
         # These are lists, since a live stream adds one lag at a time.
-        self.sums = defaultdict(_no_lags, {} if table is None else dict(enumerate(table.tolist())))
+        self.sums: dict[float, list[float]] = defaultdict(
+            _no_lags, {} if table is None else dict(enumerate(table.tolist()))
+        )
         self.warned = warned
         self.is_worth_checking = False
 
@@ -31,8 +33,10 @@ class Lags:
         """The sums, with one row per outcome."""
         return np.array([self.sums[outcome] for outcome in range(n_classes)])
 
-    def add(self, outcome: int, lag: float) -> None:
-        """Note one lag."""
+    def add(self, outcome: float, lag: float) -> None:
+        """Note one lag. An outcome that is a quantity has no class to compare with another."""
+        if type(outcome) is float:
+            return
         sums = self.sums[outcome]
         sums[0] += 1
         sums[1] += lag
@@ -42,7 +46,7 @@ class Lags:
 
     def add_many(self, outcomes: Ints, lags: Floats) -> None:
         """Note many."""
-        if not len(outcomes):
+        if not len(outcomes) or outcomes.dtype.kind == "f":
             return
         added = np.column_stack([np.bincount(outcomes, weights) for weights in (None, lags, lags * lags)])
         for outcome in np.flatnonzero(added[:, 0]).tolist():

@@ -1,4 +1,4 @@
-"""Open forecasts, the protocol for whatever keeps them, and the store that keeps them in memory."""
+"""Open forecasts, the protocol for whatever keeps them, and their keeper in memory."""
 
 import heapq
 import math
@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hedgecast.inputs.arrays import Floats, Ints
-from hedgecast.stream.settling import Closing
+from hedgecast.stream.algorithm import Algorithm
+from hedgecast.stream.settling import Closing, Outcomes
 
 # One open forecast: when it was issued, when its outcome is known, the outcome, its record, and when it settles.
-Entry: TypeAlias = tuple[float, float, int, Floats, float]
+OpenRow: TypeAlias = tuple[float, float, float, Floats, float]
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Rows:
     id : array of int
     issued, known : array of float
         When each was issued, and when its outcome is known: at infinity, if it has not come.
-    outcome : array of int
+    outcome : array
         UNKNOWN where it has not come.
     record : array of float, shape (rows, width)
         What the algorithm noted when it issued each one, and needs in order to learn from it.
@@ -35,22 +36,27 @@ class Rows:
     id: Ints
     issued: Floats
     known: Floats
-    outcome: Ints
+    outcome: Outcomes
     record: Floats
     settle_at: Floats
 
     @classmethod
-    def of_entries(cls, items: list[tuple[int, Entry]], width: int) -> Self:
+    def of_entries(cls, items: list[tuple[int, OpenRow]], algorithm: Algorithm) -> Self:
         """Pairs of an id and its entry, as columns."""
         issued, known, outcomes, records, settle_at = ([entry[field] for _, entry in items] for field in range(5))
         return cls(
             np.array([key for key, _ in items], np.int64),
             np.array(issued, np.float64),
             np.array(known, np.float64),
-            np.array(outcomes, np.int64),
-            np.array(records, np.float64).reshape(len(items), width),
+            np.array(outcomes, algorithm.outcome_type),
+            np.array(records, np.float64).reshape(len(items), algorithm.record_width),
             np.array(settle_at, np.float64),
         )
+
+    @classmethod
+    def none(cls, algorithm: Algorithm) -> Self:
+        """No rows."""
+        return cls.of_entries([], algorithm)
 
     def __len__(self) -> int:
         return len(self.id)
@@ -69,11 +75,11 @@ class Rows:
         return type(self)(*(column[rows] for column in self.columns()))
 
 
-class Store(Protocol):
+class Pending(Protocol):
     """Where open forecasts are kept. It knows none of the rules: the stream says when each one is due."""
 
-    def take_due(self, before: float, width: int) -> Rows:
-        """Hand over the forecasts that are due before this time, whose records have this width."""
+    def take_due(self, before: float, algorithm: Algorithm) -> Rows:
+        """Hand over the forecasts that are due before this time."""
 
     def keep(self, rows: Rows, due_at: Floats) -> None:
         """Hold forecasts until they are next due, to close or for a checkpoint. That may be at infinity."""
@@ -82,19 +88,19 @@ class Store(Protocol):
         """Hear that the forecasts at these `places` have closed, in this order, and how."""
 
 
-class MemoryStore:
+class PendingInMemory:
     """Open forecasts by id in `entries`, and a heap of the times at which they are due in `queue`.
 
     `answered` has the ids of those that are due at once, which a single step finds sooner in a list.
     """
 
     def __init__(self) -> None:
-        self.entries: dict[int, Entry] = {}
+        self.entries: dict[int, OpenRow] = {}
         self.queue: list[tuple[float, int]] = []
         self.answered: list[int] = []
 
-    def take_due(self, before: float, width: int) -> Rows:
-        return Rows.of_entries(self.pop_due(before), width)
+    def take_due(self, before: float, algorithm: Algorithm) -> Rows:
+        return Rows.of_entries(self.pop_due(before), algorithm)
 
     def keep(self, rows: Rows, due_at: Floats) -> None:
         ids = rows.id.tolist()
@@ -115,7 +121,7 @@ class MemoryStore:
     def note_closed(self, rows: Rows, closing: Closing, places: Ints) -> None:
         """Memory keeps no history."""
 
-    def pop_due(self, before: float) -> list[tuple[int, Entry]]:
+    def pop_due(self, before: float) -> list[tuple[int, OpenRow]]:
         """Remove and return the entries that are due before this time."""
         due = [(key, self.entries.pop(key)) for key in self.answered]
         self.answered.clear()
@@ -125,9 +131,9 @@ class MemoryStore:
                 due.append((key, self.entries.pop(key)))
         return due
 
-    def copy_due(self, before: float) -> "MemoryStore":
-        """A store of copies of the entries that close before this time, at the cost of those alone."""
-        due = MemoryStore()
+    def copy_due(self, before: float) -> "PendingInMemory":
+        """Copies of the entries that close before this time, at the cost of those alone."""
+        due = PendingInMemory()
         places = [0]
         while places:
             place = places.pop()

@@ -13,11 +13,13 @@ from datetime import timedelta
 from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hedgecast.inputs import InputError
-from hedgecast.inputs.arrays import Bools, Floats, Ints
+from hedgecast.inputs.arrays import Bools, Floats
 from hedgecast.jit import lean
 
+Outcomes: TypeAlias = NDArray[Any]  # In an algorithm's `outcome_type`.
 OnExpiry: TypeAlias = Literal["drop"] | int
 
 UNKNOWN = -1  # In place of an outcome.
@@ -37,7 +39,7 @@ class Closing(NamedTuple):
 
     time: Floats
     expired: Bools
-    outcome: Ints
+    outcome: Outcomes
     settles: Floats
 
     def take(self, rows: Any) -> "Closing":
@@ -87,7 +89,7 @@ class Settling:
         """For one forecast: the `time`, `expired` and `settles` of `Closing`."""
         return _closing_of(self.age, self.waits, float(issued), float(known), settle_at)
 
-    def closing(self, issued: Floats, known: Floats, outcome: Ints, settle_at: Floats) -> Closing:
+    def closing(self, issued: Floats, known: Floats, outcome: Outcomes, settle_at: Floats) -> Closing:
         """How forecasts close. An outcome that has not come is known at infinity."""
         time, settles = np.empty((2, len(issued)))
         expired = np.empty(len(issued), bool)

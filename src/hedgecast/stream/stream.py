@@ -1,12 +1,13 @@
 """The stream: ids, the clock, what is open, and the order in which an algorithm issues and learns.
 
-It calls an algorithm without looking at its state, and a store without knowing where that keeps things.
+It calls an algorithm without looking at its state, and keeps open forecasts without knowing where.
 """
 
 import copy
 import heapq
 import math
 import warnings
+from collections.abc import Callable
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -19,10 +20,10 @@ from hedgecast.jit import direct
 from hedgecast.stream import driver
 from hedgecast.stream.algorithm import Algorithm, Counts, RecordMaker
 from hedgecast.stream.clock import Clock, settling_times
-from hedgecast.stream.draws import Draws, shuffled
+from hedgecast.stream.draws import shuffled
 from hedgecast.stream.lags import Lags
-from hedgecast.stream.pending import Entry, MemoryStore, Rows, Store
-from hedgecast.stream.settling import AT_ONCE, NO_TIME, UNKNOWN, VOID, Closing, Settling, checkpoints
+from hedgecast.stream.pending import OpenRow, Pending, PendingInMemory, Rows
+from hedgecast.stream.settling import AT_ONCE, NO_TIME, UNKNOWN, VOID, Closing, Outcomes, Settling, checkpoints
 
 if TYPE_CHECKING:
     from hedgecast.decide.decision import Decision
@@ -32,19 +33,19 @@ BATCH_ROWS = 1 << 14
 FEW_OPEN = 100  # Below any limit on open forecasts, so that the usual round need not check it.
 
 
-class Log(NamedTuple):
+class Arrivals(NamedTuple):
     """Rows to replay, in the columns of `Rows`."""
 
     issued: Floats
     known: Floats
-    outcome: Ints
+    outcome: Outcomes
     settle_at: Floats
 
 
 class Stream:
     """Runs an algorithm over time. Each method checks before it changes anything, and warns only after.
 
-    Single steps keep their open forecasts in `memory`. Batches keep them in whichever store they are given.
+    Single steps keep their open forecasts in `memory`. Batches keep them wherever they are told to.
     """
 
     def __init__(
@@ -53,10 +54,10 @@ class Stream:
         self.algorithm = algorithm
         self.settling = settling
         self.clock = Clock(age)
-        self.draws = Draws(seed)
+        self.draws = algorithm.draws_from(seed)
         self.counts = Counts()
         self.lags = Lags()
-        self.memory = MemoryStore()
+        self.memory = PendingInMemory()
         self._overshoot_told = 0.0
         self._has_deadline = settling.has_deadline  # A single step is too short to afford the property.
         self.caught_up_to = -math.inf  # Every step before this time has been taken.
@@ -78,6 +79,9 @@ class Stream:
         self, score: Any, groups: Any, features: Any, amounts: Floats | None, at: Moment | None
     ) -> tuple[Floats, Floats]:
         """The values that the next forecast may take, and their chances."""
+        distribution = self.algorithm.kernels.distribution
+        if distribution is None:
+            raise InputError("this forecaster's algorithm has no distribution kernel")
         now, _ = self.clock.read(at, self.counts.issued, self.counts.n_open)
         record = self.algorithm.start_record(score, groups, False)
         self.algorithm.note_features(record, features)
@@ -88,7 +92,7 @@ class Stream:
             source = self.twin(now)
             source.catch_up(now)
         most_open = max(self.counts.most_open, source.counts.n_open)
-        values, chances = self.algorithm.kernels.distribution(source.algorithm.state, record, most_open)
+        values, chances = distribution(source.algorithm.state, record, most_open)
         return values[chances > 0], chances[chances > 0]
 
     def issue(
@@ -151,9 +155,9 @@ class Stream:
             self.warn()
         return key, forecast
 
-    def observe(self, key: Any, outcome: int, at: Moment | None) -> None:
-        """Take the outcome of one open forecast. It is learned with the others that come before the next forecast."""
-        entries: dict[Any, Entry] = self.memory.entries
+    def observe(self, key: Any, outcome: float, at: Moment | None) -> None:
+        """Take an open forecast's outcome. Most algorithms learn it with all that come before the next forecast."""
+        entries: dict[Any, OpenRow] = self.memory.entries
         entry = entries.get(key) if type(key) is int or isinstance(key, np.integer) else None
         if entry is None or entry[2] != UNKNOWN:
             was_issued = type(plain(key)) is int and 0 <= key < self.counts.issued
@@ -178,6 +182,11 @@ class Stream:
             if not self._has_deadline:  # Until now, nothing said when it would close.
                 self._queue(int(key))
             return
+        if self.algorithm.learns_on_arrival:
+            del entries[key]
+            self.counts.n_open -= 1
+            self._update(self.algorithm.state, record, outcome, self.counts.n_open)
+            return
         entries[key] = (issued, AT_ONCE, outcome, record, settle_at)
         self.memory.answered.append(key)
         if now == issued:  # The usual round, which only counts.
@@ -193,13 +202,13 @@ class Stream:
     def change_decision(self, decision: "Decision | None") -> None:
         """Tell the algorithm that another decision chooses the actions from now on."""
         entries = self.memory.entries
-        rows = Rows.of_entries(list(entries.items()), self.algorithm.record_width)
+        rows = Rows.of_entries(list(entries.items()), self.algorithm)
         for key, record in zip(rows.id.tolist(), self.algorithm.change_decision(decision, rows.record), strict=True):
             issued, known, outcome, _, settle_at = entries[key]
             entries[key] = (issued, known, outcome, record.copy(), settle_at)
 
-    def replay(self, log: Log, unit: Unit, start_records: RecordMaker) -> Floats:
-        """Run a log of any length over the store in memory, and return its forecasts."""
+    def replay(self, log: Arrivals, unit: Unit, start_records: RecordMaker) -> Floats:
+        """Run a log of any length in memory, and return its forecasts."""
         algorithm = self.algorithm
         size = len(log.issued)
         forecasts = np.empty((size, algorithm.n_classes) if algorithm.gives_vector else size)
@@ -218,7 +227,7 @@ class Stream:
         self.warn()
         return forecasts
 
-    def check_room_for(self, log: Log) -> None:
+    def check_room_for(self, log: Arrivals) -> None:
         """Refuse a log that would leave too many forecasts open in memory."""
         if len(self.memory.entries) + len(log.issued) > self._most_open_in_memory():
             last = float(log.issued[-1])
@@ -227,7 +236,12 @@ class Stream:
             )
 
     def play(
-        self, new: Rows, unit: Unit, store: Store, held: tuple[Ints, Ints] | None = None, issued: Floats | None = None
+        self,
+        new: Rows,
+        unit: Unit,
+        pending: Pending,
+        held: tuple[Ints, Ints] | None = None,
+        issued: Floats | None = None,
     ) -> Floats:
         """Issue a batch of new forecasts, among all else that falls due meanwhile. Return the forecasts.
 
@@ -240,11 +254,28 @@ class Stream:
         """
         self.clock.now = float(new.issued[-1])
         self.clock.unit = unit
-        rows = store.take_due(self.clock.now, self.algorithm.record_width) + new
-        closing = self._run(rows, len(rows) - len(new), self.clock.now, store, held, issued)
+        rows = pending.take_due(self.clock.now, self.algorithm) + new
+        closing = self._run(rows, len(rows) - len(new), self.clock.now, pending, held, issued)
         left = rows.take(np.flatnonzero(closing.time >= self.clock.now))
-        store.keep(left, self.due_times(left))
+        pending.keep(left, self.due_times(left))
         return self.algorithm.forecasts_in(rows.record[-len(new) :])
+
+    def play_with(self, loop: Callable[[Rows, Floats], None], new: Rows, unit: Unit) -> Floats:
+        """`play` in memory, for an algorithm whose own choices decide when their outcomes become known.
+
+        No order can be worked out beforehand, so it brings its own loop. That gets the rows that may fall due and
+        then the new ones, with a draw for each new one, and writes when each of those is known.
+        """
+        self.clock.now = now = float(new.issued[-1])
+        self.clock.unit = unit
+        rows = self.memory.take_due(now, self.algorithm) + new
+        loop(rows, self.draws.many(self.counts.issued, len(new)))
+        left = rows.take(np.flatnonzero(rows.known >= now))
+        self.memory.keep(left, left.known)
+        self.counts.issued += len(new)
+        self.counts.n_open = len(self.memory.entries)
+        self.caught_up_to = now
+        return self.algorithm.forecasts_in(rows.record[-len(new) :]).copy()
 
     def times_of_answers(self, rows: Rows) -> Floats:
         """For open forecasts whose outcomes have just been handed in: when each counts as known."""
@@ -276,15 +307,15 @@ class Stream:
         twin.memory = self.memory.copy_due(before)
         return twin
 
-    def catch_up(self, now: float, store: Store | None = None) -> None:
-        """Take all the steps that are due before now: from memory, or else from another store."""
-        if store is not None:
-            rows = store.take_due(now, self.algorithm.record_width)
-            left = rows.take(self._run(rows, len(rows), now, store).time >= now)
-            store.keep(left, self.due_times(left))
+    def catch_up(self, now: float, pending: Pending | None = None) -> None:
+        """Take all the steps that are due before now: from memory, or else from wherever else they are kept."""
+        if pending is not None:
+            rows = pending.take_due(now, self.algorithm)
+            left = rows.take(self._run(rows, len(rows), now, pending).time >= now)
+            pending.keep(left, self.due_times(left))
             return
         due = self.memory.pop_due(now)
-        if len(due) > 1:
+        if len(due) > 1 and not self.algorithm.learns_on_arrival:
             ids = np.array([key for key, _ in due])
             due = [due[place] for place in self._order_of(ids, np.array([entry[0] for _, entry in due], float))]
         for key, entry in due:
@@ -326,12 +357,19 @@ class Stream:
         return np.column_stack((np.where(to_come, times, np.nan), closing.time))
 
     def _run(
-        self, rows: Rows, first_new: int, now: float, store: Store, held: Any = None, issued: Any = None
+        self,
+        rows: Rows,
+        first_new: int,
+        now: float,
+        pending: Pending,
+        held: tuple[Ints, Ints] | None = None,
+        issued: Floats | None = None,
     ) -> Closing:
         """Issue the rows from `first_new` on, and take every step that is due before `now`."""
         closing = self.settling.closing(rows.issued, rows.known, rows.outcome, rows.settle_at)
         times = self._step_times(rows, closing)
-        order = self._order_of(rows.id, rows.issued)
+        on_arrival = self.algorithm.learns_on_arrival
+        order = np.lexsort((rows.id, closing.time)) if on_arrival else self._order_of(rows.id, rows.issued)
         draws = np.concatenate((np.zeros(first_new), self.draws.of_ids(rows.id[first_new:])))
         times = np.where(times < now, times, np.nan)
         steps = driver.schedule(rows, first_new, closing, times, order, held, self.counts)
@@ -346,10 +384,10 @@ class Stream:
         self.counts.dropped += voided
         arrived = closed & (closing.outcome != UNKNOWN) & (closing.time != AT_ONCE) & np.isnan(closing.settles)
         self.lags.add_many(closing.outcome[arrived], (closing.time - rows.issued)[arrived])
-        store.note_closed(rows, closing, np.flatnonzero(closed))
+        pending.note_closed(rows, closing, np.flatnonzero(closed))
         return closing
 
-    def _step_through(self, entry: Entry, now: float) -> bool:
+    def _step_through(self, entry: OpenRow, now: float) -> bool:
         """Take one forecast's steps that are due before now, and say whether it has closed."""
         issued, known, outcome, record, settle_at = entry
         closes_at, expired, settles = self.settling.closing_of(issued, known, settle_at)
@@ -392,7 +430,7 @@ class Stream:
     def _check_room(self, arriving: int, now: float) -> None:
         limit = self._most_open_in_memory()
         if len(self.memory.entries) + arriving > limit:
-            due = self.memory.copy_due(now).take_due(now, self.algorithm.record_width)
+            due = self.memory.copy_due(now).take_due(now, self.algorithm)
             closing = self.settling.closing(due.issued, due.known, due.outcome, due.settle_at)
             left = len(self.memory.entries) + arriving - int(np.count_nonzero(closing.time < now))
             limits.within(left, limit, "open forecasts", "set expire_after or settle_after, or use a Ledger")

@@ -27,7 +27,7 @@ from hedgecast.measure.conclusions import check_tolerance
 from hedgecast.measure.periods import Period, check_period
 from hedgecast.measure.summary import Summary
 from hedgecast.measure.tally import run_starts
-from hedgecast.online.forecaster import Forecaster, reseed
+from hedgecast.online.forecaster import Forecaster
 from hedgecast.saving import dumps, loads
 from hedgecast.tables.batches import coded
 from hedgecast.tables.names import find_column, forecast_names
@@ -413,7 +413,7 @@ def _check_zones(frame: "DataFrame", places: list[str]) -> None:
 def _for_key(forecaster: Forecaster, label: str | None) -> Forecaster:
     twin = copy.deepcopy(forecaster)
     digest = hashlib.sha256(f"{forecaster.stream.draws.entropy} {label!r}".encode()).digest()
-    reseed(twin, int.from_bytes(digest[:16]))
+    twin.reseed(int.from_bytes(digest[:16]))
     return twin
 
 

@@ -31,7 +31,7 @@ from hedgecast.inputs.errors import without_passwords
 from hedgecast.inputs.options import whole
 from hedgecast.ledger.database import Exists
 from hedgecast.ledger.ledger import Ledger
-from hedgecast.online.forecaster import Forecaster, reseed
+from hedgecast.online.forecaster import Forecaster
 from hedgecast.saving import load
 from hedgecast.tables.log import Columns
 from hedgecast.tables.names import forecast_names
@@ -84,7 +84,7 @@ def chosen_forecaster(
         load(model) if model else forecasting.build(whole(n_classes, "--n-classes", 2), decision, scale, seed, models)
     )
     if model and isinstance(forecaster, Forecaster):  # A replay's seed is fixed, and the promise needs a secret one.
-        reseed(forecaster, seed)
+        forecaster.reseed(seed)
     return forecaster
 
 

@@ -2,19 +2,26 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from hedgecast.decide.rent_or_buy import live_kernels as loops
 from hedgecast.decide.rent_or_buy.learned import Objective
-from hedgecast.decide.rent_or_buy.terms import break_even_time, same_rows, stretch_of, times
-from hedgecast.inputs import InputError, limits
-from hedgecast.inputs.arrays import Floats, aligned, binary_scores, plain, refuse
-from hedgecast.inputs.options import choice, positive, real, seed_or_none, seed_sequence, whole
-from hedgecast.inputs.times import moments
-from hedgecast.saving import Saveable, require, stored_array
+from hedgecast.decide.rent_or_buy.live_algorithm import TimeOuts
+from hedgecast.decide.rent_or_buy.terms import LEAST, MOST, break_even_time, same_rows, times
+from hedgecast.inputs import InputError
+from hedgecast.inputs.arrays import Floats, aligned
+from hedgecast.inputs.options import choice, positive, real, seed_or_none, whole
+from hedgecast.inputs.times import Moment, Unit
+from hedgecast.saving import require, stored_array
+from hedgecast.stream.clock import Clock
+from hedgecast.stream.draws import HashedDraws
+from hedgecast.stream.pending import OpenRow, Rows
+from hedgecast.stream.settling import NO_TIME, UNKNOWN, Settling
+from hedgecast.stream.stream import Stream
+from hedgecast.stream.streaming import Streaming
 
 MOST_BINS = 100
 
@@ -27,11 +34,12 @@ class TimeOut:
     buy_time: float
 
 
-class LiveRentOrBuy(Saveable):
+class LiveRentOrBuy(Streaming):
     """Buy times that learn as they are used, although each one hides how long its need would have lasted.
 
     It starts at the break-even time, follows demand as that changes, and now and then waits longer in order to see
-    what that would bring. The cap holds for every row. All that it gains is measured, not proven.
+    what that would bring. The cap holds for every row. All that it gains is measured, not proven. A `Ledger` can keep
+    it, so that it survives a crash.
 
     Parameters
     ----------
@@ -82,15 +90,13 @@ class LiveRentOrBuy(Saveable):
         self.memory = real(memory, "memory", 1)
         self.explore = real(explore, "explore", 0, 1)
         self.seed = seed_or_none(seed)
-        salt = int(seed_sequence(seed, "time-outs").generate_state(1)[0])
         by_ratio = objective == "ratio"
-        self._terms = loops.Terms(stretch_of(self.max_ratio), by_ratio, math.exp(1 / self.memory), self.explore, salt)
-        self._state = loops.fresh_state(self.bins)
-        self._open: dict[int, tuple[int, float]] = {}  # Each single row's bin and buy time.
-        self._waiting = np.empty((0, 5))  # The results of replayed rows that have not come yet.
-        self._unit = "rows"
+        self.algorithm = TimeOuts(
+            self.break_even, self.rent, self.max_ratio, by_ratio, self.bins, self.memory, self.explore
+        )
+        self.stream = Stream(self.algorithm, Settling(), None, self.seed)
 
-    def start(self, score: float | None = None, *, price: float | None = None) -> TimeOut:
+    def start(self, score: float | None = None, *, price: float | None = None, at: Moment | None = None) -> TimeOut:
         """The buy time for a need that begins now.
 
         Parameters
@@ -99,6 +105,8 @@ class LiveRentOrBuy(Saveable):
             Any number that tells long needs from short ones.
         price : float, optional
             This row's own.
+        at : float or datetime, optional
+            The time of this call. It is needed only after a `replay` with times, whose last results come as it passes.
 
         Returns
         -------
@@ -114,14 +122,8 @@ class LiveRentOrBuy(Saveable):
         >>> LiveRentOrBuy(price=10).start(0.3)
         TimeOut(id=0, buy_time=10.0)
         """
-        checked = 0.0 if score is None else real(score, "score")
-        b = self.break_even if price is None else float(break_even_time(positive(price, "price"), self.rent))
-        limits.within(len(self._open) + 1, limits.OPEN_FORECASTS, "open time-outs", "report each with observe")
-        self._learn_the_waiting()
-        key = int(self._state.scalars[loops.ISSUED])
-        place, time = loops.choose(self._state, self._terms, checked, b / self.break_even)
-        self._open[key] = place, float(self._within_cap(time, b))
-        return TimeOut(key, self._open[key][1])
+        amounts = None if price is None else np.array([[real(positive(price, "price"), "price", LEAST, MOST)]])
+        return TimeOut(*self.stream.issue(score, None, None, amounts, at, None))
 
     def observe(self, id: int, duration: float | None = None) -> None:
         """Report what became of a need, at any time and in any order.
@@ -144,10 +146,7 @@ class LiveRentOrBuy(Saveable):
         >>> rule.observe(rule.start().id, 3.5)  # It ended by itself.
         >>> rule.observe(rule.start().id)  # It timed out.
         """
-        require(type(plain(id)) is int and id in self._open, f"id {id!r} is unknown, or has been reported already")
-        lasted = math.inf if duration is None or duration == math.inf else real(duration, "duration", 0)
-        place, time = self._open.pop(id)
-        loops.learn(self._state, self._terms, place, min(lasted, time) / self.break_even, lasted <= time)
+        self.stream.observe(id, self.algorithm.read_outcome(duration, None, None), None)
 
     def replay(
         self,
@@ -161,7 +160,7 @@ class LiveRentOrBuy(Saveable):
     ) -> Floats:
         """Run a log as if live, and return its buy times. It sees each duration only up to its own buy time.
 
-        The rule advances. Results that have not come by the last row wait for the next call.
+        The rule advances. Results that have not come by the last row stay pending, across calls and saves.
 
         Parameters
         ----------
@@ -195,66 +194,88 @@ class LiveRentOrBuy(Saveable):
         aligned(score=score, durations=durations, issued_at=issued_at, known_at=known_at)
         same_rows(durations=durations, price=price)
         lengths = times(durations, "durations").reshape(-1)
-        scores = np.zeros(len(lengths)) if score is None else binary_scores(score, "score", "score")
-        b = np.broadcast_to(break_even_time(self.price if price is None else price, self.rent), lengths.shape)
-        schedule, unit = self._schedule(lengths, whole(delay, "delay", 0, 2**52), issued_at, known_at)
-        if unit != self._unit:
-            self._learn_the_waiting()
-        self._unit = unit
-        scaled = b / self.break_even, lengths / self.break_even
-        found, self._waiting = loops.replay(self._state, self._terms, scores, *scaled, schedule, self._waiting)
-        return self._within_cap(found, b)
+        records = self.algorithm.start_records(score, None, lengths)(slice(0, len(lengths)))
+        if price is not None:
+            records[:, loops.BREAK_EVEN] = break_even_time(price, self.rent)
 
-    def _schedule(self, lengths: Floats, delay: int, issued_at: Any, known_at: Any) -> tuple[Floats, str]:
-        """The times that the kernel takes, and their unit."""
-        schedule = np.zeros((len(lengths), 3))
-        if issued_at is None:
-            require(known_at is None, "known_at needs issued_at, the time at which each need began")
-            schedule[:, 0] = np.arange(len(lengths)) + self._state.scalars[loops.ISSUED]
-            schedule[:, 1] = schedule[:, 0] + delay
-            return schedule, "rows"
-        require(not delay, "pass delay= or issued_at=, not both")
-        began, unit = moments(issued_at, "issued_at")
-        if (backwards := np.diff(began, prepend=-np.inf) < 0).any():
-            refuse(np.asarray(issued_at).reshape(-1), backwards, "issued_at", "rows must be sorted by it")
-        pace = 1.0
-        if known_at is not None:
-            ended, known_unit = moments(known_at, "known_at", never=True)
-            require(known_unit == unit and (ended >= began).all(), "known_at must be times from issued_at on")
-            usable = np.isfinite(ended + lengths) & (lengths > 0)
-            pace = float(np.median((ended - began)[usable] / lengths[usable])) if usable.any() else 0.0
-        elif unit == "dates":
-            raise InputError("with dates, give known_at too, the time at which each need ended")
-        schedule[:, :2] = began[:, None]
-        schedule[:, 2] = pace * self.break_even
-        return schedule, unit
+        # A log's times stand alone, so that a rule can be warmed up on one history and then go through another.
+        ids = range(self.stream.counts.issued, self.stream.counts.issued + len(lengths))
+        began, ended, unit = Clock().read_batch(ids, 0, delay, issued_at, known_at)
+        pace = self.break_even * _pace(lengths, began, None if known_at is None else ended, unit)
+        if unit != self.stream.clock.unit:
+            self._start_again_at(float(began[0]))
 
-    def _within_cap(self, scaled: Any, b: Any) -> Floats:
-        return np.asarray(np.clip(scaled * self.break_even, b / self._terms.stretch, b * self._terms.stretch))
+        def loop(rows: Rows, draws: Floats) -> None:
+            loops.replay(self.algorithm.state, rows.record, rows.issued, rows.known, rows.outcome, draws, pace)
 
-    def _learn_the_waiting(self) -> None:
-        if len(self._waiting):
-            loops.learn_all(self._state, self._terms, self._waiting)
-            self._waiting = np.empty((0, 5))
+        earliest = ended if unit == "rows" else began.copy()
+        new = Rows(np.arange(ids.start, ids.stop), began, earliest, lengths, records, np.full(len(ids), NO_TIME))
+        return self.stream.play_with(loop, new, unit)
+
+    @property
+    def amount_columns(self) -> tuple[str, ...]:
+        return ("price",)
+
+    def amounts_in(self, data: Any, like: Any) -> Floats:
+        require(data is None or "price" in data, 'data= must give "price", which is each row\'s own')
+        prices = self.price if data is None else data["price"]
+        same_rows(keys=like, price=prices)
+        return np.broadcast_to(break_even_time(prices, 1.0), len(like)).reshape(-1, 1)
+
+    def _start_again_at(self, now: float) -> None:
+        """Change to a time in another unit. The pending results cannot be placed in it, so they are learned first."""
+        self.stream.catch_up(math.inf)
+        entries = self.stream.memory.entries
+        for key, (_, known, duration, record, settle_at) in entries.items():
+            entries[key] = (now, known, duration, record, settle_at)
 
     def dump_state(self) -> dict[str, Any]:
-        opened = np.array([(key, *rest) for key, rest in self._open.items()], np.float64).reshape(-1, 3)
-        return self._state._asdict() | {
-            "open": opened,
-            "waiting": self._waiting,
-            "unit": self._unit,
-            "salt": self._terms.salt,
-        }
+        return super().dump_state() | {"salt": self._draws.salt}
 
     def restore_state(self, state: dict[str, Any]) -> None:
-        least = {"counts": 0, "sums": -1e-9, "bins": 0, "edges": -np.inf, "recent": -np.inf, "scalars": [0, 0, 1]}
-        for name, array in self._state._asdict().items():
-            most = [2**62, 2**62, 1e50] if name == "scalars" else np.finfo(float).max
-            array[...] = stored_array(state, name, array.shape, least[name], most)
-        opened = stored_array(state, "open", (None, 3), 0, [2**62, self.bins - 1, np.inf])
-        self._open = {int(key): (int(place), time) for key, place, time in opened.tolist()}
-        self._waiting = stored_array(
-            state, "waiting", (None, 5), [-np.inf, 0, 0, 0, 0], [np.inf, 2**62, self.bins - 1, np.inf, 1]
+        if "waiting" in state:
+            self._restore_format_2(state)
+        else:
+            super().restore_state(state)
+        self._draws.salt = whole(state["salt"], "salt", 0, 2**32)
+
+    @property
+    def _draws(self) -> HashedDraws:
+        return cast(HashedDraws, self.stream.draws)
+
+    def _restore_format_2(self, state: dict[str, Any]) -> None:
+        """It has no stream, but the single rows that are `open`, and the replayed results that are `waiting`."""
+        stream = self.stream
+        self.algorithm.restore(state, stream.counts)
+        stream.counts.issued = int(self.algorithm.state.scalars[loops.ISSUED])
+        stream.clock.unit = choice(state["unit"], "unit", ("rows", "numbers", "dates"))
+        last_id = stream.counts.issued - 1
+        opened = stored_array(state, "open", (None, 3), 0, [last_id, self.bins - 1, np.inf])
+        waiting = stored_array(
+            state, "waiting", (None, 5), [-MOST, 0, 0, 0, 0], [MOST, last_id, self.bins - 1, MOST, 1]
         )
-        self._unit = choice(state["unit"], "unit", ("rows", "numbers", "dates"))
-        self._terms = self._terms._replace(salt=whole(state["salt"], "salt", 0, 2**32))
+        entries: list[tuple[int, OpenRow]] = []
+        for key, place, buy_time in opened.tolist():
+            entries.append(
+                (int(key), (0.0, math.inf, UNKNOWN, np.array([buy_time, 0, self.break_even, place]), NO_TIME))
+            )
+        for known, key, place, time, has_ended in waiting.tolist():
+            record = np.array([time * self.break_even, 0, self.break_even, place])
+            entries.append(
+                (int(key), (known, known, record[loops.BUY_TIME] if has_ended else math.inf, record, NO_TIME))
+            )
+        rows = Rows.of_entries(entries, self.algorithm)
+        stream.memory.keep(rows, rows.known)
+        stream.counts.n_open = len(stream.memory.entries)
+        if stream.clock.unit == "numbers":  # It did not keep its time, which was no later than the first result's.
+            stream.clock.now = rows.known.min(initial=0.0)
+
+
+def _pace(lengths: Floats, began: Floats, ended: Floats | None, unit: Unit) -> float:
+    """How much of the log's time a unit of duration takes. In rows it takes none, and only the delay counts."""
+    if ended is None:
+        if unit == "dates":
+            raise InputError("with dates, give known_at too, the time at which each need ended")
+        return float(unit != "rows")
+    usable = np.isfinite(ended + lengths) & (lengths > 0)
+    return float(np.median((ended - began)[usable] / lengths[usable])) if usable.any() else 0.0

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hedgecast.inputs.arrays import Floats
-from hedgecast.jit import kernel, lean
+from hedgecast.jit import kernel, lean, thin
 
 
 class State(NamedTuple):
@@ -23,16 +23,7 @@ class State(NamedTuple):
     edges: Floats  # Between the bins of the score.
     recent: Floats  # The latest scores, in a ring.
     scalars: Floats
-
-
-class Terms(NamedTuple):
-    """The settings. No buy time is more than `stretch` times sooner or later than break-even."""
-
-    stretch: float
-    by_ratio: bool
-    growth: float
-    explore: float
-    salt: int
+    terms: Floats  # The settings.
 
 
 STEPS_PER_DOUBLING = 6
@@ -54,6 +45,10 @@ ENDED, LEFT = range(2)
 CHANCE, BY_TIME, BY_INVERSE = range(3)
 AGE, PRICE, TIME = range(3)  # A bin's choices since its refresh, and its last break-even time and best buy time.
 ISSUED, RESULTS, WEIGHT = range(3)
+# No buy time is more than STRETCH times sooner or later than break-even. GROWTH is that of a row's weight.
+USUAL_BREAK_EVEN, STRETCH, BY_RATIO, GROWTH, EXPLORE = range(5)
+# The places in a record. Its times are in the user's unit.
+BUY_TIME, SCORE, BREAK_EVEN, BIN = range(4)
 
 
 @lean
@@ -65,11 +60,20 @@ def cell_of(time: float) -> int:
 
 
 @lean
-def learn(state: State, terms: Terms, place: int, time: float, has_ended: bool) -> None:
-    """Note that a need in this bin ended after a time, or was still going then."""
+def _time_taken(state: State, record: Floats, duration: float) -> float:
+    """Until a need ended or was bought for."""
+    return float(min(duration, record[BUY_TIME]) / state.terms[USUAL_BREAK_EVEN])
+
+
+@lean
+def update(state: State, record: Floats, duration: float, n_open: int) -> None:
+    """Note that a need ended after its duration, or was still going at its buy time."""
+    place = int(record[BIN])
+    has_ended = duration <= record[BUY_TIME]
+    time = _time_taken(state, record, duration)
     scalars = state.scalars
     scalars[RESULTS] += 1
-    scalars[WEIGHT] *= terms.growth
+    scalars[WEIGHT] *= state.terms[GROWTH]
     if scalars[WEIGHT] > 1e50:
         for each in range(len(state.counts)):
             for cell in range(CELLS):
@@ -112,16 +116,16 @@ def _refresh(state: State, place: int) -> None:
 
 
 @lean
-def _best_time(sums: Floats, terms: Terms, b: float) -> float:
+def _best_time(sums: Floats, terms: Floats, b: float) -> float:
     """The edge of the least expected loss, within the cap."""
-    reach = min(terms.stretch, REACH)
+    reach = min(terms[STRETCH], REACH)
     even = cell_of(b)
     best = b
     least = math.inf
     for cell in range(cell_of(b / reach), cell_of(b * reach) + 1):
         k = EDGES[cell]
         going = 1 - sums[cell, CHANCE]
-        if not terms.by_ratio:
+        if not terms[BY_RATIO]:
             loss = sums[cell, BY_TIME] + going * (k + b)
         elif cell <= even:
             short = sums[even, BY_INVERSE] - sums[cell, BY_INVERSE]
@@ -132,15 +136,6 @@ def _best_time(sums: Floats, terms: Terms, b: float) -> float:
             best = k
             least = loss
     return best
-
-
-@lean
-def _draw(number: int, salt: int) -> float:
-    """A uniform number that is fixed by the row's number and the seed (SplitMix64)."""
-    mixed = (np.uint64(number) + np.uint64(salt)) * np.uint64(0x9E3779B97F4A7C15)
-    mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return float(mixed >> np.uint64(11)) / 2.0**53
 
 
 @kernel
@@ -156,8 +151,8 @@ def _cut_bins(state: State, count: int) -> None:
         state.edges[edge] = np.nextafter(score, -np.inf) if cuts_below else score
 
 
-@kernel
-def choose(state: State, terms: Terms, score: float, b: float) -> tuple[int, float]:
+@thin
+def _choose(state: State, score: float, b: float, draw: float) -> tuple[int, float]:
     """A row's bin and its buy time, given its own break-even time."""
     number = int(state.scalars[ISSUED])
     state.scalars[ISSUED] += 1
@@ -177,49 +172,46 @@ def choose(state: State, terms: Terms, score: float, b: float) -> tuple[int, flo
         _refresh(state, place)
     if own[PRICE] != b:
         own[PRICE] = b
-        own[TIME] = _best_time(state.sums[place], terms, b)
+        own[TIME] = _best_time(state.sums[place], state.terms, b)
     # A rule that never waits longer cannot see that waiting has come to pay.
-    explores = _draw(number, terms.salt) < terms.explore
+    explores = draw < state.terms[EXPLORE]
     return place, max(2 * own[TIME], b) if explores else own[TIME]
 
 
 @kernel
-def replay(
-    state: State, terms: Terms, scores: Floats, prices: Floats, durations: Floats, times: Floats, waiting: Floats
-) -> tuple[Floats, Floats]:
-    """Each row's buy time, and the results that are still to come.
-
-    `times` has each row's start, the earliest that its result can come, and what a unit of its duration adds to that.
-    A result is when it comes, its row's number, its bin, its time, and 1 if the need ended.
-    """
-    buy_times = np.empty(len(scores))
-    coming = [(row[0], row[1], row[2], row[3], row[4]) for row in waiting]
-    heapq.heapify(coming)
-    for row in range(len(scores)):
-        while coming and coming[0][0] < times[row, 0]:
-            result = heapq.heappop(coming)
-            learn(state, terms, int(result[2]), result[3], result[4] > 0)
-        b = prices[row]
-        number = state.scalars[ISSUED]
-        place, k = choose(state, terms, scores[row], b)
-        buy_times[row] = k = min(k, b * terms.stretch)
-        time = min(durations[row], k)
-        due = times[row, 1] + time * times[row, 2]
-        heapq.heappush(coming, (due, number, float(place), time, 1.0 if durations[row] <= k else 0.0))
-    left = np.empty((len(coming), 5))
-    for row in range(len(left)):
-        left[row] = heapq.heappop(coming)
-    return buy_times, left
+def issue(state: State, record: Floats, draw: float, most_open: int) -> float:
+    """Write a need's buy time and its bin into its record."""
+    usual = state.terms[USUAL_BREAK_EVEN]
+    stretch = state.terms[STRETCH]
+    own = record[BREAK_EVEN]
+    record[BIN], time = _choose(state, record[SCORE], own / usual, draw)
+    time = min(time, own / usual * stretch)
+    # The cap must hold in the user's unit too, whatever the rounding.
+    record[BUY_TIME] = min(max(time * usual, own / stretch), own * stretch)
+    return float(record[BUY_TIME])
 
 
 @kernel
-def learn_all(state: State, terms: Terms, results: Floats) -> None:
-    """Learn results that are in the form that `replay` leaves them in."""
-    for row in results:
-        learn(state, terms, int(row[2]), row[3], row[4] > 0)
+def replay(
+    state: State, records: Floats, began: Floats, known: Floats, durations: Floats, draws: Floats, pace: float
+) -> None:
+    """Issue the last rows, which have `draws`, and learn each result as it comes.
+
+    A new row's time in `known` is moved on by the time that its need takes, of which a unit lasts for `pace`.
+    """
+    first_new = len(records) - len(draws)
+    coming = [(known[row], row) for row in range(first_new)]
+    heapq.heapify(coming)
+    for row in range(first_new, len(records)):
+        while coming and coming[0][0] < began[row]:
+            _, ended = heapq.heappop(coming)
+            update(state, records[ended], durations[ended], 0)
+        issue(state, records[row], draws[row - first_new], 0)
+        known[row] += _time_taken(state, records[row], durations[row]) * pace
+        heapq.heappush(coming, (known[row], row))
 
 
-def fresh_state(bins: int) -> State:
+def fresh_state(bins: int, terms: Floats) -> State:
     """The state before anything has happened."""
     return State(
         counts=np.zeros((bins + 1, CELLS, 2)),
@@ -228,4 +220,5 @@ def fresh_state(bins: int) -> State:
         edges=np.zeros(bins - 1),
         recent=np.zeros(RECENT_SCORES),
         scalars=np.array([0.0, 0.0, 1.0]),
+        terms=terms,
     )

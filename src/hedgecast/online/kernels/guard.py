@@ -35,7 +35,9 @@ from hedgecast.online.kernels.claims import (
 )
 from hedgecast.online.kernels.gates import ISSUED
 
-HINT, PROBABILITY, TICKET = range(3)
+HINT = 0
+PROBABILITY = 1
+TICKET = 2
 
 # BIAS is Σ(y − f) and NOISE is Σ f(1 − f), over a cell's resolved forecasts f.
 BIAS, NOISE, COUNT = range(3)

@@ -1,13 +1,15 @@
-"""A stream's own part of a saved forecaster."""
+"""The base of all that runs an algorithm on a stream, and how that is saved."""
 
 import math
+from abc import abstractmethod
 from typing import Any
 
 import numpy as np
 
-from hedgecast.inputs.options import real, whole
-from hedgecast.saving import require, stored_array
-from hedgecast.stream.draws import Draws
+from hedgecast.inputs.arrays import Floats
+from hedgecast.inputs.options import real, seed_or_none, whole
+from hedgecast.saving import Saveable, require, stored_array
+from hedgecast.stream.algorithm import Algorithm
 from hedgecast.stream.lags import Lags
 from hedgecast.stream.pending import Rows
 from hedgecast.stream.settling import AT_ONCE, UNKNOWN
@@ -17,9 +19,37 @@ COUNTS = ("issued", "n_open", "expired", "most_open", "sum_open")
 COLUMNS = ("ids", "issued_at", "known_at", "outcomes", "memos", "settle_at")
 
 
-def dump(stream: Stream) -> dict[str, Any]:
+class Streaming(Saveable):
+    """An `algorithm` on a `stream`: a forecaster, or a live time-out. A ledger can keep any of them."""
+
+    algorithm: Algorithm
+    stream: Stream
+    seed: int | None
+
+    @property
+    @abstractmethod
+    def amount_columns(self) -> tuple[str, ...]:
+        """Internal. The columns that give a row's own costs."""
+
+    @abstractmethod
+    def amounts_in(self, data: Any, like: Any) -> Floats | None:
+        """Internal. Those columns of a frame or a mapping, checked and lined up with `like`. None if there are none."""
+
+    def reseed(self, seed: int | None) -> None:
+        """Internal. Take other draws from here on."""
+        vars(self)["seed"] = seed_or_none(seed)
+        self.stream.draws = self.algorithm.draws_from(seed)
+
+    def dump_state(self) -> dict[str, Any]:
+        return _dump(self.stream)
+
+    def restore_state(self, state: dict[str, Any]) -> None:
+        _restore(self.stream, state)
+
+
+def _dump(stream: Stream) -> dict[str, Any]:
     """The state of a stream and of its algorithm, as plain values and arrays."""
-    rows = Rows.of_entries(sorted(stream.memory.entries.items()), stream.algorithm.record_width)
+    rows = Rows.of_entries(sorted(stream.memory.entries.items()), stream.algorithm)
     counts = {name: getattr(stream.counts, name) for name in (*COUNTS, "voided")}
     own = {
         "entropy": str(stream.draws.entropy),
@@ -32,15 +62,15 @@ def dump(stream: Stream) -> dict[str, Any]:
     return own | stream.algorithm.dump(stream.counts)
 
 
-def restore(stream: Stream, saved: dict[str, Any]) -> None:
-    """Take back what `dump` gave, into a new stream."""
+def _restore(stream: Stream, saved: dict[str, Any]) -> None:
+    """Take back what `_dump` gave, into a new stream."""
     counts = stream.counts
     for name in COUNTS:
         setattr(counts, name, whole(saved["book"][name], name, 0, 2**62))
     counts.voided = whole(saved["book"].get("voided", 0), "voided", 0, counts.issued)
     counts.dropped = counts.voided + counts.expired * (stream.settling.silence == UNKNOWN)
     stream.algorithm.restore(saved, counts)
-    stream.draws = Draws(whole(int(saved["entropy"]), "entropy"))
+    stream.draws = stream.algorithm.draws_from(whole(int(saved["entropy"]), "entropy"))
     stream.clock.restore(saved["clock"])
     require(stream.clock.unit != "rows" or stream.clock.now < counts.issued, "its clock is ahead")
     caught_up_to = saved.get("caught_up_to", saved["clock"]["now"])  # Format 1 was always up to date.
@@ -56,12 +86,13 @@ def _open_rows(stream: Stream, saved: dict[str, Any]) -> Rows:
     ids = stored_array(saved, "ids", (None,), 0, counts.issued - 1, np.int64)
     issued = stored_array(saved, "issued_at", ids.shape)
     known = stored_array(saved, "known_at", ids.shape, AT_ONCE, np.inf)
-    outcomes = stored_array(saved, "outcomes", ids.shape, UNKNOWN, algorithm.n_classes - 1, np.int64)
+    outcomes = stored_array(saved, "outcomes", ids.shape, UNKNOWN, algorithm.highest_outcome(), algorithm.outcome_type)
     settle_at = np.asarray(saved.get("settle_at", np.full(len(ids), np.nan)), np.float64)
     require(
         (np.diff(ids) > 0).all()
         and len(ids) <= counts.n_open <= counts.issued - counts.expired
         and ((outcomes == UNKNOWN) == np.isposinf(known)).all()
+        and ((outcomes == UNKNOWN) | (outcomes >= 0)).all()
         and ((known >= issued) | (known == AT_ONCE)).all()
         and settle_at.shape == ids.shape
         and not (np.isinf(settle_at) | (settle_at < issued)).any(),
