@@ -3,6 +3,8 @@
 import functools
 import heapq
 import itertools
+import time
+from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import pandas as pd
@@ -139,6 +141,54 @@ def test_rescoring_cancelling_and_a_worker_who_vanishes():
     with pytest.raises(hc.InputError, match="not open"):
         queue.report("b", high=False)
     assert [task.job for task in iter(lambda: queue.next(at=99), None)] == ["b", "c"]
+
+
+def add_two(queue, first, second):
+    queue.add("old", 0.01, at=first)
+    queue.add("likely", 0.99, at=second)
+    return loads(dumps(queue), "a restart")
+
+
+@pytest.fixture
+def west_of_utc(monkeypatch):
+    monkeypatch.setattr(time, "timezone", 5 * 3600)
+
+
+@pytest.mark.parametrize("limit", ["max_wait", "lease"])
+def test_times_that_cannot_be_compared_are_refused(limit, west_of_utc):
+    local = datetime.now(UTC).replace(tzinfo=None) - timedelta(hours=5)
+    for given, other, message in [(0, None, "numbers"), (None, 1, "dates"), (local, None, "time zone")]:
+        queue = add_two(hc.TriageQueue(TRIAGE, **{limit: timedelta(hours=1)}), given, given)
+        with pytest.raises(hc.InputError, match=message):
+            queue.next(at=other)
+        assert queue.next(at=given).job == "likely"
+
+
+def test_times_that_can_be_compared_or_do_not_matter_may_be_mixed(west_of_utc):
+    queue = add_two(hc.TriageQueue(TRIAGE, max_wait=3600), time.time() - 4000, datetime.now(UTC))
+    assert queue.next().job == "old"
+    assert add_two(hc.TriageQueue(TRIAGE), 0, datetime(2024, 1, 1)).next().job == "likely"
+
+
+def test_only_a_job_that_a_worker_has_had_can_be_done():
+    queue = add_two(hc.TriageQueue(TRIAGE, lease=5), 0, 0)
+    queue.release(queue.next(at=0).job)
+    queue = loads(dumps(queue), "a restart")
+    with pytest.raises(hc.InputError, match="never been opened"):
+        queue.done("old")
+    for _ in range(2):
+        queue.done("likely")
+    assert len(queue) == 1
+
+
+def test_saving_keeps_the_order_of_jobs_with_equal_times(rng):
+    queue = hc.TriageQueue(TRIAGE, max_wait=5, lease=3)
+    for job, p in enumerate(rng.random(30).round(1)):
+        queue.add(job, p, at=0)
+    for _ in range(10):
+        queue.next(at=1)
+    twin = loads(dumps(queue), "a restart")
+    assert [twin.next(at=9).job for _ in range(30)] == [queue.next(at=9).job for _ in range(30)]
 
 
 def test_a_lease_of_no_time_is_refused():

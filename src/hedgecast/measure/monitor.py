@@ -8,17 +8,17 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, Ints, Scale, aligned
 from hedgecast.inputs.labels import Classes, Label, group_labels, identity
-from hedgecast.inputs.options import choice, fraction, real, whole
+from hedgecast.inputs.options import fraction, real, whole
 from hedgecast.inputs.sample import Sample, Ties, with_zero_weights
-from hedgecast.inputs.times import moments
+from hedgecast.inputs.times import Unit, moments
 from hedgecast.jit import lean
 from hedgecast.measure.batch_bets import BatchBets, Finding
 from hedgecast.measure.periods import period_starts
 from hedgecast.measure.ticks import DAY
 from hedgecast.saving import Saveable, stored_array
+from hedgecast.stream.clock import Clock
 
 # Each size gives four bets: the odds are too low or too high by 1 + size, or too bold or too timid by up to that.
 SIZES = (0.05, 0.2, 0.7, 2.0)
@@ -27,7 +27,13 @@ PATIENCE = 1000.0
 MOST_WEALTH = 1e300
 FEWEST_ROWS = 50  # In a batch that is cut by times.
 FEWEST_BATCHES = 20  # Before these, only a gross fault can have raised the alarm.
-CLOCKS = (None, "batches", "numbers", "dates")
+SAVED_UNITS: dict[str | None, Unit] = {
+    None: "rows",
+    "batches": "rows",
+    "rows": "rows",
+    "numbers": "numbers",
+    "dates": "dates",
+}
 
 
 class Monitor(Saveable):
@@ -80,7 +86,7 @@ class Monitor(Saveable):
         self._wealth = np.zeros(BETS)
         self._bets = BatchBets()
         self._finding: Finding | None = None
-        self._clock: str | None = None  # What tells the batches apart.
+        self._clock = Clock()  # Without times it counts in rows, and each call is a batch.
         self._open_rows = 0
         self._open_until = 0.0  # The latest time in the open batch.
 
@@ -99,9 +105,9 @@ class Monitor(Saveable):
         """About when the trouble began."""
         if self._finding is None:
             return None
-        if self._clock == "batches":
+        if self._clock.unit == "rows":
             return int(self._finding.since)
-        return period_starts(np.array([self._finding.since]), self._clock == "dates")[0]
+        return period_starts(np.array([self._finding.since]), self._clock.unit == "dates")[0]
 
     @property
     def direction(self) -> str | None:
@@ -217,13 +223,16 @@ class Monitor(Saveable):
     def add_batches(self, view: Sample, y: Any, groups: Any, times: Any, issued: Floats | None = None) -> Self:
         """Internal. `update_batch`, for checked rows. `since` goes by when they were `issued`, if that is given."""
         aligned(y=y, times=times)
-        when, clock = (np.full(len(view), float(self.batches)), "batches") if times is None else moments(times, "times")
-        if self._clock not in (None, clock):
-            raise InputError(f"this monitor tells time in {self._clock}, so it cannot take {clock}: see times=")
+        unit: Unit
+        when, unit = (np.full(len(view), float(self.batches)), "rows") if times is None else moments(times, "times")
+        if self.batches or self._open_rows:
+            self._clock.keep_to(unit, "monitor", ": pass times= of one kind in every call, or in none")
         series = self._series(groups, y)
-        self._clock = clock
-        when = np.floor(when / DAY) if clock == "dates" else when
-        dates = when if issued is None else np.floor(issued / DAY) if clock == "dates" else issued
+        self._clock.unit = unit
+        dates = when if issued is None else issued
+        if unit == "dates":
+            when = np.floor(when / DAY)
+            dates = np.floor(dates / DAY)
         order = np.argsort(when, kind="stable")
         if view.weights is not None:
             order = order[view.weights[order] > 0]
@@ -284,7 +293,7 @@ class Monitor(Saveable):
             "alarm": self.alarm_batch,
             "bets": self._bets.dump(),
             "finding": self._finding and vars(self._finding),
-            "clock": self._clock,
+            "clock": self._clock.unit,
             "open_rows": self._open_rows,
             "open_until": self._open_until,
         }
@@ -305,7 +314,7 @@ class Monitor(Saveable):
         if finding := batches["finding"]:
             gap = None if finding.get("gap") is None else real(finding["gap"], "gap")
             self._finding = Finding(real(finding["since"], "since"), str(finding["direction"]), finding["group"], gap)
-        self._clock = choice(batches["clock"], "clock", CLOCKS)
+        self._clock.unit = SAVED_UNITS[batches["clock"]]
         self._open_rows = whole(batches["open_rows"], "open_rows", 0, self.rows)
         self._open_until = real(batches["open_until"], "open_until")
 

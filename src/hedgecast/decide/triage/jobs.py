@@ -9,14 +9,26 @@ Stage = Literal["waiting", "aside", "opened", "finishing"]
 
 @dataclass(slots=True)
 class Job:
-    """One job. `high` is None until it has been opened, and `since` is when a worker last had word of it."""
+    """One job. `high` is None until it has been opened, and `since` is when a worker last had word of it, if ever."""
 
     p: float
     length: float
-    arrived: float
+    arrived: float = 0.0
     stage: Stage = "waiting"
     high: bool | None = None
-    since: float = 0.0
+    since: float | None = None
+
+
+@dataclass(slots=True)
+class Load:
+    """How busy a queue is. `weight` is what its jobs' waiting costs per unit of time.
+
+    `idle_share` is that of recent arrivals which found nothing queued. They count once work `has_begun`.
+    """
+
+    weight: float = 0.0
+    idle_share: float = 1.0
+    has_begun: bool = False
 
 
 class Ranking:
@@ -48,7 +60,3 @@ class Ranking:
         while self._entries.get(self._heap[0][-1]) is not self._heap[0]:
             heapq.heappop(self._heap)
         return self._heap[0][0], self._heap[0][-1]
-
-    def in_order(self) -> list[Any]:
-        """All the ids."""
-        return [entry[-1] for entry in sorted(self._entries.values())]

@@ -1,19 +1,19 @@
 """Triage for an application, one job at a time."""
 
 import math
-import time
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
 from hedgecast.decide.triage import indexes
-from hedgecast.decide.triage.jobs import Job, Ranking
+from hedgecast.decide.triage.jobs import Job, Load, Ranking
 from hedgecast.decide.triage.strategy import LONGEST, Triage
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import plain
 from hedgecast.inputs.options import choice, real
-from hedgecast.inputs.times import Age, Moment, age, moment
+from hedgecast.inputs.times import Age, Moment, age
 from hedgecast.saving import Saveable, require
+from hedgecast.stream.clock import Clock
 
 STAGES = ("waiting", "aside", "opened", "finishing")
 
@@ -31,7 +31,8 @@ class TriageQueue(Saveable):
     """A live queue under a `Triage` strategy, for any number of workers. Jobs may arrive at any time.
 
     Optimality is proven only for a fixed batch, one worker and free resuming. One queue serves one thread at a time.
-    `save` keeps all of it, with the jobs that are out.
+    `save` keeps all of it, with the jobs that are out. Where `max_wait` or `lease` is set, pass `at=` in every call or
+    in none, since times of different kinds cannot be compared.
 
     Parameters
     ----------
@@ -68,14 +69,13 @@ class TriageQueue(Saveable):
         if _span(self.lease) == 0:
             raise InputError("lease must be above 0, or every job would be taken back as soon as it was handed out")
         self._terms = triage.terms
-        self._jobs: dict[Any, Job] = {}
+        self._clock = Clock()
+        self._jobs: dict[Any, Job] = {}  # In the order of their last moves, which breaks all ties.
         self._waiting = Ranking()
         self._aside = Ranking()
         self._by_age = Ranking()
         self._out = Ranking()
-        self._weight = 0.0  # The waiting cost of the queued jobs, per unit of time.
-        self._idle_share = 1.0  # Of recent arrivals, how many found nothing queued. It falls as the load rises.
-        self._has_begun = False
+        self._load = Load()
 
     def __len__(self) -> int:
         """The jobs that `next` has yet to hand out, set-aside ones included."""
@@ -108,11 +108,12 @@ class TriageQueue(Saveable):
         1
         """
         job = plain(job)
-        new = Job(real(p, "p", 0, 1), real(length, "length", 1 / LONGEST, LONGEST), _time(at))
-        require(isinstance(job, str | int), f"a job's id must be text or a whole number, not {job!r}")
-        require(job not in self._jobs, f"job {job!r} is in the queue already")
-        if self._has_begun:
-            self._idle_share += (max(not len(self), indexes.LEAST_IDLE) - self._idle_share) / indexes.LOAD_MEMORY
+        new = self._new_job(job, p, length)
+        new.arrived = self._time(at)
+        if self._load.has_begun:
+            self._load.idle_share += (
+                max(not len(self), indexes.LEAST_IDLE) - self._load.idle_share
+            ) / indexes.LOAD_MEMORY
         self._jobs[job] = new
         self._queue(job)
 
@@ -135,12 +136,12 @@ class TriageQueue(Saveable):
         >>> queue.next()
         Task(job='a', p=0.9, resumed=False)
         """
-        now = _time(at)
+        now = self._time(at)
         while len(self._out) and now - self._out.first()[0] >= _span(self.lease):
             self.release(self._out.first()[1])
         if not len(self):
             return None
-        self._has_begun = True
+        self._load.has_begun = True
         # Of two with one index, that which was set aside goes first.
         name = min((each.first() for each in (self._aside, self._waiting) if len(each)), key=lambda top: top[0])[1]
         if len(self._by_age) and now - self._by_age.first()[0] >= _span(self.max_wait):
@@ -179,11 +180,12 @@ class TriageQueue(Saveable):
         'finish'
         """
         own = self._job(job, ("opened",), "is not open: report each job once, after next() hands it out")
-        now = _time(at)
-        own.high = bool(choice(plain(high), "high", (True, False)))
+        choice(plain(high), "high", (True, False))
+        now = self._time(at)
+        own.high = bool(high)
         if not high and len(self._waiting) and now - own.arrived < _span(self.max_wait):
             index, rival = self._waiting.first()
-            held_up = self._weight / self._idle_share
+            held_up = self._load.weight / self._load.idle_share
             if indexes.is_worth_putting_off(self._terms, own.length, -index, self._jobs[rival].length, held_up):
                 self.release(job)
                 return "set aside"
@@ -198,6 +200,11 @@ class TriageQueue(Saveable):
         job : str or int
             Your own id for the job.
 
+        Raises
+        ------
+        InputError
+            If the job is waiting, and no worker has ever had it. `cancel` takes such a job out.
+
         Examples
         --------
         >>> queue = TriageQueue(Triage(reveal=0.3, high=5))
@@ -205,6 +212,8 @@ class TriageQueue(Saveable):
         >>> queue.done(queue.next().job)
         """
         if job in self._jobs:
+            if self._jobs[job].since is None:
+                raise InputError(f"job {job!r} has never been opened: `cancel` takes it out")
             self.cancel(job)
 
     def rescore(self, job: str | int, p: float, *, length: float | None = None) -> None:
@@ -288,6 +297,17 @@ class TriageQueue(Saveable):
         self._out.discard(job)
         self._queue(job)
 
+    def _time(self, at: Moment | None) -> float:
+        goes_by_time = self.max_wait is not None or self.lease is not None
+        return self._clock.take(at, is_in_use=goes_by_time and bool(self._jobs))
+
+    def _new_job(self, name: Any, p: float, length: float) -> Job:
+        if not isinstance(name, (str, int)):
+            raise InputError(f"a job's id must be text or a whole number, not {name!r}")
+        if name in self._jobs:
+            raise InputError(f"job {name!r} is in the queue already")
+        return Job(real(p, "p", 0, 1), real(length, "length", 1 / LONGEST, LONGEST))
+
     def _job(self, name: Any, stages: tuple[str, ...], problem: str) -> Job:
         found = self._jobs.get(name) if isinstance(plain(name), str | int) else None
         if found is None or found.stage not in stages:
@@ -295,7 +315,7 @@ class TriageQueue(Saveable):
         return found
 
     def _queue(self, name: Any) -> None:
-        job = self._jobs[name]
+        job = self._jobs[name] = self._jobs.pop(name)
         terms = self._terms
         job.stage = "waiting" if job.high is None else "aside"
         if job.high is None:
@@ -306,16 +326,16 @@ class TriageQueue(Saveable):
             self._aside.put(name, -indexes.aside_index(terms, job.length))
         if self.max_wait is not None:
             self._by_age.put(name, job.arrived)
-        self._weight += self._weight_of(job)
+        self._load.weight += self._weight_of(job)
 
     def _unqueue(self, name: Any) -> None:
         for ranking in (self._waiting, self._aside, self._by_age, self._out):
             ranking.discard(name)
         if self._jobs[name].stage in ("waiting", "aside"):
-            self._weight = self._weight - self._weight_of(self._jobs[name]) if len(self) else 0.0
+            self._load.weight = self._load.weight - self._weight_of(self._jobs[name]) if len(self) else 0.0
 
     def _hand_out(self, name: Any, now: float) -> None:
-        job = self._jobs[name]
+        job = self._jobs[name] = self._jobs.pop(name)
         job.stage = "opened" if job.high is None else "finishing"
         job.since = now
         if self.lease is not None:
@@ -327,10 +347,13 @@ class TriageQueue(Saveable):
         return self._terms.low + (job.p if job.high is None else job.high) * (self._terms.high - self._terms.low)
 
     def dump_state(self) -> dict[str, Any]:
-        out = [name for name, job in self._jobs.items() if job.stage in ("opened", "finishing")]
-        names = [*self._waiting.in_order(), *self._aside.in_order(), *out]
-        jobs = [[name, *(getattr(self._jobs[name], field) for field in Job.__slots__)] for name in names]
-        return {"jobs": jobs, "idle_share": self._idle_share, "has_begun": self._has_begun}
+        jobs = [[name, *(getattr(job, field) for field in Job.__slots__)] for name, job in self._jobs.items()]
+        return {
+            "jobs": jobs,
+            "idle_share": self._load.idle_share,
+            "has_begun": self._load.has_begun,
+            "clock": self._clock.dump(),
+        }
 
     def restore_state(self, state: dict[str, Any]) -> None:
         if "jobs" not in state:  # Format 1 has only ids and chances.
@@ -338,19 +361,20 @@ class TriageQueue(Saveable):
             rows = [[name, p, 1, 0, stage, high, 0] for stage, high in stages.items() for name, p in state[stage]]
             state = {"jobs": rows, "idle_share": 1, "has_begun": False}
         for name, p, length, arrived, stage, high, since in state["jobs"]:
-            self.add(name, p, length=length, at=arrived)
-            self._unqueue(name)
-            self._jobs[name].high = choice(high, "high", (None, True, False))
+            job = self._jobs[name] = self._new_job(name, p, length)
+            job.arrived = real(arrived, "arrived")
+            job.high = choice(high, "high", (None, True, False))
+            # Formats 1 and 2 have no clock, and a 0 for a job that was never handed out.
+            was_never_out = since is None or ("clock" not in state and (stage, since) == ("waiting", 0))
+            job.since = None if was_never_out else real(since, "since")
             if choice(stage, "stage", STAGES) in ("waiting", "aside"):
                 self._queue(name)
             else:
                 self._hand_out(name, real(since, "since"))
-        self._idle_share = real(state["idle_share"], "idle_share", 1e-300, 1)
-        self._has_begun = bool(state["has_begun"])
-
-
-def _time(at: Moment | None) -> float:
-    return time.time() if at is None else moment(at, "at")[0]
+        self._load.idle_share = real(state["idle_share"], "idle_share", 1e-300, 1)
+        self._load.has_begun = bool(state["has_begun"])
+        if "clock" in state:
+            self._clock.restore(state["clock"])
 
 
 def _span(length: float | timedelta | None) -> float:
