@@ -122,7 +122,8 @@ class Tally:
 
 def quantile_starts(weights: Floats, count: int) -> Ints:
     """Where about `count` runs of equal weight begin. An entry goes where its middle falls."""
-    return _quantile_starts(weights, count / float(weights.sum()), min(count + 1, len(weights)))
+    # Rounding can put a last entry of next to no weight in a run beyond the last.
+    return _quantile_starts(weights, count / float(weights.sum()), min(count + 1, len(weights)))[:count]
 
 
 def run_starts(values: NDArray[Any]) -> Ints:
