@@ -1,10 +1,13 @@
 """What every backtest shares: no choice sees a later row, and a gain counts only beyond its noise."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import hedgecast as hc
 from hedgecast.decide import rent_or_buy as rb
+from hedgecast.decide import triage
+from hedgecast.present import blocks_of
 
 
 def needs(rng, rows):
@@ -36,3 +39,187 @@ def test_a_gain_within_its_noise_does_not_help(backtest, rng):
     assert len(unsure) > 5
     assert not any(each.helps for each in unsure)
     assert backtest(*needs(rng, 4000)).helps
+
+
+TRIAGE = hc.Triage(reveal=0.3, high=5)
+CREW = hc.Decision.from_costs({"none": [0, "amount"], "reserve": [2, 2]})
+
+
+def history(rng, rows=2000):
+    """A log for every backtest. Its scores are too high, and `y` says whether a need is long."""
+    score, durations = needs(rng, rows)
+    columns = {"p": 1 / (1 + np.exp(-2 * score - 1)), "durations": durations, "y": durations > 10}
+    return pd.DataFrame(columns | {"amount": rng.choice([5.0, 10, 20], rows), "time": 1.2 * np.arange(rows)})
+
+
+def gaps(result):
+    return [each.gap for each in result.standings.policies if each.name != result.standings.on_trial]
+
+
+def of_forecaster(log, **options):
+    forecaster = hc.Recalibrator(decision=CREW, seed=0)
+    return [hc.backtest(forecaster, log.p, log.y, data=log, issued_at=log.time, **{"delay": 0} | options).saving]
+
+
+def of_models(log, **options):
+    found = hc.compare(log.y, {"a": log.p, "b": log.p**3}, decision=CREW, data=log, times=log.time, seed=0, **options)
+    return [model.calibration_gain for model in sorted(found.models, key=lambda model: model.name)]
+
+
+def of_rules(log, **options):
+    return gaps(rb.backtest(log.durations, log.p, price=log.amount, issued_at=log.time, **options))
+
+
+def of_live_rule(log, **options):
+    rule = hc.LiveRentOrBuy(price=10, seed=0)
+    return gaps(rb.backtest_live(rule, log.p, log.durations, price=log.amount, issued_at=log.time, **options))
+
+
+def of_queue(log, **options):
+    return gaps(triage.backtest_queue(log.y, log.p, TRIAGE, issued_at=log.time // 24 * 24, **options))
+
+
+def of_strategies(log, **options):
+    return gaps(triage.backtest(log.y, log.p, TRIAGE, queue_size=30, **options))
+
+
+def of_daily_strategies(log, **options):
+    return gaps(triage.backtest(log.y, log.p, TRIAGE, queues=log.index // 20, **options))
+
+
+LEARNERS = [of_forecaster, of_models, of_rules, of_live_rule]
+ALL = [*LEARNERS, of_queue, of_strategies, of_daily_strategies]
+
+
+def values(estimates):
+    return [each.value for each in estimates]
+
+
+@pytest.mark.parametrize("backtest", [*LEARNERS, of_queue])
+def test_changing_later_rows_changes_no_earlier_choice(backtest, rng):
+    log = history(rng)
+    other = pd.concat([log[:1600], history(rng).assign(amount=log.amount, durations=500.0, y=True)[1600:]])
+    earlier = (log.index < 1550) + 1e-14  # The queue has done these by the time that the others come.
+    assert values(backtest(other, sample_weight=earlier)) == pytest.approx(values(backtest(log, sample_weight=earlier)))
+    assert values(backtest(other)) != pytest.approx(values(backtest(log)))
+
+
+@pytest.mark.parametrize("backtest", LEARNERS)
+def test_no_choice_uses_an_outcome_before_its_delay_is_over(backtest, rng):
+    log = history(rng)
+    judged = (log.index >= 1200) & (log.index < 1500)
+    unknown = (log.index >= 850) & (log.index < 1000)
+    other = log.assign(durations=log.durations.mask(unknown, 0.5), y=log.y & ~unknown)
+    found = {
+        delay: [values(backtest(each, delay=delay, sample_weight=judged + 1e-14)) for each in (log, other)]
+        for delay in (1, 700)
+    }
+    assert found[700][0] == pytest.approx(found[700][1], abs=1e-7)
+    assert found[1][0] != pytest.approx(found[1][1])
+
+
+def test_a_comparison_leaves_out_the_rows_that_nothing_was_known_for(rng):
+    log = history(rng)
+    found = [hc.compare(log.y, {"a": log.p}, decision=CREW, data=log, delay=delay).cost_rows for delay in (1, 500)]
+    assert found == [1600, 1200]
+
+
+@pytest.mark.parametrize("backtest", ALL)
+def test_weights_count_at_any_scale(backtest, rng):
+    log = history(rng)
+    plain = backtest(log)
+    for found, expected in zip(backtest(log, sample_weight=np.full(len(log), 1e200)), plain, strict=True):
+        assert vars(found) == pytest.approx(vars(expected), rel=0.02)
+    assert values(backtest(log, sample_weight=1 + 4 * log.y)) != pytest.approx(values(plain), rel=0.02)
+    for bad in (np.zeros(len(log)), -np.ones(len(log)), [1, 2]):
+        with pytest.raises(hc.InputError, match="sample_weight"):
+            backtest(log, sample_weight=bad)
+
+
+@pytest.mark.parametrize("backtest", [of_forecaster, of_rules, of_live_rule, of_queue])
+def test_a_weighted_figure_is_the_weighted_mean_of_its_parts(backtest, rng):
+    log = history(rng)
+    is_odd = log.index % 2 == 1
+    odd, even = (np.array(values(backtest(log, sample_weight=part))) for part in (is_odd, ~is_odd))
+    assert values(backtest(log, sample_weight=1 + 2 * is_odd)) == pytest.approx((3 * odd + even) / 4, rel=0.01)
+
+
+@pytest.mark.parametrize("queues", [{"queue_size": 30}, {"queues": True}])
+def test_a_job_of_twice_the_weight_stands_for_two(queues, rng):
+    log = history(rng).assign(day=lambda log: log.index // 100)
+    twice = pd.concat([log, log[~log.y]])
+
+    def regrets(log, **options):
+        options |= {"queues": log.day} if "queues" in queues else queues
+        found = triage.backtest(log.y, log.p, TRIAGE, **options)
+        return np.array([each.regret.value for each in found.strategies]) / found.queue_size
+
+    assert regrets(log, sample_weight=2 - log.y) == pytest.approx(regrets(twice), rel=0.03)
+
+
+@pytest.mark.parametrize("backtest", ALL)
+def test_rows_that_repeat_within_a_cluster_widen_the_intervals(backtest, rng):
+    events = rng.integers(25, size=2000)
+    log = history(rng, 25).iloc[events].reset_index(drop=True).assign(time=1.2 * np.arange(2000))
+    plain, clustered = backtest(log), backtest(log, clusters=events)
+    assert values(clustered) == pytest.approx(values(plain), abs=0.05)
+    assert (
+        max((wide.high - wide.low) / (each.high - each.low or 1) for wide, each in zip(clustered, plain, strict=True))
+        > 1.3
+    )
+
+
+def test_a_dearer_need_is_a_shorter_one_with_a_higher_rent(rng):
+    log = history(rng)
+    dearness = log.amount / 10
+    found = rb.backtest(log.durations * dearness, log.p, price=log.amount)
+    usual = rb.backtest(log.durations, log.p, price=10)
+    assert [rule.mean_ratio.value for rule in found.rules] == pytest.approx([r.mean_ratio.value for r in usual.rules])
+    later = log[1000:]
+    expected = rb.cost((log.durations * dearness)[1000:], later.amount, price=later.amount).sum()
+    assert found.rules[0].total_cost.value == pytest.approx(expected)
+    assert found.hindsight_cost == pytest.approx((np.minimum(later.durations, 10) * dearness[1000:]).sum())
+    assert "median price" in found.verdict
+
+
+def test_an_audit_takes_costs_by_row(rng):
+    log = history(rng)
+    weights = rng.integers(3, size=len(log))
+    found = hc.audit(log.y, log.p, decision=CREW, data=log, sample_weight=weights).decision
+    review = CREW.review(log.y, log.p, data=log, sample_weight=weights)
+    assert (found.cost, found.avoidable) == pytest.approx((review.cost, review.swap_regret))
+    for options, message in (({"decision": CREW}, "must give 'amount'"), ({"data": log}, "pass decision")):
+        with pytest.raises(hc.InputError, match=message):
+            hc.audit(log.y, log.p, **options)
+
+
+def test_the_commands_take_what_the_functions_take(run, rng):
+    log = history(rng).assign(
+        time=lambda log: log.time // 24 * 24, w=rng.integers(1, 4, 2000), shop=rng.integers(40, size=2000)
+    )
+    log = log.sort_values(["time", "p"], ignore_index=True)  # As the commands order equal times.
+    log.to_csv("log.csv", index=False)
+    shared = ["log.csv", "--weight", "w", "--cluster", "shop", "--issued-at", "time"]
+    options = {"sample_weight": log.w, "clusters": log.shop}
+    costs = ["--outcome", "y", "--prob", "p", "--cost", "none=0,amount", "--cost", "reserve=2,2", "--delay", 9]
+    assert run.json("backtest", *shared, *costs)["saving"] == pytest.approx(
+        vars(*of_forecaster(log, delay=9, **options))
+    )
+    prices = ["--duration", "durations", "--score", "p", "--price", 10, "--row-price", "amount", "--delay", 9]
+    for live, backtest in (([], of_rules), (["--live"], of_live_rule)):
+        plain, *_, own = run.json("rent-or-buy", *shared, *prices, *live, "--out", "out.csv")["rules"]
+        gain = plain["mean_ratio"]["value"] - own["mean_ratio"]["value"]
+        assert gain == pytest.approx(backtest(log, delay=9, **options)[0].value)
+        assert rb.worst_ratio(pd.read_csv("out.csv").buy_time, price=log.amount).max() <= 10 + 1e-9
+    jobs = ["--outcome", "y", "--prob", "p", "--reveal", 0.3, "--high", 5]
+    assert run.json("triage", *shared, *jobs)["policies"][1]["gap"] == pytest.approx(vars(of_queue(log, **options)[0]))
+    found = run.json("triage", *shared[:-2], *jobs, "--queue-size", 30)["strategies"][-1]["gap"]
+    assert found == pytest.approx(vars(of_strategies(log, **options)[-1]))
+
+
+def test_the_table_has_a_line_for_each_policy(rng):
+    log = history(rng)
+    found = triage.backtest_queue(log.y, log.p, TRIAGE)
+    header, *lines = blocks_of(found)[1].cells()
+    assert header[:3] == ["Policy", "Cost per job", "Gap to triage"]
+    assert [(line[0], line[2]) for line in lines] == [(each.name, str(each.gap)) for each in found.policies]

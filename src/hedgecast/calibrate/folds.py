@@ -9,19 +9,42 @@ from hedgecast.calibrate.calibrator import Calibrator
 from hedgecast.inputs.arrays import Bools, Floats, Ints, Scale, probabilities
 from hedgecast.inputs.sample import Sample
 from hedgecast.measure.dependence import INDEPENDENT, Dependence
+from hedgecast.saving import require
 
 
 @dataclass(frozen=True)
 class Folds:
-    """The `number` of each row's fold. If `forward`, folds are in time order, and only earlier ones predict."""
+    """The `number` of each row's fold. If `forward`, folds are in time order, and only earlier ones predict.
+
+    `known_in` is then the fold during which each row's outcome becomes known, where that is not its own.
+    """
 
     number: Ints
     forward: bool = False
+    known_in: Ints | None = None
+
+    def take(self, rows: Bools) -> "Folds":
+        """Some of the rows."""
+        return Folds(self.number[rows], self.forward, None if self.known_in is None else self.known_in[rows])
+
+    def delayed(self, times: Floats, delay: int) -> "Folds":
+        """The same folds, where an outcome is known only once this many later rows have been forecast."""
+        require(self.forward, "a delay needs the rows in order, but there are too few different times to tell it")
+        order = np.argsort(times, kind="stable")
+        known_in = np.empty_like(self.number)
+        known_in[order] = self.number[order][np.minimum(np.arange(len(order)) + min(delay, len(order)), len(order) - 1)]
+        return Folds(self.number, True, known_in)
+
+    def before(self, number: int) -> Bools:
+        """The rows from which a fold may be predicted."""
+        if not self.forward:
+            return np.asarray(self.number != number)
+        return np.asarray((self.number if self.known_in is None else self.known_in) < number)
 
     @property
     def judged(self) -> Bools:
         """The rows that some other fold can predict."""
-        first = self.number.min()
+        first = (self.number if self.known_in is None else self.known_in).min()
         if self.forward:
             return np.asarray(self.number > first)
         return np.full(len(self.number), self.number.max() > first)
@@ -50,7 +73,7 @@ def out_of_fold(
     calibrated = np.full_like(sample.p, np.nan)
     for number in np.unique(folds.number[folds.judged]):
         held = folds.number == number
-        others = folds.number < number if folds.forward else ~held
+        others = folds.before(number)
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # A poor candidate just loses.
             fitted = calibrator.unfitted().fit_sample(sample.take(others), dependence.take(others))
         calibrated[held] = fitted.calibrate(sample.p[held], sample.scale)

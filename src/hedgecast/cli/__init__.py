@@ -7,9 +7,11 @@ from collections.abc import Callable
 import typer
 
 import hedgecast
-from hedgecast.cli import apply, audit, compare, decide, demo, export, fit, rent_or_buy, replay, study, triage
+from hedgecast.cli import apply, audit, backtest, compare, decide, demo, export, fit, rent_or_buy, study, triage
 from hedgecast.cli.command import Discreet, Result, Strict, command
 from hedgecast.cli.ledger import daily, looking, mending
+
+SYNONYMS = {"backtest": "replay", "observe": "resolve"}
 
 app = typer.Typer(
     cls=Discreet,
@@ -36,12 +38,14 @@ def _options(
 def _register(group: typer.Typer, *functions: Callable[..., Result]) -> typer.Typer:
     for function in functions:
         group.command(cls=Strict)(command(function))
+        if synonym := SYNONYMS.get(function.__name__):
+            group.command(synonym, cls=Strict, hidden=True)(command(function))
     return group
 
 
-_register(app, demo.demo, audit.audit, fit.fit, apply.apply, replay.replay, compare.compare, decide.decide)
+_register(app, demo.demo, audit.audit, fit.fit, apply.apply, backtest.backtest, compare.compare, decide.decide)
 _register(app, rent_or_buy.rent_or_buy, triage.triage, export.export)
-_ledger = _register(typer.Typer(no_args_is_help=True), daily.init, daily.forecast, daily.resolve, mending.advance)
+_ledger = _register(typer.Typer(no_args_is_help=True), daily.init, daily.forecast, daily.observe, mending.advance)
 _register(_ledger, looking.status, looking.metrics, looking.log, looking.export, looking.copy)
 _register(_ledger, mending.correct, mending.void, mending.rebuild, mending.retrained, mending.acknowledge)
 app.add_typer(_ledger, name="ledger", help="Keep a forecaster and its history, for a daily job or a service.")

@@ -13,6 +13,7 @@ from hedgecast.cli.command import Result
 from hedgecast.cli.options import File, OtherScale, Prefix, Reading, option
 from hedgecast.cli.reading import accounting, batches, check_targets, open_log
 from hedgecast.decide.rent_or_buy.learned import RentOrBuy
+from hedgecast.decide.rent_or_buy.terms import break_even_time
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Scale
 from hedgecast.saving import load
@@ -86,11 +87,14 @@ def apply(
 
 
 def write_buy_times(rule: RentOrBuy, log: Log, out: Path, prefix: str) -> list[str]:
-    """Without a score column, every row gets the one buy time."""
+    """Without a score column, every row gets the one buy time. It scales with a row's own price, if it has one."""
     names = [prefix + "buy_time"]
     with extending(log.table, out, names) as output:
         for batch in batches(log, "Timing"):
             found = rule.buy_time(batch["p"], features=batch["features"]) if len(batch) else None
+            if found is not None and batch["data"]:
+                (prices,) = batch["data"].values()
+                found = found * (break_even_time(prices, rule.rent) / rule.break_even)
             output.add(batch, [] if found is None else [np.broadcast_to(found, len(batch))])
     return names
 

@@ -21,6 +21,7 @@ from hedgecast.cli.options import (
     Stakes,
     Weight,
     amount_columns,
+    fails_on,
     option,
 )
 from hedgecast.cli.reading import (
@@ -37,7 +38,7 @@ from hedgecast.decide.collecting import Collector
 from hedgecast.inputs import InputError, limits
 from hedgecast.inputs.options import real
 from hedgecast.measure.audit import Audit
-from hedgecast.measure.conclusions import Conclusion, check_tolerance
+from hedgecast.measure.conclusions import check_tolerance
 from hedgecast.measure.periods import check_period
 from hedgecast.measure.scores import ratio_of
 from hedgecast.present import blocks_of
@@ -132,11 +133,6 @@ def audit(
     return Result(
         found.to_dict() | accounting(log), blocks_of(found), exit_code=int(bool(failures)), page=(found, html)
     )
-
-
-def fails_on(conclusion: Conclusion, fail_on: str | None) -> bool:
-    """Whether --fail-on asks for an exit code of 1."""
-    return conclusion != "within tolerance" if fail_on == "cannot-tell" else conclusion == fail_on
 
 
 def _failures(found: Audit, most_error: float | None, within_periods: bool, most_ratio: float | None) -> list[str]:

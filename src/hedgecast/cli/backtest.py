@@ -1,4 +1,4 @@
-"""`hedgecast replay`."""
+"""`hedgecast backtest`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -24,13 +24,15 @@ from hedgecast.cli.options import (
     Seed,
     SettleAt,
     Stakes,
+    Weight,
     amount_columns,
     option,
 )
 from hedgecast.cli.reading import accounting, batches, check_targets, open_log
 from hedgecast.inputs import InputError
 from hedgecast.measure.periods import check_period
-from hedgecast.online.backtesting import Stretch, Trial
+from hedgecast.online.backtesting import Trial
+from hedgecast.online.stretches import Stretch
 from hedgecast.present import blocks_of
 from hedgecast.saving import save
 from hedgecast.tables.log import Columns
@@ -38,7 +40,7 @@ from hedgecast.tables.names import forecast_names
 from hedgecast.tables.writing import extending
 
 
-def replay(
+def backtest(
     *,
     file: File,
     prob: Prob,
@@ -53,6 +55,7 @@ def replay(
     other_models: OtherModels = None,
     cluster: Cluster = None,
     period: Periods = None,
+    weight: Weight = None,
     scale: ProbabilityScale = "probability",
     out: Out = None,
     prefix: Prefix = "",
@@ -64,7 +67,7 @@ def replay(
     labels: Labels,
     reading: Reading,
 ) -> Result:
-    """Recalibrate a log as if live: each forecast uses only the outcomes known by then."""
+    """Recalibrate a log as if live: each forecast uses only the outcomes known by then. Also `replay`."""
     if delay and (known_at or settle_at):
         raise InputError(f"pass --delay or {'--known-at' if known_at else '--settle-at'}, not both")
     decision = stakes.decision()
@@ -79,6 +82,7 @@ def replay(
         amounts=amount_columns(decision),
         settle_at=settle_at,
         cluster=cluster,
+        weight=weight,
         issued_at=issued_at,
         known_at=known_at,
         compact=compact_times(forecaster),
@@ -90,7 +94,7 @@ def replay(
         check_period(period, issued_at is not None, log.dated)
         scoring = Scoring.of(log, forecaster, as_of)
         trial = Trial(forecaster, log.table.n_rows, log.cells, decision, delay, columns.class_names)
-        for batch in batches(log, "Replaying"):
+        for batch in batches(log, "Backtesting"):
             new = []
             if len(batch):
                 times = {name: log.moments(batch[name]) for name in ("issued_at", "known_at", "settle_at")}
@@ -102,6 +106,7 @@ def replay(
                         batch["cluster"],
                         features=batch["features"],
                         data=batch["data"],
+                        weights=batch["weight"],
                         scored=scoring.outcomes(batch),
                         **times,
                     )

@@ -123,14 +123,14 @@ def command(function: Callable[..., Result]) -> Callable[..., None]:
 
     @functools.wraps(function)
     def run(as_json: bool, **options: Any) -> None:
-        for name, group in groups.items():
-            options[name] = group(**{f.name: options.pop(f.name) for f in dataclasses.fields(group)})
         listening = progress.listener.set(with_progress)
         said: list[str] = []
         noting = notes.set(said)
         try:
             with warnings.catch_warnings():
                 warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}", said)
+                for name, group in groups.items():
+                    options[name] = group(**{f.name: options.pop(f.name) for f in dataclasses.fields(group)})
                 result = function(**options)
                 report, html = result.page or (None, None)
                 if report and html:

@@ -8,6 +8,7 @@ from hedgecast.cli.command import Result
 from hedgecast.cli.options import (
     By,
     Cluster,
+    Delay,
     File,
     Html,
     Labels,
@@ -52,6 +53,7 @@ def compare(
     issued_at: Annotated[
         str | None, option("The time of each forecast: allow for shared shocks, and calibrate on earlier rows.", "COL")
     ] = None,
+    delay: Delay = 0,
     period: Periods = None,
     weight: Weight = None,
     scale: ProbabilityScale = "probability",
@@ -93,6 +95,7 @@ def compare(
         groups=crossed_groups(rows),
         clusters=rows["cluster"],
         times=log.moments(rows["issued_at"]),
+        delay=delay,
         period=period,
         seed=seed,
         sample_weight=rows["weight"],

@@ -6,12 +6,12 @@ from typing import Annotated, Any
 
 import pyarrow.parquet
 
+from hedgecast.cli.backtest import backtest
 from hedgecast.cli.command import Result
 from hedgecast.cli.facts import facts_of
 from hedgecast.cli.forecasters import Forecasting
 from hedgecast.cli.options import Html, Labels, Reading, Stakes, option
 from hedgecast.cli.reading import check_targets
-from hedgecast.cli.replay import replay
 from hedgecast.tables.flights import FLIGHTS
 from hedgecast.tables.writing import write_tables
 
@@ -34,7 +34,7 @@ def demo(
         check_targets([FLIGHTS], log, html)
         table = pyarrow.parquet.ParquetFile(FLIGHTS).read()
         write_tables(log, [list(zip(table.column_names, table.columns, strict=True))], "the log is empty")
-    result = replay(
+    result = backtest(
         file=str(FLIGHTS),
         prob=["p"],
         outcome=["late"],

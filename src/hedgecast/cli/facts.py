@@ -1,5 +1,6 @@
 """What a command judged, for the top of its page."""
 
+import dataclasses
 from typing import Any
 
 ROLES = {
@@ -38,8 +39,8 @@ LEFT_OUT = {
 
 def facts_of(source: str, options: dict[str, Any], data: dict[str, Any]) -> dict[str, str]:
     """Each fact under its heading, from a command's options and from what it prints with --json."""
-    for group in ("forecasting", "stakes", "labels"):
-        options = options | (vars(options[group]) if group in options else {})
+    for group in filter(dataclasses.is_dataclass, list(options.values())):
+        options = options | vars(group)
     if isinstance(options.get("model"), list):
         options["prob"] = options["model"]
     columns = [f"{role} in {_listed(options[name])}" for name, role in ROLES.items() if options.get(name)]

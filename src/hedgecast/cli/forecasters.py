@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 
-from hedgecast.cli.options import option, parse_age
+from hedgecast.cli.options import GROUPS, option, parse_age
 from hedgecast.decide.decision import Decision
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, scores
@@ -29,7 +29,7 @@ class Forecasting:
         option("Which forecaster to run.", None, _PANEL),
     ] = "recalibrator"
     by: Annotated[
-        list[str] | None, option("Keep each group of this column calibrated too. Repeatable.", "COL", _PANEL)
+        list[str] | None, option("Keep each group of this column calibrated too. Repeatable.", "COL", _PANEL, *GROUPS)
     ] = None
     feature: Annotated[
         list[str] | None, option("Sharpen the forecasts with this column. Repeatable.", "COL", _PANEL)
@@ -58,7 +58,7 @@ class Forecasting:
         if (self.feature or models > 1) and (n_classes > 2 or self.method != "recalibrator"):
             raise InputError("features and further models are for the recalibrator, with yes-or-no outcomes")
         if n_classes > 2 and (self.by or self.method in ("calibeater", "foster-hart")):
-            raise InputError(f"{'--by' if self.by else f'--method {self.method}'} is for yes-or-no outcomes")
+            raise InputError(f"{'--groups' if self.by else f'--method {self.method}'} is for yes-or-no outcomes")
         if self.method == "recalibrator" and n_classes > 2:
             return MulticlassRecalibrator(decision=decision, n_classes=n_classes, scale=scale, **shared)
         if self.method == "recalibrator":
@@ -66,7 +66,7 @@ class Forecasting:
                 decision=decision, groups=self.by, features=self.feature, models=models, scale=scale, **shared
             )
         if self.by or scale != "probability":
-            raise InputError(f"--method {self.method} takes neither --by nor --scale")
+            raise InputError(f"--method {self.method} takes neither --groups nor --scale")
         if self.method in ("calibeater", "foster-hart"):
             return (Calibeater if self.method == "calibeater" else FosterHart)(**shared)
         return (TreeCal if self.method == "tree-cal" else SimplexHedger)(n_classes=n_classes, **shared)

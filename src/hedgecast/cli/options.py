@@ -10,6 +10,7 @@ import typer
 
 from hedgecast.decide.decision import Decision
 from hedgecast.inputs import InputError
+from hedgecast.measure.conclusions import Conclusion
 from hedgecast.measure.periods import Period
 from hedgecast.tables.outcomes import Meanings
 
@@ -18,6 +19,8 @@ def option(text: str, metavar: str | None = None, panel: str | None = None, *nam
     """An option with its help, the name of its value, the panel that shows it, and any other names."""
     return typer.Option(*names, help=text, metavar=metavar, rich_help_panel=panel)
 
+
+GROUPS = ("--groups", "--by")
 
 File = Annotated[
     str,
@@ -53,12 +56,15 @@ FailOn = Annotated[
     option("Exit with 1 on this conclusion. cannot-tell takes in miscalibrated too."),
 ]
 Periods = Annotated[Period | None, option("With --issued-at: the periods to show. By default they suit the log.")]
-By = Annotated[list[str] | None, option("Also judge each group of this column. Repeat it to cross columns.", "COL")]
+By = Annotated[
+    list[str] | None, option("Also judge each group of this column. Repeat it to cross columns.", "COL", None, *GROUPS)
+]
 TimeUnit = Annotated[
     Literal["seconds", "minutes", "hours", "days"] | None,
     option("The unit of the rent and of plain durations, where others are written as 90s or 0:01:30."),
 ]
 Prefix = Annotated[str, option("Put this before the name of each new column.", "TEXT")]
+Delay = Annotated[int, option("An outcome is known once this many more rows have come.", "N")]
 Html = Annotated[Path | None, option("Also write a report, as one self-contained page.", "FILE")]
 Seed = Annotated[int, option("The seed of the random draws, fixed so that a run can be repeated.", "N")]
 Readable = Literal["probability", "percent", "odds", "logit"]
@@ -144,6 +150,11 @@ class Stakes:
         if len(rows) == 1:
             raise InputError("a decision needs two actions or more: repeat --cost or --utility for each")
         return (Decision.from_costs if self.cost else Decision)(rows, actions=names) if rows else None
+
+
+def fails_on(conclusion: Conclusion, fail_on: str | None) -> bool:
+    """Whether --fail-on asks for an exit code of 1."""
+    return conclusion != "within tolerance" if fail_on == "cannot-tell" else conclusion == fail_on
 
 
 def amount_columns(decision: Decision | None) -> tuple[str, ...]:

@@ -76,7 +76,7 @@ def as_read(log: Log) -> dict[str, Any]:
 
 
 def crossed_groups(batch: Batch) -> Coded | None:
-    """One label for each row, from all the `--by` columns."""
+    """One label for each row, from all the `--groups` columns."""
     return crossed(list(batch["groups"].values())) if batch["groups"] else None
 
 

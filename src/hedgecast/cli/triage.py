@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal
 import numpy as np
 
 from hedgecast.cli.command import Result
-from hedgecast.cli.options import File, Html, Labels, Prefix, Reading, WrittenScale, option
+from hedgecast.cli.options import GROUPS, Cluster, File, Html, Labels, Prefix, Reading, Weight, WrittenScale, option
 from hedgecast.cli.reading import accounting, check_targets, note_rows, opened, require_outcomes, resolved
 from hedgecast.cli.screen import note
-from hedgecast.decide.triage import backtest, replay
+from hedgecast.decide.triage import backtest, backtest_queue
 from hedgecast.decide.triage.strategy import Triage
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, Ints
@@ -36,8 +36,13 @@ def triage(
         str, option("optimal, published, preemptive, non-preemptive or a number.", "WHAT")
     ] = "optimal",
     outcome: Annotated[str | None, option("Whether each job proved high, to backtest the strategies.", "COL")] = None,
-    by: Annotated[str | None, option("Each label of this column, such as a day, is a queue of its own.", "COL")] = None,
+    by: Annotated[
+        str | None,
+        option("Each label of this column, such as a day, is a queue of its own.", "COL", None, *GROUPS, "--queues"),
+    ] = None,
     queue_size: Annotated[int | None, option("Backtest on queues of this many jobs, drawn from the file.", "N")] = None,
+    cluster: Cluster = None,
+    weight: Weight = None,
     length: Annotated[str | None, option("How long each job takes.", "COL", _QUEUE)] = None,
     issued_at: Annotated[str | None, option("When each job arrived, to replay the queue.", "COL", _QUEUE)] = None,
     unit: Annotated[
@@ -65,9 +70,9 @@ def triage(
         mend = "give --outcome" if outcome is None else "leave out --out, since a replay has no plan to write"
         raise InputError(f"--issued-at, --workers and --max-wait replay a history: {mend}")
     if replays and (len(prob) > 1 or by or queue_size):
-        raise InputError("a replay is of one queue, with one --prob: leave out --by and --queue-size")
-    if outcome is None and (len(prob) > 1 or html or queue_size):
-        raise InputError("several --prob columns, --queue-size and --html are for a backtest, which needs --outcome")
+        raise InputError("a replay is of one queue, with one --prob: leave out --groups and --queue-size")
+    if outcome is None and (len(prob) > 1 or html or queue_size or cluster or weight):
+        raise InputError("several --prob columns, --queue-size, --cluster, --weight and --html need --outcome")
     labels.refuse_halves("a job is either high or low")
     columns = Columns(
         prob,
@@ -76,6 +81,8 @@ def triage(
         "probability",
         models=True,
         issued_at=issued_at,
+        cluster=cluster,
+        weight=weight,
         by=[by] if by else (),
         meanings=labels.meanings(),
     )
@@ -93,6 +100,7 @@ def triage(
             known = resolved(rows)
             models = dict(zip(prob, known["p"].T, strict=True))
             queues = known["groups"][by] if by else None
+            judging = {"clusters": known["cluster"], "sample_weight": known["weight"]}
             if replays:
                 if log.n_unresolved or log.n_unforecast:
                     note(
@@ -104,9 +112,10 @@ def triage(
                     "max_wait": max_wait,
                     "unit": unit,
                 }
-                found = replay(known["y"], models[best], strategy, issued_at=log.moments(known["issued_at"]), **queue)
+                arrivals = log.moments(known["issued_at"])
+                found = backtest_queue(known["y"], models[best], strategy, issued_at=arrivals, **queue, **judging)
             else:
-                found = backtest(known["y"], models, strategy, queues=queues, queue_size=queue_size)
+                found = backtest(known["y"], models, strategy, queues=queues, queue_size=queue_size, **judging)
                 best = found.models[0].name
         p = rows["p"][:, prob.index(best)]
         codes = factorize(rows["groups"][by], by)[1] if by else np.zeros(len(p), np.int64)

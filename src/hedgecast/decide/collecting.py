@@ -48,27 +48,21 @@ class Collector:
         if self.summary is not None:
             self.summary.update(p=p, **self._outcomes(y, p), **columns)
             return
-        for name, values in ({"y": y, "p": p} | columns).items():
+        for name, values in ({"y": y, "p": p, "data": data} | columns).items():
             if values is not None:
                 self._parts[name].append(values)
 
     def audit(self, period: Period | None = None, tolerance: float | None = None) -> Audit:
         """The audit of all the rows so far."""
-        # An audit cannot work out costs that vary by row, nor a summary those among several classes.
         decision = self.decision
-        from_rows = decision and (decision.columns or (self.summary is not None and decision.n_classes > 2))
-        options: dict[str, Any] = {
-            "period": period,
-            "tolerance": tolerance,
-            "decision": None if from_rows else decision,
-        }
         if self.summary is None:
             columns = {name: joined(parts) for name, parts in self._parts.items()}
-            found = audit(**columns | self._outcomes(columns["y"], columns["p"]), **options)
-        else:
-            found = self.summary.audit(**options)
-        if not (from_rows and self.running):
-            return found
+            columns |= self._outcomes(columns["y"], columns["p"])
+            return audit(**columns, period=period, tolerance=tolerance, decision=decision)
+        if not (self.running and decision and (decision.columns or decision.n_classes > 2)):
+            return self.summary.audit(period=period, tolerance=tolerance, decision=decision)
+        # A summary cannot work out costs that vary by row, nor those among several classes.
+        found = self.summary.audit(period=period, tolerance=tolerance)
         review = self.running.review()
         return replace(found, decision=DecisionCost(review.cost, review.swap_regret))
 

@@ -424,12 +424,17 @@ class Decision(Saveable):
         own = None if amounts is None else amounts[used]
         return reviews.totals_of(self.table, without_zero_weights(everything), chosen[used], own)
 
-    def cost_in_audit(self, tally: Tally | None, sample: Sample | None) -> DecisionCost:
+    def amounts_in(self, data: Any, like: Any) -> Floats | None:
+        """Internal. The columns that its table names, checked and lined up with `like`. None if it names none."""
+        return self.table.amounts_in(data, like)
+
+    def cost_in_audit(self, tally: Tally | None, sample: Sample | None, amounts: Floats | None = None) -> DecisionCost:
         """Internal. For an audit: from the tally of a binary forecast, and otherwise from the rows."""
         if tally is None:
             if sample is None:
                 raise InputError("a summary of several classes does not keep what a decision needs: use review")
-            review = reviews.review_of(self.table, reviews.totals_of(self.table, sample, self.choose(sample.p), None))
+            totals = reviews.totals_of(self.table, sample, self.choose(sample.p, amounts), amounts)
+            review = reviews.review_of(self.table, totals)
             return DecisionCost(review.cost, review.swap_regret)
 
         def cost(rows: Tally, forecast: Floats) -> float:
@@ -467,7 +472,7 @@ class Decision(Saveable):
         if self.columns:
             raise InputError(
                 f"this decision's costs vary with {list(self.columns)}, so it has no one table or threshold: "
-                "use `act`, `review`, `compare` or `backtest`, with data="
+                "use `act`, `review`, `audit`, `compare` or `backtest`, with data="
             )
 
     def settings(self) -> dict[str, Any]:

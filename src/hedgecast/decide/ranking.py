@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from hedgecast.inputs.arrays import Floats
+from hedgecast.decide.policies import Backtest, Policy
+from hedgecast.inputs.arrays import Floats, Ints
 from hedgecast.inputs.sample import Sample
 from hedgecast.measure.decomposition import decomposition_of
-from hedgecast.measure.dependence import INDEPENDENT, Dependence
-from hedgecast.measure.intervals import Estimate, estimate
+from hedgecast.measure.intervals import Estimate
 
 
 @dataclass(frozen=True)
@@ -23,23 +23,21 @@ class Ranked:
     miscalibration: float
 
 
-def rank(
-    losses: dict[Any, Floats], samples: dict[Any, Sample], dependence: Dependence = INDEPENDENT
-) -> tuple[Ranked, ...]:
-    """The models, lowest mean loss first."""
-    order = sorted(losses, key=lambda name: losses[name].mean())
-    parts = {name: decomposition_of(sample, "brier", "isotonic") for name, sample in samples.items()}
-    return tuple(
-        Ranked(
-            name,
-            estimate(losses[name], None, dependence),
-            estimate(losses[name] - losses[order[0]], None, dependence),
-            parts[name].score,
-            parts[name].sharpness,
-            parts[name].miscalibration,
-        )
-        for name in order
-    )
+def rank(backtest: Backtest, models: list[Policy], samples: dict[Any, Sample]) -> tuple[Ranked, ...]:
+    """The models, lowest mean loss first. `samples` has each one's probabilities, by name."""
+    models = sorted(models, key=lambda model: backtest.mean(model.losses))
+    found = []
+    for model in models:
+        parts = decomposition_of(samples[model.name], "brier", "isotonic")
+        loss = backtest.estimate(model.losses)
+        gap = backtest.gap(model, models[0])
+        found.append(Ranked(model.name, loss, gap, parts.score, parts.sharpness, parts.miscalibration))
+    return tuple(found)
+
+
+def weighted(y: Ints, p: Floats, weights: Floats | None) -> Sample:
+    """Checked rows, without any that have no weight."""
+    return Sample(y, p) if weights is None else Sample(y, p, weights / weights.max()).take(weights > 0)
 
 
 def named_columns(models: Any, name: str) -> dict[Any, Any]:

@@ -10,6 +10,7 @@ from hedgecast.inputs import limits
 from hedgecast.inputs.arrays import Floats, Ints, Scale, aligned
 from hedgecast.inputs.features import read_features
 from hedgecast.inputs.labels import Classes, Label, class_labels, group_labels
+from hedgecast.inputs.options import by_or_groups
 from hedgecast.inputs.sample import Sample, Ties, with_zero_weights, without_zero_weights
 from hedgecast.measure.conclusions import LEVEL, check_tolerance
 from hedgecast.measure.decomposition import decomposition_of
@@ -26,6 +27,7 @@ from hedgecast.measure.tally import Tally, run_starts
 from hedgecast.measure.ticks import SPANS_OF_HOURS
 from hedgecast.measure.units import Tables
 from hedgecast.results import Reported
+from hedgecast.saving import require
 
 __all__ = ["Audit", "Binning", "DecisionCost", "GroupAudit", "Priced", "audit", "audit_of", "group_codes"]
 
@@ -37,7 +39,10 @@ MOST_PARTS_APART = 2000
 class Priced(Protocol):
     """What an audit needs of a `Decision`, which lives in a higher layer."""
 
-    def cost_in_audit(self, tally: Tally | None, sample: Sample | None) -> DecisionCost:
+    def amounts_in(self, data: Any, like: Any) -> Floats | None:
+        """The checked columns that its costs name, if they name any."""
+
+    def cost_in_audit(self, tally: Tally | None, sample: Sample | None, amounts: Floats | None = None) -> DecisionCost:
         """What acting on the forecasts costs, from their tally or else from their rows."""
 
 
@@ -124,6 +129,7 @@ class Audit(Findings, Reported):
     next_step: str = field(init=False)
 
 
+@by_or_groups
 def audit(
     y: ArrayLike,
     p: ArrayLike,
@@ -135,6 +141,7 @@ def audit(
     period: Period | None = None,
     reference: ArrayLike | None = None,
     decision: Priced | None = None,
+    data: Any = None,
     tolerance: float | None = None,
     sample_weight: ArrayLike | None = None,
     scale: Scale = "probability",
@@ -168,6 +175,8 @@ def audit(
         Other forecasts of the same outcomes, on the same `scale`, to measure skill against.
     decision : Decision, optional
         The result then says what miscalibration costs it.
+    data : data frame or mapping, optional
+        The columns that the decision's table names.
     tolerance : float, optional
         The gap between forecast and true rate that would matter, such as 0.02 for two points. By default it is 3
         points, or a quarter of a rare event's rate, and 5/3 of that in a single group, class or period. With a
@@ -199,6 +208,7 @@ def audit(
     'miscalibrated'
     """
     check_tolerance(tolerance)
+    require(decision or data is None, "data= gives the columns that a decision's costs name: pass decision= too")
     everything = with_zero_weights(y, p, sample_weight, scale, pos_label, classes, ties)
     dependence = dependence_of(y, everything.used_rows, clusters, times)
     given = without_zero_weights(everything)
@@ -233,7 +243,11 @@ def audit(
         tie_spread=sample.tie_spread,
         worst_slice=worst_slice(view, columns, dependence) if columns else None,
     )
-    cost = decision.cost_in_audit(None if several else main, sample) if decision else None
+    cost = None
+    if decision and (amounts := decision.amounts_in(data, y)) is not None:
+        cost = decision.cost_in_audit(None, sample, amounts[everything.used_rows])
+    elif decision:
+        cost = decision.cost_in_audit(None if several else main, sample)
     found = audit_of(evidence, cost, period, tolerance)
     has_parts = groups is not None or times is not None or features is not None
     is_in_reach = sample.n_classes <= MOST_CLASSES_APART and sample.n_classes * len(parts) <= MOST_PARTS_APART

@@ -1,5 +1,6 @@
 """The three conclusions, and the tolerance that parts them. All wording, pages and exit codes follow from these."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, Self, TypeAlias
 
@@ -64,6 +65,14 @@ def conclusion_of_gain(gain: Estimate, matters: float) -> GainConclusion:
     if gain.high <= matters:
         return "no gain that matters"
     return "better" if gain.low > 0 else "cannot tell"
+
+
+def conclusion_of_gains(gains: Iterable[tuple[Estimate, float]]) -> GainConclusion:
+    """The same over several rivals. It is "better" only if it is so against every one."""
+    found = {conclusion_of_gain(gain, matters) for gain, matters in gains}
+    if "cannot tell" in found or not found:
+        return "cannot tell"
+    return "better" if found == {"better"} else "no gain that matters"
 
 
 def gain_that_matters(measure: str, loss: float, rate: float) -> float:

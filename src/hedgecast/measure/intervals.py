@@ -34,12 +34,19 @@ def estimate(
     share = np.full(len(values), 1 / len(values)) if weights is None else weights / weights.sum()
     mean = float(share @ values)
     rows = 1 / float(share @ share)
-    if rows < 1.001 or not math.isfinite(mean):
+    if not math.isfinite(mean):
         return Estimate(mean, -math.inf, math.inf)
-    variance = float(np.sum((share * (values - mean)) ** 2)) * rows / (rows - 1)
+    variance = float(np.sum((share * (values - mean)) ** 2)) * rows / max(rows - 1, 1e-9)
+    return interval_around(mean, variance, rows, dependence.totals(values, weights) if dependence else None, level)
+
+
+def interval_around(mean: float, variance: float, rows: float, totals: Tables | None, level: float = 0.95) -> Estimate:
+    """From the mean's `variance` if its effective number of `rows` were independent, and any sums by unit."""
+    if rows < 1.001:
+        return Estimate(mean, -math.inf, math.inf)
     margin = student_margin(variance, rows - 1, level)
-    if dependence:
-        margin = max(margin, margin_by_units(dependence.totals(values, weights), level))
+    if totals is not None:
+        margin = max(margin, margin_by_units(totals, level))
     return Estimate(mean, mean - margin, mean + margin)
 
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from hedgecast.inputs import InputError, limits
 from hedgecast.inputs.arrays import Floats, Ints, Scale
 from hedgecast.inputs.labels import Classes, Label, Places, class_labels
-from hedgecast.inputs.options import real, whole
+from hedgecast.inputs.options import by_or_groups, real, whole
 from hedgecast.inputs.sample import Sample, Ties, with_zero_weights, without_zero_weights
 from hedgecast.measure import grids
 from hedgecast.measure.audit import Audit, Priced, audit_of, group_codes
@@ -68,6 +68,7 @@ class Summary(Saveable):
         self._labels: Places = Places()
         self._sketches = _blank_sketches(days=False)
 
+    @by_or_groups
     def update(
         self,
         y: ArrayLike,

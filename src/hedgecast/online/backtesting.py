@@ -15,12 +15,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from hedgecast.decide.collecting import Collector
 from hedgecast.decide.decision import Decision, Review
+from hedgecast.decide.policies import read_weights
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, Ints, Scale, aligned, class_count, probabilities, scores
-from hedgecast.inputs.clusters import Clusters, read_clusters
-from hedgecast.inputs.features import Feature, read_features
-from hedgecast.inputs.labels import Classes, Coded, Label, class_labels, group_labels
-from hedgecast.inputs.options import whole
+from hedgecast.inputs.clusters import read_clusters
+from hedgecast.inputs.features import read_features
+from hedgecast.inputs.labels import Classes, Label, class_labels, group_labels
+from hedgecast.inputs.options import by_or_groups, whole
 from hedgecast.inputs.sample import Ties, matched_outcomes, tied_rows
 from hedgecast.inputs.times import as_times, moments
 from hedgecast.measure.audit import Audit
@@ -31,7 +32,10 @@ from hedgecast.measure.periods import Period, check_period
 from hedgecast.online.forecaster import Forecaster
 from hedgecast.online.results import Status
 from hedgecast.online.savings import Savings, losses_of
+from hedgecast.online.stretches import Stretch
 from hedgecast.results import Reported
+from hedgecast.saving import require
+from hedgecast.stream.clock import Clock
 
 CHECKPOINTS = 40
 NO_DELAY = (
@@ -102,6 +106,7 @@ class StreamBacktest(Reported):
     conclusion: GainConclusion = "cannot tell"
 
 
+@by_or_groups
 def backtest(
     forecaster: Forecaster,
     p: ArrayLike,
@@ -116,11 +121,12 @@ def backtest(
     data: Any = None,
     clusters: ArrayLike | None = None,
     period: Period | None = None,
+    sample_weight: ArrayLike | None = None,
     pos_label: Label | None = None,
     classes: Classes | None = None,
     ties: Ties | None = None,
 ) -> StreamBacktest:
-    """Run a log through a forecaster as if live, and say whether that helps. It is `hedgecast replay` for arrays.
+    """Run a log through a forecaster as if live, and say whether that helps. `replay` is another word for it.
 
     Parameters
     ----------
@@ -129,9 +135,9 @@ def backtest(
     p, y : array-like
         The scores and the outcomes, oldest first.
     delay, issued_at, known_at, groups, features, settle_at, pos_label, classes, ties
-        As in `Forecaster.replay`. `issued_at` also gives the audits their `times`.
-    clusters, period
-        As in `audit`.
+        As in `Forecaster.replay`. `issued_at` also gives the audits their `times`, and with a `delay` only that.
+    clusters, period, sample_weight
+        As in `audit`. Weights count in the figures, and the forecaster learns from every row alike.
     data : data frame or mapping, optional
         The columns that the decision's table names.
 
@@ -172,7 +178,10 @@ def backtest(
     # Checked whole, so that an error names a row of the user's and not of a piece.
     counts = forecaster.stream.counts
     ids = range(counts.issued, counts.issued + len(codes))
-    issued, _, unit = forecaster.stream.clock.read_batch(ids, counts.n_open, delay or 0, issued_at, known_at)
+    require(not (delay and known_at is not None), "pass delay= or known_at=, not both")
+    require(not (delay and issued_at is not None and settle_at is not None), "pass delay= or settle_at=, not both")
+    clock = Clock() if delay else forecaster.stream.clock
+    issued, _, unit = clock.read_batch(ids, 0 if delay else counts.n_open, 0, issued_at, known_at)
     check_period(period, issued_at is not None, unit == "dates")
     labels = {}
     if groups is not None and algorithm.groups is not None:
@@ -191,6 +200,7 @@ def backtest(
         known_at=known_at if known_at is None or hasattr(known_at, "iloc") else np.asarray(known_at),
         features=None if features is None else read_features(features, y, getattr(forecaster, "features", None)),
         settle_at=settle_at if settle_at is None or hasattr(settle_at, "iloc") else np.asarray(settle_at),
+        weights=read_weights(y, sample_weight),
     )
     names = class_labels(p, classes) if values.ndim > 1 else []
     trial = Trial(copy.deepcopy(forecaster), len(codes), values.size, forecaster.decision, delay, names)
@@ -198,33 +208,7 @@ def backtest(
     return trial.result(period)
 
 
-@dataclass(frozen=True)
-class Stretch:
-    """Consecutive rows of a log. An outcome of -1 is not known yet, and one of 0.5 counts as half a yes.
-
-    `scored` has the outcomes to judge by, where those are not the ones to learn from.
-    """
-
-    p: Floats
-    y: NDArray[Any]
-    groups: dict[str, Coded] | None
-    clusters: Clusters | None
-    issued_at: NDArray[Any] | None
-    known_at: Any
-    features: dict[str, Feature] | None = None
-    settle_at: Any = None
-    data: dict[str, Floats] | None = None
-    scored: NDArray[Any] | None = None
-
-    def take(self, rows: Any) -> "Stretch":
-        """Some of the rows."""
-
-        def part(column: Any) -> Any:
-            if isinstance(column, dict):
-                return {name: part(labels) for name, labels in column.items()}
-            return None if column is None else getattr(column, "iloc", column)[rows]
-
-        return Stretch(**part(vars(self)))
+replay = backtest
 
 
 def _how_to_read(y: NDArray[Any], p: Floats) -> dict[str, Any]:
@@ -256,7 +240,7 @@ class Trial:
         self._step = max(-(-rows // CHECKPOINTS), 20)
         self._rows = 0
         self._bias: dict[int, Floats] = {}
-        self._recent = np.zeros(3)  # Rows, and both sides' squared errors.
+        self._recent = np.zeros(3)  # The rows' weight, and both sides' squared errors.
         self._history: list[Checkpoint] = []
         self._outcome_counts: Counter[int] = Counter()
         self._last_outcome = -1
@@ -286,7 +270,8 @@ class Trial:
             )
             parts.append(forecasts)
             piece = piece if piece.scored is None else replace(piece, y=piece.scored)
-            if (judged := piece.y >= 0).any():
+            judged = piece.y >= 0 if piece.weights is None else (piece.y >= 0) & (piece.weights > 0)
+            if judged.any():
                 self._judge(piece.take(judged), forecasts[judged], self._rows + np.flatnonzero(judged))
             self._rows += len(known)
             if self._rows % self._step == 0:
@@ -298,14 +283,15 @@ class Trial:
         log = replace(log, p=self.forecaster.algorithm.main_scores(log.p))
         # Several attributes overlap, so those are left to the forecaster's own table.
         groups = next(iter(log.groups.values())) if log.groups and len(log.groups) == 1 else None
-        self.before.add(y, log.p, log.data, groups=groups, clusters=log.clusters, times=log.issued_at)
-        self.after.add(y, forecasts, log.data, groups=groups, clusters=log.clusters, times=log.issued_at)
+        for collector, p in ((self.before, log.p), (self.after, forecasts)):
+            collector.add(
+                y, p, log.data, groups=groups, clusters=log.clusters, times=log.issued_at, sample_weight=log.weights
+            )
         raw = probabilities(scores(log.p, self.scale), self.scale)
         sides = raw, scores(forecasts)
-        self._savings.add(
-            y, *sides, log.clusters, *moments(places if log.issued_at is None else log.issued_at, "times"), log.data
-        )
-        self._recent += len(y), *(losses_of("Brier score", y, side, None).sum() for side in sides)
+        self._savings.add(log, *sides, *moments(places if log.issued_at is None else log.issued_at, "times"))
+        weights = np.ones(len(y)) if log.weights is None else log.weights
+        self._recent += weights.sum(), *((weights * losses_of("Brier score", y, side, None)).sum() for side in sides)
 
         self._outcome_counts += Counter(dict(enumerate(np.bincount(y.astype(np.int64)).tolist())))
         self._outcome_runs += int(np.count_nonzero(np.diff(y, prepend=self._last_outcome)))
@@ -313,7 +299,7 @@ class Trial:
         if log.issued_at is not None and log.issued_at.dtype.kind == "M":
             self._date = log.issued_at[-1].astype("datetime64[us]").item()
 
-        # The scores' own error, on the forecaster's cells.
+        # The scores' own error, on the forecaster's cells. As in its promise, every row counts alike.
         gaps = y - raw if raw.ndim == 1 else -raw
         if raw.ndim > 1:
             gaps[np.arange(len(y)), y] += 1
@@ -348,7 +334,7 @@ class Trial:
             reviews = {"before": self.before.running.review(), "after": self.after.running.review()}
         saving = self._savings.result(before, after)
         for caution in self._cautions():
-            warnings.warn(caution, stacklevel=3)
+            warnings.warn(caution, stacklevel=4)
         return StreamBacktest(
             before=before,
             after=after,

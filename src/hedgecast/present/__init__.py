@@ -3,11 +3,12 @@
 import dataclasses
 from typing import Any
 
-from hedgecast.present import audits, comparisons, decisions, fits, ledgers, streams, studies, verdict
+from hedgecast.present import audits, backtests, comparisons, decisions, fits, ledgers, streams, studies, verdict
 from hedgecast.present.blocks import as_html, as_text, blocks_of, text_of, words_of
 
 __all__ = [
     "audits",
+    "backtests",
     "blocks_of",
     "comparisons",
     "decisions",

@@ -10,9 +10,14 @@ from hedgecast.present.verdict import MOST_NAMED, assumption, group_name, period
 
 @blocks_of.register
 def _comparison(result: Comparison) -> list[Block]:
+    return [result.verdict, *comparison_tables(result)]
+
+
+def comparison_tables(result: Comparison) -> list[Block]:
+    """The scores, any costs, and the gaps by group and period."""
     header = ["Model", "Rows", "Brier", "Gap to first", "Log loss", "Sharpness", "Miscalibration"]
     scores = [[m.name, m.rows, m.brier, m.brier_gap, m.log_loss, m.sharpness, m.miscalibration] for m in result.models]
-    blocks: list[Block] = [result.verdict, Grid("Scores, with paired 95% intervals", header, scores)]
+    blocks: list[Block] = [Grid("Scores, with paired 95% intervals", header, scores)]
     if result.cost_rows is not None:
         header = ["Model", "As given", "Gap to first", "Calibrated", "Gap to first", "Calibration gains"]
         costs = [

@@ -14,7 +14,7 @@ def _words_for_fit(result: Fit) -> Words:
     if result.before:
         sentences.append(f"The scores themselves: {result.before.verdict}")
         if changes_over_time(result.before):
-            step += " The gap drifts over time, which a fixed map cannot follow, so try `hedgecast replay`."
+            step += " The gap drifts over time, which a fixed map cannot follow, so try `hedgecast backtest`."
     if result.after and not result.left_alone:
         sentences.append(f"Once calibrated, on held-out rows, the conclusion is: {result.after.conclusion}.")
     return Words(" ".join(sentences), step)

@@ -155,7 +155,7 @@ def _next_step(result: StreamBacktest) -> str:
         return f"It helps on this log. {LIVE}"
 
     if result.conclusion == "cannot tell":
-        found = "This log cannot tell whether it helps, so replay a longer one."
+        found = "This log cannot tell whether it helps, so backtest a longer one."
     elif result.saving.high < 0:
         found = "It brings no gain that matters on this log, and costs more than it gains."
     else:

@@ -9,13 +9,17 @@ from hedgecast.studies.sepsis import ARMS, HIGHS, JOBS, LOW, SepsisStudy
 
 @blocks_of.register
 def _sepsis_study(result: SepsisStudy) -> list[Block]:
+    return [f"{result.verdict} {result.next_step}", *sepsis_tables(result)]
+
+
+def sepsis_tables(result: SepsisStudy) -> list[Block]:
+    """The regrets, and how they were measured."""
     rows = defaultdict(list)
     for cell in result.cells:
         if cell.high == HIGHS[-1]:
             rows[f"{cell.rates}, θ = {cell.reveal}"].append(cell.regret)
     header = ["Class rates", *(f"{predictor}, {threshold}" for predictor, threshold in ARMS)]
     return [
-        f"{result.verdict} {result.next_step}",
         Grid(f"Regret per job at weights {HIGHS[-1]} and {LOW}", header, [[k, *v] for k, v in rows.items()]),
         f"Logistic regression on {result.rows:,} admissions, split 64/16/20 to train, calibrate and test. Each "
         f"figure is the exact mean over all queues of {JOBS} test rows. The 95% intervals are over {result.splits} "
@@ -39,12 +43,16 @@ def _words_for_sepsis_study(result: SepsisStudy) -> Words:
 
 @blocks_of.register
 def _rent_or_buy_study(result: RentOrBuyStudy) -> list[Block]:
+    return [f"{result.verdict} {result.next_step}", *price_tables(result)]
+
+
+def price_tables(result: RentOrBuyStudy) -> list[Block]:
+    """The ratios, and how they were measured."""
     tests = (*result.by_price, result.high_variance)
     header = ["Rule", *(f"b = {test.break_even:g}" for test in result.by_price), "High variance"]
     each = zip(*(test.rules for test in tests), strict=True)
     rows = [[rules[0].name, *(rule.mean_ratio for rule in rules)] for rules in each]
     return [
-        f"{result.verdict} {result.next_step}",
         Grid("Mean ratio to hindsight at each break-even time b, with 95% intervals", header, rows),
         f"{result.source}: fitted on the first {tests[0].fit_rows:,} rows, and tested on the last "
         f"{tests[0].test_rows:,}. The last column is simulated: a need ends before b/2 or lasts beyond 2b, and the "

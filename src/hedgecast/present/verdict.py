@@ -26,9 +26,9 @@ REVERSED_AUC = 0.45
 
 FIT = "One fixed map should mend it: make one with `hedgecast fit`."
 FIT_THE_WHOLE = "One fixed map should mend the overall gap: make one with `hedgecast fit`."
-FIT_OR_REPLAY = "Recalibrate before acting on them: with `hedgecast fit`, or `hedgecast replay` for a live stream."
-REPLAY = "A fixed map cannot follow drift. `hedgecast replay` shows what following it gains, with your real delay."
-REPLAY_SWINGS = "`hedgecast replay` shows whether following the swings gains, with your real delay."
+FIT_OR_REPLAY = "Recalibrate before acting on them: with `hedgecast fit`, or `hedgecast backtest` for a live stream."
+REPLAY = "A fixed map cannot follow drift. `hedgecast backtest` shows what following it gains, with your real delay."
+REPLAY_SWINGS = "`hedgecast backtest` shows whether following the swings gains, with your real delay."
 
 
 @words_of.register
@@ -94,11 +94,11 @@ def _of_miscalibration(found: Findings) -> Words:
         step = "Audit again with more outcomes."
     steps = [REPLAY if drifts else step]
     if in_cycle:
-        steps.append("Give the weekday or the hour as a `--feature` to `hedgecast fit` or `hedgecast replay`.")
+        steps.append("Give the weekday or the hour as a `--feature` to `hedgecast fit` or `hedgecast backtest`.")
     if in_slice:
-        steps.append("To calibrate within slices, use `--feature` with `hedgecast fit` or `hedgecast replay`.")
+        steps.append("To calibrate within slices, use `--feature` with `hedgecast fit` or `hedgecast backtest`.")
     if has_groups:
-        steps.append("To calibrate each group too, use `hedgecast replay --by`.")
+        steps.append("To calibrate each group too, use `hedgecast backtest --groups`.")
     return Words(opening, " ".join(filter(None, steps)))
 
 

@@ -9,12 +9,14 @@ from markupsafe import Markup
 
 from hedgecast.calibrate.fitting import Fit
 from hedgecast.decide.comparison import Comparison
+from hedgecast.decide.policies import Backtested
 from hedgecast.decide.rent_or_buy.backtesting import RentOrBuyBacktest
 from hedgecast.decide.rent_or_buy.live_backtesting import LiveBacktest
 from hedgecast.decide.triage.backtesting import TriageBacktest
 from hedgecast.decide.triage.replaying import QueueReplay
 from hedgecast.ledger.history import LedgerStatus
 from hedgecast.measure.audit import Audit
+from hedgecast.measure.intervals import Estimate
 from hedgecast.online.backtesting import StreamBacktest
 from hedgecast.present import blocks_of, ledgers
 from hedgecast.present.audits import (
@@ -26,9 +28,11 @@ from hedgecast.present.audits import (
     groups_before_and_after,
     period_table,
 )
+from hedgecast.present.backtests import model_table, policy_table, rule_table
 from hedgecast.present.blocks import Block, Grid, formatted
-from hedgecast.present.decisions import rule_table
+from hedgecast.present.comparisons import comparison_tables
 from hedgecast.present.streams import both_audits, both_reviews, promise_of
+from hedgecast.present.studies import price_tables, sepsis_tables
 from hedgecast.present.verdict import group_name, period_name
 from hedgecast.report import audits, backtests, canvas, simple, studies, terms
 from hedgecast.results import Reported
@@ -48,6 +52,12 @@ TITLES = {
     QueueReplay: "A queue, replayed",
     sepsis.SepsisStudy: "Triage of sepsis admissions",
     RentOrBuyStudy: "Rent or buy across prices",
+}
+POLICIES: dict[type, str] = {
+    RentOrBuyBacktest: f"{terms.RULES} {terms.OTHER_RULES}",
+    LiveBacktest: terms.RULES,
+    TriageBacktest: terms.STRATEGIES,
+    QueueReplay: terms.WAITS,
 }
 
 
@@ -247,66 +257,33 @@ def _fit(result: Fit) -> Iterator[Section]:
 def _comparison(result: Comparison) -> Iterator[Section]:
     gaps = {model.name: model.calibrated_cost_gap or model.brier_gap for model in result.models}
     what = "Brier score" if result.cost_rows is None else "Cost per row"
-    picture = _picture(
-        f"Each model's gap to the first: {_values(gaps)}", simple.plot_estimates, gaps, f"{what}, over the first", 0
-    )
-    yield Section("Which model is best?", terms.SCORES, [picture], blocks_of(result)[1:])
+    yield Section("Which model is best?", terms.SCORES, [_gaps(gaps, what, "the first")], comparison_tables(result))
 
 
 @sections_of.register
-def _rent_or_buy_backtest(result: RentOrBuyBacktest) -> Iterator[Section]:
-    _, *blocks, models = blocks_of(result)
-    if result.conclusion == "better" and result.buy_times:
+def _backtested(result: Backtested) -> Iterator[Section]:
+    if isinstance(result, RentOrBuyBacktest) and result.conclusion == "better" and result.buy_times:
         lead = (
             "Buy once a need has lasted this long, in the unit of the durations. For a time-out, this is the time-out."
         )
         yield Section("What should be set?", lead, [], [rule_table(result.edges, result.buy_times)])
-    text = "Each rule's mean ratio: " + _values({rule.name: rule.mean_ratio for rule in result.rules[::-1]})
-    yield Section(
-        "How do the rules compare?",
-        f"{terms.RULES} {terms.OTHER_RULES}",
-        [_picture(text, backtests.plot_rules, result)],
-        blocks,
-    )
-    yield from _of_models(result, models)
+    standings = result.standings
+    gaps = {each.name: each.gap for each in standings.policies}
+    picture = _gaps(gaps, standings.measure, repr(standings.on_trial))
+    yield Section("How do the policies compare?", POLICIES[type(result)], [picture], policy_table(result))
+    if isinstance(result, RentOrBuyBacktest | TriageBacktest) and len(result.models) > 1:
+        picture = _gaps({model.name: model.gap for model in result.models}, standings.measure, "the first")
+        yield Section("Which model is best?", terms.SCORES, [picture], model_table(result))
 
 
-@sections_of.register
-def _triage_backtest(result: TriageBacktest) -> Iterator[Section]:
-    _, *blocks, models = blocks_of(result)
-    text = "Each strategy's regret per job: " + _values({each.name: each.regret for each in result.strategies})
-    yield Section(
-        "How do the strategies compare?", terms.STRATEGIES, [_picture(text, backtests.plot_strategies, result)], blocks
-    )
-    yield from _of_models(result, models)
-
-
-def _of_models(result: RentOrBuyBacktest | TriageBacktest, table: Block) -> Iterator[Section]:
-    if len(result.models) > 1:
-        text = "Each model's gap to the first: " + _values({model.name: model.gap for model in result.models})
-        yield Section("Which model is best?", terms.SCORES, [_picture(text, backtests.plot_models, result)], [table])
-
-
-@sections_of.register
-def _live_backtest(result: LiveBacktest) -> Iterator[Section]:
-    ratios = {rule.name: rule.mean_ratio for rule in result.rules}
-    picture = _picture(
-        f"Each rule's mean ratio: {_values(ratios)}", simple.plot_estimates, ratios, "Mean ratio to hindsight", 1
-    )
-    yield Section("How do the rules compare?", terms.RULES, [picture], blocks_of(result)[1:])
-
-
-@sections_of.register
-def _queue_replay(result: QueueReplay) -> Iterator[Section]:
-    gaps = {policy.name: policy.gap for policy in result.policies}
-    picture = _picture(f"Cost per job over triage: {_values(gaps)}", simple.plot_estimates, gaps, "Cost over triage", 0)
-    lead = "A job costs for as long as it is not done. 95% of the jobs waited no longer than the figure under 95%."
-    yield Section("How do the policies compare?", lead, [picture], blocks_of(result)[1:])
+def _gaps(gaps: dict[Any, Estimate], measure: str, other: str) -> Picture:
+    what = f"{measure}, over {other}"
+    return _picture(f"{what}: {_values(gaps)}", simple.plot_estimates, gaps, what)
 
 
 @sections_of.register
 def _sepsis_study(result: sepsis.SepsisStudy) -> Iterator[Section]:
-    yield Section("Results", terms.STRATEGIES, blocks=blocks_of(result)[1:])
+    yield Section("Results", terms.STRATEGIES, blocks=sepsis_tables(result))
     for rates in sepsis.RATES:
         text = "The regret of each predictor and threshold by the weight of a high job, at a reveal of {}."
         pictures = [
@@ -318,6 +295,6 @@ def _sepsis_study(result: sepsis.SepsisStudy) -> Iterator[Section]:
 @sections_of.register
 def _rent_or_buy_study(result: RentOrBuyStudy) -> Iterator[Section]:
     picture = _picture("Each rule's mean ratio at each price, as in the table.", studies.plot_prices, result)
-    yield Section("Across prices", terms.RULES, [picture], blocks_of(result)[1:])
+    yield Section("Across prices", terms.RULES, [picture], price_tables(result))
     text = "Each rule's mean ratio: " + _values({rule.name: rule.mean_ratio for rule in result.high_variance.rules})
     yield Section("The high-variance case", "", [_picture(text, backtests.plot_rules, result.high_variance)])

@@ -15,12 +15,12 @@ from hedgecast.report.canvas import BLUE, GREY, VERMILION
 MOST_NAMED = 12
 
 
-def plot_estimates(values: Mapping[Any, Estimate], what: str, origin: float, *, ax: Axes) -> None:
-    """Named values with their intervals, beside a line at `origin`."""
+def plot_estimates(values: Mapping[Any, Estimate], what: str, *, ax: Axes) -> None:
+    """Named values with their intervals, beside a line at 0."""
     shown = dict(list(values.items())[:MOST_ROWS])
     centres, margins = canvas.with_margins(list(shown.values()))
     canvas.prepared(ax, what).errorbar(centres, canvas.rows_of(ax, list(shown)), xerr=margins, fmt="o", color=BLUE)
-    ax.axvline(origin, color=GREY, linewidth=0.8)
+    ax.axvline(0, color=GREY, linewidth=0.8)
     ax.locator_params("x", nbins=3)
 
 

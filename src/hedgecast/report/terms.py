@@ -63,6 +63,7 @@ STRATEGIES = (
     "1 for non-preemptive. The published cutoff is a formula from the literature. Regret is the cost of waiting beyond "
     "that of doing all the high jobs first, which needs hindsight. Lower is better."
 )
+WAITS = "A job costs for as long as it is not done. 95% of the jobs waited no longer than the figure under 95%."
 SCORES = (
     "The Brier score and the log loss are overall errors, so lower is better. Sharpness is what a model knows, and "
     "higher is better. Miscalibration is what one fixed correction could win back. A gap is to the first model, and "

@@ -21,6 +21,7 @@ from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, Scale
 from hedgecast.inputs.errors import CellError, import_extra
 from hedgecast.inputs.labels import Classes, Coded, Label, crossed, group_labels, identity
+from hedgecast.inputs.options import by_or_groups
 from hedgecast.inputs.sample import Ties
 from hedgecast.measure.audit import Audit
 from hedgecast.measure.conclusions import check_tolerance
@@ -46,6 +47,7 @@ _UTC = ("UTC", "Etc/UTC", "GMT", "Etc/GMT", "Z", "+00:00")
 _PART = "summary string, unresolved long, error string"
 
 
+@by_or_groups
 def summarize(
     frame: "DataFrame",
     *,

@@ -42,7 +42,7 @@ def init(
     *,
     ledger: Book,
     model: Annotated[
-        Path | None, option("Carry on from a forecaster that `replay --save` wrote.", "FILE", None, "--from")
+        Path | None, option("Carry on from a forecaster that `backtest --save` wrote.", "FILE", None, "--from")
     ] = None,
     n_classes: Annotated[int, option("The number of outcomes.", "K")] = 2,
     models: Annotated[int, option("How many models' scores each row has.", "N")] = 1,
@@ -157,7 +157,7 @@ def forecast(
     return Result({"new": new, "repeated": repeated} | accounting(log), [f"{said}."], wrote=[out])
 
 
-def resolve(
+def observe(
     *,
     ledger: Book,
     file: File,
@@ -168,14 +168,14 @@ def resolve(
     labels: Labels,
     reading: Reading,
 ) -> Result:
-    """Store outcomes, and learn from them. A key that was never forecast is a bad row."""
+    """Store outcomes, and learn from them. A key that was never forecast is a bad row. Also `resolve`."""
     book = Ledger(ledger)
     forecaster = forecaster_of(book)
     meanings = meanings_for(forecaster, labels)
     counts = Counter(new=0, repeated=0, late=0)
     columns = Columns(outcome=outcome, known_at=known_at, meanings=meanings, compact=compact_times(forecaster))
     with keyed_log(file, key, columns, reading) as log, storing(book, log):
-        for batch in filter(len, map(resolved, batches(log, "Resolving"))):
+        for batch in filter(len, map(resolved, batches(log, "Storing"))):
             times = log.moments(batch["known_at"])
             found = book.observe_many(batch["key"], batch["y"], at=times, allow_jump=allow_jump, drop_bad=True)
             drop(log, batch, key, found.dropped)

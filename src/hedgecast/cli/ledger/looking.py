@@ -9,10 +9,9 @@ import numpy as np
 import pyarrow as pa
 import typer
 
-from hedgecast.cli.audit import fails_on
 from hedgecast.cli.command import Result
 from hedgecast.cli.ledger.rows import Book
-from hedgecast.cli.options import FailOn, Gap, Html, Periods, option, parse_age
+from hedgecast.cli.options import FailOn, Gap, Html, Periods, fails_on, option, parse_age
 from hedgecast.cli.reading import check_targets
 from hedgecast.inputs.arrays import Floats
 from hedgecast.ledger import history

@@ -1,59 +1,42 @@
 """Every rule, fitted on the earlier part of a history and judged on the later part."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from hedgecast.calibrate.histogram import Histogram
-from hedgecast.decide.ranking import Ranked, named_columns, rank
+from hedgecast.decide.policies import Backtest, Backtested, Policy
+from hedgecast.decide.ranking import Ranked, named_columns, rank, weighted
 from hedgecast.decide.rent_or_buy import guarantees, rules
+from hedgecast.decide.rent_or_buy.judging import LaterRows, Rule, RuleResult, Split
 from hedgecast.decide.rent_or_buy.learned import Objective, RentOrBuy, bins_for, full_durations
-from hedgecast.decide.rent_or_buy.terms import over_hindsight, time_paid
+from hedgecast.decide.rent_or_buy.terms import break_even_time, same_rows, time_paid
 from hedgecast.inputs import InputError
-from hedgecast.inputs.arrays import Bools, Floats, aligned, binary_scores
+from hedgecast.inputs.arrays import Floats, aligned, binary_scores
 from hedgecast.inputs.features import read_features
-from hedgecast.inputs.options import choice, fraction
+from hedgecast.inputs.options import choice
 from hedgecast.inputs.sample import Sample
 from hedgecast.inputs.times import moments
 from hedgecast.measure.conclusions import COST_SHARE, GainConclusion, conclusion_of_gain
-from hedgecast.measure.dependence import Dependence, dependence_of
-from hedgecast.measure.intervals import Estimate, estimate
-from hedgecast.results import Reported
+from hedgecast.measure.intervals import Estimate
+
+__all__ = ["RentOrBuyBacktest", "RuleResult", "backtest"]
 
 RISK = 0.1  # Of the conformal intervals.
 DOUBT = 0.5
 
 
-@dataclass(frozen=True)
-class RuleResult:
-    """One rule on the test rows. `worst_ratio` is the largest seen, and `cap` the largest possible.
-
-    `bound` is the guarantee for the expected ratio. `saving` is the cut in total cost from breaking even.
-    """
-
-    name: str
-    mean_ratio: Estimate
-    total_cost: Estimate
-    saving: Estimate
-    worst_ratio: float
-    cap: float
-    bound: float | None
-
-
 @dataclass(frozen=True, repr=False)
-class RentOrBuyBacktest(Reported):
+class RentOrBuyBacktest(Backtested):
     """`models` are ranked by the learned rule's objective, and `rules` use the first. Intervals are 95%.
 
     `helps` is whether the learned rule beats breaking even by more than noise. `conclusion` is "no gain that
     matters" if the gain is shown to be under 1%, or else "better" if it helps, and otherwise "cannot tell".
     """
 
-    verdict: str = field(init=False)
-    next_step: str = field(init=False)
     fit_rows: int
     test_rows: int
     unknown_rows: int | None
@@ -67,22 +50,25 @@ class RentOrBuyBacktest(Reported):
     edges: tuple[float, ...] = ()
     buy_times: tuple[float, ...] = ()
     conclusion: GainConclusion = "cannot tell"
+    prices_vary: bool = False
 
 
 def backtest(
     durations: ArrayLike,
     scores: Any,
     *,
-    price: float,
+    price: ArrayLike,
     rent: float = 1.0,
     max_ratio: float | None = 10,
     objective: Objective = "ratio",
     scale: Literal["score", "probability"] = "score",
     fit_share: float = 0.5,
+    delay: int = 0,
     issued_at: ArrayLike | None = None,
     known_at: ArrayLike | None = None,
     cut_short: ArrayLike | None = None,
     clusters: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
     features: Any = None,
     seed: int | None = None,
 ) -> RentOrBuyBacktest:
@@ -97,8 +83,9 @@ def backtest(
         How long each need lasted.
     scores : array-like, mapping or data frame
         One column of scores, or rival models by name.
-    price : float
-        What buying costs.
+    price : float or array-like
+        What buying costs. With one for each row, the rules go by each duration over its own break-even time. The
+        result's times are then those of the median price, and scale with a row's own.
     rent : float, default 1.0
         What renting costs for one unit of time.
     max_ratio : float or None, default 10
@@ -109,14 +96,16 @@ def backtest(
         A probability is already the chance of outlasting break-even, and is judged and tried as given too.
     fit_share : float, default 0.5
         The share of the rows to fit on.
+    delay : int, default 0
+        In place of `known_at`: a duration is known once this many more needs have begun.
     issued_at : array-like, optional
         When each need began. Without it, the rows must run oldest first.
     known_at : array-like, optional
         When each ended, so that the fit sees only what was known at the split.
     cut_short : array-like of bool, optional
         The rows whose duration stops at a purchase.
-    clusters : array-like, optional
-        As in `audit`.
+    clusters, sample_weight : array-like, optional
+        As in `audit`. Weights count in the figures, and the rules learn from every row alike.
     features : data frame or mapping, optional
         The last rule is then trained on these and the first model's score. `scores` may be None.
     seed : int, optional
@@ -137,134 +126,92 @@ def backtest(
     >>> round(learned.mean_ratio.value, 2)
     1.06
     """
-    learned = RentOrBuy(price=price, rent=rent, max_ratio=max_ratio, objective=objective)
-    b = learned.break_even
     choice(scale, "scale", ("score", "probability"))
-    lengths = full_durations(durations, cut_short, b)
-    columns = {"no score": np.zeros(len(lengths))} if scores is None else named_columns(scores, "score")
-    if not columns:
+    same_rows(durations=durations, price=price)
+    own_b = break_even_time(price, rent)
+    terms: dict[str, Any] = {"rent": rent, "max_ratio": max_ratio, "objective": objective}
+    terms["price"] = float(np.median(break_even_time(price, 1.0))) if own_b.ndim else price
+    learned = RentOrBuy(**terms)
+    b = learned.break_even
+    # A need at twice the price is like one of half the length at the usual price, with twice the rent.
+    lengths = full_durations(durations, cut_short, own_b)
+    dearness = np.broadcast_to(own_b / b, len(lengths))
+    lengths = lengths / dearness
+    given = {"no score": np.zeros(len(lengths))} if scores is None else named_columns(scores, "score")
+    if not given:
         raise InputError("scores is empty")
-    for values in columns.values():
+    for values in given.values():
         aligned(durations=durations, scores=values, issued_at=issued_at, known_at=known_at, cut_short=cut_short)
-    past, known, test = split(lengths, b, fraction(fit_share, "fit_share"), issued_at, known_at)
+    columns = {name: binary_scores(values, scale, str(name)) for name, values in given.items()}
+
+    split = Split.of(lengths, b, fit_share, delay, issued_at, known_at)
+    past, known, test = split
     order = np.arange(len(lengths)) if issued_at is None else issued_at
-    dependence = dependence_of(durations, np.flatnonzero(test), clusters, order)
-    trials = {}
-    for name, values in columns.items():
-        score = binary_scores(values, scale, str(name))
-        trials[name] = _Trial(learned, score[past], known, score[test], lengths[test], scale == "probability")
-
-    def loss(paid: Floats) -> Floats:
-        return over_hindsight(paid, lengths[test], b) if objective == "ratio" else rent * paid
-
-    losses = {name: loss(trial.learned_paid) for name, trial in trials.items()}
-    models = rank(losses, {name: trial.sample() for name, trial in trials.items()}, dependence)
-    best = trials[models[0].name]
-    plays = list(best.plays())
+    judged = Backtest.of(durations, np.flatnonzero(test), sample_weight, clusters, order)
+    later = LaterRows(lengths[test], b, rent * dearness[test], objective, judged)
+    fits = {name: _Fit(learned, score, split, later, scale == "probability") for name, score in columns.items()}
+    candidates = [Policy(name, later.losses(fit.learned.paid)) for name, fit in fits.items()]
+    models = rank(judged, candidates, {name: fit.sample() for name, fit in fits.items()})
+    best = models[0].name
+    tried = list(fits[best].rules())
     if features is not None:
         context = read_features(features, durations)
         by_time = np.argsort(moments(order, "issued_at")[0][past], kind="stable")
-        trained = RentOrBuy(price=price, rent=rent, max_ratio=max_ratio, objective=objective, seed=seed)
         earlier = {name: column[past][by_time] for name, column in context.items()}
-        trained.fit(best.past_score[by_time], known[by_time], features=earlier)
-        later = {name: column[test] for name, column in context.items()}
-        plays.append(best.fixed("learned, with features", trained.buy_time(best.score, features=later), None))
-        losses = {"features": loss(plays[-1].paid)}
-    results = tuple(best.results(plays, dependence))
-    final = learned.fit(columns[models[0].name], lengths)
-    plain = loss(best.break_even_paid)
-    gain = _gain(losses, plain, dependence)
+        trained = RentOrBuy(**terms, seed=seed).fit(columns[best][past][by_time], known[by_time], features=earlier)
+        buy_times = trained.buy_time(columns[best][test], features={name: each[test] for name, each in context.items()})
+        tried.append(fits[best].fixed("learned, with features", buy_times))
+        candidates = [Policy("features", later.losses(tried[-1].paid))]
+
+    results, standings = later.judge(tried)
+    plain = Policy("break-even", later.losses(tried[0].paid))
+    gain = _gain_of_the_winner(judged, candidates, plain)
+    learned.fit(columns[best], lengths)
     return RentOrBuyBacktest(
         fit_rows=int(past.sum()),
         test_rows=int(test.sum()),
-        unknown_rows=None if known_at is None else int((~past & ~test).sum()),
+        unknown_rows=None if known_at is None and not delay else int((~past & ~test).sum()),
         break_even=b,
-        hindsight_cost=float(rent * np.minimum(lengths[test], b).sum()),
+        hindsight_cost=_hindsight_cost(later, rent, dearness[test]),
         objective=objective,
         rules=results,
         models=models,
         helps=gain.low > 0,
-        conclusion=conclusion_of_gain(gain, COST_SHARE * float(plain.mean())),
-        edges=tuple(final.edges_.tolist()) if features is None else (),
-        buy_times=tuple(final.buy_times_.tolist()) if features is None else (),
+        conclusion=conclusion_of_gain(gain, COST_SHARE * judged.mean(plain.losses)),
+        edges=tuple(learned.edges_.tolist()) if features is None else (),
+        buy_times=tuple(learned.buy_times_.tolist()) if features is None else (),
+        prices_vary=bool(np.ptp(dearness)),
+        standings=standings,
     )
 
 
-def split(lengths: Floats, b: float, share: float, issued_at: Any, known_at: Any) -> tuple[Bools, Floats, Bools]:
-    """The rows to fit on, their durations as known at the split, and the rows to test on."""
-    if known_at is not None and issued_at is None:
-        raise InputError("known_at needs issued_at, the time at which each need began")
-    began, unit = (np.arange(len(lengths)), "numbers") if issued_at is None else moments(issued_at, "issued_at")
-    split = np.partition(began, int(share * len(began)))[int(share * len(began))]
-    past = began < split
-    if known_at is not None:
-        ended, known_unit = moments(known_at, "known_at", never=True)
-        if known_unit != unit:
-            raise InputError(f"issued_at holds {unit} and known_at holds {known_unit}: use one kind for both")
-        # Leaving out the rows still running would leave out the long ones. So go by age: keep those old enough to
-        # have shown whether they outlast b, as told by the rows that have ended, whatever the unit of the times.
-        lags = ended - began
-        short = (ended < split) & (lengths <= b)
-        long = (ended < split) & (lengths > b)
-        age = max(lags[short].max(initial=0), lags[long].min() if long.any() else 0)
-        past &= (split - began > age) & (short | long).any()
-        lengths = np.where(ended < split, lengths, np.inf)
-    if not past.any():
-        raise InputError("no row had ended before the split, so there is nothing to fit on: give a longer history")
-    return past, lengths[past], began >= split
+def _hindsight_cost(later: LaterRows, rent: float, dearness: Floats) -> float:
+    weights = 1.0 if later.backtest.weights is None else later.backtest.weights
+    return float(rent * (np.minimum(later.lengths, later.b) * dearness * weights).sum())
 
 
-class _Play(NamedTuple):
-    """What one rule `paid` in each row, with the `cap` on each row's ratio and the `bound` on its expectation."""
+class _Fit:
+    """All the rules for one model's scores, fitted before the split."""
 
-    name: str
-    paid: Floats
-    cap: Floats
-    bound: Any
-
-
-class _Trial:
-    """One model's scores, before and after the split."""
-
-    def __init__(
-        self, rule: RentOrBuy, past_score: Floats, past_lengths: Floats, score: Floats, lengths: Floats, as_given: bool
-    ) -> None:
-        self.rule = rule
+    def __init__(self, rule: RentOrBuy, scores: Floats, split: Split, later: LaterRows, as_given: bool) -> None:
         self.b = rule.break_even
+        self.later = later
         self.as_given = as_given
-        self.past_score = past_score
-        self.past_lengths = past_lengths
-        self.score = score
-        self.lengths = lengths
-        self.learned_time = rule.fit(past_score, past_lengths).buy_time(score)
-        self.learned_paid = time_paid(lengths, self.learned_time, self.b)
-        self.past_bin = rule.bin_of(past_score)
-        self.bin = rule.bin_of(score)
-        self.histogram = Histogram(bins=bins_for(len(past_score)), scale="score").fit(past_score, past_lengths > self.b)
-        self.p = self.histogram.predict(score)
-
-    @cached_property
-    def break_even_paid(self) -> Floats:
-        return time_paid(self.lengths, np.asarray(self.b), self.b)
+        self.past_score = scores[split.past]
+        self.past_lengths = split.known
+        self.score = scores[split.test]
+        self.learned = self.fixed("learned", rule.fit(self.past_score, split.known).buy_time(self.score))
+        self.past_bin = rule.bin_of(self.past_score)
+        self.bin = rule.bin_of(self.score)
+        self.histogram = Histogram(bins=bins_for(len(split.known)), scale="score")
+        self.p = self.histogram.fit(self.past_score, split.known > self.b).predict(self.score)
 
     def sample(self) -> Sample:
-        return Sample((self.lengths > self.b).astype(np.int64), self.score if self.as_given else self.p)
+        is_long = (self.later.lengths > self.b).astype(np.int64)
+        return weighted(is_long, self.score if self.as_given else self.p, self.later.backtest.weights)
 
-    def results(self, plays: list[_Play], dependence: Dependence) -> Iterator[RuleResult]:
-        for name, paid, cap, bound in plays:
-            ratios = over_hindsight(paid, self.lengths, self.b)
-            to_total = self.rule.rent * len(paid)
-            yield RuleResult(
-                name,
-                estimate(ratios, None, dependence),
-                estimate(to_total * paid, None, dependence),
-                estimate(to_total * (self.break_even_paid - paid), None, dependence),
-                float(ratios.max()),
-                float(np.max(cap)),
-                None if bound is None else float(np.mean(bound)),
-            )
-
-    def plays(self) -> Iterator[_Play]:
+    def rules(self) -> Iterator[Rule]:
+        """Breaking even comes first, and the learned rule last."""
         b = self.b
         p = self.p
         low, high = self.histogram.predict_interval(self.score)
@@ -277,15 +224,19 @@ class _Trial:
         )
         yield self.fixed("conformal", *rules.conformal_plan(*self._intervals(), b, RISK, 1.0))
         if self.as_given:
-            yield self.fixed("calibrated, scores as given", rules.calibrated(self.score, price=b), None)
+            yield self.fixed("calibrated, scores as given", rules.calibrated(self.score, price=b))
         for suffix, slack in (("", 0.0), (", with intervals", alpha)):
             bound = guarantees.calibrated_bound(p, alpha=slack)
             yield self.fixed(f"calibrated{suffix}", rules.calibrated(p, price=b, alpha=slack), bound)
         for suffix, slack in (("", 0.0), (", with intervals", alpha)):
             cap = guarantees.randomized_worst_ratio(p, alpha=slack)
             bound = guarantees.randomized_bound(p, alpha=slack)
-            yield _Play(f"randomized{suffix}", randomized_time_paid(self.lengths, p, slack, b), cap, bound)
-        yield self.fixed("learned", self.learned_time, None)
+            yield Rule(f"randomized{suffix}", randomized_time_paid(self.later.lengths, p, slack, b), cap, bound)
+        yield self.learned
+
+    def fixed(self, name: str, buy_time: Floats, bound: Floats | float | None = None) -> Rule:
+        """A rule that draws nothing."""
+        return Rule(name, self.later.paid_at(buy_time), guarantees.worst_ratio(buy_time, price=self.b), bound)
 
     def _intervals(self) -> tuple[Floats, Floats]:
         """Conformal intervals within each bin of the score, since a score need not predict the duration itself."""
@@ -296,10 +247,6 @@ class _Trial:
         low, high = np.hstack(ends)[:, self.bin]
         return np.minimum(low, 2 * self.b), high
 
-    def fixed(self, name: str, buy_time: Floats, bound: Any) -> _Play:
-        paid = time_paid(self.lengths, buy_time, self.b)
-        return _Play(name, paid, guarantees.worst_ratio(buy_time, price=self.b), bound)
-
 
 def randomized_time_paid(lengths: Floats, p: Floats, alpha: ArrayLike, b: float) -> Floats:
     """The expectation over the draw, which needs no seed and adds no noise."""
@@ -308,10 +255,10 @@ def randomized_time_paid(lengths: Floats, p: Floats, alpha: ArrayLike, b: float)
     return np.where(draws, np.minimum(lengths, z * b) * (1 + 1 / np.expm1(z)), time_paid(lengths, np.asarray(b), b))
 
 
-def _gain(losses: dict[Any, Floats], plain: Floats, dependence: Dependence) -> Estimate:
-    """By how much learning beats breaking even. A winner is judged on rows that did not pick it."""
-    units = dependence.clusters or dependence.ticks
-    picking = (units.codes if units else np.arange(len(plain))) % 2 == 0
-    judged = ~picking if len(losses) > 1 and not picking.all() else np.ones(len(plain), bool)
-    winner = min(losses.values(), key=lambda loss: loss[picking].sum())
-    return estimate((plain - winner)[judged], None, dependence.take(judged))
+def _gain_of_the_winner(backtest: Backtest, candidates: list[Policy], plain: Policy) -> Estimate:
+    """By how much learning beats breaking even. The best of several is judged on rows that did not pick it."""
+    units = backtest.dependence.clusters or backtest.dependence.ticks
+    picking = (units.codes if units else np.arange(len(plain.losses))) % 2 == 0
+    winner = min(candidates, key=lambda each: backtest.mean(np.where(picking, each.losses, np.nan)))
+    judged = np.flatnonzero(~picking) if len(candidates) > 1 and not picking.all() else None
+    return backtest.gap(plain, winner, judged)

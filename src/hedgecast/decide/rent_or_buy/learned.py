@@ -23,6 +23,10 @@ Objective: TypeAlias = Literal["ratio", "cost"]
 
 FEWEST_ROWS_A_BIN = 40
 MOST_BINS = 50
+TOO_EARLY = (
+    "it was cut short before the break-even time, so a backtest cannot tell what other rules would have paid. "
+    "`RentOrBuy.fit` can still learn from such a log"
+)
 
 
 class RentOrBuy(Saveable):
@@ -167,7 +171,7 @@ class RentOrBuy(Saveable):
 
     def _known(self, lengths: Floats, cut: Bools) -> tuple[Floats, Bools]:
         """The durations, of which those cut from break-even on are endless, and the rows that were cut sooner."""
-        early = cut & (lengths < self.break_even * (1 - 1e-9))
+        early = cut_too_early(lengths, cut, self.break_even)
         return np.where(cut & ~early, np.inf, lengths), early
 
     def _weighed(self, lengths: Floats, cut: Bools) -> tuple[Floats, Floats]:
@@ -265,20 +269,19 @@ def bins_for(rows: int) -> int:
     return max(min(round(0.75 * rows ** (1 / 3)), rows // FEWEST_ROWS_A_BIN, MOST_BINS), 1)
 
 
-def full_durations(durations: ArrayLike, cut_short: ArrayLike | None, b: float) -> Floats:
+def cut_too_early(lengths: Floats, cut: Bools, b: Floats | float) -> Bools:
+    """The rows that were cut short before break-even, of which it is not known whether buying would have paid."""
+    return cut & (lengths < b * (1 - 1e-9))
+
+
+def full_durations(durations: ArrayLike, cut_short: ArrayLike | None, b: Floats | float) -> Floats:
     """The durations, where each that was cut short counts as endless."""
     lengths = times(durations, "durations").reshape(-1)
     if cut_short is None:
         return lengths
     cut = column(cut_short, "cut_short", 0, 1) > 0
-    if (early := cut & (lengths < b * (1 - 1e-9))).any():
-        refuse(
-            lengths,
-            early,
-            "durations",
-            f"it was cut short before the break-even time of {b:g}, so a backtest cannot tell what other "
-            "rules would have paid. `RentOrBuy.fit` can still learn from such a log",
-        )
+    if (early := cut_too_early(lengths, cut, b)).any():
+        refuse(lengths, early, "durations", TOO_EARLY)
     return np.where(cut, np.inf, lengths)
 
 

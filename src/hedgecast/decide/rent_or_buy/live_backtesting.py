@@ -1,34 +1,31 @@
 """A live time-out on a history, beside what one would do otherwise."""
 
 import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hedgecast.decide.rent_or_buy.backtesting import RuleResult, split
+from hedgecast.decide.policies import Backtest, Backtested
+from hedgecast.decide.rent_or_buy.judging import LaterRows, Rule, RuleResult, Split
 from hedgecast.decide.rent_or_buy.learned import Objective, RentOrBuy
 from hedgecast.decide.rent_or_buy.live import LiveRentOrBuy
-from hedgecast.decide.rent_or_buy.terms import break_even_time, over_hindsight, time_paid, times
-from hedgecast.inputs.arrays import binary_scores
-from hedgecast.inputs.options import fraction
-from hedgecast.measure.conclusions import COST_SHARE, GainConclusion, conclusion_of_gain
-from hedgecast.measure.dependence import dependence_of
-from hedgecast.measure.intervals import estimate
-from hedgecast.results import Reported
+from hedgecast.decide.rent_or_buy.terms import break_even_time, times
+from hedgecast.inputs.arrays import aligned, binary_scores
+from hedgecast.measure.conclusions import GainConclusion
+from hedgecast.saving import require
+from hedgecast.stream.clock import Clock
 
 
 @dataclass(frozen=True, repr=False)
-class LiveBacktest(Reported):
+class LiveBacktest(Backtested):
     """Three `rules` on the last `test_rows`: breaking even, a frozen rule, and the live one. Intervals are 95%.
 
     `helps` says whether the live rule beats breaking even, in its `objective`, by more than noise. `conclusion` is as
     in `RentOrBuyBacktest`.
     """
 
-    verdict: str = field(init=False)
-    next_step: str = field(init=False)
     test_rows: int
     objective: Objective
     rules: tuple[RuleResult, ...]
@@ -43,9 +40,11 @@ def backtest_live(
     *,
     price: ArrayLike | None = None,
     fit_share: float = 0.5,
+    delay: int = 0,
     issued_at: ArrayLike | None = None,
     known_at: ArrayLike | None = None,
     clusters: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
 ) -> LiveBacktest:
     """Run a copy of a live rule over a history, and judge it on the later rows.
 
@@ -55,9 +54,9 @@ def backtest_live(
     Parameters
     ----------
     rule : LiveRentOrBuy
-    score, durations, price, issued_at, known_at
-        As in `LiveRentOrBuy.replay`.
-    fit_share, clusters
+    score, durations, price, delay, issued_at, known_at
+        As in `LiveRentOrBuy.replay`. With a `delay`, `issued_at` only gives the split and the blocks of time.
+    fit_share, clusters, sample_weight
         As in `backtest`.
 
     Returns
@@ -74,36 +73,29 @@ def backtest_live(
     >>> backtest_live(LiveRentOrBuy(price=10, seed=0), [0, 1] * 500, [3, 60] * 500).helps
     True
     """
-    live = copy.deepcopy(rule).replay(score, durations, price=price, issued_at=issued_at, known_at=known_at)
+    aligned(durations=durations, issued_at=issued_at, known_at=known_at)
     lengths = times(durations, "durations").reshape(-1)
     scores = np.zeros(len(lengths)) if score is None else binary_scores(score, "score", "score")
-    ended: Any = np.asarray(issued_at) + lengths if issued_at is not None and known_at is None else known_at
-    past, known, test = split(lengths, rule.break_even, fraction(fit_share, "fit_share"), issued_at, ended)
+    Clock().read_batch(range(len(lengths)), 0, 0, issued_at, known_at)  # Even with a delay, the rows must be in order.
+    timed_by = None if delay else issued_at
+    require(not delay or known_at is None, "pass delay= or known_at=, not both")
+    live = copy.deepcopy(rule).replay(score, durations, price=price, delay=delay, issued_at=timed_by, known_at=known_at)
+    ended: Any = np.asarray(timed_by) + lengths if timed_by is not None and known_at is None else known_at
+    past, known, test = Split.of(lengths, rule.break_even, fit_share, delay, issued_at, ended)
+
     frozen = RentOrBuy(price=rule.price, rent=rule.rent, max_ratio=rule.max_ratio, objective=rule.objective)
     b = np.broadcast_to(break_even_time(rule.price if price is None else price, rule.rent), lengths.shape)[test]
-    buy_times = {
-        "break-even": b,
-        "frozen": frozen.fit(scores[past], known).buy_time(scores[test]) * b / rule.break_even,
-        "live": live[test],
-    }
+    frozen_times = frozen.fit(scores[past], known).buy_time(scores[test]) * b / rule.break_even
     order = np.arange(len(lengths)) if issued_at is None else issued_at
-    dependence = dependence_of(durations, np.flatnonzero(test), clusters, order)
-    paid = {name: time_paid(lengths[test], each, b) for name, each in buy_times.items()}
-    ratios = {name: over_hindsight(each, lengths[test], b) for name, each in paid.items()}
-    to_total = rule.rent * len(b)
-    rules = tuple(
-        RuleResult(
-            name,
-            estimate(ratios[name], None, dependence),
-            estimate(to_total * paid[name], None, dependence),
-            estimate(to_total * (paid["break-even"] - paid[name]), None, dependence),
-            float(ratios[name].max()),
-            2.0 if name == "break-even" else rule.max_ratio or np.inf,
-            None,
-        )
-        for name in buy_times
+    judged = Backtest.of(durations, np.flatnonzero(test), sample_weight, clusters, order)
+    later = LaterRows(lengths[test], b, rule.rent, rule.objective, judged)
+    cap = rule.max_ratio or np.inf
+    rules, standings = later.judge(
+        [
+            Rule("break-even", later.paid_at(b), 2.0),
+            Rule("frozen", later.paid_at(frozen_times), cap),
+            Rule("live", later.paid_at(live[test]), cap),
+        ]
     )
-    losses = ratios if rule.objective == "ratio" else paid
-    gain = estimate(losses["break-even"] - losses["live"], None, dependence)
-    conclusion = conclusion_of_gain(gain, COST_SHARE * float(losses["break-even"].mean()))
-    return LiveBacktest(len(b), rule.objective, rules, gain.low > 0, conclusion)
+    helps = standings.policies[0].gap.low > 0
+    return LiveBacktest(len(b), rule.objective, rules, helps, standings.conclusion, standings=standings)

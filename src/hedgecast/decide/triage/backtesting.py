@@ -1,21 +1,22 @@
 """The strategies side by side, on jobs whose priorities are known by now."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hedgecast.decide.ranking import Ranked, named_columns, rank
+from hedgecast.decide.policies import Backtest, Backtested, Policy, read_weights
+from hedgecast.decide.ranking import Ranked, named_columns, rank, weighted
 from hedgecast.decide.triage.strategy import STRATEGIES, Triage, jobs_of
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, Ints, aligned
 from hedgecast.inputs.labels import Label, factorize
-from hedgecast.inputs.options import whole
-from hedgecast.measure.conclusions import COST_SHARE, GainConclusion, conclusion_of_gain
-from hedgecast.measure.intervals import Estimate, estimate
+from hedgecast.inputs.options import by_or_groups, either, whole
+from hedgecast.measure.conclusions import GainConclusion
+from hedgecast.measure.dependence import Dependence, Partition, dependence_of
+from hedgecast.measure.intervals import Estimate
 from hedgecast.measure.tally import running_sums
-from hedgecast.results import Reported
 
 
 @dataclass(frozen=True)
@@ -30,14 +31,12 @@ class StrategyResult:
 
 
 @dataclass(frozen=True, repr=False)
-class TriageBacktest(Reported):
+class TriageBacktest(Backtested):
     """`models` are ranked by regret, and `strategies` use the first. `queue_size` is the mean, in jobs.
 
     `conclusion` is "better", "no gain that matters" or "cannot tell", for the strategy against a random order.
     """
 
-    verdict: str = field(init=False)
-    next_step: str = field(init=False)
     rows: int
     queue_size: float
     strategies: tuple[StrategyResult, ...]
@@ -46,6 +45,7 @@ class TriageBacktest(Reported):
     conclusion: GainConclusion = "cannot tell"
 
 
+@by_or_groups
 def backtest(
     y: ArrayLike,
     p: Any,
@@ -53,12 +53,15 @@ def backtest(
     *,
     queues: ArrayLike | None = None,
     queue_size: int | None = None,
+    groups: ArrayLike | None = None,
+    clusters: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
     pos_label: Label | None = None,
 ) -> TriageBacktest:
     """The regret per job of `triage`, of the other strategies, and of taking jobs in a random order.
 
-    By default the rows form one queue. The intervals treat jobs, or labelled queues, as independent. Row order
-    changes nothing.
+    By default the rows form one queue. The intervals treat jobs, or labelled queues, as independent, unless
+    `clusters` says otherwise. Row order changes nothing.
 
     Parameters
     ----------
@@ -68,12 +71,12 @@ def backtest(
         The chance that each job is high, or rival models by name.
     triage : Triage
         The strategy to judge.
-    queues : array-like, optional
-        A label for each row's queue.
+    queues, groups : array-like, optional
+        Under either word, a label for each row's queue.
     queue_size : int, optional
         Asks for the exact mean over all queues of this size that can be drawn from the rows.
-    pos_label
-        As in `audit`.
+    clusters, sample_weight, pos_label
+        As in `audit`. A job of twice the weight stands for twice as many jobs, in queues of the same mean size.
 
     Returns
     -------
@@ -91,6 +94,7 @@ def backtest(
     0.375
     """
     triage.require_free_resuming()
+    queues = either(queues, groups, "queues= and groups=")
     aligned(y=y, queues=queues)
     samples = {name: jobs_of(y, values, pos_label) for name, values in named_columns(p, "p").items()}
     if not samples or (queues is not None and queue_size is not None):
@@ -100,82 +104,105 @@ def backtest(
     queue = np.argsort(np.argsort(list(map(str, labels))))[queue]
     # One fixed order of rows, so that not even the rounding of a sum depends on the one given.
     order = np.lexsort((highs, *(sample.p for sample in samples.values()), queue))
-    highs = highs[order]
-    queue = queue[order]
-    samples = {name: rows.take(order) for name, rows in samples.items()}
+    weights = read_weights(y, sample_weight, order)
     size = len(highs) if queue_size is None else whole(queue_size, "queue_size", 1, len(highs))
+    jobs = _Jobs(highs[order], queue[order], size, weights, by_queue=bool(queue.any()) and clusters is None)
+    judged = Backtest(None if jobs.by_queue else weights, dependence_of(y, order, clusters, None))
+    if queue.any() and not jobs.by_queue:
+        judged = replace(judged, also_by=Dependence(Partition(jobs.queue, len(labels))))
 
-    def losses(strategy: Triage, chances: Floats) -> Floats:
-        return regrets(strategy, highs, chances, queue, size)
-
-    models = rank({name: losses(triage, sample.p) for name, sample in samples.items()}, samples)
-    best = samples[models[0].name].p
+    chances = {name: sample.p[order] for name, sample in samples.items()}
+    candidates = [Policy(name, jobs.regrets(triage, each)) for name, each in chances.items()]
+    models = rank(judged, candidates, {name: weighted(jobs.y, each, weights) for name, each in chances.items()})
+    best = chances[models[0].name]
     settings = triage.settings()
-    thresholds = (triage.threshold, *STRATEGIES)
-    rivals = {t if isinstance(t, str) else "yours": _with_threshold(settings, t) for t in thresholds}
-    found = {name: (rival.cutoff, losses(rival, best)) for name, rival in rivals.items()}
-    found["random order"] = (1.0, losses(rivals["non-preemptive"], np.zeros(len(best))))
-    own = losses(triage, best)
-    floor = _hindsight_a_job(triage, highs, queue, size)
+    floor = jobs.hindsight_cost(triage)
+
+    def policy(name: str, threshold: Any, p: Floats) -> Policy:
+        strategy = Triage(**settings | {"threshold": threshold})
+        regrets = jobs.regrets(strategy, p)
+        return Policy(name, regrets, {"Cutoff": strategy.cutoff, "Cost": floor + judged.estimate(regrets).value})
+
+    own = policy(triage.threshold if isinstance(triage.threshold, str) else "yours", triage.threshold, best)
+    blind = policy("random order", "non-preemptive", np.zeros(len(best)))
+    policies = [own, *(policy(name, name, best) for name in STRATEGIES if name != own.name), blind]
+    standings = judged.standings("Regret per job", policies, on_trial=own, rivals=[blind], floor=floor)
     strategies = tuple(
-        StrategyResult(name, cutoff, regret := estimate(loss), estimate(loss - own), floor + regret.value)
-        for name, (cutoff, loss) in found.items()
+        StrategyResult(each.name, each.facts["Cutoff"], each.loss, each.gap, each.facts["Cost"])
+        for each in standings.policies
     )
-    blind = strategies[-1]
-    conclusion = conclusion_of_gain(blind.gap, COST_SHARE * blind.cost)
-    return TriageBacktest(len(highs), float(size / (queue.max() + 1)), strategies, models, settings, conclusion)
+    mean_size = float(size / (queue.max() + 1))
+    return TriageBacktest(
+        len(highs), mean_size, strategies, models, settings, standings.conclusion, standings=standings
+    )
 
 
-def _with_threshold(settings: dict[str, Any], threshold: Any) -> Triage:
-    return Triage(**settings | {"threshold": threshold})
+@dataclass(frozen=True)
+class _Jobs:
+    """Whether each job is high, and its queue. Without several queues, any `size` of them may form one."""
 
+    y: Ints
+    queue: Ints
+    size: int
+    weights: Floats | None
+    by_queue: bool
 
-def regrets(triage: Triage, y: Ints, p: Floats, queue: Ints, size: int) -> Floats:
-    """Terms whose mean is the regret per job, and whose spread gives its standard error.
+    def regrets(self, triage: Triage, p: Floats) -> Floats:
+        """Terms whose mean is the regret per job, and whose spread gives its standard error.
 
-    With several queues there is one term per queue. With one, regret is a sum over pairs, so there is one term per row:
-    its projection, as for any U-statistic.
-    """
-    shares = _pair_sums(triage, y, p, queue)
-    rows = len(y)
-    if queue.any():
-        sizes = np.bincount(queue)
-        totals = np.bincount(queue, shares) / 2
+        There is one for each queue, or else for each row. Regret is a sum over pairs, so a row's is its projection,
+        as for any U-statistic.
+        """
+        shares = self._pair_sums(triage, p)
+        rows = len(self.y)
+        if not self.queue.any():
+            mean_share = np.average(shares, weights=self.weights)
+            return np.asarray((shares - mean_share / 2) * ((self.size - 1) / max(rows - 1, 1)))
+        sizes = np.bincount(self.queue, self.weights)
+        totals = np.bincount(self.queue, self._weights * shares) / 2
+        if not self.by_queue:
+            return np.asarray(shares - (totals / np.maximum(sizes, 1e-300))[self.queue])
         mean = totals.sum() / rows
         return np.asarray(mean + (totals - mean * sizes) / sizes.mean())
-    return np.asarray((shares - shares.mean() / 2) * ((size - 1) / max(rows - 1, 1)))
 
+    def hindsight_cost(self, triage: Triage) -> float:
+        """What a job costs if the high ones are all done first."""
+        rows = len(self.y)
+        if self.queue.any():
+            highs = np.bincount(self.queue, self._weights * self.y)
+            return float(triage.hindsight_cost(np.bincount(self.queue, self.weights), highs).sum()) / rows
+        rate = float(np.average(self.y, weights=self.weights))
+        variance = self.size * rate * (1 - rate) * (rows - self.size) / max(rows - 1, 1)
+        return float(triage.hindsight_cost(self.size, self.size * rate, variance) / self.size)
 
-def _pair_sums(triage: Triage, y: Ints, p: Floats, queue: Ints) -> Floats:
-    """For each row, the regret of all the pairs that it is in."""
-    order = np.lexsort((-p, queue))
-    y = y[order]
-    p = p[order]
-    queue = queue[order]
-    run = np.concatenate(([0], np.cumsum((p[1:] != p[:-1]) | (queue[1:] != queue[:-1]))))
+    @property
+    def _weights(self) -> Floats:
+        return np.ones(len(self.y)) if self.weights is None else self.weights
 
-    def span(key: Ints) -> tuple[Ints, Ints]:
-        bounds = running_sums(np.bincount(key)).astype(np.int64)
-        return bounds[key], bounds[key + 1]
+    def _pair_sums(self, triage: Triage, p: Floats) -> Floats:
+        """For each row, the regret of all the pairs that it is in."""
+        order = np.lexsort((-p, self.queue))
+        y = self.y[order]
+        p = p[order]
+        queue = self.queue[order]
+        weights = self._weights[order]
+        run = np.concatenate(([0], np.cumsum((p[1:] != p[:-1]) | (queue[1:] != queue[:-1]))))
 
-    (first, last) = span(queue)
-    (tie_first, tie_last) = span(run)
-    above = p > triage.cutoff
-    lows, highs_above, highs_below, aside = map(running_sums, (1 - y, y * above, y * ~above, (1 - y) * above))
-    price_above = triage.reveal * triage.high
-    price_below = triage.high - triage.low
-    if_high = np.where(above, price_above, price_below) * ((lows[tie_first] + lows[tie_last]) / 2 - lows[first])
-    if_low = above * triage.reveal * triage.low * (aside[last] - aside[first] - 1)
-    for price, highs in ((price_above, highs_above), (price_below, highs_below)):
-        if_low += price * (highs[last] - (highs[tie_first] + highs[tie_last]) / 2)
-    shares = np.empty(len(y))
-    shares[order] = np.where(y, if_high, if_low)
-    return shares
+        def span(key: Ints) -> tuple[Ints, Ints]:
+            bounds = running_sums(np.bincount(key)).astype(np.int64)
+            return bounds[key], bounds[key + 1]
 
-
-def _hindsight_a_job(triage: Triage, y: Ints, queue: Ints, size: int) -> float:
-    if queue.any():
-        return float(triage.hindsight_cost(np.bincount(queue), np.bincount(queue, y)).sum()) / len(y)
-    rate = float(y.mean())
-    variance = size * rate * (1 - rate) * (len(y) - size) / max(len(y) - 1, 1)
-    return float(triage.hindsight_cost(size, size * rate, variance) / size)
+        first, last = span(queue)
+        tie_first, tie_last = span(run)
+        above = p > triage.cutoff
+        kinds = 1 - y, y * above, y * ~above, (1 - y) * above
+        lows, highs_above, highs_below, aside = (running_sums(weights * kind) for kind in kinds)
+        price_above = triage.reveal * triage.high
+        price_below = triage.high - triage.low
+        if_high = np.where(above, price_above, price_below) * ((lows[tie_first] + lows[tie_last]) / 2 - lows[first])
+        if_low = above * triage.reveal * triage.low * np.maximum(aside[last] - aside[first] - 1, 0)
+        for price, highs in ((price_above, highs_above), (price_below, highs_below)):
+            if_low += price * (highs[last] - (highs[tie_first] + highs[tie_last]) / 2)
+        shares = np.empty(len(y))
+        shares[order] = np.where(y, if_high, if_low)
+        return shares

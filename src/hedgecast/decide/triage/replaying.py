@@ -2,13 +2,14 @@
 
 import math
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hedgecast.decide.triage.indexes import opening_rate
+from hedgecast.decide.policies import Backtest, Backtested, Policy
+from hedgecast.decide.triage.indexes import Terms, opening_rate
 from hedgecast.decide.triage.simulation import finishing_times
 from hedgecast.decide.triage.strategy import Triage, jobs_of, lengths_of
 from hedgecast.inputs import InputError
@@ -17,9 +18,7 @@ from hedgecast.inputs.labels import Label
 from hedgecast.inputs.options import choice, real, whole
 from hedgecast.inputs.times import SECONDS_IN, look_like_unix_times, moments
 from hedgecast.measure.conclusions import COST_SHARE, GainConclusion, conclusion_of_gain
-from hedgecast.measure.dependence import dependence_of
-from hedgecast.measure.intervals import Estimate, estimate
-from hedgecast.results import Reported
+from hedgecast.measure.intervals import Estimate
 from hedgecast.saving import require
 
 MOST_WORKERS = 100_000
@@ -46,15 +45,13 @@ class PolicyResult:
 
 
 @dataclass(frozen=True, repr=False)
-class QueueReplay(Reported):
+class QueueReplay(Backtested):
     """The `policies` are triage, sorting by probability, and first come first served.
 
     `load` is the share of the workers' time that the jobs need. It is None if they all come at once.
-    `conclusion` is "better", "no gain that matters" or "cannot tell", for triage against its closest rival.
+    `conclusion` is "better", "no gain that matters" or "cannot tell", for triage against both of the others.
     """
 
-    verdict: str = field(init=False)
-    next_step: str = field(init=False)
     rows: int
     workers: int
     load: float | None
@@ -64,15 +61,12 @@ class QueueReplay(Reported):
     @property
     def rival(self) -> PolicyResult:
         """The policy that triage is least sure to beat."""
-        return closest_rival(self.policies)
+        rivals = self.policies[1:]
+        telling = [each for each in rivals if conclusion_of_gain(each.gap, COST_SHARE * each.cost) == self.conclusion]
+        return min(telling or rivals, key=lambda policy: policy.gap.low)
 
 
-def closest_rival(policies: tuple[PolicyResult, ...]) -> PolicyResult:
-    """Of all but the first policy, the one whose gap may be least."""
-    return min(policies[1:], key=lambda policy: policy.gap.low)
-
-
-def replay(
+def backtest_queue(
     y: ArrayLike,
     p: ArrayLike,
     triage: Triage,
@@ -82,6 +76,8 @@ def replay(
     workers: int = 1,
     max_wait: float | None = None,
     unit: Literal["seconds", "minutes", "hours", "days"] | None = None,
+    clusters: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
     pos_label: Label | None = None,
 ) -> QueueReplay:
     """Work a history of jobs as a `TriageQueue` would, and in the two usual ways. The workers never rest.
@@ -100,8 +96,10 @@ def replay(
         As in `TriageQueue`. It is for triage alone.
     unit : {"seconds", "minutes", "hours", "days"}, optional
         If the arrivals are dates: the unit of the lengths, and of all other times.
-    pos_label
+    clusters, pos_label
         As in `audit`.
+    sample_weight : array-like, optional
+        How much each job's waiting counts in the figures, at any scale. The policies do not see it.
 
     Returns
     -------
@@ -114,7 +112,7 @@ def replay(
 
     Examples
     --------
-    >>> result = replay([0, 1], [0.4, 0.3], Triage(reveal=0.3, high=5), lengths=[9, 1])
+    >>> result = backtest_queue([0, 1], [0.4, 0.3], Triage(reveal=0.3, high=5), lengths=[9, 1])
     >>> [policy.cost for policy in result.policies]
     [7.5, 29.5, 29.5]
     """
@@ -130,33 +128,41 @@ def replay(
     if (np.diff(arrivals[order]) == 0).any():
         order = np.random.default_rng(0).permutation(len(jobs))
         order = order[np.argsort(arrivals[order], kind="stable")]
-    columns = arrivals[order] - arrivals.min(), sizes[order], jobs.p[order], jobs.y[order]
+    arrivals = arrivals - arrivals.min()
+    judged = Backtest.of(y, order, sample_weight, clusters, arrivals if arrivals.any() else None)
+    columns = arrivals[order], sizes[order], jobs.p[order], jobs.y[order]
     arrivals, sizes, chances, highs = columns
-    plain = triage.terms._replace(aside_rate=math.inf)
-    policies = {
-        "triage": (triage.terms, opening_rate(triage.terms, chances) / sizes, patience),
-        "by probability": (plain, chances, math.inf),
-        "first come, first served": (plain, np.zeros(len(jobs)), math.inf),
-    }
-    stays = {
-        name: finishing_times(terms, *columns, ranks, workers, wait) - arrivals
-        for name, (terms, ranks, wait) in policies.items()
-    }
-    weights = np.where(highs, triage.high, triage.low)
-    dependence = dependence_of(highs, slice(None), None, arrivals if arrivals[-1] else None)
+    rates = np.where(highs, triage.high, triage.low)
+
+    def policy(name: str, terms: Terms, ranks: Floats, patience: float = math.inf) -> Policy:
+        stays = finishing_times(terms, *columns, ranks, workers, patience) - arrivals
+        facts: dict[str, float] = {}
+        for kind, own in (("High", highs == 1), ("Low", highs == 0)):
+            waits = _waits((stays - sizes)[own], None if judged.weights is None else judged.weights[own])
+            facts |= {f"{kind}: mean wait": waits.mean, f"{kind}: 95%": waits.p95}
+        return Policy(name, rates * stays, facts)
+
+    never_aside = triage.terms._replace(aside_rate=math.inf)
+    own = policy("triage", triage.terms, opening_rate(triage.terms, chances) / sizes, patience)
+    rivals = [
+        policy("by probability", never_aside, chances),
+        policy("first come, first served", never_aside, np.zeros(len(jobs))),
+    ]
+    standings = judged.standings("Cost per job", [own, *rivals], on_trial=own, rivals=rivals)
     results = tuple(
         PolicyResult(
-            name,
-            float(np.mean(weights * stay)),
-            estimate(weights * (stay - stays["triage"]), None, dependence),
-            _waits((stay - sizes)[highs == 1]),
-            _waits((stay - sizes)[highs == 0]),
+            each.name,
+            judged.mean(played.losses),
+            each.gap,
+            *(Waits(each.facts[f"{kind}: mean wait"], each.facts[f"{kind}: 95%"]) for kind in ("High", "Low")),
         )
-        for name, stay in stays.items()
+        for each, played in zip(standings.policies, [own, *rivals], strict=True)
     )
     load = float(sizes.sum() / workers / arrivals[-1]) if arrivals[-1] else None
-    rival = closest_rival(results)
-    return QueueReplay(len(jobs), workers, load, results, conclusion_of_gain(rival.gap, COST_SHARE * rival.cost))
+    return QueueReplay(len(jobs), workers, load, results, standings.conclusion, standings=standings)
+
+
+replay = backtest_queue
 
 
 def _arrivals(issued_at: ArrayLike, unit: str | None, has_lengths: bool) -> Floats:
@@ -182,7 +188,12 @@ def _arrivals(issued_at: ArrayLike, unit: str | None, has_lengths: bool) -> Floa
     return arrivals
 
 
-def _waits(waits: Floats) -> Waits:
-    if not len(waits):
+def _waits(waits: Floats, weights: Floats | None) -> Waits:
+    if not len(waits) or (weights is not None and not weights.any()):
         return Waits(math.nan, math.nan)
-    return Waits(max(float(waits.mean()), 0.0), max(float(np.quantile(waits, 0.95)), 0.0))
+    if weights is None:
+        longest = np.quantile(waits, 0.95)
+    else:
+        order = np.argsort(waits)
+        longest = waits[order][np.searchsorted(np.cumsum(weights[order]), 0.95 * weights.sum())]
+    return Waits(max(float(np.average(waits, weights=weights)), 0.0), max(float(longest), 0.0))

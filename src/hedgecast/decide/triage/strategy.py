@@ -66,8 +66,8 @@ class Triage(Saveable):
     independent jobs with calibrated `p`. `"published"` has w₁ on top (Shen, Vitercik, Wikum 2025). `"preemptive"`
     sets every low job aside, `"non-preemptive"` none, and a number is β itself.
 
-    `plan`, `TriageQueue` and `replay` also take jobs of different lengths, and then go by Gittins indexes. The other
-    methods are exact formulas for one worker, jobs of length 1, and free resuming.
+    `plan`, `TriageQueue` and `backtest_queue` also take jobs of different lengths, and then go by Gittins indexes.
+    The other methods are exact formulas for one worker, jobs of length 1, and free resuming.
 
     Parameters
     ----------
@@ -400,7 +400,9 @@ class Triage(Saveable):
     def require_free_resuming(self) -> None:
         """Internal. Refuse a formula that does not hold."""
         if self.resume:
-            raise InputError("this is exact only if resuming is free: with resume=, use `plan` or `triage.replay`")
+            raise InputError(
+                "this is exact only if resuming is free: with resume=, use `plan` or `triage.backtest_queue`"
+            )
 
     def _price(self, counts: Counts) -> float:
         return self.reveal * (self.high * counts.L + self.low * counts.M) + (self.high - self.low) * counts.N
