@@ -7,7 +7,7 @@ import numpy as np
 
 import hedgecast as hc
 from hedgecast import saving
-from hedgecast.ledger import database
+from hedgecast.ledger import schema
 from tests.forecasters import CREW, FORECASTERS, Case
 
 FORMATS = Path(__file__).parent / "formats"
@@ -136,7 +136,7 @@ if __name__ == "__main__":
     if not models.exists():
         cases = {name: {"file": saving.dumps(obj), "gives": use(obj).tolist()} for name, obj in examples().items()}
         models.write_bytes(gzip.compress(json.dumps(cases).encode(), mtime=0))
-    ledger = FORMATS / f"ledger-{database.VERSION}.db.gz"
+    ledger = FORMATS / f"ledger-{schema.VERSION}.db.gz"
     if not ledger.exists():
         with tempfile.TemporaryDirectory() as folder:
             book = hc.Ledger.create(f"{folder}/a.db", hc.Recalibrator(groups="side", expire_after=30, seed=0))

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import hedgecast as hc
 from hedgecast import saving
 from hedgecast.inputs import limits
-from hedgecast.ledger import database
+from hedgecast.ledger import schema
 from tests.stored import FORMATS, examples, shop_rows, use, use_ledger
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -53,7 +53,7 @@ def check_nothing_is_lost(old, loaded):
     assert old.items() <= new.items()
 
 
-@pytest.mark.parametrize("version", range(1, database.VERSION + 1))
+@pytest.mark.parametrize("version", range(1, schema.VERSION + 1))
 def test_ledgers_of_every_format_version_open_and_carry_on(version, tmp_path):
     (tmp_path / "a.db").write_bytes(gzip.decompress((FORMATS / f"ledger-{version}.db.gz").read_bytes()))
     expected = json.loads((FORMATS / f"ledger-{version}.db.json").read_text())

@@ -6,7 +6,7 @@ import time
 import numpy as np
 
 import hedgecast as hc
-from hedgecast.ledger.database import TABLES
+from hedgecast.ledger.schema import TABLES
 
 FORK = multiprocessing.get_context("fork")
 
@@ -26,7 +26,7 @@ def work(path, steps, acknowledge=lambda message: None):
 def contents(book):
     """Every table, but for the wall clock's times in the journal."""
     with book.sessions.open(write=False) as session:
-        tables = {name: session.database.rows(f"SELECT * FROM {name} ORDER BY 1") for name in TABLES}
+        tables = {t.table: session.database.rows(f"SELECT * FROM {t.table} ORDER BY 1") for t in TABLES}
     return tables | {"journal": [(*row[:2], *row[3:]) for row in tables["journal"]]}
 
 

@@ -9,7 +9,7 @@ import typer
 import hedgecast
 from hedgecast.cli import apply, audit, backtest, compare, decide, demo, export, fit, rent_or_buy, study, triage
 from hedgecast.cli.command import Discreet, Result, Strict, command
-from hedgecast.cli.ledger import daily, looking, mending
+from hedgecast.cli.ledger import daily, repairs, reports
 
 SYNONYMS = {"backtest": "replay", "observe": "resolve"}
 
@@ -45,9 +45,9 @@ def _register(group: typer.Typer, *functions: Callable[..., Result]) -> typer.Ty
 
 _register(app, demo.demo, audit.audit, fit.fit, apply.apply, backtest.backtest, compare.compare, decide.decide)
 _register(app, rent_or_buy.rent_or_buy, triage.triage, export.export)
-_ledger = _register(typer.Typer(no_args_is_help=True), daily.init, daily.forecast, daily.observe, mending.advance)
-_register(_ledger, looking.status, looking.metrics, looking.log, looking.export, looking.copy)
-_register(_ledger, mending.correct, mending.void, mending.rebuild, mending.retrained, mending.acknowledge)
+_ledger = _register(typer.Typer(no_args_is_help=True), daily.init, daily.forecast, daily.observe, repairs.advance)
+_register(_ledger, reports.status, reports.metrics, reports.log, reports.export, reports.copy)
+_register(_ledger, repairs.correct, repairs.void, repairs.rebuild, repairs.retrained, repairs.acknowledge)
 app.add_typer(_ledger, name="ledger", help="Keep a forecaster and its history, for a daily job or a service.")
 app.add_typer(
     _register(typer.Typer(no_args_is_help=True), study.sepsis, study.rent_or_buy),

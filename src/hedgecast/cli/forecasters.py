@@ -15,6 +15,7 @@ from hedgecast.online.multiclass import MulticlassRecalibrator
 from hedgecast.online.recalibrator import Recalibrator
 from hedgecast.online.simplex import SimplexHedger
 from hedgecast.online.tree import TreeCal
+from hedgecast.stream.streaming import Streaming
 from hedgecast.tables.fields import Compact
 
 _PANEL = "The forecaster"
@@ -79,10 +80,10 @@ def forecast_columns(forecasts: Floats, n_scores: int, decision: Decision | None
     return columns + ([decision.act(forecasts, data=data)] if decision else [])
 
 
-def compact_times(forecaster: Forecaster) -> Compact:
+def compact_times(forecaster: Streaming) -> Compact:
     """How this forecaster needs times such as 20240131 to be read."""
     clock = forecaster.stream.clock
     if clock.unit == "numbers" and clock.now > 1e7:  # It has taken them as plain numbers so far.
         return "numbers"
-    has_plain_age = any(isinstance(age, float) for age in (forecaster.settle_after, forecaster.expire_after))
+    has_plain_age = forecaster.stream.settling.has_deadline and clock.unit != "dates"
     return "days" if has_plain_age else "dates"

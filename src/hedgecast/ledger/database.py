@@ -1,72 +1,21 @@
-"""A ledger's tables, and all the SQL that both stores share. It knows none of a stream's rules."""
+"""All the SQL that both stores share. It knows none of a stream's rules."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
 from hedgecast.inputs import InputError
-from hedgecast.inputs.arrays import Floats, Ints
+from hedgecast.inputs.arrays import Ints
+from hedgecast.ledger.schema import UNSAVED, VERSION, JournalRows, OpenRows, Record, StoredRows
+from hedgecast.stream.algorithm import Algorithm
 
-VERSION = 2
 PATIENCE_SECONDS = 120
 
-# Some rows, as a sequence of values under each column's name.
-Page: TypeAlias = dict[str, Any]
-
-# Each table's columns and their kinds. docs/files.md says what they mean. A column of "numbers" holds one number in
-# each cell, or else a vector of little-endian float64s.
-TABLES = {
-    "state": {"name": "text", "json": "text"},
-    "forecasts": {
-        "id": "int",
-        "key": "text",
-        "score": "numbers",
-        "groups": "text",
-        "forecast": "numbers",
-        "issued_at": "real",
-        "outcome": "int",
-        "known_at": "real",
-        "expired": "int",
-        "settle_at": "real",
-        "dated_at": "real",
-        "features": "bytes",
-        "version": "text",
-        "batch": "int",
-        "outcome_batch": "int",
-        "informs": "int",
-        "void": "int",
-        "amounts": "bytes",
-    },
-    "open": {
-        "id": "int",
-        "deadline": "real",
-        "memo": "bytes",
-        "issued_at": "real",
-        "known_at": "real",
-        "outcome": "int",
-        "settle_at": "real",
-    },
-    "journal": {"batch": "int", "kind": "text", "made_at": "real", "size": "int", "details": "text", "work": "bytes"},
-}
-CONSTRAINTS = {
-    ("state", "name"): "PRIMARY KEY",
-    ("forecasts", "id"): "PRIMARY KEY",
-    ("forecasts", "key"): "NOT NULL UNIQUE",
-    ("forecasts", "forecast"): "NOT NULL",
-    ("forecasts", "issued_at"): "NOT NULL",
-    ("forecasts", "expired"): "NOT NULL DEFAULT 0",
-    ("open", "id"): "PRIMARY KEY",
-    ("open", "memo"): "NOT NULL",
-}
-UNSAVED = "work IS NOT NULL"
-INDEXES = (
-    "CREATE INDEX due ON open (deadline) WHERE deadline IS NOT NULL",
-    f"CREATE INDEX unsaved ON journal (batch) WHERE {UNSAVED}",
-)
+R = TypeVar("R", bound=Record)
 
 
 class Conflict(TimeoutError):
@@ -104,16 +53,16 @@ class Database(ABC):
         """A list, as one value of a statement."""
 
     @abstractmethod
-    def insert(self, table: str, page: Page) -> None:
+    def insert(self, rows: Record) -> None:
         """Add rows."""
 
     @abstractmethod
-    def update(self, ids: Ints, page: Page) -> None:
+    def update(self, ids: Ints, changes: StoredRows) -> None:
         """Change some columns of these forecasts."""
 
     @abstractmethod
-    def lay_out(self, vector_scores: bool, vector_forecasts: bool) -> None:
-        """Make the tables of a new ledger, or refuse if there is one."""
+    def lay_out(self, algorithm: Algorithm) -> None:
+        """Make the tables of a new ledger for this algorithm, or refuse if there is one."""
 
     @abstractmethod
     def count_from(self, first_id: int, first_batch: int) -> None:
@@ -156,53 +105,57 @@ class Database(ABC):
         ((saves, batches),) = self.rows(f"SELECT {generation}, count(*) FROM journal WHERE {UNSAVED}")
         return int(saves or 0), batches
 
-    def unsaved_entries(self, after: int) -> list[tuple[int, str, bytes]]:
-        """The number, kind and work of the batches after this one that the saved learner does not know."""
-        return self.rows(f"SELECT batch, kind, work FROM journal WHERE {UNSAVED} AND batch > ? ORDER BY batch", after)
+    def unsaved_batches(self, after: int) -> JournalRows:
+        """The batches after this one that the saved learner does not know."""
+        return self._select(JournalRows, ("batch", "kind", "work"), f"{UNSAVED} AND batch > ? ORDER BY batch", after)
 
     def mark_saved(self) -> None:
         """The saved learner knows every batch now. Calls for single rows are not listed any longer."""
         self.rows(f"DELETE FROM journal WHERE {UNSAVED} AND size = 1 AND details IS NULL")
         self.rows(f"UPDATE journal SET work = NULL WHERE {UNSAVED}")
 
-    def entries(self, kind: str | None = None) -> list[tuple[int, str, float, int, str | None]]:
-        """The journal, or its batches of one kind: each one's number, kind, time, size and details."""
-        query = "SELECT batch, kind, made_at, size, details FROM journal"
-        return (
-            self.rows(f"{query} WHERE kind = ? ORDER BY batch", kind) if kind else self.rows(f"{query} ORDER BY batch")
-        )
+    def journal(self, kind: str | None = None) -> JournalRows:
+        """The whole journal, or its batches of one kind."""
+        columns = "batch", "kind", "made_at", "size", "details"
+        return self._select(JournalRows, columns, "kind = coalesce(?, kind) ORDER BY batch", kind)
 
     def id_range(self) -> tuple[int | None, int | None]:
         """The first id and the last."""
         ((first, last),) = self.rows("SELECT (SELECT min(id) FROM forecasts), (SELECT max(id) FROM forecasts)")
         return first, last
 
-    def by_key(self, keys: list[str], *columns: str) -> dict[str, tuple[Any, ...]]:
-        """Some columns of those of these keys that are stored. A key is stored as first spelled: 7 and 7.0 are one."""
+    def by_key(self, keys: list[str], *columns: str) -> StoredRows:
+        """Some columns of a row for each key, which are blank if it is not stored. 7 and 7.0 are one key."""
         query = f"SELECT key, {', '.join(columns)} FROM forecasts WHERE key {self.AMONG}"
         found = {row[0]: row[1:] for row in self.rows(query, self.listed(keys))}
+        # A key is stored as it was first spelled.
         others = {other: key for key in keys if key not in found and (other := _other_spelling(key))}
         if others:
             found |= {others[row[0]]: row[1:] for row in self.rows(query, self.listed(list(others)))}
-        return found
+        if not found:
+            return StoredRows(dict.fromkeys(columns, (None,) * len(keys)))
+        blank = (None,) * len(columns)
+        return StoredRows.of_tuples(columns, [found.get(key, blank) for key in keys])
 
-    def by_id(self, ids: Ints, *columns: str, table: str = "forecasts") -> Page:
-        """Some columns of those of these rows that there are, in the order of their ids."""
-        if not len(ids):
-            return dict.fromkeys(columns, ())
-        return self._page(table, columns, f"id {self.AMONG} ORDER BY id", self.listed(ids.tolist()))
+    def by_id(self, ids: Ints, *columns: str) -> StoredRows:
+        """Some columns of those of these forecasts that there are, in the order of their ids."""
+        return self._among(StoredRows, columns, ids)
 
-    def page(self, after: int, last: int, size: int, *columns: str) -> Page:
+    def page(self, after: int, last: int, size: int, *columns: str) -> StoredRows:
         """The first `size` forecasts after one id, and up to another."""
-        return self._page("forecasts", columns, "id > ? AND id <= ? ORDER BY id LIMIT ?", after, last, size)
+        return self._select(StoredRows, columns, "id > ? AND id <= ? ORDER BY id LIMIT ?", after, last, size)
 
-    def in_batch(self, column: str, batch: int, *columns: str) -> Page:
+    def in_batch(self, column: str, batch: int, *columns: str) -> StoredRows:
         """The forecasts whose `batch` or `outcome_batch` is this one. It reads every row."""
-        return self._page("forecasts", columns, f"{column} = ? ORDER BY id", batch)
+        return self._select(StoredRows, columns, f"{column} = ? ORDER BY id", batch)
 
-    def open_due(self, start: float, before: float) -> Page:
+    def open_by_id(self, ids: Ints) -> OpenRows:
+        """Those of these forecasts that were saved as open."""
+        return self._among(OpenRows, tuple(OpenRows.columns), ids)
+
+    def open_due(self, start: float, before: float) -> OpenRows:
         """The saved open forecasts that are due from one time on, and before another."""
-        return self._page("open", tuple(TABLES["open"]), "deadline >= ? AND deadline < ?", start, before)
+        return self._select(OpenRows, tuple(OpenRows.columns), "deadline >= ? AND deadline < ?", start, before)
 
     def open_ids(self) -> Ints:
         """The ids of all the saved open forecasts."""
@@ -222,27 +175,23 @@ class Database(ABC):
                 f"UPDATE forecasts SET expired = ? WHERE id {self.AMONG}", int(expired), self.listed(ids.tolist())
             )
 
-    def whole_table(self, table: str, size: int) -> Iterator[Page]:
+    def whole_table(self, table: type[R], size: int) -> Iterator[R]:
         """Every row of a table, a page at a time."""
-        columns = tuple(TABLES[table])
+        columns = tuple(table.columns)
         key = columns[0]
-        page = self._page(table, columns, f"1 = 1 ORDER BY {key} LIMIT ?", size)
-        while page[key]:
+        page = self._select(table, columns, f"1 = 1 ORDER BY {key} LIMIT ?", size)
+        while page:
             yield page
-            page = self._page(table, columns, f"{key} > ? ORDER BY {key} LIMIT ?", page[key][-1], size)
+            page = self._select(table, columns, f"{key} > ? ORDER BY {key} LIMIT ?", page.cells[key][-1], size)
 
-    def _page(self, table: str, columns: tuple[str, ...], condition: str, *values: Any) -> Page:
-        found = self.rows(f"SELECT {', '.join(columns)} FROM {table} WHERE {condition}", *values)
-        return dict(zip(columns, zip(*found, strict=True), strict=True)) if found else dict.fromkeys(columns, ())
+    def _among(self, table: type[R], columns: tuple[str, ...], ids: Ints) -> R:
+        if not len(ids):
+            return table.of_tuples(columns, [])
+        return self._select(table, columns, f"id {self.AMONG} ORDER BY id", self.listed(ids.tolist()))
 
-
-def definition(table: str, types: dict[str, str]) -> str:
-    """The statement that makes a table, given a store's type for each column's name or else for its kind."""
-    columns = (
-        f"{name} {types.get(f'{table}.{name}', types.get(kind))} {CONSTRAINTS.get((table, name), '')}".strip()
-        for name, kind in TABLES[table].items()
-    )
-    return f"CREATE TABLE {table} ({', '.join(columns)})"
+    def _select(self, table: type[R], columns: tuple[str, ...], condition: str, *values: Any) -> R:
+        found = self.rows(f"SELECT {', '.join(columns)} FROM {table.table} WHERE {condition}", *values)
+        return table.of_tuples(columns, found)
 
 
 def damaged(location: Path | str, why: object) -> InputError:
@@ -267,23 +216,3 @@ def _other_spelling(key: str) -> str | None:
     if key.removeprefix("-").isdecimal():
         return f"{key}.0"
     return key[:-2] if short_key(key) != key else None
-
-
-def packed(values: Floats) -> list[Any]:
-    """A cell for each row: a number, or a vector's bytes."""
-    if values.ndim == 1:
-        return list(values.tolist())
-    return list(np.ascontiguousarray(values, "<f8").view(f"V{8 * values.shape[1]}").ravel().tolist())
-
-
-def unpacked(cells: Any, blank: float = np.nan) -> Floats:
-    """The reverse of `packed`. An empty cell is `blank`."""
-    if len(cells) and isinstance(cells[0], bytes):
-        return np.frombuffer(b"".join(cells), "<f8").reshape(len(cells), -1).astype(np.float64)
-    values = np.array(cells, np.float64)
-    return np.where(np.isnan(values), blank, values)
-
-
-def blank_where(blank: Any, values: Any) -> list[Any]:
-    """Cells for these values, of which some are empty."""
-    return list(np.where(blank, np.array(None), values).tolist())

@@ -71,6 +71,12 @@ class Keys:
             self.good[place] = False
             self._bad.append(BadRow(int(place), reason))
 
+    def first_good(self) -> Ints:
+        """For each row, the first good row that has its key. A bad row stands for itself."""
+        firsts = np.full(len(self), len(self))
+        np.minimum.at(firsts, self.first[self.good], np.flatnonzero(self.good))
+        return np.where(self.good, firsts[self.first], np.arange(len(self)))
+
     def settle(self) -> tuple[BadRow, ...]:
         """The bad rows, if they may be dropped. Otherwise any of them is an error."""
         bad = tuple(sorted(self._bad))

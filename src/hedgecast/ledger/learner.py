@@ -8,53 +8,27 @@ import copy
 import json
 import math
 from dataclasses import asdict, dataclass
-from typing import Any, NamedTuple
+from typing import Self
 
 import numpy as np
 
 from hedgecast.inputs.arrays import Floats, Ints
-from hedgecast.inputs.labels import Coded, factorize
 from hedgecast.inputs.times import Unit
-from hedgecast.ledger import watching
-from hedgecast.ledger.database import Database, Page, unpacked
-from hedgecast.ledger.pending import NO_IDS, OpenForecasts
+from hedgecast.ledger.database import Database
+from hedgecast.ledger.journal import NO_REPORTS, Reports
+from hedgecast.ledger.monitors import Monitors
+from hedgecast.ledger.open_forecasts import OpenForecasts
+from hedgecast.ledger.schema import StoredRows
 from hedgecast.measure.monitor import Monitor
-from hedgecast.online.forecaster import Forecaster
 from hedgecast.online.promises import status_of
 from hedgecast.online.results import Status
-from hedgecast.saving import dumps
+from hedgecast.saving import dumps, loads
 from hedgecast.stream.pending import Rows
-from hedgecast.stream.settling import UNKNOWN
+from hedgecast.stream.stream import Stream
+from hedgecast.stream.streaming import Streaming
 
 SAVE_EVERY = 1000  # Rows. A large state is saved less often, down to a fifth as often.
 BYTES_PER_ROW = 5000
-INPUTS = ("id", "score", "groups", "features", "amounts", "forecast", "issued_at", "dated_at", "settle_at")
-
-
-class Reports(NamedTuple):
-    """Outcomes as they were handed in. Each may inform the forecasts from the id `informs` on."""
-
-    id: Ints
-    outcome: Ints
-    known: Floats
-    informs: Ints
-
-    @classmethod
-    def of_table(cls, table: Floats) -> "Reports":
-        """From a row for each."""
-        ids, outcomes, known, informs = table.reshape(-1, 4).T
-        return cls(ids.astype(np.int64), outcomes.astype(np.int64), known, informs.astype(np.int64))
-
-    def table(self) -> Floats:
-        """With a row for each."""
-        return np.column_stack(self)
-
-    def take(self, rows: Any) -> "Reports":
-        """Some of them."""
-        return Reports(self.id[rows], self.outcome[rows], self.known[rows], self.informs[rows])
-
-
-NO_REPORTS = Reports.of_table(np.empty(0))
 
 
 @dataclass
@@ -96,17 +70,13 @@ class Present:
 
     Attributes
     ----------
-    status : Status
-    before, after : Monitor
     open, expired : array of int
         The ids of the forecasts that will then be open, and of those that expire but are not yet marked so.
-    now : float
-    notes : Notes
     """
 
+    forecaster: Streaming
     status: Status
-    before: Monitor
-    after: Monitor
+    monitors: Monitors
     open: Ints
     expired: Ints
     now: float
@@ -114,91 +84,100 @@ class Present:
 
 
 class Learner:
-    """The forecaster, the monitors of the scores (`before`) and of the forecasts (`after`), and the open forecasts.
+    """The forecaster, its monitors, and its open forecasts.
 
-    `dated` says whether forecasts come with their own times. It is None until the first one settles that.
+    Attributes
+    ----------
+    dated : bool or None
+        Whether forecasts come with their own times. It is None until the first one settles that.
+    generation : int
+        How often the ledger's learner had been saved when this one was loaded or saved.
+    unsaved_batches : set of int
+        Those that it has taken in since.
     """
 
-    def __init__(self, database: Database, forecaster: Forecaster) -> None:
+    def __init__(self, database: Database, forecaster: Streaming) -> None:
         self.forecaster = forecaster
         self.stream = forecaster.stream
         self.algorithm = forecaster.algorithm
-        self.before = Monitor()
-        self.after = Monitor()
+        self.monitors = Monitors()
         self.dated: bool | None = None
         self.notes = Notes(last_id=self.stream.counts.issued - 1)
         self.pending = OpenForecasts(database, self.stream)
-        self.late: list[Reports] = []  # Since the last save: the outcomes that came after their forecasts had closed.
         self.generation = 0
-        self.unsaved_rows = 0
         self.unsaved_batches: set[int] = set()
+        self._unsaved_rows = 0
+        self._late: list[Reports] = []  # Since the last save: the outcomes that came after their forecasts had closed.
         self._save_every = SAVE_EVERY
+
+    @classmethod
+    def loaded(cls, database: Database, generation: int) -> Self:
+        """The learner as it was last saved."""
+        texts = database.state("forecaster", "before", "after", "dated", "notes")
+        parts = {}
+        for name, kind in (("forecaster", Streaming), ("before", Monitor), ("after", Monitor)):
+            parts[name] = loads(texts.get(name, ""), f"the state in {database.location}")
+            if not isinstance(parts[name], kind):
+                raise database.damaged(f"its {name} is something else")
+        learner = cls(database, parts["forecaster"])
+        learner.monitors = Monitors(parts["before"], parts["after"])
+        learner.dated = texts["dated"] == "true" if "dated" in texts else None
+        learner.generation = generation
+        learner._note_size(texts)
+        try:
+            learner.notes = Notes(**json.loads(texts["notes"])) if "notes" in texts else learner.notes
+        except (ValueError, TypeError):
+            raise database.damaged("its notes are unsound") from None
+        _, last = database.id_range()
+        if last is not None and last < learner.notes.last_id:
+            raise database.damaged("its forecasts and its state disagree")
+        return learner
 
     @property
     def database(self) -> Database:
         """That of the present transaction."""
         return self.pending.database
 
+    @property
+    def next_id(self) -> int:
+        """No forecast that it has yet to see has a lower id."""
+        return self.notes.last_id + 1
+
+    def rows_of(self, stored: StoredRows) -> Rows:
+        """Stored forecasts, as they were before they were issued. It reads the columns `StoredRows.INPUTS`."""
+        algorithm = self.algorithm
+        if not stored:
+            return Rows.none(algorithm)
+        scores = stored.score if algorithm.takes_score else None
+        records = algorithm.start_records(scores, stored.labels(algorithm), stored.id)(slice(0, len(stored)))
+        if len(places := algorithm.feature_places()):
+            records[:, places] = stored.features
+        if self.forecaster.amount_columns:
+            algorithm.note_amounts(records, stored.amounts)
+        return Rows.unanswered(stored.id, stored.given_at, records, stored.settle_at, algorithm)
+
     def play(self, new: Rows, unit: Unit, reports: Reports = NO_REPORTS, issued: Floats | None = None) -> Floats:
-        """Take forecasts, in the order of their ids, and the outcomes that came among them. Return the forecasts.
+        """Take forecasts, in the order of their ids, and the outcomes that came among or after them.
 
-        Forecasts that were `issued` already keep those values. The times in `new` are moved up to the clock.
+        The times in `new` are moved up to the clock. Forecasts that were `issued` already keep those values.
         """
-        clock = self.stream.clock
-        start = clock.now if unit == clock.unit else -math.inf
-        places = np.searchsorted(new.id, reports.informs)
-        among = places < len(new)
-        np.maximum.at(new.issued, places[among], reports.known[among])
-        new.issued[:] = np.maximum.accumulate(np.maximum(new.issued, start))
-        self._note_gaps(start, np.concatenate((new.issued, reports.known)))
-
-        forecasts = np.empty(0)
-        if len(new):
-            if among.any():
-                # However an outcome is dated, it was not known when the forecast before it was issued.
-                earlier = np.append(self.stream.caught_up_to, new.issued)[places]
-                heard = reports._replace(known=np.maximum(reports.known, earlier)).take(among)
-                self._hear(new, heard)
-                self.hear(heard.take(~np.isin(heard.id, new.id)))
-            forecasts = self.stream.play(new, unit, self.pending, (reports.id[among], places[among]), issued)
-            self.notes.last_id = max(self.notes.last_id, int(new.id[-1]))
-        if not among.all():
-            last = reports.take(~among)
-            clock.now = max(clock.now, float(last.known.max()))
-            self.hear(last._replace(known=np.maximum(last.known, self.stream.caught_up_to)))
-        self.notes.reports += len(reports.id)
-        self.unsaved_rows += len(new) + len(reports.id)
+        came_among = reports.informs <= (new.id[-1] if len(new) else -1)
+        forecasts = self._issue(new, unit, reports.take(came_among), issued) if len(new) else np.empty(0)
+        self.hand_in(reports.take(~came_among))
         return forecasts
 
-    def hear(self, reports: Reports) -> None:
-        """Give open forecasts their outcomes, to be learned from when they close."""
+    def hand_in(self, reports: Reports) -> None:
+        """Take outcomes that have come since its last forecast."""
         if len(reports.id):
-            rows = self.pending.take(reports.id)
-            self._hear(rows, reports)
-            self.pending.keep(rows, self.stream.due_times(rows))
-            if (is_late := ~np.isin(reports.id, rows.id) & (reports.outcome >= 0)).any():
-                self.late.append(reports.take(is_late))
+            clock = self.stream.clock
+            self._note_gaps(clock.now, reports.known)
+            clock.now = max(clock.now, float(reports.known.max()))
+            self._answer_pending(reports._replace(known=np.maximum(reports.known, self.stream.caught_up_to)))
+            self._count(0, len(reports.id))
 
     def peek(self, ids: Ints) -> Rows:
         """Those of these forecasts that are open."""
         return self.pending.twin(self.stream).take(ids)
-
-    def rows_of(self, page: Page) -> Rows:
-        """Stored forecasts, as they were before they were issued. `page` has the columns INPUTS."""
-        algorithm = self.algorithm
-        ids = np.array(page["id"], np.int64)
-        if not len(ids):
-            return Rows.none(algorithm)
-        scores = unpacked(page["score"]) if algorithm.takes_score else None
-        records = algorithm.start_records(scores, groups_in(page, algorithm), ids)(slice(0, len(ids)))
-        if len(places := algorithm.feature_places()):
-            records[:, places] = unpacked(page["features"])
-        if self.forecaster.decision and self.forecaster.decision.columns:
-            algorithm.note_amounts(records, unpacked(page["amounts"]))
-        dated = unpacked(page["dated_at"])
-        dated = np.where(np.isnan(dated), unpacked(page["issued_at"]), dated)
-        silent = np.full(len(ids), math.inf), np.full(len(ids), UNKNOWN)
-        return Rows(ids, dated, *silent, records, unpacked(page["settle_at"]))
 
     def note_batch(self, batch: int, is_saved: bool = False) -> None:
         """This learner has taken a batch in."""
@@ -206,31 +185,41 @@ class Learner:
         if not is_saved:
             self.unsaved_batches.add(batch)
 
+    def count_as_open(self, outcomes: int) -> None:
+        """Forecasts were issued without this many outcomes, in all, that it has learned before them."""
+        self.notes.extra_open += outcomes
+        self.stream.counts.sum_open += outcomes
+
+    def take_over_from(self, old: "Learner", keeps_promise: bool) -> None:
+        """After a rebuild, carry on where the old learner stood in the journal."""
+        self.notes.reports = old.notes.reports
+        self.notes.last_batch = old.notes.last_batch
+        self.generation = old.generation
+        if keeps_promise:
+            # Each forecast that was issued while a row was wrong knew no more of it than if it had been open.
+            issued_meanwhile = old.notes.unlearned * old.notes.last_id - old.notes.unlearned_ids
+            self.count_as_open(old.notes.extra_open + issued_meanwhile)
+
     def present(self) -> Present:
         """Work out, on copies, what the outcomes and the time since the last forecast come to."""
         twin = self.stream.twin(self.stream.present)
         pending = self.pending.twin(twin)
         twin.catch_up(twin.present, pending)
-        before, after = copy.deepcopy((self.before, self.after))
-        rows, closing = pending.all_closed()
-        watching.show(before, after, twin, self.database, rows, closing)
-        self._show_late(before, after)
-        expired = rows.id[closing.expired]
+        monitors = copy.deepcopy(self.monitors)
+        expired = self._show(monitors, twin, pending)
         status = status_of(twin, voided=twin.counts.voided - self.notes.skipped)
-        return Present(status, before, after, pending.ids(), expired, twin.clock.now, copy.copy(self.notes))
+        return Present(self.forecaster, status, monitors, pending.ids(), expired, twin.clock.now, copy.copy(self.notes))
 
     def flush(self) -> Ints:
         """Show the monitors what has closed, and save the open forecasts. Return the ids that have expired."""
-        rows, closing = self.pending.all_closed()
-        watching.show(self.before, self.after, self.stream, self.database, rows, closing)
-        self._show_late(self.before, self.after)
-        self.late = []
+        expired = self._show(self.monitors, self.stream, self.pending)
+        self._late = []
         self.pending.save()
-        return rows.id[closing.expired] if len(rows) else NO_IDS
+        return expired
 
     def save_if_due(self) -> None:
         """Save, if enough has happened and no other writer is doing so."""
-        if self.unsaved_rows >= self._save_every:
+        if self._unsaved_rows >= self._save_every:
             self.save(wait=False)
 
     def save(self, wait: bool = True) -> None:
@@ -240,40 +229,69 @@ class Learner:
             return
         database.set_expired(self.flush(), True)
         self.generation += 1
-        texts = {name: dumps(getattr(self, name)) for name in ("forecaster", "before", "after")}
+        texts = {name: dumps(part) for name, part in ({"forecaster": self.forecaster} | vars(self.monitors)).items()}
         texts |= {"notes": json.dumps(asdict(self.notes)), "generation": str(self.generation)}
         database.put_state(texts | ({} if self.dated is None else {"dated": json.dumps(self.dated)}))
         database.mark_saved()
         self.unsaved_batches = set()
-        self.unsaved_rows = 0
-        self.note_size(texts)
+        self._unsaved_rows = 0
+        self._note_size(texts)
 
-    def _show_late(self, before: Monitor, after: Monitor) -> None:
-        for reports in self.late:
-            reports = reports.take(np.argsort(reports.id))
-            page = self.database.by_id(reports.id, "score", "forecast", "groups")
-            watching.show_late(before, after, self.stream, page, groups_in(page, self.algorithm), reports.outcome)
+    def _issue(self, new: Rows, unit: Unit, reports: Reports, issued: Floats | None) -> Floats:
+        """`play`, where every outcome came before one of the new forecasts."""
+        places = np.searchsorted(new.id, reports.informs)  # For each outcome, the first new forecast that it informs.
 
-    def _hear(self, rows: Rows, reports: Reports) -> None:
+        # No forecast is stamped before the clock, the forecast before it, or an outcome that informs it.
+        clock = self.stream.clock
+        start = clock.now if unit == clock.unit else -math.inf
+        np.maximum.at(new.issued, places, reports.known)
+        new.issued[:] = np.maximum.accumulate(np.maximum(new.issued, start))
+        self._note_gaps(start, np.concatenate((new.issued, reports.known)))
+
+        if len(reports.id):
+            # However an outcome is dated, it was not known when the forecast before it was issued.
+            earlier = np.append(self.stream.caught_up_to, new.issued)[places]
+            heard = reports._replace(known=np.maximum(reports.known, earlier))
+            self._answer(new, heard)
+            self._answer_pending(heard.take(~np.isin(heard.id, new.id)))
+        forecasts = self.stream.play(new, unit, self.pending, (reports.id, places), issued)
+        self.notes.last_id = max(self.notes.last_id, int(new.id[-1]))
+        self._count(len(new), len(reports.id))
+        return forecasts
+
+    def _answer_pending(self, reports: Reports) -> None:
+        """Give open forecasts their outcomes, to be learned from when they close."""
+        if len(reports.id):
+            rows = self.pending.take(reports.id)
+            self._answer(rows, reports)
+            self.pending.keep(rows, self.stream.due_times(rows))
+            if (is_late := ~np.isin(reports.id, rows.id) & (reports.outcome >= 0)).any():
+                self._late.append(reports.take(is_late))
+
+    def _answer(self, rows: Rows, reports: Reports) -> None:
+        """Write into these rows whichever of the outcomes are theirs."""
         _, own, theirs = np.intersect1d(rows.id, reports.id, return_indices=True)
         rows.outcome[own] = reports.outcome[theirs]
         rows.known[own] = np.maximum(reports.known[theirs], rows.issued[own])
         rows.known[own] = self.stream.times_of_answers(rows.take(own))
+
+    def _show(self, monitors: Monitors, stream: Stream, pending: OpenForecasts) -> Ints:
+        """Show monitors all that has closed since the last save, and return the ids that have expired."""
+        rows, closing = pending.all_closed()
+        monitors.show(stream, self.database, rows, closing)
+        for reports in self._late:
+            monitors.show_late(stream, self.database, reports)
+        return rows.id[closing.expired]
+
+    def _count(self, forecasts: int, outcomes: int) -> None:
+        self.notes.reports += outcomes
+        self._unsaved_rows += forecasts + outcomes
 
     def _note_gaps(self, start: float, times: Floats) -> None:
         if self.dated:
             later = np.sort(np.append(times[times > start], [start] if start > -math.inf else []))
             self.notes.longest_gap = max(self.notes.longest_gap, float(np.diff(later).max(initial=0)))
 
-    def note_size(self, texts: dict[str, str]) -> None:
+    def _note_size(self, texts: dict[str, str]) -> None:
         """Choose how often to save, from the size of what was last saved."""
         self._save_every = min(max(SAVE_EVERY, sum(map(len, texts.values())) // BYTES_PER_ROW), 5 * SAVE_EVERY)
-
-
-def groups_in(page: Page, algorithm: Any) -> dict[str, Coded] | None:
-    """The stored groups of some forecasts, as a column of labels for each attribute."""
-    if not (algorithm.groups and algorithm.groups.attributes):
-        return None
-    texts, codes = factorize(np.array(page["groups"], object), "groups")
-    labels = zip(*map(json.loads, texts), strict=True)
-    return {name: Coded(list(own), codes) for name, own in zip(algorithm.groups.attributes, labels, strict=True)}

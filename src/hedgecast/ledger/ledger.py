@@ -1,24 +1,42 @@
-"""The ledger's public face: opening, making and copying one, and what it can tell."""
+"""The ledger's public face. Each call checks its inputs, and hands them to one transaction."""
 
 import os
 import warnings
+from collections.abc import Iterable
 from typing import Any, Self
 
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hedgecast.decide.rent_or_buy.live import LiveRentOrBuy, TimeOut
 from hedgecast.inputs import InputError
-from hedgecast.inputs.times import Age
-from hedgecast.ledger import history, rebuilding
-from hedgecast.ledger.everyday import EverydayCalls
+from hedgecast.inputs.arrays import Floats, aligned
+from hedgecast.inputs.labels import Classes, Label, identity
+from hedgecast.inputs.options import by_or_groups, whole
+from hedgecast.inputs.times import Age, Moment, moment
+from hedgecast.ledger import events, journal, repairs, write
+from hedgecast.ledger.keys import Keys
+from hedgecast.ledger.learner import Learner
 from hedgecast.ledger.metrics import exposition
-from hedgecast.ledger.session import Sessions, store_at
-from hedgecast.ledger.upkeep import UpkeepCalls
+from hedgecast.ledger.rebuild import rebuild
+from hedgecast.ledger.results import Forecasts, LedgerStatus, Observed, Repaired
+from hedgecast.ledger.schema import TABLES
+from hedgecast.ledger.session import Session, Sessions, store_at
+from hedgecast.ledger.status import status
+from hedgecast.ledger.times import Times
 from hedgecast.measure.audit import Audit
 from hedgecast.measure.periods import Period
-from hedgecast.online.forecaster import Forecaster
-from hedgecast.saving import require
-from hedgecast.stream.settling import UNKNOWN
+from hedgecast.online.forecaster import Forecaster, records_for
+from hedgecast.online.results import Issued
+from hedgecast.saving import loads, require, usable_text
+from hedgecast.stream.algorithm import Algorithm
+from hedgecast.stream.settling import UNKNOWN, VOID
+from hedgecast.stream.streaming import Streaming
+
+COPIED_ROWS = 20_000
 
 
-class Ledger(EverydayCalls, UpkeepCalls):
+class Ledger:
     """A forecaster, each forecast that it issued and each outcome, under your own keys, in SQLite or PostgreSQL.
 
     A forecast is committed before it is returned. Repeating a call is harmless, a conflicting
@@ -52,14 +70,14 @@ class Ledger(EverydayCalls, UpkeepCalls):
             session.database.check_pages()
 
     @classmethod
-    def create(cls, path: str | os.PathLike[str], forecaster: Forecaster) -> Self:
+    def create(cls, path: str | os.PathLike[str], forecaster: Forecaster | LiveRentOrBuy) -> Self:
         """Start a new ledger from a copy of any forecaster, warmed up or fresh. An existing one is never replaced.
 
         Parameters
         ----------
         path : str or path
             The file, or a URL. `?ledger=NAME` at its end names the schema, which by default is `hedgecast`.
-        forecaster : Forecaster
+        forecaster : Forecaster or LiveRentOrBuy
             What to start from.
 
         Returns
@@ -78,8 +96,15 @@ class Ledger(EverydayCalls, UpkeepCalls):
         >>> book.path.name
         'orders.db'
         """
-        require(isinstance(forecaster, Forecaster), f"a ledger needs a forecaster, not {forecaster!r:.80}")
-        rebuilding.start(store_at(path), forecaster)
+        require(
+            isinstance(forecaster, Streaming), f"a ledger needs a forecaster or a LiveRentOrBuy, not {forecaster!r:.80}"
+        )
+        text = usable_text(forecaster)
+        with store_at(path).transaction(write=True, create=True) as database:
+            database.lay_out(forecaster.algorithm)
+            database.count_from(forecaster.stream.counts.issued, 1)
+            database.put_state({"origin": text})
+            Learner(database, loads(text, "it")).save()
         if silent := sum(outcome == UNKNOWN for _, _, outcome, *_ in forecaster.stream.memory.entries.values()):
             fate = "expire as if silent" if forecaster.stream.settling.has_deadline else "stay open"
             warnings.warn(f"{silent:,} earlier forecasts have no outcome and no key, so they will {fate}", stacklevel=2)
@@ -112,9 +137,519 @@ class Ledger(EverydayCalls, UpkeepCalls):
         """
         target = store_at(path)
         require(target.location != self.path, f"{self.path} cannot be copied onto itself")
-        with self.sessions.open(write=False) as session:
-            rebuilding.copy(session, target)
+        with self.sessions.open(write=False) as session, target.transaction(write=True, create=True) as copy:
+            learner = session.learner
+            copy.lay_out(learner.algorithm)
+            for table in TABLES:
+                for page in session.database.whole_table(table, COPIED_ROWS):
+                    copy.insert(page)
+            copy.put_state({"generation": str(learner.generation)})
+            copy.count_from(learner.next_id, learner.notes.last_batch + 1)
         return type(self)(path)
+
+    @by_or_groups
+    def forecast(
+        self,
+        key: str | int,
+        score: Any = None,
+        *,
+        groups: Any = None,
+        features: Any = None,
+        at: Moment | None = None,
+        settle_at: Moment | None = None,
+        data: Any = None,
+        version: str | None = None,
+        allow_jump: bool = False,
+    ) -> Issued:
+        """Issue and store a forecast, whose `id` is the key. The same key and score give the stored one again.
+
+        Parameters
+        ----------
+        key : str or int
+            Your own id for the forecast.
+        score, groups, features, at, settle_at, data
+            As in `Forecaster.forecast`. For a time-out, `data` may give the row's "price", and `p` is the buy time.
+        version : str, optional
+            That of the model. By default, the one that `retrained` last named.
+        allow_jump : bool, default False
+            Confirms a jump in time that would expire most of the open forecasts.
+
+        Returns
+        -------
+        Issued
+
+        Raises
+        ------
+        InputError
+            If a key was forecast already with another score or other groups, or an input cannot be used.
+
+        Examples
+        --------
+        >>> import hedgecast as hc
+        >>> book = hc.Ledger.create("orders.db", hc.Recalibrator())
+        >>> book.forecast("a", 0.3).id
+        'a'
+        """
+
+        def work(session: Session) -> Issued:
+            forecaster = session.learner.forecaster
+            algorithm = forecaster.algorithm
+            record = algorithm.start_record(score, groups, True)
+            algorithm.note_features(record, features)
+            batch = write.NewForecasts(
+                _scores(algorithm, None if score is None else [score], 1),
+                record[None],
+                forecaster.amounts_in(data, [key]),
+                Times.of(at, 1),
+                None if settle_at is None else [settle_at],
+                _version_name(version),
+                allow_jump,
+            )
+            (forecast,), _ = write.forecast(session, Keys([key], "key"), batch)
+            p = forecast if algorithm.gives_vector else float(forecast)
+            decision = forecaster.decision if isinstance(forecaster, Forecaster) else None
+            return Issued(key, p, decision and decision.act_on_forecast(p, batch.amounts))
+
+        return self.sessions.run(work)
+
+    def start(
+        self, key: str | int, score: float | None = None, *, price: float | None = None, at: Moment | None = None
+    ) -> TimeOut:
+        """`forecast` in the words of a time-out, for a ledger that keeps a `LiveRentOrBuy`.
+
+        Parameters
+        ----------
+        key, at
+            As in `forecast`.
+        score, price
+            As in `LiveRentOrBuy.start`.
+
+        Returns
+        -------
+        TimeOut
+
+        Examples
+        --------
+        >>> import hedgecast as hc
+        >>> book = hc.Ledger.create("sessions.db", hc.LiveRentOrBuy(price=10))
+        >>> book.start("a", 0.3)
+        TimeOut(id='a', buy_time=10.0)
+        >>> book.observe("a", 3.5)
+        """
+
+        def work(session: Session) -> TimeOut:
+            is_time_out = isinstance(session.learner.forecaster, LiveRentOrBuy)
+            require(is_time_out, f"{self.path} keeps a forecaster, and no time-out: call `forecast`")
+            return TimeOut(key, self.forecast(key, score, at=at, data=None if price is None else {"price": price}).p)
+
+        return self.sessions.run(work)
+
+    @by_or_groups
+    def forecast_many(
+        self,
+        keys: ArrayLike,
+        p: ArrayLike | None = None,
+        *,
+        groups: Any = None,
+        features: Any = None,
+        at: Any = None,
+        settle_at: ArrayLike | None = None,
+        data: Any = None,
+        version: str | None = None,
+        allow_jump: bool = False,
+        drop_bad: bool = False,
+    ) -> Forecasts:
+        """`forecast` for each row in turn, in one transaction.
+
+        Parameters
+        ----------
+        keys : array-like
+            Your own id for each forecast.
+        p : array-like, optional
+            The model's scores, oldest first.
+        groups, features, settle_at, data
+            As in `Forecaster.replay`.
+        at : time or array-like, optional
+            One time for all the rows, or one per row.
+        version, allow_jump
+            As in `forecast`.
+        drop_bad : bool, default False
+            Store the good rows even if others have a bad key or a conflict. The result lists those as `dropped`.
+
+        Returns
+        -------
+        Forecasts
+            An array, whose `action` has each row's action.
+
+        Raises
+        ------
+        InputError
+            If an input cannot be used. For bad keys and conflicts, the error's `rows` lists them all.
+
+        Examples
+        --------
+        >>> import hedgecast as hc
+        >>> book = hc.Ledger.create("orders.db", hc.Recalibrator())
+        >>> book.forecast_many(["a", "b"], [0.3, 0.6]).round(6)
+        array([0.3, 0.6])
+        """
+        aligned(keys=keys, p=p, settle_at=settle_at, at=at if np.ndim(at) else None)
+
+        def work(session: Session) -> Forecasts:
+            forecaster = session.learner.forecaster
+            algorithm = forecaster.algorithm
+            names = Keys(keys, "keys", drop_bad)
+            records = records_for(algorithm, p, groups, features, keys)(slice(0, len(names)))
+            batch = write.NewForecasts(
+                _scores(algorithm, p, len(names)),
+                records,
+                forecaster.amounts_in(data, keys),
+                Times.of(at, len(names)),
+                settle_at,
+                _version_name(version),
+                allow_jump,
+            )
+            values, dropped = write.forecast(session, names, batch)
+            found = values.view(Forecasts)
+            found.id = keys
+            found.dropped = dropped
+            if isinstance(forecaster, Forecaster) and (decision := forecaster.decision):
+                found.action = decision.act(np.nan_to_num(values, nan=1 / algorithm.n_classes), data=data)
+                found.action = np.where(names.good, found.action, np.array(None)) if dropped else found.action
+            return found
+
+        return self.sessions.run(work)
+
+    def observe(
+        self,
+        key: str | int,
+        y: Any = None,
+        *,
+        at: Moment | None = None,
+        pos_label: Label | None = None,
+        classes: Classes | None = None,
+        allow_jump: bool = False,
+    ) -> None:
+        """Store an outcome and learn from it. One that comes after its forecast expired is only stored.
+
+        Parameters
+        ----------
+        key : str or int
+            Your own id for the forecast.
+        y : int, bool or label
+            What happened. For a time-out, it is the duration, or None if the need was still going at the buy time.
+        at : float or datetime, optional
+            When the outcome became known.
+        pos_label, classes
+            As in `audit`.
+        allow_jump : bool, default False
+            Confirms a jump in time that would expire most of the open forecasts.
+
+        Raises
+        ------
+        InputError
+            If a key is unknown or has another outcome already, or the outcome is dated before its forecast.
+
+        Examples
+        --------
+        >>> import hedgecast as hc
+        >>> book = hc.Ledger.create("orders.db", hc.Recalibrator())
+        >>> _ = book.forecast("a", 0.3)
+        >>> book.observe("a", 1)
+        """
+
+        def work(session: Session) -> None:
+            outcome = session.learner.algorithm.read_outcome(y, pos_label, classes)
+            write.observe(session, Keys([key], "key"), np.array([outcome]), Times.of(at, 1), allow_jump)
+
+        self.sessions.run(work)
+
+    def observe_many(
+        self,
+        keys: ArrayLike,
+        y: ArrayLike,
+        *,
+        at: Any = None,
+        pos_label: Label | None = None,
+        classes: Classes | None = None,
+        allow_jump: bool = False,
+        drop_bad: bool = False,
+    ) -> Observed:
+        """`observe` for each row, in one transaction. It returns how many were `new`, `repeated` and `late`.
+
+        Parameters
+        ----------
+        keys : array-like
+            Your own id for each forecast.
+        y : array-like
+            The outcomes. For a time-out they are durations, with infinity for each need that timed out.
+        at : time or array-like, optional
+            One time for all the rows, or one per row.
+        pos_label, classes, allow_jump
+            As in `observe`.
+        drop_bad
+            As in `forecast_many`.
+
+        Returns
+        -------
+        Observed
+
+        Raises
+        ------
+        InputError
+            As for `observe`. The error's `rows` lists all the bad rows.
+
+        Examples
+        --------
+        >>> import hedgecast as hc
+        >>> book = hc.Ledger.create("orders.db", hc.Recalibrator())
+        >>> _ = book.forecast("a", 0.3)
+        >>> book.observe_many(["a", "a"], [1, 1])
+        Observed(new=1, repeated=1, late=0)
+        """
+        aligned(keys=keys, y=y, at=at if np.ndim(at) else None)
+
+        def work(session: Session) -> Observed:
+            names = Keys(keys, "keys", drop_bad)
+            outcomes = session.learner.algorithm.read_outcomes(y, pos_label, classes)
+            return write.observe(session, names, outcomes, Times.of(at, len(names)), allow_jump)
+
+        return self.sessions.run(work)
+
+    resolve = observe
+    resolve_many = observe_many
+
+    def advance(self, to: Moment) -> None:
+        """Let time pass without a forecast, so that rows settle or expire. A jump needs no confirming here.
+
+        Parameters
+        ----------
+        to : float or datetime
+            The time to move on to.
+
+        Raises
+        ------
+        InputError
+            If the time is of another kind than earlier ones.
+
+        Examples
+        --------
+        >>> import hedgecast as hc
+        >>> book = hc.Ledger.create("orders.db", hc.Recalibrator())
+        >>> _ = book.forecast("a", 0.3, at=1)
+        >>> book.advance(9)
+        """
+        self.sessions.run(lambda session: events.advance(session, *moment(to, "to")))
+
+    def correct(
+        self,
+        key: Any,
+        y: Any,
+        *,
+        reason: str | None = None,
+        pos_label: Label | None = None,
+        classes: Classes | None = None,
+        drop_bad: bool = False,
+    ) -> Repaired:
+        """Replace an outcome, or give one to a forecast that has expired or is void. No forecast changes.
+
+        The audits use it at once. So does the learner if the forecast is still open, and otherwise after `rebuild`.
+
+        Parameters
+        ----------
+        key : str, int or array-like
+            One key, or several.
+        y : outcome or array-like
+            What really happened to each.
+        reason : str, optional
+            For the log.
+        pos_label, classes, drop_bad
+            As in `observe_many`.
+
+        Returns
+        -------
+        Repaired
+
+        Raises
+        ------
+        InputError
+            If a key is unknown, or an outcome cannot be read.
+
+        Examples
+        --------
+        >>> import hedgecast as hc
+        >>> book = hc.Ledger.create("orders.db", hc.Recalibrator())
+        >>> _ = book.forecast("a", 0.3)
+        >>> book.observe("a", 1)
+        >>> book.correct("a", 0, reason="the charge-back was withdrawn")
+        Repaired(changed=1, unchanged=0, need_rebuild=0)
+        """
+
+        def work(session: Session) -> Repaired:
+            algorithm = session.learner.algorithm
+            if np.ndim(key):
+                aligned(key=key, y=y)
+                outcomes = algorithm.read_outcomes(y, pos_label, classes)
+            else:
+                outcomes = np.array([algorithm.read_outcome(y, pos_label, classes)])
+            return repairs.repair(session, _keys(key, drop_bad), outcomes, _text(reason))
+
+        return self.sessions.run(work)
+
+    def void(self, key: Any, *, reason: str | None = None, drop_bad: bool = False) -> Repaired:
+        """Say that a forecast has no outcome and will get none, as for a payment that was blocked.
+
+        It is in no audit, and is not taken for silence. If it has been learned from already, `rebuild` undoes that.
+
+        Parameters
+        ----------
+        key : str, int or array-like
+            One key, or several.
+        reason, drop_bad
+            As in `correct`.
+
+        Returns
+        -------
+        Repaired
+
+        Raises
+        ------
+        InputError
+            If a key is unknown.
+
+        Examples
+        --------
+        >>> import hedgecast as hc
+        >>> book = hc.Ledger.create("orders.db", hc.Recalibrator())
+        >>> _ = book.forecast("a", 0.9)
+        >>> book.void("a", reason="blocked").changed, book.status().forecaster.open
+        (1, 0)
+        """
+
+        def work(session: Session) -> Repaired:
+            keys = _keys(key, drop_bad)
+            return repairs.repair(session, keys, np.full(len(keys), VOID), _text(reason))
+
+        return self.sessions.run(work)
+
+    def rebuild(
+        self,
+        forecaster: Forecaster | LiveRentOrBuy | None = None,
+        *,
+        without: int | Iterable[int] = (),
+        back_to: Moment | None = None,
+        reason: str | None = None,
+    ) -> None:
+        """Learn again from the whole history as it now stands. The forecasts that were issued never change.
+
+        Parameters
+        ----------
+        forecaster : Forecaster, optional
+            A fresh one with other settings, and the same groups, features, models and scale. It goes through the
+            history as if it had run from the start, and its error and its promise count the forecasts of that run.
+        without : int or iterable of int, optional
+            Batches from `log` to take out for good. Their outcomes are removed, and may be reported again. Their
+            forecasts become void, and their times no longer count.
+        back_to : float or datetime, optional
+            Winds the clock back. Every later time is taken for a slip, and gives way to the last good one before it.
+            No row is lost.
+        reason : str, optional
+            For the log.
+
+        Raises
+        ------
+        InputError
+            If there is no such batch, or the forecaster does not suit the history.
+
+        Examples
+        --------
+        >>> import hedgecast as hc
+        >>> book = hc.Ledger.create("orders.db", hc.Recalibrator())
+        >>> _ = book.forecast_many(["a", "b"], [0.3, 0.6])
+        >>> _ = book.observe_many(["a", "b"], [1, 1])
+        >>> book.rebuild(without=book.log()[-1].batch)
+        >>> book.status().forecaster.open
+        2
+        """
+        batches = {whole(batch, "without", 1) for batch in (without if isinstance(without, Iterable) else [without])}
+        self.sessions.run(lambda session: rebuild(session, forecaster, batches, back_to, _text(reason)))
+
+    def retrained(
+        self, version: str | None = None, *, keys: ArrayLike | None = None, p: ArrayLike | None = None
+    ) -> int:
+        """Say that the model is a new one. The tracker and the scores' monitor start again. The promise holds.
+
+        Parameters
+        ----------
+        version : str, optional
+            What to record with the forecasts from now on.
+        keys, p : array-like, optional
+            The new model's scores for recent rows of this ledger that did not train it. The tracker is warmed up on
+            those that have closed with an outcome, so that it need not wait for new ones.
+
+        Returns
+        -------
+        int
+            The number of rows that it was warmed up on.
+
+        Raises
+        ------
+        InputError
+            If its forecaster has no tracker, or a key is unknown.
+
+        Examples
+        --------
+        >>> import hedgecast as hc
+        >>> book = hc.Ledger.create("orders.db", hc.Recalibrator())
+        >>> _ = book.forecast("a", 0.3)
+        >>> book.observe("a", 1)
+        >>> book.retrained("v2", keys=["a"], p=[0.8])
+        1
+        """
+        require((keys is None) == (p is None), "keys and p go together: the new model's score for each key")
+        aligned(keys=keys, p=p)
+        name = _version_name(version)
+        return self.sessions.run(
+            lambda session: events.retrain(session, name, None if keys is None else Keys(keys, "keys"), p)
+        )
+
+    def reset_tracker(self) -> None:
+        """`retrained`, with no version and no scores.
+
+        Raises
+        ------
+        InputError
+            If its forecaster has no tracker.
+
+        Examples
+        --------
+        >>> import hedgecast as hc
+        >>> book = hc.Ledger.create("orders.db", hc.Recalibrator())
+        >>> book.reset_tracker()
+        """
+        self.retrained()
+
+    def acknowledge(self, reason: str | None = None) -> bool:
+        """Turn off any alarm that is on. Its monitor starts again, so a fault that lasts raises it again.
+
+        Parameters
+        ----------
+        reason : str, optional
+            For the log.
+
+        Returns
+        -------
+        bool
+            Whether an alarm was on.
+
+        Examples
+        --------
+        >>> import hedgecast as hc
+        >>> book = hc.Ledger.create("orders.db", hc.Recalibrator())
+        >>> book.acknowledge()
+        False
+        """
+        return self.sessions.run(lambda session: events.acknowledge(session, _text(reason)))
 
     def audit(self) -> Audit:
         """The audit of the issued forecasts that have an outcome. `status` has that of the scores too.
@@ -137,14 +672,15 @@ class Ledger(EverydayCalls, UpkeepCalls):
         >>> round(book.audit().brier, 6)
         0.49
         """
-        found = self.status().after
-        if found is None:
+        found = self.status()
+        require(not found.time_outs, f"{self.path} keeps a time-out, which issues no probabilities: see `status`")
+        if found.after is None:
             raise InputError(f"no forecast in {self.path} has an outcome yet, or has settled")
-        return found
+        return found.after
 
     def status(
         self, *, window: Age | None = None, period: Period | None = None, tolerance: float | None = None
-    ) -> history.LedgerStatus:
+    ) -> LedgerStatus:
         """The counts, the promised bound, the alarms, and calibration before and after: by period, group and version.
 
         Parameters
@@ -174,7 +710,7 @@ class Ledger(EverydayCalls, UpkeepCalls):
         """
         with self.sessions.open(write=False) as session:
             present = session.learner.present()
-        return history.status(self.sessions.store, session.learner.forecaster, present, window, period, tolerance)
+        return status(self.sessions.store, present, window, period, tolerance)
 
     def metrics(self, *, window: Age | None = None) -> str:
         """The status in Prometheus's text format.
@@ -197,7 +733,7 @@ class Ledger(EverydayCalls, UpkeepCalls):
         """
         return exposition(self.status(window=window))
 
-    def log(self) -> tuple[history.Entry, ...]:
+    def log(self) -> tuple[journal.Entry, ...]:
         """Every repair, retraining and acknowledgement, and every batch of more than one row, oldest first.
 
         Returns
@@ -213,10 +749,32 @@ class Ledger(EverydayCalls, UpkeepCalls):
         [(1, 'forecast', 2)]
         """
         with self.sessions.open(write=False) as session:
-            return history.log(session.database)
+            return journal.log(session.database)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.sessions.store.address,)
 
     def __repr__(self) -> str:
         return f"Ledger({str(self.path)!r})"
+
+
+def _scores(algorithm: Algorithm, p: Any, rows: int) -> Floats | None:
+    """The scores as they are stored. An algorithm that takes them, but can do without, is given 0."""
+    if not algorithm.takes_score:
+        return None
+    return np.zeros(rows) if p is None else algorithm.given_scores(p)
+
+
+def _version_name(version: Any) -> str | None:
+    """A model's version, as it is stored."""
+    name = None if version is None else identity(version)
+    require(name is None or name.isprintable(), f"version must be a line of text, not {version!r:.80}")
+    return name
+
+
+def _keys(key: Any, drop_bad: bool) -> Keys:
+    return Keys(key, "keys", drop_bad) if np.ndim(key) else Keys([key], "key", drop_bad)
+
+
+def _text(reason: Any) -> str | None:
+    return None if reason is None else str(reason)

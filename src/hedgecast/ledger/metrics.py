@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import get_args
 
-from hedgecast.ledger.history import LedgerStatus
+from hedgecast.ledger.results import LedgerStatus
 from hedgecast.measure.conclusions import Conclusion
 
 FIGURES = {
@@ -39,6 +39,10 @@ def exposition(status: LedgerStatus) -> str:
     gauge("regret", "The swap regret per row, in the decision's units.", "", {"": own.regret})
     gauge("regret_bound", "What is promised for that regret.", "", {"": own.regret_bound})
     gauge("rows_needing_rebuild", "Repaired rows that the learner has wrong.", "", {"": status.need_rebuild})
+    if status.time_outs:
+        gauge("time_out_cost", "What a need has cost, on average.", "", {"": status.time_outs.cost})
+        gauge("time_out_share", "The share of the needs that were bought for.", "", {"": status.time_outs.bought})
+        return prometheus_client.generate_latest(registry).decode()
     alarms = {side: alarm for side, alarm in (("forecasts", status.alarm), ("scores", status.score_alarm)) if alarm}
     gauge("alarm", "1 if the alarm is on.", "of", {side: alarm.on for side, alarm in alarms.items()})
     gauge("e_value", "The evidence against calibration.", "of", {side: alarm.e_value for side, alarm in alarms.items()})

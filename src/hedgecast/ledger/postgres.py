@@ -4,6 +4,7 @@ Each transaction sees one snapshot, and takes no lock that a forecast could wait
 database refuses the second, which is then tried again.
 """
 
+import operator
 import os
 import re
 import weakref
@@ -17,21 +18,11 @@ import numpy as np
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Ints
 from hedgecast.inputs.errors import import_extra, without_passwords
-from hedgecast.ledger.database import (
-    INDEXES,
-    PATIENCE_SECONDS,
-    TABLES,
-    VERSION,
-    Conflict,
-    Database,
-    Exists,
-    Page,
-    check_version,
-    damaged,
-    definition,
-)
+from hedgecast.ledger.database import PATIENCE_SECONDS, Conflict, Database, Exists, check_version, damaged
+from hedgecast.ledger.schema import INDEXES, TABLES, VERSION, Record, StoredRows, definition
+from hedgecast.stream.algorithm import Algorithm
 
-TYPES = {"int": "bigint", "real": "double precision", "text": "text", "bytes": "bytea"}
+TYPES = {"int": "bigint", "real": "double precision", "text": "text", "bytes": "bytea", "outcome": "double precision"}
 CONNECTING = {"connect_timeout": 10, "keepalives_idle": 30, "tcp_user_timeout": 60_000, "application_name": "hedgecast"}
 # Every statement has an index, and a plan that was made while a table was small must not read all of it later.
 SETTINGS = (
@@ -159,38 +150,39 @@ class PostgresDatabase(Database):
     def listed(self, values: list[Any]) -> Any:
         return values
 
-    def insert(self, table: str, page: Page) -> None:
-        rows = list(zip(*page.values(), strict=True))
-        target = f"{table} ({', '.join(page)})"
-        if len(rows) <= FEW_ROWS:
-            for row in rows:
-                self.rows(f"INSERT INTO {target} VALUES ({', '.join('?' * len(page))})", *row)
+    def insert(self, rows: Record) -> None:
+        tuples = list(zip(*rows.cells.values(), strict=True))
+        target = f"{rows.table} ({', '.join(rows.cells)})"
+        if len(tuples) <= FEW_ROWS:
+            for row in tuples:
+                self.rows(f"INSERT INTO {target} VALUES ({', '.join('?' * len(row))})", *row)
             return
-        if "key" in page:  # Two batches that share keys then meet at the first of them, and cannot lock each other.
-            place = list(page).index("key")
-            rows.sort(key=lambda row: row[place])
+        if "key" in rows.cells:  # Two batches that share keys then meet at the first, and cannot lock each other.
+            tuples.sort(key=operator.itemgetter(list(rows.cells).index("key")))
         with self._connection.cursor().copy(f"COPY {target} FROM STDIN") as copy:
-            for row in rows:
+            for row in tuples:
                 copy.write_row(row)
 
-    def update(self, ids: Ints, page: Page) -> None:
-        arrays = ", ".join(f"?::{TYPES[TABLES['forecasts'][name]]}[]" for name in ("id", *page))
-        changes = ", ".join(f"{name} = given.{name}" for name in page)
+    def update(self, ids: Ints, changes: StoredRows) -> None:
+        names = ("id", *changes.cells)
+        arrays = ", ".join(f"?::{TYPES[StoredRows.columns[name].kind]}[]" for name in names)
         self.rows(
-            f"UPDATE forecasts SET {changes} FROM unnest({arrays}) AS given (id, {', '.join(page)}) "
-            "WHERE forecasts.id = given.id",
+            f"UPDATE forecasts SET {', '.join(f'{name} = given.{name}' for name in changes.cells)} "
+            f"FROM unnest({arrays}) AS given ({', '.join(names)}) WHERE forecasts.id = given.id",
             ids.tolist(),
-            *map(list, page.values()),
+            *map(list, changes.cells.values()),
         )
 
-    def lay_out(self, vector_scores: bool, vector_forecasts: bool) -> None:
+    def lay_out(self, algorithm: Algorithm) -> None:
         if self.rows("SELECT 1 FROM pg_tables WHERE schemaname = ?", self._schema):
             raise Exists(f"{self.location} exists already: open it with Ledger(url), or name another with ?ledger=")
         if not self.rows("SELECT 1 FROM pg_namespace WHERE nspname = ?", self._schema):
             self.rows(f'CREATE SCHEMA "{self._schema}"')
+        has_vectors = algorithm.n_classes > 2 or algorithm.n_models > 1 or not getattr(algorithm, "knows_classes", True)
         types = TYPES | {
-            "forecasts.score": TYPES["bytes" if vector_scores else "real"],
-            "forecasts.forecast": TYPES["bytes" if vector_forecasts else "real"],
+            "score": TYPES["bytes" if has_vectors else "real"],
+            "forecast": TYPES["bytes" if algorithm.gives_vector else "real"],
+            "outcome": TYPES["int" if algorithm.gives_probabilities else "real"],
             "journal.batch": "bigint PRIMARY KEY",
         }
         tables = [definition(table, types) for table in TABLES]

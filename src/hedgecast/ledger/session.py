@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats
-from hedgecast.ledger import following
+from hedgecast.ledger import catching_up
 from hedgecast.ledger.database import PATIENCE_SECONDS, Conflict, Store
 from hedgecast.ledger.learner import Learner
 from hedgecast.ledger.postgres import PostgresStore
@@ -71,7 +71,7 @@ class Sessions:
                 kept = None
                 with suppress(IndexError):
                     kept = self._idle.pop()
-                self._thread.session = session = Session(following.current(database, kept))
+                self._thread.session = session = Session(catching_up.current(database, kept))
                 yield session
                 if write:
                     session.learner.save_if_due()

@@ -14,35 +14,36 @@ import numpy as np
 
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Ints
-from hedgecast.ledger.database import (
-    INDEXES,
-    PATIENCE_SECONDS,
-    TABLES,
-    VERSION,
-    Database,
-    Exists,
-    Page,
-    check_version,
-    damaged,
-    definition,
-)
+from hedgecast.ledger.database import PATIENCE_SECONDS, Database, Exists, check_version, damaged
+from hedgecast.ledger.schema import INDEXES, TABLES, VERSION, JournalRows, OpenRows, Record, StoredRows, definition
+from hedgecast.stream.algorithm import Algorithm
 
 APPLICATION_ID = int.from_bytes(b"hdgc")
 CHECKED_BYTES = 256 << 20  # Every page of a file this small is checked on opening. That takes about a second.
-TYPES = {"int": "INTEGER", "real": "REAL", "text": "TEXT", "bytes": "BLOB", "numbers": ""}
-JOURNAL = definition("journal", TYPES | {"journal.batch": "INTEGER PRIMARY KEY AUTOINCREMENT"})
+# A cell keeps a value of any type, so a score may be a vector, and an outcome a duration.
+TYPES = {
+    "int": "INTEGER",
+    "real": "REAL",
+    "text": "TEXT",
+    "bytes": "BLOB",
+    "outcome": "INTEGER",
+    "score": "",
+    "forecast": "",
+}
+JOURNAL = definition(JournalRows, TYPES | {"journal.batch": "INTEGER PRIMARY KEY AUTOINCREMENT"})
 
 # On macOS, only `fullfsync` makes the disk itself write what it has been given.
 SETTINGS = "PRAGMA synchronous = EXTRA; PRAGMA fullfsync = 1; PRAGMA cache_size = -65536; PRAGMA trusted_schema = 0"
 
-ADDED = {name: TYPES[kind] for name, kind in list(TABLES["forecasts"].items())[9:]}  # To the forecasts of format 1.
+FORMAT_1 = ("id", "key", "score", "groups", "forecast", "issued_at", "outcome", "known_at", "expired")
+ADDED = {name: TYPES[column.kind] for name, column in StoredRows.columns.items() if name not in FORMAT_1}
 OPEN_OF_FORMAT_1 = """
     SELECT id, deadline, memo, issued_at, max(known_at, issued_at) AS known_at, outcome, NULL AS settle_at
     FROM main.{} CROSS JOIN main.forecasts USING (id)"""
 UPGRADE = (
     *(f"ALTER TABLE forecasts ADD COLUMN {name} {kind}" for name, kind in ADDED.items()),
     "ALTER TABLE open RENAME TO old",
-    definition("open", TYPES),
+    definition(OpenRows, TYPES),
     f"INSERT INTO open {OPEN_OF_FORMAT_1.format('old')}",
     "DROP TABLE old",
     JOURNAL,
@@ -75,7 +76,9 @@ class SqliteStore:
         try:
             with (
                 _forks.held_off(),
-                closing(sqlite3.connect(address, PATIENCE_SECONDS, isolation_level=None, uri=True)) as connection,
+                closing(
+                    sqlite3.connect(address, timeout=PATIENCE_SECONDS, isolation_level=None, uri=True)
+                ) as connection,
             ):
                 connection.executescript(SETTINGS)
                 connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
@@ -104,18 +107,18 @@ class SqliteDatabase(Database):
     def listed(self, values: list[Any]) -> Any:
         return json.dumps(values)
 
-    def insert(self, table: str, page: Page) -> None:
-        statement = f"INSERT INTO {table} ({', '.join(page)}) VALUES ({', '.join('?' * len(page))})"
-        self._connection.executemany(statement, zip(*page.values(), strict=True))
+    def insert(self, rows: Record) -> None:
+        statement = f"INSERT INTO {rows.table} ({', '.join(rows.cells)}) VALUES ({', '.join('?' * len(rows.cells))})"
+        self._connection.executemany(statement, zip(*rows.cells.values(), strict=True))
 
-    def update(self, ids: Ints, page: Page) -> None:
-        statement = f"UPDATE forecasts SET {', '.join(f'{name} = ?' for name in page)} WHERE id = ?"
-        self._connection.executemany(statement, zip(*page.values(), ids.tolist(), strict=True))
+    def update(self, ids: Ints, changes: StoredRows) -> None:
+        statement = f"UPDATE forecasts SET {', '.join(f'{name} = ?' for name in changes.cells)} WHERE id = ?"
+        self._connection.executemany(statement, zip(*changes.cells.values(), ids.tolist(), strict=True))
 
-    def lay_out(self, vector_scores: bool, vector_forecasts: bool) -> None:
+    def lay_out(self, algorithm: Algorithm) -> None:
         if self._path.stat().st_size:
             raise Exists(f"{self._path} exists already: open it with Ledger(path), or choose another name")
-        tables = [definition(table, TYPES) for table in TABLES if table != "journal"]
+        tables = [definition(table, TYPES) for table in TABLES if table is not JournalRows]
         marks = f"PRAGMA application_id = {APPLICATION_ID}", f"PRAGMA user_version = {VERSION}"
         for statement in (*tables, JOURNAL, *INDEXES, *marks):
             self.rows(statement)

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from hedgecast.ledger.history import Alarm, Entry, LedgerStatus
+from hedgecast.ledger.journal import Entry
+from hedgecast.ledger.results import Alarm, LedgerStatus, TimeOutStatus
 from hedgecast.measure.audit import Audit
 from hedgecast.present.audits import binning_note, figures, group_table, groups_before_and_after, period_table
 from hedgecast.present.blocks import (
@@ -20,6 +21,7 @@ from hedgecast.present.blocks import (
 )
 from hedgecast.present.streams import promise_of
 
+REBUILD = "Run `hedgecast ledger rebuild`, so that the forecaster learns the repaired rows."
 MANY_LATE = 0.05  # Of the rarer outcome.
 
 
@@ -35,6 +37,8 @@ def _ledger_status(result: LedgerStatus) -> list[Block]:
 
 @words_of.register
 def _words_for_ledger_status(result: LedgerStatus) -> Words:
+    if result.time_outs:
+        return _words_for_time_outs(result.time_outs, result)
     own = result.forecaster
     sentences = [_conclusion(result), f"The alarm for the issued forecasts is {result.alarm}."]
     if result.score_alarm:
@@ -56,6 +60,21 @@ def _words_for_ledger_status(result: LedgerStatus) -> Words:
     return Words(" ".join(sentences), _next_step(result))
 
 
+def _words_for_time_outs(found: TimeOutStatus, result: LedgerStatus) -> Words:
+    verdict = "No need has been reported yet."
+    if found.rows:
+        since = "" if result.since is None else f" that began from {_moment(result.since)} on"
+        verdict = (
+            f"Of {found.rows:,} needs{since}, {found.bought:.1%} timed out. The mean buy time is "
+            f"{formatted(found.buy_time)}, and a need has cost {formatted(found.cost)} on average."
+        )
+    step = (
+        "A time-out hides how long its need would have lasted, so this cannot tell whether other times cost less. "
+        "`hedgecast rent-or-buy --live` can, from whole durations."
+    )
+    return Words(verdict, f"{REBUILD} {step}" if result.need_rebuild else step)
+
+
 def _conclusion(result: LedgerStatus) -> str:
     if result.alarm.on and (result.after is None or result.after.conclusion != "miscalibrated"):
         return "Miscalibrated of late, by the alarm, although the audit of all its rows does not show it."
@@ -69,7 +88,7 @@ def _next_step(result: LedgerStatus) -> str:
     after = result.after
     steps = []
     if result.need_rebuild:
-        steps.append("Run `hedgecast ledger rebuild`, so that the forecaster learns the repaired rows.")
+        steps.append(REBUILD)
     if after and result.late > MANY_LATE * after.rows * min(after.base_rate, 1 - after.base_rate):
         steps.append("The age at which forecasts expire is too short: `hedgecast ledger rebuild` with a longer one.")
     if result.alarm.on:

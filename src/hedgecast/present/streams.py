@@ -1,7 +1,7 @@
 """The wording of what concerns a stream: a forecaster's status, a backtest, and a ledger."""
 
+import math
 from dataclasses import replace
-from typing import Any
 
 from hedgecast.measure.audit import Audit
 from hedgecast.measure.intervals import Estimate
@@ -36,14 +36,15 @@ def both_reviews(result: StreamBacktest) -> list[Block]:
 @blocks_of.register
 def _status(result: Status) -> list[Block]:
     counts = ["All rows", result.issued, result.resolved, result.open, result.expired]
-    promises: list[list[Any]] = [
-        ["Harm: Brier score, less the raw score's", result.harm, result.harm_bound],
-        ["Swap regret, in the decision's units", result.regret, result.regret_bound],
-        ["Calibration error", result.error, result.bound],
-    ]
+    figures_and_bounds = {
+        "Harm: Brier score, less the raw score's": (result.harm, result.harm_bound),
+        "Swap regret, in the decision's units": (result.regret, result.regret_bound),
+        "Calibration error": (None if math.isnan(result.error) else result.error, result.bound),
+    }
+    promises = [[name, *pair] for name, pair in figures_and_bounds.items() if pair != (None, None)]
     return [
         Grid("The forecaster", ["", "Issued", "Resolved", "Open", "Expired"], [counts]),
-        Grid("", ["Per row", "So far", "Promised bound"], [row for row in promises if row[1:] != [None, None]]),
+        *[Grid("", ["Per row", "So far", "Promised bound"], promises)] * bool(promises),
         f"{result.promise[0].upper()}{result.promise[1:]}.",
         *_group_table(result),
         *_input_table(result),

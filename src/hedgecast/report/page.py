@@ -9,7 +9,7 @@ import jinja2
 from markupsafe import Markup
 
 import hedgecast
-from hedgecast.ledger.history import LedgerStatus
+from hedgecast.ledger.results import LedgerStatus
 from hedgecast.online.backtesting import StreamBacktest
 from hedgecast.present.blocks import Grid, as_html, printable, worth_of
 from hedgecast.present.verdict import period_name
@@ -52,7 +52,7 @@ def write_page(
         sections=list(sections_of(result)),
         draw=lambda block: Markup(as_html(block)),
         is_table=lambda block: isinstance(block, Grid),
-        reading=terms.VERDICT if isinstance(result, WITH_AUDITS) else "",
+        reading=terms.VERDICT if isinstance(result, WITH_AUDITS) and not getattr(result, "time_outs", None) else "",
         version=hedgecast.__version__,
     )
     if path is not None:

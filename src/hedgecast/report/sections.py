@@ -14,7 +14,7 @@ from hedgecast.decide.rent_or_buy.backtesting import RentOrBuyBacktest
 from hedgecast.decide.rent_or_buy.live_backtesting import LiveBacktest
 from hedgecast.decide.triage.backtesting import TriageBacktest
 from hedgecast.decide.triage.replaying import QueueReplay
-from hedgecast.ledger.history import LedgerStatus
+from hedgecast.ledger.results import LedgerStatus
 from hedgecast.measure.audit import Audit
 from hedgecast.measure.intervals import Estimate
 from hedgecast.online.backtesting import StreamBacktest
@@ -228,6 +228,7 @@ def _ledger_status(result: LedgerStatus) -> Iterator[Section]:
     if versions := ledgers.version_table(result):
         yield Section("Which model did best?", "The Brier score is an error, so lower is better.", [], versions)
     lead = f"{terms.PROMISE} An alarm's e-value is its evidence against calibration: it comes on at 20."
+    lead = terms.RULES if result.time_outs else lead
     yield Section("What is promised?", lead, [], promise_of(result.forecaster, result.after))
     if named:
         yield _of_figures(named)

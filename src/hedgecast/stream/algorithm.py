@@ -185,6 +185,11 @@ class Algorithm(ABC):
         issued = counts.issued + resolved - counts.resolved
         return self.assess(replace(counts, issued=issued, sum_open=counts.sum_open * issued // max(counts.issued, 1)))
 
+    @property
+    def gives_probabilities(self) -> bool:
+        """Whether its outcomes are classes, so that what it issues can be audited."""
+        return self.outcome_type is np.int64
+
     def draws_from(self, seed: int | None) -> Draws:
         """The random draws that `issue` is given."""
         return Draws(seed)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from hedgecast.inputs.arrays import Floats, Ints
 from hedgecast.stream.algorithm import Algorithm
-from hedgecast.stream.settling import Closing, Outcomes
+from hedgecast.stream.settling import UNKNOWN, Closing, Outcomes
 
 # One open forecast: when it was issued, when its outcome is known, the outcome, its record, and when it settles.
 OpenRow: TypeAlias = tuple[float, float, float, Floats, float]
@@ -57,6 +57,12 @@ class Rows:
     def none(cls, algorithm: Algorithm) -> Self:
         """No rows."""
         return cls.of_entries([], algorithm)
+
+    @classmethod
+    def unanswered(cls, ids: Ints, issued: Floats, records: Floats, settle_at: Floats, algorithm: Algorithm) -> Self:
+        """Forecasts whose outcomes have not come."""
+        outcomes = np.full(len(ids), UNKNOWN, algorithm.outcome_type)
+        return cls(ids, issued, np.full(len(ids), math.inf), outcomes, records, settle_at)
 
     def __len__(self) -> int:
         return len(self.id)

@@ -2,6 +2,7 @@
 
 import functools
 import re
+import sys
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +13,7 @@ import numpy as np
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Bools, Ints
 from hedgecast.inputs.sample import Ties
-from hedgecast.tables import cells
+from hedgecast.tables import cells, fields
 from hedgecast.tables.batches import Field, coded
 from hedgecast.tables.names import loosely
 from hedgecast.tables.table import Table
@@ -35,6 +36,21 @@ class Meanings:
     classes: Sequence[str] = ()
     ties: Ties | None = None
     predicted: str | None = None
+    are_durations: bool = False
+
+
+def _durations(table: Table, column: str) -> Field:
+    """How long each need lasted, infinity if it timed out, and NO_OUTCOME for an empty cell."""
+    field = fields.number(table, column, 0, optional=True)
+    name, _ = table.find(column)
+    # In a field of numbers, infinity marks a cell that cannot be read. So the largest number stands in for it.
+    sql = f"CASE WHEN try_cast({name}::TEXT AS DOUBLE) = 'inf'::DOUBLE THEN {sys.float_info.max!r} ELSE {field.sql} END"
+
+    def convert(values: Any) -> tuple[Any, Bools | None]:
+        lengths, is_bad = field.convert(values)
+        return np.select([np.isnan(lengths), lengths == sys.float_info.max], [NO_OUTCOME, np.inf], lengths), is_bad
+
+    return Field(column, sql, convert, "it must be a duration of 0 or more, or inf for a need that timed out")
 
 
 def spelling(text: str | None) -> str:
@@ -48,6 +64,8 @@ def spelling(text: str | None) -> str:
 
 def outcome(table: Table, column: str, said: Meanings, score_names: Sequence[str] = ()) -> Field:
     """Class numbers, NO_OUTCOME for an empty cell, and TIE. `score_names` are the scores' columns, if several."""
+    if said.are_durations:
+        return _durations(table, column)
     labels = _Labels(table, column)
     classes = said.classes or score_names
     if classes:

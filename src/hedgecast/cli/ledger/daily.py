@@ -8,7 +8,17 @@ import numpy as np
 
 from hedgecast.cli.command import Result
 from hedgecast.cli.forecasters import Forecasting, compact_times, forecast_columns
-from hedgecast.cli.ledger.rows import AllowJump, Book, Key, drop, forecaster_of, keyed_log, meanings_for, storing
+from hedgecast.cli.ledger.rows import (
+    AllowJump,
+    Book,
+    Key,
+    decision_of,
+    drop,
+    forecaster_of,
+    keyed_log,
+    outcome_columns,
+    storing,
+)
 from hedgecast.cli.options import (
     File,
     IssuedAt,
@@ -17,7 +27,6 @@ from hedgecast.cli.options import (
     OtherScale,
     Outcome,
     Prefix,
-    Prob,
     ProbabilityScale,
     Reading,
     SettleAt,
@@ -31,8 +40,8 @@ from hedgecast.inputs.errors import without_passwords
 from hedgecast.inputs.options import whole
 from hedgecast.ledger.database import Exists
 from hedgecast.ledger.ledger import Ledger
-from hedgecast.online.forecaster import Forecaster
-from hedgecast.saving import load
+from hedgecast.saving import load, require
+from hedgecast.stream.streaming import Streaming
 from hedgecast.tables.log import Columns
 from hedgecast.tables.names import forecast_names
 from hedgecast.tables.writing import extending
@@ -42,7 +51,8 @@ def init(
     *,
     ledger: Book,
     model: Annotated[
-        Path | None, option("Carry on from a forecaster that `backtest --save` wrote.", "FILE", None, "--from")
+        Path | None,
+        option("Carry on from what `backtest --save` or `rent-or-buy --live --save` wrote.", "FILE", None, "--from"),
     ] = None,
     n_classes: Annotated[int, option("The number of outcomes.", "K")] = 2,
     models: Annotated[int, option("How many models' scores each row has.", "N")] = 1,
@@ -83,7 +93,7 @@ def chosen_forecaster(
     forecaster = (
         load(model) if model else forecasting.build(whole(n_classes, "--n-classes", 2), decision, scale, seed, models)
     )
-    if model and isinstance(forecaster, Forecaster):  # A replay's seed is fixed, and the promise needs a secret one.
+    if model and isinstance(forecaster, Streaming):  # A replay's seed is fixed, and the promise needs a secret one.
         forecaster.reseed(seed)
     return forecaster
 
@@ -93,11 +103,14 @@ def forecast(
     ledger: Book,
     file: File,
     key: Key,
-    prob: Prob,
+    prob: Annotated[
+        list[str] | None, option("The column of scores, or one for each class.", "COL", None, "--prob", "--score")
+    ] = None,
     out: Annotated[Path, option("Write the rows, with their forecasts, to this file.", "FILE")],
     issued_at: IssuedAt = None,
     settle_at: SettleAt = None,
     other_models: OtherModels = None,
+    row_price: Annotated[str | None, option("For a time-out: each row's own price.", "COL")] = None,
     version: Annotated[str | None, option("The model's version. By default, what `retrained` named.", "NAME")] = None,
     allow_jump: AllowJump = False,
     scale: OtherScale = None,
@@ -107,23 +120,30 @@ def forecast(
     """Issue and store a forecast for each row. A key that has one already gets the same again."""
     book = Ledger(ledger)
     forecaster = forecaster_of(book)
-    n_classes = forecaster.algorithm.n_classes
+    algorithm = forecaster.algorithm
+    decision = decision_of(forecaster)
+    n_classes = algorithm.n_classes
+    prob = prob or []
+    if algorithm.gives_probabilities:
+        require(prob, "give the column of probabilities with --prob")
+        require(not row_price, "--row-price is for a ledger that keeps a time-out")
     if max(len(prob), 2) != n_classes:
         raise InputError(f"{book.path} has {n_classes} classes: give one --prob for each, or just one for yes or no")
     columns = Columns(
         prob,
         (),
-        scale or forecaster.scale,
-        forecaster.scale,
+        scale or algorithm.scale,
+        algorithm.scale,
         by=getattr(forecaster, "groups", None) or (),
         features=getattr(forecaster, "features", None) or (),
         other_models=other_models or (),
-        amounts=amount_columns(forecaster.decision),
+        amounts=[row_price] if row_price else amount_columns(decision),
         issued_at=issued_at,
         settle_at=settle_at,
         compact=compact_times(forecaster),
     )
-    names = forecast_names("forecast", prob, prefix) + ([prefix + "action"] if forecaster.decision else [])
+    names = forecast_names("forecast", prob, prefix) if algorithm.gives_probabilities else [prefix + "buy_time"]
+    names += [prefix + "action"] * bool(decision)
     # The ledger commits before the output appears.
     with (
         keyed_log(file, key, columns, reading, carry=True) as log,
@@ -136,19 +156,22 @@ def forecast(
             if len(batch):
                 found = book.forecast_many(
                     batch["key"],
-                    batch["p"] if forecaster.takes_score else None,
+                    batch["p"] if algorithm.takes_score else None,
                     groups=batch["groups"],
                     features=batch["features"],
                     at=log.moments(batch["issued_at"]),
                     settle_at=log.moments(batch["settle_at"]),
-                    data=batch["data"],
+                    data={"price": batch["data"][row_price]} if row_price else batch["data"],
                     version=version,
                     allow_jump=allow_jump,
                     drop_bad=True,
                 )
                 drop(log, batch, key, found.dropped)
                 kept = np.delete(found.p, [row.place for row in found.dropped], axis=0)
-                new_columns = forecast_columns(kept, len(prob), forecaster.decision, batch["data"]) if len(kept) else []
+                if len(kept) and algorithm.gives_probabilities:
+                    new_columns = forecast_columns(kept, len(prob), decision, batch["data"])
+                elif len(kept):
+                    new_columns = [kept]
             output.add(batch, new_columns)
         new = session.learner.stream.counts.issued - start
     note_rows(log)
@@ -171,9 +194,8 @@ def observe(
     """Store outcomes, and learn from them. A key that was never forecast is a bad row. Also `resolve`."""
     book = Ledger(ledger)
     forecaster = forecaster_of(book)
-    meanings = meanings_for(forecaster, labels)
     counts = Counter(new=0, repeated=0, late=0)
-    columns = Columns(outcome=outcome, known_at=known_at, meanings=meanings, compact=compact_times(forecaster))
+    columns = outcome_columns(forecaster, outcome, labels, known_at)
     with keyed_log(file, key, columns, reading) as log, storing(book, log):
         for batch in filter(len, map(resolved, batches(log, "Storing"))):
             times = log.moments(batch["known_at"])

@@ -8,14 +8,18 @@ from typing import Annotated
 import numpy as np
 import typer
 
+from hedgecast.cli.forecasters import compact_times
 from hedgecast.cli.options import Labels, Reading, option
 from hedgecast.cli.reading import opened
 from hedgecast.cli.screen import note
+from hedgecast.decide.decision import Decision
 from hedgecast.inputs import InputError
 from hedgecast.ledger.keys import MOST_LISTED, BadRow
 from hedgecast.ledger.ledger import Ledger
 from hedgecast.ledger.session import Session
 from hedgecast.online.forecaster import Forecaster
+from hedgecast.saving import require
+from hedgecast.stream.streaming import Streaming
 from hedgecast.tables import fields
 from hedgecast.tables.batches import Batch
 from hedgecast.tables.log import Columns, Log
@@ -28,14 +32,30 @@ AllowJump = Annotated[
 ]
 
 
-def forecaster_of(book: Ledger) -> Forecaster:
+def forecaster_of(book: Ledger) -> Streaming:
     """A ledger's forecaster, for its settings."""
     with book.sessions.open(write=False) as session:
         return session.learner.forecaster
 
 
-def meanings_for(forecaster: Forecaster, labels: Labels) -> Meanings:
+def decision_of(forecaster: Streaming) -> Decision | None:
+    """A time-out has none."""
+    return forecaster.decision if isinstance(forecaster, Forecaster) else None
+
+
+def outcome_columns(
+    forecaster: Streaming, outcome: Sequence[str], labels: Labels, known_at: str | None = None
+) -> Columns:
+    """Where a file has the outcomes for this forecaster. For a time-out they are durations."""
+    meanings = _meanings_for(forecaster, labels)
+    return Columns(outcome=outcome, known_at=known_at, meanings=meanings, compact=compact_times(forecaster))
+
+
+def _meanings_for(forecaster: Streaming, labels: Labels) -> Meanings:
     """What the outcomes in a file mean to this forecaster."""
+    if not forecaster.algorithm.gives_probabilities:
+        require(labels == Labels(), "a time-out's outcome is a duration, which has no label")
+        return Meanings(are_durations=True)
     labels.refuse_halves("a ledger stores each outcome as yes or no")
     n_classes = forecaster.algorithm.n_classes
     meanings = labels.meanings()

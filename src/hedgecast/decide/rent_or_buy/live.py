@@ -28,9 +28,9 @@ MOST_BINS = 100
 
 @dataclass(frozen=True)
 class TimeOut:
-    """When to buy for one need, and its `id` for `observe`."""
+    """When to buy for one need, and its `id` for `observe`, which in a ledger is its key."""
 
-    id: int
+    id: Any
     buy_time: float
 
 

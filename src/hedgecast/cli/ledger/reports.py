@@ -1,7 +1,6 @@
 """The commands that only read a ledger."""
 
-import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,35 +9,23 @@ import pyarrow as pa
 import typer
 
 from hedgecast.cli.command import Result
-from hedgecast.cli.ledger.rows import Book
+from hedgecast.cli.ledger.rows import Book, decision_of
 from hedgecast.cli.options import FailOn, Gap, Html, Periods, fails_on, option, parse_age
 from hedgecast.cli.reading import check_targets
 from hedgecast.inputs.arrays import Floats
-from hedgecast.ledger import history
-from hedgecast.ledger.database import unpacked
+from hedgecast.inputs.times import as_times
 from hedgecast.ledger.ledger import Ledger
+from hedgecast.ledger.schema import NO_BATCH, StoredRows
+from hedgecast.ledger.status import data_in, pages
 from hedgecast.present import blocks_of
 from hedgecast.present.ledgers import log_table
 from hedgecast.saving import replacing
+from hedgecast.stream.settling import UNKNOWN
 from hedgecast.tables.names import forecast_names
 from hedgecast.tables.writing import write_tables
 
 Window = Annotated[str | None, option("Audit only the latest forecasts: rows, or such as 30d.", "AGE")]
-EXPORTED = (
-    "key",
-    "groups",
-    "score",
-    "forecast",
-    "outcome",
-    "void",
-    "issued_at",
-    "known_at",
-    "version",
-    "batch",
-    "outcome_batch",
-    "amounts",
-)
-STATES = ["void", "expired", "open"]
+EXPORTED = [name for name in StoredRows.columns if name not in ("id", "expired", "features")]
 
 
 def status(
@@ -106,38 +93,31 @@ def export(*, ledger: Book, out: Annotated[Path, option("A CSV, TSV, JSONL or Pa
 def _exported(book: Ledger) -> Iterator[list[tuple[str, Any]]]:
     """The history, a page at a time, as named columns."""
     with book.sessions.open(write=False) as session:
-        forecaster = session.learner.forecaster
         present = session.learner.present()
-    for page in history.pages(book.sessions.store, forecaster, present, *EXPORTED):
-        columns = [("key", pa.array(page["key"]))]
-        labels = {text: json.loads(text) for text in set(page["groups"]) if text}
-        for place, name in enumerate(getattr(forecaster, "groups", None) or ()):
-            texts = {text: None if row[place] is None else str(row[place]) for text, row in labels.items()}
-            columns.append((name, pa.array([texts[text or ""] for text in page["groups"]], pa.string())))
-        forecasts = unpacked(page["forecast"])
-        if forecaster.takes_score:
-            columns += _numbered("score", unpacked(page["score"]))
-        columns += _numbered("forecast", forecasts)
-        if forecaster.decision:
-            columns.append(
-                ("action", forecaster.decision.act(forecasts, data=history.data_in(page, forecaster.decision)))
-            )
-        outcomes = pa.array(page["outcome"], pa.int64())
-        is_void = unpacked(page["void"]) == 1
-        states = np.select([is_void, np.asarray(page["expired"]), np.array(outcomes.is_null())], STATES, "resolved")
-        columns += [("outcome", outcomes), ("state", pa.array(states))]
-        dated = forecaster.stream.clock.unit == "dates"
-        columns += [(name, _times(page[name], dated)) for name in ("issued_at", "known_at")]
-        columns.append(("version", pa.array(page["version"], pa.string())))
-        yield columns + [(name, pa.array(page[name], pa.int64())) for name in ("batch", "outcome_batch")]
+    forecaster = present.forecaster
+    algorithm = forecaster.algorithm
+    for stored in pages(book.sessions.store, present, *EXPORTED):
+        columns = [("key", pa.array(stored.key))]
+        for name, coded in (stored.labels(algorithm) or {}).items():
+            texts = pa.array([None if label is None else str(label) for label in coded.labels], pa.string())
+            columns.append((name, texts.take(coded.codes)))
+        if algorithm.takes_score:
+            columns += _numbered("score", stored.score)
+        columns += _numbered("forecast" if algorithm.gives_probabilities else "buy_time", stored.forecast)
+        if decision := decision_of(forecaster):
+            columns.append(("action", decision.act(stored.forecast, data=data_in(stored, forecaster))))
+        is_silent = stored.outcome == UNKNOWN
+        columns.append(("outcome", pa.array(stored.outcome.astype(algorithm.outcome_type), mask=is_silent)))
+        states = np.select([stored.void, stored.expired, is_silent], ["void", "expired", "open"], "resolved")
+        columns.append(("state", pa.array(states)))
+        for name, times in (("issued_at", stored.issued_at), ("known_at", stored.known_at)):
+            values = as_times(np.nan_to_num(times), forecaster.stream.clock.unit)
+            columns.append((name, pa.array(values, mask=np.isnan(times))))
+        columns.append(("version", pa.array(stored.version, pa.string())))
+        batches = {"batch": stored.batch, "outcome_batch": stored.outcome_batch}
+        yield columns + [(name, pa.array(numbers, mask=numbers == NO_BATCH)) for name, numbers in batches.items()]
 
 
 def _numbered(stem: str, values: Floats) -> list[tuple[str, Any]]:
     each = np.atleast_2d(values.T)
     return list(zip(forecast_names(stem, list(map(str, range(len(each)))), ""), each, strict=True))
-
-
-def _times(seconds: Sequence[float | None], dated: bool) -> Any:
-    if not dated:
-        return pa.array(seconds, pa.float64())
-    return pa.array([time and round(time * 1e6) for time in seconds], pa.int64()).cast("timestamp[us]")

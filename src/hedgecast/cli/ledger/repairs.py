@@ -10,7 +10,7 @@ import typer
 from hedgecast.cli.command import Result
 from hedgecast.cli.forecasters import Forecasting
 from hedgecast.cli.ledger.daily import chosen_forecaster
-from hedgecast.cli.ledger.rows import Book, Key, drop, forecaster_of, keyed_log, meanings_for, storing
+from hedgecast.cli.ledger.rows import Book, Key, drop, forecaster_of, keyed_log, outcome_columns, storing
 from hedgecast.cli.options import (
     File,
     Labels,
@@ -26,10 +26,10 @@ from hedgecast.cli.options import (
 from hedgecast.cli.reading import accounting, batches, note_rows, resolved
 from hedgecast.inputs import InputError
 from hedgecast.inputs.times import show
-from hedgecast.ledger import recording
 from hedgecast.ledger.keys import Keys
 from hedgecast.ledger.ledger import Ledger
-from hedgecast.ledger.repairs import Repaired
+from hedgecast.ledger.results import Repaired
+from hedgecast.ledger.write import look_up
 from hedgecast.tables.batches import Batch
 from hedgecast.tables.log import Columns, Log
 
@@ -41,7 +41,7 @@ def correct(
 ) -> Result:
     """Replace the outcomes of the keys in a file. No forecast changes."""
     book = Ledger(ledger)
-    columns = Columns(outcome=outcome, meanings=meanings_for(forecaster_of(book), labels))
+    columns = outcome_columns(forecaster_of(book), outcome, labels)
     with keyed_log(file, key, columns, reading) as log:
         return _repair(book, log, key, lambda rows: book.correct(rows["key"], rows["y"], reason=reason, drop_bad=True))
 
@@ -82,7 +82,7 @@ def rebuild(
         raise InputError("--from brings its own settings: leave out the other options")
     if unknown := changes.keys() - old.settings().keys():
         raise InputError(f"a {type(old).__name__} takes no {unknown.pop()}")
-    new = type(old)(**old.settings() | changes) if changes else None
+    new: Any = type(old)(**old.settings() | changes) if changes else None
     if model:
         new = chosen_forecaster(model, 2, 1, "probability", None, Forecasting(), Stakes())
     book.rebuild(
@@ -121,14 +121,14 @@ def retrained(
         return Result({"warmed_on": 0}, ["The tracker starts afresh."])
     if not (file and key and prob):
         raise InputError("to warm the tracker up, give FILE, --key and --prob together")
-    wanted = forecaster_of(book).scale
+    wanted = forecaster_of(book).algorithm.scale
     columns = Columns(prob, (), scale or wanted, wanted, other_models=other_models or ())
     with keyed_log(file, key, columns, reading) as log, storing(book, log) as session:
         if not log.table.n_rows:
             raise InputError(f"{log.table.name} has no rows")
         rows = log.whole()
         keys = Keys(rows["key"], "keys", drop_bad=True)
-        recording.look_up(session, keys)
+        look_up(session, keys)
         drop(log, rows, key, keys.settle())
         if not len(rows):
             raise InputError(f"{book.path} has none of the keys in {log.table.name}")

@@ -1,16 +1,16 @@
-"""A ledger's open forecasts, as a stream's store: those that were saved, and what has changed since."""
+"""A ledger's open forecasts, as a stream asks for them: those that were saved, and what has changed since."""
 
 import copy
 import math
-from itertools import compress
 
 import numpy as np
 
 from hedgecast.inputs.arrays import Bools, Floats, Ints
-from hedgecast.ledger.database import TABLES, Database, Page, blank_where, packed, unpacked
+from hedgecast.ledger.database import Database
+from hedgecast.ledger.schema import OpenRows
 from hedgecast.stream.algorithm import Algorithm
 from hedgecast.stream.pending import Rows
-from hedgecast.stream.settling import UNKNOWN, VOID, Closing
+from hedgecast.stream.settling import VOID, Closing
 from hedgecast.stream.stream import Stream
 
 NO_IDS = np.empty(0, np.int64)
@@ -55,7 +55,7 @@ class OpenForecasts:
         held = self._take_held(np.isin(self._rows.id, ids))
         if len(held) == len(ids):
             return held
-        return held + self._take_saved(self.database.by_id(ids, *TABLES["open"], table="open"))
+        return held + self._take_saved(self.database.open_by_id(ids))
 
     def take_due(self, before: float, algorithm: Algorithm) -> Rows:
         keyless = self.stream.memory.take_due(before, algorithm)
@@ -90,16 +90,17 @@ class OpenForecasts:
         """Bring the database up to date."""
         rows = self._rows
         self.database.drop_open(self._taken)
-        page: Page = {
-            "id": rows.id.tolist(),
-            "deadline": blank_where(self._due_at == math.inf, self._due_at),
-            "memo": packed(rows.record),
-            "issued_at": rows.issued.tolist(),
-            "known_at": blank_where(rows.known == math.inf, rows.known),
-            "outcome": blank_where(rows.outcome == UNKNOWN, rows.outcome),
-            "settle_at": blank_where(np.isnan(rows.settle_at), rows.settle_at),
-        }
-        self.database.insert("open", page)
+        self.database.insert(
+            OpenRows.of(
+                id=rows.id,
+                deadline=self._due_at,
+                memo=rows.record,
+                issued_at=rows.issued,
+                known_at=rows.known,
+                outcome=rows.outcome,
+                settle_at=rows.settle_at,
+            )
+        )
         self._start_afresh()
 
     def _start_afresh(self) -> None:
@@ -116,38 +117,33 @@ class OpenForecasts:
             self._due_at = self._due_at[~wanted]
         return taken
 
-    def _take_saved(self, page: Page) -> Rows:
-        if not page["id"]:
+    def _take_saved(self, saved: OpenRows) -> Rows:
+        if not saved:
             return self._rows.take(slice(0))
-        rows = self._checked(page)
+        rows = self._checked(saved)
         rows = rows.take(~np.isin(rows.id, self._taken))
         self._taken = np.concatenate((self._taken, rows.id))
         if len(rows) > self.stream.counts.n_open:
             raise self.database.damaged("it has too many open forecasts")
         return rows
 
-    def _checked(self, page: Page) -> Rows:
+    def _checked(self, saved: OpenRows) -> Rows:
         """A kernel trusts its records, so those from a database are checked first."""
         algorithm = self.stream.algorithm
         try:
             # The rows of one ledger may have been written by different releases.
-            widths = np.array(list(map(len, page["memo"])))
-            records = np.empty((len(widths), algorithm.record_width))
+            widths = np.array(list(map(len, saved.cells["memo"])))
+            records = np.empty((len(saved), algorithm.record_width))
             for width in np.unique(widths):
-                records[widths == width] = algorithm.upgraded(unpacked(list(compress(page["memo"], widths == width))))
-            rows = Rows(
-                np.array(page["id"], np.int64),
-                unpacked(page["issued_at"]),
-                unpacked(page["known_at"], math.inf),
-                unpacked(page["outcome"], UNKNOWN).astype(np.int64),
-                records,
-                unpacked(page["settle_at"]),
-            )
+                alike = widths == width
+                records[alike] = algorithm.upgraded((saved if alike.all() else saved.take(alike)).memo)
+            outcomes = saved.outcome.astype(algorithm.outcome_type)
+            rows = Rows(saved.id, saved.issued_at, saved.known_at, outcomes, records, saved.settle_at)
             low, high = algorithm.record_range()
             is_sound = bool(
                 widths.min() > 8  # A record of one number would have filled a whole row.
                 and ((records >= low) & (records <= high)).all()
-                and ((rows.outcome >= VOID) & (rows.outcome < algorithm.n_classes)).all()
+                and ((rows.outcome >= VOID) & (rows.outcome <= algorithm.highest_outcome())).all()
             )
         except (TypeError, ValueError):
             is_sound = False

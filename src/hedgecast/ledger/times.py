@@ -2,19 +2,45 @@
 
 import time
 import warnings
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hedgecast.inputs import InputError
-from hedgecast.inputs.arrays import Floats
-from hedgecast.inputs.times import Unit, show
+from hedgecast.inputs.arrays import Bools, Floats, Ints
+from hedgecast.inputs.times import Unit, moment, moments, show
 from hedgecast.ledger.learner import Learner
-
-Times = tuple[Floats, Unit]
 
 DAY = 86_400
 FURTHEST_AHEAD = 366 * DAY  # Of the wall clock. Beyond that, a date is a mistyped year.
 FEWEST_EXPIRING = 10  # Unless the jump is one of months.
+SKEW = 300  # The seconds by which two hosts' clocks may differ.
+
+
+class Times(NamedTuple):
+    """A time for each row of a call, and their unit."""
+
+    values: Floats
+    unit: Unit
+
+    @classmethod
+    def of(cls, at: Any, rows: int) -> "Times | None":
+        """From one time for all the rows, one for each, or none."""
+        if at is None or np.ndim(at):
+            return None if at is None else cls(*moments(at, "at"))
+        now, unit = moment(at, "at")
+        return cls(np.full(rows, now), unit)
+
+    def take(self, rows: Ints) -> "Times":
+        """Those of some of the rows."""
+        return Times(self.values[rows], self.unit)
+
+
+def is_before_its_forecast(known: Times, issued: Floats) -> Bools:
+    """Whether each outcome is dated too early. A bare date stands for any time on that day."""
+    if known.unit != "dates":
+        return known.values < issued
+    return np.where(known.values % DAY == 0, known.values + DAY <= issued, known.values + SKEW < issued)
 
 
 class Timing:
@@ -43,7 +69,7 @@ class Timing:
                 "They use what was known by then, and are stamped with that time",
                 stacklevel=1,
             )
-        return dated, unit
+        return Times(dated, unit)
 
     def of_outcomes(self, times: Times | None, count: int, allow_jump: bool) -> Floats:
         """When each became known."""
@@ -57,16 +83,15 @@ class Timing:
 
     def check(self, latest: float, unit: Unit) -> None:
         """Refuse a time of another kind than the earlier ones, or one that is absurdly far ahead."""
-        if self.learner.dated is not None and unit != self.clock.unit:
-            cure = ": give no times, or start a new ledger" if self.clock.unit == "rows" else ""
-            raise InputError(f"this ledger keeps time in {self.clock.unit}, so it cannot take {unit}{cure}")
+        if self.learner.dated is not None:
+            self.clock.keep_to(unit, "ledger", ": give no times, or start a new ledger" * (self.clock.unit == "rows"))
         self.clock.check_unit(unit, self.stream.counts.n_open)
         if unit == "dates" and latest > time.time() + FURTHEST_AHEAD:
             raise InputError(f"the date {show(latest, unit)} is more than a year from now: mend it")
 
     def _present(self, count: int) -> Times:
         now, unit = self.clock.read(None, self.stream.counts.issued, self.stream.counts.n_open)
-        return now + np.arange(count) * float(unit == "rows"), unit
+        return Times(now + np.arange(count) * float(unit == "rows"), unit)
 
     def _refuse_jump(self, times: Floats, unit: Unit, are_forecasts: bool) -> None:
         """Refuse a gap that is unlike any so far, if most of the open forecasts would expire in it."""

@@ -1,0 +1,103 @@
+"""What changes a learner and no row: time that passes, a new model, and an acknowledged alarm.
+
+Each is put in the journal with its place among the forecasts, so that a rebuild can `apply` it again.
+"""
+
+import base64
+from typing import Any
+
+import numpy as np
+
+from hedgecast.inputs.arrays import Floats, Ints
+from hedgecast.inputs.times import Unit
+from hedgecast.ledger.keys import Keys
+from hedgecast.ledger.learner import Learner
+from hedgecast.ledger.schema import StoredRows
+from hedgecast.ledger.session import Session
+from hedgecast.ledger.times import Timing
+from hedgecast.ledger.write import look_up
+from hedgecast.measure.monitor import Monitor
+from hedgecast.saving import require
+from hedgecast.stream.settling import UNKNOWN
+
+EVENTS = ("advance", "retrained", "acknowledge")
+
+
+def advance(session: Session, now: float, unit: Unit) -> None:
+    """Move the clock on, and never back."""
+    learner = session.learner
+    Timing(learner).check(now, unit)
+    if unit != learner.stream.clock.unit or now > learner.stream.clock.now:
+        _happen(session, "advance", 0, to=now, unit=unit)
+
+
+def retrain(session: Session, version: str | None, keys: Keys | None, scores: Any) -> int:
+    """Reset the tracker, and warm it on the new scores of those keys that have closed with an outcome. Count those."""
+    learner = session.learner
+    kind = type(learner.forecaster).__name__
+    require(hasattr(learner.forecaster, "reset_tracker"), f"{kind} has no tracker to reset")
+    warm = np.empty((0, 2))  # For each row, its id and then its new scores.
+    if keys is not None:
+        ids = look_up(session, keys).id
+        keys.settle()
+        has_closed = keys.good & (keys.first == np.arange(len(keys))) & ~np.isin(ids, learner.present().open)
+        usable = np.flatnonzero(has_closed)
+        usable = usable[np.argsort(ids[usable])]
+        usable = usable[_outcomes_of(learner, ids[usable]) != UNKNOWN]
+        warm = np.column_stack((ids, learner.algorithm.given_scores(scores)))[usable]
+    _happen(
+        session, "retrained", len(warm), version=version, warm=base64.b64encode(warm.astype("<f8").tobytes()).decode()
+    )
+    return len(warm)
+
+
+def acknowledge(session: Session, reason: str | None) -> bool:
+    """Start each monitor whose alarm is on afresh. Say whether there was one."""
+    ringing = [name for name, monitor in vars(session.learner.present().monitors).items() if monitor.alarm]
+    if ringing:
+        _happen(session, "acknowledge", 0, reason=reason, monitors=ringing)
+    return bool(ringing)
+
+
+def apply(learner: Learner, kind: str, size: int, details: dict[str, Any]) -> None:
+    """Do to a learner what the journal says. Its monitors must have seen all that has closed."""
+    if kind == "advance":
+        clock = learner.stream.clock
+        clock.now = max(clock.now, details["to"]) if details["unit"] == clock.unit else details["to"]
+        clock.unit = details["unit"]
+    elif kind == "acknowledge":
+        for name in details["monitors"]:
+            setattr(learner.monitors, name, Monitor())
+    elif kind == "retrained" and hasattr(learner.algorithm, "reset_tracker"):
+        learner.algorithm.reset_tracker()
+        learner.monitors.before = Monitor()
+        learner.notes.version = details["version"]
+        if size:
+            warm = np.frombuffer(base64.b64decode(details["warm"]), "<f8").reshape(size, -1)
+            _warm_up(learner, warm[:, 0].astype(np.int64), warm[:, 1] if warm.shape[1] == 2 else warm[:, 1:])
+
+
+def _happen(session: Session, kind: str, size: int, **details: Any) -> None:
+    learner = session.learner
+    session.database.lock_state(wait=True)
+    session.record(kind, size, before_id=learner.next_id, **details)
+    session.database.set_expired(learner.flush(), True)
+    apply(learner, kind, size, details)
+    learner.save()
+
+
+def _warm_up(learner: Learner, ids: Ints, scores: Floats) -> None:
+    """Train the tracker on stored rows, with other scores."""
+    outcomes = _outcomes_of(learner, ids)
+    known = outcomes != UNKNOWN
+    if known.any():
+        stored = learner.database.by_id(ids[known], *StoredRows.INPUTS) | StoredRows.of(score=scores[known])
+        algorithm: Any = learner.algorithm
+        algorithm.warm_up(learner.rows_of(stored).record.__getitem__, outcomes[known])
+
+
+def _outcomes_of(learner: Learner, ids: Ints) -> Ints:
+    """What closed forecasts came to, for rising ids."""
+    stored = learner.database.by_id(ids, "outcome", "void")
+    outcomes = np.where(stored.outcome == UNKNOWN, learner.stream.settling.silence, stored.outcome)
+    return np.where(stored.void, UNKNOWN, outcomes).astype(np.int64)

@@ -1,0 +1,89 @@
+"""The journal's batches: as `log` lists them, and the work in each that another process's learner must take in."""
+
+import json
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from hedgecast.inputs.arrays import Bools, Floats, Ints
+from hedgecast.ledger.database import Database
+from hedgecast.ledger.schema import JournalRows
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One line of a ledger's log.
+
+    Attributes
+    ----------
+    batch : int
+        Its number, for `rebuild(without=...)`.
+    kind : str
+        One of forecast, outcome, correct, void, advance, retrained, acknowledge and rebuild.
+    made_at : datetime
+        By the wall clock, in UTC.
+    rows : int
+    details : dict
+        For a repair: its `reason`, its `keys`, and what each one `was` and is `now`.
+    """
+
+    batch: int
+    kind: str
+    made_at: datetime
+    rows: int
+    details: dict[str, Any]
+
+
+class Reports(NamedTuple):
+    """Outcomes as they were handed in. Each may inform the forecasts from the id `informs` on."""
+
+    id: Ints
+    outcome: Floats
+    known: Floats
+    informs: Ints
+
+    @classmethod
+    def of_work(cls, numbers: Floats) -> Self:
+        """The reverse of `work`."""
+        ids, outcomes, known, informs = numbers.reshape(-1, len(cls._fields)).T
+        return cls(ids.astype(np.int64), outcomes, known, informs.astype(np.int64))
+
+    def work(self) -> Floats:
+        """As the journal keeps them, with a row for each."""
+        return np.column_stack(self)
+
+    def take(self, rows: Bools | Ints) -> Self:
+        """Some of them."""
+        return type(self)(self.id[rows], self.outcome[rows], self.known[rows], self.informs[rows])
+
+    def followed_by(self, later: Self) -> Self:
+        """These, and then some more."""
+        return self.of_work(np.concatenate((self.work(), later.work())))
+
+
+NO_REPORTS = Reports.of_work(np.empty(0))
+
+
+def work_in(rows: JournalRows) -> Floats:
+    """All the numbers in some batches' work."""
+    return np.frombuffer(b"".join(rows.work), "<f8").astype(np.float64)
+
+
+def entries(database: Database, kind: str | None = None) -> list[Entry]:
+    """Every batch that the journal has, or those of one kind, oldest first."""
+    rows = database.journal(kind)
+    columns = rows.batch.tolist(), rows.kind, rows.made_at.tolist(), rows.size.tolist(), rows.details
+    return [
+        Entry(batch, str(kind), datetime.fromtimestamp(made_at, UTC), size, json.loads(details or "{}"))
+        for batch, kind, made_at, size, details in zip(*columns, strict=True)
+    ]
+
+
+def log(database: Database, kind: str | None = None) -> tuple[Entry, ...]:
+    """Of those, every repair and every call for more than one row."""
+    listed = [entry for entry in entries(database, kind) if entry.details or entry.rows > 1]
+    for entry in listed:
+        entry.details.pop("warm", None)  # The scores of a retraining, which are for a rebuild alone.
+    return tuple(listed)

@@ -1,0 +1,79 @@
+"""A ledger's two monitors, and how they are shown the forecasts that have closed."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from hedgecast.inputs.arrays import Floats, Scale
+from hedgecast.inputs.sample import Sample
+from hedgecast.inputs.times import as_times
+from hedgecast.ledger.database import Database
+from hedgecast.ledger.journal import Reports
+from hedgecast.ledger.schema import StoredRows
+from hedgecast.measure.monitor import Monitor, view_of
+from hedgecast.stream.algorithm import Algorithm
+from hedgecast.stream.pending import Rows
+from hedgecast.stream.settling import AT_ONCE, UNKNOWN, Closing, Outcomes
+from hedgecast.stream.stream import Stream
+
+
+@dataclass
+class Monitors:
+    """`before` watches the scores, and `after` the forecasts."""
+
+    before: Monitor = field(default_factory=Monitor)
+    after: Monitor = field(default_factory=Monitor)
+
+    def show(self, stream: Stream, database: Database, rows: Rows, closing: Closing) -> None:
+        """Show them forecasts that have closed."""
+        algorithm = stream.algorithm
+        learned = np.flatnonzero(closing.outcome != UNKNOWN)
+        if not (len(learned) and algorithm.gives_probabilities):
+            return
+        learned = learned[np.argsort(rows.id[learned])]
+        rows = rows.take(learned)
+        closing = closing.take(learned)
+        # An outcome that came too late to be learned from is still what happened.
+        outcomes = np.where(closing.expired & (rows.outcome >= 0), rows.outcome, closing.outcome)
+        stored = database.by_id(rows.id, "score", "forecast", "known_at", "batch", "outcome_batch")
+        if len(stored) != len(rows):
+            raise database.damaged("an open forecast is not in its history")
+        groups = None
+        if algorithm.groups and algorithm.groups.attributes:
+            groups = algorithm.groups.as_columns(algorithm.group_numbers_in(rows.record))
+        times = as_times(_times_of_batches(stream, rows, closing, stored), stream.clock.unit)
+        issued = stored.batch.astype(np.float64) if stream.clock.unit == "rows" else rows.issued
+        for monitor, p, scale in self._watched(algorithm, stored):
+            monitor.add_batches(_view(algorithm, outcomes, p, scale), outcomes, groups, times, issued)
+
+    def show_late(self, stream: Stream, database: Database, late: Reports) -> None:
+        """Where silence was taken for an outcome, put right those that came after all."""
+        if stream.settling.silence == UNKNOWN:
+            return
+        algorithm = stream.algorithm
+        late = late.take(np.argsort(late.id))
+        stored = database.by_id(late.id, "score", "forecast", "groups")
+        silences = np.full(len(stored), stream.settling.silence)
+        for monitor, p, scale in self._watched(algorithm, stored):
+            was, now = (_view(algorithm, y, p, scale) for y in (silences, late.outcome.astype(np.int64)))
+            monitor.amend(was, now, stored.labels(algorithm))
+
+    def _watched(self, algorithm: Algorithm, stored: StoredRows) -> Iterator[tuple[Monitor, Floats, Scale]]:
+        yield self.after, stored.forecast, "probability"
+        if algorithm.takes_score:
+            yield self.before, algorithm.main_scores(stored.score), algorithm.scale
+
+
+def _times_of_batches(stream: Stream, rows: Rows, closing: Closing, stored: StoredRows) -> Floats:
+    """A monitor's batch is a day or, where time is in rows, the call that brought the rows or their outcomes."""
+    came_in = closing.time == AT_ONCE
+    if stream.clock.unit == "rows":
+        return np.where(came_in, stored.outcome_batch, stored.batch).astype(np.float64)
+    when = np.where(came_in, np.nan_to_num(stored.known_at, nan=stream.clock.now), closing.time)
+    # Rows that all settle at one age go by their own day. Either way, an alarm is dated by the forecasts.
+    return np.where(stream.settling.waits & np.isnan(rows.settle_at), rows.issued, when)
+
+
+def _view(algorithm: Algorithm, outcomes: Outcomes, p: Floats, scale: Scale) -> Sample:
+    return view_of(outcomes, p, scale, classes=range(algorithm.n_classes) if algorithm.n_classes > 2 else None)
