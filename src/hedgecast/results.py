@@ -41,10 +41,6 @@ class Shown:
         -------
         dict
 
-        Returns
-        -------
-        dict
-
         Examples
         --------
         >>> import hedgecast as hc

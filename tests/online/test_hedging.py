@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import hedgecast as hc
-from hedgecast.online.adversaries import Contrarian, Drift, RegimeSwitch, play
+from hedgecast.online.adversaries import Contrarian, Drifting, RegimeSwitch, play
 from tests.naive.forecasters import hedging_errors
 
 
@@ -52,12 +52,12 @@ def test_calibeating_keeps_the_refinement_of_a_wrong_model(rng):
 
 
 def test_rounding_a_known_probability_is_calibrated_to_half_a_cell():
-    game = play(hc.Rounder(grid=5), Drift(strength=0), 5000, seed=0)
+    game = play(hc.Rounder(grid=5), Drifting(strength=0), 5000, seed=0)
     assert set(game.p) == {0.1, 0.3, 0.5, 0.7, 0.9}
     assert hc.calibration_error(game.y, game.p, bins="exact") < 0.1
 
 
-@pytest.mark.parametrize("adversary", [Drift(period=2000), RegimeSwitch(period=1000)])
+@pytest.mark.parametrize("adversary", [Drifting(period=2000), RegimeSwitch(period=1000)])
 def test_a_users_own_forecaster_can_face_the_adversaries(adversary):
     class Trusting:
         def distribution(self, score):

@@ -53,11 +53,6 @@ class AutoCalibrator(Calibrator):
     seed : int, optional
         Makes the random draws repeatable. By default they are fresh.
 
-    Raises
-    ------
-    InputError
-        If an option cannot be used.
-
     Examples
     --------
     >>> AutoCalibrator(seed=0).fit([0.2] * 50 + [0.8] * 50, [0, 0, 0, 0, 1] * 10 + [0, 1, 1, 1, 1] * 10).reason_

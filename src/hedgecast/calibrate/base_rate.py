@@ -31,11 +31,6 @@ class BaseRate(Calibrator):
     scale : {"probability", "percent", "odds", "logit"}, default "probability"
         What the scores are.
 
-    Raises
-    ------
-    InputError
-        If an option cannot be used.
-
     Examples
     --------
     >>> BaseRate(old=0.5, new=0.01).predict([0.5, 0.99]).round(6)

@@ -80,11 +80,6 @@ class Calibrator(Saveable):
         Calibrator
             This one.
 
-        Raises
-        ------
-        InputError
-            If a column cannot be used.
-
         Examples
         --------
         >>> import hedgecast as hc
@@ -193,11 +188,6 @@ class Calibrator(Saveable):
         -------
         Calibrator
             This one.
-
-        Raises
-        ------
-        InputError
-            If an option cannot be used.
 
         Examples
         --------

@@ -33,11 +33,6 @@ class Histogram(WithIntervals):
     scale : {"probability", "percent", "odds", "logit", "score"}, default "probability"
         What the scores are. A "score" is any other number.
 
-    Raises
-    ------
-    InputError
-        If an option cannot be used.
-
     Examples
     --------
     >>> low, high = Histogram(bins=1).fit([0.5] * 100, [0, 1] * 50).predict_interval([0.5])

@@ -26,11 +26,6 @@ class Isotonic(Columnwise):
     scale : {"probability", "percent", "odds", "logit", "score"}, optional
         What the scores are. A "score" is any other number.
 
-    Raises
-    ------
-    InputError
-        If an option cannot be used.
-
     Examples
     --------
     >>> Isotonic().fit([1, 2, 2, 2, 3], [1, 0, 0, 0, 1]).predict([0, 2, 3])

@@ -25,11 +25,6 @@ class Platt(Columnwise):
     scale : {"probability", "percent", "odds", "logit", "score"}, default "probability"
         What the scores are. A "score" is any other number.
 
-    Raises
-    ------
-    InputError
-        If an option cannot be used.
-
     Examples
     --------
     >>> Platt(scale="score").fit([-9] * 4 + [9] * 4, [0, 0, 0, 1, 0, 1, 1, 1]).predict([-9, 9]).round(6)
@@ -70,11 +65,6 @@ class Beta(Columnwise):
     ----------
     scale : {"probability", "percent", "odds", "logit"}, default "probability"
         What the scores are.
-
-    Raises
-    ------
-    InputError
-        If an option cannot be used.
 
     Examples
     --------

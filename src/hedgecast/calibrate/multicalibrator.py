@@ -48,11 +48,6 @@ class Multicalibrator(Saveable):
         The names of the features that it was fitted on.
     n_trees_ : int
 
-    Raises
-    ------
-    InputError
-        If an option cannot be used.
-
     Examples
     --------
     >>> shops = {"shop": ["north", "south"] * 500}
@@ -100,11 +95,6 @@ class Multicalibrator(Saveable):
         -------
         Multicalibrator
             This one.
-
-        Raises
-        ------
-        InputError
-            If a column cannot be used.
 
         Examples
         --------

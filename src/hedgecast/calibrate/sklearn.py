@@ -174,7 +174,7 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         return self.classes_[likeliest]
 
     def get_metadata_routing(self) -> Any:
-        """Internal. Where scikit-learn should send metadata: to the calibrator, the classifier and the splitter."""
+        """Where scikit-learn should send metadata: to the calibrator, the classifier and the splitter."""
         router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
         if self._is_prefit():
             return router

@@ -35,11 +35,6 @@ class Temperature(Calibrator):
     scale : {"probability", "percent", "odds", "logit", "score"}, default "probability"
         What the scores are. A "score" is any other number.
 
-    Raises
-    ------
-    InputError
-        If an option cannot be used.
-
     Examples
     --------
     >>> round(Temperature(scale="logit").fit([2.1972246] * 4, [1, 1, 1, 0]).temperature_, 4)

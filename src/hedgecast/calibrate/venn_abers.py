@@ -20,11 +20,6 @@ class VennAbers(WithIntervals):
     scale : {"probability", "percent", "odds", "logit", "score"}, optional
         What the scores are. A "score" is any other number.
 
-    Raises
-    ------
-    InputError
-        If an option cannot be used.
-
     Examples
     --------
     >>> VennAbers().fit([1, 2, 3], [0, 1, 1]).predict_interval([2.5])

@@ -94,7 +94,12 @@ def _flight_waits() -> tuple[Any, Any, dict[str, Any]]:
     return waits[late], log["p"][late], {"issued_at": issued, "known_at": known}
 
 
-def _result(found: Any, counts: dict[str, Any], plot: Path | None, html: Path | None) -> Result:
+def _result(
+    found: sepsis_study.SepsisStudy | rent_or_buy_study.RentOrBuyStudy,
+    counts: dict[str, Any],
+    plot: Path | None,
+    html: Path | None,
+) -> Result:
     if plot:
         from hedgecast.report.studies import save_study  # Matplotlib takes half a second to import.
 

@@ -91,11 +91,6 @@ def compare(
     -------
     Comparison
 
-    Raises
-    ------
-    InputError
-        If a column or an option cannot be used.
-
     Examples
     --------
     >>> compare([0, 1] * 20, {"coin": [0.5] * 40, "oracle": [0.1, 0.9] * 20}).models[0].name

@@ -161,11 +161,6 @@ class Decision(Saveable):
         -------
         action, or array of actions
 
-        Raises
-        ------
-        InputError
-            If a column or an option cannot be used.
-
         Examples
         --------
         >>> crew = Decision.from_costs({"no reserve": [0, 4], "reserve": [1, 1]})
@@ -214,11 +209,6 @@ class Decision(Saveable):
         -------
         Review
 
-        Raises
-        ------
-        InputError
-            If a column or an option cannot be used.
-
         Examples
         --------
         >>> crew = Decision.from_costs({"no reserve": [0, 4], "reserve": [1, 1]})
@@ -251,11 +241,6 @@ class Decision(Saveable):
         -------
         CostObjective
 
-        Raises
-        ------
-        InputError
-            If a column cannot be used.
-
         Examples
         --------
         >>> crew = Decision.from_costs({"no reserve": [0, 4], "reserve": [1, 1]})
@@ -283,11 +268,6 @@ class Decision(Saveable):
         float
             Per row, in the utility's unit.
 
-        Raises
-        ------
-        InputError
-            If a column or an option cannot be used.
-
         Examples
         --------
         >>> crew = Decision.from_costs({"no reserve": [0, 4], "reserve": [1, 1]})
@@ -312,11 +292,6 @@ class Decision(Saveable):
         -------
         float
             Per row, in the utility's unit.
-
-        Raises
-        ------
-        InputError
-            If a column or an option cannot be used.
 
         Examples
         --------
@@ -344,11 +319,6 @@ class Decision(Saveable):
         -------
         float
             Per row, in the utility's unit.
-
-        Raises
-        ------
-        InputError
-            If a column or an option cannot be used.
 
         Examples
         --------

@@ -8,7 +8,7 @@ import numpy as np
 import scipy
 
 from hedgecast.decide.capacity import Capacity
-from hedgecast.decide.tables import Table
+from hedgecast.decide.tables import Payoffs
 from hedgecast.inputs.arrays import Floats, Ints
 from hedgecast.inputs.sample import Sample
 from hedgecast.measure.intervals import Estimate
@@ -60,7 +60,7 @@ class Review(Shown):
     swap_gain: Estimate | None = None
 
 
-def totals_of(table: Table, sample: Sample, chosen: Ints, amounts: Floats | None) -> Floats:
+def totals_of(table: Payoffs, sample: Sample, chosen: Ints, amounts: Floats | None) -> Floats:
     """Sums over the rows of each action that was played. `added_up` joins those of two batches.
 
     The first two layers are what happened and what was forecast: the weight of each outcome or, where costs vary by
@@ -104,7 +104,7 @@ def added_up(first: Floats, second: Floats) -> Floats:
     return np.concatenate((first[:3] + second[:3], np.hypot(first[3:], second[3:])))
 
 
-def review_of(table: Table, totals: Floats) -> Review:
+def review_of(table: Payoffs, totals: Floats) -> Review:
     """The review that follows from `totals_of`."""
     happened, forecast, shares, *noises = totals / totals[2, :, 0].sum()
     if table.columns:
@@ -133,7 +133,7 @@ def review_of(table: Table, totals: Floats) -> Review:
     )
 
 
-def _margins(table: Table, noises: list[Floats]) -> Floats:
+def _margins(table: Payoffs, noises: list[Floats]) -> Floats:
     """For each swap, the margin of its gain. A few rows may show less noise than their forecasts call for."""
     n_actions = len(table.actions)
     if not table.columns:
@@ -148,7 +148,7 @@ def _margins(table: Table, noises: list[Floats]) -> Floats:
     return np.asarray(-scipy.special.ndtri(0.05 / swaps) * np.maximum(*noises))
 
 
-def under_capacity(review: Review, table: Table, capacity: Capacity, values: Floats, chosen: Ints) -> Review:
+def under_capacity(review: Review, table: Payoffs, capacity: Capacity, values: Floats, chosen: Ints) -> Review:
     """The same review, with what more capacity is worth in place of the regrets."""
     names = [table.actions[action] for action in capacity.actions]
     worth = dict(zip(names, capacity.worth(values, chosen).tolist(), strict=True))

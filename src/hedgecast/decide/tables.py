@@ -26,7 +26,7 @@ class Term(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Table:
+class Payoffs:
     """A row for each action and a column for each outcome. A cell that names a column is 0 among the `constants`.
 
     The methods take `amounts`: a row for each forecast, and a column for each of `columns`.
@@ -81,7 +81,7 @@ class Table:
         return values
 
 
-def read_table(table: Any, actions: Sequence[Any] | None, name: str) -> Table:
+def read_table(table: Any, actions: Sequence[Any] | None, name: str) -> Payoffs:
     """Check a table of numbers and column names, which messages call `name`."""
     if isinstance(table, Mapping):
         if actions is not None:
@@ -109,7 +109,7 @@ def read_table(table: Any, actions: Sequence[Any] | None, name: str) -> Table:
         raise InputError(f"actions must be {len(values)} distinct names, one per row, not {names}")
     values = values.copy()
     values.flags.writeable = False
-    return Table(names, values, tuple(columns), tuple(terms))
+    return Payoffs(names, values, tuple(columns), tuple(terms))
 
 
 def _factor_and_name(cell: str) -> tuple[float, str]:

@@ -67,11 +67,6 @@ def cost_curve(
     -------
     CostCurve
 
-    Raises
-    ------
-    InputError
-        If a column or an option cannot be used.
-
     Examples
     --------
     >>> cost_curve([0, 0, 0, 1], [0.6] * 4, thresholds=[0.5]).cost

@@ -68,11 +68,6 @@ def decompose(
     -------
     Decomposition
 
-    Raises
-    ------
-    InputError
-        If a column or an option cannot be used.
-
     Examples
     --------
     >>> decompose([0, 0, 1, 1], [0.25, 0.25, 0.75, 0.75])

@@ -60,11 +60,6 @@ def calibration_error(
     -------
     float
 
-    Raises
-    ------
-    InputError
-        If a column or an option cannot be used.
-
     Examples
     --------
     >>> round(calibration_error([1, 0], [0.85, 1.0], bins=5), 6)

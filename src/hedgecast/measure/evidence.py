@@ -16,7 +16,7 @@ from hedgecast.measure.gaps import Bound, Gap, bound_of
 from hedgecast.measure.noise import effective_rows, independent_rows
 from hedgecast.measure.obstacles import cycle_is_harmless, slice_is_harmless, worst_range
 from hedgecast.measure.parts import BINS, Part, class_audits, group_audits
-from hedgecast.measure.periods import Drift, Period, PeriodAudit, Timeline, check_period, error_within, over_time
+from hedgecast.measure.periods import Drift, Period, PeriodAudit, SumsByTick, check_period, error_within, over_time
 from hedgecast.measure.ranking import area_and_ties, roc_of
 from hedgecast.measure.reliability import curve_of, largest_gap
 from hedgecast.measure.scores import ratio_of, skill_of
@@ -228,7 +228,7 @@ def _over_time(
     by_tick = evidence.tables.by_tick
     if by_tick is None or evidence.tick_starts is None:
         return _InTime()
-    timeline = Timeline(by_tick, evidence.tick_starts, evidence.dated)
+    timeline = SumsByTick(by_tick, evidence.tick_starts, evidence.dated)
     by_cluster = evidence.tables.by_cluster and evidence.tables.by_cluster.without_empty_units()
     found = over_time(timeline, bins, cuts, by_cluster, period, tolerance)
     step = float(main.weight.sum() / independent_rows(main.pooled(np.zeros(1, np.int64)))[0])

@@ -96,7 +96,7 @@ class OverTime:
 
 
 @dataclass(frozen=True)
-class Timeline:
+class SumsByTick:
     """A log's sums for each tick of time, and when each tick begins: in days since 1970 if `dated`."""
 
     table: UnitTable
@@ -116,7 +116,7 @@ def check_period(period: Period | None, has_times: bool, dated: bool) -> None:
 
 
 def over_time(
-    timeline: Timeline,
+    timeline: SumsByTick,
     bins: Tally,
     cuts: Floats,
     by_cluster: UnitTable | None,
@@ -161,7 +161,7 @@ def over_time(
     return OverTime(period, figures, Drift(p_value, _swings(ticks.joined(pieces)), worst, slope_p_value))
 
 
-def error_within(timeline: Timeline, cuts: Floats, period: Period | None, step: float) -> tuple[float, float]:
+def error_within(timeline: SumsByTick, cuts: Floats, period: Period | None, step: float) -> tuple[float, float]:
     """The calibration error by period and bin, and about what independent rows of weight `step` would show."""
     cells = timeline.table.in_bins(cuts).in_runs(run_starts(label_ticks(timeline.starts, timeline.dated, period)[1]))
     noise = np.minimum(np.sqrt(2 / np.pi * step * cells.spread), 2 * cells.spread)

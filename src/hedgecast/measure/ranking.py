@@ -60,11 +60,6 @@ def auc(
     float
         From 0 to 1, where 0.5 is guessing.
 
-    Raises
-    ------
-    InputError
-        If a column or an option cannot be used.
-
     Examples
     --------
     >>> round(auc([0, 1, 0, 0, 1], [0.1, 0.2, 0.3, 0.4, 0.5]), 4)

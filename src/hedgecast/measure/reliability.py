@@ -73,11 +73,6 @@ def reliability_curve(
     -------
     ReliabilityCurve
 
-    Raises
-    ------
-    InputError
-        If a column or an option cannot be used.
-
     Examples
     --------
     >>> reliability_curve([0, 0, 1, 1], [0.2, 0.2, 0.2, 0.9], bins="exact").observed.round(2)
@@ -124,11 +119,6 @@ def calibration_error_bound(
     -------
     float
         From 0 to 1. Lower is better.
-
-    Raises
-    ------
-    InputError
-        If a column or an option cannot be used.
 
     Examples
     --------

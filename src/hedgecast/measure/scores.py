@@ -44,11 +44,6 @@ def brier_score(
     -------
     float
 
-    Raises
-    ------
-    InputError
-        If a column or an option cannot be used.
-
     Examples
     --------
     >>> round(brier_score([0, 1, 1], [0.2, 0.6, 0.9]), 6)
@@ -85,11 +80,6 @@ def log_loss(
     -------
     float
         In nats per row.
-
-    Raises
-    ------
-    InputError
-        If a column or an option cannot be used.
 
     Examples
     --------
@@ -180,11 +170,6 @@ def ranked_probability_score(
     -------
     float
         From 0 to 1. For two outcomes it is the Brier score.
-
-    Raises
-    ------
-    InputError
-        If a column cannot be used.
 
     Examples
     --------

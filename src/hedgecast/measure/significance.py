@@ -73,11 +73,6 @@ def calibration_test(
     -------
     CalibrationTest
 
-    Raises
-    ------
-    InputError
-        If a column cannot be used.
-
     Warns
     -----
     UserWarning

@@ -69,11 +69,6 @@ def calibration_slope(
     -------
     CalibrationSlope
 
-    Raises
-    ------
-    InputError
-        If a column cannot be used.
-
     Examples
     --------
     >>> y, p = [0, 0, 0, 1] * 50 + [0, 1, 1, 1] * 50, [0.1] * 200 + [0.9] * 200

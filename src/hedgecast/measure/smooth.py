@@ -44,11 +44,6 @@ def smooth_calibration_error(
     -------
     float
 
-    Raises
-    ------
-    InputError
-        If a column or an option cannot be used.
-
     Examples
     --------
     >>> round(smooth_calibration_error([1, 0, 0, 0], [0.7] * 4), 6)

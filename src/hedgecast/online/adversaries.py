@@ -18,7 +18,7 @@ from hedgecast.inputs import limits
 from hedgecast.inputs.arrays import Floats, Ints, scores
 from hedgecast.inputs.options import generator, positive, real, whole
 
-__all__ = ["Adversary", "Contrarian", "Drift", "Game", "RegimeSwitch", "Regretful", "play"]
+__all__ = ["Adversary", "Contrarian", "Drift", "Drifting", "Game", "RegimeSwitch", "Regretful", "play"]
 
 
 class Adversary(Protocol):
@@ -93,11 +93,6 @@ def play(forecaster: Any, adversary: Adversary, rounds: int, *, delay: int = 0, 
     Returns
     -------
     Game
-
-    Raises
-    ------
-    InputError
-        If an option cannot be used.
 
     Examples
     --------
@@ -196,7 +191,7 @@ class _Shifted(_RandomScores):
         return int(np.searchsorted(reach, rng.random() * reach[-1]))
 
 
-class Drift(_Shifted):
+class Drifting(_Shifted):
     """The truth swings smoothly around the score, by up to `strength` in log odds, once every `period` rounds.
 
     With `strength=0` the score is the true probability.
@@ -213,7 +208,7 @@ class Drift(_Shifted):
     Examples
     --------
     >>> import hedgecast as hc
-    >>> play(hc.Recalibrator(), Drift(strength=0), rounds=10).p.shape
+    >>> play(hc.Recalibrator(), Drifting(strength=0), rounds=10).p.shape
     (10,)
     """
 
@@ -242,3 +237,6 @@ class RegimeSwitch(_Shifted):
 
     def outcome(self, t: int, score: Any, values: Floats, chances: Floats, rng: np.random.Generator) -> int:
         return self._draw(t // self.period, score, rng)
+
+
+Drift = Drifting  # Its released name.

@@ -145,11 +145,6 @@ def backtest(
     -------
     StreamBacktest
 
-    Raises
-    ------
-    InputError
-        If a column or an option cannot be used.
-
     Warns
     -----
     UserWarning

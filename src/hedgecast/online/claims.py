@@ -13,6 +13,7 @@ import numpy as np
 from hedgecast.decide.decision import Decision
 from hedgecast.inputs.arrays import Floats, Ints
 from hedgecast.online.kernels import claims as loops
+from hedgecast.online.kernels.states import GuardedState
 from hedgecast.stream.algorithm import FAIR_DRAW, Assessment, Counts, Ranges
 
 LARGEST = sys.float_info.max
@@ -86,7 +87,7 @@ class Claims:
             "thresholds": self._thresholds,
         }
 
-    def carried_over(self, state: Any) -> Any:
+    def carried_over(self, state: GuardedState) -> Any:
         """A state that was laid out for another decision, with its swaps started afresh for this one."""
         arrays = self.fresh_arrays()
         arrays["claims"][: loops.SWAPS] = state.claims[: loops.SWAPS]
@@ -95,7 +96,8 @@ class Claims:
         tallies[loops.OVERLAP] += self.swap_weight * (state.open_claims[loops.SWAPS :] ** 2).sum()
         of_swaps = [loops.PRICED, loops.PRICED_STAKES, loops.STAKED, loops.STAKES_ROOT, loops.FIRST_STAKE, loops.SCALE]
         tallies[of_swaps] = arrays["tallies"][of_swaps]
-        return state._replace(**arrays | {"tallies": tallies})
+        arrays["tallies"] = tallies
+        return state._replace(**arrays)
 
     def unpriced_tickets(self, cells: Floats) -> Floats:
         """Tickets for rows in these cells that were not issued for this decision."""
@@ -122,7 +124,7 @@ class Claims:
         ends[[loops.STAKE, loops.SCALE_AT_ISSUE], 0] = 0
         return ends
 
-    def growth(self, state: Any, counts: Counts, resolved: int) -> Growth:
+    def growth(self, state: GuardedState, counts: Counts, resolved: int) -> Growth:
         """That of the rows so far or, for more `resolved` rows than there are, of as many like them."""
         tallies = state.tallies
         still_open = (
@@ -135,7 +137,7 @@ class Claims:
         per_row = so_far / rows if tallies[loops.JUDGED] else 1.0
         return Growth(float(so_far + per_row * (resolved - counts.resolved)), float(tallies[loops.HEAD_START]))
 
-    def assess(self, found: Assessment, state: Any, counts: Counts, resolved: int) -> Assessment:
+    def assess(self, found: Assessment, state: GuardedState, counts: Counts, resolved: int) -> Assessment:
         """Add the harm and the regret to an assessment. The bounds are those after this many `resolved` rows."""
         growth = self.growth(state, counts, resolved)
         to_come = resolved - counts.resolved
@@ -165,7 +167,7 @@ class Claims:
                 )
         return replace(found, caveats=(*found.caveats, *caveats))
 
-    def _with_regret(self, found: Assessment, state: Any, growth: Growth, to_come: int) -> Assessment:
+    def _with_regret(self, found: Assessment, state: GuardedState, growth: Growth, to_come: int) -> Assessment:
         n_actions = self.n_actions
         priced, stakes, scale = state.tallies[[loops.PRICED, loops.PRICED_STAKES, loops.SCALE]].tolist()
         if not priced:  # Until a row tells better, its stake is taken to be the scale.

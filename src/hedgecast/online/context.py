@@ -16,6 +16,7 @@ from hedgecast.inputs.labels import LONG_ID, identity
 from hedgecast.online.kernels import context as loops
 from hedgecast.online.kernels import numbers as numbers_kernel
 from hedgecast.online.kernels import tokens as token_table
+from hedgecast.online.kernels.states import ContextState
 from hedgecast.online.recalibration import HUGE, WARM_UP_ROWS, Recalibration
 from hedgecast.online.results import InputStatus
 from hedgecast.saving import require, stored_array
@@ -50,7 +51,7 @@ class ContextRecalibration(Recalibration):
         self.learned_as_labels: list[str] = []
         super().__init__(*args)
         slots = 1 + (SLOTS if features else token_table.WAYS)
-        self.state = loops.State(
+        self.state = ContextState(
             **self.state._asdict(),
             keys=np.zeros(slots, np.int64),
             tokens=np.zeros((slots, token_table.TOKEN_COLUMNS)),

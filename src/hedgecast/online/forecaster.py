@@ -41,11 +41,6 @@ class Forecaster(Streaming):
     on_expiry : "drop" or int, default "drop"
         Whether to drop a row that is still silent at that age, or the outcome to count it as.
 
-    Raises
-    ------
-    InputError
-        If an option cannot be used.
-
     Examples
     --------
     >>> import hedgecast as hc

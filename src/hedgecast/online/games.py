@@ -72,11 +72,6 @@ def play_game(
     -------
     Match
 
-    Raises
-    ------
-    InputError
-        If a column or an option cannot be used.
-
     Examples
     --------
     >>> play_game(*SHAPLEY, rounds=10, seed=0).actions.shape
@@ -118,11 +113,6 @@ def fictitious_play(row_utility: ArrayLike, column_utility: ArrayLike, *, rounds
     -------
     Match
 
-    Raises
-    ------
-    InputError
-        If a column or an option cannot be used.
-
     Examples
     --------
     >>> fictitious_play(*SHAPLEY, rounds=10).joint.shape
@@ -146,11 +136,6 @@ def equilibrium_distance(joint: ArrayLike, row_utility: ArrayLike, column_utilit
     Returns
     -------
     float
-
-    Raises
-    ------
-    InputError
-        If a column or an option cannot be used.
 
     Examples
     --------

@@ -103,11 +103,6 @@ class FosterHart(Forecaster):
     seed, settle_after, expire_after, on_expiry
         As in `Forecaster`.
 
-    Raises
-    ------
-    InputError
-        If an option cannot be used.
-
     Examples
     --------
     >>> FosterHart(grid=4, seed=0).replay(y=[1, 1, 1, 1, 1, 1])
@@ -150,11 +145,6 @@ class Calibeater(Forecaster):
     seed, settle_after, expire_after, on_expiry
         As in `Forecaster`.
 
-    Raises
-    ------
-    InputError
-        If an option cannot be used.
-
     Examples
     --------
     >>> Calibeater(grid=10, bins=5, seed=0).forecast(0.72).p
@@ -194,11 +184,6 @@ class Rounder(Forecaster):
         The number of equal cells.
     settle_after, expire_after, on_expiry
         As in `Forecaster`.
-
-    Raises
-    ------
-    InputError
-        If an option cannot be used.
 
     Examples
     --------

@@ -29,6 +29,7 @@ from hedgecast.online.forecaster import Forecaster, outcomes_for
 from hedgecast.online.kernels import claims
 from hedgecast.online.kernels import multiclass as loops
 from hedgecast.online.kernels import multiclass_guard as guard
+from hedgecast.online.kernels.states import MulticlassState
 from hedgecast.saving import require
 from hedgecast.stream.algorithm import (
     Algorithm,
@@ -199,7 +200,7 @@ class MulticlassRecalibration(Algorithm):
         regions = np.zeros((len(utility) or size, size, 2))
         scalars = np.zeros(5)
         scalars[guard.MOST_TRIES] = 100 + 10 * size
-        self.state = loops.State(
+        self.state = MulticlassState(
             *_fresh_tracker(size),
             regions=regions,
             utility=utility,
@@ -267,11 +268,6 @@ class MulticlassRecalibrator(Forecaster):
     seed, settle_after, expire_after, on_expiry
         As in `Forecaster`.
 
-    Raises
-    ------
-    InputError
-        If an option cannot be used.
-
     Examples
     --------
     >>> f = MulticlassRecalibrator(seed=0)
@@ -324,11 +320,6 @@ class MulticlassRecalibrator(Forecaster):
         -------
         MulticlassRecalibrator
             This one.
-
-        Raises
-        ------
-        InputError
-            If a column or an option cannot be used.
 
         Examples
         --------

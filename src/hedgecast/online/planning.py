@@ -67,11 +67,6 @@ def rounds_needed(error: float, *, n_classes: int = 2, actions: int | None = Non
     -------
     Needs
 
-    Raises
-    ------
-    InputError
-        If an option cannot be used.
-
     Examples
     --------
     >>> [f"{need.log10_rounds:.0f}" for need in rounds_needed(0.1, n_classes=10).needs]

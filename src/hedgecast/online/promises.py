@@ -17,7 +17,7 @@ MANY_EXPIRED = 0.05
 PILED_UP = 0.25  # With this share of the forecasts open and no deadline, some may be open for good.
 
 
-class Bound(NamedTuple):
+class Promised(NamedTuple):
     """One of an assessment's bounds, as a `share` of the worst that its figure could be. From 1 on it says nothing."""
 
     figure: str
@@ -31,9 +31,9 @@ def status_of(stream: Stream, voided: int | None = None) -> Status:
     voided = counts.voided if voided is None else voided
     found = algorithm.assess(counts)
     worst = 2 if algorithm.gives_vector or algorithm.n_classes > 2 else 1
-    harm = Bound("the harm", lambda each: _ratio(each.harm_bound, worst))
-    regret = Bound("the regret", lambda each: _ratio(each.regret_bound, each.mean_stake))
-    error = Bound("the error", lambda each: _ratio(each.bound, worst))
+    harm = Promised("the harm", lambda each: _ratio(each.harm_bound, worst))
+    regret = Promised("the regret", lambda each: _ratio(each.regret_bound, each.mean_stake))
+    error = Promised("the error", lambda each: _ratio(each.bound, worst))
     promised = [bound for bound in (harm, regret, error) if bound.share(found) is not None]
     too_wide = [bound for bound in promised if not _says_something(bound, found)]
 
@@ -84,12 +84,12 @@ def _times(unit: float, figure: float | None) -> float | None:
     return None if figure is None else unit * figure
 
 
-def _says_something(bound: Bound, found: Assessment) -> bool:
+def _says_something(bound: Promised, found: Assessment) -> bool:
     share = bound.share(found)
     return share is not None and share < 1
 
 
-def _what_is_needed(stream: Stream, bounds: list[Bound], is_in_doubt: bool) -> str:
+def _what_is_needed(stream: Stream, bounds: list[Promised], is_in_doubt: bool) -> str:
     """Why some bounds say nothing. "Yet" is said only where more rows are all that they lack."""
     counts = stream.counts
     needs = {bound.figure: _rows_needed(stream, bound) for bound in bounds}
@@ -105,7 +105,7 @@ def _what_is_needed(stream: Stream, bounds: list[Bound], is_in_doubt: bool) -> s
     return f"there is no promise{'' if is_in_doubt else ' yet'} for {listed}, if they come {delay}"
 
 
-def _rows_needed(stream: Stream, bound: Bound) -> int | None:
+def _rows_needed(stream: Stream, bound: Promised) -> int | None:
     """The resolved forecasts with which a bound will first say something, to two digits. None if it never will."""
     start = stream.counts.resolved + 1
     steps = math.ceil(STEPS_PER_TENFOLD * math.log10(max(MOST_ROWS / start, 10)))

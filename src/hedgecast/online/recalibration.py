@@ -11,6 +11,7 @@ from hedgecast.inputs.arrays import Floats, Ints, Scale, one_score
 from hedgecast.online.claims import Claims, Growth, head_start, promise_on
 from hedgecast.online.kernels import claims, gates, guard
 from hedgecast.online.kernels import recalibrator as loops
+from hedgecast.online.kernels.states import BinaryState
 from hedgecast.online.results import GroupStatus
 from hedgecast.saving import require, stored_array
 from hedgecast.stream.algorithm import (
@@ -53,7 +54,7 @@ class Recalibration(Algorithm):
         self._lay_out_records(decision)
         thresholds = np.empty(0) if decision is None or decision.columns else decision.thresholds
         edges = np.unique(np.concatenate((np.arange(cells + 1) / cells, RARE_EDGES, 1 - RARE_EDGES, thresholds)))
-        self.state = loops.State(
+        self.state = BinaryState(
             experts=_fresh_experts(),
             cells=np.zeros((1, len(edges) - 1, 3)),
             shifts=_fresh_shifts(1),

@@ -48,11 +48,6 @@ class Recalibrator(Forecaster):
     seed, settle_after, expire_after, on_expiry
         As in `Forecaster`.
 
-    Raises
-    ------
-    InputError
-        If an option cannot be used.
-
     Examples
     --------
     >>> f = Recalibrator(seed=0)
@@ -124,11 +119,6 @@ class Recalibrator(Forecaster):
         -------
         Recalibrator
             This one.
-
-        Raises
-        ------
-        InputError
-            If a column or an option cannot be used.
 
         Examples
         --------

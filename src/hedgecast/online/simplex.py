@@ -98,11 +98,6 @@ class SimplexHedger(Forecaster):
     seed, settle_after, expire_after, on_expiry
         As in `Forecaster`.
 
-    Raises
-    ------
-    InputError
-        If an option cannot be used.
-
     Examples
     --------
     >>> SimplexHedger(n_classes=3, grid=2, seed=0).replay(y=[2] * 20)[-1]

@@ -98,11 +98,6 @@ class TreeCal(Forecaster):
     seed, settle_after, expire_after, on_expiry
         As in `Forecaster`.
 
-    Raises
-    ------
-    InputError
-        If an option cannot be used.
-
     Examples
     --------
     >>> TreeCal(n_classes=2, branching=4, depth=1).replay(y=[0, 1, 1, 0, 0])[:, 1].round(2)

@@ -41,7 +41,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Part:
+class StagedFile:
     """A file's rows in `parquet`, whose first columns are those of `header`, as the user spelled them.
 
     One more column follows for some kinds of file. For text and a workbook it is the row's number, as a spreadsheet

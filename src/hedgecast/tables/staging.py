@@ -1,4 +1,4 @@
-"""Turn each input file into a `Part`, whatever its format."""
+"""Turn each input file into a `StagedFile`, whatever its format."""
 
 import json
 import re
@@ -15,7 +15,7 @@ import pyarrow.parquet
 from hedgecast.inputs import InputError
 from hedgecast.inputs.errors import import_extra
 from hedgecast.tables.names import literal, loosely, path_literal
-from hedgecast.tables.part import HEAD_ROWS, Part, Request, rows_per_group, write_text_rows
+from hedgecast.tables.part import HEAD_ROWS, Request, StagedFile, rows_per_group, write_text_rows
 from hedgecast.tables.sources import ZIP, Source, first_bytes, unpacked
 from hedgecast.tables.text import BLOCK_BYTES, stage_text
 
@@ -24,7 +24,7 @@ LONG_INTEGER = r"(^|[\[:,])-?\d{16,}($|[\]},])"
 LONGEST_STRUCTURE = 10_000  # Nested JSON that takes more characters to describe is carried as text.
 
 
-def stage(source: Source, target: Path, request: Request, database: duckdb.DuckDBPyConnection) -> Part | None:
+def stage(source: Source, target: Path, request: Request, database: duckdb.DuckDBPyConnection) -> StagedFile | None:
     """Stage one file at `target`, unless it is Parquet already. A file with nothing in it gives None."""
     file = unpacked(source, target.with_suffix(".unpacked"))
     start = first_bytes(file)
@@ -37,7 +37,7 @@ def stage(source: Source, target: Path, request: Request, database: duckdb.DuckD
             parquet = file if start.startswith(b"PAR1") else _arrow_as_parquet(file, target, start)
             if request.carry:
                 parquet = _in_small_groups(parquet, target.with_suffix(".regrouped"))
-            return Part(source, parquet, pa.parquet.read_schema(parquet).names, "typed")
+            return StagedFile(source, parquet, pa.parquet.read_schema(parquet).names, "typed")
         if start.startswith((ZIP, b"\xd0\xcf\x11\xe0")):
             return _stage_workbook(source, file, target, own)
         with file.open(encoding=request.encoding, newline="") as text:
@@ -58,11 +58,11 @@ def stage(source: Source, target: Path, request: Request, database: duckdb.DuckD
         ) from None
 
 
-def without_rows(source: Source, target: Path, request: Request) -> Part:
+def without_rows(source: Source, target: Path, request: Request) -> StagedFile:
     """A part that has the wanted columns, and no rows."""
     header = list(dict.fromkeys(request.wanted))
     write_text_rows([], target, header, list(range(len(header))), 0, source.name)
-    return Part(source, target, header, "text")
+    return StagedFile(source, target, header, "text")
 
 
 def _arrow_as_parquet(file: Path, target: Path, start: bytes) -> Path:
@@ -98,7 +98,7 @@ def _in_small_groups(file: Path, target: Path) -> Path:
     return target
 
 
-def _stage_json(source: Source, file: Path, target: Path, request: Request, database: Any) -> Part:
+def _stage_json(source: Source, file: Path, target: Path, request: Request, database: Any) -> StagedFile:
     rows = f"read_json_objects({path_literal(file)}, compression = 'none', hive_partitioning = false, format = 'auto')"
     layouts = f"SELECT DISTINCT json_keys(json) AS keys FROM {rows}"
     placed = f"SELECT unnest(keys) AS key, generate_subscripts(keys, 1) AS place FROM ({layouts})"
@@ -116,7 +116,7 @@ def _stage_json(source: Source, file: Path, target: Path, request: Request, data
     listed = ", ".join(f"{sql} AS c{place}" for place, sql in enumerate(columns))
     options = "FORMAT parquet, ROW_GROUP_SIZE 20000"
     database.execute(f"COPY (SELECT {listed} FROM {extracted}) TO {literal(target)} ({options})")
-    return Part(source, target, header, "json")
+    return StagedFile(source, target, header, "json")
 
 
 def _json_column(cell: str, structure: str | None, has_long_integer: bool) -> str:
@@ -136,7 +136,7 @@ def _is_typed(structure: Any) -> bool:
     return _is_typed(structure[0]) if isinstance(structure, list) else structure not in ("JSON", "NULL")
 
 
-def _stage_workbook(source: Source, file: Path, target: Path, request: Request) -> Part:
+def _stage_workbook(source: Source, file: Path, target: Path, request: Request) -> StagedFile:
     calamine = import_extra("python_calamine", "excel")
     name = source.name
     try:
@@ -161,7 +161,7 @@ def _stage_workbook(source: Source, file: Path, target: Path, request: Request) 
     _mark_errors(file, title, sheets[title])
     columns = [pa.array(map(_cell_text, cells), pa.string()) for cells in zip(*sheets[title][line:], strict=True)]
     write_text_rows([columns] if columns else [], target, header, places, line, name)
-    return Part(source, target, [header[place] for place in places], "workbook")
+    return StagedFile(source, target, [header[place] for place in places], "workbook")
 
 
 def _mark_errors(file: Path, title: str, rows: list[list[Any]]) -> None:

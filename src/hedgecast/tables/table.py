@@ -22,7 +22,7 @@ from hedgecast.tables.batches import Batch, Fault, Field
 from hedgecast.tables.cells import Decimal
 from hedgecast.tables.dates import DateOrder
 from hedgecast.tables.names import find_column, identifier, literal, loosely, path_literal
-from hedgecast.tables.part import Part, Request
+from hedgecast.tables.part import Request, StagedFile
 from hedgecast.tables.sources import sources_of
 from hedgecast.tables.staging import stage, without_rows
 
@@ -53,11 +53,11 @@ class Table:
     places : list of dict
         For each part, the place in `header` of each of its columns: by its own place, or by its name in a folder.
     source : str
-        SQL for all the rows. Its last two columns are `extra`, which `Part` describes, and the row's `place`.
+        SQL for all the rows. Its last two columns are `extra`, which `StagedFile` describes, and the row's `place`.
     """
 
     def __init__(
-        self, parts: list[Part], wanted: Sequence[str], dialect: Dialect, database: Any, scratch: Path
+        self, parts: list[StagedFile], wanted: Sequence[str], dialect: Dialect, database: Any, scratch: Path
     ) -> None:
         self.parts = parts
         self.dialect = dialect
@@ -86,7 +86,7 @@ class Table:
         self._broken: Counter[tuple[str, str]] = Counter()
         self._first_broken: dict[tuple[str, str], str] = {}
 
-    def _add_columns(self, part: Part, wanted: Sequence[str]) -> dict[int | str, int]:
+    def _add_columns(self, part: StagedFile, wanted: Sequence[str]) -> dict[int | str, int]:
         own = set(map(loosely, part.header))
         from_folders = [name for name in part.source.folder if loosely(name) not in own]
         names = [*part.header, *from_folders]

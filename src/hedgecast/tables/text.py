@@ -15,7 +15,7 @@ import pyarrow.csv
 
 from hedgecast.inputs import InputError
 from hedgecast.jit import ahead
-from hedgecast.tables.part import HEAD_ROWS, Part, Request, write_text_rows
+from hedgecast.tables.part import HEAD_ROWS, Request, StagedFile, write_text_rows
 from hedgecast.tables.sources import Source
 
 SEPARATORS = ",;\t|"
@@ -39,7 +39,7 @@ class QuoteError(InputError):
     """A quote that takes later rows into one cell."""
 
 
-def stage_text(source: Source, file: Path, head: str, target: Path, request: Request) -> Part:
+def stage_text(source: Source, file: Path, head: str, target: Path, request: Request) -> StagedFile:
     """Stage a text file, whose first characters are `head`."""
     layout = _layout_of(head, request)
     places = request.places_in(layout.header, source.name)
@@ -58,7 +58,7 @@ def stage_text(source: Source, file: Path, head: str, target: Path, request: Req
         if layout.separator != "\t":
             raise
         write(replace(layout, quoted=False))  # Many programs write tab-separated text with no quoting at all.
-    return Part(source, target, [layout.header[place] for place in places], "text", layout.separator)
+    return StagedFile(source, target, [layout.header[place] for place in places], "text", layout.separator)
 
 
 def _layout_of(head: str, request: Request) -> Layout:

@@ -13,7 +13,7 @@ from hedgecast.inputs import InputError
 from hedgecast.saving import replacing
 from hedgecast.tables.batches import Batch
 from hedgecast.tables.names import distinct, literal, path_literal
-from hedgecast.tables.part import Part, rows_per_group
+from hedgecast.tables.part import StagedFile, rows_per_group
 from hedgecast.tables.sources import Source
 from hedgecast.tables.table import Dialect, Table, memory_limit, workspace
 
@@ -105,7 +105,7 @@ def write_tables(path: Path, pages: Iterable[list[tuple[str, Any]]], if_empty: s
                 writer.write_table(columns)
         if writer is None:
             raise InputError(if_empty)
-        part = Part(Source(str(path), file), file, [heading for heading, _ in page], "typed")
+        part = StagedFile(Source(str(path), file), file, [heading for heading, _ in page], "typed")
         _write(Table([part], (), Dialect(), database, scratch), path, [], None, sort=False)
         return part.n_rows
 

@@ -115,11 +115,6 @@ def backtest(
     -------
     RentOrBuyBacktest
 
-    Raises
-    ------
-    InputError
-        If a column or an option cannot be used.
-
     Examples
     --------
     >>> learned = backtest([3, 60] * 200, [0, 1] * 200, price=10).rules[-1]

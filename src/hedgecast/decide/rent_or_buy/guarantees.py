@@ -28,11 +28,6 @@ def worst_ratio(buy_time: ArrayLike, *, price: ArrayLike, rent: float = 1.0) -> 
     array of float
         Ratios to the cost with hindsight.
 
-    Raises
-    ------
-    InputError
-        If a column or an option cannot be used.
-
     Examples
     --------
     >>> worst_ratio([5, 10, 30], price=10)
@@ -58,11 +53,6 @@ def randomized_worst_ratio(p: ArrayLike, *, alpha: ArrayLike = 0.0) -> Floats:
     -------
     array of float
         Ratios to the cost with hindsight.
-
-    Raises
-    ------
-    InputError
-        If a column or an option cannot be used.
 
     Examples
     --------
@@ -91,11 +81,6 @@ def calibrated_bound(p: ArrayLike, *, alpha: ArrayLike = 0.0) -> Floats:
     array of float
         Ratios to the cost with hindsight.
 
-    Raises
-    ------
-    InputError
-        If a column or an option cannot be used.
-
     Examples
     --------
     >>> calibrated_bound([0.5, 0.9]).round(2)
@@ -123,11 +108,6 @@ def overall_bound(*, long_rate: float, brier: float, alpha: float = 0.0) -> floa
     -------
     float
 
-    Raises
-    ------
-    InputError
-        If a column or an option cannot be used.
-
     Examples
     --------
     >>> overall_bound(long_rate=0.5, brier=0.04)
@@ -153,11 +133,6 @@ def randomized_bound(p: ArrayLike, *, alpha: ArrayLike = 0.0) -> Floats:
     array of float
         Ratios to the cost with hindsight.
 
-    Raises
-    ------
-    InputError
-        If a column or an option cannot be used.
-
     Examples
     --------
     >>> float(randomized_bound(0.8).round(3))
@@ -180,11 +155,6 @@ def binary_bound(error_rate: float) -> float:
     Returns
     -------
     float
-
-    Raises
-    ------
-    InputError
-        If a column or an option cannot be used.
 
     Examples
     --------
@@ -217,11 +187,6 @@ def conformal_bound(
     array of float
         Ratios to the cost with hindsight.
 
-    Raises
-    ------
-    InputError
-        If a column or an option cannot be used.
-
     Examples
     --------
     >>> float(conformal_bound(1, 5, price=30))
@@ -242,11 +207,6 @@ def lower_bound(p: ArrayLike) -> Floats:
     -------
     array of float
         Ratios to the cost with hindsight.
-
-    Raises
-    ------
-    InputError
-        If a column or an option cannot be used.
 
     Examples
     --------
@@ -275,11 +235,6 @@ def hard_distribution(p: float, buy_time: float, *, price: float, rent: float = 
     Returns
     -------
     durations, chances : array of float
-
-    Raises
-    ------
-    InputError
-        If a column or an option cannot be used.
 
     Examples
     --------

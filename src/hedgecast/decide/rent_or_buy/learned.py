@@ -53,11 +53,6 @@ class RentOrBuy(Saveable):
     seed : int, optional
         Makes a fit on features repeatable.
 
-    Raises
-    ------
-    InputError
-        If an option cannot be used.
-
     Examples
     --------
     >>> rule = RentOrBuy(price=10).fit([0] * 100 + [1] * 100, [3] * 100 + [60] * 100)
@@ -121,11 +116,6 @@ class RentOrBuy(Saveable):
         -------
         RentOrBuy
             This one.
-
-        Raises
-        ------
-        InputError
-            If a column or an option cannot be used.
 
         Examples
         --------

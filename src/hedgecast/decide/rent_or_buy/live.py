@@ -56,11 +56,6 @@ class LiveRentOrBuy(Streaming):
     seed : int, optional
         Makes those rows the same in every run.
 
-    Raises
-    ------
-    InputError
-        If an option cannot be used.
-
     Examples
     --------
     >>> rule = LiveRentOrBuy(price=10, seed=0)
@@ -182,11 +177,6 @@ class LiveRentOrBuy(Streaming):
         Returns
         -------
         array of float
-
-        Raises
-        ------
-        InputError
-            If a column or an option cannot be used.
 
         Examples
         --------

@@ -63,11 +63,6 @@ def backtest_live(
     -------
     LiveBacktest
 
-    Raises
-    ------
-    InputError
-        If a column or an option cannot be used.
-
     Examples
     --------
     >>> backtest_live(LiveRentOrBuy(price=10, seed=0), [0, 1] * 500, [3, 60] * 500).helps

@@ -28,11 +28,6 @@ def break_even(*, price: ArrayLike, rent: float = 1.0) -> Floats:
     array of float
         The buy times, in the durations' unit.
 
-    Raises
-    ------
-    InputError
-        If a column or an option cannot be used.
-
     Examples
     --------
     >>> float(break_even(price=10, rent=2))
@@ -63,11 +58,6 @@ def trust(long: ArrayLike, *, price: ArrayLike, doubt: float = 0.5, rent: float 
     array of float
         The buy times, in the durations' unit.
 
-    Raises
-    ------
-    InputError
-        If a column or an option cannot be used.
-
     Examples
     --------
     >>> trust([True, False], price=10)
@@ -96,11 +86,6 @@ def binary(long: ArrayLike, *, price: ArrayLike, error_rate: float, rent: float 
     -------
     array of float
         The buy times, in the durations' unit.
-
-    Raises
-    ------
-    InputError
-        If a column or an option cannot be used.
 
     Examples
     --------
@@ -133,11 +118,6 @@ def calibrated(p: ArrayLike, *, price: ArrayLike, alpha: ArrayLike = 0.0, rent: 
     -------
     array of float
         The buy times, in the durations' unit.
-
-    Raises
-    ------
-    InputError
-        If a column or an option cannot be used.
 
     Examples
     --------
@@ -177,11 +157,6 @@ def randomized(
     -------
     array of float
         The buy times, in the durations' unit.
-
-    Raises
-    ------
-    InputError
-        If a column or an option cannot be used.
 
     Examples
     --------
@@ -244,11 +219,6 @@ def conformal(low: ArrayLike, high: ArrayLike, *, price: ArrayLike, risk: float 
     array of float
         The buy times, in the durations' unit.
 
-    Raises
-    ------
-    InputError
-        If a column or an option cannot be used.
-
     Examples
     --------
     >>> conformal([1, 40], [5, 90], price=30).round(1)
@@ -300,11 +270,6 @@ def conformal_intervals(
     Returns
     -------
     low, high : array of float
-
-    Raises
-    ------
-    InputError
-        If a column or an option cannot be used.
 
     Examples
     --------

@@ -76,11 +76,6 @@ def cost(durations: ArrayLike, buy_time: ArrayLike, *, price: ArrayLike, rent: f
     -------
     array of float
 
-    Raises
-    ------
-    InputError
-        If a column or an option cannot be used.
-
     Examples
     --------
     >>> cost([2, 9], 4, price=10, rent=2)
@@ -109,11 +104,6 @@ def competitive_ratio(durations: ArrayLike, buy_time: ArrayLike, *, price: Array
     -------
     array of float
         Ratios to the cost with hindsight.
-
-    Raises
-    ------
-    InputError
-        If a column or an option cannot be used.
 
     Examples
     --------

@@ -82,11 +82,6 @@ def backtest(
     -------
     TriageBacktest
 
-    Raises
-    ------
-    InputError
-        If a column or an option cannot be used.
-
     Examples
     --------
     >>> result = backtest([1, 0, 0, 1], [0.9, 0.7, 0.1, 0.6], Triage(reveal=0.3, high=5, low=1))

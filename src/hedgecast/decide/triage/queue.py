@@ -44,11 +44,6 @@ class TriageQueue(Saveable):
     lease : float or timedelta, optional
         A job goes back in the queue if its worker is silent for this long. Workers must then call `done`.
 
-    Raises
-    ------
-    InputError
-        If an option cannot be used.
-
     Examples
     --------
     >>> queue = TriageQueue(Triage(reveal=0.3, high=5, low=1))

@@ -105,11 +105,6 @@ def backtest_queue(
     -------
     QueueReplay
 
-    Raises
-    ------
-    InputError
-        If a column or an option cannot be used.
-
     Examples
     --------
     >>> result = backtest_queue([0, 1], [0.4, 0.3], Triage(reveal=0.3, high=5), lengths=[9, 1])

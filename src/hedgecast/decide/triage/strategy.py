@@ -44,7 +44,7 @@ class Timeline:
 
 
 @dataclass(frozen=True)
-class Counts:
+class PairCounts:
     """The pairs of jobs that cost something. Where scores tie, these are means over the tied orders.
 
     `L`: a low job before a high one, both above the cutoff. `M`: two low jobs above it. `N`: any other low job
@@ -54,6 +54,9 @@ class Counts:
     L: float
     M: float
     N: float
+
+
+Counts = PairCounts  # Its released name.
 
 
 class Triage(Saveable):
@@ -81,11 +84,6 @@ class Triage(Saveable):
         How to set the cutoff.
     resume : float, default 0.0
         The extra work in taking up a job that was set aside, in the unit of the lengths.
-
-    Raises
-    ------
-    InputError
-        If an option cannot be used.
 
     Examples
     --------
@@ -142,11 +140,6 @@ class Triage(Saveable):
         -------
         Plan
 
-        Raises
-        ------
-        InputError
-            If a column or an option cannot be used.
-
         Examples
         --------
         >>> triage = Triage(reveal=0.5, high=5)
@@ -179,11 +172,6 @@ class Triage(Saveable):
         float
             In the unit of `high` and `low`.
 
-        Raises
-        ------
-        InputError
-            If a column or an option cannot be used.
-
         Examples
         --------
         >>> triage = Triage(reveal=0.5, high=5)
@@ -207,11 +195,6 @@ class Triage(Saveable):
         -------
         float
             In the unit of `high` and `low`.
-
-        Raises
-        ------
-        InputError
-            If a column or an option cannot be used.
 
         Examples
         --------
@@ -238,11 +221,6 @@ class Triage(Saveable):
         -------
         Timeline
 
-        Raises
-        ------
-        InputError
-            If a column or an option cannot be used.
-
         Examples
         --------
         >>> triage = Triage(reveal=0.5, high=5)
@@ -261,7 +239,7 @@ class Triage(Saveable):
         columns[:, order] = opened, resumed, np.where(put_off, resumed + 1 - self.reveal, opened + 1)
         return Timeline(*columns)
 
-    def counts(self, y: ArrayLike, p: ArrayLike, *, pos_label: Label | None = None) -> Counts:
+    def counts(self, y: ArrayLike, p: ArrayLike, *, pos_label: Label | None = None) -> PairCounts:
         """The pairs L, M and N that make up the regret.
 
         Parameters
@@ -275,18 +253,13 @@ class Triage(Saveable):
 
         Returns
         -------
-        Counts
-
-        Raises
-        ------
-        InputError
-            If a column or an option cannot be used.
+        PairCounts
 
         Examples
         --------
         >>> triage = Triage(reveal=0.5, high=5)
         >>> triage.counts([0, 1], [0.9, 0.8])
-        Counts(L=1.0, M=0.0, N=0.0)
+        PairCounts(L=1.0, M=0.0, N=0.0)
         """
         self.require_free_resuming()
         tally = Tally.of(jobs_of(y, p, pos_label))
@@ -294,7 +267,9 @@ class Triage(Saveable):
         above = tally.score > self.cutoff
         inverted = tally.positive * (np.cumsum(lows[::-1])[::-1] - lows / 2)
         aside = float(lows[above].sum())
-        return Counts(float(inverted[above].sum()), max(aside * (aside - 1) / 2, 0.0), float(inverted[~above].sum()))
+        return PairCounts(
+            float(inverted[above].sum()), max(aside * (aside - 1) / 2, 0.0), float(inverted[~above].sum())
+        )
 
     def regret(self, y: ArrayLike, p: ArrayLike, *, pos_label: Label | None = None) -> float:
         """The cost beyond doing all high jobs first: `θw₁L + θw₀M + (w₁ − w₀)N`. Row order never changes it.
@@ -312,11 +287,6 @@ class Triage(Saveable):
         -------
         float
             In the unit of `high` and `low`.
-
-        Raises
-        ------
-        InputError
-            If a column or an option cannot be used.
 
         Examples
         --------
@@ -342,11 +312,6 @@ class Triage(Saveable):
         -------
         float
             In the unit of `high` and `low`.
-
-        Raises
-        ------
-        InputError
-            If a column or an option cannot be used.
 
         Examples
         --------
@@ -375,11 +340,6 @@ class Triage(Saveable):
         float
             In the unit of `high` and `low`.
 
-        Raises
-        ------
-        InputError
-            If a column or an option cannot be used.
-
         Examples
         --------
         >>> triage = Triage(reveal=0.5, high=5)
@@ -394,7 +354,7 @@ class Triage(Saveable):
             (float(np.mean(chances * side)), float(np.mean((1 - chances) * side))) for side in (above, ~above)
         )
         k1, k2 = (float(side.mean() ** 2 * chances[side].var()) if side.any() else 0.0 for side in (above, ~above))
-        each = Counts(low_above * high_above - k1, low_above**2, (2 * low_above + low_below) * high_below - k2)
+        each = PairCounts(low_above * high_above - k1, low_above**2, (2 * low_above + low_below) * high_below - k2)
         return math.comb(n, 2) * self._price(each)
 
     def require_free_resuming(self) -> None:
@@ -404,7 +364,7 @@ class Triage(Saveable):
                 "this is exact only if resuming is free: with resume=, use `plan` or `triage.backtest_queue`"
             )
 
-    def _price(self, counts: Counts) -> float:
+    def _price(self, counts: PairCounts) -> float:
         return self.reveal * (self.high * counts.L + self.low * counts.M) + (self.high - self.low) * counts.N
 
     def hindsight_cost(self, jobs: Any, highs: Any, variance: float = 0.0) -> Any:

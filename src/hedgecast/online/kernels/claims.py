@@ -16,11 +16,11 @@ The functions here take any state that has these arrays:
 """
 
 import math
-from typing import Any
 
 from hedgecast.decide.decision import TIE
 from hedgecast.inputs.arrays import Floats
 from hedgecast.jit import lean
+from hedgecast.online.kernels.states import GuardedState
 
 TOTAL, SQUARES, OUTSIZED = range(3)  # OUTSIZED is the rest of the steps that were too large to count in full.
 AGAINST_HINT, AGAINST_SCORE, SWAPS = range(3)
@@ -55,7 +55,7 @@ RUN_DOUBT = 10.0  # The measure counts for half after about four times this many
 
 
 @lean
-def brier_pressure(state: Any, claim: int) -> float:
+def brier_pressure(state: GuardedState, claim: int) -> float:
     """That of the claim AGAINST_HINT or AGAINST_SCORE."""
     total = state.claims[claim, TOTAL]
     squared_allowance = BRIER_SIGMAS**2 * (state.claims[claim, SQUARES] + 1)
@@ -65,7 +65,7 @@ def brier_pressure(state: Any, claim: int) -> float:
 
 
 @lean
-def swap_pressure(state: Any, ticket: Floats, action: int, other: int, weight: float) -> float:
+def swap_pressure(state: GuardedState, ticket: Floats, action: int, other: int, weight: float) -> float:
     """That of the claim that doing `other` in place of `action` would not have gained.
 
     An action's swaps share the `weight`, and are measured in units of the scale. An outsized row feels less of it.
@@ -94,7 +94,7 @@ def widened(widening: float, covariation: float, variance: float, n_open: int) -
 
 
 @lean
-def utility(state: Any, action: int, outcome: int) -> float:
+def utility(state: GuardedState, action: int, outcome: int) -> float:
     """That of the row which was last priced."""
     if state.stakes.shape[1]:
         return float(state.stakes[action, outcome])
@@ -102,7 +102,7 @@ def utility(state: Any, action: int, outcome: int) -> float:
 
 
 @lean
-def action_for_yes(state: Any, p: float) -> int:
+def action_for_yes(state: GuardedState, p: float) -> int:
     """For two outcomes: the best action, given the chance of a yes.
 
     The promise is about the action that `Decision` plays, so this does its very arithmetic, even at a tie.
@@ -135,14 +135,14 @@ def _root_with(tallies: Floats, stake: float) -> float:
 
 
 @lean
-def fill_in_stakes(state: Any, ticket: Floats) -> None:
+def fill_in_stakes(state: GuardedState, ticket: Floats) -> None:
     """Make `state.stakes` this row's table."""
     for place in range(len(state.varying)):
         state.stakes[state.varying[place, 0], state.varying[place, 1]] = ticket[VALUES + place]
 
 
 @lean
-def price(state: Any, ticket: Floats) -> None:
+def price(state: GuardedState, ticket: Floats) -> None:
     """Work out a new row's stake, which is the most that the action can matter, and the scale with that row in it."""
     tallies = state.tallies
     ticket[STAKE] = tallies[SCALE]
@@ -166,7 +166,7 @@ def price(state: Any, ticket: Floats) -> None:
 
 
 @lean
-def note_stake(state: Any, ticket: Floats) -> None:
+def note_stake(state: GuardedState, ticket: Floats) -> None:
     """Keep the scale that `price` worked out, since the row has been issued."""
     if len(state.varying) and ticket[ACTION] != UNPRICED:
         state.tallies[STAKED] += 1
@@ -196,7 +196,7 @@ def _swap_reach(ticket: Floats) -> float:
 
 
 @lean
-def count_open(state: Any, ticket: Floats, hint_reach: float, score_reach: float, change: int) -> None:
+def count_open(state: GuardedState, ticket: Floats, hint_reach: float, score_reach: float, change: int) -> None:
     """Add a row to those that are open on the Brier claims and on its action's swaps or, with -1, take it off."""
     state.open_claims[AGAINST_HINT] += change * hint_reach
     state.open_claims[AGAINST_SCORE] += change * score_reach
@@ -205,7 +205,7 @@ def count_open(state: Any, ticket: Floats, hint_reach: float, score_reach: float
 
 
 @lean
-def step_brier(state: Any, claim: int, step: float, reach: float) -> None:
+def step_brier(state: GuardedState, claim: int, step: float, reach: float) -> None:
     """Close a row on one Brier claim."""
     state.claims[claim, TOTAL] += step
     state.claims[claim, SQUARES] += step * step
@@ -214,7 +214,7 @@ def step_brier(state: Any, claim: int, step: float, reach: float) -> None:
 
 
 @lean
-def step_swaps(state: Any, ticket: Floats, outcome: int, weight: float) -> None:
+def step_swaps(state: GuardedState, ticket: Floats, outcome: int, weight: float) -> None:
     """Close a row on the swaps of its action, if it has one."""
     if ticket[ACTION] == UNPRICED:
         return

@@ -6,7 +6,6 @@ logistic stack combines those. Pairs of labels get weights too. The work per row
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from hedgecast.online.kernels.recalibrator import drop as drop_core
 from hedgecast.online.kernels.recalibrator import glimpse as glimpse_core
 from hedgecast.online.kernels.recalibrator import overrule as overrule_core
 from hedgecast.online.kernels.recalibrator import update as update_core
+from hedgecast.online.kernels.states import ContextState
 from hedgecast.online.kernels.tokens import (
     N_MEMORIES,
     START_VARIANCES,
@@ -32,38 +32,6 @@ from hedgecast.online.kernels.tokens import (
     note_error,
     signal_of,
 )
-
-
-class State(NamedTuple):
-    """That of a `Recalibrator` without context, and then what is learned from the context."""
-
-    experts: Floats
-    cells: Floats
-    shifts: Floats
-    edges: Floats
-    scalars: Floats
-    residuals: Floats
-    spare: Floats
-    gates: Floats
-    runs: Floats
-    open_cells: Floats
-    claims: Floats
-    open_claims: Floats
-    tallies: Floats
-    stakes: Floats
-    varying: Ints
-    thresholds: Floats
-    keys: Ints  # [slot]: the token in each slot of a hash table, or 0. Slot 0 is for the whole stream.
-    tokens: Floats  # [slot, column]
-    numbers: Floats  # [feature, column]: each feature as a number. One more row is for the score's logit.
-    samples: Floats  # [feature, place]: a sorted sample of its numbers, whose quantiles are the bins' edges.
-    windows: Floats  # [feature, column]: a sample of its latest numbers, to tell whether it has changed.
-    labelled: Ints  # [feature]: 1 once a number of it has come as a label. All its numbers are labels too from then on.
-    trust: Floats  # [feature, token, memory, column]: the weight of each signal.
-    stack: Floats  # [input, input]: the covariance of the stack's weights. Then a row to work in, and the weights.
-    worth: Floats  # [feature or model, column]
-    pairs: Ints  # Room to work in, for the tokens of one row's pairs of labels.
-
 
 # The two additive models: one that settles down, and one that keeps adapting.
 DRIFTS = (1e-6, 1e-3)
@@ -90,42 +58,42 @@ GAIN, GAIN_SQUARES, ROWS = range(3)
 
 
 @kernel
-def distribution(state: State, record: Floats, most_open: int) -> tuple[Floats, Floats]:
+def distribution(state: ContextState, record: Floats, most_open: int) -> tuple[Floats, Floats]:
     first, second, chance = hedge(state, record[_core_of(state, record)], _sharpened(state, record), most_open)
     return np.array([first, second]), np.array([chance, 1 - chance])
 
 
 @lean
-def issue(state: State, record: Floats, draw: float, most_open: int) -> float:
+def issue(state: ContextState, record: Floats, draw: float, most_open: int) -> float:
     forecast = issue_from(state, record[_core_of(state, record)], _sharpened(state, record), draw, most_open)
     _note_numbers(state, record)
     return forecast
 
 
 @lean
-def update(state: State, record: Floats, outcome: int, n_open: int) -> None:
+def update(state: ContextState, record: Floats, outcome: int, n_open: int) -> None:
     update_core(state, record[_core_of(state, record)], outcome, n_open)
     if is_current(state, record):
         _learn(state, record, outcome)
 
 
 @lean
-def glimpse(state: State, record: Floats, stage: int, outcome: int, most_open: int) -> None:
+def glimpse(state: ContextState, record: Floats, stage: int, outcome: int, most_open: int) -> None:
     glimpse_core(state, record[_core_of(state, record)], stage, outcome, most_open)
 
 
 @lean
-def overrule(state: State, record: Floats, given: Floats, most_open: int) -> None:
+def overrule(state: ContextState, record: Floats, given: Floats, most_open: int) -> None:
     overrule_core(state, record[_core_of(state, record)], given, most_open)
 
 
 @lean
-def drop(state: State, record: Floats) -> None:
+def drop(state: ContextState, record: Floats) -> None:
     drop_core(state, record[_core_of(state, record)])
 
 
 @lean
-def warm_up(state: State, records: Floats, outcomes: Ints) -> None:
+def warm_up(state: ContextState, records: Floats, outcomes: Ints) -> None:
     """Learn from rows for which no forecast is issued."""
     for row in range(len(records)):
         record = records[row]
@@ -137,18 +105,18 @@ def warm_up(state: State, records: Floats, outcomes: Ints) -> None:
 
 
 @lean
-def _core_of(state: State, record: Floats) -> slice:
+def _core_of(state: ContextState, record: Floats) -> slice:
     return slice(0, len(record) - len(state.samples) * PER_FEATURE - state.stack.shape[1])
 
 
 @lean
-def _inputs_of(state: State, record: Floats) -> slice:
+def _inputs_of(state: ContextState, record: Floats) -> slice:
     end = len(record) - len(state.samples) * PER_FEATURE
     return slice(end - state.stack.shape[1], end)
 
 
 @lean
-def _feature_of(state: State, record: Floats, feature: int) -> slice:
+def _feature_of(state: ContextState, record: Floats, feature: int) -> slice:
     start = len(record) - (len(state.samples) - feature) * PER_FEATURE
     return slice(start, start + PER_FEATURE)
 
@@ -157,7 +125,7 @@ def _feature_of(state: State, record: Floats, feature: int) -> slice:
 
 
 @lean
-def _name_tokens(state: State, own: Floats, feature: int) -> None:
+def _name_tokens(state: ContextState, own: Floats, feature: int) -> None:
     """Write a feature's tokens, where 0 is none, and how many deviations its number is from the mean."""
     number = own[NUMBER]
     own[KEYS] = 0.0
@@ -176,7 +144,7 @@ def _name_tokens(state: State, own: Floats, feature: int) -> None:
 
 
 @lean
-def _name_pairs(state: State, record: Floats) -> int:
+def _name_pairs(state: ContextState, record: Floats) -> int:
     """Write the tokens of the row's pairs of labels into `state.pairs`, and return how many there are."""
     labels = state.pairs[-PAIRED:]
     n_labels = 0
@@ -194,7 +162,7 @@ def _name_pairs(state: State, record: Floats) -> int:
 
 
 @lean
-def _note_numbers(state: State, record: Floats) -> None:
+def _note_numbers(state: ContextState, record: Floats) -> None:
     """Show each feature's bins and scale the row's number."""
     for feature in range(len(state.samples)):
         own = record[_feature_of(state, record, feature)]
@@ -214,7 +182,7 @@ def _note_numbers(state: State, record: Floats) -> None:
 
 
 @lean
-def _sharpened(state: State, record: Floats) -> float:
+def _sharpened(state: ContextState, record: Floats) -> float:
     """The stack's forecast. The record keeps its inputs, and each feature's part in it."""
     base = tracked(state, record[_core_of(state, record)])
     inputs = record[_inputs_of(state, record)]
@@ -243,7 +211,7 @@ def _sharpened(state: State, record: Floats) -> float:
 
 
 @lean
-def _add_feature(state: State, own: Floats, feature: int, inputs: Floats) -> None:
+def _add_feature(state: ContextState, own: Floats, feature: int, inputs: Floats) -> None:
     weights = state.stack[-1]
     now = state.gates[ISSUED]
     pooling = 1 / len(state.samples)
@@ -273,17 +241,19 @@ def _add_feature(state: State, own: Floats, feature: int, inputs: Floats) -> Non
 
 
 @lean
-def _learn(state: State, record: Floats, outcome: int) -> None:
+def _learn(state: ContextState, record: Floats, outcome: int) -> None:
     inputs = record[_inputs_of(state, record)]
     _note_worth(state, record, inputs, outcome)
     _step_stack(state.stack, inputs, outcome)
     if len(state.samples):
         _step_trust(state, record, inputs[BASE], outcome)
-    _step_tokens(state, record, inputs[BASE], outcome)
+    n_pairs = _note_errors(state, record, inputs[BASE], outcome)
+    for model in range(2):  # Only the one that settles down has weights for pairs.
+        _step_additive(state, record, model, 0 if model else n_pairs, inputs[BASE], outcome)
 
 
 @lean
-def _note_worth(state: State, record: Floats, inputs: Floats, outcome: int) -> None:
+def _note_worth(state: ContextState, record: Floats, inputs: Floats, outcome: int) -> None:
     """To second order, what the log loss would have risen by without each input's part."""
     p = record[TRACKED]
     n_features = len(state.samples)
@@ -331,7 +301,7 @@ def _information(p: float, outcome: int) -> float:
 
 
 @lean
-def _step_trust(state: State, record: Floats, base: float, outcome: int) -> None:
+def _step_trust(state: ContextState, record: Floats, base: float, outcome: int) -> None:
     """A diagonal Kalman step for the weight of each feature's signals."""
     logit = base
     spread = 0.0
@@ -345,28 +315,25 @@ def _step_trust(state: State, record: Floats, base: float, outcome: int) -> None
     p = expit(logit)
     information = _information(p, outcome)
     gain = 1 / (1 + information * spread)
+    step = gain * (outcome - p), gain * information
     for feature in range(len(state.samples)):
         own = record[_feature_of(state, record, feature)]
         for token in range(2):
             for memory in range(N_MEMORIES if own[KEYS + token] else 0):
                 signal = own[SIGNALS + token * N_MEMORIES + memory]
-                _step_weight(
-                    state.trust[feature, token, memory],
-                    0,
-                    signal,
-                    gain * (outcome - p),
-                    gain * information,
-                    TRUST_DRIFT,
-                )
+                _step_weight(state.trust[feature, token, memory], 0, signal, step, TRUST_DRIFT)
 
 
 @lean
-def _step_tokens(state: State, record: Floats, base: float, outcome: int) -> None:
-    """Add the tracker's error to each token's sums, and give each additive model a diagonal Kalman step."""
+def _note_errors(state: ContextState, record: Floats, base: float, outcome: int) -> int:
+    """Add the tracker's error to each token's sums. Return the number of the row's pairs of labels.
+
+    The record is not needed again, so each token's slot takes the place of its key there, and in `state.pairs`.
+    """
     now = state.gates[ISSUED]
     age = now - record[FORECAST_NUMBER]
     tracker = expit(base)
-    information = max(tracker * (1 - tracker), abs(outcome - tracker) / 2)
+    information = _information(tracker, outcome)
     note_error(state.tokens[0], now, age, outcome - tracker, information)
     n_pairs = _name_pairs(state, record)
     for pair in range(n_pairs):
@@ -379,60 +346,65 @@ def _step_tokens(state: State, record: Floats, base: float, outcome: int) -> Non
             if own[KEYS + token]:
                 slot = admit(state, int(own[KEYS + token]))
                 note_error(state.tokens[slot], now, age, outcome - tracker, information)
-                own[KEYS + token] = slot  # The record is not needed again, and this saves looking it up.
-
-    for model in range(2):
-        logit, spread = _walk_weights(state, record, model, 0 if model else n_pairs, 0.0, 0.0)
-        p = expit(base + logit)
-        information = _information(p, outcome)
-        gain = 1 / (1 + information * spread)
-        _walk_weights(state, record, model, 0 if model else n_pairs, gain * (outcome - p), gain * information)
+                own[KEYS + token] = slot
+    return n_pairs
 
 
 @lean
-def _walk_weights(
-    state: State, record: Floats, model: int, n_pairs: int, error: float, information: float
-) -> tuple[float, float]:
-    """An additive model's logit for the row, and its variance. Unless `information` is 0, step each weight too."""
+def _step_additive(state: ContextState, record: Floats, model: int, n_pairs: int, base: float, outcome: int) -> None:
+    """A diagonal Kalman step for one additive model. The record must hold slots, as `_note_errors` leaves it."""
+    logit, spread = _additive_logit(state, record, model, n_pairs)
+    p = expit(base + logit)
+    information = _information(p, outcome)
+    gain = 1 / (1 + information * spread)
+    step = gain * (outcome - p), gain * information
     of_token = WEIGHTS + 2 * model
     of_number = NUMBER_WEIGHTS + 2 * model
     drift = DRIFTS[model]
-    logit, spread = _step_weight(state.tokens[0], of_token, 1.0, error, information, drift * NUMBER_DRIFT_SHARE)
-    part, variance = _step_weight(
-        state.numbers[-1], of_number, record[LOGIT], error, information, drift * NUMBER_DRIFT_SHARE
-    )
-    logit += part
-    spread += variance
+    _step_weight(state.tokens[0], of_token, 1.0, step, drift * NUMBER_DRIFT_SHARE)
+    _step_weight(state.numbers[-1], of_number, record[LOGIT], step, drift * NUMBER_DRIFT_SHARE)
     for feature in range(len(state.samples)):
         own = record[_feature_of(state, record, feature)]
         if own[DEVIATION]:
-            part, variance = _step_weight(
-                state.numbers[feature], of_number, own[DEVIATION], error, information, drift * NUMBER_DRIFT_SHARE
-            )
-            logit += part
-            spread += variance
+            _step_weight(state.numbers[feature], of_number, own[DEVIATION], step, drift * NUMBER_DRIFT_SHARE)
         for token in range(2):
             if own[KEYS + token]:
-                part, variance = _step_weight(
-                    state.tokens[int(own[KEYS + token])], of_token, 1.0, error, information, drift
-                )
-                logit += part
-                spread += variance
+                _step_weight(state.tokens[int(own[KEYS + token])], of_token, 1.0, step, drift)
     for pair in range(n_pairs):
-        part, variance = _step_weight(state.tokens[state.pairs[pair]], of_token, 1.0, error, information, drift)
-        logit += part
-        spread += variance
-    return logit, spread
+        _step_weight(state.tokens[state.pairs[pair]], of_token, 1.0, step, drift)
 
 
 @lean
-def _step_weight(
-    row: Floats, place: int, value: float, error: float, information: float, drift: float
-) -> tuple[float, float]:
-    """One weight's part of the logit and of its variance, before any step."""
-    weight = row[place + WEIGHT]
-    variance = row[place + VARIANCE]
-    if information:
-        row[place + WEIGHT] = weight + variance * value * error
+def _additive_logit(state: ContextState, record: Floats, model: int, n_pairs: int) -> tuple[float, float]:
+    """What an additive model adds to the row's logit, and the variance of that."""
+    of_token = WEIGHTS + 2 * model
+    of_number = NUMBER_WEIGHTS + 2 * model
+    sums = _with_weight((0.0, 0.0), state.tokens[0], of_token, 1.0)
+    sums = _with_weight(sums, state.numbers[-1], of_number, record[LOGIT])
+    for feature in range(len(state.samples)):
+        own = record[_feature_of(state, record, feature)]
+        if own[DEVIATION]:
+            sums = _with_weight(sums, state.numbers[feature], of_number, own[DEVIATION])
+        for token in range(2):
+            if own[KEYS + token]:
+                sums = _with_weight(sums, state.tokens[int(own[KEYS + token])], of_token, 1.0)
+    for pair in range(n_pairs):
+        sums = _with_weight(sums, state.tokens[state.pairs[pair]], of_token, 1.0)
+    return sums
+
+
+@lean
+def _with_weight(sums: tuple[float, float], row: Floats, place: int, value: float) -> tuple[float, float]:
+    """A logit and its variance, with one more weight's part in each."""
+    logit, spread = sums
+    return logit + row[place + WEIGHT] * value, spread + row[place + VARIANCE] * value * value
+
+
+@lean
+def _step_weight(row: Floats, place: int, value: float, step: tuple[float, float], drift: float) -> None:
+    """Move one weight by a `step`: the row's error and its information, each times the Kalman gain."""
+    error, information = step
+    if information:  # A forecast that was certain, and right, teaches nothing.
+        variance = row[place + VARIANCE]
+        row[place + WEIGHT] += variance * value * error
         row[place + VARIANCE] = variance * max(1 - information * variance * value * value, 0.0) + drift
-    return weight * value, variance * value * value

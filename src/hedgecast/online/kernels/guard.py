@@ -5,7 +5,6 @@ ticket, and then the numbers of the row's groups. docs/guarantees.md proves the 
 """
 
 import math
-from typing import Any
 
 from hedgecast.decide.decision import TIE
 from hedgecast.inputs.arrays import Floats
@@ -34,6 +33,7 @@ from hedgecast.online.kernels.claims import (
     widened,
 )
 from hedgecast.online.kernels.gates import ISSUED
+from hedgecast.online.kernels.states import AnyBinaryState
 
 HINT = 0
 PROBABILITY = 1
@@ -54,7 +54,7 @@ SWAP_WEIGHT = 0.125  # More would tighten the bound on the regret, and loosen th
 
 
 @lean
-def groups_start(state: Any) -> int:
+def groups_start(state: AnyBinaryState) -> int:
     """Where the numbers of a row's groups begin."""
     return TICKET + VALUES + len(state.varying)
 
@@ -74,7 +74,7 @@ def _slope(stakes: Floats, action: int) -> float:
 
 
 @lean
-def _action_at(state: Any, row: Floats, p: float) -> int:
+def _action_at(state: AnyBinaryState, row: Floats, p: float) -> int:
     return UNPRICED if row[TICKET + ACTION] == UNPRICED else action_for_yes(state, p)
 
 
@@ -97,7 +97,7 @@ def _cell_reach(forecast: float) -> float:
 
 
 @lean
-def _cell_pressure(state: Any, row: Floats, cell: int, most_open: int) -> float:
+def _cell_pressure(state: AnyBinaryState, row: Floats, cell: int, most_open: int) -> float:
     """The bias that noise cannot explain, summed over the whole stream and the row's groups."""
     n_cells = state.cells.shape[1]
     widening = max(1 + most_open / n_cells, state.runs[ALL_CELLS, WIDENING])
@@ -115,7 +115,7 @@ def _cell_pressure(state: Any, row: Floats, cell: int, most_open: int) -> float:
 
 
 @lean
-def _push(state: Any, row: Floats, cell: int, action: int, most_open: int) -> float:
+def _push(state: AnyBinaryState, row: Floats, cell: int, action: int, most_open: int) -> float:
     """How hard a cell's claims and an action's push a forecast upwards. It is constant between two borders."""
     push = _cell_pressure(state, row, cell, most_open)
     for other in range(0 if action == UNPRICED else len(state.stakes)):
@@ -125,7 +125,7 @@ def _push(state: Any, row: Floats, cell: int, action: int, most_open: int) -> fl
 
 
 @lean
-def _next_border(state: Any, here: float, cell: int, action: int, direction: int) -> float:
+def _next_border(state: AnyBinaryState, here: float, cell: int, action: int, direction: int) -> float:
     """The first edge or threshold on the way up (+1) or down (−1). It is 0 or 1 if there is none."""
     border = state.edges[cell + (direction > 0)]
     for other in range(0 if action == UNPRICED else len(state.stakes)):
@@ -138,7 +138,7 @@ def _next_border(state: Any, here: float, cell: int, action: int, direction: int
 
 
 @lean
-def _walk(state: Any, row: Floats, cell: int, action: int, most_open: int) -> tuple[float, float, float]:
+def _walk(state: AnyBinaryState, row: Floats, cell: int, action: int, most_open: int) -> tuple[float, float, float]:
     """From the hint, follow the claims' net force until it vanishes, or hedge across the border where it turns."""
     # The Brier claims pull like a spring, which is at rest between the hint and the score.
     towards_score = brier_pressure(state, AGAINST_SCORE)
@@ -171,7 +171,7 @@ def _walk(state: Any, row: Floats, cell: int, action: int, most_open: int) -> tu
 
 
 @lean
-def _is_calm(state: Any, row: Floats, most_open: int) -> bool:
+def _is_calm(state: AnyBinaryState, row: Floats, most_open: int) -> bool:
     """Price the row, note the hint's cell and action, and say whether the hint can be issued as it is."""
     price(state, row[TICKET:])
     cell, action = _place(state, row, row[HINT])
@@ -179,7 +179,7 @@ def _is_calm(state: Any, row: Floats, most_open: int) -> bool:
 
 
 @lean
-def _place(state: Any, row: Floats, forecast: float) -> tuple[int, int]:
+def _place(state: AnyBinaryState, row: Floats, forecast: float) -> tuple[int, int]:
     """A forecast's cell and action, which the ticket keeps."""
     cell = cell_of(state.edges, forecast)
     action = _action_at(state, row, forecast)
@@ -189,7 +189,7 @@ def _place(state: Any, row: Floats, forecast: float) -> tuple[int, int]:
 
 
 @lean
-def guarded(state: Any, row: Floats, most_open: int) -> tuple[float, float, float]:
+def guarded(state: AnyBinaryState, row: Floats, most_open: int) -> tuple[float, float, float]:
     """Two forecasts, and the chance of the first, under which the claims' net force is zero."""
     if _is_calm(state, row, most_open):
         return row[HINT], row[HINT], 1.0
@@ -200,7 +200,7 @@ def guarded(state: Any, row: Floats, most_open: int) -> tuple[float, float, floa
 
 
 @lean
-def _risks(state: Any, row: Floats, forecast: float, most_open: int) -> tuple[float, float]:
+def _risks(state: AnyBinaryState, row: Floats, forecast: float, most_open: int) -> tuple[float, float]:
     """The steps of a forecast, weighted by their claims' pressures: if the outcome is no, and if it is yes."""
     cell, action = _place(state, row, forecast)
     towards_hint = brier_pressure(state, AGAINST_HINT)
@@ -217,7 +217,7 @@ def _risks(state: Any, row: Floats, forecast: float, most_open: int) -> tuple[fl
 
 
 @lean
-def drawn(state: Any, row: Floats, draw: float, most_open: int) -> float:
+def drawn(state: AnyBinaryState, row: Floats, draw: float, most_open: int) -> float:
     """Draw the forecast, and count it as open."""
     forecast = row[HINT]
     if not _is_calm(state, row, most_open):
@@ -238,7 +238,7 @@ def drawn(state: Any, row: Floats, draw: float, most_open: int) -> float:
 
 
 @lean
-def note_overruled(state: Any, row: Floats, own: float, given: float, most_open: int) -> None:
+def note_overruled(state: AnyBinaryState, row: Floats, own: float, given: float, most_open: int) -> None:
     """Count a forecast that was issued elsewhere in place of the one just drawn, with all that it risks beyond that."""
     note_open(state, row, own, -1)
     own_no, own_yes = _risks(state, row, own, most_open)
@@ -248,7 +248,7 @@ def note_overruled(state: Any, row: Floats, own: float, given: float, most_open:
 
 
 @lean
-def note_open(state: Any, row: Floats, forecast: float, change: int) -> None:
+def note_open(state: AnyBinaryState, row: Floats, forecast: float, change: int) -> None:
     """Add a row to those that are open on each of its claims or, with -1, take it off."""
     cell = int(row[TICKET + CELL])
     if cell == UNGUARDED:
@@ -260,7 +260,7 @@ def note_open(state: Any, row: Floats, forecast: float, change: int) -> None:
 
 
 @lean
-def note_outcome(state: Any, row: Floats, forecast: float, outcome: int, n_open: int) -> None:
+def note_outcome(state: AnyBinaryState, row: Floats, forecast: float, outcome: int, n_open: int) -> None:
     """Close a row on each of its claims. Its cell has one for the whole stream, and one for each of its groups."""
     is_guarded = row[TICKET + CELL] != UNGUARDED
     cell = int(row[TICKET + CELL]) if is_guarded else cell_of(state.edges, forecast)
@@ -284,13 +284,13 @@ def note_outcome(state: Any, row: Floats, forecast: float, outcome: int, n_open:
 
 
 @lean
-def _step_brier(state: Any, claim: int, forecast: float, rival: float, outcome: int) -> None:
+def _step_brier(state: AnyBinaryState, claim: int, forecast: float, rival: float, outcome: int) -> None:
     if forecast != rival:
         step_brier(state, claim, _brier_step(forecast, rival, outcome), _brier_reach(forecast, rival))
 
 
 @lean
-def _note_run(state: Any, cell: int, error: float, n_open: int) -> None:
+def _note_run(state: AnyBinaryState, cell: int, error: float, n_open: int) -> None:
     """Measure how far a cell's errors move together while they are open, as those of one event do.
 
     Such errors wander further than independent ones, and a guard that fought them would spoil good forecasts.

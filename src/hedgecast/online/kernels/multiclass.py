@@ -1,7 +1,6 @@
 """Track a score vector with temperature-and-bias maps, gate what they propose, and hand that to the guard."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
@@ -30,28 +29,7 @@ from hedgecast.online.kernels.multiclass_guard import (
     region_of,
     slot_of,
 )
-
-
-class State(NamedTuple):
-    """All that a `MulticlassRecalibrator` has learned. The constants here and in its guard name the columns."""
-
-    experts: Floats  # [expert, column]: each map's weight and slope.
-    biases: Floats  # [expert, class, column]
-    regions: Floats  # [action, class, column]: the guard's sums.
-    utility: Floats  # [action, class]. With no rows, it stands for picking the top label.
-    scalars: Floats
-    residuals: Floats  # [action, class, column]: what the mixture expected in each region, and what happened.
-    gates: Floats
-    tested: Floats  # One number: the most updates that were behind any forecast whose outcome has come.
-    runs: Floats  # [action, column]: how outcomes move together. One more row is for all the regions.
-    open_cells: Floats  # [action]: the reach of the open rows in each region.
-    claims: Floats
-    open_claims: Floats
-    tallies: Floats
-    stakes: Floats
-    varying: Ints
-    thresholds: Floats
-
+from hedgecast.online.kernels.states import MulticlassState
 
 # Expert 0 is the raw score. Each other is softmax(slope·log score + bias), whose biases drift by this variance a row.
 DRIFTS = (0.0, 1e-7, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1)
@@ -79,7 +57,7 @@ LEAST_LOG = -30.0
 
 
 @lean
-def guard_start(state: State) -> int:
+def guard_start(state: MulticlassState) -> int:
     """Where the core of a record ends. The tracker's functions take the core alone."""
     return int(SLOTS * state.regions.shape[1] + NUMBERS)
 
@@ -91,7 +69,7 @@ def _slot(record: Floats, slot: int) -> slice:
 
 
 @lean
-def _apply(state: State, expert: int, log_score: Floats, out: Floats) -> None:
+def _apply(state: MulticlassState, expert: int, log_score: Floats, out: Floats) -> None:
     experts = state.experts
     biases = state.biases
     top = -np.inf
@@ -107,7 +85,7 @@ def _apply(state: State, expert: int, log_score: Floats, out: Floats) -> None:
 
 
 @lean
-def _mix(state: State, record: Floats) -> None:
+def _mix(state: MulticlassState, record: Floats) -> None:
     """Put the experts' mixture where the forecast goes."""
     mixture = record[_slot(record, FORECAST)]
     for expert in range(EXPERTS):
@@ -119,7 +97,7 @@ def _mix(state: State, record: Floats) -> None:
 
 
 @lean
-def _track(state: State, record: Floats, outcome: int, n_open: int) -> None:
+def _track(state: MulticlassState, record: Floats, outcome: int, n_open: int) -> None:
     """Reweigh the experts as the binary tracker does, and give each map a diagonal Kalman step."""
     experts = state.experts
     biases = state.biases
@@ -164,7 +142,7 @@ def _track(state: State, record: Floats, outcome: int, n_open: int) -> None:
 
 
 @lean
-def _correct(state: State, record: Floats) -> None:
+def _correct(state: MulticlassState, record: Floats) -> None:
     """Scale each class by how often it has really come in the mixture's region. No map can mend one class that is
     mistaken for another, and the guard would mend it only at a great cost.
     """
@@ -187,7 +165,7 @@ def _correct(state: State, record: Floats) -> None:
 
 
 @lean
-def _trust(state: State) -> float:
+def _trust(state: MulticlassState) -> float:
     """How much of its correction the tracker may offer. With no delay, that is all of it."""
     # Under a long delay it learns from many rows before the gates hear how its first correction fared.
     start = state.scalars[UPDATES_AT_RESET]
@@ -199,7 +177,7 @@ def _trust(state: State) -> float:
 
 
 @lean
-def _gate(state: State, record: Floats, most_open: int, hint: Floats) -> None:
+def _gate(state: MulticlassState, record: Floats, most_open: int, hint: Floats) -> None:
     """Blend the raw score with the tracker's forecast, as far as both gates allow."""
     raw = record[_slot(record, PREDICTIONS)]
     tracked = record[_slot(record, TRACKED)]
@@ -210,7 +188,7 @@ def _gate(state: State, record: Floats, most_open: int, hint: Floats) -> None:
 
 
 @lean
-def _teach_gates(state: State, record: Floats, outcome: int, n_open: int) -> None:
+def _teach_gates(state: MulticlassState, record: Floats, outcome: int, n_open: int) -> None:
     raw = record[_slot(record, PREDICTIONS)]
     mixture = record[_slot(record, MIXTURE)]
     tracked = record[_slot(record, TRACKED)]
@@ -227,7 +205,7 @@ def _teach_gates(state: State, record: Floats, outcome: int, n_open: int) -> Non
 
 
 @lean
-def _write_hint(state: State, record: Floats, most_open: int) -> None:
+def _write_hint(state: MulticlassState, record: Floats, most_open: int) -> None:
     """Hand the guard the tracker's forecast, as far as the gates let it through."""
     core = record[: guard_start(state)]
     _mix(state, core)
@@ -236,20 +214,20 @@ def _write_hint(state: State, record: Floats, most_open: int) -> None:
 
 
 @kernel
-def distribution(state: State, record: Floats, most_open: int) -> tuple[Floats, Floats]:
+def distribution(state: MulticlassState, record: Floats, most_open: int) -> tuple[Floats, Floats]:
     _write_hint(state, record, most_open)
     return guarded(state, record[guard_start(state) :], record[slot_of(state, FORECAST)], most_open)
 
 
 @thin
-def issue(state: State, record: Floats, draw: float, most_open: int) -> float:
+def issue(state: MulticlassState, record: Floats, draw: float, most_open: int) -> float:
     _write_hint(state, record, most_open)
     draw_forecast(state, record[guard_start(state) :], record[slot_of(state, FORECAST)], draw, most_open)
     return 0.0
 
 
 @thin
-def overrule(state: State, record: Floats, given: Floats, most_open: int) -> None:
+def overrule(state: MulticlassState, record: Floats, given: Floats, most_open: int) -> None:
     forecast = record[slot_of(state, FORECAST)]
     differences = 0
     for k in range(len(given)):
@@ -259,12 +237,12 @@ def overrule(state: State, record: Floats, given: Floats, most_open: int) -> Non
 
 
 @lean
-def drop(state: State, record: Floats) -> None:
+def drop(state: MulticlassState, record: Floats) -> None:
     note_open(state, record[guard_start(state) :], record[slot_of(state, FORECAST)], -1)
 
 
 @lean
-def update(state: State, record: Floats, outcome: int, n_open: int) -> None:
+def update(state: MulticlassState, record: Floats, outcome: int, n_open: int) -> None:
     note_outcome(state, record[guard_start(state) :], record[slot_of(state, FORECAST)], outcome, n_open)
     core = record[: guard_start(state)]
     if core[UPDATES_AT_ISSUE] >= state.scalars[UPDATES_AT_RESET]:
@@ -273,7 +251,7 @@ def update(state: State, record: Floats, outcome: int, n_open: int) -> None:
 
 
 @lean
-def warm_up(state: State, records: Floats, outcomes: Ints) -> None:
+def warm_up(state: MulticlassState, records: Floats, outcomes: Ints) -> None:
     """Train the tracker alone, on rows for which no forecast is issued."""
     for row in range(len(records)):
         core = records[row][: guard_start(state)]

@@ -6,7 +6,6 @@ docs/guarantees.md proves the bounds.
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -37,6 +36,7 @@ from hedgecast.online.kernels.claims import (
     widened,
 )
 from hedgecast.online.kernels.game import pick, solve, worst_row
+from hedgecast.online.kernels.states import MulticlassState
 
 # A row has a vector in each of these slots. The first two are the rivals of the Brier claims of the same numbers.
 HINT, PROBABILITIES, TICKET = AGAINST_HINT, AGAINST_SCORE, 2
@@ -71,14 +71,14 @@ POLISHES = 4
 
 
 @lean
-def slot_of(state: Any, slot: int) -> slice:
+def slot_of(state: MulticlassState, slot: int) -> slice:
     """Where a row has its HINT or its PROBABILITIES."""
     n_classes = state.regions.shape[1]
     return slice(slot * n_classes, (slot + 1) * n_classes)
 
 
 @lean
-def _ticket_start(state: Any) -> int:
+def _ticket_start(state: MulticlassState) -> int:
     return int(TICKET * state.regions.shape[1])
 
 
@@ -106,13 +106,13 @@ def _first_best(table: Floats, q: Floats, tie: float) -> int:
 
 
 @lean
-def region_of(state: Any, q: Floats) -> int:
+def region_of(state: MulticlassState, q: Floats) -> int:
     """The region that a forecast falls in."""
     return _first_best(state.utility, q, TIE)
 
 
 @lean
-def _action_at(state: Any, ticket: Floats, q: Floats) -> int:
+def _action_at(state: MulticlassState, ticket: Floats, q: Floats) -> int:
     """The best action under a forecast whose region is on the ticket, with ties broken as in `Decision`."""
     if ticket[ACTION] == UNPRICED:
         return UNPRICED
@@ -124,7 +124,7 @@ def _action_at(state: Any, ticket: Floats, q: Floats) -> int:
 
 
 @lean
-def _place(state: Any, ticket: Floats, q: Floats) -> tuple[int, int]:
+def _place(state: MulticlassState, ticket: Floats, q: Floats) -> tuple[int, int]:
     """A forecast's region and action, which the ticket keeps."""
     region = region_of(state, q)
     ticket[CELL] = region
@@ -163,20 +163,20 @@ def _region_reach(q: Floats) -> float:
 
 
 @lean
-def _squared_allowance(state: Any, region: int, k: int, most_open: int) -> float:
+def _squared_allowance(state: MulticlassState, region: int, k: int, most_open: int) -> float:
     widening = max(1 + most_open / len(state.regions), state.runs[ALL_REGIONS, WIDENING])
     return float(SIGMAS**2 * (state.regions[region, k, NOISE] + 1) * widening)
 
 
 @lean
-def _pressure(state: Any, region: int, k: int, most_open: int) -> float:
+def _pressure(state: MulticlassState, region: int, k: int, most_open: int) -> float:
     bias = state.regions[region, k, BIAS]
     squared_allowance = _squared_allowance(state, region, k, most_open)
     return math.copysign(abs(bias) - math.sqrt(squared_allowance), bias) if bias * bias > squared_allowance else 0.0
 
 
 @lean
-def _is_calm(state: Any, ticket: Floats, q: Floats, most_open: int) -> bool:
+def _is_calm(state: MulticlassState, ticket: Floats, q: Floats, most_open: int) -> bool:
     """Whether a forecast adds to no claim that is under pressure, the one against the hint aside."""
     region, action = _place(state, ticket, q)
     pressed = int(brier_pressure(state, AGAINST_SCORE) != 0)
@@ -188,7 +188,9 @@ def _is_calm(state: Any, ticket: Floats, q: Floats, most_open: int) -> bool:
 
 
 @lean
-def _write_risks(state: Any, row: Floats, q: Floats, most_open: int, standing: float, risks: Floats) -> None:
+def _write_risks(
+    state: MulticlassState, row: Floats, q: Floats, most_open: int, standing: float, risks: Floats
+) -> None:
     """For each outcome, the steps of a forecast, weighted by their claims' pressures.
 
     `standing` is added to the pressure against the hint.
@@ -217,7 +219,7 @@ def _write_risks(state: Any, row: Floats, q: Floats, most_open: int, standing: f
 
 
 @lean
-def _lean(state: Any, hint: Floats, q: Floats, most_open: int) -> None:
+def _lean(state: MulticlassState, hint: Floats, q: Floats, most_open: int) -> None:
     """Write the hint, leaning against any bias that nears its allowance. That costs far less than a hedge would."""
     for k in range(len(q)):
         q[k] = hint[k]
@@ -245,7 +247,7 @@ def _lean(state: Any, hint: Floats, q: Floats, most_open: int) -> None:
 
 
 @lean
-def _score_column(state: Any, row: Floats, start: Floats, q: Floats, most_open: int, loss: Floats) -> None:
+def _score_column(state: MulticlassState, row: Floats, start: Floats, q: Floats, most_open: int, loss: Floats) -> None:
     """For each outcome, the growth that q risks beyond what is allowed; and last, its distance from the start."""
     _write_risks(state, row, q, most_open, STANDING_PRESSURE * most_open, loss)
     shared = 1 + _square(q) - GROWTH
@@ -283,7 +285,9 @@ def _walk(table: Floats, tie: float, start: Floats, target: Floats, values: Floa
 
 
 @lean
-def _aim_at_rest(state: Any, row: Floats, start: Floats, risks: Floats, most_open: int, target: Floats) -> bool:
+def _aim_at_rest(
+    state: MulticlassState, row: Floats, start: Floats, risks: Floats, most_open: int, target: Floats
+) -> bool:
     """The Brier claims pull like a spring. Write where it balances the start's `risks`, if it pulls at all."""
     pressures = brier_pressure(state, AGAINST_HINT) + brier_pressure(state, AGAINST_SCORE)
     stiffness = 2 * (pressures + STANDING_PRESSURE * most_open)
@@ -298,7 +302,7 @@ def _aim_at_rest(state: Any, row: Floats, start: Floats, risks: Floats, most_ope
 
 
 @kernel
-def _hedge(state: Any, row: Floats, start: Floats, most_open: int) -> tuple[Floats, Floats, float, float]:
+def _hedge(state: MulticlassState, row: Floats, start: Floats, most_open: int) -> tuple[Floats, Floats, float, float]:
     """Forecasts near the start and their chances, under which no outcome adds more than GROWTH.
 
     Any overshoot of that comes next, and then the mean distance from the start. It generates columns: while the game on
@@ -347,7 +351,7 @@ def _hedge(state: Any, row: Floats, start: Floats, most_open: int) -> tuple[Floa
 
 
 @lean
-def _starts_calm(state: Any, row: Floats, forecast: Floats, most_open: int) -> bool:
+def _starts_calm(state: MulticlassState, row: Floats, forecast: Floats, most_open: int) -> bool:
     """Price the row, write the forecast that the guard would like, and say whether it can be issued as it is."""
     ticket = row[_ticket_start(state) :]
     price(state, ticket)
@@ -356,7 +360,7 @@ def _starts_calm(state: Any, row: Floats, forecast: Floats, most_open: int) -> b
 
 
 @thin
-def guarded(state: Any, row: Floats, forecast: Floats, most_open: int) -> tuple[Floats, Floats]:
+def guarded(state: MulticlassState, row: Floats, forecast: Floats, most_open: int) -> tuple[Floats, Floats]:
     """The values that the forecast may take, and their chances."""
     if _starts_calm(state, row, forecast, most_open):
         return forecast.reshape(1, -1), np.ones(1)
@@ -367,7 +371,7 @@ def guarded(state: Any, row: Floats, forecast: Floats, most_open: int) -> tuple[
 
 
 @kernel
-def _worst_risk(state: Any, row: Floats, values: Floats, shares: Floats, most_open: int) -> float:
+def _worst_risk(state: MulticlassState, row: Floats, values: Floats, shares: Floats, most_open: int) -> float:
     """Over the outcomes, the largest sum of these forecasts' risks, each times its share. It is never below 0."""
     risks = np.zeros(values.shape)
     for j in range(len(values)):
@@ -377,7 +381,7 @@ def _worst_risk(state: Any, row: Floats, values: Floats, shares: Floats, most_op
 
 
 @thin
-def draw_forecast(state: Any, row: Floats, forecast: Floats, draw: float, most_open: int) -> None:
+def draw_forecast(state: MulticlassState, row: Floats, forecast: Floats, draw: float, most_open: int) -> None:
     """Write the forecast, and count it as open."""
     ticket = row[_ticket_start(state) :]
     state.scalars[ALERT] = max(state.scalars[ALERT] - 1, 0)
@@ -397,7 +401,7 @@ def draw_forecast(state: Any, row: Floats, forecast: Floats, draw: float, most_o
 
 
 @thin
-def overrule_forecast(state: Any, row: Floats, forecast: Floats, given: Floats, most_open: int) -> None:
+def overrule_forecast(state: MulticlassState, row: Floats, forecast: Floats, given: Floats, most_open: int) -> None:
     """Count a forecast that was issued elsewhere in place of the one just drawn, with all that it risks beyond that."""
     note_open(state, row, forecast, -1)
     both = np.empty((2, len(given)))
@@ -411,7 +415,7 @@ def overrule_forecast(state: Any, row: Floats, forecast: Floats, given: Floats, 
 
 
 @lean
-def note_open(state: Any, row: Floats, forecast: Floats, change: int) -> None:
+def note_open(state: MulticlassState, row: Floats, forecast: Floats, change: int) -> None:
     """Add a row to those that are open on each of its claims or, with -1, take it off."""
     ticket = row[_ticket_start(state) :]
     if ticket[CELL] != UNGUARDED:
@@ -421,7 +425,7 @@ def note_open(state: Any, row: Floats, forecast: Floats, change: int) -> None:
 
 
 @lean
-def note_outcome(state: Any, row: Floats, forecast: Floats, outcome: int, n_open: int) -> None:
+def note_outcome(state: MulticlassState, row: Floats, forecast: Floats, outcome: int, n_open: int) -> None:
     """Close a row on each of its claims."""
     ticket = row[_ticket_start(state) :]
     is_guarded = ticket[CELL] != UNGUARDED
@@ -448,7 +452,7 @@ def note_outcome(state: Any, row: Floats, forecast: Floats, outcome: int, n_open
 
 
 @lean
-def _note_run(state: Any, region: int, forecast: Floats, outcome: int, n_open: int) -> None:
+def _note_run(state: MulticlassState, region: int, forecast: Floats, outcome: int, n_open: int) -> None:
     """Measure how far a region's errors move together while they are open, as the binary guard does for a cell's."""
     run = state.runs[region]
     overall = state.runs[ALL_REGIONS]

@@ -1,7 +1,6 @@
 """Track the score with a mixture of Platt maps, gate what they propose, and hand that to the guard as its hint."""
 
 import math
-from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,28 +38,7 @@ from hedgecast.online.kernels.guard import (
     note_outcome,
     note_overruled,
 )
-
-
-class State(NamedTuple):
-    """All that a `Recalibrator` has learned. The constants here, in `guard` and in `claims` name the columns."""
-
-    experts: Floats  # [expert, column]: the tracker's maps, and their weights.
-    cells: Floats  # [group, cell, column]: the guard's sums. Group 0 is the whole stream.
-    shifts: Floats  # [group, column]: what each group adds to the maps' log odds.
-    edges: Floats  # Of the cells, from 0 to 1.
-    scalars: Floats
-    residuals: Floats  # [cell, column]: the mixture's own sums.
-    spare: Floats  # [group]: the variance that its forecasts fell short of 1/4 by, which its cells share.
-    gates: Floats
-    runs: Floats  # [cell, column]: how outcomes move together. One more row is for all the cells.
-    open_cells: Floats  # [group, cell]: the reach of the open rows.
-    claims: Floats
-    open_claims: Floats
-    tallies: Floats
-    stakes: Floats
-    varying: Ints
-    thresholds: Floats
-
+from hedgecast.online.kernels.states import AnyBinaryState
 
 # Expert 0 is the raw score. Each other is a map σ(slope·logit + offset), whose offset drifts by this
 # variance per row. It falls back towards the SLOW map at the same rate, since what comes fast tends to go fast.
@@ -96,18 +74,18 @@ RESIDUAL_MEMORY = 20_000.0  # In rows of one cell.
 
 
 @kernel
-def distribution(state: State, record: Floats, most_open: int) -> tuple[Floats, Floats]:
+def distribution(state: AnyBinaryState, record: Floats, most_open: int) -> tuple[Floats, Floats]:
     first, second, chance = hedge(state, record, tracked(state, record), most_open)
     return np.array([first, second]), np.array([chance, 1 - chance])
 
 
 @lean
-def issue(state: State, record: Floats, draw: float, most_open: int) -> float:
+def issue(state: AnyBinaryState, record: Floats, draw: float, most_open: int) -> float:
     return issue_from(state, record, tracked(state, record), draw, most_open)
 
 
 @lean
-def issue_from(state: Any, record: Floats, forecast: float, draw: float, most_open: int) -> float:
+def issue_from(state: AnyBinaryState, record: Floats, forecast: float, draw: float, most_open: int) -> float:
     """Issue, given a tracker's forecast."""
     _write_hint(state, record, forecast, most_open)
     record[FORECAST] = drawn(state, record[GUARD:], draw, most_open)
@@ -116,26 +94,26 @@ def issue_from(state: Any, record: Floats, forecast: float, draw: float, most_op
 
 
 @lean
-def hedge(state: Any, record: Floats, forecast: float, most_open: int) -> tuple[float, float, float]:
+def hedge(state: AnyBinaryState, record: Floats, forecast: float, most_open: int) -> tuple[float, float, float]:
     """Two forecasts and the chance of the first, given a tracker's forecast."""
     _write_hint(state, record, forecast, most_open)
     return guarded(state, record[GUARD:], most_open)
 
 
 @lean
-def overrule(state: Any, record: Floats, given: Floats, most_open: int) -> None:
+def overrule(state: AnyBinaryState, record: Floats, given: Floats, most_open: int) -> None:
     if given[0] != record[FORECAST]:
         note_overruled(state, record[GUARD:], record[FORECAST], given[0], most_open)
         record[FORECAST] = given[0]
 
 
 @lean
-def drop(state: Any, record: Floats) -> None:
+def drop(state: AnyBinaryState, record: Floats) -> None:
     note_open(state, record[GUARD:], record[FORECAST], -1)
 
 
 @lean
-def glimpse(state: Any, record: Floats, stage: int, outcome: int, most_open: int) -> None:
+def glimpse(state: AnyBinaryState, record: Floats, stage: int, outcome: int, most_open: int) -> None:
     # A forecast that missed its first checkpoint, as one saved in format 1 did, would seem to have a late yes.
     if stage == 0 and is_current(state, record):
         record[YES_STAGE] = NOT_SEEN
@@ -148,13 +126,13 @@ def glimpse(state: Any, record: Floats, stage: int, outcome: int, most_open: int
 
 
 @lean
-def is_current(state: Any, record: Floats) -> bool:
+def is_current(state: AnyBinaryState, record: Floats) -> bool:
     """A forecast issued before the last retraining scored the old model, so it must not train the new tracker."""
     return bool(record[UPDATES_AT_ISSUE] >= state.scalars[UPDATES_AT_RESET])
 
 
 @lean
-def update(state: Any, record: Floats, outcome: int, n_open: int) -> None:
+def update(state: AnyBinaryState, record: Floats, outcome: int, n_open: int) -> None:
     note_outcome(state, record[GUARD:], record[FORECAST], outcome, n_open)
     if not is_current(state, record):
         return
@@ -171,7 +149,7 @@ def update(state: Any, record: Floats, outcome: int, n_open: int) -> None:
 
 
 @lean
-def learn_mixture(state: Any, record: Floats, outcome: int, n_open: int) -> None:
+def learn_mixture(state: AnyBinaryState, record: Floats, outcome: int, n_open: int) -> None:
     """Teach the tracker one outcome, and note what its mixture missed by."""
     track(state, record, outcome, n_open)
     mixture = record[MIXTURE]
@@ -186,7 +164,7 @@ def _teach_gate(gates: Floats, gate: int, kept: float, base: float, corrected: f
 
 
 @lean
-def warm_up(state: State, records: Floats, outcomes: Ints) -> None:
+def warm_up(state: AnyBinaryState, records: Floats, outcomes: Ints) -> None:
     """Train the tracker alone, on rows for which no forecast is issued."""
     for row in range(len(records)):
         mix(state, records[row])
@@ -211,7 +189,7 @@ def _end_of(scalars: Floats, record: Floats) -> int:
 
 
 @lean
-def _shift_of(state: State, record: Floats) -> float:
+def _shift_of(state: AnyBinaryState, record: Floats) -> float:
     """What the row's groups, and a score of 0 or 1, add to every map's log odds."""
     end = _end_of(state.scalars, record)
     total = state.scalars[end] if end else 0.0
@@ -229,7 +207,7 @@ def _predict(experts: Floats, record: Floats, shift: float) -> None:
 
 
 @lean
-def mix(state: State, record: Floats) -> float:
+def mix(state: AnyBinaryState, record: Floats) -> float:
     """The experts' weighted mean. The record keeps each one's prediction, to be scored later."""
     # Read the score both as a probability and as a logit, each kept away from the ends.
     raw = record[SCORE]
@@ -255,7 +233,7 @@ def mix(state: State, record: Floats) -> float:
 
 
 @lean
-def tracked(state: Any, record: Floats) -> float:
+def tracked(state: AnyBinaryState, record: Floats) -> float:
     """The mixture, less the bias it has shown at this level. A tracker that lags a cycle has such a bias."""
     mixture = mix(state, record)
     residual = state.residuals[cell_of(state.edges, mixture)]
@@ -268,7 +246,7 @@ def tracked(state: Any, record: Floats) -> float:
 
 
 @lean
-def track(state: Any, record: Floats, outcome: int, n_open: int) -> None:
+def track(state: AnyBinaryState, record: Floats, outcome: int, n_open: int) -> None:
     """Teach the tracker one outcome."""
     experts = state.experts
     scalars = state.scalars
@@ -356,7 +334,7 @@ def _step_shift(shift: Floats, p: float, outcome: int, drift: float, most_varian
 
 
 @lean
-def _write_hint(state: Any, record: Floats, forecast: float, most_open: int) -> None:
+def _write_hint(state: AnyBinaryState, record: Floats, forecast: float, most_open: int) -> None:
     """The hint is the tracker's forecast, with the early yeses, as far as the gates let each through."""
     gates = state.gates
     raw = record[PREDICTIONS + RAW]
