@@ -105,7 +105,7 @@ def speed():
         "`review`, with both": lambda: fraud.review(log["y"], p, data=data, **limit),
         "`LiveRentOrBuy.replay`": lambda: hc.LiveRentOrBuy(price=1).replay(p, lengths),
         "`plan`, with lengths": lambda: triage.plan(p, lengths=lengths),
-        "`triage.replay`, all three policies": lambda: replay(**log, triage=triage),
+        "`triage.backtest_queue`, all three policies": lambda: replay(**log, triage=triage),
     }
     rows = [within(job, "np.argsort", *race(work, p.argsort)) for job, work in jobs.items()]
     small, large = (per_job(waiting, rng) for waiting in (1000, 10**6))

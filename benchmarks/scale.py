@@ -55,7 +55,7 @@ def files(folder):
         write(big, size)
         rows.append(["apply", size, *command("apply", model, big, "--prob", "p", "--out", out)])
         rows.append(
-            ["replay, sorted by time", size, *command("replay", big, *COLUMNS, "--issued-at", "at", "--out", out)]
+            ["backtest, sorted by time", size, *command("replay", big, *COLUMNS, "--issued-at", "at", "--out", out)]
         )
     cells = [[f"`{name}`", f"{size:,}", seconds(took), f"{peak:.0f}"] for name, size, took, peak in rows]
     return f"{table(['Command', 'Parquet rows', 'Time', 'Peak MB'], cells)}\n\n{verdict}"

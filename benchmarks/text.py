@@ -44,7 +44,7 @@ def against_duckdb(folder):
     write(log, SPELLINGS[0])
     command("fit", log, *COLUMNS, "--method", "platt", "--out", model)()
     jobs = {
-        "`replay --issued-at --known-at --out`": (
+        "`backtest --issued-at --known-at --out`": (
             command("replay", log, *COLUMNS, "--issued-at", "issued", "--known-at", "known", "--out", out),
             ("DuckDB reads, sorts, writes", f"COPY (FROM '{log}' ORDER BY issued) TO '{out}'"),
         ),

@@ -19,7 +19,12 @@ ROOT = Path(__file__).parents[1]
 STREAM = "tests/online/test_stream.py"
 CONTRACT = "tests/online/test_contract.py"
 CLAIMS = ["tests/online/test_claims.py", "tests/online/test_promises.py"]
-BACKTESTS = ["tests/decide", "tests/online/test_backtest.py", "tests/cli/test_decision_commands.py"]
+BACKTESTS = [
+    "tests/decide/test_backtests.py",
+    "tests/decide",
+    "tests/online/test_backtest.py",
+    "tests/cli/test_decision_commands.py",
+]
 # Each file, or pattern of files, and the tests that should notice a fault in it.
 TESTS_OF = {
     "stream/settling.py": [STREAM, CONTRACT],
@@ -40,7 +45,11 @@ TESTS_OF = {
     "online/recalibration.py": [STREAM, "tests/online/test_recalibrator.py", "tests/test_saving.py"],
     "calibrate/folds.py": ["tests/calibrate/test_folds.py", "tests/decide/test_compare.py"],
     "decide/**/*backtesting.py": BACKTESTS,
+    "decide/policies.py": BACKTESTS,
+    "decide/rent_or_buy/judging.py": BACKTESTS,
+    "decide/triage/replaying.py": BACKTESTS,
     "online/backtesting.py": BACKTESTS,
+    "online/savings.py": BACKTESTS,
     "decide/rent_or_buy/guarantees.py": ["tests/decide/test_rent_or_buy.py"],
     "measure/*.py": ["tests/measure", "src/hedgecast/measure", "tests/cli/test_conclusions.py"],
     "ledger/*.py": ["tests/ledger", "tests/cli/test_ledger_commands.py", "tests/test_saving.py"],
@@ -56,7 +65,10 @@ PLAUSIBLE = (
     "_Gt_GtE",
     "_GtE_Gt",
     "AddNot",
-    "With",
+    "AndWithOr",
+    "OrWithAnd",
+    "TrueWithFalse",
+    "FalseWithTrue",
 )
 PATIENCE_SECONDS = 300
 
@@ -64,11 +76,17 @@ PATIENCE_SECONDS = 300
 def faults_in(file):
     """The file, with each operator and the number of each place at which it applies."""
     nodes = list(ast_nodes(get_ast_from_path(file)))
+    lines = file.read_text(encoding="utf-8").splitlines()
     for name in operator_names():
         if any(part in name for part in PLAUSIBLE) and not get_operator(name).arguments():
             operator = get_operator(name)()
-            count = sum(len(list(operator.mutation_positions(node))) for node in nodes)
-            yield from ((file, operator, place) for place in range(count))
+            starts = [start for node in nodes for start, _ in operator.mutation_positions(node)]
+            yield from ((file, operator, place) for place, (line, _) in enumerate(starts) if is_logic(lines[line - 1]))
+
+
+def is_logic(line):
+    """A decorator's options, and the star in a signature, change no result."""
+    return not line.strip().startswith(("@", "*,", "def ")) and ", *, " not in line
 
 
 def tests_pass(copy, tests):

@@ -37,10 +37,6 @@ class Shown:
     def to_dict(self) -> dict[str, Any]:
         """Plain data that `json.dumps` turns into valid JSON. An infinite value is the text "Infinity".
 
-        Returns
-        -------
-        dict
-
         Examples
         --------
         >>> import hedgecast as hc
@@ -86,16 +82,6 @@ class Reported(Judged):
             Where to write the page too.
         title : str, optional
             Its heading. By default, the kind of result.
-
-        Returns
-        -------
-        str
-            The page.
-
-        Raises
-        ------
-        InputError
-            If the page cannot be written.
 
         Examples
         --------

@@ -75,11 +75,6 @@ class Calibrator(Saveable):
             Which rows may move together, as in `audit`. They change what rests on a measure of noise:
             `AutoCalibrator`'s choice, and `Histogram`'s intervals.
 
-        Returns
-        -------
-        Calibrator
-            This one.
-
         Examples
         --------
         >>> import hedgecast as hc
@@ -99,11 +94,6 @@ class Calibrator(Saveable):
         ----------
         summary : Summary
             The rows to learn from.
-
-        Returns
-        -------
-        Calibrator
-            This one.
 
         Raises
         ------
@@ -131,15 +121,6 @@ class Calibrator(Saveable):
         p : array-like
             Scores, laid out as those that it was fitted on.
 
-        Returns
-        -------
-        array of float
-
-        Raises
-        ------
-        InputError
-            If it is not fitted, or the scores cannot be used.
-
         Examples
         --------
         >>> import hedgecast as hc
@@ -158,10 +139,6 @@ class Calibrator(Saveable):
         ----------
         deep : bool, default True
             It makes no difference here.
-
-        Returns
-        -------
-        dict
 
         Examples
         --------
@@ -183,11 +160,6 @@ class Calibrator(Saveable):
         ----------
         **settings
             The arguments to change.
-
-        Returns
-        -------
-        Calibrator
-            This one.
 
         Examples
         --------
@@ -330,15 +302,6 @@ class WithIntervals(Columnwise):
         ----------
         p : array-like
             Scores, laid out as those that it was fitted on.
-
-        Returns
-        -------
-        low, high : array of float
-
-        Raises
-        ------
-        InputError
-            If it is not fitted, or the scores cannot be used.
 
         Examples
         --------

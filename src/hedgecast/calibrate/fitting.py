@@ -70,10 +70,7 @@ def held_out(refit: Callable[[Bools, Bools], Floats], y: Any, clusters: Any, tim
     numbers = np.unique(folds.number[folds.judged])
     try:
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # The real fit has given its own.
-            parts = [
-                refit(folds.number < number if folds.forward else folds.number != number, folds.number == number)
-                for number in numbers
-            ]
+            parts = [refit(folds.before(number), folds.number == number) for number in numbers]
     except InputError:
         return None
     by_fold = np.concatenate(parts)

@@ -91,11 +91,6 @@ class Multicalibrator(Saveable):
         sample_weight, pos_label, classes, ties
             As in `audit`.
 
-        Returns
-        -------
-        Multicalibrator
-            This one.
-
         Examples
         --------
         >>> Multicalibrator().fit([0.2, 0.7], [0, 1], features={"age": [31, 58]}).features_
@@ -135,15 +130,6 @@ class Multicalibrator(Saveable):
             The scores.
         features : data frame or mapping
             The columns that it was fitted on. A label that it has not seen counts as a rare one.
-
-        Returns
-        -------
-        array of float
-
-        Raises
-        ------
-        InputError
-            If it is not fitted, or a column is missing or cannot be used.
 
         Examples
         --------

@@ -76,11 +76,6 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         **params
             For the classifier's `fit`. With metadata routing on, each goes to whatever has requested it.
 
-        Returns
-        -------
-        CalibratedClassifier
-            This one.
-
         Raises
         ------
         InputError
@@ -138,10 +133,6 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         X : array-like
             The features.
 
-        Returns
-        -------
-        array of float, shape (n, classes)
-
         Examples
         --------
         >>> model = CalibratedClassifier(cv=2).fit([[0], [1], [2], [3]] * 10, list("aabb") * 10)
@@ -159,10 +150,6 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         ----------
         X : array-like
             The features.
-
-        Returns
-        -------
-        array of labels
 
         Examples
         --------

@@ -48,11 +48,6 @@ class Decision(Saveable):
     actions : sequence, optional
         The actions' names. By default they are numbered from 0.
 
-    Raises
-    ------
-    InputError
-        If the table is not one of finite numbers, or the names do not fit it.
-
     Examples
     --------
     >>> crew = Decision.from_costs({"no reserve": [0, 4], "reserve": [1, 1]})
@@ -85,15 +80,6 @@ class Decision(Saveable):
             What each action costs under each outcome.
         actions : sequence, optional
             The actions' names. By default they are numbered from 0.
-
-        Returns
-        -------
-        Decision
-
-        Raises
-        ------
-        InputError
-            If the table is not one of finite numbers, or the names do not fit it.
 
         Examples
         --------
@@ -157,10 +143,6 @@ class Decision(Saveable):
             With these, the capacity is for each period and not for all the rows: by default each day in UTC, or each
             plain number. A period's rows are all weighed together.
 
-        Returns
-        -------
-        action, or array of actions
-
         Examples
         --------
         >>> crew = Decision.from_costs({"no reserve": [0, 4], "reserve": [1, 1]})
@@ -205,10 +187,6 @@ class Decision(Saveable):
         data, capacity, times, period
             As in `act`.
 
-        Returns
-        -------
-        Review
-
         Examples
         --------
         >>> crew = Decision.from_costs({"no reserve": [0, 4], "reserve": [1, 1]})
@@ -237,10 +215,6 @@ class Decision(Saveable):
         pos_label, classes
             As in `audit`.
 
-        Returns
-        -------
-        CostObjective
-
         Examples
         --------
         >>> crew = Decision.from_costs({"no reserve": [0, 4], "reserve": [1, 1]})
@@ -252,21 +226,9 @@ class Decision(Saveable):
         return CostObjective(0.0 - self.table.realised(codes, self.table.amounts_in(data, y)))
 
     def swap_regret(self, y: ArrayLike, p: ArrayLike, **options: Any) -> float:
-        """The most that one map from actions to actions would have gained, per round. Options as in `review`.
+        """The most that one map from actions to actions would have gained, per round.
 
-        Parameters
-        ----------
-        y : array-like
-            The outcomes.
-        p : array-like
-            The forecasts: one column, or one for each class.
-        **options
-            As in `review`.
-
-        Returns
-        -------
-        float
-            Per row, in the utility's unit.
+        It takes the arguments of `review`, and is per row, in the utility's unit.
 
         Examples
         --------
@@ -279,19 +241,7 @@ class Decision(Saveable):
     def external_regret(self, y: ArrayLike, p: ArrayLike, **options: Any) -> float:
         """What the best single action would have gained, per round. Negative where the forecasts beat it.
 
-        Parameters
-        ----------
-        y : array-like
-            The outcomes.
-        p : array-like
-            The forecasts: one column, or one for each class.
-        **options
-            As in `review`.
-
-        Returns
-        -------
-        float
-            Per row, in the utility's unit.
+        It takes the arguments of `review`, and is per row, in the utility's unit.
 
         Examples
         --------
@@ -306,19 +256,7 @@ class Decision(Saveable):
 
         It is the utility's range times the full ℓ1 calibration error on the best-response regions.
 
-        Parameters
-        ----------
-        y : array-like
-            The outcomes.
-        p : array-like
-            The forecasts: one column, or one for each class.
-        **options
-            As in `review`.
-
-        Returns
-        -------
-        float
-            Per row, in the utility's unit.
+        It takes the arguments of `review`, and is per row, in the utility's unit.
 
         Examples
         --------

@@ -47,10 +47,6 @@ class CostObjective:
         first, second
             What LightGBM passes, for the rows that this objective was made from.
 
-        Returns
-        -------
-        name, cost, is_higher_better
-
         Examples
         --------
         >>> CostObjective(np.array([[0.0, 1.0]])).metric(np.array([[0.0, 2.0]]), None)

@@ -80,10 +80,6 @@ class Ledger:
         forecaster : Forecaster or LiveRentOrBuy
             What to start from.
 
-        Returns
-        -------
-        Ledger
-
         Raises
         ------
         InputError
@@ -117,11 +113,6 @@ class Ledger:
         ----------
         path : str or path
             As in `create`.
-
-        Returns
-        -------
-        Ledger
-            The copy.
 
         Raises
         ------
@@ -174,10 +165,6 @@ class Ledger:
         allow_jump : bool, default False
             Confirms a jump in time that would expire most of the open forecasts.
 
-        Returns
-        -------
-        Issued
-
         Raises
         ------
         InputError
@@ -223,10 +210,6 @@ class Ledger:
             As in `forecast`.
         score, price
             As in `LiveRentOrBuy.start`.
-
-        Returns
-        -------
-        TimeOut
 
         Examples
         --------
@@ -390,10 +373,6 @@ class Ledger:
         drop_bad
             As in `forecast_many`.
 
-        Returns
-        -------
-        Observed
-
         Raises
         ------
         InputError
@@ -466,15 +445,6 @@ class Ledger:
         pos_label, classes, drop_bad
             As in `observe_many`.
 
-        Returns
-        -------
-        Repaired
-
-        Raises
-        ------
-        InputError
-            If a key is unknown, or an outcome cannot be read.
-
         Examples
         --------
         >>> import hedgecast as hc
@@ -507,15 +477,6 @@ class Ledger:
             One key, or several.
         reason, drop_bad
             As in `correct`.
-
-        Returns
-        -------
-        Repaired
-
-        Raises
-        ------
-        InputError
-            If a key is unknown.
 
         Examples
         --------
@@ -592,11 +553,6 @@ class Ledger:
         int
             The number of rows that it was warmed up on.
 
-        Raises
-        ------
-        InputError
-            If its forecaster has no tracker, or a key is unknown.
-
         Examples
         --------
         >>> import hedgecast as hc
@@ -615,11 +571,6 @@ class Ledger:
 
     def reset_tracker(self) -> None:
         """`retrained`, with no version and no scores.
-
-        Raises
-        ------
-        InputError
-            If its forecaster has no tracker.
 
         Examples
         --------
@@ -654,10 +605,6 @@ class Ledger:
     def audit(self) -> Audit:
         """The audit of the issued forecasts that have an outcome. `status` has that of the scores too.
 
-        Returns
-        -------
-        Audit
-
         Raises
         ------
         InputError
@@ -691,10 +638,6 @@ class Ledger:
         period, tolerance
             As in `audit`.
 
-        Returns
-        -------
-        LedgerStatus
-
         Raises
         ------
         InputError
@@ -720,10 +663,6 @@ class Ledger:
         window : float or timedelta, optional
             As in `status`.
 
-        Returns
-        -------
-        str
-
         Examples
         --------
         >>> import hedgecast as hc
@@ -735,10 +674,6 @@ class Ledger:
 
     def log(self) -> tuple[journal.Entry, ...]:
         """Every repair, retraining and acknowledgement, and every batch of more than one row, oldest first.
-
-        Returns
-        -------
-        tuple of Entry
 
         Examples
         --------

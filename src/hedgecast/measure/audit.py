@@ -193,15 +193,6 @@ def audit(
     ties : {"half", "drop"}, optional
         What to do with an outcome of 0.5, such as a tied game: count it as half a yes, or leave it out.
 
-    Returns
-    -------
-    Audit
-
-    Raises
-    ------
-    InputError
-        If a column or an option cannot be used. The message names the first bad value.
-
     Examples
     --------
     >>> audit([0, 1] * 100, [0.9] * 200).conclusion

@@ -63,10 +63,6 @@ def cost_curve(
     sample_weight, scale, pos_label, classes, ties
         As in `audit`.
 
-    Returns
-    -------
-    CostCurve
-
     Examples
     --------
     >>> cost_curve([0, 0, 0, 1], [0.6] * 4, thresholds=[0.5]).cost

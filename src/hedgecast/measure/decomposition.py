@@ -64,10 +64,6 @@ def decompose(
     sample_weight, scale, pos_label, classes, ties
         As in `audit`.
 
-    Returns
-    -------
-    Decomposition
-
     Examples
     --------
     >>> decompose([0, 0, 1, 1], [0.25, 0.25, 0.75, 0.75])

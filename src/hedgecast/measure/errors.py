@@ -56,10 +56,6 @@ def calibration_error(
     sample_weight, scale, pos_label, classes, ties
         As in `audit`.
 
-    Returns
-    -------
-    float
-
     Examples
     --------
     >>> round(calibration_error([1, 0], [0.85, 1.0], bins=5), 6)

@@ -15,7 +15,7 @@ from hedgecast.inputs.arrays import Floats
 from hedgecast.measure.intervals import rate_intervals
 from hedgecast.measure.noise import bennett_sigmas, independent_rows, noisier_chances, variance_terms
 from hedgecast.measure.tally import Tally
-from hedgecast.measure.units import UnitTable, effective_count, total_variance
+from hedgecast.measure.units import UnitTable, effective_count, total_variance, variance_of_sum
 
 QUARTERS = 4  # The bins in which a gap that changes its sign is looked for.
 FINE_BINS = 100
@@ -47,7 +47,7 @@ class Noise:
         """From each unit's sums of the residual, of p(1 − p), of the weight, and of the rarer outcome."""
         units = effective_count(weights)
         spreads = spreads + LEAST_SPREAD * weights
-        variance, _ = total_variance(residuals - spreads * (residuals.sum() / spreads.sum()), spreads)
+        variance, _ = variance_of_sum(residuals, spreads)
         # Units without the rarer outcome cannot show how much of it comes at once.
         with_events = effective_count(rarer) if rarer.sum() > 1e-9 * weights.max() else 0.0
         return cls(inflation * variance / weights.sum() ** 2, min(units, with_events) - 1, units)
@@ -209,7 +209,7 @@ def slope_p_value(tally: Tally, ways: dict[str, UnitTable]) -> float:
             return 1.0
         weights = halves.weight.sum(axis=1)
         contrasts = halves.residual @ (spreads[::-1] * [1, -1]) / spreads.sum()
-        variance, freedom = total_variance(contrasts - weights * (contrasts.sum() / weights.sum()), weights)
+        variance, freedom = variance_of_sum(contrasts, weights)
         freedom = min(freedom, effective_count(np.maximum(events, 0)) - 1)
         if freedom < LEAST_FREEDOM:
             return 1.0

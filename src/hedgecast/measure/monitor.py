@@ -152,11 +152,6 @@ class Monitor(Saveable):
         scale, pos_label, classes, ties
             As in `audit`.
 
-        Returns
-        -------
-        Monitor
-            This one.
-
         Examples
         --------
         >>> Monitor().update([1] * 100, [0.5] * 100).alarm
@@ -203,11 +198,6 @@ class Monitor(Saveable):
             number, or as many of those as make 50 rows. It ends when a later time comes.
         scale, pos_label, classes, ties
             As in `audit`.
-
-        Returns
-        -------
-        Monitor
-            This one.
 
         Raises
         ------

@@ -97,10 +97,6 @@ def roc_curve(
     sample_weight, pos_label, classes, ties
         As in `audit`.
 
-    Returns
-    -------
-    RocCurve
-
     Raises
     ------
     InputError

@@ -69,10 +69,6 @@ def reliability_curve(
     sample_weight, scale, pos_label, classes, ties
         As in `audit`.
 
-    Returns
-    -------
-    ReliabilityCurve
-
     Examples
     --------
     >>> reliability_curve([0, 0, 1, 1], [0.2, 0.2, 0.2, 0.9], bins="exact").observed.round(2)

@@ -40,10 +40,6 @@ def brier_score(
     sample_weight, scale, pos_label, classes, ties
         As in `audit`.
 
-    Returns
-    -------
-    float
-
     Examples
     --------
     >>> round(brier_score([0, 1, 1], [0.2, 0.6, 0.9]), 6)

@@ -69,10 +69,6 @@ def calibration_test(
     sample_weight, scale, pos_label, classes, ties
         As in `audit`.
 
-    Returns
-    -------
-    CalibrationTest
-
     Warns
     -----
     UserWarning

@@ -65,10 +65,6 @@ def calibration_slope(
     sample_weight, scale, pos_label, classes, ties
         As in `audit`.
 
-    Returns
-    -------
-    CalibrationSlope
-
     Examples
     --------
     >>> y, p = [0, 0, 0, 1] * 50 + [0, 1, 1, 1] * 50, [0.1] * 200 + [0.9] * 200

@@ -40,10 +40,6 @@ def smooth_calibration_error(
     sample_weight, scale, pos_label, classes, ties
         As in `audit`.
 
-    Returns
-    -------
-    float
-
     Examples
     --------
     >>> round(smooth_calibration_error([1, 0, 0, 0], [0.7] * 4), 6)

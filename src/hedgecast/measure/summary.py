@@ -91,11 +91,6 @@ class Summary(Saveable):
         y, p, sample_weight, groups, clusters, times, reference, scale, pos_label, classes, ties
             As in `audit`. Weights keep their scale from one batch to the next.
 
-        Returns
-        -------
-        Summary
-            This one.
-
         Raises
         ------
         InputError
@@ -185,10 +180,6 @@ class Summary(Saveable):
         ----------
         decision, period, tolerance
             As in `audit`.
-
-        Returns
-        -------
-        Audit
 
         Raises
         ------

@@ -76,9 +76,7 @@ class UnitTable:
     @property
     def variance(self) -> float:
         """That of the sum of all the residuals, if these units are independent."""
-        weights = self.weight.sum(axis=1)
-        totals = self.residual.sum(axis=1)
-        return total_variance(totals - weights * (totals.sum() / weights.sum()), weights)[0]
+        return variance_of_sum(self.residual.sum(axis=1), self.weight.sum(axis=1))[0]
 
     @property
     def effective_units(self) -> float:
@@ -151,6 +149,11 @@ def effective_count(weights: Floats) -> float:
     """Kish's effective number: how many equal weights would give a mean the same variance."""
     shares = weights / weights.sum()
     return 1 / float(shares @ shares)
+
+
+def variance_of_sum(sums: Floats, weights: Floats) -> tuple[float, float]:
+    """`total_variance`, for units' sums that have not been centred yet."""
+    return total_variance(sums - weights * (sums.sum() / weights.sum()), weights)
 
 
 def total_variance(residuals: Floats, weights: Floats) -> tuple[float, float]:

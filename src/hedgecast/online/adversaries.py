@@ -90,10 +90,6 @@ def play(forecaster: Any, adversary: Adversary, rounds: int, *, delay: int = 0, 
     seed : int, optional
         Makes the random draws repeatable. By default they are fresh.
 
-    Returns
-    -------
-    Game
-
     Examples
     --------
     >>> import hedgecast as hc

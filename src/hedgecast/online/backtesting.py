@@ -141,10 +141,6 @@ def backtest(
     data : data frame or mapping, optional
         The columns that the decision's table names.
 
-    Returns
-    -------
-    StreamBacktest
-
     Warns
     -----
     UserWarning

@@ -100,14 +100,10 @@ class Forecaster(Streaming):
         data : mapping, optional
             The row's value of each column that the decision's table names. The forecast may depend on them.
 
-        Returns
-        -------
-        values, chances : array of float
-
         Raises
         ------
         InputError
-            If an input cannot be used, or the time is before one that has passed.
+            If the time is before one that has passed.
 
         Examples
         --------
@@ -149,14 +145,10 @@ class Forecaster(Streaming):
         by : label, sequence or mapping, optional
             Another word for `groups`.
 
-        Returns
-        -------
-        Issued
-
         Raises
         ------
         InputError
-            If an input cannot be used, or the time is before one that has passed.
+            If the time is before one that has passed.
 
         Examples
         --------
@@ -197,11 +189,6 @@ class Forecaster(Streaming):
         pos_label, classes
             As in `audit`.
 
-        Raises
-        ------
-        InputError
-            If the forecast is not open, or the outcome cannot be read.
-
         Examples
         --------
         >>> import hedgecast as hc
@@ -227,7 +214,7 @@ class Forecaster(Streaming):
         Raises
         ------
         InputError
-            If an input cannot be used, or the time is before one that has passed.
+            If the time is before one that has passed.
 
         Examples
         --------
@@ -298,7 +285,7 @@ class Forecaster(Streaming):
         Raises
         ------
         InputError
-            If an input cannot be used, or the time is before one that has passed.
+            If the time is before one that has passed.
 
         Examples
         --------
@@ -333,10 +320,6 @@ class Forecaster(Streaming):
 
     def status(self) -> Status:
         """The counts so far; the harm, the regret and the calibration error; and the bound that is promised for each.
-
-        Returns
-        -------
-        Status
 
         Examples
         --------

@@ -68,10 +68,6 @@ def play_game(
     seed : int, optional
         Makes the random draws repeatable. By default they are fresh.
 
-    Returns
-    -------
-    Match
-
     Examples
     --------
     >>> play_game(*SHAPLEY, rounds=10, seed=0).actions.shape
@@ -109,10 +105,6 @@ def fictitious_play(row_utility: ArrayLike, column_utility: ArrayLike, *, rounds
     rounds : int
         How many rounds to play.
 
-    Returns
-    -------
-    Match
-
     Examples
     --------
     >>> fictitious_play(*SHAPLEY, rounds=10).joint.shape
@@ -132,10 +124,6 @@ def equilibrium_distance(joint: ArrayLike, row_utility: ArrayLike, column_utilit
         The row player's utility, indexed [row player's action, column player's action].
     column_utility : array-like
         The column player's, indexed in the same way.
-
-    Returns
-    -------
-    float
 
     Examples
     --------

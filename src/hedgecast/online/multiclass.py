@@ -316,11 +316,6 @@ class MulticlassRecalibrator(Forecaster):
         classes
             As in `audit`.
 
-        Returns
-        -------
-        MulticlassRecalibrator
-            This one.
-
         Examples
         --------
         >>> forecaster = MulticlassRecalibrator().fit([[0.8, 0.1, 0.1]] * 600, [0, 1, 2] * 200)

@@ -63,10 +63,6 @@ def rounds_needed(error: float, *, n_classes: int = 2, actions: int | None = Non
     actions : int, optional
         The number of actions in the decision.
 
-    Returns
-    -------
-    Needs
-
     Examples
     --------
     >>> [f"{need.log10_rounds:.0f}" for need in rounds_needed(0.1, n_classes=10).needs]

@@ -115,11 +115,6 @@ class Recalibrator(Forecaster):
         pos_label
             As in `audit`.
 
-        Returns
-        -------
-        Recalibrator
-            This one.
-
         Examples
         --------
         >>> forecaster = Recalibrator().fit([0.9] * 600, [0, 1] * 300)

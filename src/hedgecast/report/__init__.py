@@ -1,4 +1,4 @@
-"""The report's plots, one function each. Every one takes `ax=` and returns the axes.
+"""The report's plots, one function each. Each draws on `ax=`, by default the current axes, and returns them.
 
 Those of an audit also take a mapping from names to audits, to draw several together.
 

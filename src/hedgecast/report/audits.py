@@ -81,20 +81,7 @@ def plot_reliability(audit: Audits | ReliabilityCurve, *, logit: bool | None = N
     logit : bool, optional
         Whether to stretch both ends of the axis. By default, if most forecasts lie near 0 or 1.
     ax : matplotlib Axes, optional
-        Where to draw. By default, on the current axes.
-
-    Returns
-    -------
-    matplotlib Axes
-
-    Examples
-    --------
-    >>> import hedgecast as hc
-    >>> from matplotlib.figure import Figure
-    >>> found = hc.audit([0, 1] * 20, [0.2, 0.6] * 20)
-    >>> plot_reliability(found, ax=Figure().subplots()).has_data()
-    True
-    """
+        Where to draw. By default, on the current axes."""
     ax = canvas.prepared(ax, "Forecast", "Observed rate")
     span = _logit_span(audit, logit)
     ax.plot(span or (0, 1), span or (0, 1), ":", color=GREY, label="Calibrated")
@@ -121,20 +108,7 @@ def plot_scores(audit: Audits, *, logit: bool | None = None, ax: Axes | None = N
     logit : bool, optional
         Whether to stretch both ends of the axis. By default, if most forecasts lie near 0 or 1.
     ax : matplotlib Axes, optional
-        Where to draw. By default, on the current axes.
-
-    Returns
-    -------
-    matplotlib Axes
-
-    Examples
-    --------
-    >>> import hedgecast as hc
-    >>> from matplotlib.figure import Figure
-    >>> found = hc.audit([0, 1] * 20, [0.2, 0.6] * 20)
-    >>> plot_scores(found, ax=Figure().subplots()).has_data()
-    True
-    """
+        Where to draw. By default, on the current axes."""
     ax = canvas.prepared(ax, "Forecast", "Share of rows")
     span = _logit_span(audit, logit)
     edges = np.arange(26) / 25
@@ -154,27 +128,7 @@ def plot_scores(audit: Audits, *, logit: bool | None = None, ax: Axes | None = N
 
 
 def plot_decomposition(audit: Audits, *, ax: Axes | None = None) -> Axes:
-    """From the score of knowing only the base rate, down by sharpness and up by miscalibration, to the Brier score.
-
-    Parameters
-    ----------
-    audit : Audit, or a mapping of names to audits
-        What to draw.
-    ax : matplotlib Axes, optional
-        Where to draw. By default, on the current axes.
-
-    Returns
-    -------
-    matplotlib Axes
-
-    Examples
-    --------
-    >>> import hedgecast as hc
-    >>> from matplotlib.figure import Figure
-    >>> found = hc.audit([0, 1] * 20, [0.2, 0.6] * 20)
-    >>> plot_decomposition(found, ax=Figure().subplots()).has_data()
-    True
-    """
+    """From the score of knowing only the base rate, down by sharpness and up by miscalibration, to the Brier score."""
     ax = canvas.prepared(ax, "Brier score")
     results = list(_each(audit))
     places = canvas.rows_of(ax, ["Uncertainty", "− Sharpness", "+ Miscalibration", "= Brier score"])
@@ -194,27 +148,7 @@ def plot_decomposition(audit: Audits, *, ax: Axes | None = None) -> Axes:
 
 
 def plot_groups(audit: Audits, *, ax: Axes | None = None) -> Axes:
-    """The worst groups' calibration errors. A hollow mark is a group whose gap could be noise.
-
-    Parameters
-    ----------
-    audit : Audit, or a mapping of names to audits
-        What to draw.
-    ax : matplotlib Axes, optional
-        Where to draw. By default, on the current axes.
-
-    Returns
-    -------
-    matplotlib Axes
-
-    Examples
-    --------
-    >>> import hedgecast as hc
-    >>> from matplotlib.figure import Figure
-    >>> found = hc.audit([0, 1] * 20, [0.2, 0.6] * 20, groups=["a", "b"] * 20)
-    >>> plot_groups(found, ax=Figure().subplots()).has_data()
-    True
-    """
+    """The worst groups' calibration errors. A hollow mark is a group whose gap could be noise."""
     results = list(_each(audit))
     labels = [group.label for group in results[0][1].groups[:MOST_GROUPS]]
     if not labels:
@@ -247,20 +181,7 @@ def plot_costs(audit: Audits | CostCurve, *, logit: bool | None = None, ax: Axes
     logit : bool, optional
         Whether to stretch both ends of the axis. By default, if most forecasts lie near 0 or 1.
     ax : matplotlib Axes, optional
-        Where to draw. By default, on the current axes.
-
-    Returns
-    -------
-    matplotlib Axes
-
-    Examples
-    --------
-    >>> import hedgecast as hc
-    >>> from matplotlib.figure import Figure
-    >>> found = hc.audit([0, 1] * 20, [0.2, 0.6] * 20)
-    >>> plot_costs(found, ax=Figure().subplots()).has_data()
-    True
-    """
+        Where to draw. By default, on the current axes."""
     if all(isinstance(each, Audit) and each.decision and each.decision.table for _, each, _ in _each(audit)):
         return _plot_own_costs(audit, _logit_span(audit, logit), ax)
     ax = canvas.prepared(ax, "Threshold for acting, t", "Relative cost")
@@ -301,27 +222,7 @@ def _plot_own_costs(audits: Any, span: tuple[float, float] | None, ax: Axes | No
 
 
 def plot_periods(audit: Audits, *, ax: Axes | None = None) -> Axes:
-    """The mean forecast in each period, against the observed rate and its 95% interval.
-
-    Parameters
-    ----------
-    audit : Audit, or a mapping of names to audits
-        What to draw.
-    ax : matplotlib Axes, optional
-        Where to draw. By default, on the current axes.
-
-    Returns
-    -------
-    matplotlib Axes
-
-    Examples
-    --------
-    >>> import hedgecast as hc
-    >>> from matplotlib.figure import Figure
-    >>> found = hc.audit([0, 1] * 20, [0.2, 0.6] * 20, times=range(40))
-    >>> plot_periods(found, ax=Figure().subplots()).has_data()
-    True
-    """
+    """The mean forecast in each period, against the observed rate and its 95% interval."""
     results = list(_each(audit))
     periods = results[0][1].periods
     if not periods:
@@ -344,27 +245,7 @@ def plot_periods(audit: Audits, *, ax: Axes | None = None) -> Axes:
 
 
 def plot_roc(audit: Audits | RocCurve, *, ax: Axes | None = None) -> Axes:
-    """The share of the yeses that each threshold catches, against the share of the noes.
-
-    Parameters
-    ----------
-    audit : Audit, or a mapping of names to audits
-        What to draw.
-    ax : matplotlib Axes, optional
-        Where to draw. By default, on the current axes.
-
-    Returns
-    -------
-    matplotlib Axes
-
-    Examples
-    --------
-    >>> import hedgecast as hc
-    >>> from matplotlib.figure import Figure
-    >>> found = hc.audit([0, 1] * 20, [0.2, 0.6] * 20)
-    >>> plot_roc(found, ax=Figure().subplots()).has_data()
-    True
-    """
+    """The share of the yeses that each threshold catches, against the share of the noes."""
     ax = canvas.prepared(ax, "False positive rate", "True positive rate")
     ax.plot((0, 1), (0, 1), ":", color=GREY, label="Guessing")
     for name, result, (colour, _, dash) in _each(audit):
@@ -386,20 +267,7 @@ def plot_value(audit: Audits | CostCurve, *, logit: bool | None = None, ax: Axes
     logit : bool, optional
         Whether to stretch both ends of the axis. By default, if most forecasts lie near 0 or 1.
     ax : matplotlib Axes, optional
-        Where to draw. By default, on the current axes.
-
-    Returns
-    -------
-    matplotlib Axes
-
-    Examples
-    --------
-    >>> import hedgecast as hc
-    >>> from matplotlib.figure import Figure
-    >>> found = hc.audit([0, 1] * 20, [0.2, 0.6] * 20)
-    >>> plot_value(found, ax=Figure().subplots()).has_data()
-    True
-    """
+        Where to draw. By default, on the current axes."""
     ax = canvas.prepared(ax, "Threshold for acting", "Relative value")
     span = ((1e-4, 1 - 1e-4) if logit else None) if isinstance(audit, CostCurve) else _logit_span(audit, logit)
     ax.axhline(0, color=GREY, linewidth=0.8)

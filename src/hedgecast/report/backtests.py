@@ -8,9 +8,9 @@ from matplotlib.ticker import EngFormatter, LogLocator
 from hedgecast.decide.rent_or_buy.backtesting import RentOrBuyBacktest
 from hedgecast.decide.triage.backtesting import TriageBacktest
 from hedgecast.online.backtesting import StreamBacktest
-from hedgecast.present.blocks import MOST_ROWS
 from hedgecast.report import canvas
 from hedgecast.report.canvas import BLUE, GREY, VERMILION
+from hedgecast.report.simple import plot_estimates
 
 
 def _over_rows(backtest: StreamBacktest, stem: str, y: str, ax: Axes | None) -> Axes:
@@ -29,27 +29,7 @@ def _over_rows(backtest: StreamBacktest, stem: str, y: str, ax: Axes | None) -> 
 
 
 def plot_error(backtest: StreamBacktest, *, ax: Axes | None = None) -> Axes:
-    """The calibration error so far on the forecaster's cells, before and after, beside the promised bound.
-
-    Parameters
-    ----------
-    backtest : result
-        From `hedgecast.backtest`.
-    ax : matplotlib Axes, optional
-        Where to draw. By default, on the current axes.
-
-    Returns
-    -------
-    matplotlib Axes
-
-    Examples
-    --------
-    >>> import hedgecast as hc
-    >>> from matplotlib.figure import Figure
-    >>> found = hc.backtest(hc.Recalibrator(), [0.9] * 200, [0, 1] * 100, delay=1)
-    >>> plot_error(found, ax=Figure().subplots()).has_data()
-    True
-    """
+    """The calibration error so far on the forecaster's cells, before and after, beside the promised bound."""
     ax = _over_rows(backtest, "error", "Calibration error so far", ax)
     if promised := [(mark.time or mark.rows, mark.bound) for mark in backtest.history if mark.bound is not None]:
         ax.plot(*zip(*promised, strict=True), ":", color="black", label="Bound")
@@ -63,55 +43,14 @@ def plot_error(backtest: StreamBacktest, *, ax: Axes | None = None) -> Axes:
 
 
 def plot_brier(backtest: StreamBacktest, *, ax: Axes | None = None) -> Axes:
-    """The Brier score of each stretch of the stream, before and after.
-
-    Parameters
-    ----------
-    backtest : result
-        From `hedgecast.backtest`.
-    ax : matplotlib Axes, optional
-        Where to draw. By default, on the current axes.
-
-    Returns
-    -------
-    matplotlib Axes
-
-    Examples
-    --------
-    >>> import hedgecast as hc
-    >>> from matplotlib.figure import Figure
-    >>> found = hc.backtest(hc.Recalibrator(), [0.9] * 200, [0, 1] * 100, delay=1)
-    >>> plot_brier(found, ax=Figure().subplots()).has_data()
-    True
-    """
+    """The Brier score of each stretch of the stream, before and after."""
     ax = _over_rows(backtest, "brier", "Brier score of each stretch", ax)
     canvas.legend(ax)
     return ax
 
 
 def plot_rules(backtest: RentOrBuyBacktest, *, ax: Axes | None = None) -> Axes:
-    """Each rent-or-buy rule's mean ratio, with its 95% interval, beside its bound where that is 2 or less.
-
-    Parameters
-    ----------
-    backtest : result
-        From `rent_or_buy.backtest`.
-    ax : matplotlib Axes, optional
-        Where to draw. By default, on the current axes.
-
-    Returns
-    -------
-    matplotlib Axes
-
-    Examples
-    --------
-    >>> import hedgecast as hc
-    >>> from matplotlib.figure import Figure
-    >>> from hedgecast.decide import rent_or_buy
-    >>> found = rent_or_buy.backtest([3, 60] * 50, [0, 1] * 50, price=10)
-    >>> plot_rules(found, ax=Figure().subplots()).has_data()
-    True
-    """
+    """Each rent-or-buy rule's mean ratio, with its 95% interval, beside its bound where that is 2 or less."""
     ax = canvas.prepared(ax, "Mean ratio to hindsight")
     rules = backtest.rules
     places = canvas.rows_of(ax, [rule.name for rule in rules])
@@ -125,28 +64,7 @@ def plot_rules(backtest: RentOrBuyBacktest, *, ax: Axes | None = None) -> Axes:
 
 
 def plot_strategies(backtest: TriageBacktest, *, ax: Axes | None = None) -> Axes:
-    """Each triage strategy's regret per job, with its 95% interval.
-
-    Parameters
-    ----------
-    backtest : result
-        From `triage.backtest`.
-    ax : matplotlib Axes, optional
-        Where to draw. By default, on the current axes.
-
-    Returns
-    -------
-    matplotlib Axes
-
-    Examples
-    --------
-    >>> import hedgecast as hc
-    >>> from matplotlib.figure import Figure
-    >>> from hedgecast.decide import triage
-    >>> found = triage.backtest([1, 0, 0, 1], [0.9, 0.7, 0.1, 0.6], hc.Triage(reveal=0.3, high=5))
-    >>> plot_strategies(found, ax=Figure().subplots()).has_data()
-    True
-    """
+    """Each triage strategy's regret per job, with its 95% interval."""
     ax = canvas.prepared(ax, "Regret per job")
     places = canvas.rows_of(ax, [strategy.name for strategy in backtest.strategies])
     values, margins = canvas.with_margins([strategy.regret for strategy in backtest.strategies])
@@ -157,32 +75,5 @@ def plot_strategies(backtest: TriageBacktest, *, ax: Axes | None = None) -> Axes
 
 
 def plot_models(backtest: RentOrBuyBacktest | TriageBacktest, *, ax: Axes | None = None) -> Axes:
-    """How much more each model's decisions cost than the best one's, with paired 95% intervals.
-
-    Parameters
-    ----------
-    backtest : result
-        From a rent-or-buy or a triage backtest.
-    ax : matplotlib Axes, optional
-        Where to draw. By default, on the current axes.
-
-    Returns
-    -------
-    matplotlib Axes
-
-    Examples
-    --------
-    >>> import hedgecast as hc
-    >>> from matplotlib.figure import Figure
-    >>> from hedgecast.decide import rent_or_buy
-    >>> found = rent_or_buy.backtest([3, 60] * 50, [0, 1] * 50, price=10)
-    >>> plot_models(found, ax=Figure().subplots()).has_data()
-    True
-    """
-    ax = canvas.prepared(ax, "Gap to the best model")
-    models = backtest.models[:MOST_ROWS]
-    values, margins = canvas.with_margins([model.gap for model in models])
-    ax.errorbar(values, canvas.rows_of(ax, [model.name for model in models]), xerr=margins, fmt="o", color=BLUE)
-    ax.axvline(0, color=GREY, linewidth=0.8)
-    ax.locator_params("x", nbins=5)
-    return ax
+    """How much more each model's decisions cost than the best one's, with paired 95% intervals."""
+    return plot_estimates({model.name: model.gap for model in backtest.models}, "Gap to the best model", ax=ax)

@@ -1,4 +1,4 @@
-"""Small plots that only the pages use."""
+"""Small plots for the pages."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -15,13 +15,15 @@ from hedgecast.report.canvas import BLUE, GREY, VERMILION
 MOST_NAMED = 12
 
 
-def plot_estimates(values: Mapping[Any, Estimate], what: str, *, ax: Axes) -> None:
+def plot_estimates(values: Mapping[Any, Estimate], what: str, *, ax: Axes | None) -> Axes:
     """Named values with their intervals, beside a line at 0."""
     shown = dict(list(values.items())[:MOST_ROWS])
     centres, margins = canvas.with_margins(list(shown.values()))
-    canvas.prepared(ax, what).errorbar(centres, canvas.rows_of(ax, list(shown)), xerr=margins, fmt="o", color=BLUE)
+    ax = canvas.prepared(ax, what)
+    ax.errorbar(centres, canvas.rows_of(ax, list(shown)), xerr=margins, fmt="o", color=BLUE)
     ax.axvline(0, color=GREY, linewidth=0.8)
     ax.locator_params("x", nbins=3)
+    return ax
 
 
 def plot_classes(audits: Mapping[str, Audit], *, ax: Axes) -> None:

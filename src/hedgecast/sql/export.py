@@ -31,10 +31,6 @@ def to_sql(model: Any, prob: str | Sequence[str] = "p", *, of_class: int | None 
     of_class : int, optional
         For three classes or more: the one whose probability is wanted, from 0.
 
-    Returns
-    -------
-    str
-
     Raises
     ------
     InputError

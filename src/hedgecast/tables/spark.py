@@ -79,15 +79,6 @@ def summarize(
     scale, pos_label, classes, ties
         As in `hedgecast.audit`.
 
-    Returns
-    -------
-    Summary
-
-    Raises
-    ------
-    InputError
-        If a column is missing or holds a value that cannot be used.
-
     Examples
     --------
     >>> summarize(frame, prob="p", outcome="y").rows  # doctest: +SKIP
@@ -157,15 +148,6 @@ def audit(
     **columns
         As in `summarize`.
 
-    Returns
-    -------
-    Audit
-
-    Raises
-    ------
-    InputError
-        If a column is missing, or holds a value that cannot be used.
-
     Examples
     --------
     >>> print(audit(frame, prob="p", outcome="y").verdict)  # doctest: +SKIP
@@ -192,11 +174,6 @@ def fit(calibrator: C, frame: "DataFrame", **columns: Any) -> C:
     Calibrator
         The same one.
 
-    Raises
-    ------
-    InputError
-        If a column is missing, or holds a value that cannot be used.
-
     Examples
     --------
     >>> fit(hc.Isotonic(), frame, prob="p", outcome="y")  # doctest: +SKIP
@@ -217,10 +194,6 @@ def apply(calibrator: Calibrator, frame: "DataFrame", *, prob: Names, prefix: st
         The column of scores, or one for each class.
     prefix : str, default ""
         What to put before the name of each new column.
-
-    Returns
-    -------
-    DataFrame
 
     Raises
     ------
@@ -287,10 +260,6 @@ def replay(
         What to put before the name of each new column.
     pos_label, classes, ties
         As in `audit`.
-
-    Returns
-    -------
-    DataFrame
 
     Raises
     ------

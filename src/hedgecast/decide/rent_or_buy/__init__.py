@@ -2,7 +2,8 @@
 
 Renting costs `rent` a unit of time and buying costs `price`, so `b = price / rent` is the break-even time. A need
 that lasts Z, met with the buy time k, costs `rent·Z` if `Z ≤ k`, and otherwise `rent·k + price`. Hindsight pays
-`rent·min(Z, b)`. Throughout, `p` is the chance that the need outlasts b.
+`rent·min(Z, b)`. Throughout, `p` is the chance that the need outlasts b. Each rule returns buy times, in the
+durations' unit, and each guarantee is a ratio to what hindsight pays.
 
 >>> from hedgecast.decide import rent_or_buy as rb
 >>> buy_time = rb.calibrated([0.5, 0.9], price=30)

@@ -111,10 +111,6 @@ def backtest(
     seed : int, optional
         Makes that repeatable.
 
-    Returns
-    -------
-    RentOrBuyBacktest
-
     Examples
     --------
     >>> learned = backtest([3, 60] * 200, [0, 1] * 200, price=10).rules[-1]

@@ -18,15 +18,8 @@ def worst_ratio(buy_time: ArrayLike, *, price: ArrayLike, rent: float = 1.0) -> 
     ----------
     buy_time : float or array-like
         When to buy, in the durations' unit. Infinity means never.
-    price : float or array-like
-        What buying costs: one price, or one per row.
-    rent : float, default 1.0
-        What renting costs for one unit of time.
-
-    Returns
-    -------
-    array of float
-        Ratios to the cost with hindsight.
+    price, rent
+        As in `cost`.
 
     Examples
     --------
@@ -49,11 +42,6 @@ def randomized_worst_ratio(p: ArrayLike, *, alpha: ArrayLike = 0.0) -> Floats:
     alpha : float or array-like, default 0.0
         The most that the true chance may differ from `p`.
 
-    Returns
-    -------
-    array of float
-        Ratios to the cost with hindsight.
-
     Examples
     --------
     >>> float(randomized_worst_ratio(0.5))
@@ -75,11 +63,6 @@ def calibrated_bound(p: ArrayLike, *, alpha: ArrayLike = 0.0) -> Floats:
         The chance that the need outlasts the break-even time.
     alpha : float or array-like, default 0.0
         The most that the true chance may differ from `p`.
-
-    Returns
-    -------
-    array of float
-        Ratios to the cost with hindsight.
 
     Examples
     --------
@@ -104,10 +87,6 @@ def overall_bound(*, long_rate: float, brier: float, alpha: float = 0.0) -> floa
     alpha : float, default 0.0
         The most that any true chance differs from the predicted one.
 
-    Returns
-    -------
-    float
-
     Examples
     --------
     >>> overall_bound(long_rate=0.5, brier=0.04)
@@ -128,11 +107,6 @@ def randomized_bound(p: ArrayLike, *, alpha: ArrayLike = 0.0) -> Floats:
     alpha : float or array-like, default 0.0
         The most that the true chance may differ from `p`.
 
-    Returns
-    -------
-    array of float
-        Ratios to the cost with hindsight.
-
     Examples
     --------
     >>> float(randomized_bound(0.8).round(3))
@@ -151,10 +125,6 @@ def binary_bound(error_rate: float) -> float:
     ----------
     error_rate : float
         How often the classifier is wrong.
-
-    Returns
-    -------
-    float
 
     Examples
     --------
@@ -182,11 +152,6 @@ def conformal_bound(
     rent : float, default 1.0
         What renting costs for one unit of time.
 
-    Returns
-    -------
-    array of float
-        Ratios to the cost with hindsight.
-
     Examples
     --------
     >>> float(conformal_bound(1, 5, price=30))
@@ -202,11 +167,6 @@ def lower_bound(p: ArrayLike) -> Floats:
     ----------
     p : float or array-like
         The chance that the need outlasts the break-even time.
-
-    Returns
-    -------
-    array of float
-        Ratios to the cost with hindsight.
 
     Examples
     --------
@@ -231,10 +191,6 @@ def hard_distribution(p: float, buy_time: float, *, price: float, rent: float = 
         What buying costs.
     rent : float, default 1.0
         What renting costs for one unit of time.
-
-    Returns
-    -------
-    durations, chances : array of float
 
     Examples
     --------

@@ -112,11 +112,6 @@ class RentOrBuy(Saveable):
             Columns to boost the cost itself on, with any score. The rows must run oldest first, since the latest
             quarter says when to stop. It needs the `boost` extra.
 
-        Returns
-        -------
-        RentOrBuy
-            This one.
-
         Examples
         --------
         >>> rule = RentOrBuy(price=10).fit([0] * 100, [3] * 100)
@@ -190,16 +185,6 @@ class RentOrBuy(Saveable):
             A model's score for each row, on any scale.
         features : data frame or mapping, optional
             The columns that it was fitted on.
-
-        Returns
-        -------
-        array of float
-            The buy times, in the durations' unit.
-
-        Raises
-        ------
-        InputError
-            If it is not fitted, or the scores cannot be used.
 
         Examples
         --------

@@ -103,10 +103,6 @@ class LiveRentOrBuy(Streaming):
         at : float or datetime, optional
             The time of this call. It is needed only after a `replay` with times, whose last results come as it passes.
 
-        Returns
-        -------
-        TimeOut
-
         Raises
         ------
         InputError
@@ -173,10 +169,6 @@ class LiveRentOrBuy(Streaming):
             In place of `delay`: when each need began, in order. Its result comes when it ends or is bought for.
         known_at : array-like, optional
             When each ended. It is needed if the times are dates, or in another unit than the durations.
-
-        Returns
-        -------
-        array of float
 
         Examples
         --------

@@ -59,10 +59,6 @@ def backtest_live(
     fit_share, clusters, sample_weight
         As in `backtest`.
 
-    Returns
-    -------
-    LiveBacktest
-
     Examples
     --------
     >>> backtest_live(LiveRentOrBuy(price=10, seed=0), [0, 1] * 500, [3, 60] * 500).helps

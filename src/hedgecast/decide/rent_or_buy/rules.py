@@ -18,15 +18,8 @@ def break_even(*, price: ArrayLike, rent: float = 1.0) -> Floats:
 
     Parameters
     ----------
-    price : float or array-like
-        What buying costs: one price, or one per row.
-    rent : float, default 1.0
-        What renting costs for one unit of time.
-
-    Returns
-    -------
-    array of float
-        The buy times, in the durations' unit.
+    price, rent
+        As in `cost`.
 
     Examples
     --------
@@ -53,11 +46,6 @@ def trust(long: ArrayLike, *, price: ArrayLike, doubt: float = 0.5, rent: float 
     rent : float, default 1.0
         What renting costs for one unit of time.
 
-    Returns
-    -------
-    array of float
-        The buy times, in the durations' unit.
-
     Examples
     --------
     >>> trust([True, False], price=10)
@@ -81,11 +69,6 @@ def binary(long: ArrayLike, *, price: ArrayLike, error_rate: float, rent: float 
         How often the classifier is wrong.
     rent : float, default 1.0
         What renting costs for one unit of time.
-
-    Returns
-    -------
-    array of float
-        The buy times, in the durations' unit.
 
     Examples
     --------
@@ -113,11 +96,6 @@ def calibrated(p: ArrayLike, *, price: ArrayLike, alpha: ArrayLike = 0.0, rent: 
         The most that the true chance may differ from `p`.
     rent : float, default 1.0
         What renting costs for one unit of time.
-
-    Returns
-    -------
-    array of float
-        The buy times, in the durations' unit.
 
     Examples
     --------
@@ -152,11 +130,6 @@ def randomized(
         What renting costs for one unit of time.
     seed : int, optional
         Makes the random draws repeatable. By default they are fresh.
-
-    Returns
-    -------
-    array of float
-        The buy times, in the durations' unit.
 
     Examples
     --------
@@ -214,11 +187,6 @@ def conformal(low: ArrayLike, high: ArrayLike, *, price: ArrayLike, risk: float 
     rent : float, default 1.0
         What renting costs for one unit of time.
 
-    Returns
-    -------
-    array of float
-        The buy times, in the durations' unit.
-
     Examples
     --------
     >>> conformal([1, 40], [5, 90], price=30).round(1)
@@ -266,10 +234,6 @@ def conformal_intervals(
         How long those really lasted.
     risk : float, default 0.1
         The chance that an interval misses the duration.
-
-    Returns
-    -------
-    low, high : array of float
 
     Examples
     --------

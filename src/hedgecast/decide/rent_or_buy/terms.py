@@ -72,10 +72,6 @@ def cost(durations: ArrayLike, buy_time: ArrayLike, *, price: ArrayLike, rent: f
     rent : float, default 1.0
         What renting costs for one unit of time.
 
-    Returns
-    -------
-    array of float
-
     Examples
     --------
     >>> cost([2, 9], 4, price=10, rent=2)
@@ -89,21 +85,7 @@ def cost(durations: ArrayLike, buy_time: ArrayLike, *, price: ArrayLike, rent: f
 def competitive_ratio(durations: ArrayLike, buy_time: ArrayLike, *, price: ArrayLike, rent: float = 1.0) -> Floats:
     """Each row's cost over the least that hindsight would pay. A duration of 0 costs nothing, and has ratio 1.
 
-    Parameters
-    ----------
-    durations : array-like
-        How long each need lasted.
-    buy_time : float or array-like
-        When to buy, in the durations' unit. Infinity means never.
-    price : float or array-like
-        What buying costs: one price, or one per row.
-    rent : float, default 1.0
-        What renting costs for one unit of time.
-
-    Returns
-    -------
-    array of float
-        Ratios to the cost with hindsight.
+    It takes the arguments of `cost`.
 
     Examples
     --------

@@ -78,10 +78,6 @@ def backtest(
     clusters, sample_weight, pos_label
         As in `audit`. A job of twice the weight stands for twice as many jobs, in queues of the same mean size.
 
-    Returns
-    -------
-    TriageBacktest
-
     Examples
     --------
     >>> result = backtest([1, 0, 0, 1], [0.9, 0.7, 0.1, 0.6], Triage(reveal=0.3, high=5, low=1))

@@ -120,10 +120,6 @@ class TriageQueue(Saveable):
         at : float or datetime, optional
             The time of this call. By default, the wall clock's.
 
-        Returns
-        -------
-        Task or None
-
         Examples
         --------
         >>> queue = TriageQueue(Triage(reveal=0.3, high=5))
@@ -158,10 +154,6 @@ class TriageQueue(Saveable):
         at : float or datetime, optional
             The time of this call. By default, the wall clock's.
 
-        Returns
-        -------
-        {"finish", "set aside"}
-
         Raises
         ------
         InputError
@@ -189,11 +181,6 @@ class TriageQueue(Saveable):
 
     def done(self, job: str | int) -> None:
         """Say that a job is finished. It is needed only with a `lease`, and repeating it is harmless.
-
-        Parameters
-        ----------
-        job : str or int
-            Your own id for the job.
 
         Raises
         ------
@@ -245,16 +232,6 @@ class TriageQueue(Saveable):
     def cancel(self, job: str | int) -> None:
         """Forget a job, wherever it is.
 
-        Parameters
-        ----------
-        job : str or int
-            Your own id for the job.
-
-        Raises
-        ------
-        InputError
-            If there is no such job.
-
         Examples
         --------
         >>> queue = TriageQueue(Triage(reveal=0.3, high=5))
@@ -269,11 +246,6 @@ class TriageQueue(Saveable):
 
     def release(self, job: str | int) -> None:
         """Take a job back from its worker. It keeps its age, and what is known of it.
-
-        Parameters
-        ----------
-        job : str or int
-            Your own id for the job.
 
         Raises
         ------

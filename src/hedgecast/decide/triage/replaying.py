@@ -101,10 +101,6 @@ def backtest_queue(
     sample_weight : array-like, optional
         How much each job's waiting counts in the figures, at any scale. The policies do not see it.
 
-    Returns
-    -------
-    QueueReplay
-
     Examples
     --------
     >>> result = backtest_queue([0, 1], [0.4, 0.3], Triage(reveal=0.3, high=5), lengths=[9, 1])

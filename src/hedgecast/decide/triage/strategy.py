@@ -71,6 +71,7 @@ class Triage(Saveable):
 
     `plan`, `TriageQueue` and `backtest_queue` also take jobs of different lengths, and then go by Gittins indexes.
     The other methods are exact formulas for one worker, jobs of length 1, and free resuming.
+    Costs and regrets are in the unit of `high` and `low`.
 
     Parameters
     ----------
@@ -136,10 +137,6 @@ class Triage(Saveable):
         lengths : array-like, optional
             How long each job takes. By default, 1.
 
-        Returns
-        -------
-        Plan
-
         Examples
         --------
         >>> triage = Triage(reveal=0.5, high=5)
@@ -167,11 +164,6 @@ class Triage(Saveable):
         p : array-like
             The chance that each job is high.
 
-        Returns
-        -------
-        float
-            In the unit of `high` and `low`.
-
         Examples
         --------
         >>> triage = Triage(reveal=0.5, high=5)
@@ -190,11 +182,6 @@ class Triage(Saveable):
         ----------
         p : array-like
             The chance that each job is high.
-
-        Returns
-        -------
-        float
-            In the unit of `high` and `low`.
 
         Examples
         --------
@@ -217,10 +204,6 @@ class Triage(Saveable):
         pos_label
             As in `audit`.
 
-        Returns
-        -------
-        Timeline
-
         Examples
         --------
         >>> triage = Triage(reveal=0.5, high=5)
@@ -242,18 +225,7 @@ class Triage(Saveable):
     def counts(self, y: ArrayLike, p: ArrayLike, *, pos_label: Label | None = None) -> PairCounts:
         """The pairs L, M and N that make up the regret.
 
-        Parameters
-        ----------
-        y : array-like
-            Whether each job is high.
-        p : array-like
-            The chance that each job is high.
-        pos_label
-            As in `audit`.
-
-        Returns
-        -------
-        PairCounts
+        It takes the arguments of `timeline`.
 
         Examples
         --------
@@ -274,19 +246,7 @@ class Triage(Saveable):
     def regret(self, y: ArrayLike, p: ArrayLike, *, pos_label: Label | None = None) -> float:
         """The cost beyond doing all high jobs first: `θw₁L + θw₀M + (w₁ − w₀)N`. Row order never changes it.
 
-        Parameters
-        ----------
-        y : array-like
-            Whether each job is high.
-        p : array-like
-            The chance that each job is high.
-        pos_label
-            As in `audit`.
-
-        Returns
-        -------
-        float
-            In the unit of `high` and `low`.
+        It takes the arguments of `timeline`.
 
         Examples
         --------
@@ -299,19 +259,7 @@ class Triage(Saveable):
     def cost(self, y: ArrayLike, p: ArrayLike, *, pos_label: Label | None = None) -> float:
         """The sum of weight times finishing time, averaged over the orders of tied jobs.
 
-        Parameters
-        ----------
-        y : array-like
-            Whether each job is high.
-        p : array-like
-            The chance that each job is high.
-        pos_label
-            As in `audit`.
-
-        Returns
-        -------
-        float
-            In the unit of `high` and `low`.
+        It takes the arguments of `timeline`.
 
         Examples
         --------
@@ -334,11 +282,6 @@ class Triage(Saveable):
             The chance that each job is high.
         jobs : int, optional
             The length of the queue.
-
-        Returns
-        -------
-        float
-            In the unit of `high` and `low`.
 
         Examples
         --------
