@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from tests.stored import examples, use
 
@@ -31,3 +32,12 @@ def test_a_kernel_is_compiled_again_when_one_that_it_calls_changes(tmp_path):
         (tmp_path / "inner.py").write_text(f"{header}@kernel\ndef one():\n    return {value}\n")
         command = [sys.executable, "-B", "-c", "import outer; print(outer.two())"]
         assert int(subprocess.check_output(command, cwd=tmp_path)) == 2 * value
+
+
+@pytest.mark.slow
+def test_a_forecaster_of_ones_own_leaves_nothing_in_the_cache_that_other_programs_must_import(tmp_path):
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    own = "from examples.own_forecaster import BinRates; BinRates().replay([0.5], [1])"
+    other = "import hedgecast; hedgecast.FosterHart().replay(y=[1])"
+    for program, folder in ((own, Path(__file__).parents[1]), (other, tmp_path)):
+        subprocess.run([sys.executable, "-c", program], cwd=folder, env=environment, check=True)

@@ -107,6 +107,14 @@ def thin(function: F) -> F:
     return cast(F, _Kernel(function, lean=False, thin=True))
 
 
+def pasted(function: F) -> F:
+    """A small kernel that serves any algorithm's state. It is pasted into its callers, and so has no cache of its own.
+
+    A cache names the classes of its arguments, and could not be read by a program that lacks one of those.
+    """
+    return cast(F, _Kernel(function, lean=True, thin=True))
+
+
 def specialised(template: Callable[..., R], **callees: Callable[..., Any]) -> Callable[..., R]:
     """A copy of a function in which some global names stand for `callees`. It is a kernel if they all are.
 

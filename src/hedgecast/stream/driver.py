@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hedgecast.inputs.arrays import Floats, Ints
-from hedgecast.jit import kernel, lean, specialised
+from hedgecast.jit import kernel, lean, pasted, specialised
 from hedgecast.stream.algorithm import Counts, Kernels
 from hedgecast.stream.pending import Rows
 from hedgecast.stream.settling import AT_ONCE, STAGES, UNKNOWN, VOID, Closing, Outcomes
@@ -102,19 +102,19 @@ def _drive(
             drop(state, records[row])
 
 
-@lean
+@pasted
 def _let_go(state: Any, record: Floats) -> None:
     """In place of `drop`, for an algorithm that has none."""
 
 
-@lean
+@pasted
 def _overwrite(state: Any, record: Floats, given: Floats, most_open: int) -> None:
     """In place of `overrule`, for an algorithm that has none."""
     for place in range(len(given)):
         record[place] = given[place]
 
 
-@lean
+@pasted
 def _look_away(state: Any, record: Floats, stage: int, outcome: int, most_open: int) -> None:
     """In place of `glimpse`, for an algorithm that has none."""
 
