@@ -333,7 +333,7 @@ def _note_errors(state: ContextState, record: Floats, base: float, outcome: int)
     now = state.gates[ISSUED]
     age = now - record[FORECAST_NUMBER]
     tracker = expit(base)
-    information = _information(tracker, outcome)
+    information = max(tracker * (1 - tracker), abs(outcome - tracker) / 2)
     note_error(state.tokens[0], now, age, outcome - tracker, information)
     n_pairs = _name_pairs(state, record)
     for pair in range(n_pairs):
