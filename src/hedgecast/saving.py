@@ -118,11 +118,6 @@ def register(cls: type[S]) -> type[S]:
     cls : type
         A subclass of `Forecaster`, which keeps each argument of its constructor as an attribute of the same name.
 
-    Returns
-    -------
-    type
-        The same class.
-
     Raises
     ------
     InputError
@@ -272,13 +267,6 @@ def save(obj: Saveable, path: str | os.PathLike[str]) -> None:
 
     `load` gives back an object that continues exactly as this one would, random draws included.
 
-    Parameters
-    ----------
-    obj : object
-        What to save.
-    path : str or path
-        The file.
-
     Raises
     ------
     InputError
@@ -298,16 +286,6 @@ def save(obj: Saveable, path: str | os.PathLike[str]) -> None:
 
 def load(path: str | os.PathLike[str]) -> Any:
     """Read what `save` wrote.
-
-    Parameters
-    ----------
-    path : str or path
-        The file.
-
-    Returns
-    -------
-    object
-        What was saved.
 
     Raises
     ------

@@ -161,9 +161,13 @@ def rent_or_buy(
         scores = dict(zip(history.models, rows["p"].T, strict=True)) if history.models else {"no score": None}
         found = _backtest(log, rows, history, prices, seed, is_needed=bool(outputs.html) or len(scores) > 1)
         best = found.models[0].name if found else next(iter(scores))
-        # The rule is for the usual price, at which a dearer need is like a shorter one.
-        durations = rows["duration"] / (prices.of(rows) / prices.price)
-        rule.fit(scores[best], durations, cut_short=rows["cut_short"], features=rows["features"])
+        rule.fit(
+            scores[best],
+            rows["duration"],
+            cut_short=rows["cut_short"],
+            features=rows["features"],
+            price=prices.of(rows),
+        )
         inputs = history.inputs([best] if history.models else [], prices)
         if outputs.out and outputs.new:
             with open_log(outputs.new, inputs, reading, carry=True) as fresh:

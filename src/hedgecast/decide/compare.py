@@ -34,6 +34,7 @@ from hedgecast.measure.periods import Period, check_period, label_ticks, period_
 from hedgecast.measure.scores import squared_errors, surprises
 from hedgecast.measure.significance import judge_rows
 from hedgecast.measure.tally import Tally, run_starts
+from hedgecast.saving import require
 
 
 @by_or_groups
@@ -122,6 +123,7 @@ def compare(
         cut = folds_of(sample.y, dependence, folds, generator(seed, "compare"))
         if delay:
             cut = cut.delayed(moments(times, "times")[0][everything.used_rows], delay)
+            require(cut.judged.any(), f"with a delay of {delay:,} rows, no outcome is known in time to calibrate on")
         calibrator = AutoCalibrator(scale=sample.scale, seed=seed)
         for model in rivals.values():
             model.add_costs(decision, amounts, calibrator, cut, dependence)

@@ -149,7 +149,7 @@ def read_weights(like: Any, sample_weight: ArrayLike | None, rows: Ints | slice 
     """The checked weights of some rows, scaled to a mean of 1."""
     if sample_weight is None:
         return None
-    aligned(rows=like, sample_weight=sample_weight)
+    aligned(log=like, sample_weight=sample_weight)
     weights = column(sample_weight, "sample_weight", 0, math.inf)[rows]
     require(weights.any(), "sample_weight is zero in every row that is judged")
     weights = weights / weights.max()  # So that their sum cannot overflow.

@@ -109,11 +109,6 @@ class Ledger:
     def copy_to(self, path: str | os.PathLike[str]) -> Self:
         """Copy the whole ledger, as it stands at one moment, to a new file or URL. This one is left as it is.
 
-        Parameters
-        ----------
-        path : str or path
-            As in `create`.
-
         Raises
         ------
         InputError
@@ -656,12 +651,7 @@ class Ledger:
         return status(self.sessions.store, present, window, period, tolerance)
 
     def metrics(self, *, window: Age | None = None) -> str:
-        """The status in Prometheus's text format.
-
-        Parameters
-        ----------
-        window : float or timedelta, optional
-            As in `status`.
+        """The status in Prometheus's text format. `window` is as in `status`.
 
         Examples
         --------

@@ -93,7 +93,7 @@ class Dependence:
             add_to_table(view.p, view.y, view.weights, view.row_counts, cells, np.zeros(1), sums)
             return UnitTable(np.arange(count, dtype=np.float64), sums.reshape(most, count, 4))
 
-        both = self.tables(view, np.zeros(1)).by_both if self.both else None
+        both = type(self)(both=self.both).tables(view, np.zeros(1)).by_both
         return Tables(table(self.clusters), table(self.ticks), both)
 
     def totals(self, values: Floats, weights: Floats | None) -> Tables:

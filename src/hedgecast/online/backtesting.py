@@ -170,7 +170,9 @@ def backtest(
     counts = forecaster.stream.counts
     ids = range(counts.issued, counts.issued + len(codes))
     require(not (delay and known_at is not None), "pass delay= or known_at=, not both")
-    require(not (delay and issued_at is not None and settle_at is not None), "pass delay= or settle_at=, not both")
+    if delay and issued_at is not None:
+        require(settle_at is None, "pass delay= or settle_at=, not both")
+        refuse_an_age_with_a_delay(forecaster)
     clock = Clock() if delay else forecaster.stream.clock
     issued, _, unit = clock.read_batch(ids, 0 if delay else counts.n_open, 0, issued_at, known_at)
     check_period(period, issued_at is not None, unit == "dates")
@@ -200,6 +202,15 @@ def backtest(
 
 
 replay = backtest
+
+
+def refuse_an_age_with_a_delay(forecaster: Forecaster) -> None:
+    """For a log that has both a delay and times. The forecaster would then count in rows, and the age with it."""
+    if forecaster.stream.settling.has_deadline:
+        raise InputError(
+            "a delay counts rows, so the age at which forecasts settle or expire could be in rows or in the log's "
+            "time. For rows, leave out issued_at (--issued-at). For time, give known_at (--known-at), and no delay"
+        )
 
 
 def _how_to_read(y: NDArray[Any], p: Floats) -> dict[str, Any]:

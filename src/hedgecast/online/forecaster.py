@@ -87,23 +87,7 @@ class Forecaster(Streaming):
     ) -> tuple[Floats, Floats]:
         """The values that the next forecast may take, and their chances. It changes nothing.
 
-        Parameters
-        ----------
-        score : float or array-like, optional
-            The model's score, or one for each class. A forecaster that takes no score needs none.
-        groups : label, sequence or mapping, optional
-            The row's label for each attribute that the forecaster keeps calibrated.
-        features : mapping, optional
-            The row's value of each feature, for a forecaster that has some.
-        at : float or datetime, optional
-            The time of this call. By default, the row number or, for an age that is a timedelta, the wall clock.
-        data : mapping, optional
-            The row's value of each column that the decision's table names. The forecast may depend on them.
-
-        Raises
-        ------
-        InputError
-            If the time is before one that has passed.
+        It takes the arguments of `forecast`, but for `settle_at`.
 
         Examples
         --------
@@ -276,11 +260,6 @@ class Forecaster(Streaming):
             The columns that the decision's table names. Without them, these rows' regret is not guarded.
         pos_label, classes
             As in `audit`.
-
-        Returns
-        -------
-        array of float
-            One forecast per row.
 
         Raises
         ------

@@ -22,7 +22,7 @@ from hedgecast.inputs.arrays import (
     scores,
 )
 from hedgecast.inputs.labels import Classes
-from hedgecast.inputs.options import choice, whole
+from hedgecast.inputs.options import by_or_groups, choice, whole
 from hedgecast.inputs.times import Age, Moment
 from hedgecast.online.claims import Claims, Growth, head_start, promise_on
 from hedgecast.online.forecaster import Forecaster, outcomes_for
@@ -339,6 +339,7 @@ class MulticlassRecalibrator(Forecaster):
         """
         self.algorithm.reset_tracker()
 
+    @by_or_groups
     def distribution(
         self, score: Any = None, *, groups: Any = None, features: Any = None, at: Moment | None = None, data: Any = None
     ) -> tuple[Floats, Floats]:

@@ -95,7 +95,7 @@ def _on_queue_replay(result: QueueReplay) -> Remarks:
 
 @words_of.register
 def _words_for_live_backtest(result: LiveBacktest) -> Words:
-    plain, frozen, live = result.rules
+    plain, frozen, live = map({rule.name: rule for rule in result.rules}.__getitem__, ("break-even", "frozen", "live"))
     change = live.saving.value / (plain.total_cost.value or 1)
     return Words(
         f"Against breaking even, the live time-out {'cuts' if change >= 0 else 'raises'} the total cost by "

@@ -106,7 +106,10 @@ class Clock:
                 "dates need a length of time (30d, or a timedelta), and numbers or rows a plain number"
             )
         if unit != self.unit and n_open:
-            raise InputError(f"{n_open:,} forecasts are open with time in {self.unit}, so it cannot be in {unit}")
+            raise InputError(
+                f"{n_open:,} forecasts are open with time in {self.unit}, so it cannot be in {unit}. If they come from "
+                f"a replay or a warm start, give that its times in {unit} too, and no delay"
+            )
 
     def _check(self, first: float, unit: Unit, n_open: int) -> None:
         self.check_unit(unit, n_open)

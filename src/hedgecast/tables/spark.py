@@ -169,11 +169,6 @@ def fit(calibrator: C, frame: "DataFrame", **columns: Any) -> C:
     **columns
         As in `summarize`.
 
-    Returns
-    -------
-    Calibrator
-        The same one.
-
     Examples
     --------
     >>> fit(hc.Isotonic(), frame, prob="p", outcome="y")  # doctest: +SKIP

@@ -86,12 +86,8 @@ def backtest(
     price : float or array-like
         What buying costs. With one for each row, the rules go by each duration over its own break-even time. The
         result's times are then those of the median price, and scale with a row's own.
-    rent : float, default 1.0
-        What renting costs for one unit of time.
-    max_ratio : float or None, default 10
-        No duration at all can cost more than this times hindsight. It is at least 2, and None lifts it.
-    objective : {"ratio", "cost"}, default "ratio"
-        What to minimise: the mean ratio to hindsight, or the total cost.
+    rent, max_ratio, objective
+        As in `RentOrBuy`.
     scale : {"score", "probability"}, default "score"
         A probability is already the chance of outlasting break-even, and is judged and tried as given too.
     fit_share : float, default 0.5
@@ -124,10 +120,9 @@ def backtest(
     terms["price"] = float(np.median(break_even_time(price, 1.0))) if own_b.ndim else price
     learned = RentOrBuy(**terms)
     b = learned.break_even
-    # A need at twice the price is like one of half the length at the usual price, with twice the rent.
     lengths = full_durations(durations, cut_short, own_b)
-    dearness = np.broadcast_to(own_b / b, len(lengths))
-    lengths = lengths / dearness
+    own_b = np.broadcast_to(own_b, len(lengths))
+    dearness = own_b / b
     given = {"no score": np.zeros(len(lengths))} if scores is None else named_columns(scores, "score")
     if not given:
         raise InputError("scores is empty")
@@ -135,12 +130,14 @@ def backtest(
         aligned(durations=durations, scores=values, issued_at=issued_at, known_at=known_at, cut_short=cut_short)
     columns = {name: binary_scores(values, scale, str(name)) for name, values in given.items()}
 
-    split = Split.of(lengths, b, fit_share, delay, issued_at, known_at)
+    split = Split.of(lengths, own_b, fit_share, delay, issued_at, known_at)
     past, known, test = split
     order = np.arange(len(lengths)) if issued_at is None else issued_at
     judged = Backtest.of(durations, np.flatnonzero(test), sample_weight, clusters, order)
-    later = LaterRows(lengths[test], b, rent * dearness[test], objective, judged)
-    fits = {name: _Fit(learned, score, split, later, scale == "probability") for name, score in columns.items()}
+    # A need at twice the price is like one of half the length at the usual price, with twice the rent.
+    later = LaterRows((lengths / dearness)[test], b, rent * dearness[test], objective, judged)
+    prices = np.broadcast_to(break_even_time(price, 1.0), len(lengths))
+    fits = {name: _Fit(learned, score, prices, split, later, scale == "probability") for name, score in columns.items()}
     candidates = [Policy(name, later.losses(fit.learned.paid)) for name, fit in fits.items()]
     models = rank(judged, candidates, {name: fit.sample() for name, fit in fits.items()})
     best = models[0].name
@@ -149,7 +146,9 @@ def backtest(
         context = read_features(features, durations)
         by_time = np.argsort(moments(order, "issued_at")[0][past], kind="stable")
         earlier = {name: column[past][by_time] for name, column in context.items()}
-        trained = RentOrBuy(**terms, seed=seed).fit(columns[best][past][by_time], known[by_time], features=earlier)
+        trained = RentOrBuy(**terms, seed=seed).fit(
+            columns[best][past][by_time], known[by_time], features=earlier, price=prices[past][by_time]
+        )
         buy_times = trained.buy_time(columns[best][test], features={name: each[test] for name, each in context.items()})
         tried.append(fits[best].fixed("learned, with features", buy_times))
         candidates = [Policy("features", later.losses(tried[-1].paid))]
@@ -157,7 +156,7 @@ def backtest(
     results, standings = later.judge(tried)
     plain = Policy("break-even", later.losses(tried[0].paid))
     gain = _gain_of_the_winner(judged, candidates, plain)
-    learned.fit(columns[best], lengths)
+    learned.fit(columns[best], lengths, price=prices)
     return RentOrBuyBacktest(
         fit_rows=int(past.sum()),
         test_rows=int(test.sum()),
@@ -184,18 +183,21 @@ def _hindsight_cost(later: LaterRows, rent: float, dearness: Floats) -> float:
 class _Fit:
     """All the rules for one model's scores, fitted before the split."""
 
-    def __init__(self, rule: RentOrBuy, scores: Floats, split: Split, later: LaterRows, as_given: bool) -> None:
+    def __init__(
+        self, rule: RentOrBuy, scores: Floats, prices: Floats, split: Split, later: LaterRows, as_given: bool
+    ) -> None:
         self.b = rule.break_even
         self.later = later
         self.as_given = as_given
         self.past_score = scores[split.past]
-        self.past_lengths = split.known
+        self.past_lengths = split.known / (prices[split.past] / rule.price)
         self.score = scores[split.test]
-        self.learned = self.fixed("learned", rule.fit(self.past_score, split.known).buy_time(self.score))
+        rule.fit(self.past_score, split.known, price=prices[split.past])
+        self.learned = self.fixed("learned", rule.buy_time(self.score))
         self.past_bin = rule.bin_of(self.past_score)
         self.bin = rule.bin_of(self.score)
         self.histogram = Histogram(bins=bins_for(len(split.known)), scale="score")
-        self.p = self.histogram.fit(self.past_score, split.known > self.b).predict(self.score)
+        self.p = self.histogram.fit(self.past_score, self.past_lengths > self.b).predict(self.score)
 
     def sample(self) -> Sample:
         is_long = (self.later.lengths > self.b).astype(np.int64)

@@ -35,12 +35,7 @@ def worst_ratio(buy_time: ArrayLike, *, price: ArrayLike, rent: float = 1.0) -> 
 def randomized_worst_ratio(p: ArrayLike, *, alpha: ArrayLike = 0.0) -> Floats:
     """The expected ratio of `randomized` for the worst single duration: `e^z/(e^z − 1)`, or 2 if it buys at b.
 
-    Parameters
-    ----------
-    p : float or array-like
-        The chance that the need outlasts the break-even time.
-    alpha : float or array-like, default 0.0
-        The most that the true chance may differ from `p`.
+    It takes the `p` and the `alpha` of that rule.
 
     Examples
     --------
@@ -57,12 +52,7 @@ def calibrated_bound(p: ArrayLike, *, alpha: ArrayLike = 0.0) -> Floats:
 
     It is `1 + 2α + min(p + α, 2·sqrt((p + α)(1 − p + α)))`.
 
-    Parameters
-    ----------
-    p : float or array-like
-        The chance that the need outlasts the break-even time.
-    alpha : float or array-like, default 0.0
-        The most that the true chance may differ from `p`.
+    It takes the `p` and the `alpha` of that rule.
 
     Examples
     --------
@@ -100,12 +90,7 @@ def overall_bound(*, long_rate: float, brier: float, alpha: float = 0.0) -> floa
 def randomized_bound(p: ArrayLike, *, alpha: ArrayLike = 0.0) -> Floats:
     """The expected ratio of `randomized`, at most, where the true chance is within `alpha` of `p`: `1 + q·z`.
 
-    Parameters
-    ----------
-    p : float or array-like
-        The chance that the need outlasts the break-even time.
-    alpha : float or array-like, default 0.0
-        The most that the true chance may differ from `p`.
+    It takes the `p` and the `alpha` of that rule.
 
     Examples
     --------
@@ -145,12 +130,10 @@ def conformal_bound(
         The lower end of each interval, in the durations' unit.
     high : array-like
         The upper end.
-    price : float or array-like
-        What buying costs: one price, or one per row.
     risk : float, default 0.1
         The chance that an interval misses the duration.
-    rent : float, default 1.0
-        What renting costs for one unit of time.
+    price, rent
+        As in `cost`.
 
     Examples
     --------

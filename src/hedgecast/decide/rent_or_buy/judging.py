@@ -52,7 +52,7 @@ class Split(NamedTuple):
 
     @classmethod
     def of(
-        cls, lengths: Floats, b: float, fit_share: float, delay: int, issued_at: ArrayLike | None, known_at: Any
+        cls, lengths: Floats, b: Floats, fit_share: float, delay: int, issued_at: ArrayLike | None, known_at: Any
     ) -> Self:
         """Split by time. The fit sees a duration only if it was known by then."""
         require(

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from hedgecast.decide.rent_or_buy.boosted import BoostedTimes, times_within
 from hedgecast.decide.rent_or_buy.censoring import Survival, judged_until
-from hedgecast.decide.rent_or_buy.terms import break_even_time, over_hindsight, stretch_of, time_paid, times
+from hedgecast.decide.rent_or_buy.terms import break_even_time, over_hindsight, same_rows, stretch_of, time_paid, times
 from hedgecast.inputs import InputError, limits
 from hedgecast.inputs.arrays import Bools, Floats, Ints, aligned, binary_scores, column, refuse
 from hedgecast.inputs.features import read_features
@@ -92,7 +92,13 @@ class RentOrBuy(Saveable):
         return self._boosted.features.names if self._boosted else []
 
     def fit(
-        self, score: ArrayLike | None, durations: ArrayLike, *, cut_short: ArrayLike | None = None, features: Any = None
+        self,
+        score: ArrayLike | None,
+        durations: ArrayLike,
+        *,
+        cut_short: ArrayLike | None = None,
+        features: Any = None,
+        price: ArrayLike | None = None,
     ) -> Self:
         """Learn from scores, on any scale, that a model gave to rows it was not trained on.
 
@@ -111,6 +117,8 @@ class RentOrBuy(Saveable):
         features : data frame or mapping, optional
             Columns to boost the cost itself on, with any score. The rows must run oldest first, since the latest
             quarter says when to stop. It needs the `boost` extra.
+        price : array-like, optional
+            Each row's own. The buy times are still for the usual price, and scale with a row's own.
 
         Examples
         --------
@@ -119,7 +127,11 @@ class RentOrBuy(Saveable):
         array([10.])
         """
         aligned(score=score, durations=durations, cut_short=cut_short)
-        lengths = times(durations, "durations").reshape(-1)
+        same_rows(durations=durations, price=price)
+        # A need at twice the price is like one of half the length at the usual price, with twice as much at stake.
+        dearness = 1.0 if price is None else break_even_time(price, self.rent) / self.break_even
+        lengths = times(durations, "durations").reshape(-1) / dearness
+        stakes = np.broadcast_to(dearness / np.mean(dearness) if self.objective == "cost" else 1.0, len(lengths))
         cut = np.zeros(len(lengths), bool) if cut_short is None else column(cut_short, "cut_short", 0, 1) > 0
         given = None if score is None else binary_scores(score, "score", "score")
         columns = None if features is None else read_features(features, durations)
@@ -128,10 +140,11 @@ class RentOrBuy(Saveable):
         if columns:
             choices = times_within(self.break_even, *self._span())
             seed = int(generator(self.seed, "buy times").integers(2**31))
-            self._boosted = BoostedTimes.fitted(columns, given, choices, self._losses(lengths, cut, choices), seed)
+            losses = self._losses(lengths, cut, choices) * stakes[:, None]
+            self._boosted = BoostedTimes.fitted(columns, given, choices, losses, seed)
             self.judged_until_ = np.array([judged_until(lengths, cut)])
         else:
-            self._fit_bins(np.zeros(len(lengths)) if given is None else given, lengths, cut)
+            self._fit_bins(np.zeros(len(lengths)) if given is None else given, lengths, cut, stakes)
         if (reach := self.judged_until_.min()) < self.break_even * (1 - 1e-9):
             whose = "" if self.judged_until_.max() == reach else " for some scores"
             warnings.warn(
@@ -141,7 +154,7 @@ class RentOrBuy(Saveable):
             )
         return self
 
-    def _fit_bins(self, scores: Floats, lengths: Floats, cut: Bools) -> None:
+    def _fit_bins(self, scores: Floats, lengths: Floats, cut: Bools, stakes: Floats) -> None:
         tally = Tally.of(Sample(np.zeros(len(scores), np.int64), scores))
         starts = tally.quantile_starts(self.bins or bins_for(len(scores)))[1:]
         # Between two scores, but above the lower even where they are neighbouring floats.
@@ -151,7 +164,9 @@ class RentOrBuy(Saveable):
         places = self.bin_of(scores).astype(np.int16)
         grouped = np.split(np.argsort(places, kind="stable"), np.cumsum(np.bincount(places))[:-1])
         terms: Any = (self.break_even, *self._span(), self.caution / len(grouped), self.objective == "ratio")
-        self.buy_times_ = np.array([_best_time(*self._weighed(lengths[own], cut[own]) + terms) for own in grouped])
+        self.buy_times_ = np.array(
+            [_best_time(*self._weighed(lengths[own], cut[own], stakes[own]) + terms) for own in grouped]
+        )
         self.judged_until_ = np.array([judged_until(lengths[own], cut[own]) for own in grouped])
 
     def _known(self, lengths: Floats, cut: Bools) -> tuple[Floats, Bools]:
@@ -159,13 +174,14 @@ class RentOrBuy(Saveable):
         early = cut_too_early(lengths, cut, self.break_even)
         return np.where(cut & ~early, np.inf, lengths), early
 
-    def _weighed(self, lengths: Floats, cut: Bools) -> tuple[Floats, Floats]:
+    def _weighed(self, lengths: Floats, cut: Bools, stakes: Floats) -> tuple[Floats, Floats]:
         """Sorted durations, and how many rows each stands for."""
         lengths, early = self._known(lengths, cut)
-        if not early.any():
-            return np.sort(lengths), np.ones(len(lengths))
+        if not early.any() and (stakes == 1).all():
+            return np.sort(lengths), stakes.copy()
         survival = Survival.of(lengths, early)
-        return np.append(lengths[survival.order], np.inf), np.append(survival.weights, survival.endless)
+        weights = np.append(survival.weights * stakes[survival.order], survival.endless * stakes.mean())
+        return np.append(lengths[survival.order], np.inf), weights
 
     def _losses(self, lengths: Floats, cut: Bools, choices: Floats) -> Floats:
         """Each row's loss at each buy time, or its expectation if the row was cut short."""

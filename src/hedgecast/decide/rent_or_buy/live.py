@@ -201,7 +201,10 @@ class LiveRentOrBuy(Streaming):
         return ("price",)
 
     def amounts_in(self, data: Any, like: Any) -> Floats:
-        require(data is None or "price" in data, 'data= must give "price", which is each row\'s own')
+        require(
+            data is None or "price" in getattr(data, "keys", tuple)(),
+            'data= must give "price", which is each row\'s own',
+        )
         prices = self.price if data is None else data["price"]
         same_rows(keys=like, price=prices)
         return np.broadcast_to(break_even_time(prices, 1.0), len(like)).reshape(-1, 1)

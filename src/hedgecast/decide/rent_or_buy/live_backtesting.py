@@ -72,11 +72,12 @@ def backtest_live(
     require(not delay or known_at is None, "pass delay= or known_at=, not both")
     live = copy.deepcopy(rule).replay(score, durations, price=price, delay=delay, issued_at=timed_by, known_at=known_at)
     ended: Any = np.asarray(timed_by) + lengths if timed_by is not None and known_at is None else known_at
-    past, known, test = Split.of(lengths, rule.break_even, fit_share, delay, issued_at, ended)
+    prices = np.broadcast_to(break_even_time(rule.price if price is None else price, 1.0), lengths.shape)
+    past, known, test = Split.of(lengths, prices / rule.rent, fit_share, delay, issued_at, ended)
 
     frozen = RentOrBuy(price=rule.price, rent=rule.rent, max_ratio=rule.max_ratio, objective=rule.objective)
-    b = np.broadcast_to(break_even_time(rule.price if price is None else price, rule.rent), lengths.shape)[test]
-    frozen_times = frozen.fit(scores[past], known).buy_time(scores[test]) * b / rule.break_even
+    b = prices[test] / rule.rent
+    frozen_times = frozen.fit(scores[past], known, price=prices[past]).buy_time(scores[test]) * b / rule.break_even
     order = np.arange(len(lengths)) if issued_at is None else issued_at
     judged = Backtest.of(durations, np.flatnonzero(test), sample_weight, clusters, order)
     later = LaterRows(lengths[test], b, rule.rent, rule.objective, judged)

@@ -39,12 +39,10 @@ def trust(long: ArrayLike, *, price: ArrayLike, doubt: float = 0.5, rent: float 
     ----------
     long : array-like of bool
         Whether each need is predicted to outlast the break-even time.
-    price : float or array-like
-        What buying costs: one price, or one per row.
     doubt : float, default 0.5
         The lower it is, the more the prediction is trusted.
-    rent : float, default 1.0
-        What renting costs for one unit of time.
+    price, rent
+        As in `cost`.
 
     Examples
     --------
@@ -63,12 +61,10 @@ def binary(long: ArrayLike, *, price: ArrayLike, error_rate: float, rent: float 
     ----------
     long : array-like of bool
         Whether each need is predicted to outlast the break-even time.
-    price : float or array-like
-        What buying costs: one price, or one per row.
     error_rate : float
         How often the classifier is wrong.
-    rent : float, default 1.0
-        What renting costs for one unit of time.
+    price, rent
+        As in `cost`.
 
     Examples
     --------
@@ -90,12 +86,10 @@ def calibrated(p: ArrayLike, *, price: ArrayLike, alpha: ArrayLike = 0.0, rent: 
     ----------
     p : float or array-like
         The chance that the need outlasts the break-even time.
-    price : float or array-like
-        What buying costs: one price, or one per row.
     alpha : float or array-like, default 0.0
         The most that the true chance may differ from `p`.
-    rent : float, default 1.0
-        What renting costs for one unit of time.
+    price, rent
+        As in `cost`.
 
     Examples
     --------
@@ -122,12 +116,10 @@ def randomized(
     ----------
     p : float or array-like
         The chance that the need outlasts the break-even time.
-    price : float or array-like
-        What buying costs: one price, or one per row.
     alpha : float or array-like, default 0.0
         The most that the true chance may differ from `p`.
-    rent : float, default 1.0
-        What renting costs for one unit of time.
+    price, rent
+        As in `cost`.
     seed : int, optional
         Makes the random draws repeatable. By default they are fresh.
 
@@ -180,12 +172,10 @@ def conformal(low: ArrayLike, high: ArrayLike, *, price: ArrayLike, risk: float 
         The lower end of each interval, in the durations' unit.
     high : array-like
         The upper end.
-    price : float or array-like
-        What buying costs: one price, or one per row.
     risk : float, default 0.1
         The chance that an interval misses the duration.
-    rent : float, default 1.0
-        What renting costs for one unit of time.
+    price, rent
+        As in `cost`.
 
     Examples
     --------

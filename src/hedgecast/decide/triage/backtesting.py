@@ -76,7 +76,8 @@ def backtest(
     queue_size : int, optional
         Asks for the exact mean over all queues of this size that can be drawn from the rows.
     clusters, sample_weight, pos_label
-        As in `audit`. A job of twice the weight stands for twice as many jobs, in queues of the same mean size.
+        As in `audit`. Within a queue, a job of twice the weight stands for twice as many of its kind. A queue keeps
+        its size, less any jobs of no weight, and counts by its jobs' weights.
 
     Examples
     --------
@@ -95,12 +96,17 @@ def backtest(
     queue = np.argsort(np.argsort(list(map(str, labels))))[queue]
     # One fixed order of rows, so that not even the rounding of a sum depends on the one given.
     order = np.lexsort((highs, *(sample.p for sample in samples.values()), queue))
-    weights = read_weights(y, sample_weight, order)
-    size = len(highs) if queue_size is None else whole(queue_size, "queue_size", 1, len(highs))
-    jobs = _Jobs(highs[order], queue[order], size, weights, by_queue=bool(queue.any()) and clusters is None)
-    judged = Backtest(None if jobs.by_queue else weights, dependence_of(y, order, clusters, None))
+    if (weights := read_weights(y, sample_weight, order)) is not None:
+        order = order[weights > 0]
+        weights = read_weights(y, sample_weight, order)
+    queue = np.unique(queue[order], return_inverse=True)[1]
+    size = len(order) if queue_size is None else whole(queue_size, "queue_size", 1, len(order))
+    jobs = _Jobs(
+        highs[order], queue, size, weights, by_queue=bool(queue.any()) and clusters is None and weights is None
+    )
+    judged = Backtest(weights, dependence_of(y, order, clusters, None))
     if queue.any() and not jobs.by_queue:
-        judged = replace(judged, also_by=Dependence(Partition(jobs.queue, len(labels))))
+        judged = replace(judged, also_by=Dependence(Partition(queue, int(queue[-1]) + 1)))
 
     chances = {name: sample.p[order] for name, sample in samples.items()}
     candidates = [Policy(name, jobs.regrets(triage, each)) for name, each in chances.items()]
@@ -110,6 +116,7 @@ def backtest(
     floor = jobs.hindsight_cost(triage)
 
     def policy(name: str, threshold: Any, p: Floats) -> Policy:
+        """Opening the jobs by falling `p`, with this threshold."""
         strategy = Triage(**settings | {"threshold": threshold})
         regrets = jobs.regrets(strategy, p)
         return Policy(name, regrets, {"Cutoff": strategy.cutoff, "Cost": floor + judged.estimate(regrets).value})
@@ -124,7 +131,7 @@ def backtest(
     )
     mean_size = float(size / (queue.max() + 1))
     return TriageBacktest(
-        len(highs), mean_size, strategies, models, settings, standings.conclusion, standings=standings
+        len(order), mean_size, strategies, models, settings, standings.conclusion, standings=standings
     )
 
 
@@ -149,10 +156,10 @@ class _Jobs:
         if not self.queue.any():
             mean_share = np.average(shares, weights=self.weights)
             return np.asarray((shares - mean_share / 2) * ((self.size - 1) / max(rows - 1, 1)))
-        sizes = np.bincount(self.queue, self.weights)
+        sizes = np.bincount(self.queue)
         totals = np.bincount(self.queue, self._weights * shares) / 2
         if not self.by_queue:
-            return np.asarray(shares - (totals / np.maximum(sizes, 1e-300))[self.queue])
+            return np.asarray(shares - (totals / sizes)[self.queue])
         mean = totals.sum() / rows
         return np.asarray(mean + (totals - mean * sizes) / sizes.mean())
 
@@ -161,14 +168,19 @@ class _Jobs:
         rows = len(self.y)
         if self.queue.any():
             highs = np.bincount(self.queue, self._weights * self.y)
-            return float(triage.hindsight_cost(np.bincount(self.queue, self.weights), highs).sum()) / rows
+            sizes = np.bincount(self.queue)
+            counts_for = np.bincount(self.queue, self.weights) / sizes
+            return float((triage.hindsight_cost(sizes, highs) * counts_for).sum()) / rows
         rate = float(np.average(self.y, weights=self.weights))
         variance = self.size * rate * (1 - rate) * (rows - self.size) / max(rows - 1, 1)
         return float(triage.hindsight_cost(self.size, self.size * rate, variance) / self.size)
 
     @property
     def _weights(self) -> Floats:
-        return np.ones(len(self.y)) if self.weights is None else self.weights
+        """The weights, with a mean of 1 in each queue."""
+        if self.weights is None:
+            return np.ones(len(self.y))
+        return np.asarray(self.weights / (np.bincount(self.queue, self.weights) / np.bincount(self.queue))[self.queue])
 
     def _pair_sums(self, triage: Triage, p: Floats) -> Floats:
         """For each row, the regret of all the pairs that it is in."""
