@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from hedgecast.calibrate.calibrator import SCALES, check_scale, shaped_like
 from hedgecast.calibrate.folds import folds_of
 from hedgecast.calibrate.logistic import Platt
-from hedgecast.calibrate.trees import QUIET, FeatureTable
+from hedgecast.calibrate.trees import QUIET, FeatureTable, as_text, raw_scores, trained
 from hedgecast.inputs.arrays import Bools, Floats, Scale, floats
 from hedgecast.inputs.errors import import_extra
 from hedgecast.inputs.features import read_features
@@ -118,7 +118,7 @@ class Multicalibrator(Saveable):
         self.n_trees_ = self._trees_worth_having(lightgbm, rows, table, start, sample, dependence)
         self._trees = ""
         if self.n_trees_:
-            self._trees = lightgbm.train(TREES | QUIET, rows(slice(None)), self.n_trees_).model_to_string()
+            self._trees = as_text(trained(TREES | QUIET, rows(slice(None)), self.n_trees_))
         return self
 
     def predict(self, p: ArrayLike, *, features: Any) -> Floats:
@@ -144,7 +144,7 @@ class Multicalibrator(Saveable):
         start = _logits(calibrated)
         table = self._table.of(columns, start)
         if self._trees:
-            calibrated = scipy.special.expit(start + self._table.booster(self._trees).predict(table, raw_score=True))
+            calibrated = scipy.special.expit(start + raw_scores(self._table.booster(self._trees), table))
         return shaped_like(floats(p, "p").shape, calibrated, calibrated)
 
     def parts(self) -> tuple[Platt, list[list[str | None] | None], list[dict[str, Any]]]:
@@ -184,10 +184,10 @@ class Multicalibrator(Saveable):
             held = folds.number == number
             train = rows(folds.number < number if folds.forward else ~held)
             stop = lightgbm.early_stopping(PATIENCE, verbose=False)
-            trees = lightgbm.train(TREES | QUIET, train, MOST_TREES, [rows(held, train)], callbacks=[stop])
+            trees = trained(TREES | QUIET, train, MOST_TREES, [rows(held, train)], callbacks=[stop])
             counts.append(trees.best_iteration)
             wrong = 1 - 2 * sample.y[held]
-            moved = start[held] + trees.predict(table[held], raw_score=True)
+            moved = start[held] + raw_scores(trees, table[held])
             gains[held] = np.logaddexp(0, wrong * start[held]) - np.logaddexp(0, wrong * moved)
             if np.count_nonzero(~np.isnan(gains)) >= ENOUGH_HELD_OUT:
                 break

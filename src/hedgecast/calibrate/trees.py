@@ -1,6 +1,10 @@
 """What the learners that boost trees share: features as a table of numbers, and trees as text."""
 
-from typing import Any, Self
+import functools
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, ParamSpec, Self, TypeVar
 
 import numpy as np
 
@@ -13,6 +17,49 @@ from hedgecast.saving import require
 
 MOST_LABELS = 10_000  # Of one feature. Rarer ones count as one.
 QUIET = {"verbose": -1, "deterministic": True, "force_col_wise": True}
+AS_ZERO = 1e-35  # LightGBM tells no smaller number from 0.
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def in_its_own_thread(work: Callable[P, T]) -> Callable[P, T]:
+    """For what calls LightGBM, so that its helper threads end with the call. A fork would wait on them for ever."""
+
+    @functools.wraps(work)
+    def call(*arguments: P.args, **options: P.kwargs) -> T:
+        result: Future[T] = Future()
+
+        def run() -> None:
+            try:
+                result.set_result(work(*arguments, **options))
+            except BaseException as error:
+                result.set_exception(error)
+
+        thread = threading.Thread(target=run, daemon=True)  # Unlike an executor's, it does not hold up Ctrl-C.
+        thread.start()
+        thread.join()
+        return result.result()
+
+    return call
+
+
+@in_its_own_thread
+def trained(*arguments: Any, **options: Any) -> Any:
+    """`lightgbm.train`."""
+    return import_extra("lightgbm", "boost").train(*arguments, **options)
+
+
+@in_its_own_thread
+def raw_scores(booster: Any, table: Floats) -> Floats:
+    """What a model's trees add up to, for each row."""
+    return np.asarray(booster.predict(table, raw_score=True))
+
+
+@in_its_own_thread
+def as_text(booster: Any) -> str:
+    """A model as it is saved."""
+    return str(booster.model_to_string())
 
 
 class FeatureTable:
@@ -45,6 +92,7 @@ class FeatureTable:
                 table[:, place] = np.array([codes.get(label, 0) for label in found.labels])[found.codes]
         return table
 
+    @in_its_own_thread
     def booster(self, trees: str) -> Any:
         """LightGBM's model from its text, which must be for this table."""
         lightgbm = import_extra("lightgbm", "boost")

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import warnings
 import zipfile
 from dataclasses import replace
@@ -47,7 +48,7 @@ def stage(source: Source, target: Path, request: Request, database: duckdb.DuckD
         if head.strip() in ("", "[]"):
             return None
         if re.match(r"\s*\[?\s*\{", head):
-            return _stage_json(source, file, target, own, database)
+            return _stage_json(source, _in_utf_8(file, target, request.encoding), target, own, database)
         return stage_text(source, file, head, target, own)
     except (UnicodeError, LookupError, pa.ArrowException) as error:
         if isinstance(error, pa.ArrowException) and "UTF8" not in str(error):
@@ -69,10 +70,18 @@ def _arrow_as_parquet(file: Path, target: Path, start: bytes) -> Path:
     with pa.OSFile(str(file)) as stream:
         is_feather = start.startswith(b"ARROW1")
         reader = pa.ipc.open_file(stream) if is_feather else pa.ipc.open_stream(stream)
-        with pa.parquet.ParquetWriter(target, reader.schema) as writer:
+        schema = pa.schema([field.with_type(_without_views(field.type)) for field in reader.schema])
+        with pa.parquet.ParquetWriter(target, schema) as writer:
             for batch in map(reader.get_batch, range(reader.num_record_batches)) if is_feather else reader:
-                writer.write_batch(batch)
+                writer.write_table(pa.table(batch).cast(schema))
     return target
+
+
+def _without_views(kind: Any) -> Any:
+    """Polars keeps its text as views, which Parquet's writer does not take in a categorical column."""
+    if pa.types.is_dictionary(kind) and pa.types.is_string_view(kind.value_type):
+        return pa.dictionary(kind.index_type, pa.large_string(), kind.ordered)
+    return kind
 
 
 def _in_small_groups(file: Path, target: Path) -> Path:
@@ -96,6 +105,14 @@ def _in_small_groups(file: Path, target: Path) -> Path:
         for batches in zip(*(pa.ipc.open_stream(pa.OSFile(strip)) for strip in strips), strict=True):
             writer.write_batch(pa.record_batch([column for batch in batches for column in batch.columns], schema))
     return target
+
+
+def _in_utf_8(file: Path, target: Path, encoding: str) -> Path:
+    if encoding == "utf-8":
+        return file
+    with file.open(encoding=encoding) as text, target.with_suffix(".utf8").open("w", encoding="utf-8") as copy:
+        shutil.copyfileobj(text, copy)
+    return Path(copy.name)
 
 
 def _stage_json(source: Source, file: Path, target: Path, request: Request, database: Any) -> StagedFile:

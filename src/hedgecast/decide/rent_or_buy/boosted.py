@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from hedgecast.calibrate.trees import QUIET, FeatureTable
+from hedgecast.calibrate.trees import AS_ZERO, QUIET, FeatureTable, as_text, raw_scores, trained
 from hedgecast.decide.objective import CostObjective
 from hedgecast.inputs.arrays import Floats
 from hedgecast.inputs.errors import import_extra
@@ -50,11 +50,11 @@ class BoostedTimes:
             return np.asarray(HEAD_START * (means.min() - means) / (np.ptp(means) or 1))
 
         rounds = 0
-        if len(costs) >= FEWEST_ROWS and _varies(table):
+        if len(costs) >= FEWEST_ROWS and _varies(np.where(np.abs(table) <= AS_ZERO, 0, table)):
             earlier = slice(None, cut := int(len(costs) * (1 - HELD_SHARE)))
             start = start_for(earlier)
             train = rows(earlier, start)
-            tried = lightgbm.train(
+            tried = trained(
                 options | {"objective": CostObjective(costs[earlier])},
                 train,
                 MOST_ROUNDS,
@@ -68,7 +68,7 @@ class BoostedTimes:
         trees = ""
         if rounds:
             everything = options | {"objective": CostObjective(costs)}
-            trees = lightgbm.train(everything, rows(slice(None), start), rounds).model_to_string()
+            trees = as_text(trained(everything, rows(slice(None), start), rounds))
         return cls(features, times, start, trees, score is not None)
 
     @classmethod
@@ -96,7 +96,7 @@ class BoostedTimes:
         table = self.features.of(columns, np.zeros(len(next(iter(columns.values())))) if score is None else score)
         if not self.trees:
             return np.full(len(table), self.times[self.start.argmax()])
-        added = self.features.booster(self.trees).predict(table, raw_score=True)
+        added = raw_scores(self.features.booster(self.trees), table)
         return np.asarray(self.times[(self.start + added).argmax(axis=1)])
 
 
