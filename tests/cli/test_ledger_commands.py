@@ -82,7 +82,7 @@ def test_mistakes_are_listed_mended_and_put_on_record(run):
     assert warmed["warmed_on"] == 119
     run("ledger", "advance", "book.db", "--to", "2024-03-01")
     assert "late charge-back" in run("ledger", "log", "book.db").stdout
-    assert 'hedgecast_forecasts{state="open"} 0.0\n' in run("ledger", "metrics", "book.db").stdout
+    assert 'book.db",state="open"} 0.0\n' in run("ledger", "metrics", "book.db").stdout
     assert not run.json("ledger", "acknowledge", "book.db")["acknowledged"]
 
 

@@ -6,6 +6,7 @@ import time
 import numpy as np
 
 import hedgecast as hc
+from hedgecast.ledger.database import Access
 from hedgecast.ledger.schema import TABLES
 
 FORK = multiprocessing.get_context("fork")
@@ -24,10 +25,16 @@ def work(path, steps, acknowledge=lambda message: None):
 
 
 def contents(book):
-    """Every table, but for the wall clock's times in the journal."""
-    with book.sessions.open(write=False) as session:
-        tables = {t.table: session.database.rows(f"SELECT * FROM {t.table} ORDER BY 1") for t in TABLES}
-    return tables | {"journal": [(*row[:2], *row[3:]) for row in tables["journal"]]}
+    """Every table, but for the wall clock's times and what is drawn at random."""
+    with book.sessions.open(Access.READ) as session:
+        pages = {table.table: list(session.database.whole_table(table, 10**6)) for table in TABLES}
+    tables = {}
+    for name, found in pages.items():
+        columns = [cells for page in found for column, cells in page.cells.items() if column not in ("made_at", "mark")]
+        tables[name] = [
+            row for row in zip(*columns, strict=True) if row[0] not in ("generation", "identity", "upgraded at")
+        ]
+    return tables
 
 
 def kill_repeatedly(folder, kills):

@@ -18,7 +18,7 @@ def test_a_fault_that_arrives_in_one_call_is_a_fault(path, rng):
     assert (status.conclusion, status.alarm.on, status.needs_a_person) == ("miscalibrated", False, True)
     assert "says little" in status.verdict
     assert "Nothing needs doing" not in status.next_step
-    assert 'hedgecast_conclusion{conclusion="miscalibrated"} 1.0' in book.metrics()
+    assert f'hedgecast_conclusion{{conclusion="miscalibrated",ledger="{book.path}"}} 1.0' in book.metrics()
 
 
 def test_only_forecasts_that_are_cleared_need_nothing(path, rng):

@@ -4,6 +4,8 @@ import os
 import resource
 import signal
 import sqlite3
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
@@ -14,12 +16,13 @@ import numpy as np
 import pytest
 
 import hedgecast as hc
-from hedgecast.ledger import sqlite
+from hedgecast.ledger import sqlite, upgrades
 from hedgecast.ledger.sqlite import uri_of
 from tests.ledger.crashes import FORK, contents, kill_repeatedly, work
 from tests.stored import FORMATS
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+UPGRADE = upgrades.statements_from(1, sqlite.TYPES)
 
 
 @pytest.fixture
@@ -143,7 +146,8 @@ def old(tmp_path):
 
 
 def die_after(statements, path):
-    sqlite.UPGRADE = itertools.chain(sqlite.UPGRADE[:statements], iter(lambda: os.kill(os.getpid(), signal.SIGKILL), 1))
+    steps = itertools.chain(UPGRADE[:statements], iter(lambda: os.kill(os.getpid(), signal.SIGKILL), 1))
+    upgrades.statements_from = lambda version, types: steps
     sqlite.SETTINGS += "; PRAGMA cache_size = 0"  # So that the file itself has been changed by then.
     hc.Ledger(path).forecast("new", 0.5, groups="True")
 
@@ -152,7 +156,7 @@ def test_reading_format_1_changes_nothing_and_a_kill_in_its_upgrade_loses_nothin
     before, tables, status = old.read_bytes(), contents(hc.Ledger(old)), hc.Ledger(old).status().to_dict()
     assert status["forecaster"]["open"] > 0
     assert old.read_bytes() == before
-    for statements in range(1, len(sqlite.UPGRADE) + 1):
+    for statements in range(1, len(UPGRADE) + 1):
         child = FORK.Process(target=die_after, args=(statements, old))
         child.start()
         child.join()
@@ -174,3 +178,53 @@ def test_format_1_can_be_copied_repaired_and_rebuilt(old, path):
     after = book.status().forecaster
     assert (after.resolved, after.open, after.expired) == (before.resolved, before.open, before.expired - 1)
     assert book.forecast("new", 0.5, groups="True").p
+
+
+NO_COMPILING = """
+import contextlib, numba.core.dispatcher, numpy as np, hedgecast as hc
+from hedgecast.ledger.sqlite import SqliteStore
+begin, compile = SqliteStore.transaction, numba.core.dispatcher.Dispatcher.compile
+inside, compiled = [], []
+
+@contextlib.contextmanager
+def transaction(self, access):
+    with begin(self, access) as database:
+        inside.append(access)
+        yield database
+        inside.pop()
+
+def noting(self, signature):
+    compiled.extend([self.__name__] * bool(inside))
+    return compile(self, signature)
+
+SqliteStore.transaction, numba.core.dispatcher.Dispatcher.compile = transaction, noting
+f = {forecaster}
+book = hc.Ledger.create("a.db", f)
+def inputs(rows):
+    p = np.full((rows, 3), 1 / 3) if f.algorithm.n_classes == 3 else np.full(rows, 0.5)
+    return {{"p": p, "features": {{"x": np.arange(rows)}} if getattr(f, "features", None) else None}}
+book.forecast_many(range(1500), **inputs(1500))
+book.observe_many(range(1400), np.arange(1400) % 2)
+book.forecast_many(range(1500, 3000), **inputs(1500))
+book.correct(1, 0)
+if hasattr(f, "reset_tracker"):
+    book.retrained(keys=range(9), p=inputs(9)["p"])
+book.rebuild()
+book.acknowledge()
+book.status()
+assert not compiled, set(compiled)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "forecaster",
+    [
+        "hc.Recalibrator(expire_after=2000)",
+        "hc.Recalibrator(features='x', decision=hc.Decision.from_costs([[0, 4], [1, 1]]))",
+        "hc.MulticlassRecalibrator(n_classes=3, settle_after=1600)",
+        "hc.LiveRentOrBuy(price=3)",
+    ],
+)
+def test_no_kernel_is_compiled_or_loaded_inside_a_transaction(forecaster, tmp_path):
+    subprocess.run([sys.executable, "-c", NO_COMPILING.format(forecaster=forecaster)], cwd=tmp_path, check=True)

@@ -9,6 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import hedgecast as hc
 from hedgecast.ledger import learner, relearning
+from hedgecast.ledger.database import Access
 from tests.forecasters import FORECASTERS, WAITING, Case
 from tests.ledger.crashes import contents
 
@@ -21,7 +22,7 @@ MONTH = timedelta(days=30)
 
 def learned(book):
     """All that the algorithm holds once it has caught up, and the counts."""
-    with hc.Ledger(book.sessions.store.address).sessions.open(write=False) as session:
+    with hc.Ledger(book.sessions.store.address).sessions.open(Access.READ) as session:
         twin = session.learner.stream.twin(session.learner.stream.present)
         twin.catch_up(twin.present, session.learner.pending.twin(twin))
     return [np.asarray(part).tolist() for part in twin.algorithm.dump(twin.counts).values()], twin.counts
@@ -216,7 +217,7 @@ def test_an_alarm_says_where_and_can_be_acknowledged_and_a_window_looks_at_the_l
     assert status.score_alarm.on
     assert abs(status.score_alarm.since - datetime(2024, 2, 10)) < timedelta(days=12)
     samples = {
-        (sample.name, *sample.labels.values()): sample.value
+        (sample.name, *(label for name, label in sample.labels.items() if name != "ledger")): sample.value
         for family in text_string_to_metric_families(book.metrics())
         for sample in family.samples
     }
@@ -276,7 +277,7 @@ def test_mistyped_first_batches_are_wound_back(path, options):
     for _ in range(2):
         book.rebuild(**options)
         options = {}
-        assert [row[5] for row in contents(book)["forecasts"]] == [1, 1, 1, 2]
+        assert book.history()["stamped_at"].to_pylist() == [1, 1, 1, 2]
 
 
 def test_new_settings_say_when_a_warm_start_is_lost(path):

@@ -6,6 +6,7 @@ import numpy as np
 
 from hedgecast.cli.command import Result
 from hedgecast.cli.options import (
+    Capacities,
     File,
     Labels,
     Out,
@@ -17,6 +18,7 @@ from hedgecast.cli.options import (
     Weight,
     amount_columns,
     option,
+    parse_capacity,
 )
 from hedgecast.cli.reading import accounting, batches, open_log, require_outcomes, resolved
 from hedgecast.decide.capacity import Capacity
@@ -37,9 +39,7 @@ def decide(
     file: File,
     prob: Prob,
     outcome: Annotated[list[str] | None, option("The column of outcomes, to see what the actions cost.", "COL")] = None,
-    capacity: Annotated[
-        list[str] | None, option("The most rows that an action may get, as in review=200. Repeatable.", "NAME=N")
-    ] = None,
+    capacity: Capacities = None,
     issued_at: Annotated[
         str | None, option("With --capacity: each row's time. It is then for each day.", "COL")
     ] = None,
@@ -74,7 +74,7 @@ def decide(
         extending(log.table, out, [prefix + "action"]) as output,
     ):
         if capacity or (decision.columns and outcome):
-            review, worth = _all_at_once(decision, log, output, _limits(capacity), period)
+            review, worth = _all_at_once(decision, log, output, parse_capacity(capacity, decision), period)
         else:
             review, worth = _in_batches(decision, log, output), {}
     data: dict[str, Any] = accounting(log)
@@ -86,16 +86,6 @@ def decide(
     data |= review.to_dict() if review else {"capacity_worth": worth}
     blocks += blocks_of(review) if review else capacity_notes(worth)
     return Result(data, blocks if out else [*blocks, "Pass --out to write each row's action."], wrote=[out])
-
-
-def _limits(texts: list[str] | None) -> dict[str, int] | None:
-    found = {}
-    for text in texts or ():
-        name, _, count = map(str.strip, text.rpartition("="))
-        if not (name and count.isdecimal()) or name in found:
-            raise InputError(f"--capacity {text!r} must be an action and a count, once for each, as in review=200")
-        found[name] = int(count)
-    return found or None
 
 
 def _in_batches(decision: Decision, log: Log, output: Output) -> Review | None:

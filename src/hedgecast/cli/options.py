@@ -65,6 +65,9 @@ TimeUnit = Annotated[
 ]
 Prefix = Annotated[str, option("Put this before the name of each new column.", "TEXT")]
 Delay = Annotated[int, option("An outcome is known once this many more rows have come.", "N")]
+Capacities = Annotated[
+    list[str] | None, option("The most rows that an action may get, as in review=200. Repeatable.", "NAME=N")
+]
 Html = Annotated[Path | None, option("Also write a report, as one self-contained page.", "FILE")]
 Seed = Annotated[int, option("The seed of the random draws, fixed so that a run can be repeated.", "N")]
 Readable = Literal["probability", "percent", "odds", "logit"]
@@ -155,6 +158,18 @@ class Stakes:
 def fails_on(conclusion: Conclusion, fail_on: str | None) -> bool:
     """Whether --fail-on asks for an exit code of 1."""
     return conclusion != "within tolerance" if fail_on == "cannot-tell" else conclusion == fail_on
+
+
+def parse_capacity(texts: list[str] | None, decision: Decision | None) -> dict[Any, int] | None:
+    """The count for each action that --capacity names."""
+    actions = {str(action): action for action in (decision.actions if decision else ())}
+    found = {}
+    for text in texts or ():
+        name, _, count = (part.strip() for part in text.rpartition("="))
+        if not (name and count.isdecimal()) or actions.get(name, name) in found:
+            raise InputError(f"--capacity {text!r} must be an action and a count, once for each, as in review=200")
+        found[actions.get(name, name)] = int(count)
+    return found or None
 
 
 def amount_columns(decision: Decision | None) -> tuple[str, ...]:

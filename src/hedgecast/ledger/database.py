@@ -1,25 +1,66 @@
 """All the SQL that both stores share. It knows none of a stream's rules."""
 
+import enum
+import functools
+import json
+import math
+import secrets
+import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Ints
-from hedgecast.ledger.schema import UNSAVED, VERSION, JournalRows, OpenRows, Record, StoredRows
+from hedgecast.ledger import upgrades
+from hedgecast.ledger.schema import (
+    NO_ID,
+    UNSAVED,
+    VERSION,
+    EarlierReports,
+    JournalRows,
+    OpenRows,
+    Record,
+    RuledRows,
+    Rulings,
+    StoredRows,
+)
 from hedgecast.stream.algorithm import Algorithm
 
 PATIENCE_SECONDS = 120
+FEW_KEYS = 100  # Up to this, a key's other spelling is asked for along with it.
+GUARDED = tuple(f"'{start}" for start in "-=+@\t\r")
+PROGRESS = f"(SELECT json FROM state WHERE name = 'generation'), count(*), sum(mark) FROM {{}} WHERE {UNSAVED}"
 
 R = TypeVar("R", bound=Record)
 
 
+class Access(enum.IntEnum):
+    """What a transaction may do."""
+
+    READ = 0
+    WRITE = 1
+    SAVE = 2  # It has the sole right to save the learner from its start, so no other save can get in its way.
+    CREATE = 3
+
+
+class DatedAfter(NamedTuple):
+    """How many `rows` are dated after some time, their `first` and `last` times, and the last time `before` those."""
+
+    rows: int
+    first: float
+    last: float
+    before: float | None
+
+
 class Conflict(TimeoutError):
     """Another writer got to the same rows first. The transaction has changed nothing, and may be tried again."""
+
+    is_over_saving = False  # If so, it will not happen to a transaction that has the right to save from its start.
 
 
 class Exists(InputError):
@@ -32,17 +73,33 @@ class Store(Protocol):
     location: Path | str
     address: Path | str
 
-    def transaction(self, *, write: bool, create: bool = False) -> AbstractContextManager["Database"]:
-        """All of the block or none of it, on one unchanging view of the ledger."""
+    def transaction(self, access: Access) -> AbstractContextManager["Database"]:
+        """All of the block or none of it, on one unchanging view of the ledger. A write first upgrades its format."""
+
+
+class Progress(NamedTuple):
+    """The `generation` of the saved learner, the number of `batches` since, and the sum of their `marks`."""
+
+    generation: int
+    batches: int
+    marks: int
+
+    @classmethod
+    def of(cls, cells: Sequence[Any]) -> "Progress":
+        """From what PROGRESS selects."""
+        return cls(*(int(cell or 0) for cell in cells))
 
 
 class Database(ABC):
     """What can be read and written within one transaction. Each store fills in what its SQL says differently."""
 
     AMONG: str  # That a column is among the values of a list, which `listed` makes.
+    LONGEST_KEY = math.inf  # In bytes.
 
-    def __init__(self, location: Path | str) -> None:
+    def __init__(self, location: Path | str, access: Access, version: int) -> None:
         self.location = location
+        self.access = access
+        self.version = version
 
     @abstractmethod
     def rows(self, query: str, *values: Any) -> list[Any]:
@@ -61,6 +118,10 @@ class Database(ABC):
         """Change some columns of these forecasts."""
 
     @abstractmethod
+    def put_rulings(self, rulings: Rulings) -> None:
+        """Add rulings, or change these columns of those that there are."""
+
+    @abstractmethod
     def lay_out(self, algorithm: Algorithm) -> None:
         """Make the tables of a new ledger for this algorithm, or refuse if there is one."""
 
@@ -70,10 +131,10 @@ class Database(ABC):
 
     @abstractmethod
     def new_ids(self, last_seen: int, count: int) -> Ints:
-        """Rising ids for new forecasts, all above the last one that this transaction has seen."""
+        """Rising ids for new forecasts, above all that are stored. They may have gaps."""
 
     @abstractmethod
-    def add_entry(self, kind: str, made_at: float, size: int, details: str | None, work: bytes | None) -> int:
+    def add_batch(self, row: JournalRows) -> int:
         """Add to the journal, and return the number of the batch."""
 
     @abstractmethod
@@ -88,9 +149,20 @@ class Database(ABC):
         """The error for a ledger that cannot be trusted."""
         return damaged(self.location, why)
 
+    def upgrade(self, types: Mapping[str, str]) -> None:
+        """Bring the tables up to today's format. The store must then note that."""
+        for statement in upgrades.statements_from(self.version, types):
+            self.rows(statement)
+        self.version = VERSION
+        self.put_state({"identity": new_identity()} | self.state("identity") | {"generation": str(new_generation())})
+
     def state(self, *names: str) -> dict[str, str]:
         """Those of these saved texts that there are."""
         return dict(self.rows(f"SELECT name, json FROM state WHERE name {self.AMONG}", self.listed(list(names))))
+
+    def state_names(self) -> list[str]:
+        """The names of all the saved texts."""
+        return [name for (name,) in self.rows("SELECT name FROM state")]
 
     def put_state(self, texts: dict[str, str]) -> None:
         """Add or replace saved texts."""
@@ -99,15 +171,15 @@ class Database(ABC):
                 "INSERT INTO state VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET json = excluded.json", name, text
             )
 
-    def progress(self) -> tuple[int, int]:
-        """How often the learner has been saved, and the number of batches since."""
-        generation = "(SELECT json FROM state WHERE name = 'generation')"
-        ((saves, batches),) = self.rows(f"SELECT {generation}, count(*) FROM journal WHERE {UNSAVED}")
-        return int(saves or 0), batches
+    @functools.cached_property
+    def progress(self) -> Progress:
+        """How far the ledger had come when this transaction began."""
+        return Progress.of(self.rows(f"SELECT {PROGRESS.format(self._source(JournalRows))}")[0])
 
     def unsaved_batches(self, after: int) -> JournalRows:
         """The batches after this one that the saved learner does not know."""
-        return self._select(JournalRows, ("batch", "kind", "work"), f"{UNSAVED} AND batch > ? ORDER BY batch", after)
+        columns = "batch", "kind", "work", "mark"
+        return self._select(JournalRows, columns, f"{UNSAVED} AND batch > ? ORDER BY batch", after)
 
     def mark_saved(self) -> None:
         """The saved learner knows every batch now. Calls for single rows are not listed any longer."""
@@ -119,23 +191,38 @@ class Database(ABC):
         columns = "batch", "kind", "made_at", "size", "details"
         return self._select(JournalRows, columns, "kind = coalesce(?, kind) ORDER BY batch", kind)
 
-    def id_range(self) -> tuple[int | None, int | None]:
-        """The first id and the last."""
-        ((first, last),) = self.rows("SELECT (SELECT min(id) FROM forecasts), (SELECT max(id) FROM forecasts)")
-        return first, last
+    def last_id(self) -> int:
+        """The highest that is stored, or NO_ID."""
+        return int(self.rows(f"SELECT coalesce(max(id), {NO_ID}) FROM forecasts")[0][0])
+
+    def last_ids(self, count: int, up_to: int) -> Ints:
+        """The highest that are stored, falling from this one."""
+        return self._select(StoredRows, ("id",), "id <= ? ORDER BY id DESC LIMIT ?", up_to, count).id
+
+    def count_forecasts(self) -> int:
+        """How many are stored."""
+        return int(self.rows("SELECT count(*) FROM forecasts")[0][0])
+
+    def dated_after(self, time: float) -> DatedAfter:
+        """The forecasts that came with a later time than this. It reads every row."""
+        later = "FILTER (WHERE given > ?)"
+        times = "(SELECT coalesce(dated_at, issued_at) AS given FROM forecasts) AS times"
+        figures = f"count(*) {later}, min(given) {later}, max(given), max(given) FILTER (WHERE given <= ?)"
+        return DatedAfter(*self.rows(f"SELECT {figures} FROM {times}", time, time, time)[0])
 
     def by_key(self, keys: list[str], *columns: str) -> StoredRows:
-        """Some columns of a row for each key, which are blank if it is not stored. 7 and 7.0 are one key."""
-        query = f"SELECT key, {', '.join(columns)} FROM forecasts WHERE key {self.AMONG}"
-        found = {row[0]: row[1:] for row in self.rows(query, self.listed(keys))}
+        """Some columns of a row for each key, which are blank if it is not stored."""
+        query = f"SELECT key, {', '.join(columns)} FROM {self._source(StoredRows)} WHERE key {self.AMONG}"
         # A key is stored as it was first spelled.
-        others = {other: key for key in keys if key not in found and (other := _other_spelling(key))}
-        if others:
-            found |= {others[row[0]]: row[1:] for row in self.rows(query, self.listed(list(others)))}
+        others = {key: other for key in keys if (other := _other_spelling(key))} if len(keys) <= FEW_KEYS else None
+        found = {row[0]: row[1:] for row in self.rows(query, self.listed([*keys, *(others or {}).values()]))}
+        if others is None:
+            others = {key: other for key in keys if key not in found and (other := _other_spelling(key))}
+            found |= {row[0]: row[1:] for row in self.rows(query, self.listed(list(others.values())))}
         if not found:
             return StoredRows(dict.fromkeys(columns, (None,) * len(keys)))
         blank = (None,) * len(columns)
-        return StoredRows.of_tuples(columns, [found.get(key, blank) for key in keys])
+        return StoredRows.of_tuples(columns, [found.get(key) or found.get(others.get(key), blank) for key in keys])
 
     def by_id(self, ids: Ints, *columns: str) -> StoredRows:
         """Some columns of those of these forecasts that there are, in the order of their ids."""
@@ -149,13 +236,50 @@ class Database(ABC):
         """The forecasts whose `batch` or `outcome_batch` is this one. It reads every row."""
         return self._select(StoredRows, columns, f"{column} = ? ORDER BY id", batch)
 
-    def open_by_id(self, ids: Ints) -> OpenRows:
-        """Those of these forecasts that were saved as open."""
-        return self._among(OpenRows, tuple(OpenRows.columns), ids)
+    def with_rulings(self, stored: StoredRows) -> RuledRows:
+        """The same rows, each beside its ruling."""
+        ids = stored.id
+        columns = tuple(Rulings.columns)
+        if len(ids) and np.ptp(ids) < 2 * len(ids):  # They are most of a range, which is quicker to ask for.
+            found = self._select(Rulings, columns, "id >= ? AND id <= ? ORDER BY id", int(ids.min()), int(ids.max()))
+        else:
+            found = self._among(Rulings, columns, ids)
+        places = np.where(np.isin(ids, found.id), np.searchsorted(found.id, ids), -1)
+        ruled = {name: np.array([*found.cells[name], None], object)[places] for name in RuledRows.columns}
+        return RuledRows({**stored.cells, **ruled})  # type: ignore[dict-item]
 
-    def open_due(self, start: float, before: float) -> OpenRows:
-        """The saved open forecasts that are due from one time on, and before another."""
-        return self._select(OpenRows, tuple(OpenRows.columns), "deadline >= ? AND deadline < ?", start, before)
+    def drop_rulings(self, after: int, last: int) -> None:
+        """Drop those of the forecasts after one id, and up to another."""
+        self.rows("DELETE FROM rulings WHERE id > ? AND id <= ?", after, last)
+
+    def earlier_reports(self, ids: Ints) -> EarlierReports:
+        """Those on these forecasts."""
+        return self._among(EarlierReports, tuple(EarlierReports.columns), ids)
+
+    def earlier_reports_in(self, batch: int) -> EarlierReports:
+        """Those that came in this batch."""
+        return self._select(EarlierReports, ("id",), "outcome_batch = ?", batch)
+
+    def add_earlier_reports(self, stored: StoredRows) -> None:
+        """Keep the present reports of these rows. It takes the lock on the state."""
+        ((last,),) = self.rows("SELECT coalesce(max(number), 0) FROM reports")
+        report = EarlierReports({name: stored.cells[name] for name in ("id", *StoredRows.REPORT)})
+        self.insert(report | EarlierReports.of(number=last + 1 + np.arange(len(stored))))
+
+    def open_by_id(self, ids: Ints, *columns: str) -> OpenRows:
+        """Those of these forecasts that were saved as open. By default, all their columns."""
+        return self._among(OpenRows, columns or tuple(OpenRows.columns), ids)
+
+    def open_due(self, start: float, before: float, *columns: str) -> OpenRows:
+        """The saved open forecasts that are due from one time on, and before another. By default, all their columns."""
+        return self._select(
+            OpenRows, columns or tuple(OpenRows.columns), "deadline >= ? AND deadline < ?", start, before
+        )
+
+    def open_deadline(self, start: float, place: int) -> float:
+        """The deadline at this place among those from a time on. It is infinite if there are not so many."""
+        found = self._select(OpenRows, ("deadline",), "deadline >= ? ORDER BY deadline LIMIT 1 OFFSET ?", start, place)
+        return float(found.deadline[0]) if found else math.inf
 
     def open_ids(self) -> Ints:
         """The ids of all the saved open forecasts."""
@@ -168,13 +292,6 @@ class Database(ABC):
         elif len(ids):
             self.rows(f"DELETE FROM open WHERE id {self.AMONG}", self.listed(ids.tolist()))
 
-    def set_expired(self, ids: Ints, expired: bool) -> None:
-        """Mark these forecasts as expired, or as not."""
-        if len(ids):
-            self.rows(
-                f"UPDATE forecasts SET expired = ? WHERE id {self.AMONG}", int(expired), self.listed(ids.tolist())
-            )
-
     def whole_table(self, table: type[R], size: int) -> Iterator[R]:
         """Every row of a table, a page at a time."""
         columns = tuple(table.columns)
@@ -184,14 +301,34 @@ class Database(ABC):
             yield page
             page = self._select(table, columns, f"{key} > ? ORDER BY {key} LIMIT ?", page.cells[key][-1], size)
 
+    def _source(self, table: type[Record]) -> str:
+        return upgrades.source_of(table, self.version)
+
     def _among(self, table: type[R], columns: tuple[str, ...], ids: Ints) -> R:
         if not len(ids):
             return table.of_tuples(columns, [])
         return self._select(table, columns, f"id {self.AMONG} ORDER BY id", self.listed(ids.tolist()))
 
     def _select(self, table: type[R], columns: tuple[str, ...], condition: str, *values: Any) -> R:
-        found = self.rows(f"SELECT {', '.join(columns)} FROM {table.table} WHERE {condition}", *values)
+        found = self.rows(f"SELECT {', '.join(columns)} FROM {self._source(table)} WHERE {condition}", *values)
         return table.of_tuples(columns, found)
+
+
+def new_identity() -> str:
+    """What tells a ledger from another that takes its place, as JSON."""
+    return json.dumps(str(uuid.uuid4()))
+
+
+def new_generation() -> int:
+    """What tells a saved learner from any other: from one that a failover lost, too, and from another ledger's."""
+    return secrets.randbits(62)
+
+
+def upsert_clause(rulings: Rulings) -> str:
+    """The end of the statement for `put_rulings`."""
+    return "ON CONFLICT (id) DO UPDATE SET " + ", ".join(
+        f"{name} = excluded.{name}" for name in rulings.cells if name != "id"
+    )
 
 
 def damaged(location: Path | str, why: object) -> InputError:
@@ -208,11 +345,13 @@ def check_version(version: int, location: Path | str) -> None:
 
 
 def short_key(key: str) -> str:
-    """A whole number without the ".0" that it gains in a column with gaps."""
+    """A key without what files add: the ".0" in a column with gaps, and the apostrophe that guards a spreadsheet."""
+    if key.startswith(GUARDED):
+        return key[1:]
     return key[:-2] if key.endswith(".0") and key[:-2].removeprefix("-").isdecimal() else key
 
 
 def _other_spelling(key: str) -> str | None:
     if key.removeprefix("-").isdecimal():
         return f"{key}.0"
-    return key[:-2] if short_key(key) != key else None
+    return short if (short := short_key(key)) != key else None

@@ -81,9 +81,8 @@ def _happen(session: Session, kind: str, size: int, **details: Any) -> None:
     learner = session.learner
     session.database.lock_state(wait=True)
     session.record(kind, size, before_id=learner.next_id, **details)
-    session.database.set_expired(learner.flush(), True)
+    learner.flush()
     apply(learner, kind, size, details)
-    learner.save()
 
 
 def _warm_up(learner: Learner, ids: Ints, scores: Floats) -> None:

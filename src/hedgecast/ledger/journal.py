@@ -54,7 +54,7 @@ class Reports(NamedTuple):
         """As the journal keeps them, with a row for each."""
         return np.column_stack(self)
 
-    def take(self, rows: Bools | Ints) -> Self:
+    def take(self, rows: Bools | Ints | slice) -> Self:
         """Some of them."""
         return type(self)(self.id[rows], self.outcome[rows], self.known[rows], self.informs[rows])
 

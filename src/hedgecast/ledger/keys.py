@@ -71,6 +71,14 @@ class Keys:
             self.good[place] = False
             self._bad.append(BadRow(int(place), reason))
 
+    def refuse_longer_than(self, most_bytes: float, among: Bools) -> None:
+        """Mark as bad those of these rows whose keys are too long for the store."""
+        if 4 * max(map(len, self.texts)) > most_bytes:
+            for place in np.flatnonzero(among & [len(text.encode()) > most_bytes for text in self.texts]):
+                self.refuse(
+                    place, f"key {self.texts[place]!r:.40}… has over {most_bytes:,} bytes, which this store cannot hold"
+                )
+
     def first_good(self) -> Ints:
         """For each row, the first good row that has its key. A bad row stands for itself."""
         firsts = np.full(len(self), len(self))
@@ -96,7 +104,8 @@ def _is_storable(text: str) -> bool:
 
 
 def _first_places(keys: list[str]) -> Ints:
-    if ".0" in "".join(keys):
+    joined = "".join(keys)
+    if ".0" in joined or "'" in joined:
         keys = list(map(short_key, keys))
     if len(set(keys)) == len(keys):
         return np.arange(len(keys))

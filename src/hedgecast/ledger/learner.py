@@ -1,24 +1,25 @@
 """A ledger's learner: its forecaster and its monitors as they were last saved, and then every batch since.
 
 A call only adds to the history and the journal. Each process keeps a learner of its own up to date from those, and now
-and then one of them saves it. So no forecast waits for another, and none pays for the size of the state.
+and then one of them saves it for all. So no forecast waits for another, and none pays for the size of the state.
 """
 
 import copy
 import json
 import math
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from hedgecast.inputs.arrays import Floats, Ints
 from hedgecast.inputs.times import Unit
-from hedgecast.ledger.database import Database
+from hedgecast.ledger.database import Database, Progress, new_generation
 from hedgecast.ledger.journal import NO_REPORTS, Reports
 from hedgecast.ledger.monitors import Monitors
 from hedgecast.ledger.open_forecasts import OpenForecasts
-from hedgecast.ledger.schema import StoredRows
+from hedgecast.ledger.schema import NO_ID, Rulings, StoredRows, with_time_to_wait
 from hedgecast.measure.monitor import Monitor
 from hedgecast.online.promises import status_of
 from hedgecast.online.results import Status
@@ -29,6 +30,15 @@ from hedgecast.stream.streaming import Streaming
 
 SAVE_EVERY = 1000  # Rows. A large state is saved less often, down to a fifth as often.
 BYTES_PER_ROW = 5000
+HELD_NUMBERS = 4_000_000  # In the records of open forecasts.
+MOST_HELD = 100_000
+
+
+class FirstKept(NamedTuple):
+    """The first `id` and `batch` that were stored in format 3 or later, and so with all that those keep."""
+
+    id: float
+    batch: float
 
 
 @dataclass
@@ -81,6 +91,7 @@ class Present:
     expired: Ints
     now: float
     notes: Notes
+    first_kept: FirstKept
 
 
 class Learner:
@@ -90,10 +101,17 @@ class Learner:
     ----------
     dated : bool or None
         Whether forecasts come with their own times. It is None until the first one settles that.
+    identity : str or None
+        The ledger's.
+    first_kept : FirstKept
     generation : int
-        How often the ledger's learner had been saved when this one was loaded or saved.
-    unsaved_batches : set of int
-        Those that it has taken in since.
+        That of the saved learner from which this one has gone on.
+    unsaved_batches : dict
+        The mark of each batch that it has taken in since. `unsaved_marks` is their sum.
+    is_behind : bool
+        Whether the present transaction sees batches that it has not taken in. It cannot be saved then.
+    most_held : int
+        About how many open forecasts it keeps in memory at once.
     """
 
     def __init__(self, database: Database, forecaster: Streaming) -> None:
@@ -104,16 +122,22 @@ class Learner:
         self.dated: bool | None = None
         self.notes = Notes(last_id=self.stream.counts.issued - 1)
         self.pending = OpenForecasts(database, self.stream)
+        self.identity: str | None = None
+        self.first_kept = FirstKept(0, 0)
         self.generation = 0
-        self.unsaved_batches: set[int] = set()
+        self.unsaved_batches: dict[int, int] = {}
+        self.unsaved_marks = 0
+        self.is_behind = False
+        self.must_be_saved = False
+        self.most_held = min(max(HELD_NUMBERS // self.algorithm.record_width, 1), MOST_HELD)
         self._unsaved_rows = 0
         self._late: list[Reports] = []  # Since the last save: the outcomes that came after their forecasts had closed.
         self._save_every = SAVE_EVERY
 
     @classmethod
-    def loaded(cls, database: Database, generation: int) -> Self:
+    def loaded(cls, database: Database) -> Self:
         """The learner as it was last saved."""
-        texts = database.state("forecaster", "before", "after", "dated", "notes")
+        texts = database.state("forecaster", "before", "after", "dated", "notes", "identity", "upgraded at")
         parts = {}
         for name, kind in (("forecaster", Streaming), ("before", Monitor), ("after", Monitor)):
             parts[name] = loads(texts.get(name, ""), f"the state in {database.location}")
@@ -122,14 +146,16 @@ class Learner:
         learner = cls(database, parts["forecaster"])
         learner.monitors = Monitors(parts["before"], parts["after"])
         learner.dated = texts["dated"] == "true" if "dated" in texts else None
-        learner.generation = generation
+        learner.identity = texts.get("identity")
+        learner.generation = database.progress.generation
         learner._note_size(texts)
         try:
             learner.notes = Notes(**json.loads(texts["notes"])) if "notes" in texts else learner.notes
+            first_kept = json.loads(texts.get("upgraded at", "[0, 0]"))
+            learner.first_kept = FirstKept(*first_kept) if database.version >= 3 else FirstKept(math.inf, math.inf)
         except (ValueError, TypeError):
             raise database.damaged("its notes are unsound") from None
-        _, last = database.id_range()
-        if last is not None and last < learner.notes.last_id:
+        if NO_ID < database.last_id() < learner.notes.last_id:
             raise database.damaged("its forecasts and its state disagree")
         return learner
 
@@ -154,17 +180,60 @@ class Learner:
             records[:, places] = stored.features
         if self.forecaster.amount_columns:
             algorithm.note_amounts(records, stored.amounts)
-        return Rows.unanswered(stored.id, stored.given_at, records, stored.settle_at, algorithm)
+        return Rows.unanswered(stored.id, stored.given_at, records, stored.settle_at.copy(), algorithm)
 
-    def play(self, new: Rows, unit: Unit, reports: Reports = NO_REPORTS, issued: Floats | None = None) -> Floats:
-        """Take forecasts, in the order of their ids, and the outcomes that came among or after them.
+    def has_seen(self, progress: Progress) -> bool:
+        """Whether it has taken in just the batches that a ledger has."""
+        return progress == (self.generation, len(self.unsaved_batches), self.unsaved_marks)
 
-        The times in `new` are moved up to the clock. Forecasts that were `issued` already keep those values.
+    def note_batch(self, batch: int, mark: int | None) -> None:
+        """It has taken a batch in. Others can take in one that has a `mark`, and must load this learner otherwise."""
+        self.notes.last_batch = max(self.notes.last_batch, batch)
+        if mark is None:
+            self.must_be_saved = True
+        else:
+            self.unsaved_batches[batch] = mark
+            self.unsaved_marks += mark
+
+    def make_room(self, times: Floats) -> int:
+        """How many of the next forecasts, at these rising times, can be played at once in bounded memory."""
+        count = min(len(times), self.most_held)
+        if self.stream.counts.n_open <= self.most_held:
+            return count
+        now = max(float(times[0]), self.stream.clock.now)
+        for _ in self._in_pieces(self.stream, self.pending, now):
+            self.spill()
+        if count == 1:
+            return 1
+        crowded_at = self.database.open_deadline(now, self.most_held)
+        return max(int(np.searchsorted(times[:count], crowded_at, side="right")), 1)
+
+    def play(self, new: Rows, unit: Unit) -> Floats:
+        """Issue forecasts. Their times are moved up to the clock."""
+        return self._issue(new, unit, NO_REPORTS, None)
+
+    def play_stored(self, rows: Rows, unit: Unit, reports: Reports, issued: Floats | None) -> None:
+        """Take stored forecasts, by rising id, and the outcomes that came among or after them.
+
+        Their times are moved up to the clock. Given the values that were `issued`, they keep those.
         """
-        came_among = reports.informs <= (new.id[-1] if len(new) else -1)
-        forecasts = self._issue(new, unit, reports.take(came_among), issued) if len(new) else np.empty(0)
-        self.hand_in(reports.take(~came_among))
-        return forecasts
+        start = 0
+        while start < len(rows):
+            stop = len(rows)
+            if max(self.stream.counts.n_open, len(rows)) > self.most_held:
+                came_before = reports.informs <= rows.id[start]
+                self.hand_in(reports.take(came_before))
+                reports = reports.take(~came_before)
+                stop = start + self.make_room(np.maximum.accumulate(rows.issued[start:]))
+                if len(reports.id) > self.most_held:
+                    crowded_from = np.partition(reports.informs, self.most_held)[self.most_held]
+                    stop = min(stop, int(np.searchsorted(rows.id, crowded_from)))
+            part = slice(start, stop)
+            came_among = reports.informs <= rows.id[stop - 1]
+            self._issue(rows.take(part), unit, reports.take(came_among), None if issued is None else issued[part])
+            reports = reports.take(~came_among)
+            start = stop
+        self.hand_in(reports)
 
     def hand_in(self, reports: Reports) -> None:
         """Take outcomes that have come since its last forecast."""
@@ -176,14 +245,15 @@ class Learner:
             self._count(0, len(reports.id))
 
     def peek(self, ids: Ints) -> Rows:
-        """Those of these forecasts that are open."""
-        return self.pending.twin(self.stream).take(ids)
+        """Those of these forecasts that are open, without their records."""
+        return self.pending.peek(ids)
 
-    def note_batch(self, batch: int, is_saved: bool = False) -> None:
-        """This learner has taken a batch in."""
-        self.notes.last_batch = max(self.notes.last_batch, batch)
-        if not is_saved:
-            self.unsaved_batches.add(batch)
+    def count_as_void(self, forecasts: int) -> None:
+        """This many were issued, of which it is to know nothing else."""
+        counts = self.stream.counts
+        counts.issued += forecasts
+        counts.voided += forecasts
+        counts.dropped += forecasts
 
     def count_as_open(self, outcomes: int) -> None:
         """Forecasts were issued without this many outcomes, in all, that it has learned before them."""
@@ -194,7 +264,9 @@ class Learner:
         """After a rebuild, carry on where the old learner stood in the journal."""
         self.notes.reports = old.notes.reports
         self.notes.last_batch = old.notes.last_batch
-        self.generation = old.generation
+        self.identity = old.identity
+        self.first_kept = old.first_kept
+        self.must_be_saved = True
         if keeps_promise:
             # Each forecast that was issued while a row was wrong knew no more of it than if it had been open.
             issued_meanwhile = old.notes.unlearned * old.notes.last_id - old.notes.unlearned_ids
@@ -202,50 +274,96 @@ class Learner:
 
     def present(self) -> Present:
         """Work out, on copies, what the outcomes and the time since the last forecast come to."""
-        twin = self.stream.twin(self.stream.present)
+        now = self.stream.present
+        twin = self.stream.twin(now)
         pending = self.pending.twin(twin)
-        twin.catch_up(twin.present, pending)
         monitors = copy.deepcopy(self.monitors)
-        expired = self._show(monitors, twin, pending)
+        expired = []
+        for _ in self._in_pieces(twin, pending, now):
+            expired.append(self._show_closed(monitors, twin, pending))
+            pending.forget_those_due_from(now)
+        twin.catch_up(now, pending)
+        expired.append(self._show_closed(monitors, twin, pending))
+        self._show_late(monitors)
         status = status_of(twin, voided=twin.counts.voided - self.notes.skipped)
-        return Present(self.forecaster, status, monitors, pending.ids(), expired, twin.clock.now, copy.copy(self.notes))
+        notes = copy.copy(self.notes)
+        return Present(
+            self.forecaster,
+            status,
+            monitors,
+            pending.ids(),
+            np.concatenate(expired),
+            twin.clock.now,
+            notes,
+            self.first_kept,
+        )
 
-    def flush(self) -> Ints:
-        """Show the monitors what has closed, and save the open forecasts. Return the ids that have expired."""
-        expired = self._show(self.monitors, self.stream, self.pending)
+    def flush(self) -> None:
+        """Show the monitors what has closed, and store the expiries and the open forecasts. It must be saved then."""
+        expired = self._show_closed(self.monitors, self.stream, self.pending)
+        if len(expired):
+            self.database.put_rulings(Rulings.of(id=expired, expired=np.ones(len(expired), bool)))
+        self._show_late(self.monitors)
         self._late = []
         self.pending.save()
-        return expired
+        self.must_be_saved = True
+
+    def spill(self) -> None:
+        """`flush`, if much is in memory, and no other writer is saving."""
+        if self.pending.n_held > self.most_held and not self.is_behind and self.database.lock_state(wait=False):
+            self.flush()
 
     def save_if_due(self) -> None:
-        """Save, if enough has happened and no other writer is doing so."""
-        if self._unsaved_rows >= self._save_every:
-            self.save(wait=False)
+        """Save if it must, or if enough has happened and no other writer is doing so."""
+        is_due = self._unsaved_rows >= self._save_every and not self.is_behind
+        if self.must_be_saved or (is_due and self.database.lock_state(wait=False)):
+            self.save()
 
-    def save(self, wait: bool = True) -> None:
+    def save(self) -> None:
         """Write the learner. Its order of the batches becomes everyone's."""
         database = self.database
-        if not database.lock_state(wait) and not wait:
-            return
-        database.set_expired(self.flush(), True)
-        self.generation += 1
+        database.lock_state(wait=True)
+        self.flush()
+        self.generation = new_generation()
         texts = {name: dumps(part) for name, part in ({"forecaster": self.forecaster} | vars(self.monitors)).items()}
         texts |= {"notes": json.dumps(asdict(self.notes)), "generation": str(self.generation)}
         database.put_state(texts | ({} if self.dated is None else {"dated": json.dumps(self.dated)}))
         database.mark_saved()
-        self.unsaved_batches = set()
+        self.unsaved_batches = {}
+        self.unsaved_marks = 0
+        self.must_be_saved = False
         self._unsaved_rows = 0
         self._note_size(texts)
 
+    def _in_pieces(self, stream: Stream, pending: OpenForecasts, now: float) -> Iterator[None]:
+        """If too many forecasts are due before now to hold, take their steps in order, and pause after each piece."""
+        if stream.counts.n_open <= self.most_held or pending.holds_all_due_before(now):
+            return
+        ids, issued, due_at = pending.due_before(now)
+        if len(ids) <= self.most_held:
+            return
+        ids = ids[stream.order_of(ids, issued, due_at)]
+        caught_up_to = stream.caught_up_to
+        for start in range(0, len(ids), self.most_held):
+            stream.caught_up_to = caught_up_to  # This piece's checkpoints are still to come.
+            pending.piece = ids[start : start + self.most_held]
+            stream.catch_up(now, pending)
+            pending.piece = None
+            yield
+
     def _issue(self, new: Rows, unit: Unit, reports: Reports, issued: Floats | None) -> Floats:
-        """`play`, where every outcome came before one of the new forecasts."""
+        """Play forecasts, and outcomes of which each came before one of those."""
         places = np.searchsorted(new.id, reports.informs)  # For each outcome, the first new forecast that it informs.
 
         # No forecast is stamped before the clock, the forecast before it, or an outcome that informs it.
         clock = self.stream.clock
         start = clock.now if unit == clock.unit else -math.inf
-        np.maximum.at(new.issued, places, reports.known)
+        given = new.issued.copy()
+        if len(reports.id):
+            np.maximum.at(new.issued, places, reports.known)
         new.issued[:] = np.maximum.accumulate(np.maximum(new.issued, start))
+        if (new.settle_at < new.issued).any():
+            new.settle_at[:] = with_time_to_wait(new.settle_at, given, new.issued)
         self._note_gaps(start, np.concatenate((new.issued, reports.known)))
 
         if len(reports.id):
@@ -261,12 +379,14 @@ class Learner:
 
     def _answer_pending(self, reports: Reports) -> None:
         """Give open forecasts their outcomes, to be learned from when they close."""
-        if len(reports.id):
-            rows = self.pending.take(reports.id)
-            self._answer(rows, reports)
+        for start in range(0, len(reports.id), self.most_held):
+            piece = reports.take(slice(start, start + self.most_held))
+            rows = self.pending.take(piece.id)
+            self._answer(rows, piece)
             self.pending.keep(rows, self.stream.due_times(rows))
-            if (is_late := ~np.isin(reports.id, rows.id) & (reports.outcome >= 0)).any():
-                self._late.append(reports.take(is_late))
+            if len(rows) < len(piece.id) and (is_late := ~np.isin(piece.id, rows.id) & (piece.outcome >= 0)).any():
+                self._late.append(piece.take(is_late))
+            self.spill()
 
     def _answer(self, rows: Rows, reports: Reports) -> None:
         """Write into these rows whichever of the outcomes are theirs."""
@@ -275,13 +395,16 @@ class Learner:
         rows.known[own] = np.maximum(reports.known[theirs], rows.issued[own])
         rows.known[own] = self.stream.times_of_answers(rows.take(own))
 
-    def _show(self, monitors: Monitors, stream: Stream, pending: OpenForecasts) -> Ints:
-        """Show monitors all that has closed since the last save, and return the ids that have expired."""
+    def _show_closed(self, monitors: Monitors, stream: Stream, pending: OpenForecasts) -> Ints:
+        """Show monitors what has closed since they last looked, and return the ids that have expired."""
         rows, closing = pending.all_closed()
+        pending.closed = []
         monitors.show(stream, self.database, rows, closing)
-        for reports in self._late:
-            monitors.show_late(stream, self.database, reports)
         return rows.id[closing.expired]
+
+    def _show_late(self, monitors: Monitors) -> None:
+        for reports in self._late:
+            monitors.show_late(self.stream, self.database, reports)
 
     def _count(self, forecasts: int, outcomes: int) -> None:
         self.notes.reports += outcomes

@@ -1,8 +1,9 @@
 """The ledger's public face. Each call checks its inputs, and hands them to one transaction."""
 
+import json
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -14,14 +15,15 @@ from hedgecast.inputs.arrays import Floats, aligned
 from hedgecast.inputs.labels import Classes, Label, identity
 from hedgecast.inputs.options import by_or_groups, whole
 from hedgecast.inputs.times import Age, Moment, moment
-from hedgecast.ledger import events, journal, repairs, write
+from hedgecast.ledger import actions, compiling, events, export, journal, repairs, write
+from hedgecast.ledger.database import Access, new_identity
 from hedgecast.ledger.keys import Keys
-from hedgecast.ledger.learner import Learner
+from hedgecast.ledger.learner import Learner, Present
 from hedgecast.ledger.metrics import exposition
 from hedgecast.ledger.rebuild import rebuild
 from hedgecast.ledger.results import Forecasts, LedgerStatus, Observed, Repaired
 from hedgecast.ledger.schema import TABLES
-from hedgecast.ledger.session import Session, Sessions, store_at
+from hedgecast.ledger.session import Needs, Session, Sessions, store_at
 from hedgecast.ledger.status import status
 from hedgecast.ledger.times import Times
 from hedgecast.measure.audit import Audit
@@ -66,7 +68,7 @@ class Ledger:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.sessions = Sessions(store_at(path))
         self.path = self.sessions.store.location  # Without any password.
-        with self.sessions.open(write=False) as session:
+        with self.sessions.open(Access.READ, Needs.SETTINGS) as session:
             session.database.check_pages()
 
     @classmethod
@@ -96,11 +98,12 @@ class Ledger:
             isinstance(forecaster, Streaming), f"a ledger needs a forecaster or a LiveRentOrBuy, not {forecaster!r:.80}"
         )
         text = usable_text(forecaster)
-        with store_at(path).transaction(write=True, create=True) as database:
+        copy = loads(text, "it")
+        with store_at(path).transaction(Access.CREATE) as database:
             database.lay_out(forecaster.algorithm)
             database.count_from(forecaster.stream.counts.issued, 1)
-            database.put_state({"origin": text})
-            Learner(database, loads(text, "it")).save()
+            database.put_state({"origin": text, "identity": new_identity()})
+            Learner(database, copy).save()
         if silent := sum(outcome == UNKNOWN for _, _, outcome, *_ in forecaster.stream.memory.entries.values()):
             fate = "expire as if silent" if forecaster.stream.settling.has_deadline else "stay open"
             warnings.warn(f"{silent:,} earlier forecasts have no outcome and no key, so they will {fate}", stacklevel=2)
@@ -123,14 +126,18 @@ class Ledger:
         """
         target = store_at(path)
         require(target.location != self.path, f"{self.path} cannot be copied onto itself")
-        with self.sessions.open(write=False) as session, target.transaction(write=True, create=True) as copy:
+        # With sessions of its own, so that this process's other threads carry on.
+        with Sessions(self.sessions.store).open(Access.READ) as session, target.transaction(Access.CREATE) as copy:
             learner = session.learner
             copy.lay_out(learner.algorithm)
             for table in TABLES:
                 for page in session.database.whole_table(table, COPIED_ROWS):
                     copy.insert(page)
-            copy.put_state({"generation": str(learner.generation)})
-            copy.count_from(learner.next_id, learner.notes.last_batch + 1)
+            first_id, first_batch = learner.next_id, learner.notes.last_batch + 1
+            copy.count_from(first_id, first_batch)
+            copy.put_state({"generation": str(learner.generation), "identity": learner.identity or new_identity()})
+            if session.database.version < 3:
+                copy.put_state({"upgraded at": json.dumps([first_id, first_batch])})
         return type(self)(path)
 
     @by_or_groups
@@ -147,7 +154,7 @@ class Ledger:
         version: str | None = None,
         allow_jump: bool = False,
     ) -> Issued:
-        """Issue and store a forecast, whose `id` is the key. The same key and score give the stored one again.
+        """Issue and store a forecast, whose `id` is the key. The same key and inputs give the stored one again.
 
         Parameters
         ----------
@@ -163,7 +170,7 @@ class Ledger:
         Raises
         ------
         InputError
-            If a key was forecast already with another score or other groups, or an input cannot be used.
+            If a key was forecast already with another score, or other groups, features or costs.
 
         Examples
         --------
@@ -180,19 +187,43 @@ class Ledger:
             algorithm.note_features(record, features)
             batch = write.NewForecasts(
                 _scores(algorithm, None if score is None else [score], 1),
-                record[None],
+                lambda rows: record[None],
                 forecaster.amounts_in(data, [key]),
                 Times.of(at, 1),
                 None if settle_at is None else [settle_at],
                 _version_name(version),
                 allow_jump,
             )
-            (forecast,), _ = write.forecast(session, Keys([key], "key"), batch)
-            p = forecast if algorithm.gives_vector else float(forecast)
-            decision = forecaster.decision if isinstance(forecaster, Forecaster) else None
-            return Issued(key, p, decision and decision.act_on_forecast(p, batch.amounts))
+            found = write.forecast(session, Keys([key], "key"), batch)
+            return _issued(key, found.forecasts, found.actions)
 
-        return self.sessions.run(work)
+        return self.sessions.run(work, needs=Needs.MOST)
+
+    def get(self, key: str | int) -> Issued:
+        """The forecast and the action that were issued for a key. It issues nothing.
+
+        Raises
+        ------
+        InputError
+            If the key has no forecast.
+
+        Examples
+        --------
+        >>> import hedgecast as hc
+        >>> crew = hc.Decision.from_costs({"no reserve": [0, 4], "reserve": [1, 1]})
+        >>> book = Ledger.create("flights.db", hc.Recalibrator(decision=crew))
+        >>> _ = book.forecast("a", 0.3)
+        >>> book.get("a").action
+        'reserve'
+        """
+        keys = Keys([key], "key")
+        with self.sessions.open(Access.READ, Needs.SETTINGS) as session:
+            learner = session.learner
+            stored = write.look_up(session, keys, "action", "forecast", "amounts")
+            if keys.good.all():
+                issued = actions.issued_with(session.database, stored, learner.first_kept.id, learner.forecaster)
+        keys.settle()  # Outside the session, where a failure would cost this process its learner.
+        return _issued(key, stored.forecast, issued)
 
     def start(
         self, key: str | int, score: float | None = None, *, price: float | None = None, at: Moment | None = None
@@ -220,7 +251,7 @@ class Ledger:
             require(is_time_out, f"{self.path} keeps a forecaster, and no time-out: call `forecast`")
             return TimeOut(key, self.forecast(key, score, at=at, data=None if price is None else {"price": price}).p)
 
-        return self.sessions.run(work)
+        return self.sessions.run(work, needs=Needs.MOST)
 
     @by_or_groups
     def forecast_many(
@@ -233,6 +264,7 @@ class Ledger:
         at: Any = None,
         settle_at: ArrayLike | None = None,
         data: Any = None,
+        capacity: Mapping[Any, int] | None = None,
         version: str | None = None,
         allow_jump: bool = False,
         drop_bad: bool = False,
@@ -249,6 +281,9 @@ class Ledger:
             As in `Forecaster.replay`.
         at : time or array-like, optional
             One time for all the rows, or one per row.
+        capacity : mapping, optional
+            The most rows of this call that some actions may get, as in `Decision.act`. Repeated keys keep their
+            actions, which count towards it.
         version, allow_jump
             As in `forecast`.
         drop_bad : bool, default False
@@ -277,7 +312,7 @@ class Ledger:
             forecaster = session.learner.forecaster
             algorithm = forecaster.algorithm
             names = Keys(keys, "keys", drop_bad)
-            records = records_for(algorithm, p, groups, features, keys)(slice(0, len(names)))
+            records = records_for(algorithm, p, groups, features, keys)
             batch = write.NewForecasts(
                 _scores(algorithm, p, len(names)),
                 records,
@@ -286,14 +321,15 @@ class Ledger:
                 settle_at,
                 _version_name(version),
                 allow_jump,
+                capacity,
             )
-            values, dropped = write.forecast(session, names, batch)
-            found = values.view(Forecasts)
+            answers = write.forecast(session, names, batch)
+            found = answers.forecasts.view(Forecasts)
             found.id = keys
-            found.dropped = dropped
-            if isinstance(forecaster, Forecaster) and (decision := forecaster.decision):
-                found.action = decision.act(np.nan_to_num(values, nan=1 / algorithm.n_classes), data=data)
-                found.action = np.where(names.good, found.action, np.array(None)) if dropped else found.action
+            found.dropped = answers.dropped
+            if actions.decision_of(forecaster) or any(action is not None for action in answers.actions):
+                is_mixed = len(set(map(type, answers.actions))) > 1
+                found.action = np.array(answers.actions, object if is_mixed else None)
             return found
 
         return self.sessions.run(work)
@@ -340,7 +376,7 @@ class Ledger:
             outcome = session.learner.algorithm.read_outcome(y, pos_label, classes)
             write.observe(session, Keys([key], "key"), np.array([outcome]), Times.of(at, 1), allow_jump)
 
-        self.sessions.run(work)
+        self.sessions.run(work, needs=Needs.MOST)
 
     def observe_many(
         self,
@@ -495,8 +531,9 @@ class Ledger:
         without: int | Iterable[int] = (),
         back_to: Moment | None = None,
         reason: str | None = None,
+        allow_jump: bool = False,
     ) -> None:
-        """Learn again from the whole history as it now stands. The forecasts that were issued never change.
+        """Learn again from the whole history as it now stands. Nothing that was given or issued changes.
 
         Parameters
         ----------
@@ -504,13 +541,14 @@ class Ledger:
             A fresh one with other settings, and the same groups, features, models and scale. It goes through the
             history as if it had run from the start, and its error and its promise count the forecasts of that run.
         without : int or iterable of int, optional
-            Batches from `log` to take out for good. Their outcomes are removed, and may be reported again. Their
-            forecasts become void, and their times no longer count.
+            Batches from `log` to take out. Their outcomes no longer count, and may be reported again. Their forecasts
+            become void, and their times no longer count. A repair is undone, and so is an earlier rebuild.
         back_to : float or datetime, optional
             Winds the clock back. Every later time is taken for a slip, and gives way to the last good one before it.
-            No row is lost.
         reason : str, optional
             For the log.
+        allow_jump : bool, default False
+            Confirms a `back_to` that would take many times for slips.
 
         Raises
         ------
@@ -528,7 +566,18 @@ class Ledger:
         2
         """
         batches = {whole(batch, "without", 1) for batch in (without if isinstance(without, Iterable) else [without])}
-        self.sessions.run(lambda session: rebuild(session, forecaster, batches, back_to, _text(reason)))
+        require(isinstance(forecaster, Streaming | None), f"rebuild needs a forecaster, not {forecaster!r:.80}")
+        sessions = Sessions(self.sessions.store)  # Of its own, so that this process's other threads carry on.
+        with sessions.open(Access.READ, Needs.SETTINGS) as session:
+            streams = [session.learner.stream, *([forecaster.stream] if forecaster else [])]
+            was_retrained = journal.entries(session.database, "retrained")
+        for stream in streams:
+            compiling.for_stream(stream)
+            if was_retrained:
+                compiling.for_retraining(stream)
+        sessions.run(
+            lambda session: rebuild(session, forecaster, batches, back_to, _text(reason), allow_jump), Access.SAVE
+        )
 
     def retrained(
         self, version: str | None = None, *, keys: ArrayLike | None = None, p: ArrayLike | None = None
@@ -560,6 +609,8 @@ class Ledger:
         require((keys is None) == (p is None), "keys and p go together: the new model's score for each key")
         aligned(keys=keys, p=p)
         name = _version_name(version)
+        if keys is not None:
+            compiling.for_retraining(forecaster_of(self).stream)
         return self.sessions.run(
             lambda session: events.retrain(session, name, None if keys is None else Keys(keys, "keys"), p)
         )
@@ -646,9 +697,26 @@ class Ledger:
         >>> book.status().forecaster.open
         1
         """
-        with self.sessions.open(write=False) as session:
-            present = session.learner.present()
-        return status(self.sessions.store, present, window, period, tolerance)
+        return status(self.sessions.store, present_of(self), window, period, tolerance)
+
+    def history(self) -> Any:
+        """Every forecast as a PyArrow table, with its inputs, its action, its outcome and its times.
+
+        `issued_at` and `known_at` are as they were given, and `stamped_at` is the time that a forecast counts as. The
+        groups and the columns of the costs come under their own names, with `group_` or `data_` in front if a name
+        is taken. It all goes into memory, where `hedgecast ledger export` writes a file of any size.
+
+        Examples
+        --------
+        >>> import hedgecast as hc
+        >>> book = Ledger.create("orders.db", hc.Recalibrator())
+        >>> _ = book.forecast("a", 0.3)
+        >>> book.history().select(["key", "score", "state"]).to_pylist()
+        [{'key': 'a', 'score': 0.3, 'state': 'open'}]
+        """
+        import pyarrow as pa  # It is slow to import, and a service may never need it.
+
+        return pa.concat_tables(export.tables(self.sessions.store, present_of(self)))
 
     def metrics(self, *, window: Age | None = None) -> str:
         """The status in Prometheus's text format. `window` is as in `status`.
@@ -657,10 +725,10 @@ class Ledger:
         --------
         >>> import hedgecast as hc
         >>> book = Ledger.create("orders.db", hc.Recalibrator())
-        >>> 'hedgecast_alarm{of="forecasts"} 0.0' in book.metrics()
+        >>> f'hedgecast_alarm{{ledger="{book.path}",of="forecasts"}} 0.0' in book.metrics()
         True
         """
-        return exposition(self.status(window=window))
+        return exposition(self.status(window=window), str(self.path))
 
     def log(self) -> tuple[journal.Entry, ...]:
         """Every repair, retraining and acknowledgement, and every batch of more than one row, oldest first.
@@ -673,7 +741,7 @@ class Ledger:
         >>> [(entry.batch, entry.kind, entry.rows) for entry in book.log()]
         [(1, 'forecast', 2)]
         """
-        with self.sessions.open(write=False) as session:
+        with self.sessions.open(Access.READ, Needs.SETTINGS) as session:
             return journal.log(session.database)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -681,6 +749,22 @@ class Ledger:
 
     def __repr__(self) -> str:
         return f"Ledger({str(self.path)!r})"
+
+
+def forecaster_of(book: Ledger) -> Streaming:
+    """A ledger's forecaster, for its settings."""
+    with book.sessions.open(Access.READ, Needs.SETTINGS) as session:
+        return session.learner.forecaster
+
+
+def present_of(book: Ledger) -> Present:
+    """Where a ledger stands now."""
+    with book.sessions.open(Access.READ) as session:
+        return session.learner.present()
+
+
+def _issued(key: str | int, forecasts: Floats, issued: list[Any]) -> Issued:
+    return Issued(key, forecasts[0] if forecasts.ndim > 1 else float(forecasts[0]), issued[0])
 
 
 def _scores(algorithm: Algorithm, p: Any, rows: int) -> Floats | None:

@@ -1,7 +1,8 @@
 """A ledger's status in Prometheus's text format."""
 
+import math
 from collections.abc import Mapping
-from typing import get_args
+from typing import Any, get_args
 
 from hedgecast.ledger.results import LedgerStatus
 from hedgecast.measure.conclusions import Conclusion
@@ -16,17 +17,34 @@ FIGURES = {
 }
 
 
-def exposition(status: LedgerStatus) -> str:
-    """All are gauges, since a rebuild can lower any count. The label `of` is "scores" or "forecasts"."""
-    import prometheus_client  # It is slow to import, and few runs need it.
+class _Gauges:
+    """Collects figures for Prometheus's client. Its own gauges would share values with the host program's processes."""
 
-    registry = prometheus_client.CollectorRegistry()
+    def __init__(self, ledger: str) -> None:
+        self.ledger = ledger
+        self.families: list[Any] = []
 
-    def gauge(name: str, meaning: str, label: str, values: Mapping[str, float | None]) -> None:
-        family = prometheus_client.Gauge(f"hedgecast_{name}", meaning, [label] if label else [], registry=registry)
+    def add(self, name: str, meaning: str, label: str, values: Mapping[str, float | None]) -> None:
+        from prometheus_client.core import GaugeMetricFamily  # It is slow to import, and few runs need it.
+
+        family = GaugeMetricFamily(f"hedgecast_{name}", meaning, labels=["ledger", label] if label else ["ledger"])
         for key, value in values.items():
-            (family.labels(key) if label else family).set(float("nan") if value is None else value)
+            family.add_metric([self.ledger, key], math.nan if value is None else float(value))
+        self.families.append(family)
 
+    def collect(self) -> list[Any]:
+        return self.families
+
+    def text(self) -> str:
+        from prometheus_client import generate_latest
+
+        return generate_latest(self).decode()
+
+
+def exposition(status: LedgerStatus, ledger: str) -> str:
+    """All are gauges, since a rebuild can lower any count. The label `of` is "scores" or "forecasts"."""
+    gauges = _Gauges(ledger)
+    gauge = gauges.add
     conclusions = {name: status.conclusion == name for name in get_args(Conclusion)}
     gauge("conclusion", "1 for the conclusion about the issued forecasts.", "conclusion", conclusions)
     own = status.forecaster
@@ -42,7 +60,24 @@ def exposition(status: LedgerStatus) -> str:
     if status.time_outs:
         gauge("time_out_cost", "What a need has cost, on average.", "", {"": status.time_outs.cost})
         gauge("time_out_share", "The share of the needs that were bought for.", "", {"": status.time_outs.bought})
-        return prometheus_client.generate_latest(registry).decode()
+        return gauges.text()
+    if status.actions:
+        actions = {str(each.action): each for each in status.actions}
+        gauge(
+            "cost", "What the issued actions have cost, per row.", "", {"": status.cost.value if status.cost else None}
+        )
+        gauge(
+            "action_share",
+            "The share of the rows that got each action.",
+            "action",
+            {name: each.share for name, each in actions.items()},
+        )
+        gauge(
+            "action_cost",
+            "What each action has cost, per row that got it.",
+            "action",
+            {name: each.cost for name, each in actions.items()},
+        )
     alarms = {side: alarm for side, alarm in (("forecasts", status.alarm), ("scores", status.score_alarm)) if alarm}
     gauge("alarm", "1 if the alarm is on.", "of", {side: alarm.on for side, alarm in alarms.items()})
     gauge("e_value", "The evidence against calibration.", "of", {side: alarm.e_value for side, alarm in alarms.items()})
@@ -57,4 +92,4 @@ def exposition(status: LedgerStatus) -> str:
     gauge("group_calibration_error", "The calibration error of each group's forecasts.", "group", errors)
     briers = {each.version or "": each.brier_after for each in status.versions}
     gauge("version_brier_score", "The Brier score of the forecasts from each model.", "version", briers)
-    return prometheus_client.generate_latest(registry).decode()
+    return gauges.text()

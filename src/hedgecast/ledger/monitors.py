@@ -10,7 +10,7 @@ from hedgecast.inputs.sample import Sample
 from hedgecast.inputs.times import as_times
 from hedgecast.ledger.database import Database
 from hedgecast.ledger.journal import Reports
-from hedgecast.ledger.schema import StoredRows
+from hedgecast.ledger.schema import RuledRows, StoredRows
 from hedgecast.measure.monitor import Monitor, view_of
 from hedgecast.stream.algorithm import Algorithm
 from hedgecast.stream.pending import Rows
@@ -26,7 +26,7 @@ class Monitors:
     after: Monitor = field(default_factory=Monitor)
 
     def show(self, stream: Stream, database: Database, rows: Rows, closing: Closing) -> None:
-        """Show them forecasts that have closed."""
+        """Show them forecasts that have closed, whose records are the numbers of their groups."""
         algorithm = stream.algorithm
         learned = np.flatnonzero(closing.outcome != UNKNOWN)
         if not (len(learned) and algorithm.gives_probabilities):
@@ -36,12 +36,14 @@ class Monitors:
         closing = closing.take(learned)
         # An outcome that came too late to be learned from is still what happened.
         outcomes = np.where(closing.expired & (rows.outcome >= 0), rows.outcome, closing.outcome)
-        stored = database.by_id(rows.id, "score", "forecast", "known_at", "batch", "outcome_batch")
+        stored = database.with_rulings(
+            database.by_id(rows.id, "id", "score", "forecast", "known_at", "batch", "outcome_batch")
+        )
         if len(stored) != len(rows):
             raise database.damaged("an open forecast is not in its history")
         groups = None
         if algorithm.groups and algorithm.groups.attributes:
-            groups = algorithm.groups.as_columns(algorithm.group_numbers_in(rows.record))
+            groups = algorithm.groups.as_columns(rows.record.astype(np.int64))
         times = as_times(_times_of_batches(stream, rows, closing, stored), stream.clock.unit)
         issued = stored.batch.astype(np.float64) if stream.clock.unit == "rows" else rows.issued
         for monitor, p, scale in self._watched(algorithm, stored):
@@ -65,12 +67,12 @@ class Monitors:
             yield self.before, algorithm.main_scores(stored.score), algorithm.scale
 
 
-def _times_of_batches(stream: Stream, rows: Rows, closing: Closing, stored: StoredRows) -> Floats:
+def _times_of_batches(stream: Stream, rows: Rows, closing: Closing, stored: RuledRows) -> Floats:
     """A monitor's batch is a day or, where time is in rows, the call that brought the rows or their outcomes."""
     came_in = closing.time == AT_ONCE
     if stream.clock.unit == "rows":
         return np.where(came_in, stored.outcome_batch, stored.batch).astype(np.float64)
-    when = np.where(came_in, np.nan_to_num(stored.known_at, nan=stream.clock.now), closing.time)
+    when = np.where(came_in, np.nan_to_num(stored.counts_as_known_at, nan=stream.clock.now), closing.time)
     # Rows that all settle at one age go by their own day. Either way, an alarm is dated by the forecasts.
     return np.where(stream.settling.waits & np.isnan(rows.settle_at), rows.issued, when)
 

@@ -2,6 +2,8 @@
 
 import copy
 import math
+import zlib
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,6 +16,61 @@ from hedgecast.stream.settling import VOID, Closing
 from hedgecast.stream.stream import Stream
 
 NO_IDS = np.empty(0, np.int64)
+READ_AHEAD = 100  # Saved forecasts, so that few calls need to ask which are due.
+
+
+class _Held:
+    """Open forecasts in memory. Each is added at the end, and leaves a gap when it is taken."""
+
+    def __init__(self, algorithm: Algorithm) -> None:
+        self._rows = Rows.none(algorithm)
+        self._due_at = np.empty(0)  # NaN in a gap.
+        self.size = 0
+
+    def __copy__(self) -> "_Held":
+        """It shares the rows. It adds its own beyond them, so it must be done with before these grow."""
+        twin = _Held.__new__(_Held)
+        vars(twin).update(vars(self), _due_at=self._due_at.copy())
+        return twin
+
+    @property
+    def due_at(self) -> Floats:
+        return self._due_at[: self.size]
+
+    @property
+    def rows(self) -> Rows:
+        return self._rows.take(slice(self.size))
+
+    def add(self, rows: Rows, due_at: Floats) -> None:
+        stop = self.size + len(rows)
+        if stop > len(self._due_at):
+            self._make_room(len(rows))
+            stop = self.size + len(rows)
+        for own, new in zip(self._rows.columns(), rows.columns(), strict=True):
+            own[self.size : stop] = new
+        self._due_at[self.size : stop] = due_at
+        self.size = stop
+
+    def places_of(self, ids: Ints) -> Bools:
+        own = self._rows.id[: self.size]
+        return np.asarray((own == ids[0] if len(ids) == 1 else np.isin(own, ids)) & ~np.isnan(self.due_at))
+
+    def take(self, wanted: Bools) -> Rows:
+        places = np.flatnonzero(wanted)
+        self._due_at[places] = math.nan
+        return self._rows.take(places)
+
+    def _make_room(self, more: int) -> None:
+        """Close the gaps, in new arrays that have half as much again to spare."""
+        kept = np.flatnonzero(~np.isnan(self.due_at))
+        self.size = len(kept)
+        capacity = (self.size + more) * 3 // 2 + 16
+        grown = []
+        for column in (self._due_at, *self._rows.columns()):
+            grown.append(np.empty((capacity, *column.shape[1:]), column.dtype))
+            grown[-1][: self.size] = column[kept]
+        self._due_at, *columns = grown
+        self._rows = Rows(*columns)
 
 
 class OpenForecasts:
@@ -27,42 +84,86 @@ class OpenForecasts:
     database : Database
         That of the present transaction.
     closed : list of (Rows, Closing)
-        The ledger's own forecasts that have closed since the last save, and how.
+        The ledger's own forecasts that have closed since the last save, and how. Of a record, only its groups remain.
+    piece : array of int or None
+        While it is set, these are the only ones that are handed over as due.
     """
 
-    _due_at: Floats
-    _taken_before: float
+    _taken: Ints  # The saved ones that have moved into memory.
+    _taken_before: float  # All that were due before this have.
+    _forgotten: Ints
 
     def __init__(self, database: Database, stream: Stream) -> None:
         self.database = database
         self.stream = stream
+        self.piece: Ints | None = None
         self._keyless = NO_IDS
         self._start_afresh()
+
+    @property
+    def n_held(self) -> int:
+        """How many are in memory, open or closed, at most."""
+        return self._held.size + self._n_closed
 
     def twin(self, stream: Stream) -> "OpenForecasts":
         """A copy for another stream, whose changes leave this one alone."""
         twin = copy.copy(self)
-        twin.stream = stream
-        twin.closed = list(self.closed)
+        vars(twin).update(stream=stream, closed=list(self.closed), _held=copy.copy(self._held))
         return twin
 
     def ids(self) -> Ints:
         """Those of all the open forecasts."""
-        return np.concatenate((np.setdiff1d(self.database.open_ids(), self._taken), self._rows.id))
+        held = self._held.rows.id[~np.isnan(self._held.due_at)]
+        return np.concatenate((np.setdiff1d(self.database.open_ids(), self._taken), held, self._forgotten))
 
     def take(self, ids: Ints) -> Rows:
         """Hand over those of these forecasts that are open."""
-        held = self._take_held(np.isin(self._rows.id, ids))
+        held = self._held.take(self._held.places_of(ids))
         if len(held) == len(ids):
             return held
         return held + self._take_saved(self.database.open_by_id(ids))
 
+    def peek(self, ids: Ints) -> Rows:
+        """The same without their records, and they stay where they are."""
+        held = self._held.rows
+        held = replace(held, record=held.record[:, :0]).take(np.flatnonzero(self._held.places_of(ids)))
+        if len(held) == len(ids):
+            return held
+        saved = self.database.open_by_id(ids, "id", "issued_at", "known_at", "outcome", "settle_at")
+        outcomes = saved.outcome.astype(held.outcome.dtype)
+        rows = Rows(saved.id, saved.issued_at, saved.known_at, outcomes, np.empty((len(saved), 0)), saved.settle_at)
+        return held + rows.take(~np.isin(rows.id, self._taken))
+
+    def holds_all_due_before(self, time: float) -> bool:
+        """Whether those are in memory already."""
+        return time <= self._taken_before
+
     def take_due(self, before: float, algorithm: Algorithm) -> Rows:
+        if self.piece is None and before > self._taken_before:
+            ahead = self.database.open_deadline(before, READ_AHEAD)
+            saved = self.database.open_due(self._taken_before, ahead)
+            self._taken_before = ahead
+            due_at = saved.deadline[~np.isin(saved.id, self._taken)]
+            self._held.add(self._take_saved(saved), due_at)
+        own = self._held.take(self._held.due_at < before) if self.piece is None else self.take(self.piece)
+        if not self.stream.memory.entries:
+            self._keyless = NO_IDS
+            return own
         keyless = self.stream.memory.take_due(before, algorithm)
         self._keyless = keyless.id
-        saved = self._take_saved(self.database.open_due(self._taken_before, before))
-        self._taken_before = max(self._taken_before, before)
-        return keyless + saved + self._take_held(self._due_at < before)
+        return keyless + own
+
+    def due_before(self, time: float) -> tuple[Ints, Floats, Floats]:
+        """The ids of those that are due before a time, when each was issued, and when it is due. None is taken."""
+        saved = self.database.open_due(self._taken_before, time, "id", "issued_at", "deadline")
+        is_left = ~np.isin(saved.id, self._taken)
+        held = self._held.rows
+        is_due = self._held.due_at < time
+        return (
+            np.append(saved.id[is_left], held.id[is_due]),
+            np.append(saved.issued_at[is_left], held.issued[is_due]),
+            np.append(saved.deadline[is_left], self._held.due_at[is_due]),
+        )
 
     def keep(self, rows: Rows, due_at: Floats) -> None:
         if len(self._keyless):
@@ -70,30 +171,38 @@ class OpenForecasts:
             self.stream.memory.keep(rows.take(keyless), due_at[keyless])
             rows = rows.take(~keyless)
             due_at = due_at[~keyless]
-        self._rows += rows
-        self._due_at = np.concatenate((self._due_at, due_at))
+        self._held.add(rows, due_at)
+
+    def forget_those_due_from(self, time: float) -> None:
+        """For a twin, which will go no further than this time: of the later ones in memory, keep only the ids."""
+        later = self._held.take(self._held.due_at >= time)
+        self._forgotten = np.append(self._forgotten, later.id)
 
     def note_closed(self, rows: Rows, closing: Closing, places: Ints) -> None:
         own = places[~np.isin(rows.id[places], self._keyless)] if len(self._keyless) else places
         if len(own):
-            self.closed.append((rows.take(own), closing.take(own)))
+            groups = self.stream.algorithm.group_numbers_in(rows.record).astype(np.float64)
+            self.closed.append((replace(rows, record=groups).take(own), closing.take(own)))
+            self._n_closed += len(own)
 
     def all_closed(self) -> tuple[Rows, Closing]:
         """`closed`, in one piece."""
         if not self.closed:
-            return self._rows.take(slice(0)), Closing(np.empty(0), np.empty(0, bool), NO_IDS, np.empty(0))
+            return Rows.none(self.stream.algorithm), Closing(np.empty(0), np.empty(0, bool), NO_IDS, np.empty(0))
         rows, closings = zip(*self.closed, strict=True)
         columns = zip(*(each.columns() for each in rows), strict=True)
         return Rows(*map(np.concatenate, columns)), Closing(*map(np.concatenate, zip(*closings, strict=True)))
 
     def save(self) -> None:
         """Bring the database up to date."""
-        rows = self._rows
+        due_at = self._held.due_at[~np.isnan(self._held.due_at)]
+        rows = self._held.take(~np.isnan(self._held.due_at))
+        rows.record[:, self.stream.algorithm.feature_places()] = 0
         self.database.drop_open(self._taken)
         self.database.insert(
             OpenRows.of(
                 id=rows.id,
-                deadline=self._due_at,
+                deadline=due_at,
                 memo=rows.record,
                 issued_at=rows.issued,
                 known_at=rows.known,
@@ -105,48 +214,51 @@ class OpenForecasts:
 
     def _start_afresh(self) -> None:
         self.closed: list[tuple[Rows, Closing]] = []
-        self._rows = Rows.none(self.stream.algorithm)
-        self._due_at = np.empty(0)
-        self._taken = NO_IDS  # The saved ones that have moved into memory, as have all that were due before a time.
+        self._held = _Held(self.stream.algorithm)
+        self._n_closed = 0
+        self._forgotten = NO_IDS
+        self._taken = NO_IDS
         self._taken_before = -math.inf
 
-    def _take_held(self, wanted: Bools) -> Rows:
-        taken = self._rows.take(wanted)
-        if len(taken):
-            self._rows = self._rows.take(~wanted)
-            self._due_at = self._due_at[~wanted]
-        return taken
-
     def _take_saved(self, saved: OpenRows) -> Rows:
+        if (was_taken := np.isin(saved.id, self._taken)).any():
+            saved = saved.take(~was_taken)
         if not saved:
-            return self._rows.take(slice(0))
-        rows = self._checked(saved)
-        rows = rows.take(~np.isin(rows.id, self._taken))
-        self._taken = np.concatenate((self._taken, rows.id))
-        if len(rows) > self.stream.counts.n_open:
+            return Rows.none(self.stream.algorithm)
+        if len(saved) > self.stream.counts.n_open:
             raise self.database.damaged("it has too many open forecasts")
-        return rows
+        self._taken = np.concatenate((self._taken, saved.id))
+        return self._checked(saved)
 
     def _checked(self, saved: OpenRows) -> Rows:
         """A kernel trusts its records, so those from a database are checked first."""
         algorithm = self.stream.algorithm
         try:
-            # The rows of one ledger may have been written by different releases.
-            widths = np.array(list(map(len, saved.cells["memo"])))
-            records = np.empty((len(saved), algorithm.record_width))
-            for width in np.unique(widths):
-                alike = widths == width
-                records[alike] = algorithm.upgraded((saved if alike.all() else saved.take(alike)).memo)
+            records = self._records_of(saved)
             outcomes = saved.outcome.astype(algorithm.outcome_type)
-            rows = Rows(saved.id, saved.issued_at, saved.known_at, outcomes, records, saved.settle_at)
             low, high = algorithm.record_range()
             is_sound = bool(
-                widths.min() > 8  # A record of one number would have filled a whole row.
-                and ((records >= low) & (records <= high)).all()
-                and ((rows.outcome >= VOID) & (rows.outcome <= algorithm.highest_outcome())).all()
+                ((records >= low) & (records <= high)).all()
+                and ((outcomes >= VOID) & (outcomes <= algorithm.highest_outcome())).all()
             )
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, zlib.error):
             is_sound = False
         if not is_sound:
             raise self.database.damaged("an open forecast is unsound")
-        return rows
+        return Rows(saved.id, saved.issued_at, saved.known_at, outcomes, records, saved.settle_at)
+
+    def _records_of(self, saved: OpenRows) -> Floats:
+        algorithm = self.stream.algorithm
+        records = np.empty((len(saved), algorithm.record_width))
+        # The rows of one ledger may have been written by different releases. Only this one compresses them.
+        sizes = np.array([0 if len(cell) % 8 else len(cell) for cell in saved.cells["memo"]])
+        for size in np.unique(sizes):
+            alike = sizes == size
+            memos = (saved if alike.all() else saved.take(alike)).memo
+            if memos.shape[1] < 2:  # A record of one number would fill a whole row.
+                raise ValueError
+            records[alike] = algorithm.upgraded(memos)
+        if len(places := algorithm.feature_places()):
+            features = self.database.by_id(saved.id, "features").features
+            records[np.argsort(saved.id)[:, None], places] = features
+        return records

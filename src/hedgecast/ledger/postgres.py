@@ -1,7 +1,8 @@
 """A ledger in a PostgreSQL schema. It needs the `postgres` extra.
 
 Each transaction sees one snapshot, and takes no lock that a forecast could wait for. Where two meet on one key, the
-database refuses the second, which is then tried again.
+database refuses the second, which is then tried again. Nothing outlasts a transaction on its connection, neither a
+setting nor a prepared statement, so a pooler may hand that connection to another client.
 """
 
 import operator
@@ -18,18 +19,34 @@ import numpy as np
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Ints
 from hedgecast.inputs.errors import import_extra, without_passwords
-from hedgecast.ledger.database import PATIENCE_SECONDS, Conflict, Database, Exists, check_version, damaged
-from hedgecast.ledger.schema import INDEXES, TABLES, VERSION, Record, StoredRows, definition
+from hedgecast.ledger.database import (
+    PATIENCE_SECONDS,
+    PROGRESS,
+    Access,
+    Conflict,
+    Database,
+    Exists,
+    Progress,
+    check_version,
+    damaged,
+    upsert_clause,
+)
+from hedgecast.ledger.schema import INDEXES, TABLES, VERSION, JournalRows, Record, Rulings, StoredRows, definition
 from hedgecast.stream.algorithm import Algorithm
 
 TYPES = {"int": "bigint", "real": "double precision", "text": "text", "bytes": "bytea", "outcome": "double precision"}
 CONNECTING = {"connect_timeout": 10, "keepalives_idle": 30, "tcp_user_timeout": 60_000, "application_name": "hedgecast"}
 # Every statement has an index, and a plan that was made while a table was small must not read all of it later.
-SETTINGS = (
-    f"SET enable_seqscan = off; SET jit = off; SET extra_float_digits = 3; SET lock_timeout = '{PATIENCE_SECONDS}s'"
-)
+SETTINGS = f"SET LOCAL enable_seqscan = off; SET LOCAL jit = off; SET LOCAL lock_timeout = '{PATIENCE_SECONDS}s'"
+SNAPSHOT = "BEGIN ISOLATION LEVEL REPEATABLE READ"
+# It lets readers through. Unlike a query, it does not fix the snapshot, so what follows sees all that it waited for.
+LOCK_STATE = "LOCK TABLE state IN EXCLUSIVE MODE"
 URL = r"\w+://([^@/?\s]*@)?((\[[^]]*\]|[^@/?:,\s]*)(:\d+)?,?){1,9}+(/[^@?\s]*)?(\?\w+=\S*)?"
-FEW_ROWS = 8  # Up to this, INSERT is quicker than COPY.
+UNREADABLE = (
+    "that URL cannot be read. Write it as postgresql://user:password@host:5432/database, "
+    "with any @, /, ? or % in the password as %40, %2F, %3F or %25"
+)
+FEW_ROWS = 8  # Up to this, they are inserted along with the next statement, which is quicker than COPY.
 
 _inherited: list[Any] = []  # A parent's connections, which a forked child must neither use nor close.
 
@@ -47,70 +64,100 @@ class PostgresStore:
         if not re.fullmatch(r"[a-z_][a-z0-9_]{0,62}", self._schema):
             raise InputError("the name after ledger= must be small letters, digits and underscores")
         # With a raw @, / or ? in a password, a part of it would be taken for the host, and shown in errors.
-        is_clear = re.fullmatch(URL, url) is not None
-        self._given: dict[str, Any] = {}
-        with suppress(self._psycopg.Error):
+        if re.fullmatch(URL, url) is None:
+            raise InputError(UNREADABLE)
+        known = {option.keyword.decode() for option in self._psycopg.pq.Conninfo.get_defaults()} | {"ssl", "requiressl"}
+        if unknown := {part.partition("=")[0] for part in parameters} - known:
+            # A raw & in a password would make a part of that look like a parameter.
+            which = "one" if "password=" in query else repr(min(unknown))
+            raise InputError(f"of that URL's parameters, {which} is neither ledger nor known to PostgreSQL's client")
+        try:
             self._given = CONNECTING | self._psycopg.conninfo.conninfo_to_dict(f"{base}?{'&'.join(parameters)}")
-        if not (is_clear and self._given):
-            raise InputError(
-                "that URL cannot be read. Write it as postgresql://user:password@host:5432/database, "
-                "with any @, /, ? or % in the password as %40, %2F, %3F or %25"
-            )
+        except self._psycopg.Error:
+            raise InputError(UNREADABLE) from None
+        self._was_current = False  # Whether the ledger had today's format when it was last read.
         self._start_pool()
 
     @contextmanager
-    def transaction(self, *, write: bool, create: bool = False) -> Iterator[Database]:
+    def transaction(self, access: Access) -> Iterator[Database]:
         """Connections are kept for the next transaction, and replaced if the server has dropped them."""
         connection = None
         is_committing = False
         try:
-            connection = self._begun(create)
-            yield PostgresDatabase(connection, self.location, self._schema, self._psycopg)
-            is_committing = write
-            connection.execute("COMMIT")
+            connection, database = self._begun(access)
+            yield database
+            is_committing = access != Access.READ
+            database.send("COMMIT")
         except self._psycopg.Error as error:
             raise self._explained(error, is_committing) from None
         finally:
             if connection is not None:
-                self._give_back(connection, keep=not create)
+                self._give_back(connection)
 
     def _start_pool(self) -> None:
         self._process = os.getpid()
         self._idle: list[Any] = []
         weakref.finalize(self, _close_all, self._idle, self._process)
 
-    def _begun(self, create: bool) -> Any:
+    def _begun(self, access: Access) -> tuple[Any, "PostgresDatabase"]:
         if self._process != os.getpid():
             _inherited.extend(self._idle)
             self._start_pool()
-        begin = "BEGIN ISOLATION LEVEL REPEATABLE READ"
-        with suppress(IndexError):
-            while True:
+        while True:
+            connection = None
+            with suppress(IndexError):
                 connection = self._idle.pop()
-                with suppress(self._psycopg.OperationalError):
-                    connection.execute(begin)
-                    return connection
+            was_idle = connection is not None
+            connection = connection or self._psycopg.connect(
+                **self._given | {"client_encoding": "UTF8"}, autocommit=True, prepare_threshold=None
+            )
+            try:
+                return connection, self._begin_on(connection, access)
+            except BaseException:
+                was_dropped = was_idle and connection.broken
                 connection.close()
-        connection = self._psycopg.connect(**self._given | {"client_encoding": "UTF8"}, autocommit=True)
-        try:
-            connection.execute(f'{SETTINGS}; SET search_path = "{self._schema}"')
-            if not create:
-                self._check_format(connection)
-            connection.execute(begin)
-        except BaseException:
-            connection.close()
-            raise
-        return connection
+                if not was_dropped:
+                    raise
 
-    def _check_format(self, connection: Any) -> None:
-        if connection.execute("SELECT to_regclass('format')").fetchone()[0] is None:
+    def _begin_on(self, connection: Any, access: Access) -> "PostgresDatabase":
+        settings = f'{SETTINGS}; SET LOCAL search_path = "{self._schema}"'
+        database = PostgresDatabase(connection, self.location, access, self._schema, self._psycopg)
+        if access == Access.CREATE:  # Hosts that start together take turns, and each sees what the last has done.
+            turn = f"SELECT pg_advisory_xact_lock(hashtext('hedgecast {self._schema}'))"
+            connection.execute(f"BEGIN ISOLATION LEVEL READ COMMITTED; {settings}; {turn}")
+            return database
+        beginning = f"{SNAPSHOT}; {settings}" + f"; {LOCK_STATE}" * (access == Access.SAVE)
+        if self._was_current and database.begin_if_current(beginning):
+            return database
+        database.version = self._version(connection, beginning)
+        self._was_current = database.version == VERSION
+        if access and database.version < VERSION:
+            # Every transaction begins by reading the format, so this waits for all the others, and they for this.
+            database.version = self._version(connection, f"ROLLBACK; {SNAPSHOT}; {settings}; LOCK TABLE format")
+            if database.version < VERSION:
+                database.upgrade(TYPES | {"outcome": TYPES["int"]})
+                database.rows(f"UPDATE format SET version = {VERSION}")
+        return database
+
+    def _version(self, connection: Any, beginning: str) -> int:
+        """Begin a transaction and read the ledger's format, in one exchange with the server."""
+        try:
+            cursor = connection.execute(f"{beginning}; SELECT max(version) FROM format")
+        except self._psycopg.errors.UndefinedTable:
+            # A schema that may not be used is passed over in silence. Asking for it by name gives the true cause.
+            connection.execute("ROLLBACK")
+            with suppress(self._psycopg.errors.UndefinedTable):
+                connection.execute(f'SELECT FROM "{self._schema}".format')
+                raise damaged(self.location, "a table is missing") from None
             raise InputError(
                 f"there is no ledger at {self.location}: make one with Ledger.create or `hedgecast ledger init`"
-            )
-        check_version(connection.execute("SELECT max(version) FROM format").fetchone()[0], self.location)
+            ) from None
+        (version,) = _last_row(cursor)
+        check_version(version, self.location)
+        return int(version)
 
-    def _give_back(self, connection: Any, keep: bool) -> None:
-        if keep and connection.info.transaction_status == self._psycopg.pq.TransactionStatus.IDLE:
+    def _give_back(self, connection: Any) -> None:
+        if connection.info.transaction_status == self._psycopg.pq.TransactionStatus.IDLE:
             self._idle.append(connection)
         else:
             connection.close()  # This rolls back whatever is left.
@@ -122,12 +169,22 @@ class PostgresStore:
             return Conflict(f"another writer to {self.location} had the same rows. Nothing was changed: try again")
         if isinstance(error, errors.LockNotAvailable):
             return TimeoutError(f"{self.location} stayed locked for {PATIENCE_SECONDS} seconds. Nothing was changed")
+        if isinstance(error, errors.QueryCanceled):
+            return TimeoutError(
+                f"the server of {self.location} stopped a statement ({why}). Nothing was changed. If that was its "
+                "statement_timeout, raise it for this role"
+            )
+        if isinstance(error, errors.InsufficientPrivilege):
+            return PermissionError(
+                f"this role may not do that to {self.location} ({why}). Nothing was changed. The manual lists the "
+                "grants, under Ledger"
+            )
         if isinstance(error, errors.UndefinedTable | errors.UndefinedColumn):
             return damaged(self.location, why)
         if isinstance(error, errors.DataError | errors.ProgramLimitExceeded):
             return InputError(f"{self.location} cannot hold that ({why}). Nothing was changed")
         fate = "The call may have been stored, and it is safe to repeat" if is_committing else "Nothing was changed"
-        if isinstance(error, self._psycopg.OperationalError):
+        if isinstance(error, self._psycopg.OperationalError | errors.ReadOnlySqlTransaction):
             return ConnectionError(f"cannot reach the ledger at {self.location} ({why}). {fate}")
         return OSError(f"cannot use the ledger at {self.location} ({why}). {fate}")
 
@@ -136,14 +193,37 @@ class PostgresDatabase(Database):
     """One transaction on a schema."""
 
     AMONG = "= ANY(?)"
+    LONGEST_KEY = 2692  # Its index holds no more.
 
-    def __init__(self, connection: Any, location: Path | str, schema: str, psycopg: Any) -> None:
-        super().__init__(location)
+    def __init__(self, connection: Any, location: Path | str, access: Access, schema: str, psycopg: Any) -> None:
+        super().__init__(location, access, VERSION)
         self._connection = connection
         self._schema = schema
+        self._has_lock = access >= Access.SAVE
         self._psycopg = psycopg
+        self._unsent: list[str] = []
+        self._drawn_batch: int | None = None
+
+    def begin_if_current(self, beginning: str) -> bool:
+        """Begin, and read the `progress` in the same exchange. If the format is another, leave nothing begun."""
+        query = f"SELECT (SELECT max(version) FROM format), {PROGRESS.format('journal')}"
+        with suppress(self._psycopg.errors.UndefinedTable, self._psycopg.errors.UndefinedColumn):
+            version, *progress = _last_row(self._connection.execute(f"{beginning}; {query}"))
+            if version == VERSION:
+                self.progress = Progress.of(progress)
+                return True
+        self._connection.execute("ROLLBACK")
+        return False
+
+    def send(self, *statements: str) -> None:
+        """Run those that have been held back, and then these, in one exchange."""
+        statements = (*self._unsent, *statements)
+        self._unsent = []
+        if statements:
+            self._connection.execute("; ".join(statements))
 
     def rows(self, query: str, *values: Any) -> list[Any]:
+        self.send()
         cursor = self._connection.execute(query.replace("?", "%s"), values, binary=True)
         return list(cursor.fetchall()) if cursor.pgresult.nfields else []
 
@@ -154,9 +234,10 @@ class PostgresDatabase(Database):
         tuples = list(zip(*rows.cells.values(), strict=True))
         target = f"{rows.table} ({', '.join(rows.cells)})"
         if len(tuples) <= FEW_ROWS:
-            for row in tuples:
-                self.rows(f"INSERT INTO {target} VALUES ({', '.join('?' * len(row))})", *row)
+            statement = f"INSERT INTO {target} VALUES ({', '.join(['%s'] * len(rows.cells))})"
+            self._unsent += [self._psycopg.ClientCursor(self._connection).mogrify(statement, row) for row in tuples]
             return
+        self.send()
         if "key" in rows.cells:  # Two batches that share keys then meet at the first, and cannot lock each other.
             tuples.sort(key=operator.itemgetter(list(rows.cells).index("key")))
         with self._connection.cursor().copy(f"COPY {target} FROM STDIN") as copy:
@@ -172,6 +253,11 @@ class PostgresDatabase(Database):
             ids.tolist(),
             *map(list, changes.cells.values()),
         )
+
+    def put_rulings(self, rulings: Rulings) -> None:
+        arrays = ", ".join(f"?::{TYPES[Rulings.columns[name].kind]}[]" for name in rulings.cells)
+        statement = f"INSERT INTO rulings ({', '.join(rulings.cells)}) SELECT * FROM unnest({arrays})"
+        self.rows(f"{statement} {upsert_clause(rulings)}", *map(list, rulings.cells.values()))
 
     def lay_out(self, algorithm: Algorithm) -> None:
         if self.rows("SELECT 1 FROM pg_tables WHERE schemaname = ?", self._schema):
@@ -194,25 +280,45 @@ class PostgresDatabase(Database):
         self.rows(f"CREATE SEQUENCE batches START {first_batch:d}")
 
     def new_ids(self, last_seen: int, count: int) -> Ints:
-        return np.sort(np.array(self.rows("SELECT nextval('ids') FROM generate_series(1, ?::int)", count)).reshape(-1))
+        query = "SELECT (SELECT nextval('batches')), nextval('ids') FROM generate_series(1, ?::int)"
+        drawn = np.array(self.rows(query, count))
+        self._drawn_batch = int(drawn[0, 0])
+        return np.sort(drawn[:, 1])
 
-    def add_entry(self, kind: str, made_at: float, size: int, details: str | None, work: bytes | None) -> int:
-        statement = "INSERT INTO journal VALUES (nextval('batches'), ?, ?, ?, ?, ?) RETURNING batch"
-        return int(self.rows(statement, kind, made_at, size, details, work)[0][0])
+    def add_batch(self, row: JournalRows) -> int:
+        batch, self._drawn_batch = self._drawn_batch, None
+        batch = batch or int(self.rows("SELECT nextval('batches')")[0][0])
+        self.insert(row | JournalRows({"batch": [batch]}))
+        return batch
 
     def lock_state(self, wait: bool) -> bool:
-        lock = "SELECT 1 FROM state WHERE name = 'generation' FOR UPDATE"
-        if wait:
-            return bool(self.rows(lock))
-        self.rows("SAVEPOINT trying")
+        if self._has_lock or self.access == Access.READ:
+            return self._has_lock
+        self.send()
+        # The query fails if the learner has been saved since this transaction's snapshot.
+        lock = f"{LOCK_STATE}{'' if wait else ' NOWAIT'}; SELECT FROM state WHERE name = 'generation' FOR UPDATE"
         try:
-            return bool(self.rows(f"{lock} SKIP LOCKED"))
-        except self._psycopg.errors.SerializationFailure:
-            self.rows("ROLLBACK TO trying")
+            self._connection.execute(f"SAVEPOINT locking; {lock}")
+        except (self._psycopg.errors.SerializationFailure, self._psycopg.errors.LockNotAvailable) as error:
+            if wait and isinstance(error, self._psycopg.errors.SerializationFailure):
+                conflict = Conflict(f"another writer has just saved {self.location}. Nothing was changed: try again")
+                conflict.is_over_saving = True
+                raise conflict from None
+            if wait:
+                raise
+            self._connection.execute("ROLLBACK TO locking")
             return False
+        self._has_lock = True
+        return True
 
     def check_pages(self) -> None:
         """The server does."""
+
+
+def _last_row(cursor: Any) -> Any:
+    while cursor.nextset():
+        pass
+    return cursor.fetchone()
 
 
 def _close_all(connections: list[Any], process: int) -> None:

@@ -1,5 +1,7 @@
 """Replacing stored outcomes: `correct` and `void`. Each repair is put on record in the journal."""
 
+from typing import Any
+
 import numpy as np
 
 from hedgecast.inputs.arrays import Bools, Floats, Ints
@@ -7,20 +9,21 @@ from hedgecast.ledger.journal import Reports
 from hedgecast.ledger.keys import Keys
 from hedgecast.ledger.learner import Learner
 from hedgecast.ledger.results import Repaired
-from hedgecast.ledger.schema import NO_ID, StoredRows
+from hedgecast.ledger.schema import NO_ID, RuledRows, StoredRows
 from hedgecast.ledger.session import Session
+from hedgecast.ledger.undoing import keep_reports
 from hedgecast.ledger.write import look_up
 from hedgecast.stream.settling import UNKNOWN, VOID, Outcomes
 
 __all__ = ["Repaired", "repair"]
 
-COLUMNS = ("key", "outcome", "void", "expired", "known_at", "informs", "issued_at", "settle_at", "outcome_batch")
+COLUMNS = ("key", "issued_at", "dated_at", "settle_at", *StoredRows.REPORT)
 
 
 def repair(session: Session, keys: Keys, outcomes: Outcomes, reason: str | None) -> Repaired:
     """Give each key its outcome, or VOID, whatever it had."""
     learner = session.learner
-    stored = look_up(session, keys, *COLUMNS)
+    stored = session.database.with_rulings(look_up(session, keys, *COLUMNS))
     firsts = keys.first_good()
     for place in np.flatnonzero(outcomes != outcomes[firsts]):
         keys.refuse(place, f"key {keys.texts[place]!r} is given twice, with different outcomes")
@@ -34,7 +37,7 @@ def repair(session: Session, keys: Keys, outcomes: Outcomes, reason: str | None)
     return Repaired(len(changed), len(keys) - len(changed) - len(dropped), had_closed, dropped)
 
 
-def _replace(session: Session, stored: StoredRows, outcomes: Outcomes, reason: str | None) -> int:
+def _replace(session: Session, stored: RuledRows, outcomes: Outcomes, reason: str | None) -> int:
     """Store the new outcomes, and hand the learner those of open forecasts. Return how many others there are."""
     learner = session.learner
     had = stored.reported(learner.algorithm)
@@ -44,12 +47,13 @@ def _replace(session: Session, stored: StoredRows, outcomes: Outcomes, reason: s
     rewrites = (had != UNKNOWN).any() or not is_open.all()
     if rewrites:
         session.database.lock_state(wait=True)
+        keep_reports(session.database, stored.id)
 
     known_at, informs = _place_in_history(learner, stored)
     heard_at = np.minimum(known_at, learner.stream.clock.now)
     reports = Reports(stored.id, outcomes, heard_at, np.full(len(stored), learner.next_id)).take(is_open)
     is_void = outcomes == VOID
-    details = {"reason": reason, "keys": stored.key, "was": _named(had), "now": _named(outcomes)}
+    details: dict[str, Any] = {"reason": reason, "keys": stored.key, "was": _named(had), "now": _named(outcomes)}
     batch = session.record(
         "void" if is_void.all() else "correct", len(stored), None if rewrites else reports.work(), **details
     )
@@ -57,6 +61,7 @@ def _replace(session: Session, stored: StoredRows, outcomes: Outcomes, reason: s
         outcome=None if is_void.all() else outcomes,  # A void row keeps any outcome that it had.
         void=is_void,
         known_at=known_at,
+        undated=stored.undated | np.isnan(stored.known_at),
         informs=informs,
         outcome_batch=np.full(len(stored), batch),
     )
@@ -66,19 +71,17 @@ def _replace(session: Session, stored: StoredRows, outcomes: Outcomes, reason: s
     closed = stored.id[~is_open]
     learner.notes.unlearned += len(closed)
     learner.notes.unlearned_ids += int(closed.sum())
-    if rewrites:
-        learner.save()
     return len(closed)
 
 
-def _place_in_history(learner: Learner, stored: StoredRows) -> tuple[Floats, Ints]:
+def _place_in_history(learner: Learner, stored: RuledRows) -> tuple[Floats, Ints]:
     """When each new outcome is to count as known, and the first forecast that it informs.
 
     A row keeps the place of its first report. One that had none, or had it too late, counts as reported in time.
     """
     settling = learner.stream.settling
     is_first = np.isnan(stored.known_at)
-    known_at = np.where(is_first, learner.stream.clock.now, stored.known_at)
+    known_at = np.where(is_first, learner.stream.clock.now, stored.counts_as_known_at)
     informs = np.where(is_first, learner.next_id, stored.informs)
     if not settling.has_deadline:
         return known_at, informs
@@ -87,12 +90,14 @@ def _place_in_history(learner: Learner, stored: StoredRows) -> tuple[Floats, Int
     return np.minimum(known_at, deadline), np.where(is_late, NO_ID, informs)
 
 
-def _is_late(learner: Learner, stored: StoredRows) -> Bools:
+def _is_late(learner: Learner, stored: RuledRows) -> Bools:
     """Whether each forecast has expired, or will because its outcome is dated after its deadline."""
     settling = learner.stream.settling
     closed, closing = learner.pending.all_closed()
     has_expired = stored.expired | np.isin(stored.id, closed.id[closing.expired])
-    return np.asarray(has_expired | (settling.has_deadline & (stored.known_at > stored.deadline(settling.age))))
+    return np.asarray(
+        has_expired | (settling.has_deadline & (stored.counts_as_known_at > stored.deadline(settling.age)))
+    )
 
 
 def _named(outcomes: Outcomes) -> list[float | str | None]:

@@ -11,6 +11,7 @@ from hedgecast.ledger.journal import Entry
 from hedgecast.ledger.keys import BadRow
 from hedgecast.measure.audit import Audit
 from hedgecast.measure.conclusions import Conclusion
+from hedgecast.measure.intervals import Estimate
 from hedgecast.measure.monitor import Monitor
 from hedgecast.online.results import Status
 from hedgecast.results import Reported, in_words
@@ -126,6 +127,17 @@ class VersionStatus:
 
 
 @dataclass(frozen=True)
+class ActionStatus:
+    """The `rows` that were given an `action`, and their `share`. `cost` is per row, over the `judged` ones."""
+
+    action: Any
+    rows: int
+    share: float
+    judged: int
+    cost: float | None
+
+
+@dataclass(frozen=True)
 class TimeOutStatus:
     """The `rows` whose needs have been reported, the share that were `bought` for, and the means of the rest."""
 
@@ -160,6 +172,11 @@ class LedgerStatus(Reported):
         The last time that an alarm was turned off.
     time_outs : TimeOutStatus or None
         For a ledger that keeps a `LiveRentOrBuy`. It issues no probabilities, so it has no audit and no alarm.
+    actions : tuple of ActionStatus
+        Those that were issued, open and void rows' too.
+    cost : Estimate or None
+        What they cost per row, at the decision's present costs. It is None if over 1% of the closed rows have no
+        outcome, since the action may have decided which those are.
     """
 
     verdict: str = field(init=False)
@@ -175,6 +192,8 @@ class LedgerStatus(Reported):
     late: int = 0
     acknowledged: Entry | None = None
     time_outs: TimeOutStatus | None = None
+    actions: tuple[ActionStatus, ...] = ()
+    cost: Estimate | None = None
     conclusion: Conclusion = field(init=False)
 
     def __post_init__(self) -> None:

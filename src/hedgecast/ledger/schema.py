@@ -2,6 +2,7 @@
 
 import json
 import math
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Generic, Self, TypeAlias, TypeVar
 
@@ -13,9 +14,10 @@ from hedgecast.inputs.labels import Coded, factorize
 from hedgecast.stream.algorithm import Algorithm
 from hedgecast.stream.settling import UNKNOWN, VOID, Outcomes
 
-VERSION = 2
+VERSION = 3
 NO_ID = -1
 NO_BATCH = 0
+LONGEST_PLAIN_VECTOR = 64  # A longer one is compressed.
 
 T = TypeVar("T")
 Cells: TypeAlias = Sequence[Any]  # One column of some rows, as a database takes and gives it.
@@ -31,6 +33,12 @@ class Column(Generic[T]):
         self.read = read
         self.write = write
         self.constraint = constraint
+        self.since = 1
+
+    def added_in(self, version: int) -> Self:
+        """Note the format that brought this column. An older ledger reads it as empty, until a write adds it."""
+        self.since = version
+        return self
 
     def __set_name__(self, table: type, name: str) -> None:
         self.name = name
@@ -69,10 +77,12 @@ class Record:
     """Some columns of some rows of one table. Only the columns that were asked for can be read."""
 
     table: ClassVar[str]
+    since: ClassVar[int]
     columns: ClassVar[dict[str, Column[Any]]]
 
-    def __init_subclass__(cls, table: str) -> None:
+    def __init_subclass__(cls, table: str, since: int = 1) -> None:
         cls.table = table
+        cls.since = since
         cls.columns = {name: value for name, value in vars(cls).items() if isinstance(value, Column)}
 
     def __init__(self, cells: Mapping[str, Cells]) -> None:
@@ -102,7 +112,9 @@ class Record:
 
 def _unpacked(cells: Cells, blank: float = math.nan) -> Floats:
     if len(cells) and isinstance(cells[0], bytes):
-        return np.frombuffer(b"".join(cells), "<f8").reshape(len(cells), -1).astype(np.float64)
+        # A compressed vector's length is no multiple of 8.
+        whole = b"".join(zlib.decompress(cell) if len(cell) % 8 else cell for cell in cells)
+        return np.frombuffer(whole, "<f8").reshape(len(cells), -1).astype(np.float64)
     values = np.array(cells, np.float64)
     return np.where(np.isnan(values), blank, values)
 
@@ -110,7 +122,11 @@ def _unpacked(cells: Cells, blank: float = math.nan) -> Floats:
 def _packed(values: Floats) -> Cells:
     if values.ndim == 1:
         return list(values.tolist())
-    return list(np.ascontiguousarray(values, "<f8").view(f"V{8 * values.shape[1]}").ravel().tolist())
+    cells: list[bytes] = np.ascontiguousarray(values, "<f8").view(f"V{8 * values.shape[1]}").ravel().tolist()
+    if values.shape[1] <= LONGEST_PLAIN_VECTOR:
+        return cells
+    compressed = (zlib.compress(cell, 1) for cell in cells)
+    return [cell if len(cell) % 8 else cell + b"\0" for cell in compressed]
 
 
 def _leaving_out(blank: float) -> Callable[[NDArray[Any]], Cells]:
@@ -122,34 +138,44 @@ def _leaving_out(blank: float) -> Callable[[NDArray[Any]], Cells]:
 
 
 class StoredRows(Record, table="forecasts"):
-    """The history: a row for each key. Times are in the ledger's unit."""
+    """The history: a row for each key. Times are in the ledger's unit.
+
+    All but the `REPORT` is written once. That is the latest word on the outcome, and `EarlierReports` keeps any other.
+    """
 
     id = wholes(NO_ID, "PRIMARY KEY")
     key = texts("NOT NULL UNIQUE")
     score = vectors("score")
     groups = texts()  # A JSON list of the row's labels.
     forecast = vectors("forecast", "NOT NULL")
-    issued_at = reals(constraint="NOT NULL")  # The time that it was stamped with, which never runs backwards.
+    issued_at = reals(constraint="NOT NULL")  # The time that it was stamped with, which does not run backwards.
     outcome = reals(UNKNOWN, kind="outcome")
     known_at = reals()
-    expired = flags("NOT NULL DEFAULT 0")  # As of the learner's last save.
-    settle_at = reals()
-    dated_at = reals()  # The time that it came with, if that was before its stamp.
-    features = vectors()
-    version = texts()
-    batch = wholes(NO_BATCH)  # The call that stored it.
-    outcome_batch = wholes(NO_BATCH)  # The call that stored or repaired its outcome.
-    informs = wholes(NO_ID)  # The first forecast that could know the outcome. Where it is blank, the times decide.
-    void = flags()
-    amounts = vectors()
+    settle_at = reals().added_in(2)
+    dated_at = reals().added_in(2)  # The time that it came with, if that was before its stamp.
+    features = vectors().added_in(2)
+    version = texts().added_in(2)
+    batch = wholes(NO_BATCH).added_in(2)  # The call that stored it.
+    outcome_batch = wholes(NO_BATCH).added_in(2)  # The call that stored or repaired its outcome.
+    informs = wholes(NO_ID).added_in(2)  # The first forecast that could know the outcome. If blank, the times decide.
+    void = flags().added_in(2)
+    amounts = vectors().added_in(2)
+    action = texts().added_in(3)  # As JSON.
+    undated = flags().added_in(3)  # The outcome came without a time, so `known_at` is the clock's.
 
     # All that a learner needs in order to go through a row again.
     INPUTS = ("id", "score", "groups", "features", "amounts", "forecast", "issued_at", "dated_at", "settle_at")
+    REPORT = ("outcome_batch", "outcome", "void", "known_at", "undated", "informs")
 
     @property
     def given_at(self) -> Floats:
         """The time that each forecast came with."""
         return np.where(np.isnan(self.dated_at), self.issued_at, self.dated_at)
+
+    @property
+    def has_report(self) -> Bools:
+        """Whether anything has been said of each outcome."""
+        return np.asarray((self.outcome != UNKNOWN) | self.void)
 
     @property
     def outcome_came_from_repair(self) -> Bools:
@@ -160,17 +186,68 @@ class StoredRows(Record, table="forecasts"):
         """Each outcome as the algorithm takes it, or UNKNOWN, or VOID."""
         return np.where(self.void, VOID, self.outcome).astype(algorithm.outcome_type)
 
-    def deadline(self, age: float) -> Floats:
-        """When each stops waiting for its outcome, at this age or else at its own time."""
-        return np.where(np.isnan(self.settle_at), self.issued_at + age, self.settle_at)
-
     def labels(self, algorithm: Algorithm) -> dict[str, Coded] | None:
         """The groups, as a column of labels for each of the algorithm's attributes."""
         if not (algorithm.groups and algorithm.groups.attributes):
             return None
+        if not self:
+            return dict.fromkeys(algorithm.groups.attributes, Coded([], np.empty(0, np.int64)))
         distinct, codes = factorize(np.array(self.groups, object), "groups")
         labels = zip(*map(json.loads, distinct), strict=True)
         return {name: Coded(list(own), codes) for name, own in zip(algorithm.groups.attributes, labels, strict=True)}
+
+
+class EarlierReports(Record, table="reports", since=3):
+    """Each word on an outcome that a repair or a rebuild has replaced. Rows are only ever added."""
+
+    number = wholes(NO_ID, "PRIMARY KEY")
+    id = wholes(NO_ID)
+    outcome_batch = wholes(NO_BATCH)
+    outcome = reals(UNKNOWN, kind="outcome")
+    void = flags()
+    known_at = reals()
+    undated = flags()
+    informs = wholes(NO_ID)
+
+
+class Rulings(Record, table="rulings", since=3):
+    """What the saved learner has made of a forecast, if anything. A rebuild works these out afresh.
+
+    They are kept apart from the history, so that no call for a forecast or an outcome meets a rebuild on one row.
+    """
+
+    id = wholes(NO_ID, "PRIMARY KEY")
+    expired = flags()
+    stamped_at = reals()  # In place of `issued_at`.
+    heard_at = reals()  # In place of `known_at`, if that was mistyped.
+
+
+class RuledRows(StoredRows, table="forecasts"):
+    """Rows of the history, beside their `Rulings`."""
+
+    expired = flags()
+    stamped_at = reals()
+    heard_at = reals()
+
+    @property
+    def counts_as_issued_at(self) -> Floats:
+        """The time of each forecast, as the learner has it."""
+        return np.where(np.isnan(self.stamped_at), self.issued_at, self.stamped_at)
+
+    @property
+    def counts_as_known_at(self) -> Floats:
+        """The same for its outcome."""
+        return np.where(self.heard_at < self.known_at, self.heard_at, self.known_at)
+
+    def deadline(self, age: float) -> Floats:
+        """When each stops waiting for its outcome, at this age or else at its own time."""
+        own = with_time_to_wait(self.settle_at, self.given_at, self.counts_as_issued_at)
+        return np.where(np.isnan(own), self.counts_as_issued_at + age, own)
+
+
+def with_time_to_wait(settle_at: Floats, given_at: Floats, stamped_at: Floats) -> Floats:
+    """A forecast that is stamped after its own settling time waits from its stamp, for as long as it was meant to."""
+    return np.where(settle_at < stamped_at, stamped_at + np.maximum(settle_at - given_at, 0), settle_at)
 
 
 class OpenRows(Record, table="open"):
@@ -178,14 +255,14 @@ class OpenRows(Record, table="open"):
 
     id = wholes(NO_ID, "PRIMARY KEY")
     deadline = reals(math.inf)  # When it is next due.
-    memo = vectors(constraint="NOT NULL")  # The algorithm's record.
+    memo = vectors(constraint="NOT NULL")  # The algorithm's record, with 0 for the features that the history has.
     issued_at = reals()
     known_at = reals(math.inf)
     outcome = reals(UNKNOWN, kind="outcome")
     settle_at = reals()
 
 
-class JournalRows(Record, table="journal"):
+class JournalRows(Record, table="journal", since=2):
     """A row for each batch: a call that stored rows, or a repair."""
 
     batch = wholes(NO_BATCH)
@@ -194,6 +271,7 @@ class JournalRows(Record, table="journal"):
     size = wholes(-1)
     details = texts()  # JSON.
     work = Column[Sequence[bytes]]("bytes", list, list)  # What the saved learner does not know yet, as float64s.
+    mark = wholes(0).added_in(3)  # A random number, by which a learner knows the batch from any other of its number.
 
 
 class StateRows(Record, table="state"):
@@ -203,11 +281,12 @@ class StateRows(Record, table="state"):
     json = texts()
 
 
-TABLES = (StateRows, StoredRows, OpenRows, JournalRows)
+TABLES = (StateRows, StoredRows, EarlierReports, Rulings, OpenRows, JournalRows)
 UNSAVED = "work IS NOT NULL"
 INDEXES = (
-    "CREATE INDEX due ON open (deadline) WHERE deadline IS NOT NULL",
-    f"CREATE INDEX unsaved ON journal (batch) WHERE {UNSAVED}",
+    "CREATE INDEX IF NOT EXISTS due ON open (deadline) WHERE deadline IS NOT NULL",
+    f"CREATE INDEX IF NOT EXISTS marks ON journal (batch, mark) WHERE {UNSAVED}",
+    "CREATE INDEX IF NOT EXISTS reported ON reports (id)",
 )
 
 

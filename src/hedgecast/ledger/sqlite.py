@@ -1,21 +1,23 @@
-"""A ledger in one SQLite file, and the upgrade of a file of format 1."""
+"""A ledger in one SQLite file."""
 
 import json
 import os
 import sqlite3
+import stat
 import threading
+import weakref
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import numpy as np
 
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Ints
-from hedgecast.ledger.database import PATIENCE_SECONDS, Database, Exists, check_version, damaged
-from hedgecast.ledger.schema import INDEXES, TABLES, VERSION, JournalRows, OpenRows, Record, StoredRows, definition
+from hedgecast.ledger.database import PATIENCE_SECONDS, Access, Database, Exists, check_version, damaged, upsert_clause
+from hedgecast.ledger.schema import INDEXES, TABLES, VERSION, JournalRows, Record, Rulings, StoredRows, definition
 from hedgecast.stream.algorithm import Algorithm
 
 APPLICATION_ID = int.from_bytes(b"hdgc")
@@ -30,32 +32,18 @@ TYPES = {
     "score": "",
     "forecast": "",
 }
-JOURNAL = definition(JournalRows, TYPES | {"journal.batch": "INTEGER PRIMARY KEY AUTOINCREMENT"})
+TYPES["journal.batch"] = "INTEGER PRIMARY KEY AUTOINCREMENT"
 
 # On macOS, only `fullfsync` makes the disk itself write what it has been given.
 SETTINGS = "PRAGMA synchronous = EXTRA; PRAGMA fullfsync = 1; PRAGMA cache_size = -65536; PRAGMA trusted_schema = 0"
 
-FORMAT_1 = ("id", "key", "score", "groups", "forecast", "issued_at", "outcome", "known_at", "expired")
-ADDED = {name: TYPES[column.kind] for name, column in StoredRows.columns.items() if name not in FORMAT_1}
-OPEN_OF_FORMAT_1 = """
-    SELECT id, deadline, memo, issued_at, max(known_at, issued_at) AS known_at, outcome, NULL AS settle_at
-    FROM main.{} CROSS JOIN main.forecasts USING (id)"""
-UPGRADE = (
-    *(f"ALTER TABLE forecasts ADD COLUMN {name} {kind}" for name, kind in ADDED.items()),
-    "ALTER TABLE open RENAME TO old",
-    definition(OpenRows, TYPES),
-    f"INSERT INTO open {OPEN_OF_FORMAT_1.format('old')}",
-    "DROP TABLE old",
-    JOURNAL,
-    *INDEXES,
-    f"PRAGMA user_version = {VERSION}",
-)
-# Reading never changes a file, so a reader sees format 1 through these.
-VIEWS = (
-    f"CREATE TEMP VIEW forecasts AS SELECT *, {', '.join(f'NULL AS {name}' for name in ADDED)} FROM main.forecasts",
-    f"CREATE TEMP VIEW open AS {OPEN_OF_FORMAT_1.format('open')}",
-    JOURNAL.replace("TABLE", "TEMP TABLE"),
-)
+
+class _Kept(NamedTuple):
+    """An idle connection, the process that it belongs to, and how its file stood when it was last used."""
+
+    connection: sqlite3.Connection
+    process: int
+    file: tuple[int, ...]
 
 
 class SqliteStore:
@@ -65,30 +53,63 @@ class SqliteStore:
         self.location: Path | str = path
         self.address: Path | str = path
         self._path = path
+        self._idle: list[_Kept] = []
+        weakref.finalize(self, _close_all, self._idle)
 
     @contextmanager
-    def transaction(self, *, write: bool, create: bool = False) -> Iterator[Database]:
-        """Each has a connection of its own."""
-        path = self._path
-        if not (create or path.is_file()):
-            raise InputError(f"there is no ledger {path}: make one with Ledger.create or `hedgecast ledger init`")
-        address = f"{uri_of(path)}?mode={'rwc' if create else 'rw'}"
+    def transaction(self, access: Access) -> Iterator[Database]:
+        """A connection is kept for the next, but serves it only if nothing else has touched the file."""
         try:
-            with (
-                _forks.held_off(),
-                closing(
-                    sqlite3.connect(address, timeout=PATIENCE_SECONDS, isolation_level=None, uri=True)
-                ) as connection,
-            ):
-                connection.executescript(SETTINGS)
-                connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-                if not create and _version_of(connection, path) == 1:
-                    for statement in UPGRADE if write else VIEWS:
-                        connection.execute(statement)
-                yield SqliteDatabase(connection, path)
-                connection.execute("COMMIT")
+            with _forks.held_off():
+                connection = self._connection(access)
+                try:
+                    yield self._begun(connection, access)
+                    connection.execute("COMMIT")
+                    file = self._file()
+                except BaseException:
+                    connection.close()
+                    raise
+                if file and os.name == "posix" and not self._idle:  # Windows could not move a file that is open.
+                    self._idle.append(_Kept(connection, os.getpid(), file))
+                else:
+                    connection.close()
         except sqlite3.DatabaseError as error:
-            raise _explained(error, path) from None
+            raise _explained(error, self._path) from None
+
+    def _file(self) -> tuple[int, ...]:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            found = self._path.stat()
+            if stat.S_ISREG(found.st_mode):
+                return found.st_dev, found.st_ino, found.st_size, found.st_ctime_ns
+        return ()
+
+    def _connection(self, access: Access) -> sqlite3.Connection:
+        file = self._file()
+        with suppress(IndexError):
+            kept = self._idle.pop()
+            if (kept.process, kept.file) == (os.getpid(), file):
+                return kept.connection
+            kept.connection.close()
+        if not file and access != Access.CREATE:
+            raise InputError(f"there is no ledger {self._path}: make one with Ledger.create or `hedgecast ledger init`")
+        address = f"{uri_of(self._path)}?mode={'rwc' if access == Access.CREATE else 'rw'}"
+        connection = sqlite3.connect(
+            address, timeout=PATIENCE_SECONDS, isolation_level=None, uri=True, check_same_thread=False
+        )
+        try:
+            return connection.executescript(SETTINGS).connection
+        except BaseException:
+            connection.close()
+            raise
+
+    def _begun(self, connection: sqlite3.Connection, access: Access) -> Database:
+        connection.execute("BEGIN IMMEDIATE" if access else "BEGIN")
+        version = VERSION if access == Access.CREATE else _version_of(connection, self._path)
+        database = SqliteDatabase(connection, self._path, access, version)
+        if access and version < VERSION:
+            database.upgrade(TYPES)
+            database.rows(f"PRAGMA user_version = {VERSION}")
+        return database
 
 
 class SqliteDatabase(Database):
@@ -96,8 +117,8 @@ class SqliteDatabase(Database):
 
     AMONG = "IN (SELECT value FROM json_each(?))"
 
-    def __init__(self, connection: sqlite3.Connection, path: Path) -> None:
-        super().__init__(path)
+    def __init__(self, connection: sqlite3.Connection, path: Path, access: Access, version: int) -> None:
+        super().__init__(path, access, version)
         self._connection = connection
         self._path = path
 
@@ -108,19 +129,21 @@ class SqliteDatabase(Database):
         return json.dumps(values)
 
     def insert(self, rows: Record) -> None:
-        statement = f"INSERT INTO {rows.table} ({', '.join(rows.cells)}) VALUES ({', '.join('?' * len(rows.cells))})"
-        self._connection.executemany(statement, zip(*rows.cells.values(), strict=True))
+        self._connection.executemany(_insertion(rows), zip(*rows.cells.values(), strict=True))
 
     def update(self, ids: Ints, changes: StoredRows) -> None:
         statement = f"UPDATE forecasts SET {', '.join(f'{name} = ?' for name in changes.cells)} WHERE id = ?"
         self._connection.executemany(statement, zip(*changes.cells.values(), ids.tolist(), strict=True))
 
+    def put_rulings(self, rulings: Rulings) -> None:
+        statement = f"{_insertion(rulings)} {upsert_clause(rulings)}"
+        self._connection.executemany(statement, zip(*rulings.cells.values(), strict=True))
+
     def lay_out(self, algorithm: Algorithm) -> None:
         if self._path.stat().st_size:
             raise Exists(f"{self._path} exists already: open it with Ledger(path), or choose another name")
-        tables = [definition(table, TYPES) for table in TABLES if table is not JournalRows]
         marks = f"PRAGMA application_id = {APPLICATION_ID}", f"PRAGMA user_version = {VERSION}"
-        for statement in (*tables, JOURNAL, *INDEXES, *marks):
+        for statement in (*(definition(table, TYPES) for table in TABLES), *INDEXES, *marks):
             self.rows(statement)
 
     def count_from(self, first_id: int, first_batch: int) -> None:
@@ -128,18 +151,26 @@ class SqliteDatabase(Database):
         self.rows("INSERT INTO sqlite_sequence VALUES ('journal', ?)", first_batch - 1)
 
     def new_ids(self, last_seen: int, count: int) -> Ints:
-        return np.arange(count) + last_seen + 1
+        return np.arange(count) + max(last_seen, self.last_id()) + 1
 
-    def add_entry(self, kind: str, made_at: float, size: int, details: str | None, work: bytes | None) -> int:
-        values = kind, made_at, size, details, work
-        return self._connection.execute("INSERT INTO journal VALUES (NULL, ?, ?, ?, ?, ?)", values).lastrowid or 0
+    def add_batch(self, row: JournalRows) -> int:
+        return self._connection.execute(_insertion(row), [cell for (cell,) in row.cells.values()]).lastrowid or 0
 
     def lock_state(self, wait: bool) -> bool:
-        return True  # A writer has the whole file.
+        return self.access != Access.READ  # A writer has the whole file.
 
     def check_pages(self) -> None:
         if self._path.stat().st_size <= CHECKED_BYTES and self.rows("PRAGMA quick_check(1)") != [("ok",)]:
             raise self.damaged("a page is unsound")
+
+
+def _insertion(rows: Record) -> str:
+    return f"INSERT INTO {rows.table} ({', '.join(rows.cells)}) VALUES ({', '.join('?' * len(rows.cells))})"
+
+
+def _close_all(idle: list[_Kept]) -> None:
+    for kept in idle:
+        kept.connection.close()
 
 
 class _Forks:

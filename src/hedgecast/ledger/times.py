@@ -73,13 +73,17 @@ class Timing:
 
     def of_outcomes(self, times: Times | None, count: int, allow_jump: bool) -> Floats:
         """When each became known."""
-        if times is None and (self.learner.dated or self.clock.unit != "dates"):
+        if self.takes_the_clocks_time(times):
             return np.full(count, float(self.clock.now))
         known, unit = times or self._present(count)
         self.check(known.max(), unit)
         if times and not allow_jump:
             self._refuse_jump(np.sort(known), unit, are_forecasts=False)
         return known
+
+    def takes_the_clocks_time(self, times: Times | None) -> bool:
+        """Whether outcomes count as known at the ledger's latest time: they have none, and the wall's is of no use."""
+        return times is None and bool(self.learner.dated or self.clock.unit != "dates")
 
     def check(self, latest: float, unit: Unit) -> None:
         """Refuse a time of another kind than the earlier ones, or one that is absurdly far ahead."""
@@ -120,9 +124,10 @@ class Timing:
 
     def _expiring(self, start: float, end: float, new: Floats) -> tuple[int, int]:
         """How many forecasts would expire between two times, and how many are open at the first."""
-        twin = self.stream.twin(end)
-        rows = self.learner.pending.twin(twin).take_due(end, twin.algorithm)
-        closing = twin.settling.closing(rows.issued, rows.known, rows.outcome, rows.settle_at)
-        still_open = int(np.count_nonzero(new + twin.settling.age >= start))
+        rows = self.learner.peek(self.learner.pending.due_before(end)[0])
+        closing = self.stream.settling.closing(rows.issued, rows.known, rows.outcome, rows.settle_at)
+        still_open = int(np.count_nonzero(new + self.stream.settling.age >= start))
         expiring = np.count_nonzero(closing.expired & (closing.time >= start) & (closing.time < end))
-        return int(expiring) + still_open, twin.counts.n_open - int(np.count_nonzero(closing.time < start)) + still_open
+        return int(expiring) + still_open, self.stream.counts.n_open - int(
+            np.count_nonzero(closing.time < start)
+        ) + still_open

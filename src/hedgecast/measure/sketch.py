@@ -67,12 +67,10 @@ class Sketch:
         tables = self.sums.reshape(-1, len(self.cuts), 4)
         add_to_table(view.p, view.y, view.weights, view.row_counts, units, self.cuts, tables)
 
-    def add_values(
-        self, values: Floats, weights: Floats | None, positions: Positions, question: int, count: int
-    ) -> None:
-        """Add any values, one for each row, to a sketch of one column."""
-        units = self._make_room(positions.values, FINEST, count)[positions.codes]
-        self.sums[question] += UnitTable.of_values(values, weights, units, len(self.starts)).sums
+    def add_values(self, values: Floats, weights: Floats | None, positions: Positions) -> None:
+        """Add any values, one for each row, to a sketch of one question and one column."""
+        units = self._make_room(positions.values, FINEST, 1)[positions.codes]
+        self.sums[0] += UnitTable.of_values(values, weights, units, len(self.starts)).sums
 
     def merge(self, other: "Sketch", questions: Ints, count: int) -> None:
         """Add another sketch, whose questions have these places among `count`."""
@@ -139,11 +137,9 @@ class Sketches:
         for name, positions in axes.items():
             self.axes[name].add(view, positions, questions, count)
 
-    def add_values(
-        self, values: Floats, weights: Floats | None, axes: dict[str, Positions], question: int, count: int
-    ) -> None:
+    def add_values(self, values: Floats, weights: Floats | None, axes: dict[str, Positions]) -> None:
         for name, positions in axes.items():
-            self.axes[name].add_values(values, weights, positions, question, count)
+            self.axes[name].add_values(values, weights, positions)
 
     def merge(self, other: "Sketches", questions: Ints, count: int) -> None:
         for name, sketch in self.axes.items():

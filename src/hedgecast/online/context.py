@@ -99,6 +99,11 @@ class ContextRecalibration(Recalibration):
     def feature_places(self) -> Ints:
         return np.add.outer(np.array(self._starts(), np.int64), [loops.LABEL, loops.NUMBER]).ravel()
 
+    def are_same_features(self, first: Floats, second: Floats) -> bool:
+        labels, values = np.reshape([first, second], (2, -1, 2)).transpose(2, 0, 1)
+        labels = np.where(labels == loops.SPELLED, 0, labels)  # A number is the same if it came as text.
+        return np.array_equal(*labels) and np.array_equal(*values)
+
     def with_features(self, check_the_rest: Callable[[], RecordMaker], features: Any, y: Any) -> RecordMaker:
         if not self.features:
             return super().with_features(check_the_rest, features, y)

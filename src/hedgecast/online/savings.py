@@ -14,10 +14,9 @@ from hedgecast.measure.audit import Audit
 from hedgecast.measure.conclusions import GainConclusion, conclusion_of_gain, gain_that_matters
 from hedgecast.measure.evidence import units_of
 from hedgecast.measure.findings import Units
-from hedgecast.measure.intervals import Estimate, interval_around
+from hedgecast.measure.intervals import Estimate
+from hedgecast.measure.running import RunningMean, axes_of
 from hedgecast.measure.scores import is_rare, squared_errors, surprises
-from hedgecast.measure.sketch import Sketches, positions_of
-from hedgecast.measure.ticks import DAY
 from hedgecast.online.stretches import Stretch
 
 FEWEST_EVENTS = 500  # With fewer, a forecaster may have gained nothing only because it is still learning.
@@ -40,47 +39,34 @@ class Savings:
     def __init__(self, decision: Decision | None) -> None:
         self.decision = decision
         self.measures = ["cost"] if decision else ["Brier score", "log loss"]
-        self._weight = 0.0
-        self._squared_weight = 0.0
-        # The weighted sums of the losses before and of the savings. Then, by squared weight, the savings and squares.
-        self._sums = np.zeros((len(self.measures), 4))
-        self._sketches = Sketches(np.zeros(1))
+        self._before = dict.fromkeys(self.measures, 0.0)  # The weighted sum of the scores' losses.
+        self._saved: dict[str, RunningMean] = {}
 
     def add(self, rows: Stretch, before: Floats, after: Floats, times: Floats, unit: Unit) -> None:
         """Add rows, with the probabilities of their scores and of their forecasts."""
-        if not self._weight:
-            self._sketches = Sketches(np.zeros(1), days=unit == "dates")
-        weights = np.ones(len(before)) if rows.weights is None else rows.weights
-        self._weight += weights.sum()
-        self._squared_weight += float(weights @ weights)
-        axes = positions_of(rows.clusters, times / DAY if unit == "dates" else times, unit == "dates")
-        for place, measure in enumerate(self.measures):
-            old = losses_of(measure, rows.y, before, self.decision, rows.data)
-            saved = old - losses_of(measure, rows.y, after, self.decision, rows.data)
-            parts = weights * saved
-            self._sums[place] += (weights * old).sum(), parts.sum(), (weights * parts).sum(), parts @ parts
-            self._sketches.add_values(saved, rows.weights, axes, place, len(self.measures))
+        axes = axes_of(rows.clusters, times, unit)
+        for measure in self.measures:
+            old, new = (losses_of(measure, rows.y, p, self.decision, rows.data) for p in (before, after))
+            self._before[measure] += float((old if rows.weights is None else rows.weights * old).sum())
+            self._saved.setdefault(measure, RunningMean(unit)).add(old - new, rows.weights, axes)
 
     def result(self, before: Audit, after: Audit) -> Saving:
         """The saving in the measure that suits the log. The Brier score hardly moves when events are rare."""
         rare = before.n_classes == 2 and any(
             is_rare(abs(end - before.mean_forecast), abs(end - before.base_rate)) for end in (0, 1)
         )
-        place = int(self.decision is None and rare and math.isfinite(before.log_loss + after.log_loss))
-        old, mean = (self._sums[place, :2] / self._weight).tolist()
-        second_mean, square = (self._sums[place, 2:] / self._squared_weight).tolist()
-        spread = max(square - mean**2 - 2 * mean * (second_mean - mean), 0)
-        rows = float(self._weight**2 / self._squared_weight)
-        tables = self._sketches.tables(place)
-        saved = interval_around(mean, spread / max(rows - 1, 1e-9), rows, tables)
-        units = units_of(tables.independent_units(), before.units.clusters)
+        measure = self.measures[self.decision is None and rare and math.isfinite(before.log_loss + after.log_loss)]
+        running = self._saved[measure]
+        old = self._before[measure] / running.weight
+        saved = running.estimate()
+        units = units_of(running.tables.independent_units(), before.units.clusters)
         rate = before.base_rate if before.n_classes == 2 else 0.5
-        conclusion = conclusion_of_gain(saved, gain_that_matters(self.measures[place], old, rate))
-        has_barely_begun = rows * min(rate, 1 - rate) < FEWEST_EVENTS and saved.high >= 0
+        conclusion = conclusion_of_gain(saved, gain_that_matters(measure, old, rate))
+        has_barely_begun = running.rows * min(rate, 1 - rate) < FEWEST_EVENTS and saved.high >= 0
         has_not_begun = max(saved.high, -saved.low) <= 1e-12 * abs(old) and before.conclusion != "within tolerance"
         if conclusion == "no gain that matters" and (has_barely_begun or has_not_begun):
             conclusion = "cannot tell"
-        return Saving(self.measures[place], old, saved, units, conclusion)
+        return Saving(measure, old, saved, units, conclusion)
 
 
 def losses_of(measure: str, y: Any, p: Floats, decision: Decision | None, data: Any = None) -> Floats:

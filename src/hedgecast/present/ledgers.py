@@ -28,6 +28,7 @@ MANY_LATE = 0.05  # Of the rarer outcome.
 @blocks_of.register
 def _ledger_status(result: LedgerStatus) -> list[Block]:
     blocks: list[Block] = [f"{result.verdict} {result.next_step}", *promise_of(result.forecaster, result.after)]
+    blocks += action_table(result)
     if not result.after:
         return blocks
     audits = audits_of(result)
@@ -114,11 +115,10 @@ def _worth_of_ledger_status(result: LedgerStatus) -> str:
     after = result.after
     if before is None or after is None:
         return ""
-    if before.decision and after.decision:
-        costs = formatted(after.decision.cost), formatted(before.decision.cost)
-        return "Acting on the issued forecasts has cost {} per row, and on the scores it would have cost {}.".format(
-            *costs
-        )
+    if result.cost and before.decision:
+        return f"{_cost(result)} Acting on the model's own scores would have cost {formatted(before.decision.cost)}."
+    if result.actions:
+        return _cost(result)
     return (
         f"The Brier score, an error for which lower is better, is {formatted(after.brier)} for the issued forecasts "
         f"and {formatted(before.brier)} for the model's own scores."
@@ -135,6 +135,24 @@ def groups_of(result: LedgerStatus) -> list[Block]:
     if result.before and result.after:
         return groups_before_and_after(result.before, result.after)
     return group_table(result.after) if result.after else []
+
+
+def action_table(result: LedgerStatus) -> list[Block]:
+    """Its table of the actions that were issued, and what they cost in all."""
+    if not result.actions:
+        return []
+    commonest = sorted(result.actions, key=lambda each: -each.rows)[:MOST_ROWS]
+    rows = [[str(each.action), each.rows, f"{each.share:.1%}", each.judged, each.cost] for each in commonest]
+    return [
+        Grid("The issued actions", ["Action", "Rows", "Share", "With an outcome", "Cost per row"], rows),
+        _cost(result),
+    ]
+
+
+def _cost(result: LedgerStatus) -> str:
+    if result.cost is None:
+        return "Too few of the closed rows have an outcome to say what the actions have cost in all."
+    return f"The issued actions have cost {result.cost} per row."
 
 
 def log_table(entries: Sequence[Entry]) -> Grid:

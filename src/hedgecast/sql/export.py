@@ -9,6 +9,7 @@ from hedgecast.calibrate.multicalibrator import Multicalibrator
 from hedgecast.inputs import limits
 from hedgecast.inputs.arrays import SUM_TOLERANCE, Scale
 from hedgecast.inputs.options import whole
+from hedgecast.ledger.database import Access
 from hedgecast.ledger.ledger import Ledger
 from hedgecast.online.recalibrator import Recalibrator
 from hedgecast.saving import require
@@ -89,7 +90,7 @@ def _of_class(model: Calibrator, names: list[str], of_class: int | None) -> str:
 
 def _caught_up(book: Ledger) -> Any:
     """A copy of a ledger's forecaster that has learned all that is due."""
-    with book.sessions.open(write=False) as session:
+    with book.sessions.open(Access.READ) as session:
         learner = session.learner
         forecaster = copy.deepcopy(learner.forecaster)
         forecaster.stream.catch_up(forecaster.stream.present, learner.pending.twin(forecaster.stream))

@@ -268,6 +268,10 @@ class Algorithm(ABC):
         """The places of a record that `note_features` writes."""
         return np.empty(0, np.int64)
 
+    def are_same_features(self, first: Floats, second: Floats) -> bool:
+        """Whether two rows have the same features, given what each has in those places."""
+        return np.array_equal(first, second)
+
     def with_features(self, check_the_rest: Callable[[], RecordMaker], features: Any, y: Any) -> RecordMaker:
         """Check a batch's features, and then its other inputs. Return a function that starts records with both."""
         self.note_features(np.empty(0), features)

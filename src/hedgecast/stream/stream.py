@@ -333,6 +333,10 @@ class Stream:
             self._overshoot_told = 10 * self.algorithm.overshoot()
             warnings.warn("a round's game was not solved in full, so status() now promises a wider bound", stacklevel=1)
 
+    def order_of(self, ids: Ints, issued: Floats, closes_at: Floats) -> Ints:
+        """The order in which to take the steps of forecasts that fall due between the same two others."""
+        return np.lexsort((ids, closes_at)) if self.algorithm.learns_on_arrival else self._order_of(ids, issued)
+
     def _order_of(self, ids: Ints, issued: Floats) -> Ints:
         """The order of learning between two forecasts: by time of issue, and then shuffled.
 
@@ -368,8 +372,7 @@ class Stream:
         """Issue the rows from `first_new` on, and take every step that is due before `now`."""
         closing = self.settling.closing(rows.issued, rows.known, rows.outcome, rows.settle_at)
         times = self._step_times(rows, closing)
-        on_arrival = self.algorithm.learns_on_arrival
-        order = np.lexsort((rows.id, closing.time)) if on_arrival else self._order_of(rows.id, rows.issued)
+        order = self.order_of(rows.id, rows.issued, closing.time)
         draws = np.concatenate((np.zeros(first_new), self.draws.of_ids(rows.id[first_new:])))
         times = np.where(times < now, times, np.nan)
         steps = driver.schedule(rows, first_new, closing, times, order, held, self.counts)

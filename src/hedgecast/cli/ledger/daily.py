@@ -12,14 +12,13 @@ from hedgecast.cli.ledger.rows import (
     AllowJump,
     Book,
     Key,
-    decision_of,
     drop,
-    forecaster_of,
     keyed_log,
     outcome_columns,
     storing,
 )
 from hedgecast.cli.options import (
+    Capacities,
     File,
     IssuedAt,
     Labels,
@@ -33,13 +32,15 @@ from hedgecast.cli.options import (
     Stakes,
     amount_columns,
     option,
+    parse_capacity,
 )
 from hedgecast.cli.reading import accounting, batches, note_rows, resolved
 from hedgecast.inputs import InputError
 from hedgecast.inputs.errors import without_passwords
 from hedgecast.inputs.options import whole
+from hedgecast.ledger.actions import decision_of
 from hedgecast.ledger.database import Exists
-from hedgecast.ledger.ledger import Ledger
+from hedgecast.ledger.ledger import Ledger, forecaster_of
 from hedgecast.saving import load, require
 from hedgecast.stream.streaming import Streaming
 from hedgecast.tables.log import Columns
@@ -111,6 +112,7 @@ def forecast(
     settle_at: SettleAt = None,
     other_models: OtherModels = None,
     row_price: Annotated[str | None, option("For a time-out: each row's own price.", "COL")] = None,
+    capacity: Capacities = None,
     version: Annotated[str | None, option("The model's version. By default, what `retrained` named.", "NAME")] = None,
     allow_jump: AllowJump = False,
     scale: OtherScale = None,
@@ -148,10 +150,10 @@ def forecast(
     with (
         keyed_log(file, key, columns, reading, carry=True) as log,
         extending(log.table, out, names, also_read=[Path(ledger)]) as output,
-        storing(book, log) as session,
+        storing(book, log, is_saved=not forecaster.stream.counts.issued) as session,
     ):
         start = session.learner.stream.counts.issued
-        for batch in batches(log, "Forecasting"):
+        for batch in [log.whole()] if capacity and log.table.n_rows else batches(log, "Forecasting"):
             new_columns = []
             if len(batch):
                 found = book.forecast_many(
@@ -162,14 +164,18 @@ def forecast(
                     at=log.moments(batch["issued_at"]),
                     settle_at=log.moments(batch["settle_at"]),
                     data={"price": batch["data"][row_price]} if row_price else batch["data"],
+                    capacity=parse_capacity(capacity, decision),
                     version=version,
                     allow_jump=allow_jump,
                     drop_bad=True,
                 )
                 drop(log, batch, key, found.dropped)
-                kept = np.delete(found.p, [row.place for row in found.dropped], axis=0)
+                bad = [row.place for row in found.dropped]
+                kept = np.delete(found.p, bad, axis=0)
                 if len(kept) and algorithm.gives_probabilities:
-                    new_columns = forecast_columns(kept, len(prob), decision, batch["data"])
+                    new_columns = forecast_columns(kept, len(prob), None, None)
+                    if decision:
+                        new_columns.append(_as_column(np.delete(found.action, bad).tolist()))
                 elif len(kept):
                     new_columns = [kept]
             output.add(batch, new_columns)
@@ -178,6 +184,15 @@ def forecast(
     repeated = log.table.n_rows - log.table.n_dropped - log.n_unforecast - new
     said = f"Issued {new:,} forecasts" + f", and {repeated:,} were stored already" * bool(repeated)
     return Result({"new": new, "repeated": repeated} | accounting(log), [f"{said}."], wrote=[out])
+
+
+def _as_column(actions: list[Any]) -> Any:
+    """A repeated key may have an action of earlier costs, or none."""
+    return (
+        np.ma.masked_array(["" if each is None else each for each in actions], [each is None for each in actions])
+        if None in actions
+        else np.array(actions)
+    )
 
 
 def observe(

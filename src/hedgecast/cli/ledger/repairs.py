@@ -10,7 +10,7 @@ import typer
 from hedgecast.cli.command import Result
 from hedgecast.cli.forecasters import Forecasting
 from hedgecast.cli.ledger.daily import chosen_forecaster
-from hedgecast.cli.ledger.rows import Book, Key, drop, forecaster_of, keyed_log, outcome_columns, storing
+from hedgecast.cli.ledger.rows import Book, Key, drop, keyed_log, outcome_columns, storing
 from hedgecast.cli.options import (
     File,
     Labels,
@@ -26,8 +26,9 @@ from hedgecast.cli.options import (
 from hedgecast.cli.reading import accounting, batches, note_rows, resolved
 from hedgecast.inputs import InputError
 from hedgecast.inputs.times import show
+from hedgecast.ledger import compiling
 from hedgecast.ledger.keys import Keys
-from hedgecast.ledger.ledger import Ledger
+from hedgecast.ledger.ledger import Ledger, forecaster_of
 from hedgecast.ledger.results import Repaired
 from hedgecast.ledger.write import look_up
 from hedgecast.tables.batches import Batch
@@ -57,13 +58,16 @@ def rebuild(
     *,
     ledger: Book,
     without: Annotated[
-        list[int] | None, option("Take out this batch of `ledger log` for good. Repeatable.", "N")
+        list[int] | None, option("Take out this batch of `ledger log`, or undo this repair. Repeatable.", "N")
     ] = None,
     back_to: Annotated[str | None, option("Wind the clock back: any later time was mistyped.", "TIME")] = None,
     settle_after: Annotated[str | None, option("Relearn with this age, in place of the old one.", "AGE")] = None,
     expire_after: Annotated[str | None, option("The same, for this age.", "AGE")] = None,
     on_expiry: Annotated[str | None, option("Relearn with this meaning of silence: drop, or a class.", "WHAT")] = None,
     model: Annotated[Path | None, option("Relearn with this saved, fresh forecaster.", "FILE", None, "--from")] = None,
+    allow_jump: Annotated[
+        bool, option("Confirm a --back-to that would move many times.", None, None, "--allow-jump")
+    ] = False,
     reason: Reason = None,
     stakes: Stakes,
 ) -> Result:
@@ -90,12 +94,15 @@ def rebuild(
         without=without or (),
         back_to=None if back_to is None else parse_moment(back_to, "--back-to"),
         reason=reason,
+        allow_jump=allow_jump,
     )
     now = forecaster_of(book)
-    entry = book.log()[-1]
+    entry = [entry for entry in book.log() if entry.kind == "rebuild"][-1]
     said = f"Relearned from {entry.rows:,} forecasts, with {now!r}."
     if without:
         said += f" Took out {len(entry.details['removed']):,} outcomes. Any forecasts of those batches are void."
+    if without or back_to or new:
+        said += f" `--without {entry.batch}` undoes this."
     if now.stream.clock.unit != "rows" and entry.rows:
         said += f" The clock stands at {show(now.stream.clock.now, now.stream.clock.unit)}."
     return Result({"rows": entry.rows, "forecaster": repr(now)}, [said])
@@ -121,9 +128,11 @@ def retrained(
         return Result({"warmed_on": 0}, ["The tracker starts afresh."])
     if not (file and key and prob):
         raise InputError("to warm the tracker up, give FILE, --key and --prob together")
-    wanted = forecaster_of(book).algorithm.scale
+    forecaster = forecaster_of(book)
+    compiling.for_retraining(forecaster.stream)
+    wanted = forecaster.algorithm.scale
     columns = Columns(prob, (), scale or wanted, wanted, other_models=other_models or ())
-    with keyed_log(file, key, columns, reading) as log, storing(book, log) as session:
+    with keyed_log(file, key, columns, reading) as log, storing(book, log, is_saved=True) as session:
         if not log.table.n_rows:
             raise InputError(f"{log.table.name} has no rows")
         rows = log.whole()
@@ -155,7 +164,7 @@ def advance(*, ledger: Book, to: Annotated[str, option("A number, or a date such
 
 def _repair(book: Ledger, log: Log, key: str, mend: Callable[[Batch], Repaired]) -> Result:
     counts = Counter(changed=0, unchanged=0, need_rebuild=0)
-    with storing(book, log):
+    with storing(book, log, is_saved=True):
         for batch in batches(log, "Mending"):
             if len(rows := resolved(batch) if log.columns.outcome else batch):
                 found = mend(rows)

@@ -1,31 +1,22 @@
 """The commands that only read a ledger."""
 
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
-import numpy as np
-import pyarrow as pa
 import typer
 
 from hedgecast.cli.command import Result
-from hedgecast.cli.ledger.rows import Book, decision_of
+from hedgecast.cli.ledger.rows import Book
 from hedgecast.cli.options import FailOn, Gap, Html, Periods, fails_on, option, parse_age
 from hedgecast.cli.reading import check_targets
-from hedgecast.inputs.arrays import Floats
-from hedgecast.inputs.times import as_times
-from hedgecast.ledger.ledger import Ledger
-from hedgecast.ledger.schema import NO_BATCH, StoredRows
-from hedgecast.ledger.status import data_in, pages
+from hedgecast.ledger.export import tables
+from hedgecast.ledger.ledger import Ledger, present_of
 from hedgecast.present import blocks_of
 from hedgecast.present.ledgers import log_table
 from hedgecast.saving import replacing
-from hedgecast.stream.settling import UNKNOWN
-from hedgecast.tables.names import forecast_names
 from hedgecast.tables.writing import write_tables
 
 Window = Annotated[str | None, option("Audit only the latest forecasts: rows, or such as 30d.", "AGE")]
-EXPORTED = [name for name in StoredRows.columns if name not in ("id", "expired", "features")]
 
 
 def status(
@@ -83,41 +74,13 @@ def copy(
 
 
 def export(*, ledger: Book, out: Annotated[Path, option("A CSV, TSV, JSONL or Parquet file.", "FILE")]) -> Result:
-    """Write every forecast, with its score, outcome and times."""
+    """Write every forecast, with its inputs, its action, its outcome and its times."""
     book = Ledger(ledger)
     check_targets([Path(ledger)], out)
-    rows = write_tables(out, _exported(book), f"{book.path} has no forecasts yet")
+    pages = (
+        list(zip(page.column_names, page.columns, strict=True))
+        for page in tables(book.sessions.store, present_of(book))
+        if len(page)
+    )
+    rows = write_tables(out, pages, f"{book.path} has no forecasts yet")
     return Result({"rows": rows, "out": out}, [f"Wrote {rows:,} forecasts to {out}."])
-
-
-def _exported(book: Ledger) -> Iterator[list[tuple[str, Any]]]:
-    """The history, a page at a time, as named columns."""
-    with book.sessions.open(write=False) as session:
-        present = session.learner.present()
-    forecaster = present.forecaster
-    algorithm = forecaster.algorithm
-    for stored in pages(book.sessions.store, present, *EXPORTED):
-        columns = [("key", pa.array(stored.key))]
-        for name, coded in (stored.labels(algorithm) or {}).items():
-            texts = pa.array([None if label is None else str(label) for label in coded.labels], pa.string())
-            columns.append((name, texts.take(coded.codes)))
-        if algorithm.takes_score:
-            columns += _numbered("score", stored.score)
-        columns += _numbered("forecast" if algorithm.gives_probabilities else "buy_time", stored.forecast)
-        if decision := decision_of(forecaster):
-            columns.append(("action", decision.act(stored.forecast, data=data_in(stored, forecaster))))
-        is_silent = stored.outcome == UNKNOWN
-        columns.append(("outcome", pa.array(stored.outcome.astype(algorithm.outcome_type), mask=is_silent)))
-        states = np.select([stored.void, stored.expired, is_silent], ["void", "expired", "open"], "resolved")
-        columns.append(("state", pa.array(states)))
-        for name, times in (("issued_at", stored.issued_at), ("known_at", stored.known_at)):
-            values = as_times(np.nan_to_num(times), forecaster.stream.clock.unit)
-            columns.append((name, pa.array(values, mask=np.isnan(times))))
-        columns.append(("version", pa.array(stored.version, pa.string())))
-        batches = {"batch": stored.batch, "outcome_batch": stored.outcome_batch}
-        yield columns + [(name, pa.array(numbers, mask=numbers == NO_BATCH)) for name, numbers in batches.items()]
-
-
-def _numbered(stem: str, values: Floats) -> list[tuple[str, Any]]:
-    each = np.atleast_2d(values.T)
-    return list(zip(forecast_names(stem, list(map(str, range(len(each)))), ""), each, strict=True))

@@ -12,12 +12,12 @@ from hedgecast.cli.forecasters import compact_times
 from hedgecast.cli.options import Labels, Reading, option
 from hedgecast.cli.reading import opened
 from hedgecast.cli.screen import note
-from hedgecast.decide.decision import Decision
 from hedgecast.inputs import InputError
+from hedgecast.ledger.database import Access
 from hedgecast.ledger.keys import MOST_LISTED, BadRow
+from hedgecast.ledger.learner import SAVE_EVERY
 from hedgecast.ledger.ledger import Ledger
 from hedgecast.ledger.session import Session
-from hedgecast.online.forecaster import Forecaster
 from hedgecast.saving import require
 from hedgecast.stream.streaming import Streaming
 from hedgecast.tables import fields
@@ -30,17 +30,6 @@ Key = Annotated[str, option("The column of your own ids, one for each forecast."
 AllowJump = Annotated[
     bool, option("Confirm a jump in time that would expire most open forecasts.", None, None, "--allow-jump")
 ]
-
-
-def forecaster_of(book: Ledger) -> Streaming:
-    """A ledger's forecaster, for its settings."""
-    with book.sessions.open(write=False) as session:
-        return session.learner.forecaster
-
-
-def decision_of(forecaster: Streaming) -> Decision | None:
-    """A time-out has none."""
-    return forecaster.decision if isinstance(forecaster, Forecaster) else None
 
 
 def outcome_columns(
@@ -75,9 +64,10 @@ def keyed_log(file: str, key: str, columns: Columns, reading: Reading, carry: bo
 
 
 @contextmanager
-def storing(book: Ledger, log: Log) -> Iterator[Session]:
+def storing(book: Ledger, log: Log, is_saved: bool = False) -> Iterator[Session]:
     """One transaction for a whole file. Without --drop-bad, it stores nothing if any row is bad."""
-    with book.sessions.open() as session:
+    # A large file is saved as it goes. It could not be tried again if another writer saved first.
+    with book.sessions.open(Access.SAVE if is_saved or log.table.n_rows >= SAVE_EVERY else Access.WRITE) as session:
         try:
             yield session
         finally:

@@ -1,0 +1,71 @@
+"""The action that was issued with each forecast: choosing it, and reading it back."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from hedgecast.decide.capacity import Capacity
+from hedgecast.decide.decision import Decision
+from hedgecast.inputs import InputError
+from hedgecast.inputs.arrays import Floats, Ints, scores
+from hedgecast.ledger import origins
+from hedgecast.ledger.database import Database
+from hedgecast.ledger.schema import StoredRows
+from hedgecast.online.forecaster import Forecaster
+from hedgecast.stream.streaming import Streaming
+
+COLUMNS = ("id", "action", "forecast", "amounts")  # That `issued_with` reads.
+
+
+def decision_of(forecaster: Streaming) -> Decision | None:
+    """A time-out has none."""
+    return forecaster.decision if isinstance(forecaster, Forecaster) else None
+
+
+def best(decision: Decision, forecasts: Floats, amounts: Floats | None, limits: Capacity | None = None) -> list[Any]:
+    """The name of each row's best action."""
+    if len(forecasts) == 1 and limits is None:
+        forecast = forecasts[0] if forecasts.ndim > 1 else float(forecasts[0])
+        return [decision.act_on_forecast(forecast, amounts)]
+    chosen: Ints = decision.choose(scores(forecasts), amounts, limits)
+    return [decision.actions[action] for action in chosen.tolist()]
+
+
+def room_left(forecaster: Streaming, capacity: Mapping[Any, int] | None, used: Iterable[Any]) -> Capacity | None:
+    """A call's capacity, less the actions that its repeated keys have had already."""
+    if capacity is None:
+        return None
+    if (decision := decision_of(forecaster)) is None:
+        raise InputError("a capacity limits a decision's actions, and this ledger has no decision")
+    Capacity.read(capacity, decision.actions, None, None, None)
+    taken = Counter(used)
+    left = {name: max(most - taken[name], 0) for name, most in capacity.items()}
+    return Capacity.read(left, decision.actions, None, None, None)
+
+
+def as_cells(actions: Sequence[Any]) -> list[str | None]:
+    """Actions as they are stored."""
+    texts = {action: json.dumps(action) for action in set(actions)}
+    return [texts[action] for action in actions]
+
+
+def issued_with(database: Database, stored: StoredRows, first_kept: float, current: Streaming) -> list[Any]:
+    """Each row's action, or None. Before the id `first_kept` none was stored, so the costs of its day decide."""
+    names = {text: json.loads(text) for text in set(stored.action) if text}
+    actions = [names.get(text or "") for text in stored.action]
+    is_left = stored.id < first_kept
+    if not is_left.any():
+        return actions
+    for before_id, forecaster in [*origins.earlier_ones(database), (np.inf, current)]:
+        own = np.flatnonzero(is_left & (stored.id < before_id))
+        is_left[own] = False
+        if len(own) and (decision := decision_of(forecaster)):
+            rows = stored.take(own)
+            for place, action in zip(
+                own, best(decision, rows.forecast, rows.amounts if decision.columns else None), strict=True
+            ):
+                actions[place] = action
+    return actions

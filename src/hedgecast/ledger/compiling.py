@@ -1,0 +1,42 @@
+"""Having the kernels compiled before a transaction needs them. That can take many seconds, while others would wait."""
+
+import copy
+import functools
+import math
+
+import numpy as np
+
+from hedgecast.stream.algorithm import Algorithm, Kernels
+from hedgecast.stream.settling import Settling
+from hedgecast.stream.stream import Stream
+
+_done: set[Kernels] = set()
+
+
+@functools.cache
+def for_loading() -> None:
+    """What it takes to load a saved forecaster."""
+    for outcome_type in (np.int64, np.float64):
+        Settling().closing(np.empty(0), np.empty(0), np.empty(0, outcome_type), np.empty(0))
+
+
+def is_done_for(algorithm: Algorithm) -> bool:
+    """Whether `for_stream` has been called for one of its kind."""
+    return algorithm.kernels in _done
+
+
+def for_stream(stream: Stream) -> None:
+    """What it takes to issue, to learn and to assess. A step on no rows changes nothing but a copy's clock."""
+    if is_done_for(stream.algorithm):
+        return
+    twin = stream.twin(-math.inf)
+    twin.catch_up(-math.inf, twin.memory)
+    twin.algorithm.assess(twin.counts)
+    _done.add(stream.algorithm.kernels)
+
+
+def for_retraining(stream: Stream) -> None:
+    """What it takes to warm a tracker up, if the algorithm has one."""
+    algorithm = copy.deepcopy(stream.algorithm)
+    if hasattr(algorithm, "warm_up"):
+        algorithm.warm_up(lambda rows: np.empty((0, algorithm.record_width)), np.zeros(1, np.int64))

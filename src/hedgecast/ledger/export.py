@@ -1,0 +1,93 @@
+"""A ledger's history as a table for people and programs."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from hedgecast.inputs.arrays import Floats
+from hedgecast.inputs.times import Unit, as_times
+from hedgecast.ledger import actions, origins
+from hedgecast.ledger.database import Access, Store
+from hedgecast.ledger.learner import Present
+from hedgecast.ledger.schema import NO_BATCH, RuledRows, StoredRows
+from hedgecast.ledger.status import pages
+from hedgecast.stream.settling import UNKNOWN
+
+COLUMNS = [name for name in StoredRows.columns if name not in ("id", "features")]
+
+
+def tables(store: Store, present: Present) -> Iterator[Any]:
+    """The history as PyArrow tables, a page at a time. An empty ledger gives one with no rows."""
+    with store.transaction(Access.READ) as database:
+        decisions = map(
+            actions.decision_of, [present.forecaster, *(each for _, each in origins.earlier_ones(database))]
+        )
+        names = [name for decision in decisions if decision for name in decision.actions]
+    is_empty = True
+    for stored, issued in pages(store, present, *COLUMNS):
+        is_empty = False
+        yield _table(present, stored, issued, names)
+    if is_empty:
+        yield _table(present, RuledRows(dict.fromkeys([*StoredRows.columns, *RuledRows.columns], ())), [], names)
+
+
+def _table(present: Present, stored: RuledRows, issued: Sequence[Any], names: list[Any]) -> Any:
+    import pyarrow as pa  # It is slow to import, and a service may never need it.
+
+    forecaster = present.forecaster
+    algorithm = forecaster.algorithm
+    unit = forecaster.stream.clock.unit
+    columns = {"key": pa.array(stored.key, pa.string())}
+    if algorithm.takes_score:
+        columns |= _numbered("score", stored.score)
+    columns |= _numbered("forecast" if algorithm.gives_probabilities else "buy_time", stored.forecast)
+    columns["action"] = _actions(issued, names)
+    is_silent = stored.outcome == UNKNOWN
+    columns["outcome"] = pa.array(stored.outcome.astype(algorithm.outcome_type), mask=is_silent)
+    states = np.select([stored.void, stored.expired, is_silent], ["void", "expired", "open"], "resolved")
+    columns["state"] = pa.array(states.tolist(), pa.string())
+    columns["issued_at"] = _times(stored.given_at, unit)
+    columns["known_at"] = _times(np.where(stored.undated, stored.counts_as_known_at, stored.known_at), unit)
+    columns["version"] = pa.array(stored.version, pa.string())
+    for name, numbers in (("batch", stored.batch), ("outcome_batch", stored.outcome_batch)):
+        columns[name] = pa.array(numbers, mask=numbers == NO_BATCH)
+    columns["stamped_at"] = _times(stored.counts_as_issued_at, unit)
+    columns["settle_at"] = _times(stored.settle_at, unit)
+    columns["deadline"] = _times(stored.deadline(forecaster.stream.settling.age), unit)
+
+    # The user's own columns come after the key and at the end, each under a name that no other has.
+    groups: dict[str, Any] = {}
+    for name, coded in (stored.labels(algorithm) or {}).items():
+        texts = pa.array([None if label is None else str(label) for label in coded.labels], pa.string())
+        groups[_unused(name, "group_", [*columns, *groups])] = texts.take(coded.codes)
+    for place, name in enumerate(forecaster.amount_columns):
+        columns[_unused(name, "data_", [*columns, *groups])] = stored.amounts[:, place] if stored else np.empty(0)
+    return pa.table({"key": columns["key"]} | groups | columns)
+
+
+def _actions(issued: Sequence[Any], names: list[Any]) -> Any:
+    """Actions are numbers if all the `names` that the ledger has had are, and otherwise text."""
+    import pyarrow as pa
+
+    for kind, arrow_type in ((int, pa.int64()), (int | float, pa.float64())):
+        if names and all(isinstance(name, kind) for name in names):
+            return pa.array(issued, arrow_type)
+    return pa.array([None if action is None else str(action) for action in issued], pa.string())
+
+
+def _numbered(stem: str, values: Floats) -> dict[str, Floats]:
+    return {stem: values} if values.ndim == 1 else {f"{stem}_{place}": each for place, each in enumerate(values.T)}
+
+
+def _times(times: Floats, unit: Unit) -> Any:
+    import pyarrow as pa
+
+    is_blank = ~np.isfinite(times)
+    return pa.array(as_times(np.where(is_blank, 0, times), unit), mask=is_blank)
+
+
+def _unused(name: str, prefix: str, taken: list[str]) -> str:
+    while name.lower() in map(str.lower, taken):
+        name = prefix + name
+    return name

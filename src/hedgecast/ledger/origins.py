@@ -1,0 +1,76 @@
+"""The forecaster that a ledger's history is learned from, and those that it has replaced."""
+
+import warnings
+from collections.abc import Iterator
+
+import numpy as np
+
+from hedgecast.ledger import journal
+from hedgecast.ledger.database import Database
+from hedgecast.saving import dumps, loads, require, usable_text
+from hedgecast.stream.streaming import Streaming
+
+EARLIER = "origin until batch "  # And then the last batch before the rebuild that replaced it.
+
+
+def present_one(database: Database, current: Streaming) -> Streaming:
+    """The forecaster as it was before the ledger's first row."""
+    if "origin" not in database.state("origin"):
+        warnings.warn(
+            "this ledger began in format 1, which kept neither a warm start nor a reset of the tracker, so it is "
+            "relearned from its rows alone",
+            stacklevel=1,
+        )
+        fresh = type(current)(**current.settings())
+        fresh.stream.draws = fresh.algorithm.draws_from(current.stream.draws.entropy)
+        database.put_state({"origin": dumps(fresh)})
+    return _loaded(database, "origin")
+
+
+def replaced_by(database: Database, rebuild: int) -> Streaming | None:
+    """The one that the rebuild of this batch replaced. Format 2 lost it if the ledger had begun in format 1."""
+    kept = [int(name.removeprefix(EARLIER)) for name in database.state_names() if name.startswith(EARLIER)]
+    last = max((batch for batch in kept if batch < rebuild), default=None)
+    return None if last is None else _loaded(database, f"{EARLIER}{last}")
+
+
+def earlier_ones(database: Database) -> Iterator[tuple[int, Streaming]]:
+    """Each that has been replaced, oldest first, after the first id that it did not issue."""
+    for entry in journal.entries(database, "rebuild"):
+        if entry.details["settings"] and (forecaster := replaced_by(database, entry.batch)):
+            yield entry.details["before_id"], forecaster
+
+
+def replace(database: Database, current: Streaming, new: Streaming, rebuild: int) -> None:
+    """Put another in its place, and keep the one that was there."""
+    _check_same_inputs(current, new)
+    old = present_one(database, current)
+    if _is_warm(old) and not _is_warm(new):
+        warnings.warn(
+            "this ledger began from a warm start, which the new settings lack: it has learned its own rows alone. "
+            "To keep one, pass a forecaster that `fit` has warmed up",
+            stacklevel=1,
+        )
+    database.put_state({f"{EARLIER}{rebuild - 1}": database.state("origin")["origin"], "origin": usable_text(new)})
+
+
+def _loaded(database: Database, name: str) -> Streaming:
+    found: Streaming = loads(database.state(name)[name], f"the first state in {database.location}")
+    return found
+
+
+def _is_warm(forecaster: Streaming) -> bool:
+    fresh = type(forecaster)(**forecaster.settings())
+    return not all(map(np.array_equal, forecaster.algorithm.state, fresh.algorithm.state))
+
+
+def _check_same_inputs(old: Streaming, new: Streaming) -> None:
+    shapes = {(each.n_classes, each.gives_vector, each.gives_probabilities) for each in (old.algorithm, new.algorithm)}
+    require(len(shapes) == 1, f"the new forecaster must be of the same kind as {old!r}, with as many classes")
+    for name in ("groups", "features", "models", "scale", "takes_score"):
+        had, has = (getattr(each, name, 1 if name == "models" else None) for each in (old, new))
+        require(had == has, f"the history was stored with {name}={had!r}, so the new forecaster cannot have {has!r}")
+    had, has = list(old.amount_columns), list(new.amount_columns)
+    require(had == has, f"the history was stored for costs that vary with {had}, and not with {has}")
+    if old.stream.counts.issued:
+        new.stream.clock.check_unit(old.stream.clock.unit, 0)
