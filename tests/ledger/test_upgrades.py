@@ -1,0 +1,68 @@
+"""Ledgers that earlier releases wrote and mended, on both stores."""
+
+import gzip
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+import hedgecast as hc
+from tests.ledger import mended
+from tests.ledger.stores import schema_of, sql
+
+VERSIONS = sorted(path.stem for path in mended.FORMATS.glob("mended-*.json"))
+
+
+@pytest.fixture(params=VERSIONS)
+def old(request, path):
+    """A ledger as its release left it, and what that release had issued."""
+    stem = mended.FORMATS / request.param
+    if isinstance(path, Path):
+        path.write_bytes(gzip.decompress(stem.with_suffix(".db.gz").read_bytes()))
+    else:
+        dump = gzip.decompress(stem.with_suffix(".sql.gz").read_bytes()).decode()
+        sql(path, re.sub(rf"\b{mended.SCHEMA}\b", schema_of(path), dump))
+    return hc.Ledger(path), json.loads(stem.with_suffix(".json").read_text())
+
+
+def check_whole(book, expected):
+    history = book.history()
+    assert (history["forecast"].to_pylist(), history["action"].to_pylist()) == (
+        expected["forecast"],
+        expected["action"],
+    )
+    status = book.status()
+    assert {name: getattr(status.forecaster, name) for name in expected["counts"]} == expected["counts"]
+    assert status.after.brier == pytest.approx(expected["brier"])
+
+
+def test_it_is_whole_when_read_upgraded_rebuilt_and_copied(old, place):
+    book, expected = old
+    check_whole(book, expected)
+    check_whole(book.copy_to(place()), expected)
+    assert book.forecast_many(**mended.day_of(11)).action.tolist() == expected["action"][-20:]
+    check_whole(hc.Ledger(book.sessions.store.address), expected)
+    book.rebuild()
+    check_whole(book, expected)
+
+
+def test_it_carries_on_and_its_old_actions_outlast_new_costs(old):
+    book, expected = old
+    assert book.observe_many(range(235, 240), [1] * 5, at=12).new == 5
+    new = book.forecast_many(**mended.day_of(12))
+    book.rebuild(mended.forecaster(block=1))
+    assert book.history()["action"].to_pylist() == [*expected["action"], *new.action]
+    assert book.get(0).action == expected["action"][0]
+
+    book.correct(3, 0)
+    book.rebuild(without=book.log()[-1].batch)
+    assert book.history()["outcome"][3].as_py() == 1
+
+
+@pytest.mark.parametrize("old", ["mended-2"], indirect=True)
+def test_a_repair_by_format_2_cannot_be_undone(old):
+    book, _ = old
+    (repair,) = [entry for entry in book.log() if entry.kind == "correct"]
+    with pytest.raises(hc.InputError, match="earlier release"):
+        book.rebuild(without=repair.batch)
