@@ -1,16 +1,20 @@
 #!/usr/bin/env bash
-# Installs a PostgreSQL server's programs, unless there are some: Debian's, or else conda-forge's in the folder $1.
+# Installs PostgreSQL's server and PgBouncer, unless they are there. Without root, the server is conda-forge's, in $1.
 set -euo pipefail
 
-if command -v initdb >/dev/null || compgen -G "/usr/lib/postgresql/*/bin/initdb" >/dev/null || [ -x "$1/bin/initdb" ]; then
+PATH="$PATH:$1/bin:/usr/sbin"
+missing=()
+command -v initdb >/dev/null || compgen -G "/usr/lib/postgresql/*/bin/initdb" >/dev/null || missing+=(postgresql)
+command -v pgbouncer >/dev/null || missing+=(pgbouncer)
+
+if [ ${#missing[@]} = 0 ]; then
     exit 0
-fi
-if [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null; then
+elif [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null; then
     apt-get update -qq
-    DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends postgresql >/dev/null
-elif command -v micromamba >/dev/null; then
+    DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}" >/dev/null
+elif [ "${missing[*]}" = postgresql ] && command -v micromamba >/dev/null; then
     micromamba create --yes --quiet --prefix "$1" --channel conda-forge postgresql
 else
-    echo "Install PostgreSQL, so that initdb is on the PATH, and run this again." >&2
+    echo "Install ${missing[*]}, so that initdb and pgbouncer are on the PATH, and run this again." >&2
     exit 1
 fi

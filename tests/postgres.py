@@ -1,4 +1,4 @@
-"""A PostgreSQL server in a scratch folder, on loopback, for the tests and the benchmarks."""
+"""A PostgreSQL server in a scratch folder, and a PgBouncer before it, on loopback, for tests and benchmarks."""
 
 import os
 import secrets
@@ -6,7 +6,14 @@ import shutil
 import socket
 import subprocess
 import tempfile
+import time
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
 
 
 class Server:
@@ -20,8 +27,7 @@ class Server:
         (self.folder / "password").write_text(self.password)
         if self.user:
             shutil.chown(self.folder, self.user)
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        self.port = free_port()
         self.url = f"postgresql://tester:{self.password}@127.0.0.1:{self.port}/postgres"
         self.run("initdb", "--username=tester", "--pwfile=password", "--auth=scram-sha-256", "-E", "UTF8", "--no-sync")
         self.start()
@@ -44,3 +50,33 @@ class Server:
 
     def new_url(self):
         return f"{self.url}?ledger=test_{secrets.token_hex(6)}"
+
+    @contextmanager
+    def pooler(self, connections):
+        """The address of a PgBouncer in transaction mode, whose clients all share this many connections."""
+        program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
+        assert program, "PgBouncer is not installed: run `make test-postgres`"
+        port = free_port()
+        (self.folder / "users").write_text(f'"tester" "{self.password}"\n')
+        settings = f"""
+            [databases]
+            postgres = host=127.0.0.1 port={self.port}
+            [pgbouncer]
+            listen_addr = 127.0.0.1
+            listen_port = {port}
+            unix_socket_dir =
+            auth_type = scram-sha-256
+            auth_file = users
+            pool_mode = transaction
+            default_pool_size = {connections}
+        """
+        (self.folder / "pooler.ini").write_text(settings)
+        with subprocess.Popen([program, "--quiet", "pooler.ini"], cwd=self.folder, user=self.user) as pooler:
+            try:
+                while pooler.poll() is None:
+                    with suppress(ConnectionError), socket.create_connection(("127.0.0.1", port)):
+                        break
+                    time.sleep(0.02)
+                yield self.url.replace(f":{self.port}/", f":{port}/")
+            finally:
+                pooler.kill()
