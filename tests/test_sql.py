@@ -27,14 +27,21 @@ BINARY = {
 
 
 @pytest.fixture(params=["duckdb", "sqlite", pytest.param("postgres", marks=pytest.mark.postgres)])
-def evaluate(request):
-    """Gives an expression's value for each row of some columns."""
+def connection(request):
     if request.param == "postgres":
         import psycopg
 
         connection = psycopg.connect(request.getfixturevalue("server").url)
     else:
         connection = (duckdb if request.param == "duckdb" else sqlite3).connect(":memory:")
+    with closing(connection):
+        yield connection
+
+
+@pytest.fixture
+def evaluate(connection):
+    """Gives an expression's value for each row of some columns."""
+    mark = "?" if isinstance(connection, sqlite3.Connection | duckdb.DuckDBPyConnection) else "%s"
 
     def evaluate(expression, columns):
         rows = list(zip(*(np.asarray(values).tolist() for values in columns.values()), strict=True))
@@ -43,15 +50,14 @@ def evaluate(request):
             f'"{name.replace(chr(34), 2 * chr(34))}" {kind}' for name, kind in zip(columns, kinds, strict=True)
         )
         connection.execute(f"CREATE TEMP TABLE rows (place INTEGER, {names})")
-        marks = ", ".join(["%s" if request.param == "postgres" else "?"] * (len(columns) + 1))
+        marks = ", ".join([mark] * (len(columns) + 1))
         for place, row in enumerate(rows):
             connection.execute(f"INSERT INTO rows VALUES ({marks})", [place, *(None if x != x else x for x in row)])
         found = connection.execute(f"SELECT {expression} FROM rows ORDER BY place").fetchall()
         connection.execute("DROP TABLE rows")
         return np.array(found, np.float64).ravel()
 
-    with closing(connection):
-        yield evaluate
+    return evaluate
 
 
 @pytest.mark.parametrize("name", BINARY)
@@ -119,3 +125,66 @@ def test_the_command_takes_a_model_or_a_ledger_and_says_what_is_given_up(run, rn
     assert found == pytest.approx(book.forecast("new", 0.5).p, abs=1e-9)
     hc.save(hc.FosterHart(), "m.json")
     assert "cannot be written as SQL" in run.error("export", "m.json", "--to", "sql")
+
+
+def fitted_on(features, is_raised, rng):
+    p = rng.uniform(0.2, 0.8, len(is_raised))
+    calibrator = hc.Multicalibrator(seed=0).fit(
+        p, rng.random(len(p)) < np.where(is_raised, 0.9, 0.1), features=features
+    )
+    assert calibrator.n_trees_
+    return calibrator
+
+
+@pytest.mark.parametrize("names", ["q f0 F1", "f1 q input0", "F0 kept z", "score by_group INPUT_1"])
+def test_a_column_may_have_any_name(evaluate, names, rng):
+    score, label, number = names.split()
+    features = {label: rng.choice(["a", "b"], 2000), number: rng.random(2000)}
+    calibrator = fitted_on(features, (features[label] == "a") ^ (features[number] > 0.5), rng)
+    new = {name: column[:20] for name, column in features.items()} | {score: rng.random(20)}
+    found = evaluate(hc.to_sql(calibrator, score), new)
+    np.testing.assert_allclose(found, calibrator.predict(new[score], features=new), rtol=0, atol=1e-9)
+    fresh = hc.Recalibrator(groups=label)
+    fresh.forecast(0.5, groups="a")
+    np.testing.assert_allclose(evaluate(hc.to_sql(fresh, score), new), new[score], rtol=0, atol=1e-9)
+
+
+def test_labels_are_told_apart_as_they_are_in_python(evaluate, rng):
+    raised = ["True", "café", "tab", "2024-01-05", "2024-01-06 10:30:00", "-3"]
+    labels = rng.choice([*raised, "false", "2024-01-06", "2024-01-06 10:03:00", "x", "y", "z"], 4000)
+    calibrator = fitted_on({"label": labels}, np.isin(labels, raised), rng)
+    cells = ["TRUE", "False", "cafe\u0301", "tab\t", "\u00a0tab\r\n", "2024-01-05 00:00:00", "2024-01-06T10:30", "-3.0"]
+    new = {"label": [*cells, "2024-01-06 10:03:00.000", "2024-01-05 at 10", "new"], "p": np.full(11, 0.5)}
+    found = evaluate(hc.to_sql(calibrator), new)
+    np.testing.assert_allclose(found, calibrator.predict(new["p"], features=new), rtol=0, atol=1e-9)
+
+
+@pytest.mark.parametrize("label", ["2024-01-05 10:00:00+01:00", "1e-07", "0.30000000000000004"])
+def test_a_label_that_databases_write_differently_is_refused(label):
+    forecaster = hc.Recalibrator(groups="label")
+    forecaster.forecast(0.5, groups=label)
+    with pytest.raises(hc.InputError, match="write differently"):
+        hc.to_sql(forecaster)
+
+
+def test_nan_is_a_blank_and_the_result_is_a_float(connection, rng):
+    age = np.where(rng.random(2000) < 0.3, np.nan, rng.random(2000))
+    calibrator = fitted_on({"age": age}, ~(age > 0.5), rng)
+    nan = "''" if isinstance(connection, sqlite3.Connection) else "CAST('NaN' AS DOUBLE PRECISION)"
+
+    def value(model, p):
+        return connection.execute(f"SELECT {hc.to_sql(model)} FROM (SELECT {p} AS p, {nan} AS age) AS t").fetchone()[0]
+
+    assert value(calibrator, 0.5) == pytest.approx(calibrator.predict([0.5], features={"age": [np.nan]})[0])
+    assert value(calibrator, nan) is None
+    assert type(value(hc.Histogram(bins=2).fit([0.1, 0.2, 0.7, 0.8], [0, 0, 0, 1]), 0.9)) is float
+
+
+@pytest.mark.parametrize("missing", ["p", "shop", "age"])
+def test_a_missing_column_is_an_error(evaluate, missing, rng):
+    features = {"shop": rng.choice(["a", "b"], 2000), "age": rng.random(2000)}
+    calibrator = fitted_on(features, (features["shop"] == "a") ^ (features["age"] > 0.5), rng)
+    columns = {"p": [0.5], "shop": ["a"], "age": [0.3]}
+    del columns[missing]
+    with pytest.raises(Exception, match=f'integer overflow|"{missing}"'):
+        evaluate(hc.to_sql(calibrator), columns)

@@ -18,6 +18,7 @@ from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, Scale
 from hedgecast.sql import expressions as sql
 from hedgecast.sql.expressions import clipped, expit, linear, logit, number, pieces
+from hedgecast.sql.labels import by_label
 
 LOW_LOG = -1e6  # In place of the logarithm of 0.
 
@@ -69,26 +70,12 @@ def with_features(calibrator: Multicalibrator, x: str, scale: Scale) -> str:
     inputs = {"q": plain}
     for place, (name, own) in enumerate(zip(calibrator.features_, labels, strict=True)):
         codes = {label: str(code) for code, label in enumerate(own or (), 1)}
-        inputs[f"f{place}"] = sql.as_float(name) if own is None else by_label(name, codes, "0")
+        number_or_null = f"CASE WHEN {sql.exist([name])} AND {sql.has_number(name)} THEN {sql.as_float(name)} END"
+        inputs[f"f{place}"] = number_or_null if own is None else by_label(name, codes, "0")
     start = f"f{len(labels)}"
     steps = [inputs, {"kept": clipped("q", SUREST, 1 - SUREST)}, {start: logit("kept")}]
     steps.append({"z": _sum([start, *(_of_tree(tree["tree_structure"]) for tree in trees)])})
     return sql.in_steps(steps, expit("z"))
-
-
-def by_label(name: str, values: dict[str | None, str], otherwise: str) -> str:
-    """A value for each label of a column, by its text. None stands for a blank."""
-    cases = "".join(f" WHEN {sql.text(label or '')} THEN {value}" for label, value in values.items())
-    # Databases differ in how they write a boolean, or a whole number that is a float.
-    others = {"true": "1", "false": "0"} | {label: f"{label}.0" for label in values if label and label.isdecimal()}
-    cases += "".join(
-        f" WHEN '{other}' THEN {values[label]}"
-        for label, other in others.items()
-        if label in values and other not in values
-    )
-    return (
-        f"CASE coalesce(trim(CAST({sql.column(name)} AS TEXT)), ''){cases} ELSE {otherwise} END" if cases else otherwise
-    )
 
 
 def _of_table(calibrator: Columnwise, table: Floats, x: str, scale: Scale) -> str:

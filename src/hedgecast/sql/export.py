@@ -21,7 +21,7 @@ def to_sql(model: Any, prob: str | Sequence[str] = "p", *, of_class: int | None 
     """A fitted calibrator, or a forecaster's present map, as one expression for DuckDB, SQLite or PostgreSQL.
 
     A calibrator's expression gives what `predict` gives. A forecaster's is frozen: it no longer learns, has no
-    guard, and so carries no promise. The scores are not checked, and NULL gives NULL.
+    guard, and so carries no promise. The scores are not checked, and NULL or NaN gives NULL.
 
     Parameters
     ----------
@@ -40,8 +40,10 @@ def to_sql(model: Any, prob: str | Sequence[str] = "p", *, of_class: int | None 
     Examples
     --------
     >>> import hedgecast as hc
-    >>> print(to_sql(hc.Histogram(bins=2).fit([0.1, 0.2, 0.7, 0.8], [0, 0, 0, 1]), "score"))
-    CASE WHEN "score" IS NOT NULL THEN CASE WHEN CAST("score" AS DOUBLE PRECISION) < 0.7e0 THEN 0.0e0 ELSE 0.5e0 END END
+    >>> import duckdb
+    >>> calibrated = to_sql(hc.Histogram(bins=2).fit([0.1, 0.2, 0.7, 0.8], [0, 0, 0, 1]), "score")
+    >>> duckdb.sql(f"SELECT {calibrated} FROM (SELECT 0.9 AS score)").fetchall()
+    [(0.5,)]
     """
     names = [prob] if isinstance(prob, str) else list(prob)
     if isinstance(model, Ledger):
@@ -53,7 +55,8 @@ def to_sql(model: Any, prob: str | Sequence[str] = "p", *, of_class: int | None 
         require(is_known, f"a {type(model).__name__} cannot be written as SQL: a calibrator or a Recalibrator can")
         require(len(names) == 1 and of_class is None, "this model is for yes or no: give one column, and no class")
         found = _of_binary(model, sql.as_float(names[0]))
-    return f"CASE WHEN {' AND '.join(f'{sql.column(name)} IS NOT NULL' for name in names)} THEN {found} END"
+    conditions = " AND ".join([sql.exist(names), *map(sql.has_number, names)])
+    return f"CASE WHEN {conditions} THEN CAST({found} AS DOUBLE PRECISION) END"
 
 
 def _of_binary(model: Any, score: str) -> str:

@@ -29,6 +29,23 @@ def as_float(name: str) -> str:
     return f"CAST({column(name)} AS DOUBLE PRECISION)"
 
 
+def as_text(name: str) -> str:
+    """A column of any type, as text."""
+    return f"CAST({column(name)} AS TEXT)"
+
+
+def has_number(name: str) -> str:
+    """The condition that a cell is neither NULL, empty nor NaN."""
+    return f"lower({as_text(name)}) NOT IN ('', 'nan', '-nan')"
+
+
+def exist(names: Sequence[str]) -> str:
+    """A condition that is true, or else fails with an overflow, where SQLite takes a missing column's name for text."""
+    is_sqlite = "'a' LIKE 'A'"
+    reads_as_its_name = " OR ".join(f"{as_text(name)} = {text(name)}" for name in names)
+    return f"abs(CASE WHEN {is_sqlite} AND ({reads_as_its_name}) THEN -9223372036854775807 - 1 ELSE 0 END) = 0"
+
+
 def text(value: str) -> str:
     """A constant of text."""
     require("\0" not in value, f"the label {value!r} cannot be written in SQL")
@@ -75,8 +92,14 @@ def pieces(x: str, cuts: Sequence[tuple[str, float]], values: Sequence[str]) -> 
 
 def in_steps(steps: Sequence[dict[str, str]], result: str) -> str:
     """One expression in which each step names some values for the later ones. Its size is the sum of theirs."""
+    # Only the first step reads the user's columns. DuckDB would confuse one of those with a value of the same name.
+    first, *later = steps
+    stem = "input"
+    while stem in "".join(first.values()).lower():
+        stem += "_"
+    inputs = {f"{stem}{place}": value for place, value in enumerate(first.values())}
     source = ""
-    for depth, step in enumerate(steps):
+    for depth, step in enumerate([inputs, dict(zip(first, inputs, strict=True)), *later]):
         named = ", ".join(f"{value} AS {name}" for name, value in step.items())
         # The limit keeps a planner from writing each value out again wherever it is used.
         source = f" FROM (SELECT {'*, ' * bool(depth)}{named}{source} LIMIT 1) AS step{depth}"

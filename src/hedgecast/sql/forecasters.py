@@ -6,8 +6,8 @@ from hedgecast.inputs.labels import identity
 from hedgecast.online.kernels import gates, guard
 from hedgecast.online.kernels import recalibrator as loops
 from hedgecast.online.recalibrator import Recalibrator
-from hedgecast.sql.calibrators import by_label
 from hedgecast.sql.expressions import clipped, expit, in_steps, linear, logit, number, pieces
+from hedgecast.sql.labels import by_label
 
 
 def of_recalibrator(forecaster: Recalibrator, x: str) -> str:
