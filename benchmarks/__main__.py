@@ -26,6 +26,7 @@ NAMES = [
     "scale",
     "text",
     "ledger",
+    "ledger_service",
 ]
 PACKAGES = [
     "numpy",

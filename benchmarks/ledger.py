@@ -1,6 +1,5 @@
-"""A ledger's calls by its groups, its workers and its size, beside bare inserts; and a writer killed 200 times."""
+"""A ledger's calls by its groups and its size, beside bare inserts; and a writer killed 200 times."""
 
-import functools
 import os
 import sqlite3
 import tempfile
@@ -9,11 +8,10 @@ from contextlib import closing
 from pathlib import Path
 
 import numpy as np
-import psycopg
 
 import hedgecast as hc
 from benchmarks.harness import publish, race, seconds, table
-from tests.ledger.crashes import FORK, kill_repeatedly
+from tests.ledger.crashes import kill_repeatedly
 from tests.postgres import Server
 
 BATCH, CALLS, KILLS = 10_000, 1500, 200
@@ -76,53 +74,11 @@ def by_groups(name, place):
     return [name, *map(seconds, times), f"{times[-1] / times[0]:.1f}×"]
 
 
-def per_second(workers, write):
-    """Calls by several processes at once, each with keys of its own."""
-
-    def work(worker):
-        for call in range(CALLS):
-            write(f"{workers}-{worker}-{call}")
-
-    children = [FORK.Process(target=work, args=(worker,)) for worker in range(workers)]
-    start = time.perf_counter()
-    for child in children:
-        child.start()
-    for child in children:
-        child.join()
-        assert child.exitcode == 0
-    return f"{workers * CALLS / (time.perf_counter() - start):,.0f}"
-
-
-def by_workers(name, place, connect, statement):
-    book = hc.Ledger.create(place(), hc.Recalibrator(expire_after=1000))
-    book.forecast("first", 0.5)
-    with closing(connect()) as database:
-        database.execute("CREATE TABLE bare (key TEXT PRIMARY KEY, p REAL)")
-    own_connection = functools.cache(lambda process: connect())
-    writers = {
-        "`forecast`": lambda key: book.forecast(key, 0.5),
-        "bare inserts": lambda key: own_connection(os.getpid()).execute(statement, [key]),
-    }
-    return [[f"{name}, {job}", *(per_second(n, write) for n in (1, 2, 4))] for job, write in writers.items()]
-
-
 with tempfile.TemporaryDirectory() as scratch, Server() as server:
     folder = Path(scratch)
     stores = {"SQLite": lambda: folder / f"{new_keys(1)[0]}.db", "PostgreSQL": server.new_url}
     header = ["Store", "10 groups", "1,000", "10,000", "10,000 against 10"]
     publish("ledger-groups", table(header, [by_groups(name, place) for name, place in stores.items()]))
-    rows = by_workers(
-        "SQLite",
-        stores["SQLite"],
-        lambda: sqlite3.connect(folder / "bare.db", 120, isolation_level=None),
-        "INSERT INTO bare VALUES (?, 0.5)",
-    ) + by_workers(
-        "PostgreSQL",
-        server.new_url,
-        lambda: psycopg.connect(server.url, autocommit=True),
-        "INSERT INTO bare VALUES (%s, 0.5)",
-    )
-    publish("ledger-workers", table(["Calls per second", "1 worker", "2", "4"], rows))
     header = [
         "Rows stored",
         "`forecast_many`",

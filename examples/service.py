@@ -1,8 +1,9 @@
-"""A ledger behind a web endpoint on loopback. A client may safely retry either call.
+"""A ledger behind a web endpoint on loopback. A client may safely retry any call.
 
 hedgecast ledger init orders.db
 python examples/service.py orders.db 8000
 curl localhost:8000/forecast -d '{"key": "A-1", "score": 0.3}'
+curl localhost:8000/get -d '{"key": "A-1"}'
 curl localhost:8000/observe -d '{"key": "A-1", "y": 1}'
 """
 
@@ -15,6 +16,7 @@ import hedgecast as hc
 book = hc.Ledger(sys.argv[1])
 ROUTES = {
     "/forecast": lambda call: {"p": book.forecast(call["key"], call["score"]).p},
+    "/get": lambda call: {"p": book.get(call["key"]).p},
     "/observe": lambda call: book.observe(call["key"], call["y"]) or {},
 }
 
