@@ -1,5 +1,7 @@
 """What every backtest shares: no choice sees a later row, and a gain counts only beyond its noise."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,7 @@ import pytest
 import hedgecast as hc
 from hedgecast.decide import rent_or_buy as rb
 from hedgecast.decide import triage
+from hedgecast.decide.policies import Backtest, Policy
 from hedgecast.present import blocks_of
 
 
@@ -301,3 +304,47 @@ def test_the_fit_minds_each_rows_price(run, rng):
     written = rb.competitive_ratio(durations, pd.read_csv("out.csv").buy_time, price=price)[2000:].mean()
     assert [frozen, written] == pytest.approx([fitted] * 2, abs=0.005)
     assert fitted < 1.1
+
+
+def test_the_load_is_the_work_over_the_workers_time():
+    jobs = {"lengths": [2, 4, 6], "issued_at": [10, 12, 18], "workers": 2}
+    assert triage.backtest_queue([0, 1, 0], [0.1, 0.5, 0.2], hc.Triage(reveal=0.3, high=5), **jobs).load == 0.75
+
+
+def test_a_file_that_is_sorted_by_outcome_does_not_flatter_first_come_first_served():
+    y = np.arange(400) < 100
+    first_come = triage.backtest_queue(y, np.full(400, 0.25), hc.Triage(reveal=0.3, high=5)).policies[-1]
+    assert 150 < first_come.high.mean < 250
+
+
+def test_a_kind_of_job_that_never_came_has_no_waits():
+    result = triage.backtest_queue([0, 0], [0.1, 0.5], hc.Triage(reveal=0.3, high=5))
+    assert np.isnan(result.policies[0].high.mean)
+
+
+def test_only_a_pause_that_is_most_of_the_history_is_doubted():
+    def backtest(last):
+        times = np.append(np.arange(999), last)
+        triage.backtest_queue(times % 2, np.full(1000, 0.5), hc.Triage(reveal=0.3, high=5), issued_at=times)
+
+    with warnings.catch_warnings(action="error"):
+        backtest(1500)
+    with pytest.warns(UserWarning, match="one pause"):
+        backtest(3000)
+
+
+@pytest.mark.parametrize(("objective", "measure"), [("ratio", "Mean ratio"), ("cost", "Mean cost")])
+def test_a_live_backtest_names_its_measure_and_its_cap(objective, measure, rng):
+    result = rb.backtest_live(hc.LiveRentOrBuy(price=10, max_ratio=2.5, objective=objective), *needs(rng, 200))
+    assert (result.standings.measure, [rule.cap for rule in result.rules]) == (measure, [2, 2.5, 2.5])
+
+
+def test_a_row_of_no_weight_is_not_the_worst():
+    durations = np.array([1, 1, 1, 1, 1, 50])
+    result = rb.backtest(durations, np.zeros(6), price=10, sample_weight=durations < 10)
+    assert result.rules[0].worst_ratio == 1
+
+
+def test_policies_that_a_yes_would_cost_alike_have_no_doubt_between_them():
+    same = Policy("same", np.zeros(50), p=np.full(50, 0.01), rises=np.full(50, 70.0))
+    assert Backtest(rarer=np.zeros(50, int)).gap(same, same).high == 0
