@@ -189,3 +189,100 @@ def test_a_url_with_something_around_it_is_refused_without_its_password(around, 
     with pytest.raises(hc.InputError, match="begins with postgresql://") as refusal:
         hc.Ledger(url)
     assert "hunter2" not in str(refusal.value) + run.error("ledger", "init", url) + run.error("ledger", "status", url)
+
+
+def last_batch(book):
+    return book.log()[-1].batch
+
+
+@pytest.mark.parametrize(("order", "ages"), [((1, 0), [45, 30]), ((0, 1), [60, 30])])
+def test_changes_of_settings_are_undone_in_any_order(path, order, ages):
+    book = hc.Ledger.create(path, hc.Recalibrator(settle_after=30))
+    book.forecast("a", 0.5, at=0)
+    changes = []
+    for age in (45, 60):
+        book.rebuild(hc.Recalibrator(settle_after=age))
+        changes.append(last_batch(book))
+    for change, age in zip(order, ages, strict=True):
+        book.rebuild(without=changes[change])
+        assert column(book, "deadline") == [age]
+    book.rebuild(without=last_batch(book))
+    assert column(book, "deadline") == [ages[0]]
+
+
+def test_no_repair_changes_the_time_that_an_outcome_came_with(path):
+    book = hc.Ledger.create(path, hc.Recalibrator(expire_after=10))
+    book.forecast_many(["a", "b"], [0.3, 0.4], at=1)
+    forecasts = last_batch(book)
+    book.forecast("c", 0.2, at=12)
+    book.observe_many(["a", "b"], [1, 1], at=[14, 15])
+    for repair in (
+        lambda: book.correct("a", 1),
+        lambda: book.correct("a", 0),
+        lambda: book.void("b"),
+        lambda: book.rebuild(hc.Recalibrator(expire_after=30)),
+        lambda: book.rebuild(without=forecasts),
+    ):
+        repair()
+        assert column(book, "known_at") == [14, 15, None]
+
+
+def test_a_misdated_file_of_outcomes_is_taken_out_although_its_rows_were_repaired(path):
+    book = hc.Ledger.create(path, hc.Recalibrator())
+    book.forecast_many(["a", "b", "c"], [0.3] * 3, at=START)
+    book.observe_many(["a", "b", "c"], [1] * 3, at=START + 366 * DAY)
+    misdated = last_batch(book)
+    book.void("b")
+    book.correct("c", 0)
+    book.rebuild(without=misdated)
+    taking_out = last_batch(book)
+    book.forecast("d", 0.3, at=START + DAY)
+    assert column(book, "stamped_at")[-1] == START + DAY
+    assert column(book, "outcome") == [None, None, 0, None]
+    book.rebuild(without=taking_out)
+    assert column(book, "known_at")[:3] == [START + 366 * DAY] * 3
+
+
+def test_a_batch_that_is_taken_out_again_is_void_again(path):
+    book = hc.Ledger.create(path, hc.Recalibrator())
+    book.forecast_many(["a", "b"], [0.3, 0.4])
+    book.rebuild(without=last_batch(book))
+    book.rebuild(without=last_batch(book))
+    putting_back = last_batch(book)
+    book.observe("a", 1)
+    book.rebuild(without=putting_back)
+    assert column(book, "state") == ["void", "void"]
+
+
+def test_a_winding_back_leaves_later_outcomes_their_times(path):
+    book = hc.Ledger.create(path, hc.Recalibrator(expire_after=10))
+    book.forecast_many(["a", "b"], [0.3, 0.4], at=[1, 2])
+    book.rebuild(back_to=2)
+    book.observe("a", 1, at=20, allow_jump=True)
+    book.rebuild()
+    assert column(book, "state") == ["expired", "expired"]
+
+
+def test_a_retraining_can_be_undone(path):
+    book = hc.Ledger.create(path, hc.Recalibrator(seed=0))
+    book.forecast_many(range(400), [0.9] * 400)
+    book.observe_many(range(400), [0, 1] * 200)
+    learned = book.forecast("before", 0.9).p
+    book.retrained("v2")
+    book.rebuild(without=last_batch(book))
+    assert book.forecast("after", 0.9).p == pytest.approx(learned, abs=0.02)
+    assert learned < 0.8
+    assert column(book, "version")[-1] is None
+
+
+def test_a_stored_key_that_comes_twice_uses_its_capacity_once(path):
+    book = hc.Ledger.create(path, blocking_at(1))
+    book.forecast("a", 0.9, data={"amount": 50})
+    found = book.forecast_many(["a", "a", "b"], [0.9] * 3, data={"amount": [50] * 3}, capacity={"block": 2})
+    assert found.action.tolist() == ["block"] * 3
+
+
+def test_actions_may_be_true_and_false(path):
+    book = hc.Ledger.create(path, hc.Recalibrator(decision=hc.Decision.from_costs({False: [0, 4], True: [1, 1]})))
+    book.forecast_many(["a", "b"], [0.1, 0.9])
+    assert [repr(action) for action in column(book, "action")] == ["False", "True"]

@@ -109,8 +109,10 @@ class Model:
 
     def rebuild(self, takes_out=None, **options):
         self.book.rebuild(without=takes_out.number if takes_out else (), **options)
-        voided = dict.fromkeys(takes_out.keys if takes_out else [], VOID)
-        self.batches.append(Batch(self.last_batch(), reports=voided, takes_out=takes_out and takes_out.number))
+        before = self.in_force()
+        self.batches.append(Batch(self.last_batch(), takes_out=takes_out and takes_out.number))
+        gone = [key for batch in before if batch not in self.in_force() for key in batch.keys]
+        self.batches[-1].reports = dict.fromkeys(gone, VOID)
         self.check_rebuilt()
 
     def change_the_costs(self):

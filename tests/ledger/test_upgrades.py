@@ -3,6 +3,8 @@
 import gzip
 import json
 import re
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -66,3 +68,19 @@ def test_a_repair_by_format_2_cannot_be_undone(old):
     (repair,) = [entry for entry in book.log() if entry.kind == "correct"]
     with pytest.raises(hc.InputError, match="earlier release"):
         book.rebuild(without=repair.batch)
+
+
+def test_a_winding_back_is_undone_on_rows_that_have_no_places_as_in_format_1(tmp_path):
+    book = hc.Ledger.create(tmp_path / "old.db", hc.Recalibrator(expire_after=30, seed=0))
+    for start in range(0, 200, 20):
+        keys = range(start, start + 20)
+        book.forecast_many(keys, [0.5] * 20, at=list(keys))
+        book.observe_many(keys[5:], [0, 1, 0] * 5, at=start + 19.5)
+    counts = book.status().forecaster
+    book.rebuild()
+    with closing(sqlite3.connect(book.path)) as connection, connection:
+        connection.execute("UPDATE forecasts SET batch = NULL, outcome_batch = NULL, informs = NULL")
+    book.rebuild(back_to=100, allow_jump=True)
+    book.rebuild(without=book.log()[-1].batch)
+    after = book.status().forecaster
+    assert (after.resolved, after.expired) == (counts.resolved, counts.expired) == (150, 45)

@@ -203,6 +203,11 @@ class Database(ABC):
         """How many are stored."""
         return int(self.rows("SELECT count(*) FROM forecasts")[0][0])
 
+    def end_of_format_1(self) -> tuple[int, float]:
+        """The id after the last forecast that was stored without a batch, and that forecast's time."""
+        ((last_id, time),) = self.rows("SELECT max(id), max(issued_at) FROM forecasts WHERE batch IS NULL")
+        return int(last_id) + 1, float(time)
+
     def dated_after(self, time: float) -> DatedAfter:
         """The forecasts that came with a later time than this. It reads every row."""
         later = "FILTER (WHERE given > ?)"

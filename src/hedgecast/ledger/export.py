@@ -48,7 +48,8 @@ def _table(present: Present, stored: RuledRows, issued: Sequence[Any], names: li
     states = np.select([stored.void, stored.expired, is_silent], ["void", "expired", "open"], "resolved")
     columns["state"] = pa.array(states.tolist(), pa.string())
     columns["issued_at"] = _times(stored.given_at, unit)
-    columns["known_at"] = _times(np.where(stored.undated, stored.counts_as_known_at, stored.known_at), unit)
+    given = stored.given_known_at
+    columns["known_at"] = _times(np.where(np.isnan(given), stored.counts_as_known_at, given), unit)
     columns["version"] = pa.array(stored.version, pa.string())
     for name, numbers in (("batch", stored.batch), ("outcome_batch", stored.outcome_batch)):
         columns[name] = pa.array(numbers, mask=numbers == NO_BATCH)
@@ -67,11 +68,11 @@ def _table(present: Present, stored: RuledRows, issued: Sequence[Any], names: li
 
 
 def _actions(issued: Sequence[Any], names: list[Any]) -> Any:
-    """Actions are numbers if all the `names` that the ledger has had are, and otherwise text."""
+    """Actions are of the one kind that all the `names` which the ledger has had are of, and otherwise text."""
     import pyarrow as pa
 
-    for kind, arrow_type in ((int, pa.int64()), (int | float, pa.float64())):
-        if names and all(isinstance(name, kind) for name in names):
+    for kinds, arrow_type in (({bool}, pa.bool_()), ({int}, pa.int64()), ({int, float}, pa.float64())):
+        if names and set(map(type, names)) <= kinds:
             return pa.array(issued, arrow_type)
     return pa.array([None if action is None else str(action) for action in issued], pa.string())
 

@@ -40,12 +40,14 @@ def rebuild(
             entry.batch for entry in entries if entry.kind == "advance" and entry.details["to"] > latest
         }
     without = without - before.left_out
-    forecaster = forecaster or _settings_to_restore(old, entries, without, before)
+    restored = None if forecaster else _settings_to_restore(old, entries, without)
+    forecaster = forecaster or restored
 
     details: dict[str, Any] = {
         "reason": reason,
         "before_id": old.next_id,
         "settings": forecaster and repr(forecaster),
+        "is_restored": restored is not None,
         "without": sorted(without),
         "back_to": None if latest is None else show(latest, old.stream.clock.unit),
         "latest": latest,
@@ -54,8 +56,9 @@ def rebuild(
     batch = session.record("rebuild", size, **details)
     entries = journal.entries(database)
     in_force = InForce.of(entries)
-    undoing.choose_reports(database, before.left_out ^ in_force.left_out, in_force.left_out)
-    for taken_out in without:
+    repairs = {entry.batch for entry in entries if entry.kind in ("correct", "void")}
+    undoing.choose_reports(database, before.left_out ^ in_force.left_out, in_force.left_out, repairs)
+    for taken_out in in_force.left_out - before.left_out:
         undoing.void_forecasts_of(database, taken_out, batch)
     if forecaster is not None:
         origins.replace(database, old.forecaster, forecaster, batch)
@@ -84,15 +87,16 @@ def _checked_time(old: Learner, back_to: Moment, size: int, allow_jump: bool) ->
     return latest
 
 
-def _settings_to_restore(old: Learner, entries: list[Entry], without: set[int], before: InForce) -> Streaming | None:
-    """If the latest changes of settings are being undone, the forecaster that the first of those replaced."""
-    restored = None
-    for entry in reversed(entries):
-        if entry.kind == "rebuild" and entry.details["settings"] and entry.batch not in before.left_out:
-            if entry.batch not in without:
-                break
-            restored = origins.replaced_by(old.database, entry.batch)
-    return restored
+def _settings_to_restore(old: Learner, entries: list[Entry], without: set[int]) -> Streaming | None:
+    """If taking these batches out changes which choice of settings is the latest in force, the forecaster of that."""
+    changes = [entry for entry in entries if entry.kind == "rebuild" and entry.details["settings"]]
+    choices = {entry.batch for entry in changes if not entry.details.get("is_restored")}
+    was, now = (max(choices - InForce.of(entries, taken_out).left_out, default=0) for taken_out in ((), without))
+    if now == was:
+        return None
+    # Each forecaster is kept by the change that replaced it.
+    replacing = min((entry.batch for entry in changes if entry.batch > now), default=None)
+    return None if replacing is None else origins.replaced_by(old.database, replacing)
 
 
 def _outcomes_in(old: Learner, entries: list[Entry], without: set[int]) -> dict[str | None, float]:

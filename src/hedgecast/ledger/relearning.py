@@ -1,5 +1,6 @@
 """Taking a new learner through a ledger's history, a page at a time."""
 
+import functools
 import math
 
 import numpy as np
@@ -8,7 +9,7 @@ from hedgecast.inputs.arrays import Bools, Floats, Ints
 from hedgecast.ledger.journal import NO_REPORTS, Reports
 from hedgecast.ledger.learner import Learner
 from hedgecast.ledger.open_forecasts import NO_IDS
-from hedgecast.ledger.schema import NO_ID, RuledRows, Rulings, StoredRows
+from hedgecast.ledger.schema import NO_BATCH, NO_ID, RuledRows, Rulings, StoredRows
 from hedgecast.ledger.undoing import InForce
 from hedgecast.stream.pending import Rows
 from hedgecast.stream.settling import UNKNOWN
@@ -55,6 +56,10 @@ class Relearning:
         if self.old.dated is not None and clock.unit != self.unit:  # Every forecast has been left out.
             clock.unit = self.unit
             clock.now = -math.inf
+
+    @functools.cached_property
+    def _end_of_format_1(self) -> tuple[int, float]:
+        return self.learner.database.end_of_format_1()
 
     def _take(self, stored: RuledRows) -> None:
         learner = self.learner
@@ -104,9 +109,11 @@ class Relearning:
         self._rule_on(stored.id[is_slip], known[is_slip])
 
         outcomes = stored.reported(self.learner.algorithm)
-        # Format 1 kept no places. Of its outcomes, those that the old learner had yet to learn came last.
-        came_last = ~stored.expired & (outcomes >= 0) & (known >= self.old.stream.caught_up_to)
-        informs = np.where((stored.informs == NO_ID) & came_last, self.old.next_id, stored.informs)
+        informs = stored.informs.copy()
+        # Format 1 kept no places. Its outcomes go by their times, but for those that came after its last forecast.
+        if (has_no_place := (outcomes >= 0) & (stored.outcome_batch == NO_BATCH)).any():
+            next_id, last_time = self._end_of_format_1
+            informs[has_no_place & (stored.known_at >= last_time)] = next_id
         by_time = (outcomes != UNKNOWN) & (informs == NO_ID)
         rows.outcome[by_time] = outcomes[by_time]
         rows.known[by_time] = known[by_time]

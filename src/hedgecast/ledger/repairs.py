@@ -62,6 +62,7 @@ def _replace(session: Session, stored: RuledRows, outcomes: Outcomes, reason: st
         void=is_void,
         known_at=known_at,
         undated=stored.undated | np.isnan(stored.known_at),
+        reported_at=stored.given_known_at,
         informs=informs,
         outcome_batch=np.full(len(stored), batch),
     )

@@ -162,15 +162,21 @@ class StoredRows(Record, table="forecasts"):
     amounts = vectors().added_in(2)
     action = texts().added_in(3)  # As JSON.
     undated = flags().added_in(3)  # The outcome came without a time, so `known_at` is the clock's.
+    reported_at = reals().added_in(3)  # The time that the outcome came with, if a repair has replaced `known_at`.
 
     # All that a learner needs in order to go through a row again.
     INPUTS = ("id", "score", "groups", "features", "amounts", "forecast", "issued_at", "dated_at", "settle_at")
-    REPORT = ("outcome_batch", "outcome", "void", "known_at", "undated", "informs")
+    REPORT = ("outcome_batch", "outcome", "void", "known_at", "undated", "informs", "reported_at")
 
     @property
     def given_at(self) -> Floats:
         """The time that each forecast came with."""
         return np.where(np.isnan(self.dated_at), self.issued_at, self.dated_at)
+
+    @property
+    def given_known_at(self) -> Floats:
+        """The time that each outcome came with, if any."""
+        return np.where(np.isnan(self.reported_at) & ~self.undated, self.known_at, self.reported_at)
 
     @property
     def has_report(self) -> Bools:
@@ -208,6 +214,7 @@ class EarlierReports(Record, table="reports", since=3):
     known_at = reals()
     undated = flags()
     informs = wholes(NO_ID)
+    reported_at = reals()
 
 
 class Rulings(Record, table="rulings", since=3):

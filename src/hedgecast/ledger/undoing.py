@@ -1,6 +1,7 @@
 """Taking batches out of the history, and putting them back. Nothing is erased: the journal says which ones count."""
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from hedgecast.inputs.arrays import Ints
 from hedgecast.ledger.database import Database
 from hedgecast.ledger.journal import Entry
 from hedgecast.ledger.schema import NO_ID, EarlierReports, StoredRows
+from hedgecast.stream.settling import UNKNOWN
 
 
 class WindBack(NamedTuple):
@@ -26,9 +28,9 @@ class InForce(NamedTuple):
     wind_backs: tuple[WindBack, ...]
 
     @classmethod
-    def of(cls, entries: list[Entry]) -> "InForce":
-        """From the journal. A rebuild can undo only earlier batches, so the latest has the first word."""
-        left_out: set[int] = set()
+    def of(cls, entries: list[Entry], without: Iterable[int] = ()) -> "InForce":
+        """From the journal, and then `without` some more. A rebuild undoes earlier batches, so the latest decides."""
+        left_out = set(without)
         wind_backs = []
         for entry in reversed(entries):
             if entry.kind == "rebuild" and entry.batch not in left_out:
@@ -53,20 +55,25 @@ def keep_reports(database: Database, ids: Ints) -> None:
 
 def void_forecasts_of(database: Database, batch: int, rebuild: int) -> None:
     """The forecasts of a batch stay as they were issued, but a `rebuild` says that they are void."""
-    ids = database.in_batch("batch", batch, "id").id
+    stored = database.in_batch("batch", batch, "id", *StoredRows.REPORT)
+    ids = stored.id
     keep_reports(database, ids)
     count = len(ids)
     report = StoredRows.of(
         outcome_batch=np.full(count, rebuild),
         void=np.ones(count, bool),
         known_at=np.full(count, math.nan),
+        reported_at=stored.given_known_at,
         informs=np.full(count, NO_ID),
     )
     database.update(ids, report)
 
 
-def choose_reports(database: Database, changed: frozenset[int], left_out: frozenset[int]) -> None:
-    """For each row that some `changed` batch has reported on, let the latest report that is not left out stand."""
+def choose_reports(database: Database, changed: frozenset[int], left_out: frozenset[int], repairs: set[int]) -> None:
+    """For each row that some `changed` batch has reported on, let the latest report that is not left out stand.
+
+    The batches that are `repairs` took their times from the report before them, and lose those if it is left out.
+    """
     touched = [
         rows.id
         for batch in changed
@@ -77,8 +84,19 @@ def choose_reports(database: Database, changed: frozenset[int], left_out: frozen
     keep_reports(database, ids)
     reports: EarlierReports = database.earlier_reports(ids)
     latest = dict.fromkeys(ids.tolist(), -1)  # The place of each row's report, where -1 stands for a blank one.
+    has_lost_its_source = dict.fromkeys(latest, False)
     for place in np.argsort(reports.outcome_batch).tolist():
-        if reports.outcome_batch[place] not in left_out:
-            latest[reports.id[place]] = place
+        row, batch = reports.id[place], reports.outcome_batch[place]
+        if batch not in repairs:
+            has_lost_its_source[row] = batch in left_out and (latest[row] < 0 or has_lost_its_source[row])
+        if batch not in left_out:
+            latest[row] = place
     blank_last = {name: [*reports.cells[name], None] for name in StoredRows.REPORT}
-    database.update(ids, StoredRows(blank_last).take(np.array(list(latest.values()))))
+    chosen = StoredRows(blank_last).take(np.array(list(latest.values())))
+    is_orphan = np.array(list(has_lost_its_source.values())) & chosen.has_report
+    chosen |= StoredRows.of(
+        outcome=np.where(is_orphan & chosen.void, UNKNOWN, chosen.outcome),
+        undated=chosen.undated | is_orphan,
+        reported_at=np.where(is_orphan, math.nan, chosen.reported_at),
+    )
+    database.update(ids, chosen)
