@@ -55,12 +55,28 @@ class Fraudster(Contrarian):
         return self.n_classes - 1 if is_allowed and self.amount > 20 else int(rng.integers(self.n_classes - 1))
 
 
+class Ambusher(Fraudster):
+    """A payment that is likely to be blocked is honest, so a forecaster that never looks goes on blocking."""
+
+    def outcome(self, t, score, values, chances, rng):
+        fraud = values if values.ndim == 1 else values[:, -1]
+        is_allowed = chances @ (fraud * self.amount < 5) > 0.5
+        return self.n_classes - 1 if is_allowed and rng.random() < 0.1 else int(rng.integers(self.n_classes - 1))
+
+
 @dataclass
 class Played:
     score: np.ndarray
     p: np.ndarray
     y: np.ndarray
+    action: np.ndarray
     data: dict | None
+
+    def swap_regret(self, decision):
+        """That of the actions which were taken, by every outcome."""
+        values = decision.table.realised(self.y, decision.amounts_in(self.data, self.y))
+        by_action = [values[self.action == action].sum(axis=0) for action in decision.actions]
+        return sum(sums.max() - sums[own] for own, sums in enumerate(by_action)) / len(self.y)
 
     @property
     def harm(self):
@@ -79,7 +95,7 @@ def duel(f, opponent, rounds, *, delay=0, seed=0, groups=0):
             amounts.append(inputs["data"]["amount"])
         y = opponent.outcome(t, score, *f.distribution(score, **inputs), rng)
         issued = f.forecast(score, **inputs)
-        rows.append((score, issued.p, y))
+        rows.append((score, issued.p, y, issued.action))
         waiting.append((issued.id, y))
         if len(waiting) > delay:
             f.observe(*waiting.popleft())

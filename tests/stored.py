@@ -28,6 +28,9 @@ def examples():
     found["Recalibrator with groups"].replay(P, Y, groups=P > 0.5, delay=2)
     found["Recalibrator with context"] = hc.Recalibrator(features=list(FEATURES), models=2, cells=2, seed=0)
     found["Recalibrator with context"].replay(MODELS, Y, features=FEATURES, delay=2)
+    hiding = hc.Decision.from_costs({"allow": [0, 70], "block": [30, 0]}, hides="block")
+    found["Recalibrator that explores"] = hc.Recalibrator(decision=hiding, explore=0.3, cells=2, seed=0)
+    found["Recalibrator that explores"].replay(P, Y, delay=9)
     many = {name: np.tile(column, 9) for name, column in FEATURES.items()}
     found["Multicalibrator"] = hc.Multicalibrator(seed=0).fit(
         np.tile(P, 9), np.tile(Y, 9) | (many["shop"] == "a"), features=many

@@ -1,7 +1,7 @@
 """Best responses to a forecast, and what acting on them has cost."""
 
 from bisect import bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -12,9 +12,9 @@ from hedgecast.decide import reviews
 from hedgecast.decide.capacity import Capacity
 from hedgecast.decide.objective import CostObjective
 from hedgecast.decide.reviews import Review, Swap
-from hedgecast.decide.tables import read_table
+from hedgecast.decide.tables import hiding_actions, read_table
 from hedgecast.inputs import InputError
-from hedgecast.inputs.arrays import Floats, Ints, Scale, class_count, probabilities, scores
+from hedgecast.inputs.arrays import Bools, Floats, Ints, Scale, class_count, probabilities, scores
 from hedgecast.inputs.labels import Classes, Label, outcomes
 from hedgecast.inputs.matching import column_names, refuse_class_numbers_out_of_order
 from hedgecast.inputs.sample import Sample, Ties, with_zero_weights, without_zero_weights
@@ -47,6 +47,9 @@ class Decision(Saveable):
         What each action gains under each outcome.
     actions : sequence, optional
         The actions' names. By default they are numbered from 0.
+    hides : action or sequence of actions, optional
+        Those after which the outcome is unseen or changed, as a blocked payment's is (selective labels). A recalibrator
+        then learns nothing from such a row, and explores a few. The table is for the outcome without such an action.
 
     Examples
     --------
@@ -57,10 +60,13 @@ class Decision(Saveable):
     ['no reserve', 'reserve']
     """
 
-    def __init__(self, utility: ArrayLike | Mapping[Any, ArrayLike], *, actions: Sequence[Any] | None = None) -> None:
+    def __init__(
+        self, utility: ArrayLike | Mapping[Any, ArrayLike], *, actions: Sequence[Any] | None = None, hides: Any = None
+    ) -> None:
         self.table = read_table(utility, actions, "utility")
         self.columns = self.table.columns
         self.actions = actions = self.table.actions
+        self.hides = hiding_actions(hides, actions)
         table = self.table.constants
         self._names: NDArray[Any] = np.array(actions, dtype=None if len(set(map(type, actions))) == 1 else object)
         # Subtracting each outcome's best utility changes no choice, and puts every table on one scale.
@@ -71,15 +77,17 @@ class Decision(Saveable):
         )
 
     @classmethod
-    def from_costs(cls, costs: ArrayLike | Mapping[Any, ArrayLike], *, actions: Sequence[Any] | None = None) -> Self:
+    def from_costs(
+        cls, costs: ArrayLike | Mapping[Any, ArrayLike], *, actions: Sequence[Any] | None = None, hides: Any = None
+    ) -> Self:
         """The same from a table of costs: the utility is minus the cost.
 
         Parameters
         ----------
         costs : array-like or mapping
             What each action costs under each outcome.
-        actions : sequence, optional
-            The actions' names. By default they are numbered from 0.
+        actions, hides
+            As in `Decision`.
 
         Examples
         --------
@@ -88,7 +96,7 @@ class Decision(Saveable):
         array([0.25])
         """
         table = read_table(costs, actions, "costs")
-        return cls(table.cells(-1) if table.columns else 0.0 - table.constants, actions=table.actions)
+        return cls(table.cells(-1) if table.columns else 0.0 - table.constants, actions=table.actions, hides=hides)
 
     @property
     def utility(self) -> Floats:
@@ -276,11 +284,27 @@ class Decision(Saveable):
         enough = max(values) - TIE
         return self.actions[next(i for i, value in enumerate(values) if value >= enough)]
 
+    def order_of_ties(self) -> Ints:
+        """Internal. The numbers of the actions that may be best, of which `act` plays the first that is."""
+        return self._ladder[::-1] if self.n_classes == 2 and not self.columns else np.arange(len(self.actions))
+
     def in_order_of_ties(self) -> Floats:
-        """Internal. Rescaled utilities, in rows of which `act` plays the first that is best."""
-        return np.ascontiguousarray(
-            self.relative_utility[self._ladder[::-1]] if self.n_classes == 2 else self.relative_utility
-        )
+        """Internal. Those actions' rescaled utilities."""
+        return np.ascontiguousarray(self.relative_utility[self.order_of_ties()])
+
+    @property
+    def is_hiding(self) -> Bools:
+        """Internal. Whether each action hides the outcome."""
+        return np.array([action in self.hides for action in self.actions])
+
+    def names_of(self, numbers: Ints) -> NDArray[Any]:
+        """Internal. The actions that have these numbers."""
+        return self._names[numbers]
+
+    def numbers_of(self, names: Iterable[Any]) -> Ints:
+        """Internal. The reverse, with -1 for a name that is not one of its actions."""
+        numbers = {action: number for number, action in enumerate(self.actions)}
+        return np.array([numbers.get(name, -1) for name in names], np.int64)
 
     def choose(self, p: Floats, amounts: Floats | None = None, limits: Capacity | None = None) -> Ints:
         """Internal. The row number of the best action for checked probabilities."""
@@ -301,9 +325,9 @@ class Decision(Saveable):
             chosen[start : start + step] = (values >= values.max(axis=1, keepdims=True) - TIE).argmax(axis=1)
         return chosen
 
-    def costs_of(self, y: Ints, p: Floats, amounts: Floats | None) -> Floats:
-        """Internal. What acting on each checked forecast cost."""
-        chosen = self.choose(p, amounts)
+    def costs_of(self, y: Ints, p: Floats, amounts: Floats | None, taken: Ints | None = None) -> Floats:
+        """Internal. What acting on each checked forecast cost, or else the actions that were `taken`."""
+        chosen = self.choose(p, amounts) if taken is None else taken
         if amounts is None:
             return np.asarray(0.0 - self.utility[chosen, y])
         return np.asarray(0.0 - self.table.realised(y, amounts)[np.arange(len(y)), chosen])
@@ -384,7 +408,8 @@ class Decision(Saveable):
             )
 
     def settings(self) -> dict[str, Any]:
-        return {"utility": self.table.cells() if self.columns else self.utility, "actions": self.actions}
+        settings = {"utility": self.table.cells() if self.columns else self.utility, "actions": self.actions}
+        return settings | ({"hides": list(self.hides)} if self.hides else {})
 
     def dump_state(self) -> dict[str, Any]:
         return {}
@@ -393,7 +418,8 @@ class Decision(Saveable):
         """A decision learns nothing."""
 
     def __repr__(self) -> str:
-        return f"Decision({dict(zip(self.actions, self.table.cells(), strict=True))})"
+        hides = f", hides={list(self.hides)}" if self.hides else ""
+        return f"Decision({dict(zip(self.actions, self.table.cells(), strict=True))}{hides})"
 
 
 def _upper_envelope(utility: Floats) -> tuple[Floats, Ints]:

@@ -1,7 +1,7 @@
 """A decision's table as users give it, in which a cell may name a column, and the values that it gives each row."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -80,6 +80,13 @@ class Payoffs:
             values[:, term.action] += term.factor * amounts[:, term.place] * (y == term.outcome)  # type: ignore[index]
         return values
 
+    def by_outcome(self, actions: Ints, amounts: Floats | None) -> Floats:
+        """The value under each outcome of one action for each row."""
+        values = self.constants[actions]
+        for term in self.terms if amounts is not None else ():
+            values[:, term.outcome] += term.factor * amounts[:, term.place] * (actions == term.action)  # type: ignore[index]
+        return values
+
 
 def read_table(table: Any, actions: Sequence[Any] | None, name: str) -> Payoffs:
     """Check a table of numbers and column names, which messages call `name`."""
@@ -110,6 +117,20 @@ def read_table(table: Any, actions: Sequence[Any] | None, name: str) -> Payoffs:
     values = values.copy()
     values.flags.writeable = False
     return Payoffs(names, values, tuple(columns), tuple(terms))
+
+
+def hiding_actions(hides: Any, actions: list[Any]) -> tuple[Any, ...]:
+    """Check the actions that are said to hide the outcome, and put them in the table's order."""
+    if hides is None:
+        return ()
+    is_several = isinstance(hides, Iterable) and not isinstance(hides, str)
+    named = [plain(name) for name in (hides if is_several else [hides])]
+    are_flags = any(isinstance(action, bool) for action in actions)  # Otherwise True would pass for the action 1.
+    if unknown := [name for name in named if name not in actions or (isinstance(name, bool) and not are_flags)]:
+        raise InputError(f"hides must name actions among {actions}, and {unknown[0]!r} is not one")
+    if all(action in named for action in actions):
+        raise InputError("every action hides the outcome, so nothing could ever be learned: leave one out of hides")
+    return tuple(action for action in actions if action in named)
 
 
 def _factor_and_name(cell: str) -> tuple[float, str]:

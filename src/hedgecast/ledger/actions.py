@@ -15,9 +15,10 @@ from hedgecast.ledger import origins
 from hedgecast.ledger.database import Database
 from hedgecast.ledger.schema import StoredRows
 from hedgecast.online.forecaster import Forecaster
+from hedgecast.stream.hiding import Choices
 from hedgecast.stream.streaming import Streaming
 
-COLUMNS = ("id", "action", "forecast", "amounts")  # That `issued_with` reads.
+COLUMNS: tuple[str, ...] = ("id", "action", "forecast", "amounts")  # That `issued_with` reads.
 
 
 def decision_of(forecaster: Streaming) -> Decision | None:
@@ -30,8 +31,15 @@ def best(decision: Decision, forecasts: Floats, amounts: Floats | None, limits: 
     if len(forecasts) == 1 and limits is None:
         forecast = forecasts[0] if forecasts.ndim > 1 else float(forecasts[0])
         return [decision.act_on_forecast(forecast, amounts)]
-    chosen: Ints = decision.choose(scores(forecasts), amounts, limits)
-    return [decision.actions[action] for action in chosen.tolist()]
+    numbers: Ints = decision.choose(scores(forecasts), amounts, limits)
+    return [decision.actions[action] for action in numbers.tolist()]
+
+
+def chosen(decision: Decision, forecasts: Floats, amounts: Floats | None, choices: Choices | None) -> list[Any]:
+    """The same, unless the forecaster has made `choices` of its own."""
+    if choices is None:
+        return best(decision, forecasts, amounts)
+    return [decision.actions[action] for action in choices.action.tolist()]
 
 
 def room_left(forecaster: Streaming, capacity: Mapping[Any, int] | None, used: Iterable[Any]) -> Capacity | None:
@@ -40,6 +48,11 @@ def room_left(forecaster: Streaming, capacity: Mapping[Any, int] | None, used: I
         return None
     if (decision := decision_of(forecaster)) is None:
         raise InputError("a capacity limits a decision's actions, and this ledger has no decision")
+    if decision.hides:
+        raise InputError(
+            "a capacity cannot go with a decision that hides outcomes, since each row's chance of being seen would "
+            "then depend on the others. Use `override` for the rows that you have no room for"
+        )
     Capacity.read(capacity, decision.actions, None, None, None)
     taken = Counter(used)
     left = {name: max(most - taken[name], 0) for name, most in capacity.items()}

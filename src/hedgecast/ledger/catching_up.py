@@ -6,7 +6,7 @@ import numpy as np
 
 from hedgecast.ledger.journal import Reports, work_in
 from hedgecast.ledger.learner import Learner
-from hedgecast.ledger.schema import JournalRows, StoredRows
+from hedgecast.ledger.schema import JournalRows
 from hedgecast.stream.settling import VOID
 
 BURST = 30
@@ -59,7 +59,7 @@ def _take_in(learner: Learner, batches: JournalRows) -> None:
     # A batch of forecasts lists each one's id, and how many outcomes its maker had been handed.
     made = work_in(batches.take(are_forecasts)).reshape(-1, 2).astype(np.int64)
     ids, reports_seen = made[np.argsort(made[:, 0])].T
-    stored = learner.database.by_id(ids, *StoredRows.INPUTS)
+    stored = learner.database.by_id(ids, *learner.columns)
     is_outcome = (reports.outcome >= VOID) & (reports.outcome <= learner.algorithm.highest_outcome())
     if len(stored) != len(ids) or not is_outcome.all():
         raise learner.database.damaged("its forecasts and its journal disagree")
@@ -69,7 +69,7 @@ def _take_in(learner: Learner, batches: JournalRows) -> None:
     # An outcome that is learned before a forecast whose maker had not seen it was, in effect, still open.
     handed = learner.notes.reports + np.searchsorted(np.sort(reports.informs), ids, side="right")
     missed = np.maximum(handed - reports_seen, 0)
-    rows = learner.rows_of(stored)
+    rows = learner.as_chosen(learner.rows_of(stored), learner.acted(stored))
     unit = learner.stream.clock.unit
     if unit == "rows":  # Each maker counted only the rows that it had seen.
         rows.issued[:] = learner.stream.counts.issued + np.arange(len(rows))

@@ -10,7 +10,7 @@ from hedgecast.stream.algorithm import Algorithm, Kernels
 from hedgecast.stream.settling import Settling
 from hedgecast.stream.stream import Stream
 
-_done: set[Kernels] = set()
+_done: set[tuple[Kernels, bool]] = set()
 
 
 @functools.cache
@@ -22,7 +22,7 @@ def for_loading() -> None:
 
 def is_done_for(algorithm: Algorithm) -> bool:
     """Whether `for_stream` has been called for one of its kind."""
-    return algorithm.kernels in _done
+    return _kind_of(algorithm) in _done
 
 
 def for_stream(stream: Stream) -> None:
@@ -32,7 +32,7 @@ def for_stream(stream: Stream) -> None:
     twin = stream.twin(-math.inf)
     twin.catch_up(-math.inf, twin.memory)
     twin.algorithm.assess(twin.counts)
-    _done.add(stream.algorithm.kernels)
+    _done.add(_kind_of(stream.algorithm))
 
 
 def for_retraining(stream: Stream) -> None:
@@ -40,3 +40,7 @@ def for_retraining(stream: Stream) -> None:
     algorithm = copy.deepcopy(stream.algorithm)
     if hasattr(algorithm, "warm_up"):
         algorithm.warm_up(lambda rows: np.empty((0, algorithm.record_width)), np.zeros(1, np.int64))
+
+
+def _kind_of(algorithm: Algorithm) -> tuple[Kernels, bool]:
+    return algorithm.kernels, algorithm.choice_at is None

@@ -203,6 +203,10 @@ class Database(ABC):
         """How many are stored."""
         return int(self.rows("SELECT count(*) FROM forecasts")[0][0])
 
+    def has_propensities(self) -> bool:
+        """Whether any forecast was issued under a decision that hides outcomes."""
+        return bool(self.rows("SELECT 1 FROM forecasts WHERE propensity IS NOT NULL LIMIT 1"))
+
     def end_of_format_1(self) -> tuple[int, float]:
         """The id after the last forecast that was stored without a batch, and that forecast's time."""
         ((last_id, time),) = self.rows("SELECT max(id), max(issued_at) FROM forecasts WHERE batch IS NULL")

@@ -99,4 +99,4 @@ def _outcomes_of(learner: Learner, ids: Ints) -> Ints:
     """What closed forecasts came to, for rising ids."""
     stored = learner.database.by_id(ids, "outcome", "void")
     outcomes = np.where(stored.outcome == UNKNOWN, learner.stream.settling.silence, stored.outcome)
-    return np.where(stored.void, UNKNOWN, outcomes).astype(np.int64)
+    return np.where(stored.void | learner.is_unseen(ids), UNKNOWN, outcomes).astype(np.int64)

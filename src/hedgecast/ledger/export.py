@@ -9,6 +9,7 @@ from hedgecast.inputs.arrays import Floats
 from hedgecast.inputs.times import Unit, as_times
 from hedgecast.ledger import actions, origins
 from hedgecast.ledger.database import Access, Store
+from hedgecast.ledger.hiding import Acted, taken_with
 from hedgecast.ledger.learner import Present
 from hedgecast.ledger.schema import NO_BATCH, RuledRows, StoredRows
 from hedgecast.ledger.status import pages
@@ -32,7 +33,7 @@ def tables(store: Store, present: Present) -> Iterator[Any]:
         yield _table(present, RuledRows(dict.fromkeys([*StoredRows.columns, *RuledRows.columns], ())), [], names)
 
 
-def _table(present: Present, stored: RuledRows, issued: Sequence[Any], names: list[Any]) -> Any:
+def _table(present: Present, stored: RuledRows, issued: list[Any], names: list[Any]) -> Any:
     import pyarrow as pa  # It is slow to import, and a service may never need it.
 
     forecaster = present.forecaster
@@ -45,7 +46,11 @@ def _table(present: Present, stored: RuledRows, issued: Sequence[Any], names: li
     columns["action"] = _actions(issued, names)
     is_silent = stored.outcome == UNKNOWN
     columns["outcome"] = pa.array(stored.outcome.astype(algorithm.outcome_type), mask=is_silent)
-    states = np.select([stored.void, stored.expired, is_silent], ["void", "expired", "open"], "resolved")
+    decision = actions.decision_of(forecaster)
+    acted = Acted.of(decision, stored, issued) if decision and decision.hides else None
+    is_hidden = np.zeros(len(stored), bool) if acted is None else acted.is_unseen
+    marks = [stored.void, is_hidden, stored.expired, is_silent]
+    states = np.select(marks, ["void", "hidden", "expired", "open"], "resolved")
     columns["state"] = pa.array(states.tolist(), pa.string())
     columns["issued_at"] = _times(stored.given_at, unit)
     given = stored.given_known_at
@@ -56,6 +61,10 @@ def _table(present: Present, stored: RuledRows, issued: Sequence[Any], names: li
     columns["stamped_at"] = _times(stored.counts_as_issued_at, unit)
     columns["settle_at"] = _times(stored.settle_at, unit)
     columns["deadline"] = _times(stored.deadline(forecaster.stream.settling.age), unit)
+    columns["taken"] = _actions(taken_with(stored, issued), names)
+    if acted is not None:
+        columns["propensity"] = pa.array(acted.issued.propensity)
+        columns["explored"] = pa.array(acted.issued.explored)
 
     # The user's own columns come after the key and at the end, each under a name that no other has.
     groups: dict[str, Any] = {}

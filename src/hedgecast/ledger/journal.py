@@ -21,7 +21,7 @@ class Entry:
     batch : int
         Its number, for `rebuild(without=...)`.
     kind : str
-        One of forecast, outcome, correct, void, advance, retrained, acknowledge and rebuild.
+        One of forecast, outcome, correct, void, override, advance, retrained, acknowledge and rebuild.
     made_at : datetime
         By the wall clock, in UTC.
     rows : int

@@ -13,8 +13,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from hedgecast.inputs.arrays import Floats, Ints
+from hedgecast.inputs.arrays import Bools, Floats, Ints
 from hedgecast.inputs.times import Unit
+from hedgecast.ledger import actions, hiding
 from hedgecast.ledger.database import Database, Progress, new_generation
 from hedgecast.ledger.journal import NO_REPORTS, Reports
 from hedgecast.ledger.monitors import Monitors
@@ -137,14 +138,15 @@ class Learner:
     @classmethod
     def loaded(cls, database: Database) -> Self:
         """The learner as it was last saved."""
-        texts = database.state("forecaster", "before", "after", "dated", "notes", "identity", "upgraded at")
+        texts = database.state("forecaster", "before", "after", "explored", "dated", "notes", "identity", "upgraded at")
         parts = {}
-        for name, kind in (("forecaster", Streaming), ("before", Monitor), ("after", Monitor)):
+        kinds = {"forecaster": Streaming, "before": Monitor, "after": Monitor}
+        for name, kind in (kinds | ({"explored": Monitor} if "explored" in texts else {})).items():
             parts[name] = loads(texts.get(name, ""), f"the state in {database.location}")
             if not isinstance(parts[name], kind):
                 raise database.damaged(f"its {name} is something else")
-        learner = cls(database, parts["forecaster"])
-        learner.monitors = Monitors(parts["before"], parts["after"])
+        learner = cls(database, parts.pop("forecaster"))
+        learner.monitors = Monitors(**parts)
         learner.dated = texts["dated"] == "true" if "dated" in texts else None
         learner.identity = texts.get("identity")
         learner.generation = database.progress.generation
@@ -182,6 +184,35 @@ class Learner:
             algorithm.note_amounts(records, stored.amounts)
         return Rows.unanswered(stored.id, stored.given_at, records, stored.settle_at.copy(), algorithm)
 
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """Those that `rows_of` and `acted` read."""
+        return (
+            tuple(dict.fromkeys(StoredRows.INPUTS + hiding.COLUMNS)) if self.algorithm.choice_at else StoredRows.INPUTS
+        )
+
+    def acted(self, stored: StoredRows) -> hiding.Acted | None:
+        """What was done with stored forecasts, if an action may hide their outcomes."""
+        decision = actions.decision_of(self.forecaster)
+        if decision is None or not decision.hides:
+            return None
+        issued = actions.issued_with(self.database, stored, self.first_kept.id, self.forecaster)
+        return hiding.Acted.of(decision, stored, issued)
+
+    def as_chosen(self, rows: Rows, acted: hiding.Acted | None) -> Rows:
+        """The same rows, which now keep the choices that they were issued with."""
+        if acted is not None:
+            rows.record[:, self.algorithm.choice_at] = acted.issued.as_cells()
+        return rows
+
+    def is_unseen(self, ids: Ints) -> Bools:
+        """Whether an action keeps it from learning the outcome of each of these stored forecasts."""
+        if self.algorithm.choice_at is None or not len(ids):
+            return np.zeros(len(ids), bool)
+        stored = self.database.by_id(ids, *hiding.COLUMNS)
+        acted = self.acted(stored)
+        return np.isin(ids, stored.id[acted.is_unseen] if acted else [])
+
     def has_seen(self, progress: Progress) -> bool:
         """Whether it has taken in just the batches that a ledger has."""
         return progress == (self.generation, len(self.unsaved_batches), self.unsaved_marks)
@@ -209,7 +240,7 @@ class Learner:
         return max(int(np.searchsorted(times[:count], crowded_at, side="right")), 1)
 
     def play(self, new: Rows, unit: Unit) -> Floats:
-        """Issue forecasts. Their times are moved up to the clock."""
+        """Issue forecasts, and return their records. Their times are moved up to the clock."""
         return self._issue(new, unit, NO_REPORTS, None)
 
     def play_stored(self, rows: Rows, unit: Unit, reports: Reports, issued: Floats | None) -> None:
@@ -255,6 +286,11 @@ class Learner:
         counts.voided += forecasts
         counts.dropped += forecasts
 
+    def count_as_unlearned(self, ids: Ints) -> None:
+        """It has these forecasts wrong until a rebuild."""
+        self.notes.unlearned += len(ids)
+        self.notes.unlearned_ids += int(ids.sum())
+
     def count_as_open(self, outcomes: int) -> None:
         """Forecasts were issued without this many outcomes, in all, that it has learned before them."""
         self.notes.extra_open += outcomes
@@ -265,7 +301,6 @@ class Learner:
         self.notes.reports = old.notes.reports
         self.notes.last_batch = old.notes.last_batch
         self.identity = old.identity
-        self.first_kept = old.first_kept
         self.must_be_saved = True
         if keeps_promise:
             # Each forecast that was issued while a row was wrong knew no more of it than if it had been open.
@@ -372,10 +407,10 @@ class Learner:
             heard = reports._replace(known=np.maximum(reports.known, earlier))
             self._answer(new, heard)
             self._answer_pending(heard.take(~np.isin(heard.id, new.id)))
-        forecasts = self.stream.play(new, unit, self.pending, (reports.id, places), issued)
+        records = self.stream.play(new, unit, self.pending, (reports.id, places), issued)
         self.notes.last_id = max(self.notes.last_id, int(new.id[-1]))
         self._count(len(new), len(reports.id))
-        return forecasts
+        return records
 
     def _answer_pending(self, reports: Reports) -> None:
         """Give open forecasts their outcomes, to be learned from when they close."""

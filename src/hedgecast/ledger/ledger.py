@@ -11,11 +11,11 @@ from numpy.typing import ArrayLike
 
 from hedgecast.decide.rent_or_buy.live import LiveRentOrBuy, TimeOut
 from hedgecast.inputs import InputError
-from hedgecast.inputs.arrays import Floats, aligned
+from hedgecast.inputs.arrays import Floats, aligned, plain
 from hedgecast.inputs.labels import Classes, Label, identity
 from hedgecast.inputs.options import by_or_groups, whole
 from hedgecast.inputs.times import Age, Moment, moment
-from hedgecast.ledger import actions, compiling, events, export, journal, repairs, write
+from hedgecast.ledger import actions, compiling, events, export, journal, overrides, repairs, write
 from hedgecast.ledger.database import Access, new_identity
 from hedgecast.ledger.keys import Keys
 from hedgecast.ledger.learner import Learner, Present
@@ -194,8 +194,8 @@ class Ledger:
                 _version_name(version),
                 allow_jump,
             )
-            found = write.forecast(session, Keys([key], "key"), batch)
-            return _issued(key, found.forecasts, found.actions)
+            answers, _ = write.forecast(session, Keys([key], "key"), batch)
+            return _issued(key, answers)
 
         return self.sessions.run(work, needs=Needs.MOST)
 
@@ -219,11 +219,12 @@ class Ledger:
         keys = Keys([key], "key")
         with self.sessions.open(Access.READ, Needs.SETTINGS) as session:
             learner = session.learner
-            stored = write.look_up(session, keys, "action", "forecast", "amounts")
+            stored = write.look_up(session, keys, *write.answer_columns(learner))
+            answers = write.Answers.blank(learner.algorithm, 1)
             if keys.good.all():
-                issued = actions.issued_with(session.database, stored, learner.first_kept.id, learner.forecaster)
+                answers.put_stored(slice(None), learner, stored)
         keys.settle()  # Outside the session, where a failure would cost this process its learner.
-        return _issued(key, stored.forecast, issued)
+        return _issued(key, answers)
 
     def start(
         self, key: str | int, score: float | None = None, *, price: float | None = None, at: Moment | None = None
@@ -323,13 +324,15 @@ class Ledger:
                 allow_jump,
                 capacity,
             )
-            answers = write.forecast(session, names, batch)
+            answers, dropped = write.forecast(session, names, batch)
             found = answers.forecasts.view(Forecasts)
             found.id = keys
-            found.dropped = answers.dropped
+            found.dropped = dropped
+            found.propensity = answers.propensity
+            found.explored = answers.explored
             if actions.decision_of(forecaster) or any(action is not None for action in answers.actions):
                 is_mixed = len(set(map(type, answers.actions))) > 1
-                found.action = np.array(answers.actions, object if is_mixed else None)
+                found.action = np.array(answers.actions.tolist(), object if is_mixed else None)
             return found
 
         return self.sessions.run(work)
@@ -344,7 +347,7 @@ class Ledger:
         classes: Classes | None = None,
         allow_jump: bool = False,
     ) -> None:
-        """Store an outcome and learn from it. One that comes after its forecast expired is only stored.
+        """Store an outcome and learn from it. If its forecast has expired, or its action hides it, it is only stored.
 
         Parameters
         ----------
@@ -498,9 +501,10 @@ class Ledger:
         return self.sessions.run(work)
 
     def void(self, key: Any, *, reason: str | None = None, drop_bad: bool = False) -> Repaired:
-        """Say that a forecast has no outcome and will get none, as for a payment that was blocked.
+        """Say that a forecast has no outcome and will get none, as for an order that was only a test.
 
         It is in no audit, and is not taken for silence. If it has been learned from already, `rebuild` undoes that.
+        A row whose action the decision `hides` needs no such call.
 
         Parameters
         ----------
@@ -514,13 +518,48 @@ class Ledger:
         >>> import hedgecast as hc
         >>> book = hc.Ledger.create("orders.db", hc.Recalibrator())
         >>> _ = book.forecast("a", 0.9)
-        >>> book.void("a", reason="blocked").changed, book.status().forecaster.open
+        >>> book.void("a", reason="a test").changed, book.status().forecaster.open
         (1, 0)
         """
 
         def work(session: Session) -> Repaired:
             keys = _keys(key, drop_bad)
             return repairs.repair(session, keys, np.full(len(keys), VOID), _text(reason))
+
+        return self.sessions.run(work)
+
+    def override(self, key: Any, action: Any, *, reason: str | None = None, drop_bad: bool = False) -> Repaired:
+        """Say that a person or a rule took another action than the one issued, which stays on record.
+
+        The costs use it at once. If it hides the outcome, the row teaches nothing. Nor does a row that it lets through,
+        since whoever picked that row may have known more than the forecast did.
+
+        Parameters
+        ----------
+        key : str, int or array-like
+            One key, or several.
+        action : name or array-like
+            What was done: to all of them, or to each.
+        reason, drop_bad
+            As in `correct`.
+
+        Examples
+        --------
+        >>> import hedgecast as hc
+        >>> costs = hc.Decision.from_costs({"allow": [0, 70], "block": [30, 0]}, hides="block")
+        >>> book = hc.Ledger.create("payments.db", hc.Recalibrator(decision=costs))
+        >>> book.forecast("a", 0.1).action
+        'allow'
+        >>> book.override("a", "block", reason="a stolen card").changed, book.status().forecaster.open
+        (1, 0)
+        """
+
+        def work(session: Session) -> Repaired:
+            keys = _keys(key, drop_bad)
+            if np.ndim(action):
+                aligned(key=key if np.ndim(key) else [key], action=action)
+            names = np.asarray(action, object).tolist() if np.ndim(action) else [action] * len(keys)
+            return overrides.override(session, keys, [plain(name) for name in names], _text(reason))
 
         return self.sessions.run(work)
 
@@ -704,7 +743,8 @@ class Ledger:
 
         `issued_at` and `known_at` are as they were given, and `stamped_at` is the time that a forecast counts as. The
         groups and the columns of the costs come under their own names, with `group_` or `data_` in front if a name
-        is taken. It all goes into memory, where `hedgecast ledger export` writes a file of any size.
+        is taken. `taken` is the action with any override. Where actions hide outcomes, there are `propensity` and
+        `explored` too. It all goes into memory, where `hedgecast ledger export` writes a file of any size.
 
         Examples
         --------
@@ -763,8 +803,9 @@ def present_of(book: Ledger) -> Present:
         return session.learner.present()
 
 
-def _issued(key: str | int, forecasts: Floats, issued: list[Any]) -> Issued:
-    return Issued(key, forecasts[0] if forecasts.ndim > 1 else float(forecasts[0]), issued[0])
+def _issued(key: str | int, answers: write.Answers) -> Issued:
+    p = answers.forecasts[0] if answers.forecasts.ndim > 1 else float(answers.forecasts[0])
+    return Issued(key, p, answers.actions[0], float(answers.propensity[0]), bool(answers.explored[0]))
 
 
 def _scores(algorithm: Algorithm, p: Any, rows: int) -> Floats | None:

@@ -42,13 +42,13 @@ class _Gauges:
 
 
 def exposition(status: LedgerStatus, ledger: str) -> str:
-    """All are gauges, since a rebuild can lower any count. The label `of` is "scores" or "forecasts"."""
+    """All are gauges, since a rebuild can lower any count. The label `of` is "scores", "forecasts" or "explored"."""
     gauges = _Gauges(ledger)
     gauge = gauges.add
     conclusions = {name: status.conclusion == name for name in get_args(Conclusion)}
     gauge("conclusion", "1 for the conclusion about the issued forecasts.", "conclusion", conclusions)
     own = status.forecaster
-    states = {state: getattr(own, state) for state in ("issued", "resolved", "open", "expired", "voided")}
+    states = {state: getattr(own, state) for state in ("issued", "resolved", "open", "expired", "voided", "hidden")}
     gauge("forecasts", "The forecasts so far.", "state", states)
     gauge("error", "The calibration error on the forecaster's own cells.", "", {"": own.error})
     gauge("error_bound", "What is promised for that error.", "", {"": own.bound})
@@ -63,9 +63,7 @@ def exposition(status: LedgerStatus, ledger: str) -> str:
         return gauges.text()
     if status.actions:
         actions = {str(each.action): each for each in status.actions}
-        gauge(
-            "cost", "What the issued actions have cost, per row.", "", {"": status.cost.value if status.cost else None}
-        )
+        gauge("cost", "What the actions have cost, per row.", "", {"": status.cost.value if status.cost else None})
         gauge(
             "action_share",
             "The share of the rows that got each action.",
@@ -79,9 +77,14 @@ def exposition(status: LedgerStatus, ledger: str) -> str:
             {name: each.cost for name, each in actions.items()},
         )
     alarms = {side: alarm for side, alarm in (("forecasts", status.alarm), ("scores", status.score_alarm)) if alarm}
+    if hidden := status.hidden:
+        alarms["explored"] = hidden.alarm
+        gauge("exploring_cost", "What exploring has cost, per row.", "", {"": hidden.exploring_cost})
+        gauge("unexplorable_rows", "The hidden rows of which nothing is known.", "", {"": hidden.unexplorable})
     gauge("alarm", "1 if the alarm is on.", "of", {side: alarm.on for side, alarm in alarms.items()})
     gauge("e_value", "The evidence against calibration.", "of", {side: alarm.e_value for side, alarm in alarms.items()})
-    audits = {side: audit for side, audit in (("forecasts", status.after), ("scores", status.before)) if audit}
+    audited = {"forecasts": status.after, "scores": status.before, "explored": status.hidden and status.hidden.audit}
+    audits = {side: audit for side, audit in audited.items() if audit}
     for name, (field, meaning) in FIGURES.items():
         gauge(name, meaning, "of", {side: getattr(audit, field) for side, audit in audits.items()})
     errors = (

@@ -1,4 +1,4 @@
-"""A ledger's two monitors, and how they are shown the forecasts that have closed."""
+"""A ledger's monitors, and how they are shown the forecasts that have closed."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -20,10 +20,14 @@ from hedgecast.stream.stream import Stream
 
 @dataclass
 class Monitors:
-    """`before` watches the scores, and `after` the forecasts."""
+    """`before` watches the scores, `after` the forecasts, and `explored` those of the explored rows alone.
+
+    None needs weights: which rows are seen is settled before their outcomes, so a bet on those is still a fair one.
+    """
 
     before: Monitor = field(default_factory=Monitor)
     after: Monitor = field(default_factory=Monitor)
+    explored: Monitor = field(default_factory=Monitor)
 
     def show(self, stream: Stream, database: Database, rows: Rows, closing: Closing) -> None:
         """Show them forecasts that have closed, whose records are the numbers of their groups."""
@@ -37,7 +41,7 @@ class Monitors:
         # An outcome that came too late to be learned from is still what happened.
         outcomes = np.where(closing.expired & (rows.outcome >= 0), rows.outcome, closing.outcome)
         stored = database.with_rulings(
-            database.by_id(rows.id, "id", "score", "forecast", "known_at", "batch", "outcome_batch")
+            database.by_id(rows.id, "id", "score", "forecast", "known_at", "batch", "outcome_batch", "explored")
         )
         if len(stored) != len(rows):
             raise database.damaged("an open forecast is not in its history")
@@ -48,6 +52,9 @@ class Monitors:
         issued = stored.batch.astype(np.float64) if stream.clock.unit == "rows" else rows.issued
         for monitor, p, scale in self._watched(algorithm, stored):
             monitor.add_batches(_view(algorithm, outcomes, p, scale), outcomes, groups, times, issued)
+        if (own := stored.explored).any():  # They are so few that a batch of the usual size would take weeks.
+            view = _view(algorithm, outcomes[own], stored.forecast[own], "probability")
+            self.explored.add_batches(view, outcomes[own], None, times[own], issued[own], fewest_rows=1)
 
     def show_late(self, stream: Stream, database: Database, late: Reports) -> None:
         """Where silence was taken for an outcome, put right those that came after all."""
@@ -55,11 +62,15 @@ class Monitors:
             return
         algorithm = stream.algorithm
         late = late.take(np.argsort(late.id))
-        stored = database.by_id(late.id, "score", "forecast", "groups")
+        stored = database.by_id(late.id, "score", "forecast", "groups", "explored")
         silences = np.full(len(stored), stream.settling.silence)
         for monitor, p, scale in self._watched(algorithm, stored):
             was, now = (_view(algorithm, y, p, scale) for y in (silences, late.outcome.astype(np.int64)))
             monitor.amend(was, now, stored.labels(algorithm))
+        if (own := stored.explored).any():
+            outcomes = silences[own], late.outcome[own].astype(np.int64)
+            was, now = (_view(algorithm, y, stored.forecast[own], "probability") for y in outcomes)
+            self.explored.amend(was, now, None)
 
     def _watched(self, algorithm: Algorithm, stored: StoredRows) -> Iterator[tuple[Monitor, Floats, Scale]]:
         yield self.after, stored.forecast, "probability"

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from hedgecast.inputs import InputError
 from hedgecast.ledger import journal
 from hedgecast.ledger.database import Database
 from hedgecast.saving import dumps, loads, require, usable_text
@@ -44,6 +45,14 @@ def earlier_ones(database: Database) -> Iterator[tuple[int, Streaming]]:
 def replace(database: Database, current: Streaming, new: Streaming, rebuild: int) -> None:
     """Put another in its place, and keep the one that was there."""
     _check_same_inputs(current, new)
+    had, has = (
+        set(decision.hides) if (decision := getattr(each, "decision", None)) else set() for each in (current, new)
+    )
+    if had and had != has and database.has_propensities():
+        raise InputError(
+            f"the history has forecasts for which {sorted(had, key=str)} hid the outcome, and which were explored for "
+            "that. So the new decision must hide just those: for another, start a new ledger"
+        )
     old = present_one(database, current)
     if _is_warm(old) and not _is_warm(new):
         warnings.warn(

@@ -5,7 +5,7 @@ from typing import Any
 
 from hedgecast.inputs import InputError
 from hedgecast.inputs.times import Moment, moment, show
-from hedgecast.ledger import events, journal, origins, undoing
+from hedgecast.ledger import events, journal, origins, overrides, undoing
 from hedgecast.ledger.journal import Entry
 from hedgecast.ledger.learner import Learner
 from hedgecast.ledger.relearning import Relearning
@@ -58,6 +58,7 @@ def rebuild(
     in_force = InForce.of(entries)
     repairs = {entry.batch for entry in entries if entry.kind in ("correct", "void")}
     undoing.choose_reports(database, before.left_out ^ in_force.left_out, in_force.left_out, repairs)
+    overrides.choose_overrides(database, entries, before.left_out ^ in_force.left_out, in_force.left_out)
     for taken_out in in_force.left_out - before.left_out:
         undoing.void_forecasts_of(database, taken_out, batch)
     if forecaster is not None:
@@ -124,6 +125,7 @@ def _first_learner(old: Learner, size: int) -> Learner:
     database.drop_open(None)
     learner = Learner(database, origins.present_one(database, old.forecaster))
     learner.dated = old.dated
+    learner.first_kept = old.first_kept
     if isinstance(learner.algorithm, ContextRecalibration) and isinstance(old.algorithm, ContextRecalibration):
         learner.algorithm.learned_as_labels = old.algorithm.learned_as_labels  # The history was stored that way.
 

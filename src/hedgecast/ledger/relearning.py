@@ -6,16 +6,16 @@ import math
 import numpy as np
 
 from hedgecast.inputs.arrays import Bools, Floats, Ints
+from hedgecast.ledger.hiding import Acted
 from hedgecast.ledger.journal import NO_REPORTS, Reports
 from hedgecast.ledger.learner import Learner
 from hedgecast.ledger.open_forecasts import NO_IDS
 from hedgecast.ledger.schema import NO_BATCH, NO_ID, RuledRows, Rulings, StoredRows
 from hedgecast.ledger.undoing import InForce
 from hedgecast.stream.pending import Rows
-from hedgecast.stream.settling import UNKNOWN
+from hedgecast.stream.settling import UNKNOWN, VOID
 
 PAGE_NUMBERS = 2_000_000
-COLUMNS = (*StoredRows.INPUTS, *StoredRows.REPORT, "batch")
 
 
 class Relearning:
@@ -40,7 +40,7 @@ class Relearning:
         database = self.learner.database
         size = max(PAGE_NUMBERS // self.learner.algorithm.record_width, 100)
         for end in (min(last_id, self.own_from - 1), last_id):
-            while page := database.page(self._done, end, size, *COLUMNS):
+            while page := database.page(self._done, end, size, *self.learner.columns, *StoredRows.REPORT, "batch"):
                 stored = database.with_rulings(page)
                 database.drop_rulings(self._done, int(stored.id[-1]))
                 self._take(stored)
@@ -68,10 +68,11 @@ class Relearning:
         # What is left out and still void leaves no trace in the learner: no label, no feature and no time.
         counts = ~(is_left_out & stored.void)
         own = stored if counts.all() else stored.take(counts)
-        rows = learner.rows_of(own)
+        acted = learner.acted(own)
+        rows = learner.as_chosen(learner.rows_of(own), acted)
         rows.issued[:] = times[counts]
 
-        reports = self._waiting.followed_by(self._place_outcomes(own, rows))
+        reports = self._waiting.followed_by(self._place_outcomes(own, rows, acted))
         is_due = reports.informs <= (rows.id[-1] if len(rows) else NO_ID)
         self._waiting = reports.take(~is_due)
         due = self._no_later_than_the_clock(reports.take(is_due), rows.id, rows.issued)
@@ -99,7 +100,7 @@ class Relearning:
             start = given[~is_slip][0] if not is_slip.all() else min(given[0], latest[0])
         return np.where(is_slip, np.maximum.accumulate(np.where(is_slip, start, np.maximum(given, start))), given)
 
-    def _place_outcomes(self, stored: RuledRows, rows: Rows) -> Reports:
+    def _place_outcomes(self, stored: RuledRows, rows: Rows, acted: Acted | None) -> Reports:
         """Return the outcomes whose place among the forecasts is on record. The others go into `rows`, by time."""
         known = np.fmax(stored.known_at, rows.issued)
         is_slip = np.zeros(len(stored), bool)
@@ -110,6 +111,12 @@ class Relearning:
 
         outcomes = stored.reported(self.learner.algorithm)
         informs = stored.informs.copy()
+        if acted is not None:
+            outcomes[acted.issued.hidden] = UNKNOWN
+            overridden = acted.is_hidden_by_override  # Each of these is void from the start.
+            outcomes[overridden] = VOID
+            known[overridden] = rows.issued[overridden]
+            informs[overridden] = NO_ID
         # Format 1 kept no places. Its outcomes go by their times, but for those that came after its last forecast.
         if (has_no_place := (outcomes >= 0) & (stored.outcome_batch == NO_BATCH)).any():
             next_id, last_time = self._end_of_format_1

@@ -38,13 +38,15 @@ def repair(session: Session, keys: Keys, outcomes: Outcomes, reason: str | None)
 
 
 def _replace(session: Session, stored: RuledRows, outcomes: Outcomes, reason: str | None) -> int:
-    """Store the new outcomes, and hand the learner those of open forecasts. Return how many others there are."""
+    """Store the new outcomes, and hand the learner those of open forecasts. Return how many it has wrong."""
     learner = session.learner
     had = stored.reported(learner.algorithm)
-    is_open = np.isin(stored.id, learner.peek(stored.id).id)
+    is_unseen = learner.is_unseen(stored.id)
+    is_open = np.isin(stored.id, learner.peek(stored.id).id) & ~is_unseen
+    has_closed = ~is_open & ~is_unseen
     # Voiding a silent, open row is an everyday report. Anything else rewrites what a learner may have been handed,
     # so the others cannot follow it from the journal, and must load this one.
-    rewrites = (had != UNKNOWN).any() or not is_open.all()
+    rewrites = (had != UNKNOWN).any() or has_closed.any()
     if rewrites:
         session.database.lock_state(wait=True)
         keep_reports(session.database, stored.id)
@@ -69,10 +71,8 @@ def _replace(session: Session, stored: RuledRows, outcomes: Outcomes, reason: st
     session.database.update(stored.id, changes)
 
     learner.hand_in(reports)
-    closed = stored.id[~is_open]
-    learner.notes.unlearned += len(closed)
-    learner.notes.unlearned_ids += int(closed.sum())
-    return len(closed)
+    learner.count_as_unlearned(stored.id[has_closed])
+    return int(np.count_nonzero(has_closed))
 
 
 def _place_in_history(learner: Learner, stored: RuledRows) -> tuple[Floats, Ints]:

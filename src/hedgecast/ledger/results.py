@@ -4,56 +4,17 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-import numpy as np
-
-from hedgecast.inputs.arrays import Floats
 from hedgecast.ledger.journal import Entry
 from hedgecast.ledger.keys import BadRow
 from hedgecast.measure.audit import Audit
 from hedgecast.measure.conclusions import Conclusion
 from hedgecast.measure.intervals import Estimate
 from hedgecast.measure.monitor import Monitor
+from hedgecast.online.results import Forecasts as Forecasts
 from hedgecast.online.results import Status
 from hedgecast.results import Reported, in_words
 
-
-class Forecasts(np.ndarray[Any, np.dtype[np.float64]]):
-    """An array of forecasts that also has the attributes of `Issued`. What is made from it is a plain array.
-
-    Attributes
-    ----------
-    id : array-like
-        The keys.
-    p : array of float
-        The forecasts. A dropped row has NaN.
-    action : array or None
-        Each row's action, if the forecaster has a decision. A dropped row has None.
-    dropped : tuple of BadRow
-    """
-
-    id: Any = None
-    action: Any = None
-    dropped: tuple[BadRow, ...] = ()
-
-    @property
-    def p(self) -> Floats:
-        """The forecasts, as a plain array."""
-        return self.view(np.ndarray)
-
-    def __getitem__(self, rows: Any) -> Any:
-        return self.p[rows]
-
-    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        return array[()] if return_scalar else np.asarray(array)
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return np.ndarray.view, (self.p, Forecasts), vars(self)
-
-    def __setstate__(self, state: Any) -> None:
-        vars(self).update(state)
-
-    def __repr__(self) -> str:
-        return repr(self.p)
+MOST_UNSEEN = 0.01  # With more of the closed rows than this lacking an outcome, the others say too little of them all.
 
 
 @dataclass(frozen=True)
@@ -71,7 +32,7 @@ class Observed:
 
 @dataclass(frozen=True)
 class Repaired:
-    """What a correction or a voiding did.
+    """What a correction, a voiding or an override did.
 
     Attributes
     ----------
@@ -128,13 +89,61 @@ class VersionStatus:
 
 @dataclass(frozen=True)
 class ActionStatus:
-    """The `rows` that were given an `action`, and their `share`. `cost` is per row, over the `judged` ones."""
+    """The `rows` for which an `action` was taken, their `share`, and its `cost` per row.
+
+    That is over the `judged` rows, which have an outcome. For an action that hides outcomes, it is an estimate.
+    """
 
     action: Any
     rows: int
     share: float
     judged: int
     cost: float | None
+
+
+@dataclass(frozen=True)
+class HiddenStatus:
+    """The rows whose best action hides the outcome. They get a finding of their own, which the others cannot drown.
+
+    Attributes
+    ----------
+    conclusion : {"miscalibrated", "within tolerance", "cannot tell"}
+        Miscalibrated while the alarm is on, and otherwise the audit's. No row that was unexplorable is ever cleared.
+    rows, explored : int
+        Those that were hidden, and those that were let through in order to see their outcomes.
+    unexplorable : int
+        The hidden ones that had no chance of that, and of which nothing is known. `why_unexplorable` says why.
+    audit : Audit or None
+        Of the explored rows that have closed, each counted once, and with each day as a cluster.
+    alarm : Alarm
+        For the explored rows.
+    saving : Estimate or None
+        What hiding saves on such a row, against the cheapest action that shows the outcome. It needs 30 explored rows.
+    exploring_cost : float or None
+        What the explored rows cost beyond their best actions, per row of the whole ledger. `cost` includes it.
+    """
+
+    rows: int
+    explored: int
+    unexplorable: int
+    why_unexplorable: str | None
+    audit: Audit | None
+    alarm: Alarm
+    saving: Estimate | None
+    exploring_cost: float | None
+    conclusion: Conclusion = field(init=False)
+
+    def __post_init__(self) -> None:
+        audited: Conclusion = "cannot tell" if self.audit is None else self.audit.conclusion
+        if audited == "within tolerance" and self.unexplorable:
+            audited = "cannot tell"
+        vars(self)["conclusion"] = "miscalibrated" if self.alarm.on else audited
+
+    @property
+    def leaves_doubt(self) -> bool:
+        """Whether it bars an all-clear: unless its forecasts are cleared, its action must be shown to pay."""
+        pays = self.saving is not None and self.saving.low > 0 and not self.unexplorable
+        return bool(self.rows) and self.conclusion != "within tolerance" and not pays
 
 
 @dataclass(frozen=True)
@@ -154,11 +163,13 @@ class LedgerStatus(Reported):
     Attributes
     ----------
     conclusion : {"miscalibrated", "within tolerance", "cannot tell"}
-        For the issued forecasts: miscalibrated while their alarm is on, and otherwise their audit's.
+        For the issued forecasts: miscalibrated while their alarm is on, and otherwise their audit's. A fault among
+        the `hidden` rows counts too, and there is no all-clear while those leave doubt, or while it `is_partial`.
     forecaster : Status
         The counts and the promise, over the ledger's whole life.
     before, after : Audit or None
-        Of the scores, and of the issued forecasts, by period and group. Each is None until a row has closed.
+        Of the scores, and of the issued forecasts, by period and group. Each is None until a row has closed. An
+        explored row has the weight of all those for which it stands.
     alarm, score_alarm : Alarm
         For the issued forecasts, and for the scores.
     versions : tuple of VersionStatus
@@ -173,10 +184,16 @@ class LedgerStatus(Reported):
     time_outs : TimeOutStatus or None
         For a ledger that keeps a `LiveRentOrBuy`. It issues no probabilities, so it has no audit and no alarm.
     actions : tuple of ActionStatus
-        Those that were issued, open and void rows' too.
+        Those that were taken, open and void rows' too.
     cost : Estimate or None
-        What they cost per row, at the decision's present costs. It is None if over 1% of the closed rows have no
-        outcome, since the action may have decided which those are.
+        What they cost per row, at the decision's present costs, with the hidden rows and exploring. It is None if over
+        1% of the closed rows are void, or lack an outcome that their cost depends on and that no explored row gives.
+    hidden : HiddenStatus or None
+        For a decision that hides outcomes.
+    overridden : int
+        The rows for which another action was taken than the one issued.
+    is_partial : bool
+        Whether over 1% of the closed rows are void, or hidden by an override, so that the audits cannot speak for all.
     """
 
     verdict: str = field(init=False)
@@ -194,15 +211,24 @@ class LedgerStatus(Reported):
     time_outs: TimeOutStatus | None = None
     actions: tuple[ActionStatus, ...] = ()
     cost: Estimate | None = None
+    hidden: HiddenStatus | None = None
+    overridden: int = 0
+    is_partial: bool = False
     conclusion: Conclusion = field(init=False)
 
     def __post_init__(self) -> None:
         audited: Conclusion = "cannot tell" if self.after is None else self.after.conclusion
-        vars(self)["conclusion"] = "miscalibrated" if self.alarm.on else audited
+        if audited == "within tolerance" and (self.is_partial or (self.hidden and self.hidden.leaves_doubt)):
+            audited = "cannot tell"
+        is_off = self.alarm.on or (self.hidden and self.hidden.conclusion == "miscalibrated")
+        vars(self)["conclusion"] = "miscalibrated" if is_off else audited
         super().__post_init__()
 
     @property
     def needs_a_person(self) -> bool:
-        """Whether the alarm is on or, while its monitor is too young to raise it, the audit has found a fault."""
-        audit_speaks = self.alarm.is_too_young and self.acknowledged is None
-        return self.alarm.on or (audit_speaks and self.conclusion == "miscalibrated")
+        """Whether an alarm for the forecasts is on or, while it is too young to be, its audit has found a fault."""
+        watched = [(self.alarm, self.after), *([(self.hidden.alarm, self.hidden.audit)] if self.hidden else [])]
+        return any(
+            alarm.on or (alarm.is_too_young and not self.acknowledged and audit and audit.conclusion == "miscalibrated")
+            for alarm, audit in watched
+        )

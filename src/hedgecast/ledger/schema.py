@@ -140,7 +140,8 @@ def _leaving_out(blank: float) -> Callable[[NDArray[Any]], Cells]:
 class StoredRows(Record, table="forecasts"):
     """The history: a row for each key. Times are in the ledger's unit.
 
-    All but the `REPORT` is written once. That is the latest word on the outcome, and `EarlierReports` keeps any other.
+    All but the `REPORT` and `taken` is written once. Those are the latest word on the outcome and on the action.
+    `EarlierReports` and the journal keep any other.
     """
 
     id = wholes(NO_ID, "PRIMARY KEY")
@@ -163,6 +164,9 @@ class StoredRows(Record, table="forecasts"):
     action = texts().added_in(3)  # As JSON.
     undated = flags().added_in(3)  # The outcome came without a time, so `known_at` is the clock's.
     reported_at = reals().added_in(3)  # The time that the outcome came with, if a repair has replaced `known_at`.
+    propensity = reals().added_in(3)  # The outcome's chance of being seen, if the decision hid any.
+    explored = flags().added_in(3)
+    taken = texts().added_in(3)  # The action of an override, as JSON.
 
     # All that a learner needs in order to go through a row again.
     INPUTS = ("id", "score", "groups", "features", "amounts", "forecast", "issued_at", "dated_at", "settle_at")

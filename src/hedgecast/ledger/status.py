@@ -1,11 +1,11 @@
 """A ledger's status, from its history."""
 
 import bisect
-import itertools
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,23 +13,25 @@ from hedgecast.decide.collecting import Collector
 from hedgecast.decide.rent_or_buy.live import LiveRentOrBuy
 from hedgecast.decide.rent_or_buy.terms import time_paid
 from hedgecast.inputs.arrays import Bools, Floats, Ints, probabilities
+from hedgecast.inputs.clusters import Clusters, read_clusters
 from hedgecast.inputs.labels import crossed, factorize
-from hedgecast.inputs.times import Age, age, as_times
-from hedgecast.ledger import actions, journal
+from hedgecast.inputs.times import Age, Unit, age, as_times
+from hedgecast.ledger import actions, hiding, journal
+from hedgecast.ledger.costs import Costs
 from hedgecast.ledger.database import Access, Store
+from hedgecast.ledger.hiding import Acted
 from hedgecast.ledger.learner import Present
-from hedgecast.ledger.results import ActionStatus, Alarm, LedgerStatus, TimeOutStatus, VersionStatus
+from hedgecast.ledger.results import MOST_UNSEEN, Alarm, HiddenStatus, LedgerStatus, TimeOutStatus, VersionStatus
 from hedgecast.ledger.schema import NO_ID, RuledRows, StoredRows
 from hedgecast.ledger.undoing import InForce
+from hedgecast.measure.audit import Audit
 from hedgecast.measure.conclusions import check_tolerance
-from hedgecast.measure.intervals import Estimate
 from hedgecast.measure.periods import Period, check_period
-from hedgecast.measure.running import RunningMean, axes_of
+from hedgecast.measure.ticks import DAY
 from hedgecast.saving import require
 from hedgecast.stream.settling import UNKNOWN
 from hedgecast.stream.streaming import Streaming
 
-MOST_UNSEEN = 0.01  # With more of the closed rows than this lacking an outcome, the others' cost says too little.
 PAGE_CELLS = 200_000
 AUDITED = ("score", "forecast", "issued_at", "outcome", "void", "groups", "version", "batch")
 
@@ -47,19 +49,27 @@ def status(
         entries = journal.log(database, "acknowledge")
         left_out = InForce.of(journal.entries(database, "rebuild")).left_out
     audits = _Audits(forecaster, present.notes.last_id - after_id)
-    costs = _Costs(forecaster)
+    conduct = _Conduct(present, left_out)
     time_outs = None
     if isinstance(forecaster, LiveRentOrBuy):
-        time_outs = _time_outs(forecaster, (stored for stored, _ in _closed(store, present, after_id)))
+        time_outs = _time_outs(forecaster, (page.stored for page in _closed(store, present, after_id)))
     else:
-        for stored, issued in _closed(store, present, after_id):
-            audits.add(stored)
-            costs.add(stored, issued, ~np.isin(stored.batch, list(left_out)) | ~stored.void, present.open)
+        for page in _closed(store, present, after_id):
+            audits.add(page.stored, page.acted if forecaster.algorithm.choice_at else None)
+            conduct.add(page)
+    cost = conduct.costs.per_row() if conduct.costs else None
+
+    def audit_of(collector: Collector) -> Audit:
+        found = collector.audit(period, tolerance)
+        # An audit's own cost is that of the rows in it, which would pass for that of them all.
+        is_of_all = cost is not None and not forecaster.algorithm.choice_at
+        return found if is_of_all or found.decision is None else replace(found, decision=None)
+
     has_scores = forecaster.algorithm.takes_score and forecaster.algorithm.gives_probabilities
     return LedgerStatus(
         present.status,
-        before=audits.before.audit(period, tolerance) if audits.by_version and has_scores else None,
-        after=audits.after.audit(period, tolerance) if audits.by_version else None,
+        before=audit_of(audits.before) if audits.by_version and has_scores else None,
+        after=audit_of(audits.after) if audits.by_version else None,
         alarm=Alarm.of(present.monitors.after),
         score_alarm=Alarm.of(present.monitors.before) if has_scores else None,
         versions=audits.versions(),
@@ -68,8 +78,11 @@ def status(
         late=audits.late,
         acknowledged=entries[-1] if entries else None,
         time_outs=time_outs,
-        actions=costs.by_action(),
-        cost=costs.per_row(),
+        actions=conduct.costs.by_action() if conduct.costs else (),
+        cost=cost,
+        hidden=conduct.hidden_side(audits.explored.audit(None, tolerance) if audits.n_explored else None),
+        overridden=conduct.counts["overridden"],
+        is_partial=conduct.counts["lost"] > MOST_UNSEEN * conduct.counts["closed"],
     )
 
 
@@ -97,20 +110,36 @@ def data_in(stored: StoredRows, forecaster: Streaming, rows: Bools | slice = sli
     return dict(zip(names, stored.amounts[rows].T, strict=True)) if names else None
 
 
-def _closed(store: Store, present: Present, after: int) -> Iterator[tuple[RuledRows, list[Any]]]:
-    """The history, in which only the rows that have closed have an outcome.
+class _Page(NamedTuple):
+    """Some of the history, the names of the actions that were `issued` with it, and what was done under a decision."""
+
+    stored: RuledRows
+    issued: list[Any]
+    acted: Acted | None
+
+
+def _closed(store: Store, present: Present, after: int) -> Iterator[_Page]:
+    """The history, in which only the rows that have closed have an outcome, and only if their action showed it.
 
     A row that has not settled would tilt the figures towards the outcome that comes sooner.
     """
     silence = present.forecaster.stream.settling.silence
-    for stored, issued in pages(store, present, *AUDITED, after=after):
-        stored.outcome[stored.expired & (stored.outcome == UNKNOWN)] = silence
-        stored.outcome[stored.void | np.isin(stored.id, present.open)] = UNKNOWN
-        yield stored, issued
+    decision = actions.decision_of(present.forecaster)
+    columns = (*AUDITED, *hiding.COLUMNS, "dated_at", "settle_at") if decision else AUDITED
+    for stored, issued in pages(store, present, *columns, after=after):
+        acted = None if decision is None else Acted.of(decision, stored, issued)
+        has_expired = stored.expired
+        is_withheld = stored.void | np.isin(stored.id, present.open)
+        if acted and decision and decision.hides:  # The learner does not wait for a row that an override let through.
+            has_expired = has_expired | (acted.issued.hidden & _is_past_deadline(stored, present))
+            is_withheld |= acted.is_taken_hiding
+        stored.outcome[has_expired & (stored.outcome == UNKNOWN)] = silence
+        stored.outcome[is_withheld] = UNKNOWN
+        yield _Page(stored, issued, acted)
 
 
 class _Audits:
-    """Gathers the audits of the scores (`before`) and of the forecasts (`after`), and the sums by version."""
+    """Gathers audits of the scores (`before`), the forecasts (`after`) and the `explored` rows, and version sums."""
 
     def __init__(self, forecaster: Streaming, rows: int) -> None:
         algorithm = forecaster.algorithm
@@ -119,13 +148,18 @@ class _Audits:
         self.forecaster = forecaster
         self.before = Collector(cells, algorithm.scale, decision)
         self.after = Collector(cells, "probability", decision)
-        self.by_version: dict[str | None, Floats] = {}  # The rows, and the squared errors before and after.
+        self.explored = Collector(cells, "probability")
+        self.n_explored = 0
+        self.by_version: dict[
+            str | None, Floats
+        ] = {}  # The rows, their weight, and the squared errors before and after.
         self.late = 0
 
-    def add(self, stored: RuledRows) -> None:
+    def add(self, stored: RuledRows, acted: Acted | None) -> None:
+        """Add a page, with what was done if an action may hide outcomes."""
         algorithm = self.forecaster.algorithm
         stream = self.forecaster.stream
-        judged = stored.outcome != UNKNOWN
+        judged = stored.outcome != UNKNOWN if acted is None else (stored.outcome != UNKNOWN) & ~acted.is_unseen
         if not judged.any():
             return
         self.late += int(np.count_nonzero(judged & stored.expired & (stored.outcome != stream.settling.silence)))
@@ -136,74 +170,101 @@ class _Audits:
         groups = crossed(list(labels.values())) if labels else None
         data = data_in(stored, self.forecaster, judged)
         raw = forecasts = stored.forecast[judged]
-        self.after.add(y, forecasts, data, times=times, groups=groups)
+        weights = None if acted is None else 1 / acted.issued.propensity[judged]
+        self.after.add(y, forecasts, data, times=times, groups=groups, sample_weight=weights)
+        if acted and (own := acted.issued.explored[judged]).any():
+            days = _days_of(stored.counts_as_issued_at[judged][own], stream.clock.unit)
+            self.explored.add(y[own], forecasts[own], clusters=days, groups=None if groups is None else groups[own])
+            self.n_explored += int(np.count_nonzero(own))
         if algorithm.takes_score:
             scores = algorithm.main_scores(stored.score)[judged]
-            self.before.add(y, scores, data, times=times, groups=groups)
+            self.before.add(y, scores, data, times=times, groups=groups, sample_weight=weights)
             raw = probabilities(scores, algorithm.scale)
         versions, codes = factorize(np.array(stored.version, object)[judged], "version")
         for code, version in enumerate(versions):
             own = codes == code
-            sums = [own.sum(), _squared_errors(y[own], raw[own]), _squared_errors(y[own], forecasts[own])]
+            weight = np.ones(own.sum()) if weights is None else weights[own]
+            sums = [own.sum(), weight.sum(), *(weight @ _squared_errors(y[own], p[own]) for p in (raw, forecasts))]
             self.by_version[version] = self.by_version.get(version, 0) + np.array(sums)
 
     def versions(self) -> tuple[VersionStatus, ...]:
         has_scores = self.forecaster.algorithm.takes_score
         return tuple(
-            VersionStatus(version, int(rows), float(raw / rows) if has_scores else None, float(own / rows))
-            for version, (rows, raw, own) in self.by_version.items()
+            VersionStatus(version, int(rows), float(raw / weight) if has_scores else None, float(own / weight))
+            for version, (rows, weight, raw, own) in self.by_version.items()
         )
 
 
-class _Costs:
-    """Counts the actions that were issued, and adds up what they cost at the decision's present costs."""
+class _Conduct:
+    """Goes through what was done with each row: the `costs`, and the counts of those whose outcomes are not seen."""
 
-    def __init__(self, forecaster: Streaming) -> None:
-        self.forecaster = forecaster
-        self.decision = actions.decision_of(forecaster)
-        self._issued: Counter[Any] = Counter(dict.fromkeys(self.decision.actions if self.decision else (), 0))
-        self._judged: Counter[Any] = Counter()
-        self._totals: Counter[Any] = Counter()
-        self._closed = 0
-        self._mean = RunningMean(forecaster.stream.clock.unit)
+    def __init__(self, present: Present, left_out: frozenset[int]) -> None:
+        self.present = present
+        self.left_out = list(left_out)
+        decision = actions.decision_of(present.forecaster)
+        self.costs = None if decision is None else Costs(decision, present.forecaster.stream.clock.unit)
+        self.counts: Counter[str] = Counter()
+        self._last_seen_has_closed = not len(present.open)
 
-    def add(self, stored: RuledRows, issued: list[Any], counts: Bools, open_ids: Ints) -> None:
-        """Add a page, of which only some rows count."""
-        self._issued.update(action for action in itertools.compress(issued, counts) if action is not None)
-        if self.decision is None:
-            return
-        self._closed += int(np.count_nonzero(counts & ~np.isin(stored.id, open_ids)))
-        numbers = {action: number for number, action in enumerate(self.decision.actions)}
-        chosen = np.array([numbers.get(action, -1) for action in issued])
-        judged = np.flatnonzero((stored.outcome != UNKNOWN) & (chosen >= 0))
-        if not len(judged):
-            return
-        amounts = stored.amounts[judged] if self.decision.columns else None
-        values = self.decision.table.realised(stored.outcome[judged].astype(np.int64), amounts)
-        costs = 0.0 - values[np.arange(len(judged)), chosen[judged]]
-        self._mean.add(
-            costs, None, axes_of(None, stored.counts_as_issued_at[judged], self.forecaster.stream.clock.unit)
+    def add(self, page: _Page) -> None:
+        stored, issued, acted = page
+        counts = ~(np.isin(stored.batch, self.left_out) & stored.void)
+        closed = counts & self._has_closed(stored, acted)
+        marks = {"closed": closed, "lost": closed & stored.void}
+        if acted and self.costs:
+            self.costs.count(hiding.taken_with(stored, issued) if acted.is_overridden.any() else issued, counts)
+            self.costs.add(stored, acted, closed)
+            marks = {
+                "closed": closed,
+                "lost": closed & (stored.void | acted.is_taken_hiding) & ~acted.issued.hidden,
+                "overridden": acted.is_overridden,
+                "hidden": acted.issued.hidden,
+                "explored": acted.issued.explored,
+                "unexplorable": acted.issued.unexplorable,
+            }
+        self.counts.update({name: int(np.count_nonzero(counts & marked)) for name, marked in marks.items()})
+
+    def hidden_side(self, audit: Audit | None) -> HiddenStatus | None:
+        """Given the audit of the explored rows."""
+        exploring = getattr(self.present.forecaster.algorithm, "exploring", None)
+        if exploring is None or self.costs is None:
+            return None
+        return HiddenStatus(
+            self.counts["hidden"],
+            self.counts["explored"],
+            self.counts["unexplorable"],
+            exploring.limit_in_words if self.counts["unexplorable"] else None,
+            audit,
+            Alarm.of(self.present.monitors.explored),
+            self.costs.saving_by_hiding(),
+            self.costs.of_exploring(),
         )
-        self._judged.update(dict(zip(numbers, np.bincount(chosen[judged]).tolist(), strict=False)))
-        self._totals.update(dict(zip(numbers, np.bincount(chosen[judged], costs).tolist(), strict=False)))
 
-    def by_action(self) -> tuple[ActionStatus, ...]:
-        total = self._issued.total()
-        return tuple(
-            ActionStatus(
-                action,
-                rows,
-                rows / total,
-                self._judged[action],
-                self._totals[action] / self._judged[action] if self._judged[action] else None,
-            )
-            for action, rows in self._issued.items()
-            if total
-        )
+    def _has_closed(self, stored: RuledRows, acted: Acted | None) -> Bools:
+        """A hidden row counts from when it would have closed, or else the latest rows would all be hidden ones."""
+        closed = ~np.isin(stored.id, self.present.open)
+        if acted is None or not self.present.forecaster.algorithm.choice_at:
+            return closed
+        # A row that waits has its own time. Any other goes with the last row before it that is to be seen.
+        stream = self.present.forecaster.stream
+        is_seen = ~acted.is_unseen & ~stored.void
+        of_seen = np.append(self._last_seen_has_closed, closed[is_seen])
+        self._last_seen_has_closed = bool(of_seen[-1])
+        waits = stream.settling.waits | ~np.isnan(stored.settle_at)
+        would_have = np.where(waits, _is_past_deadline(stored, self.present), of_seen[np.cumsum(is_seen)])
+        return np.where(acted.is_unseen, would_have, closed)
 
-    def per_row(self) -> Estimate | None:
-        is_known = self._mean.weight and self._mean.weight >= (1 - MOST_UNSEEN) * self._closed
-        return self._mean.estimate() if is_known else None
+
+def _days_of(times: Floats, unit: Unit) -> Clusters | None:
+    """Explored rows may move together within a day or a plain number. As for a monitor, what lasts is a fault.
+
+    In longer blocks, a change that the forecaster has since learned would pass for one shock, however gross it was.
+    """
+    return None if unit == "rows" else read_clusters(np.floor(times / DAY) if unit == "dates" else times)
+
+
+def _is_past_deadline(stored: RuledRows, present: Present) -> Bools:
+    return np.asarray(stored.deadline(present.forecaster.stream.settling.age) < present.now)
 
 
 def _time_outs(rule: LiveRentOrBuy, closed: Iterator[RuledRows]) -> TimeOutStatus:
@@ -250,7 +311,7 @@ def _window(store: Store, present: Present, window: float | timedelta | None) ->
         return since, bisect.bisect_left(range(last + 1), since, key=stamp_from) - 1
 
 
-def _squared_errors(y: Ints, p: Floats) -> float:
+def _squared_errors(y: Ints, p: Floats) -> Floats:
     if p.ndim == 1 or p.shape[1] == 2:
-        return float(((p.reshape(len(p), -1)[:, -1] - y) ** 2).sum())
-    return float((p**2).sum() - 2 * p[np.arange(len(y)), y].sum() + len(y))
+        return np.asarray((p.reshape(len(p), -1)[:, -1] - y) ** 2)
+    return np.asarray((p**2).sum(axis=1) - 2 * p[np.arange(len(y)), y] + 1)

@@ -4,14 +4,15 @@ import math
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hedgecast.decide.capacity import Capacity
 from hedgecast.inputs.arrays import Bools, Floats, Ints
 from hedgecast.inputs.times import show
-from hedgecast.ledger import actions
+from hedgecast.ledger import actions, hiding
 from hedgecast.ledger.database import Conflict
 from hedgecast.ledger.journal import Reports
 from hedgecast.ledger.keys import BadRow, Keys
@@ -20,8 +21,9 @@ from hedgecast.ledger.results import Observed
 from hedgecast.ledger.schema import NO_ID, StoredRows
 from hedgecast.ledger.session import Session
 from hedgecast.ledger.times import Times, Timing, is_before_its_forecast
-from hedgecast.stream.algorithm import RecordMaker
+from hedgecast.stream.algorithm import Algorithm, RecordMaker
 from hedgecast.stream.clock import settling_times
+from hedgecast.stream.hiding import Choices
 from hedgecast.stream.lags import FEWEST_OUTCOMES
 from hedgecast.stream.pending import Rows
 from hedgecast.stream.settling import UNKNOWN, Outcomes
@@ -44,40 +46,67 @@ class NewForecasts:
 
 
 class Answers(NamedTuple):
-    """For each row of a call, its forecast and its action. One that is `dropped` has NaN and None."""
+    """For each row of a call, what was issued. One that is dropped has NaN, None and False."""
 
     forecasts: Floats
-    actions: list[Any]
-    dropped: tuple[BadRow, ...]
+    actions: NDArray[Any]
+    propensity: Floats
+    explored: Bools
+
+    @classmethod
+    def blank(cls, algorithm: Algorithm, count: int) -> Self:
+        """For rows that have yet to be answered."""
+        forecasts = np.full((count, algorithm.n_classes) if algorithm.gives_vector else count, np.nan)
+        return cls(forecasts, np.full(count, None), np.full(count, np.nan), np.zeros(count, bool))
+
+    def put(self, places: Any, forecasts: Floats, names: Any, choices: Choices | None) -> None:
+        """Answer some rows."""
+        self.forecasts[places] = forecasts
+        self.actions[places] = names
+        self.propensity[places] = 1.0 if choices is None else choices.propensity
+        if choices is not None:
+            self.explored[places] = choices.explored
+
+    def put_stored(self, places: Any, learner: Learner, stored: StoredRows) -> None:
+        """Answer some rows with what is stored for them, in the `answer_columns`."""
+        names = actions.issued_with(learner.database, stored, learner.first_kept.id, learner.forecaster)
+        acted = learner.acted(stored)
+        self.put(places, stored.forecast, names, None if acted is None else acted.issued)
 
 
-def forecast(session: Session, keys: Keys, batch: NewForecasts) -> Answers:
-    """Issue a forecast for each new key, and give the stored one for each other."""
+def answer_columns(learner: Learner) -> tuple[str, ...]:
+    """Those that say what was issued."""
+    return hiding.COLUMNS if learner.algorithm.choice_at else actions.COLUMNS
+
+
+def forecast(session: Session, keys: Keys, batch: NewForecasts) -> tuple[Answers, tuple[BadRow, ...]]:
+    """Issue a forecast for each new key, and give the stored one for each other. The rows that it drops come second."""
     learner = session.learner
-    algorithm = learner.algorithm
     given, records = _as_stored(learner, keys, batch)
-    stored = session.database.by_key(keys.texts, "score", "groups", "features", *actions.COLUMNS)
+    stored = session.database.by_key(keys.texts, "score", "groups", "features", *answer_columns(learner))
     is_stored = stored.id != NO_ID
     is_first = keys.first == np.arange(len(keys))
     _refuse_conflicts(learner, keys, given, stored, np.flatnonzero(is_stored | ~is_first))
     keys.refuse_longer_than(session.database.LONGEST_KEY, ~is_stored)
     dropped = keys.settle()
 
-    forecasts = np.full((len(keys), algorithm.n_classes) if algorithm.gives_vector else len(keys), np.nan)
-    chosen = np.full(len(keys), None)
-    if is_stored.any():
-        repeated = stored.take(is_stored)
-        forecasts[is_stored] = repeated.forecast
-        chosen[is_stored] = actions.issued_with(session.database, repeated, learner.first_kept.id, learner.forecaster)
-    limits = actions.room_left(learner.forecaster, batch.capacity, chosen[is_stored & is_first & keys.good])
-    if len(new := np.flatnonzero(~is_stored & is_first & keys.good)):
-        if len(new) < len(keys):
-            given = given.take(new)
-            records = None if records is None else records[new]
-        forecasts[new], chosen[new] = _issue(session, given, records, _part_of(batch, new), limits)
-    forecasts = forecasts[keys.first]
-    forecasts[~keys.good] = np.nan
-    return Answers(forecasts, np.where(keys.good, chosen[keys.first], np.array(None)).tolist(), dropped)
+    answers = Answers.blank(learner.algorithm, len(keys))
+    if (is_repeated := is_stored & is_first & keys.good).any():
+        answers.put_stored(is_repeated, learner, stored.take(is_repeated))
+    limits = actions.room_left(learner.forecaster, batch.capacity, answers.actions[is_repeated])
+    new = np.flatnonzero(~is_stored & is_first & keys.good)
+    if len(new) == len(keys) > 0:
+        return _issue(session, given, records, batch, limits), dropped
+    if len(new):
+        issued = _issue(
+            session, given.take(new), None if records is None else records[new], _part_of(batch, new), limits
+        )
+        for column, values in zip(answers, issued, strict=True):
+            column[new] = values
+    repeats = np.flatnonzero(~is_first & keys.good)
+    for column in answers:
+        column[repeats] = column[keys.first[repeats]]
+    return answers, dropped
 
 
 def observe(session: Session, keys: Keys, outcomes: Outcomes, times: Times | None, allow_jump: bool) -> Observed:
@@ -107,7 +136,8 @@ def observe(session: Session, keys: Keys, outcomes: Outcomes, times: Times | Non
     known_at = timing.of_outcomes(times and times.take(new), len(new), allow_jump)
     next_id = session.database.last_id() + 1 if learner.is_behind else learner.next_id
     reports = Reports(stored.id[new], outcomes[new], known_at, np.full(len(new), next_id))
-    batch = session.record("outcome", len(new), reports.work(), is_known=not learner.is_behind)
+    to_learn = reports if learner.algorithm.choice_at is None else reports.take(~learner.is_unseen(reports.id))
+    batch = session.record("outcome", len(new), to_learn.work(), is_known=not learner.is_behind)
     report = StoredRows.of(
         outcome_batch=np.full(len(new), batch),
         outcome=reports.outcome,
@@ -118,9 +148,9 @@ def observe(session: Session, keys: Keys, outcomes: Outcomes, times: Times | Non
     session.database.update(reports.id, report)
     if learner.is_behind:
         return Observed(len(new), repeated, 0, dropped)
-    learner.hand_in(reports)
+    learner.hand_in(to_learn)
 
-    late = _too_late(learner, reports.id)
+    late = _too_late(learner, to_learn.id)
     learner.stream.warn()
     _warn_of_silence(learner)
     if len(late) and times is not None:
@@ -130,7 +160,7 @@ def observe(session: Session, keys: Keys, outcomes: Outcomes, times: Times | Non
 
 def look_up(session: Session, keys: Keys, *columns: str) -> StoredRows:
     """Each key's id, and some other columns. A key that was never forecast is a bad row, and has blanks."""
-    stored = session.database.by_key(keys.texts, "id", *columns)
+    stored = session.database.by_key(keys.texts, *dict.fromkeys(("id", *columns)))
     for place in np.flatnonzero(stored.id == NO_ID):
         keys.refuse(place, f"the ledger has no forecast for key {keys.texts[place]!r}")
     return stored
@@ -186,7 +216,7 @@ def _part_of(batch: NewForecasts, places: Ints) -> NewForecasts:
 
 def _issue(
     session: Session, given: StoredRows, records: Floats | None, batch: NewForecasts, limits: Capacity | None
-) -> tuple[Floats, list[Any]]:
+) -> Answers:
     """Issue and store a forecast and an action for each of the `given` rows."""
     learner = session.learner
     database = session.database
@@ -211,28 +241,33 @@ def _issue(
     )
 
     decision = actions.decision_of(learner.forecaster)
-    forecasts = []
-    chosen: list[Any] = [None] * count
+    answers = Answers.blank(learner.algorithm, count)
     start = 0
     while start < count:
         part = slice(start, start + learner.make_room(dated[start:]))
         rows = given if part == slice(0, count) else given.take(np.arange(part.start, part.stop))
         amounts = None if batch.amounts is None else batch.amounts[part]
         new = _started(learner, rows, None if records is None else records[part], dated[part], amounts)
-        forecasts.append(learner.play(new, unit))
+        played = learner.play(new, unit)
+        forecasts = learner.algorithm.forecasts_in(played)
+        choices = learner.algorithm.choices_in(played)
+        names = None
         if decision and limits is None:
-            chosen[part] = actions.best(decision, forecasts[-1], amounts)
-            rows |= StoredRows.of(action=actions.as_cells(chosen[part]))
+            names = actions.chosen(decision, forecasts, amounts, choices)
+            rows |= StoredRows.of(action=actions.as_cells(names))
+        if choices is not None:
+            rows |= StoredRows.of(propensity=choices.propensity, explored=choices.explored)
+        answers.put(part, forecasts, names, choices)
         was_stamped = new.issued != dated[part]
         given_at = np.where(was_stamped, dated[part], math.nan) if was_stamped.any() else None
-        database.insert(rows | StoredRows.of(forecast=forecasts[-1], issued_at=new.issued, dated_at=given_at))
+        database.insert(rows | StoredRows.of(forecast=forecasts, issued_at=new.issued, dated_at=given_at))
         learner.spill()
         start = part.stop
     if decision and limits is not None:  # The capacity is shared out once all the forecasts are known.
-        chosen = actions.best(decision, np.concatenate(forecasts), batch.amounts, limits)
-        database.update(ids, StoredRows.of(action=actions.as_cells(chosen)))
+        answers.actions[:] = names = actions.best(decision, answers.forecasts, batch.amounts, limits)
+        database.update(ids, StoredRows.of(action=actions.as_cells(names)))
     learner.stream.warn()
-    return np.concatenate(forecasts), chosen
+    return answers
 
 
 def _started(learner: Learner, rows: StoredRows, records: Floats | None, dated: Floats, amounts: Floats | None) -> Rows:
@@ -266,7 +301,7 @@ def _too_late(learner: Learner, ids: Ints) -> Ints:
 
 def _warn_of_silence(learner: Learner) -> None:
     noes, yeses, *others = learner.stream.lags.table(learner.algorithm.n_classes)[:, 0]
-    some_are_silent = learner.stream.counts.issued > noes + yeses
+    some_are_silent = learner.stream.counts.issued - learner.stream.counts.hidden > noes + yeses
     if not others and not noes and yeses >= FEWEST_OUTCOMES and some_are_silent:
         warnings.warn(
             f"all {yeses:,.0f} outcomes so far are yes, so the forecasts will climb. If silence means no, start a "

@@ -211,7 +211,15 @@ class Monitor(Saveable):
         """
         return self.add_batches(view_of(y, p, scale, pos_label, classes, ties), y, groups, times)
 
-    def add_batches(self, view: Sample, y: Any, groups: Any, times: Any, issued: Floats | None = None) -> Self:
+    def add_batches(
+        self,
+        view: Sample,
+        y: Any,
+        groups: Any,
+        times: Any,
+        issued: Floats | None = None,
+        fewest_rows: int = FEWEST_ROWS,
+    ) -> Self:
         """Internal. `update_batch`, for checked rows. `since` goes by when they were `issued`, if that is given."""
         aligned(y=y, times=times)
         unit: Unit
@@ -227,7 +235,7 @@ class Monitor(Saveable):
         order = np.argsort(when, kind="stable")
         if view.weights is not None:
             order = order[view.weights[order] > 0]
-        for rows in self._pieces(when[order]):
+        for rows in self._pieces(when[order], fewest_rows):
             piece = order[rows]
             self._bets.add(view.y[piece], view.p[piece], [codes[piece] for codes in series], dates[piece])
             self.rows += len(piece)
@@ -253,13 +261,13 @@ class Monitor(Saveable):
             found.append(self._bets.series_of(names)[coded.codes])
         return found
 
-    def _pieces(self, when: Floats) -> Iterator[slice]:
+    def _pieces(self, when: Floats, fewest_rows: int) -> Iterator[slice]:
         """Cut sorted times where batches end, and end each one before the next piece is given."""
         start = 0
         while start < len(when):
-            if self._open_rows >= FEWEST_ROWS and when[start] > self._open_until:
+            if self._open_rows >= fewest_rows and when[start] > self._open_until:
                 self._end_batch()
-            last = when[min(start + max(FEWEST_ROWS - self._open_rows, 1), len(when)) - 1]
+            last = when[min(start + max(fewest_rows - self._open_rows, 1), len(when)) - 1]
             self._open_until = float(max(last, self._open_until) if self._open_rows else last)
             stop = int(np.searchsorted(when, self._open_until, side="right"))
             self._open_rows += stop - start

@@ -17,25 +17,27 @@ from hedgecast.decide.collecting import Collector
 from hedgecast.decide.decision import Decision, Review
 from hedgecast.decide.policies import read_weights
 from hedgecast.inputs import InputError
-from hedgecast.inputs.arrays import Floats, Ints, Scale, aligned, class_count, probabilities, scores
+from hedgecast.inputs.arrays import Floats, Scale, aligned, class_count, probabilities, scores
 from hedgecast.inputs.clusters import read_clusters
 from hedgecast.inputs.features import read_features
 from hedgecast.inputs.labels import Classes, Label, class_labels, group_labels
 from hedgecast.inputs.options import by_or_groups, whole
 from hedgecast.inputs.sample import Ties, matched_outcomes, tied_rows
-from hedgecast.inputs.times import as_times, moments
+from hedgecast.inputs.times import Unit, as_times, moments
 from hedgecast.measure.audit import Audit
 from hedgecast.measure.conclusions import GainConclusion
 from hedgecast.measure.findings import Units
 from hedgecast.measure.intervals import Estimate
 from hedgecast.measure.periods import Period, check_period
 from hedgecast.online.forecaster import Forecaster
-from hedgecast.online.results import Status
+from hedgecast.online.hiding_trial import HidingCost, HidingTrial
+from hedgecast.online.results import Forecasts, Status
 from hedgecast.online.savings import Savings, losses_of
 from hedgecast.online.stretches import Stretch
 from hedgecast.results import Reported
 from hedgecast.saving import require
 from hedgecast.stream.clock import Clock
+from hedgecast.stream.hiding import Choices
 
 CHECKPOINTS = 40
 NO_DELAY = (
@@ -88,6 +90,8 @@ class StreamBacktest(Reported):
         The measure's mean for the scores as given.
     cautions : tuple of str
         What was warned of.
+    hiding : HidingCost or None
+        If the decision hides outcomes, that is played out. The `saving` then counts exploring, and `decision` does not.
     """
 
     verdict: str = field(init=False)
@@ -104,6 +108,7 @@ class StreamBacktest(Reported):
     loss_before: float
     cautions: tuple[str, ...]
     conclusion: GainConclusion = "cannot tell"
+    hiding: HidingCost | None = None
 
 
 @by_or_groups
@@ -238,6 +243,7 @@ class Trial:
         self.before = Collector(cells, self.scale, decision, class_names)
         self.after = Collector(cells, "probability", decision, class_names)
         self._savings = Savings(decision)
+        self._hiding = HidingTrial(forecaster, decision) if decision and decision.hides else None
         self._knows_delay = delay is not None or forecaster.settle_after is not None
         self._step = max(-(-rows // CHECKPOINTS), 20)
         self._rows = 0
@@ -250,37 +256,46 @@ class Trial:
         self._date: datetime | None = None
 
     def run(self, log: Stretch) -> Floats:
-        """Replay the next rows, and return their forecasts."""
+        """Replay the next rows, and return their forecasts, as `Forecaster.replay` does."""
         self._knows_delay |= log.known_at is not None or log.settle_at is not None
         parts = []
         cuts = [0, *range(self._step - self._rows % self._step, len(log.y), self._step), len(log.y)]
         for rows in itertools.starmap(slice, itertools.pairwise(cuts)):
             piece = log.take(rows)
-            known = piece.y >= 0
-            forecasts = self.forecaster.replay(
-                piece.p if self.forecaster.takes_score else None,
-                piece.y,
-                resolved=known,
-                groups=piece.groups,
-                delay=self.delay,
-                issued_at=None if self.delay else piece.issued_at,
-                known_at=piece.known_at,
-                features=piece.features,
-                settle_at=piece.settle_at,
-                data=piece.data,
-                **_how_to_read(piece.y, self.forecaster.algorithm.main_scores(piece.p)),
-            )
+            forecasts = self._replay(self.forecaster, piece)
             parts.append(forecasts)
+            twins = self._replay(self._hiding.twin, piece) if self._hiding else forecasts
             piece = piece if piece.scored is None else replace(piece, y=piece.scored)
             judged = piece.y >= 0 if piece.weights is None else (piece.y >= 0) & (piece.weights > 0)
             if judged.any():
-                self._judge(piece.take(judged), forecasts[judged], self._rows + np.flatnonzero(judged))
-            self._rows += len(known)
+                own = piece.take(judged)
+                when = moments(self._rows + np.flatnonzero(judged) if own.issued_at is None else own.issued_at, "times")
+                choices = None
+                if self._hiding:
+                    choices = self._hiding.choices_of(forecasts).take(judged)
+                    self._hiding.add(own, forecasts[judged], choices, twins[judged], *when)
+                self._judge(own, forecasts[judged], choices, *when)
+            self._rows += len(piece.y)
             if self._rows % self._step == 0:
                 self._mark()
-        return np.concatenate(parts)
+        return Forecasts.joined(parts) if self._hiding else np.concatenate(parts)
 
-    def _judge(self, log: Stretch, forecasts: Floats, places: Ints) -> None:
+    def _replay(self, forecaster: Forecaster, piece: Stretch) -> Floats:
+        return forecaster.replay(
+            piece.p if forecaster.takes_score else None,
+            piece.y,
+            resolved=piece.y >= 0,
+            groups=piece.groups,
+            delay=self.delay,
+            issued_at=None if self.delay else piece.issued_at,
+            known_at=piece.known_at,
+            features=piece.features,
+            settle_at=piece.settle_at,
+            data=piece.data,
+            **_how_to_read(piece.y, forecaster.algorithm.main_scores(piece.p)),
+        )
+
+    def _judge(self, log: Stretch, forecasts: Floats, choices: Choices | None, times: Floats, unit: Unit) -> None:
         y = log.y
         log = replace(log, p=self.forecaster.algorithm.main_scores(log.p))
         # Several attributes overlap, so those are left to the forecaster's own table.
@@ -291,7 +306,7 @@ class Trial:
             )
         raw = probabilities(scores(log.p, self.scale), self.scale)
         sides = raw, scores(forecasts)
-        self._savings.add(log, *sides, *moments(places if log.issued_at is None else log.issued_at, "times"))
+        self._savings.add(log, *sides, times, unit, None if choices is None else choices.action)
         weights = np.ones(len(y)) if log.weights is None else log.weights
         self._recent += weights.sum(), *((weights * losses_of("Brier score", y, side, None)).sum() for side in sides)
 
@@ -350,4 +365,5 @@ class Trial:
             loss_before=saving.before,
             cautions=tuple(self._cautions()),
             conclusion=saving.conclusion,
+            hiding=self._hiding.result() if self._hiding else None,
         )

@@ -12,9 +12,12 @@ import numpy as np
 
 from hedgecast.decide.decision import Decision
 from hedgecast.inputs.arrays import Floats, Ints
+from hedgecast.online.exploring import Exploring
 from hedgecast.online.kernels import claims as loops
+from hedgecast.online.kernels import exploring as explorer
 from hedgecast.online.kernels.states import GuardedState
 from hedgecast.stream.algorithm import FAIR_DRAW, Assessment, Counts, Ranges
+from hedgecast.stream.hiding import CHOICE_WIDTH, HIDDEN
 
 LARGEST = sys.float_info.max
 MUCH_OF_A_BOUND = 0.1
@@ -43,6 +46,8 @@ class Claims:
         Whether no decision stands for picking the top label. Otherwise there are then no swaps.
     swap_weight : float
         That of the guard's kernels.
+    exploring : Exploring, optional
+        For a decision that hides outcomes.
 
     Attributes
     ----------
@@ -52,8 +57,16 @@ class Claims:
         That of the claims' part of a record, which starts as zeros.
     """
 
-    def __init__(self, decision: Decision | None, n_classes: int, top_label: bool, swap_weight: float) -> None:
+    def __init__(
+        self,
+        decision: Decision | None,
+        n_classes: int,
+        top_label: bool,
+        swap_weight: float,
+        exploring: Exploring | None = None,
+    ) -> None:
         self.swap_weight = swap_weight
+        self.exploring = exploring
         self._terms = () if decision is None else decision.table.terms
         self._stakes = np.empty((n_classes if top_label else 0, 0))
         self._fixed_stake = 1.0
@@ -71,11 +84,12 @@ class Claims:
             self._thresholds = decision.thresholds if n_classes == 2 else self._thresholds
             self._fixed_stake = float(np.ptp(self._stakes, axis=0).max())
         self.n_actions = len(self._stakes)
-        self.ticket_width = loops.VALUES + len(self._terms)
+        self._choices = exploring.table(decision, self.unit) if exploring and decision else np.empty((0, 0))
+        self.ticket_width = loops.VALUES + len(self._terms) + (CHOICE_WIDTH if exploring else 0)
 
     def fresh_arrays(self) -> dict[str, Any]:
         """The claims' part of a new state."""
-        tallies = np.zeros(loops.TALLIES)
+        tallies = np.zeros(explorer.ALL_TALLIES if self.exploring else loops.TALLIES)
         tallies[loops.SCALE] = self._fixed_stake
         varying: Ints = np.array([(term.action, term.outcome) for term in self._terms], np.int64).reshape(-1, 2)
         return {
@@ -85,7 +99,25 @@ class Claims:
             "stakes": self._stakes.copy(),
             "varying": varying,
             "thresholds": self._thresholds,
+            "choices": self._choices.copy(),
         }
+
+    def choice_in(self, ticket_start: int) -> slice | None:
+        """The `choice_at` of an algorithm whose records have their ticket here."""
+        end = ticket_start + self.ticket_width
+        return slice(end - CHOICE_WIDTH, end) if self.exploring else None
+
+    def with_hidden(self, state: GuardedState, counts: Counts, resolved: int) -> tuple[Counts, int]:
+        """The counts and a number of resolved rows as the claims have them, which take in hidden rows too."""
+        estimated = int(state.tallies[explorer.ESTIMATED]) if self.exploring else 0
+        to_come = (resolved - counts.resolved) * estimated // max(counts.resolved, 1)
+        return replace(counts, dropped=counts.dropped - estimated), resolved + estimated + to_come
+
+    def blur(self, state: GuardedState, counts: Counts, resolved: int) -> float:
+        """Over this many rows: the root of Σ(1/π − 1), or how far a weighted sum may stray from the true one."""
+        if not self.exploring:
+            return 0.0
+        return math.sqrt(state.tallies[explorer.BLUR] * max(resolved / max(counts.resolved, 1), 1))
 
     def carried_over(self, state: GuardedState) -> Any:
         """A state that was laid out for another decision, with its swaps started afresh for this one."""
@@ -114,7 +146,8 @@ class Claims:
 
     def ranges(self) -> Ranges:
         """As in `Algorithm`."""
-        return {"claims": ([-LARGEST, 0, -LARGEST], LARGEST), "open_claims": (0, LARGEST), "tallies": (0, LARGEST)}
+        least = np.where(np.arange(explorer.ALL_TALLIES) == explorer.PAID, -LARGEST, 0) if self.exploring else 0
+        return {"claims": ([-LARGEST, 0, -LARGEST], LARGEST), "open_claims": (0, LARGEST), "tallies": (least, LARGEST)}
 
     def ticket_range(self, n_cells: int) -> Floats:
         """The least and the most of each place in a ticket."""
@@ -122,6 +155,8 @@ class Claims:
         ends[loops.CELL] = loops.UNGUARDED, n_cells - 1
         ends[loops.ACTION] = loops.UNPRICED, self.n_actions - 1
         ends[[loops.STAKE, loops.SCALE_AT_ISSUE], 0] = 0
+        if self.exploring:
+            ends[-CHOICE_WIDTH:] = (0, HIDDEN - 1), (0, 1), (-1, len(self._choices) - 1)
         return ends
 
     def growth(self, state: GuardedState, counts: Counts, resolved: int) -> Growth:
@@ -156,7 +191,18 @@ class Claims:
 
         priced = int(state.tallies[loops.PRICED])
         lacks_data = self._terms and judged and not state.tallies[loops.STAKED]
-        if lacks_data:
+        unexplorable = int(state.tallies[explorer.UNEXPLORABLE]) if self.exploring else 0
+        if self.exploring and counts.hidden > unexplorable:
+            caveats.append(
+                f"actions hid {counts.hidden:,} outcomes, so the figures are estimates in which each explored row "
+                "stands for those like it. The bounds allow for that, if every explored row's outcome is reported"
+            )
+        if self.exploring and unexplorable:
+            caveats.append(
+                f"nothing is known of the {unexplorable:,} rows that could not be explored, "
+                f"{self.exploring.limit_in_words}. The harm and the error leave them out, and no regret can be stated"
+            )
+        elif lacks_data:
             caveats.append("there is no promise for the regret: the costs vary by row, and no row came with data=")
         elif self.n_actions:
             found = self._with_regret(found, state, growth, to_come)
@@ -187,6 +233,16 @@ class Claims:
                 f"lies beyond that, which added {self.unit * outsized / priced:.3g} a row to the regret's bound"
             )
         bound += outsized
+        if self.exploring:
+            regret = max(regret + float(state.tallies[explorer.PAID]), 0.0)
+            growing = 1 + to_come / max(priced, 1)
+            bound += math.sqrt(n_actions * growing) * state.tallies[explorer.SWAP_BLUR]
+            bound += growing * state.tallies[explorer.MOST_PAID]
+            if priced and state.tallies[explorer.PAID]:
+                paid = self.unit * state.tallies[explorer.PAID] / priced
+                caveats.append(
+                    f"the regret includes exploring, which {'cost' if paid > 0 else 'saved'} {abs(paid):.3g} a row"
+                )
         if not (priced or to_come) and n_actions > 1:
             bound = math.inf
         return replace(

@@ -42,7 +42,9 @@ class ContextRecalibration(Recalibration):
         number is read as a label, so that nothing learned is lost.
     """
 
-    kernels = Kernels(loops.distribution, loops.issue, loops.update, loops.glimpse, loops.drop, loops.overrule)
+    kernels = Kernels(
+        loops.distribution, loops.issue, loops.update, loops.glimpse, loops.drop, loops.overrule, loops.act
+    )
 
     def __init__(self, features: list[str], models: int, *args: Any) -> None:
         self.features = features

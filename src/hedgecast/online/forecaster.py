@@ -13,9 +13,10 @@ from hedgecast.inputs.options import by_or_groups, choice, either, seed_or_none
 from hedgecast.inputs.sample import Ties, matched_outcomes, tied_rows
 from hedgecast.inputs.times import Age, Moment, age
 from hedgecast.online.promises import status_of
-from hedgecast.online.results import Issued, Status
+from hedgecast.online.results import Forecasts, Issued, Status
 from hedgecast.stream.algorithm import Algorithm, RecordMaker
 from hedgecast.stream.clock import settling_times
+from hedgecast.stream.hiding import EXPLORED, PROPENSITY, SIGHT, TAKEN
 from hedgecast.stream.settling import OnExpiry, Settling
 from hedgecast.stream.stream import Arrivals, Stream
 from hedgecast.stream.streaming import Streaming
@@ -78,6 +79,11 @@ class Forecaster(Streaming):
             return
         # A decision also chooses the actions, so it is the one setting that may be replaced.
         if is_made and not _is_same(value, self.decision):
+            if getattr(value, "hides", None) or getattr(self.decision, "hides", None):
+                raise InputError(
+                    "a decision that hides outcomes cannot be put in or replaced later: make a new Recalibrator or "
+                    "MulticlassRecalibrator with it, or rebuild a ledger with one"
+                )
             self.stream.change_decision(value)
         object.__setattr__(self, name, value)
 
@@ -147,7 +153,10 @@ class Forecaster(Streaming):
         decision = self.decision
         amounts = None if decision is None and data is None else self.amounts_in(data, [score])
         key, p = self.stream.issue(score, groups, features, amounts, at, settle_at)
-        return Issued(key, p, None if decision is None else decision.act_on_forecast(p, amounts))
+        if decision is None or not decision.hides:
+            return Issued(key, p, None if decision is None else decision.act_on_forecast(p, amounts))
+        choice = self.stream.act(key).tolist()
+        return Issued(key, p, decision.actions[int(choice[TAKEN])], choice[PROPENSITY], choice[SIGHT] == EXPLORED)
 
     def observe(
         self,
@@ -160,7 +169,8 @@ class Forecaster(Streaming):
     ) -> None:
         """Report the outcome of an open forecast, at any time and in any order.
 
-        The outcomes that come between two forecasts are learned together, in an order of their own.
+        The outcomes that come between two forecasts are learned together, in an order of their own. One whose
+        action hid it need not be reported, and is not learned from if it is.
 
         Parameters
         ----------
@@ -231,7 +241,8 @@ class Forecaster(Streaming):
     ) -> Floats:
         """Run a log through the compiled loop, and return the forecasts that step-by-step calls would give.
 
-        The forecaster advances: outcomes that are not yet due stay pending, across batches and saves.
+        The forecaster advances: outcomes that are not yet due stay pending, across batches and saves. If its
+        decision `hides` outcomes, those are kept from it, and the array is a `Forecasts`, which has the actions too.
 
         Parameters
         ----------
@@ -294,8 +305,16 @@ class Forecaster(Streaming):
 
         log = Arrivals(issued, known, codes, settling_times(settle_at, issued, unit))
         stream.check_room_for(log)
-        amounts = None if data is None else self.amounts_in(data, y)
-        return stream.replay(log, unit, records_for(self.algorithm, p, groups, features, y, amounts))
+        amounts = None if data is None and not self.algorithm.choice_at else self.amounts_in(data, y)
+        forecasts, choices = stream.replay(log, unit, records_for(self.algorithm, p, groups, features, y, amounts))
+        if choices is None or self.decision is None:
+            return forecasts
+        found = forecasts.view(Forecasts)
+        found.id = np.arange(ids.start, ids.stop)
+        found.action = self.decision.names_of(choices.action)
+        found.propensity = choices.propensity
+        found.explored = choices.explored
+        return found
 
     def status(self) -> Status:
         """The counts so far; the harm, the regret and the calibration error; and the bound that is promised for each.
@@ -352,4 +371,4 @@ def outcomes_for(
 def _is_same(new: object, old: Decision | None) -> bool:
     if not isinstance(new, Decision) or old is None:
         return new is old
-    return (new.actions, new.table.cells()) == (old.actions, old.table.cells())
+    return (new.actions, new.table.cells(), new.hides) == (old.actions, old.table.cells(), old.hides)

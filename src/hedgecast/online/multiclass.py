@@ -19,12 +19,14 @@ from hedgecast.inputs.arrays import (
     class_count,
     floats,
     on_working_scale,
+    plain,
     scores,
 )
 from hedgecast.inputs.labels import Classes
 from hedgecast.inputs.options import by_or_groups, choice, whole
 from hedgecast.inputs.times import Age, Moment
 from hedgecast.online.claims import Claims, Growth, head_start, promise_on
+from hedgecast.online.exploring import Exploring
 from hedgecast.online.forecaster import Forecaster, outcomes_for
 from hedgecast.online.kernels import claims
 from hedgecast.online.kernels import multiclass as loops
@@ -47,22 +49,35 @@ GATES = 6  # Two sums for each gate.
 
 
 def region_bound(
-    actions: int, n_classes: int, rounds: float, growth: Growth, widening: float = 1.0, open_reach: float = 0.0
+    actions: int,
+    n_classes: int,
+    rounds: float,
+    growth: Growth,
+    widening: float = 1.0,
+    open_reach: float = 0.0,
+    blur: float = 0.0,
 ) -> float:
     """The bound on the expected ℓ1 error over the regions. docs/guarantees.md proves it."""
     sums = actions * n_classes
     allowed = guard.SIGMAS * math.sqrt(widening * sums * (rounds + sums))
-    return (allowed + math.sqrt(sums) * growth.root + math.sqrt(n_classes) * open_reach) / max(rounds, 1)
+    return (allowed + math.sqrt(sums) * (growth.root + math.sqrt(2) * blur) + math.sqrt(n_classes) * open_reach) / max(
+        rounds, 1
+    )
 
 
 class MulticlassRecalibration(Algorithm):
     """The algorithm of `MulticlassRecalibrator`, which describes its arguments: a tracker, corrected by a guard."""
 
-    kernels = Kernels(loops.distribution, loops.issue, loops.update, drop=loops.drop, overrule=loops.overrule)
+    kernels = Kernels(
+        loops.distribution, loops.issue, loops.update, drop=loops.drop, overrule=loops.overrule, act=loops.act
+    )
     saved_as: ClassVar = {"scalars": "dials"}
     gives_vector = True
 
-    def __init__(self, decision: Decision | None, n_classes: int | None, scale: Scale) -> None:
+    def __init__(
+        self, decision: Decision | None, n_classes: int | None, scale: Scale, exploring: Exploring | None = None
+    ) -> None:
+        self.exploring = exploring
         self.decision = decision
         self.scale = scale
         self._lay_out(n_classes)
@@ -136,13 +151,16 @@ class MulticlassRecalibration(Algorithm):
 
     def outlook(self, counts: Counts, resolved: int) -> Assessment:
         state = self.state
+        counts, resolved = self.claims.with_hidden(state, counts, resolved)
         growth = self.claims.growth(state, counts, resolved)
+        widening = self._widening(counts)
+        if self.exploring:  # Weighted errors may have raised the variance above 1 a row.
+            widening *= max(state.regions[:, :, guard.NOISE].sum() / max(counts.resolved, 1), 1)
+        blur = self.claims.blur(state, counts, resolved)
         open_reach = float(state.open_cells.sum())
         found = Assessment(
             error=float(np.abs(state.regions[:, :, guard.BIAS]).sum() / max(counts.resolved, 1)),
-            bound=region_bound(
-                len(state.regions), self.n_classes, resolved, growth, self._widening(counts), open_reach
-            ),
+            bound=region_bound(len(state.regions), self.n_classes, resolved, growth, float(widening), open_reach, blur),
             promise=promise_on(f"its {len(state.regions)} regions"),
         )
         return self.claims.assess(found, state, counts, resolved)
@@ -152,13 +170,14 @@ class MulticlassRecalibration(Algorithm):
 
     def ranges(self, counts: Counts) -> Ranges:
         most = counts.issued * (1 + 1e-9)
+        most_weighted = HUGE if self.exploring else most
         return self.claims.ranges() | {
             "tested": (0, HUGE),
             "runs": (-HUGE, HUGE),
-            "open_cells": (0, 2 * most),
+            "open_cells": (0, 2 * most_weighted),
             "experts": ([0, -HUGE, 0], [1 + 1e-9, HUGE, HUGE]),
             "biases": ([-HUGE, 0], HUGE),
-            "regions": ([-most, 0], most),
+            "regions": ([-most_weighted, 0], most_weighted),
             "residuals": (0, most),
             "gates": ([-2 * most, 0] * 3, 2 * most),
             "scalars": (0, [HUGE, HUGE, HUGE, guard.ALERT_ROUNDS, 100 + 10 * self.n_classes]),
@@ -214,9 +233,12 @@ class MulticlassRecalibration(Algorithm):
         )
 
     def _lay_out_records(self, decision: Decision | None) -> None:
-        self.claims = Claims(decision, self.n_classes, top_label=True, swap_weight=guard.SWAP_WEIGHT)
+        self.claims = Claims(
+            decision, self.n_classes, top_label=True, swap_weight=guard.SWAP_WEIGHT, exploring=self.exploring
+        )
         self._ticket_start = (loops.SLOTS + guard.TICKET) * self.n_classes + loops.NUMBERS
         self.record_width = self._ticket_start + self.claims.ticket_width
+        self.choice_at = self.claims.choice_in(self._ticket_start)
 
     def _widening(self, counts: Counts) -> float:
         """The factor on the variance in each region's allowances."""
@@ -265,6 +287,8 @@ class MulticlassRecalibrator(Forecaster):
         By default, the decision's or the first score's.
     scale : {"probability", "percent", "odds", "logit"}, default "probability"
         What the scores are.
+    explore, explore_up_to
+        As in `Recalibrator`.
     seed, settle_after, expire_after, on_expiry
         As in `Forecaster`.
 
@@ -288,13 +312,18 @@ class MulticlassRecalibrator(Forecaster):
         settle_after: Age | None = None,
         expire_after: Age | None = None,
         on_expiry: OnExpiry = "drop",
+        explore: float | None = None,
+        explore_up_to: float | None = None,
     ) -> None:
         if decision is not None:
             check_decision(decision, n_classes)
             n_classes = decision.n_classes
         require(n_classes is not None or on_expiry == "drop", "on_expiry names a class, so it needs n_classes")
         self.decision = decision
-        algorithm = MulticlassRecalibration(decision, n_classes, choice(scale, "scale", READABLE))
+        exploring = Exploring.of(decision, explore, explore_up_to)
+        self.explore = exploring and exploring.share
+        self.explore_up_to = plain(explore_up_to)
+        algorithm = MulticlassRecalibration(decision, n_classes, choice(scale, "scale", READABLE), exploring)
         super().__init__(
             algorithm, seed=seed, settle_after=settle_after, expire_after=expire_after, on_expiry=on_expiry
         )

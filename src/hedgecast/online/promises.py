@@ -68,6 +68,7 @@ def status_of(stream: Stream, voided: int | None = None) -> Status:
         groups=found.groups,
         inputs=found.inputs,
         voided=voided,
+        hidden=counts.hidden,
         harm=_times(unit, found.harm),
         harm_bound=None if harm in too_wide else _times(unit, found.harm_bound),
         regret=found.regret,

@@ -9,6 +9,7 @@ import numpy as np
 from hedgecast.decide.decision import Decision
 from hedgecast.inputs.arrays import Floats, Ints, Scale, one_score
 from hedgecast.online.claims import Claims, Growth, head_start, promise_on
+from hedgecast.online.exploring import Exploring
 from hedgecast.online.kernels import claims, gates, guard
 from hedgecast.online.kernels import recalibrator as loops
 from hedgecast.online.kernels.states import BinaryState
@@ -32,23 +33,30 @@ HUGE = 1e100
 TICKET = loops.GUARD + guard.TICKET  # Where the claims' part of a record begins.
 
 
-def guard_bound(cells: int, rounds: Any, growth: Growth, widening: float = 1.0, open_reach: Any = 0.0) -> Any:
+def guard_bound(
+    cells: int, rounds: Any, growth: Growth, widening: Any = 1.0, open_reach: Any = 0.0, blur: float = 0.0
+) -> Any:
     """The bound on the expected error on the cells, over the `rounds` of the stream or of each group.
 
     docs/guarantees.md proves it.
     """
     allowed = guard.SIGMAS * np.sqrt(widening * cells * (rounds / 4 + cells))
-    return (allowed + math.sqrt(cells) * growth.root + open_reach) / np.maximum(rounds, 1)
+    return (allowed + math.sqrt(cells) * (growth.root + blur) + open_reach) / np.maximum(rounds, 1)
 
 
 class Recalibration(Algorithm):
     """The algorithm of `Recalibrator`, which describes its arguments: a tracker, corrected by a guard."""
 
-    kernels = Kernels(loops.distribution, loops.issue, loops.update, loops.glimpse, loops.drop, loops.overrule)
+    kernels = Kernels(
+        loops.distribution, loops.issue, loops.update, loops.glimpse, loops.drop, loops.overrule, loops.act
+    )
     saved_as: ClassVar = {"scalars": "dials", "residuals": "residue"}
     groups: Groups
 
-    def __init__(self, decision: Decision | None, groups: Groups, cells: int, scale: Scale) -> None:
+    def __init__(
+        self, decision: Decision | None, groups: Groups, cells: int, scale: Scale, exploring: Exploring | None = None
+    ) -> None:
+        self.exploring = exploring
         self.groups = groups
         self.scale = scale
         self._lay_out_records(decision)
@@ -148,9 +156,12 @@ class Recalibration(Algorithm):
         used = 1 + len(self.groups.numbers)
         rounds = state.cells[:used, :, guard.COUNT].sum(axis=1)
         errors = np.abs(state.cells[:used, :, guard.BIAS]).sum(axis=1) / np.maximum(rounds, 1)
-        growth = self.claims.growth(state, counts, counts.resolved)
+        judged, resolved = self.claims.with_hidden(state, counts, counts.resolved)
+        growth = self.claims.growth(state, judged, resolved)
         open_reach = state.open_cells[:used].sum(axis=1)
-        bounds = guard_bound(state.cells.shape[1], rounds, growth, self._widening(counts), open_reach)
+        widening = self._widening(counts) * self._weighting(used)
+        blur = self.claims.blur(state, judged, resolved)
+        bounds = guard_bound(state.cells.shape[1], rounds, growth, widening, open_reach, blur)
         groups = [
             GroupStatus(
                 self.groups.attributes[attribute],
@@ -167,25 +178,29 @@ class Recalibration(Algorithm):
     def outlook(self, counts: Counts, resolved: int) -> Assessment:
         state = self.state
         n_cells = state.cells.shape[1]
+        counts, resolved = self.claims.with_hidden(state, counts, resolved)
         growth = self.claims.growth(state, counts, resolved)
+        widening = self._widening(counts) * self._weighting(1)[0]
+        blur = self.claims.blur(state, counts, resolved)
         found = Assessment(
             error=float(np.abs(state.cells[0, :, guard.BIAS]).sum() / max(counts.resolved, 1)),
-            bound=float(guard_bound(n_cells, resolved, growth, self._widening(counts), state.open_cells[0].sum())),
+            bound=float(guard_bound(n_cells, resolved, growth, widening, state.open_cells[0].sum(), blur)),
             promise=promise_on(f"its {n_cells} cells"),
         )
         return self.claims.assess(found, state, counts, resolved)
 
     def ranges(self, counts: Counts) -> Ranges:
         most = counts.issued
+        most_weighted = HUGE if self.exploring else most
         takes_logits = self.scale == "logit"
         return self.claims.ranges() | {
             "experts": ([0, *[-HUGE] * 5], [1 + 1e-9, *[HUGE] * 5]),
-            "cells": ([-most, 0, 0], most),
+            "cells": ([-most_weighted, 0, 0], most_weighted),
             "shifts": ([-HUGE, 0], [HUGE, loops.SHIFT_START_VARIANCE]),
             "residuals": ([-most, 0], most),
             "spare": (0, most),
             "runs": ([-HUGE, 0], HUGE),
-            "open_cells": (0, most),
+            "open_cells": (0, most_weighted),
             "gates": ([-most, 0] * 3 + [-1] + [0] * (gates.SUMS - gates.ISSUED), STAGES * most),
             "scalars": ([0, 0, takes_logits, -HUGE, 0, -HUGE, 0], [HUGE, HUGE, takes_logits, *[HUGE] * 4]),
         }
@@ -228,7 +243,16 @@ class Recalibration(Algorithm):
             biases = self.state.cells[:, :, guard.BIAS]
             self.state.tallies[claims.HEAD_START] = head_start(biases, allowances, counts.n_open, reach)
         require(abs(self.state.experts[:, loops.WEIGHT].sum() - 1) < 1e-9, "the experts' weights do not sum to 1")
-        require(self.state.cells[0, :, guard.COUNT].sum() == counts.resolved, "its counts do not add up")
+        _, resolved = self.claims.with_hidden(self.state, counts, counts.resolved)
+        require(self.state.cells[0, :, guard.COUNT].sum() == resolved, "its counts do not add up")
+
+    def _weighting(self, n_groups: int) -> Floats:
+        """For the first groups: the factor by which weighted errors have raised the variance, from 1/4 a row."""
+        if not self.exploring:
+            return np.ones(n_groups)
+        sums = self.state.cells[:n_groups].sum(axis=1)
+        variances = sums[:, guard.NOISE] + self.state.spare[:n_groups]
+        return np.asarray(np.maximum(4 * variances / np.maximum(sums[:, guard.COUNT], 1), 1))
 
     def _widening(self, counts: Counts) -> float:
         """The factor on the variance in each cell's allowance."""
@@ -240,7 +264,8 @@ class Recalibration(Algorithm):
 
     def _lay_out_records(self, decision: Decision | None) -> None:
         """A record has the tracker's part, the guard's, and the groups. Those are its core, and any context follows."""
-        self.claims = Claims(decision, 2, top_label=False, swap_weight=guard.SWAP_WEIGHT)
+        self.claims = Claims(decision, 2, top_label=False, swap_weight=guard.SWAP_WEIGHT, exploring=self.exploring)
+        self.choice_at = self.claims.choice_in(TICKET)
         self._groups_start = TICKET + self.claims.ticket_width
         self.core_width = self._groups_start + len(self.groups.attributes)
         self.record_width = self.core_width

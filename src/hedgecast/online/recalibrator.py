@@ -8,12 +8,13 @@ from numpy.typing import ArrayLike
 
 from hedgecast.decide.decision import Decision
 from hedgecast.inputs import limits
-from hedgecast.inputs.arrays import READABLE, Floats, Scale, aligned
+from hedgecast.inputs.arrays import READABLE, Floats, Scale, aligned, plain
 from hedgecast.inputs.features import feature_names
 from hedgecast.inputs.labels import Label
 from hedgecast.inputs.options import by_or_groups, choice, whole
 from hedgecast.inputs.times import Age
 from hedgecast.online.context import ContextRecalibration
+from hedgecast.online.exploring import Exploring
 from hedgecast.online.forecaster import Forecaster, outcomes_for, records_for
 from hedgecast.online.recalibration import Recalibration, check_decision
 from hedgecast.stream.groups import Groups
@@ -45,6 +46,11 @@ class Recalibrator(Forecaster):
         The number of equal cells. Six finer ones at each end serve rare events.
     scale : {"probability", "percent", "odds", "logit"}, default "probability"
         What the scores are.
+    explore : float, optional
+        If the decision `hides` outcomes: about what share of those rows get the cheapest action that shows theirs. That
+        lets some bad cases through. It is 0.02 by default, and rises while they do better than forecast. 0 is none.
+    explore_up_to : float, optional
+        Never explore a row on which that could lose more than this, in the decision's units.
     seed, settle_after, expire_after, on_expiry
         As in `Forecaster`.
 
@@ -74,15 +80,20 @@ class Recalibrator(Forecaster):
         settle_after: Age | None = None,
         expire_after: Age | None = None,
         on_expiry: OnExpiry = "drop",
+        explore: float | None = None,
+        explore_up_to: float | None = None,
     ) -> None:
         check_decision(decision)
         self.decision = decision
+        exploring = Exploring.of(decision, explore, explore_up_to)
+        self.explore = exploring and exploring.share
+        self.explore_up_to = plain(explore_up_to)
         self.cells = whole(cells, "cells", 1, limits.CELLS)
         labels = Groups(groups)
         self.groups = labels.attributes or None
         self.features = feature_names(features) or None
         self.models = whole(models, "models", 1, limits.MODELS)
-        core = decision, labels, self.cells, choice(scale, "scale", READABLE)
+        core = decision, labels, self.cells, choice(scale, "scale", READABLE), exploring
         has_context = self.features or self.models > 1
         algorithm = (
             ContextRecalibration(self.features or [], self.models, *core) if has_context else Recalibration(*core)

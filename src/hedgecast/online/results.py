@@ -3,23 +3,95 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from hedgecast.inputs.arrays import Floats
 from hedgecast.results import Shown
 
 
 @dataclass(frozen=True, init=False)
 class Issued:
-    """A forecast: its `id` for `observe`, the probability or vector `p`, and the `action` under a decision."""
+    """A forecast.
+
+    Attributes
+    ----------
+    id : int or key
+        For `observe`.
+    p : float or array of float
+    action : name or None
+        What to do, under a decision.
+    propensity : float
+        The chance that the outcome had of being seen. It is below 1 only where the best action `hides` it.
+    explored : bool
+        Whether the action is not the best one, but one that was drawn in order to see the outcome.
+    """
 
     id: Any
     p: Any
     action: Any
+    propensity: float = 1.0
+    explored: bool = False
 
-    def __init__(self, id: Any, p: Any, action: Any = None) -> None:
+    def __init__(self, id: Any, p: Any, action: Any = None, propensity: float = 1.0, explored: bool = False) -> None:
         # A frozen dataclass's own __init__ would take a sixth of a whole round.
         fields = self.__dict__
         fields["id"] = id
         fields["p"] = p
         fields["action"] = action
+        fields["propensity"] = propensity
+        fields["explored"] = explored
+
+
+class Forecasts(np.ndarray[Any, np.dtype[np.float64]]):
+    """An array of forecasts that also has the attributes of `Issued`. What is made from it is a plain array.
+
+    Attributes
+    ----------
+    id : array-like
+        A ledger's keys, or a forecaster's ids.
+    p : array of float
+        The forecasts. A dropped row has NaN.
+    action : array or None
+        Each row's action, if the forecaster has a decision. A dropped row has None.
+    propensity, explored : array
+        As in `Issued`. A dropped row has NaN and False.
+    dropped : tuple of BadRow
+        The rows that a ledger's `drop_bad` left out.
+    """
+
+    id: Any = None
+    action: Any = None
+    propensity: Any = None
+    explored: Any = None
+    dropped: tuple[Any, ...] = ()
+
+    @property
+    def p(self) -> Floats:
+        """The forecasts, as a plain array."""
+        return self.view(np.ndarray)
+
+    @classmethod
+    def joined(cls, parts: list[Any]) -> "Forecasts":
+        """Internal. Several that have actions, one after another."""
+        whole = np.concatenate([part.p for part in parts]).view(cls)
+        for name in ("id", "action", "propensity", "explored"):
+            setattr(whole, name, np.concatenate([getattr(part, name) for part in parts]))
+        return whole
+
+    def __getitem__(self, rows: Any) -> Any:
+        return self.p[rows]
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return array[()] if return_scalar else np.asarray(array)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return np.ndarray.view, (self.p, Forecasts), vars(self)
+
+    def __setstate__(self, state: Any) -> None:
+        vars(self).update(state)
+
+    def __repr__(self) -> str:
+        return repr(self.p)
 
 
 @dataclass(frozen=True)
@@ -78,6 +150,8 @@ class Status(Shown):
     inputs : tuple of InputStatus
     voided : int
         The forecasts that a ledger was told would get no outcome.
+    hidden : int
+        Those whose action hid their outcome. The harm, the regret and the error are then estimates for those too.
     """
 
     issued: int
@@ -94,3 +168,4 @@ class Status(Shown):
     harm: float | None = None
     harm_bound: float | None = None
     regret: float | None = None
+    hidden: int = 0

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hedgecast.decide.decision import Decision
-from hedgecast.inputs.arrays import Floats
+from hedgecast.inputs.arrays import Floats, Ints
 from hedgecast.inputs.sample import Sample
 from hedgecast.inputs.times import Unit
 from hedgecast.measure.audit import Audit
@@ -42,11 +42,14 @@ class Savings:
         self._before = dict.fromkeys(self.measures, 0.0)  # The weighted sum of the scores' losses.
         self._saved: dict[str, RunningMean] = {}
 
-    def add(self, rows: Stretch, before: Floats, after: Floats, times: Floats, unit: Unit) -> None:
-        """Add rows, with the probabilities of their scores and of their forecasts."""
+    def add(
+        self, rows: Stretch, before: Floats, after: Floats, times: Floats, unit: Unit, taken: Ints | None = None
+    ) -> None:
+        """Add rows, with the probabilities of their scores and of their forecasts, and any actions `taken` on those."""
         axes = axes_of(rows.clusters, times, unit)
         for measure in self.measures:
-            old, new = (losses_of(measure, rows.y, p, self.decision, rows.data) for p in (before, after))
+            old = losses_of(measure, rows.y, before, self.decision, rows.data)
+            new = losses_of(measure, rows.y, after, self.decision, rows.data, taken)
             self._before[measure] += float((old if rows.weights is None else rows.weights * old).sum())
             self._saved.setdefault(measure, RunningMean(unit)).add(old - new, rows.weights, axes)
 
@@ -69,14 +72,16 @@ class Savings:
         return Saving(measure, old, saved, units, conclusion)
 
 
-def losses_of(measure: str, y: Any, p: Floats, decision: Decision | None, data: Any = None) -> Floats:
+def losses_of(
+    measure: str, y: Any, p: Floats, decision: Decision | None, data: Any = None, taken: Ints | None = None
+) -> Floats:
     """Each row's loss. An outcome of 0.5 counts as half a yes."""
     if measure == "Brier score":
         return np.asarray((p - y) ** 2) if p.ndim == 1 else squared_errors(Sample(y, p))
     if y.dtype.kind == "f":
-        no, yes = (losses_of(measure, np.full(len(y), outcome), p, decision, data) for outcome in (0, 1))
+        no, yes = (losses_of(measure, np.full(len(y), outcome), p, decision, data, taken) for outcome in (0, 1))
         return np.asarray(no + y * (yes - no))
     if decision:
-        return decision.costs_of(y, p, decision.table.amounts_in(data, y))
+        return decision.costs_of(y, p, decision.table.amounts_in(data, y), taken)
     # An infinite log loss is never the measure, but it must not spoil the sums.
     return np.minimum(surprises(Sample(y, p)), 1000)

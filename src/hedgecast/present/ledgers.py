@@ -19,9 +19,13 @@ from hedgecast.present.blocks import (
     words_of,
     worth_of,
 )
+from hedgecast.present.hiding import hidden_side_finding, hidden_side_step, hidden_side_table
 from hedgecast.present.streams import promise_of
 
 REBUILD = "Run `hedgecast ledger rebuild`, so that the forecaster learns the repaired rows."
+NAME_IT = (
+    "If an action hid their outcomes, name it with `hedgecast ledger rebuild --hides`, so that a few are explored."
+)
 MANY_LATE = 0.05  # Of the rarer outcome.
 
 
@@ -41,7 +45,7 @@ def _words_for_ledger_status(result: LedgerStatus) -> Words:
     if result.time_outs:
         return _words_for_time_outs(result.time_outs, result)
     own = result.forecaster
-    sentences = [_conclusion(result), f"The alarm for the issued forecasts is {result.alarm}."]
+    sentences = [*_conclusion(result), f"The alarm for the issued forecasts is {result.alarm}."]
     if result.score_alarm:
         sentences.append(f"For the model's own scores it is {result.score_alarm}.")
     if result.acknowledged:
@@ -55,7 +59,10 @@ def _words_for_ledger_status(result: LedgerStatus) -> Words:
     if result.since is not None:
         sentences.append(f"The audit is of the forecasts issued from {_moment(result.since)} on.")
     if own.voided:
-        sentences.append(f"{own.voided:,} forecasts are void, and are in no figure.")
+        how = "void or hidden by an override" if result.overridden and result.hidden else "void"
+        sentences.append(f"{own.voided:,} forecasts are {how}, and are in no audit.")
+    if result.overridden:
+        sentences.append(f"{result.overridden:,} actions were overridden.")
     if result.need_rebuild:
         sentences.append(f"{result.need_rebuild:,} rows were repaired after they had closed.")
     return Words(" ".join(sentences), _next_step(result))
@@ -76,7 +83,20 @@ def _words_for_time_outs(found: TimeOutStatus, result: LedgerStatus) -> Words:
     return Words(verdict, f"{REBUILD} {step}" if result.need_rebuild else step)
 
 
-def _conclusion(result: LedgerStatus) -> str:
+def _conclusion(result: LedgerStatus) -> list[str]:
+    """The sentence that decides it comes first."""
+    audited = _conclusion_of_audit(result)
+    hidden = [finding] if result.hidden and (finding := hidden_side_finding(result.hidden)) else []
+    own = "miscalibrated" if result.alarm.on else result.after.conclusion if result.after else "cannot tell"
+    if result.hidden and result.hidden.conclusion == "miscalibrated":
+        rest = f"Over all the rows: {audited}" if own == "miscalibrated" else "The audit of all the rows misses it."
+        return ["Miscalibrated.", *hidden, rest]
+    if result.conclusion == own:
+        return [audited, *hidden]
+    return ["Cannot tell. The rows that were seen are within tolerance, but that does not clear the others.", *hidden]
+
+
+def _conclusion_of_audit(result: LedgerStatus) -> str:
     if result.alarm.on and (result.after is None or result.after.conclusion != "miscalibrated"):
         return "Miscalibrated of late, by the alarm, although the audit of all its rows does not show it."
     if result.after is None:
@@ -96,16 +116,21 @@ def _next_step(result: LedgerStatus) -> str:
         steps.append(
             "Look for wrong outcomes or a changed model at that time. Then run `hedgecast ledger acknowledge`."
         )
+    elif result.hidden and result.hidden.conclusion == "miscalibrated":
+        steps.append(hidden_side_step(result.hidden))
+        steps += ["Then run `hedgecast ledger acknowledge`."] * result.hidden.alarm.on
     elif result.conclusion == "miscalibrated":
         steps.append(
             "Look for wrong outcomes or a changed model. `--window` shows whether the latest rows are off too."
         )
-    elif result.conclusion == "cannot tell":
+    elif result.hidden and result.hidden.unexplorable:
+        steps.append(f"This is no all-clear. {hidden_side_step(result.hidden)}")
+    elif result.conclusion == "cannot tell" and not result.is_partial:
         steps.append("This is no all-clear: look again when more outcomes have come.")
     if result.score_alarm and result.score_alarm.on and not result.alarm.on:
         steps.append("The model is off. Think of retraining, or run `hedgecast ledger acknowledge`.")
-    if result.forecaster.voided and not steps:
-        steps.append("Nothing is known of the void rows, so let a few through if your actions hide their outcomes.")
+    if result.is_partial or (result.forecaster.voided and not steps):
+        steps.append("Nothing is known of the void rows" + ("." if result.hidden else f". {NAME_IT}"))
     return " ".join(steps) or "Nothing needs doing."
 
 
@@ -138,21 +163,25 @@ def groups_of(result: LedgerStatus) -> list[Block]:
 
 
 def action_table(result: LedgerStatus) -> list[Block]:
-    """Its table of the actions that were issued, and what they cost in all."""
+    """Its table of the actions that were taken, what they cost in all, and what those that hide outcomes come to."""
     if not result.actions:
         return []
     commonest = sorted(result.actions, key=lambda each: -each.rows)[:MOST_ROWS]
     rows = [[str(each.action), each.rows, f"{each.share:.1%}", each.judged, each.cost] for each in commonest]
     return [
-        Grid("The issued actions", ["Action", "Rows", "Share", "With an outcome", "Cost per row"], rows),
+        Grid("The actions taken", ["Action", "Rows", "Share", "With an outcome", "Cost per row"], rows),
         _cost(result),
+        *hidden_side_table(result.hidden),
     ]
 
 
 def _cost(result: LedgerStatus) -> str:
     if result.cost is None:
         return "Too few of the closed rows have an outcome to say what the actions have cost in all."
-    return f"The issued actions have cost {result.cost} per row."
+    hidden = (
+        ", with an estimate for the hidden rows, and with exploring" if result.hidden and result.hidden.rows else ""
+    )
+    return f"The actions have cost {result.cost} per row{hidden}."
 
 
 def log_table(entries: Sequence[Entry]) -> Grid:

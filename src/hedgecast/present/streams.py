@@ -11,6 +11,7 @@ from hedgecast.online.results import Status
 from hedgecast.present.audits import GIVE_COSTS, binning_note, figures, groups_before_and_after, period_table
 from hedgecast.present.blocks import MOST_ROWS, Block, Grid, Words, blocks_of, formatted, words_of, worth_of
 from hedgecast.present.decisions import side_by_side
+from hedgecast.present.hiding import hiding_in_words, hiding_table
 from hedgecast.present.verdict import assumption, changes_over_time, threshold_to_set, too_few, with_conclusion
 
 LIVE = "To run it live, start with `hedgecast ledger init`."
@@ -30,12 +31,17 @@ def both_audits(result: StreamBacktest) -> dict[str, Audit]:
 
 def both_reviews(result: StreamBacktest) -> list[Block]:
     """What the decision cost before and after, if there is one."""
-    return side_by_side({side.title(): review for side, review in result.decision.items()}) if result.decision else []
+    if not result.decision:
+        return []
+    return side_by_side({side.title(): review for side, review in result.decision.items()}) + hiding_table(
+        result.hiding
+    )
 
 
 @blocks_of.register
 def _status(result: Status) -> list[Block]:
-    counts = ["All rows", result.issued, result.resolved, result.open, result.expired]
+    counts = {"Issued": result.issued, "Resolved": result.resolved, "Open": result.open, "Expired": result.expired}
+    counts |= {"Hidden": result.hidden} if result.hidden else {}
     figures_and_bounds = {
         "Harm: Brier score, less the raw score's": (result.harm, result.harm_bound),
         "Swap regret, in the decision's units": (result.regret, result.regret_bound),
@@ -43,7 +49,7 @@ def _status(result: Status) -> list[Block]:
     }
     promises = [[name, *pair] for name, pair in figures_and_bounds.items() if pair != (None, None)]
     return [
-        Grid("The forecaster", ["", "Issued", "Resolved", "Open", "Expired"], [counts]),
+        Grid("The forecaster", ["", *counts], [["All rows", *counts.values()]]),
         *[Grid("", ["Per row", "So far", "Promised bound"], promises)] * bool(promises),
         f"{result.promise[0].upper()}{result.promise[1:]}.",
         *_group_table(result),
@@ -126,6 +132,8 @@ def _words_for_stream_backtest(result: StreamBacktest) -> Words:
     share = f", or {size.value / result.loss_before:.1%}," if result.loss_before > 0 else ""
     how = "It saved {} of {}" if saved.value >= 0 else "It added {} to {}"
     sentences = [measured, how.format(f"{size} per row{share}", what) + " (95% interval).", assumption(result.units)]
+    if result.hiding:
+        sentences.append(hiding_in_words(result.hiding))
     if few := too_few(result.units):
         sentences.append(f"There are too few {few} to tell much.")
     sentences += [f"Take care: {caution}." for caution in result.cautions]

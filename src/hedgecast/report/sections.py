@@ -226,7 +226,12 @@ def _ledger_status(result: LedgerStatus) -> Iterator[Section]:
     if named:
         yield from _of_audits(named, ledgers.groups_of(result))
     if table := ledgers.action_table(result):
-        yield Section("What was done?", "Each action is the one that was issued, at today's costs.", [], table)
+        yield Section(
+            "What was done?",
+            "Each action is the one that was issued, unless it was overridden, at today's costs.",
+            [],
+            table,
+        )
     if versions := ledgers.version_table(result):
         yield Section("Which model did best?", "The Brier score is an error, so lower is better.", [], versions)
     lead = f"{terms.PROMISE} An alarm's e-value is its evidence against calibration: it comes on at 20."

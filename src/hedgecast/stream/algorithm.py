@@ -15,6 +15,7 @@ from hedgecast.inputs.labels import Classes, Label, one_outcome, outcomes
 from hedgecast.saving import stored_array
 from hedgecast.stream.draws import Draws
 from hedgecast.stream.groups import Groups
+from hedgecast.stream.hiding import Choices
 from hedgecast.stream.settling import Outcomes
 
 if TYPE_CHECKING:
@@ -55,6 +56,10 @@ class Kernels:
     overrule : callable, optional
         `(state, record, given, most_open)` follows `issue` where a ledger has issued the forecast already. It writes
         that one, `given` as an array, at the start of the record. Without this kernel, that is all that is done.
+    act : callable, optional
+        `(state, record, draw, most_open)` comes after those, if the algorithm has a `choice_at`. It writes the choice
+        there by a draw of its own, unless one is there already, and returns whether that hides the outcome. If so,
+        the forecast has closed, and no other kernel hears of it again.
     """
 
     distribution: Callable[..., tuple[Floats, Floats]] | None
@@ -63,6 +68,7 @@ class Kernels:
     glimpse: Callable[..., None] | None = None
     drop: Callable[..., None] | None = None
     overrule: Callable[..., None] | None = None
+    act: Callable[..., bool] | None = None
 
 
 @dataclass(slots=True)
@@ -76,9 +82,11 @@ class Counts:
     voided : int
         Those that a ledger was told would get no outcome.
     dropped : int
-        Those, and the expired ones from which nothing was learned.
+        Those, the hidden ones, and the expired ones from which nothing was learned.
     most_open, sum_open : int
         The largest number that were open when one was issued, and the sum of those numbers.
+    hidden : int
+        Those whose action hid their outcome. They close as they are issued.
     """
 
     issued: int = 0
@@ -88,6 +96,7 @@ class Counts:
     dropped: int = 0
     most_open: int = 0
     sum_open: int = 0
+    hidden: int = 0
 
     @property
     def resolved(self) -> int:
@@ -144,6 +153,8 @@ class Algorithm(ABC):
         Whether it learns outcomes in the order in which they come. Otherwise their order is the stream's own.
     saved_as : mapping
         The name in a saved file of any array of `state` that has another there.
+    choice_at : slice or None
+        If it chooses actions that may hide the outcome: the places of a record in which it writes its choice.
 
     Examples
     --------
@@ -175,6 +186,7 @@ class Algorithm(ABC):
     record_width = 2
     scale: Scale = "probability"
     groups: Groups | None = None
+    choice_at: slice | None = None
 
     @abstractmethod
     def assess(self, counts: Counts) -> Assessment:
@@ -296,6 +308,10 @@ class Algorithm(ABC):
     def forecasts_in(self, records: Floats) -> Floats:
         """The forecasts that these records hold."""
         return records[:, : self.n_classes] if self.gives_vector else records[:, FORECAST]
+
+    def choices_in(self, records: Floats) -> Choices | None:
+        """The choices that these records hold, if it makes any."""
+        return None if self.choice_at is None else Choices.of_cells(records[:, self.choice_at])
 
     def group_numbers_in(self, records: Floats) -> Ints:
         """The numbers of each row's groups, which are at the end of its record."""

@@ -1,5 +1,7 @@
 """One uniform number for each forecast, fixed by the seed and the forecast's id alone."""
 
+import functools
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,10 +14,15 @@ AHEAD = 1024
 class Draws:
     """The draws of one forecaster. Without a seed, `entropy` is fresh, and saving it keeps the draws."""
 
-    def __init__(self, seed: int | None) -> None:
+    def __init__(self, seed: int | None, purpose: str = "forecasts") -> None:
         self.entropy = int(np.random.SeedSequence(seed).entropy)  # type: ignore[arg-type]
-        self._sequence = seed_sequence(self.entropy, "forecasts")
+        self._sequence = seed_sequence(self.entropy, purpose)
         self.ahead: list[float] = []
+
+    @functools.cached_property
+    def for_exploring(self) -> "Draws":
+        """A second draw for each forecast, which has nothing to do with its first."""
+        return Draws(self.entropy, "exploring")
 
     def many(self, start: int, count: int) -> Floats:
         """The draws for `count` forecasts, from the id `start` on."""

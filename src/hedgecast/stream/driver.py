@@ -2,11 +2,11 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from hedgecast.inputs.arrays import Floats, Ints
+from hedgecast.inputs.arrays import Bools, Floats, Ints
 from hedgecast.jit import kernel, lean, pasted, specialised
 from hedgecast.stream.algorithm import Counts, Kernels
 from hedgecast.stream.pending import Rows
@@ -22,6 +22,7 @@ update: Any = None
 glimpse: Any = None
 drop: Any = None
 overrule: Any = None
+act: Any = None
 
 
 class Schedule(NamedTuple):
@@ -75,14 +76,23 @@ def schedule(
 @functools.cache
 def driver_for(kernels: Kernels) -> Callable[..., None]:
     """The loop, compiled together with an algorithm's kernels."""
-    return specialised(
-        _drive,
-        issue=kernels.issue,
-        update=kernels.update,
-        glimpse=kernels.glimpse or _look_away,
-        drop=kernels.drop or _let_go,
-        overrule=kernels.overrule or _overwrite,
-    )
+    return specialised(_drive, **_callees(kernels))
+
+
+@functools.cache
+def hiding_driver_for(kernels: Kernels) -> Callable[..., tuple[int, int, int]]:
+    """The same for an algorithm whose actions hide outcomes. No other has to compile what that takes."""
+    return specialised(_drive_and_act, **_callees(kernels), act=cast(Any, kernels.act))
+
+
+def _callees(kernels: Kernels) -> dict[str, Any]:
+    return {
+        "issue": kernels.issue,
+        "update": kernels.update,
+        "glimpse": kernels.glimpse or _look_away,
+        "drop": kernels.drop or _let_go,
+        "overrule": kernels.overrule or _overwrite,
+    }
 
 
 def _drive(
@@ -100,6 +110,46 @@ def _drive(
             update(state, records[row], outcomes[step], loads[step])
         else:
             drop(state, records[row])
+
+
+def _drive_and_act(
+    state: Any,
+    records: Floats,
+    draws: Floats,
+    given: Floats,
+    rows: Ints,
+    stages: Ints,
+    outcomes: Ints,
+    exploring_draws: Floats,
+    hidden: Bools,
+    n_open: int,
+    most_open: int,
+) -> tuple[int, int, int]:
+    """`_drive`, which also marks each row that is `hidden`, and skips its later steps.
+
+    No schedule can know which rows those are, so this counts the open ones itself, and returns what `_fill_in` does.
+    """
+    sum_open = 0
+    for step, row in enumerate(rows):
+        if hidden[row]:
+            continue
+        if stages[step] == ISSUE:
+            most_open = max(most_open, n_open)
+            sum_open += n_open
+            issue(state, records[row], draws[row], most_open)
+            if len(given):
+                overrule(state, records[row], given[row - len(records)], most_open)
+            hidden[row] = act(state, records[row], exploring_draws[row], most_open)
+            n_open += not hidden[row]
+        elif stages[step] != CLOSE:
+            glimpse(state, records[row], stages[step], outcomes[step], most_open)
+        else:
+            n_open -= 1
+            if outcomes[step] != UNKNOWN:
+                update(state, records[row], outcomes[step], n_open)
+            else:
+                drop(state, records[row])
+    return n_open, most_open, sum_open
 
 
 @pasted

@@ -46,6 +46,11 @@ class Closing(NamedTuple):
         """Some of the forecasts."""
         return Closing(self.time[rows], self.expired[rows], self.outcome[rows], self.settles[rows])
 
+    def with_hidden(self, hidden: Bools) -> "Closing":
+        """The same, but that these forecasts have closed already, with nothing to learn."""
+        time = np.where(hidden, AT_ONCE, self.time)
+        return Closing(time, self.expired & ~hidden, np.where(hidden, UNKNOWN, self.outcome), self.settles)
+
 
 @dataclass(frozen=True)
 class Settling:

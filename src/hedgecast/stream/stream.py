@@ -14,13 +14,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from hedgecast.inputs import InputError, limits
-from hedgecast.inputs.arrays import Floats, Ints, plain
+from hedgecast.inputs.arrays import Bools, Floats, Ints, plain
 from hedgecast.inputs.times import Moment, Unit
 from hedgecast.jit import direct
 from hedgecast.stream import driver
 from hedgecast.stream.algorithm import Algorithm, Counts, RecordMaker
 from hedgecast.stream.clock import Clock, settling_times
 from hedgecast.stream.draws import shuffled
+from hedgecast.stream.hiding import HIDDEN, SIGHT, Choices, IdSet
 from hedgecast.stream.lags import Lags
 from hedgecast.stream.pending import OpenRow, Pending, PendingInMemory, Rows
 from hedgecast.stream.settling import AT_ONCE, NO_TIME, UNKNOWN, VOID, Closing, Outcomes, Settling, checkpoints
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 NEVER = math.inf
 BATCH_ROWS = 1 << 14
 FEW_OPEN = 100  # Below any limit on open forecasts, so that the usual round need not check it.
+STEP_KERNELS = ("issue", "update", "glimpse", "act")
 
 
 class Arrivals(NamedTuple):
@@ -58,13 +60,14 @@ class Stream:
         self.counts = Counts()
         self.lags = Lags()
         self.memory = PendingInMemory()
+        self.hidden = IdSet()  # Of the forecasts that were issued in memory. An outcome for one of them is no mistake.
         self._overshoot_told = 0.0
         self._has_deadline = settling.has_deadline  # A single step is too short to afford the property.
         self.caught_up_to = -math.inf  # Every step before this time has been taken.
         self._forget_machine_code()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("_issue", "_update", "_glimpse")}
+        return {name: value for name, value in vars(self).items() if name[1:] not in STEP_KERNELS}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -155,12 +158,28 @@ class Stream:
             self.warn()
         return key, forecast
 
+    def act(self, key: int) -> Floats:
+        """For an algorithm whose actions hide outcomes: make the choice for the forecast just issued, and return it."""
+        record = self.memory.entries[key][3]
+        draws = self.draws.for_exploring
+        draw = draws.ahead.pop() if draws.ahead else draws.refill(key)
+        self._act(self.algorithm.state, record, draw, self.counts.most_open)
+        choice = record[self.algorithm.choice_at]
+        if choice[SIGHT] == HIDDEN:
+            del self.memory.entries[key]
+            self.hidden.add(np.array([key]))
+            self.counts.n_open -= 1
+            self._count_hidden(1)
+        return choice
+
     def observe(self, key: Any, outcome: float, at: Moment | None) -> None:
         """Take an open forecast's outcome. Most algorithms learn it with all that come before the next forecast."""
         entries: dict[Any, OpenRow] = self.memory.entries
         entry = entries.get(key) if type(key) is int or isinstance(key, np.integer) else None
         if entry is None or entry[2] != UNKNOWN:
             was_issued = type(plain(key)) is int and 0 <= key < self.counts.issued
+            if was_issued and plain(key) in self.hidden:
+                return
             raise InputError(
                 f"id {key!r} " + ("has its outcome already, or has expired" if was_issued else "is unknown")
             )
@@ -207,12 +226,13 @@ class Stream:
             issued, known, outcome, _, settle_at = entries[key]
             entries[key] = (issued, known, outcome, record.copy(), settle_at)
 
-    def replay(self, log: Arrivals, unit: Unit, start_records: RecordMaker) -> Floats:
-        """Run a log of any length in memory, and return its forecasts."""
+    def replay(self, log: Arrivals, unit: Unit, start_records: RecordMaker) -> tuple[Floats, Choices | None]:
+        """Run a log of any length in memory. Return its forecasts, and any choices."""
         algorithm = self.algorithm
         size = len(log.issued)
         forecasts = np.empty((size, algorithm.n_classes) if algorithm.gives_vector else size)
         most_rows = max(limits.STATE_NUMBERS // 8 // algorithm.record_width, 1)
+        choices = []
         start = 0
         while start < size:
             # Rows that stay open across a cut cost far more than the rest, so long delays get long batches.
@@ -222,10 +242,14 @@ class Stream:
             new = Rows(
                 ids, log.issued[part], log.known[part], log.outcome[part], start_records(part), log.settle_at[part]
             )
-            forecasts[part] = self.play(new, unit, self.memory)
+            records = self.play(new, unit, self.memory)
+            forecasts[part] = algorithm.forecasts_in(records)
+            if made := algorithm.choices_in(records):
+                choices.append(made)
+                self.hidden.add(ids[made.hidden])
             start = stop
         self.warn()
-        return forecasts
+        return forecasts, Choices(*map(np.concatenate, zip(*choices, strict=True))) if choices else None
 
     def check_room_for(self, log: Arrivals) -> None:
         """Refuse a log that would leave too many forecasts open in memory."""
@@ -243,7 +267,7 @@ class Stream:
         held: tuple[Ints, Ints] | None = None,
         issued: Floats | None = None,
     ) -> Floats:
-        """Issue a batch of new forecasts, among all else that falls due meanwhile. Return the forecasts.
+        """Issue a batch of new forecasts, among all else that falls due meanwhile. Return their records.
 
         Parameters
         ----------
@@ -258,7 +282,7 @@ class Stream:
         closing = self._run(rows, len(rows) - len(new), self.clock.now, pending, held, issued)
         left = rows.take(np.flatnonzero(closing.time >= self.clock.now))
         pending.keep(left, self.due_times(left))
-        return self.algorithm.forecasts_in(rows.record[-len(new) :])
+        return rows.record[-len(new) :]
 
     def play_with(self, loop: Callable[[Rows, Floats], None], new: Rows, unit: Unit) -> Floats:
         """`play` in memory, for an algorithm whose own choices decide when their outcomes become known.
@@ -375,20 +399,45 @@ class Stream:
         order = self.order_of(rows.id, rows.issued, closing.time)
         draws = np.concatenate((np.zeros(first_new), self.draws.of_ids(rows.id[first_new:])))
         times = np.where(times < now, times, np.nan)
+        before = self.counts if self.algorithm.choice_at is None else copy.copy(self.counts)
         steps = driver.schedule(rows, first_new, closing, times, order, held, self.counts)
         given = np.empty((0, 0)) if issued is None else np.ascontiguousarray(issued).reshape(len(issued), -1)
-        driver.driver_for(self.algorithm.kernels)(self.algorithm.state, rows.record, draws, given, *steps)
+        is_void = rows.outcome == VOID
+        if self.algorithm.choice_at is None:
+            driver.driver_for(self.algorithm.kernels)(self.algorithm.state, rows.record, draws, given, *steps)
+        else:
+            hidden = self._drive_and_act(rows, first_new, draws, given, steps, before)
+            closing = closing.with_hidden(hidden)
+            is_void &= ~hidden
         self.caught_up_to = now
 
         closed = closing.time < now
         self._count_expired(int(np.count_nonzero(closing.expired & closed)))
-        voided = int(np.count_nonzero((rows.outcome == VOID) & closed))
+        voided = int(np.count_nonzero(is_void & closed))
         self.counts.voided += voided
         self.counts.dropped += voided
         arrived = closed & (closing.outcome != UNKNOWN) & (closing.time != AT_ONCE) & np.isnan(closing.settles)
         self.lags.add_many(closing.outcome[arrived], (closing.time - rows.issued)[arrived])
         pending.note_closed(rows, closing, np.flatnonzero(closed))
         return closing
+
+    def _drive_and_act(
+        self, rows: Rows, first_new: int, draws: Floats, given: Floats, steps: driver.Schedule, before: Counts
+    ) -> Bools:
+        """Take the steps, count what is open afresh from the counts `before` them, and say which rows are hidden."""
+        counts = self.counts
+        exploring_draws = np.concatenate((np.zeros(first_new), self.draws.for_exploring.of_ids(rows.id[first_new:])))
+        hidden = np.zeros(len(rows), bool)
+        work = rows.record, draws, given, steps.rows, steps.stages, steps.outcomes, exploring_draws, hidden
+        drive = driver.hiding_driver_for(self.algorithm.kernels)
+        counts.n_open, counts.most_open, summed = drive(self.algorithm.state, *work, before.n_open, before.most_open)
+        counts.sum_open = before.sum_open + summed
+        self._count_hidden(int(np.count_nonzero(hidden)))
+        return hidden
+
+    def _count_hidden(self, count: int) -> None:
+        self.counts.hidden += count
+        self.counts.dropped += count
 
     def _step_through(self, entry: OpenRow, now: float) -> bool:
         """Take one forecast's steps that are due before now, and say whether it has closed."""
@@ -452,3 +501,4 @@ class Stream:
         self._issue = first_call("issue")
         self._update = first_call("update")
         self._glimpse = first_call("glimpse")
+        self._act = first_call("act")

@@ -10,6 +10,7 @@ from hedgecast.inputs.arrays import Floats
 from hedgecast.inputs.options import real, seed_or_none, whole
 from hedgecast.saving import Saveable, require, stored_array
 from hedgecast.stream.algorithm import Algorithm
+from hedgecast.stream.hiding import IdSet
 from hedgecast.stream.lags import Lags
 from hedgecast.stream.pending import Rows
 from hedgecast.stream.settling import AT_ONCE, UNKNOWN
@@ -59,6 +60,8 @@ def _dump(stream: Stream) -> dict[str, Any]:
         "lags": stream.lags.table(stream.algorithm.n_classes),
         "warned": stream.lags.warned,
     }
+    if stream.algorithm.choice_at:
+        own["hidden"] = {"count": stream.counts.hidden, "ids": stream.hidden.words}
     return own | stream.algorithm.dump(stream.counts)
 
 
@@ -68,7 +71,10 @@ def _restore(stream: Stream, saved: dict[str, Any]) -> None:
     for name in COUNTS:
         setattr(counts, name, whole(saved["book"][name], name, 0, 2**62))
     counts.voided = whole(saved["book"].get("voided", 0), "voided", 0, counts.issued)
-    counts.dropped = counts.voided + counts.expired * (stream.settling.silence == UNKNOWN)
+    if stream.algorithm.choice_at:
+        counts.hidden = whole(saved["hidden"]["count"], "hidden", 0, counts.issued)
+        stream.hidden = IdSet(stored_array(saved["hidden"], "ids", (None,), dtype=np.int64))
+    counts.dropped = counts.voided + counts.hidden + counts.expired * (stream.settling.silence == UNKNOWN)
     stream.algorithm.restore(saved, counts)
     stream.draws = stream.algorithm.draws_from(whole(int(saved["entropy"]), "entropy"))
     stream.clock.restore(saved["clock"])

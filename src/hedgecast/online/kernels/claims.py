@@ -13,14 +13,20 @@ The functions here take any state that has these arrays:
     stakes       [action, outcome]: the utilities. With no columns, they are those of picking the top label
     varying      [place, 2]: the action and the outcome of each cell of `stakes` that varies by row
     thresholds   For two outcomes and fixed costs: the probabilities at which the best action changes
+    choices      As `exploring` describes it. It has no rows unless an action hides the outcome
+
+Where outcomes are hidden, a row's error is its real one times a *weight*: 1 over its chance of being seen if it was,
+and 0 if not (inverse propensity weighting). So each step is right on average, whatever the outcome.
 """
 
 import math
+from typing import Any
 
 from hedgecast.decide.decision import TIE
 from hedgecast.inputs.arrays import Floats
 from hedgecast.jit import lean
 from hedgecast.online.kernels.states import GuardedState
+from hedgecast.stream.hiding import CHOICE_WIDTH, HIDDEN, PROPENSITY, SIGHT, UNDECIDED
 
 TOTAL, SQUARES, OUTSIZED = range(3)  # OUTSIZED is the rest of the steps that were too large to count in full.
 AGAINST_HINT, AGAINST_SCORE, SWAPS = range(3)
@@ -32,7 +38,7 @@ OVERLAP, SHORTFALL, HEAD_START, JUDGED, PRICED, PRICED_STAKES, STAKED, STAKES_RO
 TALLIES = SCALE + 1
 
 # A *ticket* is the part of a record that the claims need. From VALUES on, it has the row's value of each varying cell.
-# Until the row is priced, its ACTION is only whether those values have been given.
+# Until the row is priced, its ACTION is only whether those values have been given. Any choice comes last.
 CELL, ACTION, STAKE, SCALE_AT_ISSUE, VALUES = range(5)
 UNGUARDED = -1  # In place of the cell, for a forecast that an earlier format issued.
 UNPRICED = -1  # In place of the action, for a row whose costs are not known.
@@ -49,6 +55,42 @@ GRAIN = 2.0**20  # A reach is rounded up to a multiple of its inverse, so that s
 
 RUN_SHARE = 0.75  # Of the measured inflation of the variance, how much the allowance grants.
 RUN_DOUBT = 10.0  # The measure counts for half after about four times this many delays.
+
+
+# ---- Hidden outcomes
+
+
+@lean
+def choice_start(state: GuardedState) -> int:
+    """Where a ticket has its choice, if an action hides the outcome."""
+    return VALUES + len(state.varying)
+
+
+@lean
+def ticket_width(state: GuardedState) -> int:
+    """With any choice."""
+    return choice_start(state) + (CHOICE_WIDTH if len(state.choices) else 0)
+
+
+@lean
+def weight_of_row(state: GuardedState, ticket: Floats) -> float:
+    """For how many rows its outcome speaks."""
+    start = choice_start(state)
+    if not len(state.choices) or ticket[start + SIGHT] == UNDECIDED:
+        return 1.0
+    return 0.0 if ticket[start + SIGHT] == HIDDEN else float(1 / ticket[start + PROPENSITY])
+
+
+@lean
+def weighted_step(step: float, expected: float, weight: float) -> float:
+    """A claim's step with the weighted error in it, given the real step and its mean under the forecast."""
+    return step if weight == 1 else expected + weight * (step - expected)
+
+
+@lean
+def weighted_reach(reach: float, weight: float) -> float:
+    """The most that such a step can be."""
+    return reach if weight == 1 else rounded_up(reach * (weight + abs(weight - 1)))
 
 
 # ---- Pressures
@@ -191,17 +233,20 @@ def overlap_of(reach: float, still_open: float) -> float:
 
 
 @lean
-def _swap_reach(ticket: Floats) -> float:
-    return rounded_up(_share_counted(ticket) * ticket[STAKE] / ticket[SCALE_AT_ISSUE]) if ticket[STAKE] else 0.0
+def _swap_reach(ticket: Floats, row_weight: float) -> float:
+    if not ticket[STAKE]:
+        return 0.0
+    return weighted_reach(rounded_up(_share_counted(ticket) * ticket[STAKE] / ticket[SCALE_AT_ISSUE]), row_weight)
 
 
 @lean
 def count_open(state: GuardedState, ticket: Floats, hint_reach: float, score_reach: float, change: int) -> None:
     """Add a row to those that are open on the Brier claims and on its action's swaps or, with -1, take it off."""
-    state.open_claims[AGAINST_HINT] += change * hint_reach
-    state.open_claims[AGAINST_SCORE] += change * score_reach
+    row_weight = weight_of_row(state, ticket)
+    state.open_claims[AGAINST_HINT] += change * weighted_reach(hint_reach, row_weight)
+    state.open_claims[AGAINST_SCORE] += change * weighted_reach(score_reach, row_weight)
     if ticket[ACTION] != UNPRICED:
-        state.open_claims[SWAPS + int(ticket[ACTION])] += change * _swap_reach(ticket)
+        state.open_claims[SWAPS + int(ticket[ACTION])] += change * _swap_reach(ticket, row_weight)
 
 
 @lean
@@ -214,21 +259,27 @@ def step_brier(state: GuardedState, claim: int, step: float, reach: float) -> No
 
 
 @lean
-def step_swaps(state: GuardedState, ticket: Floats, outcome: int, weight: float) -> None:
-    """Close a row on the swaps of its action, if it has one."""
+def step_swaps(state: GuardedState, ticket: Floats, forecast: Any, outcome: int, weight: float) -> None:
+    """Close a row on the swaps of its action, if it has one. The `forecast` has a chance for each outcome."""
     if ticket[ACTION] == UNPRICED:
         return
     fill_in_stakes(state, ticket)
     action = int(ticket[ACTION])
     n_actions = len(state.stakes)
     share = _share_counted(ticket)
+    row_weight = weight_of_row(state, ticket)
     for other in range(n_actions):
         claim = SWAPS + action * n_actions + other
         gain = utility(state, other, outcome) - utility(state, action, outcome)
+        if row_weight != 1:
+            expected = 0.0
+            for k in range(len(forecast)):
+                expected += forecast[k] * (utility(state, other, k) - utility(state, action, k))
+            gain = weighted_step(gain, expected, row_weight)
         state.claims[claim, TOTAL] += share * gain
         state.claims[claim, SQUARES] += (share * gain) ** 2
         state.claims[claim, OUTSIZED] += (1 - share) * gain
-    reach = _swap_reach(ticket)
+    reach = _swap_reach(ticket, row_weight)
     state.open_claims[SWAPS + action] -= reach
     state.tallies[OVERLAP] += weight * overlap_of(reach, state.open_claims[SWAPS + action])
     state.tallies[PRICED] += 1

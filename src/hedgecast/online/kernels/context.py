@@ -15,6 +15,7 @@ from hedgecast.online.kernels.gates import ISSUED
 from hedgecast.online.kernels.numbers import BINS, COUNT, NUMBER_WEIGHTS, bin_of, deviation_of, note_number
 from hedgecast.online.kernels.recalibrator import LOGIT, TRACKED, expit, hedge, is_current, issue_from, track, tracked
 from hedgecast.online.kernels.recalibrator import NUMBER as FORECAST_NUMBER
+from hedgecast.online.kernels.recalibrator import act as act_core
 from hedgecast.online.kernels.recalibrator import drop as drop_core
 from hedgecast.online.kernels.recalibrator import glimpse as glimpse_core
 from hedgecast.online.kernels.recalibrator import overrule as overrule_core
@@ -85,6 +86,11 @@ def glimpse(state: ContextState, record: Floats, stage: int, outcome: int, most_
 @lean
 def overrule(state: ContextState, record: Floats, given: Floats, most_open: int) -> None:
     overrule_core(state, record[_core_of(state, record)], given, most_open)
+
+
+@lean
+def act(state: ContextState, record: Floats, draw: float, most_open: int) -> bool:
+    return act_core(state, record[_core_of(state, record)], draw, most_open)
 
 
 @lean

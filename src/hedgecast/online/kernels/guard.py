@@ -19,9 +19,9 @@ from hedgecast.online.kernels.claims import (
     SHORTFALL,
     UNGUARDED,
     UNPRICED,
-    VALUES,
     action_for_yes,
     brier_pressure,
+    choice_start,
     count_open,
     note_stake,
     overlap_of,
@@ -30,16 +30,22 @@ from hedgecast.online.kernels.claims import (
     step_brier,
     step_swaps,
     swap_pressure,
+    ticket_width,
+    weight_of_row,
+    weighted_reach,
+    weighted_step,
     widened,
 )
+from hedgecast.online.kernels.exploring import choose, note_explored
 from hedgecast.online.kernels.gates import ISSUED
 from hedgecast.online.kernels.states import AnyBinaryState
+from hedgecast.stream.hiding import HIDDEN, PROPENSITY, SIGHT
 
 HINT = 0
 PROBABILITY = 1
 TICKET = 2
 
-# BIAS is Σ(y − f) and NOISE is Σ f(1 − f), over a cell's resolved forecasts f.
+# BIAS is Σ(y − f) and NOISE is Σ f(1 − f), over a cell's resolved forecasts f, with each row's weight in them.
 BIAS, NOISE, COUNT = range(3)
 RECENT_BIAS, LAST_UPDATE = range(2)
 ALL_CELLS = -1
@@ -56,7 +62,7 @@ SWAP_WEIGHT = 0.125  # More would tighten the bound on the regret, and loosen th
 @lean
 def groups_start(state: AnyBinaryState) -> int:
     """Where the numbers of a row's groups begin."""
-    return TICKET + VALUES + len(state.varying)
+    return TICKET + ticket_width(state)
 
 
 @lean
@@ -89,8 +95,8 @@ def _brier_reach(forecast: float, rival: float) -> float:
 
 
 @lean
-def _cell_reach(forecast: float) -> float:
-    return rounded_up(max(forecast, 1 - forecast))
+def _cell_reach(forecast: float, weight: float) -> float:
+    return rounded_up(weight * max(forecast, 1 - forecast))
 
 
 # ---- Choosing a forecast
@@ -248,14 +254,31 @@ def note_overruled(state: AnyBinaryState, row: Floats, own: float, given: float,
 
 
 @lean
+def take_action(state: AnyBinaryState, row: Floats, forecast: float, draw: float, most_open: int) -> bool:
+    """Choose the action of a row that has just been issued. If that hides its outcome, close the row and say so."""
+    note_open(state, row, forecast, -1)
+    choose(state, row[TICKET:], (1 - forecast, forecast), draw)
+    choice = row[TICKET + choice_start(state) :]
+    if not choice[PROPENSITY]:  # It makes no step, although a hedge may have counted on one.
+        if_no, if_yes = _risks(state, row, forecast, most_open)
+        state.tallies[SHORTFALL] += max(-if_no, -if_yes, 0.0)
+        return True
+    note_open(state, row, forecast, 1)
+    if choice[SIGHT] == HIDDEN:
+        note_outcome(state, row, forecast, 0, 0)  # With a weight of 0, any outcome gives the same steps.
+    return bool(choice[SIGHT] == HIDDEN)
+
+
+@lean
 def note_open(state: AnyBinaryState, row: Floats, forecast: float, change: int) -> None:
     """Add a row to those that are open on each of its claims or, with -1, take it off."""
     cell = int(row[TICKET + CELL])
     if cell == UNGUARDED:
         return
     groups = row[groups_start(state) :]
+    reach = _cell_reach(forecast, weight_of_row(state, row[TICKET:]))
     for place in range(-1, len(groups)):
-        state.open_cells[0 if place < 0 else int(groups[place]), cell] += change * _cell_reach(forecast)
+        state.open_cells[0 if place < 0 else int(groups[place]), cell] += change * reach
     count_open(state, row[TICKET:], _brier_reach(forecast, row[HINT]), _brier_reach(forecast, row[PROBABILITY]), change)
 
 
@@ -264,29 +287,32 @@ def note_outcome(state: AnyBinaryState, row: Floats, forecast: float, outcome: i
     """Close a row on each of its claims. Its cell has one for the whole stream, and one for each of its groups."""
     is_guarded = row[TICKET + CELL] != UNGUARDED
     cell = int(row[TICKET + CELL]) if is_guarded else cell_of(state.edges, forecast)
-    reach = _cell_reach(forecast) if is_guarded else 0.0
+    weight = weight_of_row(state, row[TICKET:])
+    reach = _cell_reach(forecast, weight) if is_guarded else 0.0
     groups = row[groups_start(state) :]
     for place in range(-1, len(groups)):
         group = 0 if place < 0 else int(groups[place])
-        state.cells[group, cell, BIAS] += outcome - forecast
-        state.cells[group, cell, NOISE] += forecast * (1 - forecast)
+        state.cells[group, cell, BIAS] += weight * (outcome - forecast)
+        state.cells[group, cell, NOISE] += weight * weight * forecast * (1 - forecast)
         state.cells[group, cell, COUNT] += 1
         state.spare[group] += 0.25 - forecast * (1 - forecast)
         state.open_cells[group, cell] -= reach
         state.tallies[OVERLAP] += overlap_of(reach, state.open_cells[group, cell])
     if is_guarded:
-        _step_brier(state, AGAINST_HINT, forecast, row[HINT], outcome)
-        _step_brier(state, AGAINST_SCORE, forecast, row[PROBABILITY], outcome)
-        step_swaps(state, row[TICKET:], outcome, SWAP_WEIGHT)
+        _step_brier(state, AGAINST_HINT, forecast, row[HINT], outcome, weight)
+        _step_brier(state, AGAINST_SCORE, forecast, row[PROBABILITY], outcome, weight)
+        step_swaps(state, row[TICKET:], (1 - forecast, forecast), outcome, SWAP_WEIGHT)
+        note_explored(state, row[TICKET:], (1 - forecast, forecast), outcome)
         state.tallies[JUDGED] += 1
     if n_open:
         _note_run(state, cell, outcome - forecast, n_open)
 
 
 @lean
-def _step_brier(state: AnyBinaryState, claim: int, forecast: float, rival: float, outcome: int) -> None:
+def _step_brier(state: AnyBinaryState, claim: int, forecast: float, rival: float, outcome: int, weight: float) -> None:
     if forecast != rival:
-        step_brier(state, claim, _brier_step(forecast, rival, outcome), _brier_reach(forecast, rival))
+        step = weighted_step(_brier_step(forecast, rival, outcome), -((forecast - rival) ** 2), weight)
+        step_brier(state, claim, step, weighted_reach(_brier_reach(forecast, rival), weight))
 
 
 @lean

@@ -28,6 +28,7 @@ from hedgecast.online.kernels.multiclass_guard import (
     overrule_forecast,
     region_of,
     slot_of,
+    take_action,
 )
 from hedgecast.online.kernels.states import MulticlassState
 
@@ -142,6 +143,20 @@ def _track(state: MulticlassState, record: Floats, outcome: int, n_open: int) ->
 
 
 @lean
+def _let_maps_drift(state: MulticlassState) -> None:
+    """One row's drift, with no outcome, as in the binary tracker."""
+    experts = state.experts
+    biases = state.biases
+    for expert in range(SLOW + 1, EXPERTS):
+        drift = DRIFTS[expert]
+        for k in range(biases.shape[1]):
+            biases[expert, k, VALUE] += drift * (biases[SLOW, k, VALUE] - biases[expert, k, VALUE])
+            biases[expert, k, VARIANCE] = (1 - drift) ** 2 * biases[expert, k, VARIANCE] + drift
+        experts[expert, SLOPE] += drift * (experts[SLOW, SLOPE] - experts[expert, SLOPE])
+        experts[expert, SLOPE_VARIANCE] = (1 - drift) ** 2 * experts[expert, SLOPE_VARIANCE] + SLOPE_SHARE * drift
+
+
+@lean
 def _correct(state: MulticlassState, record: Floats) -> None:
     """Scale each class by how often it has really come in the mixture's region. No map can mend one class that is
     mistaken for another, and the guard would mend it only at a great cost.
@@ -234,6 +249,14 @@ def overrule(state: MulticlassState, record: Floats, given: Floats, most_open: i
         differences += forecast[k] != given[k]
     if differences:
         overrule_forecast(state, record[guard_start(state) :], forecast, given, most_open)
+
+
+@thin
+def act(state: MulticlassState, record: Floats, draw: float, most_open: int) -> bool:
+    is_hidden = take_action(state, record[guard_start(state) :], record[slot_of(state, FORECAST)], draw, most_open)
+    if is_hidden:
+        _let_maps_drift(state)
+    return is_hidden
 
 
 @lean

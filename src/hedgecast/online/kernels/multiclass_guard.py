@@ -24,6 +24,7 @@ from hedgecast.online.kernels.claims import (
     UNPRICED,
     action_for_yes,
     brier_pressure,
+    choice_start,
     count_open,
     note_stake,
     overlap_of,
@@ -33,10 +34,15 @@ from hedgecast.online.kernels.claims import (
     step_swaps,
     swap_pressure,
     utility,
+    weight_of_row,
+    weighted_reach,
+    weighted_step,
     widened,
 )
+from hedgecast.online.kernels.exploring import choose, note_explored
 from hedgecast.online.kernels.game import pick, solve, worst_row
 from hedgecast.online.kernels.states import MulticlassState
+from hedgecast.stream.hiding import HIDDEN, PROPENSITY, SIGHT
 
 # A row has a vector in each of these slots. The first two are the rivals of the Brier claims of the same numbers.
 HINT, PROBABILITIES, TICKET = AGAINST_HINT, AGAINST_SCORE, 2
@@ -145,6 +151,14 @@ def _square(q: Floats) -> float:
 
 
 @lean
+def _squared_distance(q: Floats, rival: Floats) -> float:
+    total = 0.0
+    for k in range(len(q)):
+        total += (q[k] - rival[k]) ** 2
+    return total
+
+
+@lean
 def _brier_reach(q: Floats, rival: Floats) -> float:
     shared = _square(q) - _square(rival)
     reach = 0.0
@@ -154,12 +168,12 @@ def _brier_reach(q: Floats, rival: Floats) -> float:
 
 
 @lean
-def _region_reach(q: Floats) -> float:
-    """The longest that the error can be, as a vector."""
+def _region_reach(q: Floats, weight: float) -> float:
+    """The longest that the weighted error can be, as a vector."""
     least = 1.0
     for k in range(len(q)):
         least = min(least, q[k])
-    return rounded_up(math.sqrt(max(1 - 2 * least + _square(q), 0.0)))
+    return rounded_up(weight * math.sqrt(max(1 - 2 * least + _square(q), 0.0)))
 
 
 @lean
@@ -414,12 +428,28 @@ def overrule_forecast(state: MulticlassState, row: Floats, forecast: Floats, giv
     note_open(state, row, forecast, 1)
 
 
+@thin
+def take_action(state: MulticlassState, row: Floats, forecast: Floats, draw: float, most_open: int) -> bool:
+    """As in the binary guard."""
+    ticket = row[_ticket_start(state) :]
+    note_open(state, row, forecast, -1)
+    choose(state, ticket, forecast, draw)
+    choice = ticket[choice_start(state) :]
+    if not choice[PROPENSITY]:
+        state.tallies[SHORTFALL] += _worst_risk(state, row, forecast.reshape(1, -1), np.array([-1.0]), most_open)
+        return True
+    note_open(state, row, forecast, 1)
+    if choice[SIGHT] == HIDDEN:
+        note_outcome(state, row, forecast, 0, 0)
+    return bool(choice[SIGHT] == HIDDEN)
+
+
 @lean
 def note_open(state: MulticlassState, row: Floats, forecast: Floats, change: int) -> None:
     """Add a row to those that are open on each of its claims or, with -1, take it off."""
     ticket = row[_ticket_start(state) :]
     if ticket[CELL] != UNGUARDED:
-        state.open_cells[int(ticket[CELL])] += change * _region_reach(forecast)
+        state.open_cells[int(ticket[CELL])] += change * _region_reach(forecast, weight_of_row(state, ticket))
         hint_reach = _brier_reach(forecast, row[slot_of(state, HINT)])
         count_open(state, ticket, hint_reach, _brier_reach(forecast, row[slot_of(state, PROBABILITIES)]), change)
 
@@ -433,20 +463,26 @@ def note_outcome(state: MulticlassState, row: Floats, forecast: Floats, outcome:
     # The bound counts a variance of 1 per round. A confident forecast has far less, so the classes share the rest.
     square = _square(forecast)
     share = ALERT_SHARE if state.scalars[ALERT] else 1.0
+    weight = weight_of_row(state, ticket)
     for k in range(len(forecast)):
-        state.regions[region, k, BIAS] += (k == outcome) - forecast[k]
-        state.regions[region, k, NOISE] += share * (forecast[k] * (1 - forecast[k]) + square / len(forecast))
+        state.regions[region, k, BIAS] += weight * ((k == outcome) - forecast[k])
+        state.regions[region, k, NOISE] += (
+            weight * weight * share * (forecast[k] * (1 - forecast[k]) + square / len(forecast))
+        )
     if is_guarded:
-        reach = _region_reach(forecast)
+        reach = _region_reach(forecast, weight)
         state.open_cells[region] -= reach
         state.tallies[OVERLAP] += overlap_of(reach, state.open_cells[region])
         for claim in (AGAINST_HINT, AGAINST_SCORE):
             rival = row[slot_of(state, claim)]
             step = square - _square(rival) - 2 * (forecast[outcome] - rival[outcome])
-            step_brier(state, claim, step, _brier_reach(forecast, rival))
-        step_swaps(state, ticket, outcome, SWAP_WEIGHT)
+            if weight != 1:
+                step = weighted_step(step, -_squared_distance(forecast, rival), weight)
+            step_brier(state, claim, step, weighted_reach(_brier_reach(forecast, rival), weight))
+        step_swaps(state, ticket, forecast, outcome, SWAP_WEIGHT)
+        note_explored(state, ticket, forecast, outcome)
         state.tallies[JUDGED] += 1
-    state.runs[ALL_REGIONS, VARIANCE] += max(1 - square, 0.0)
+    state.runs[ALL_REGIONS, VARIANCE] += max(1 - square, 0.0) if weight else 0.0
     if n_open:
         _note_run(state, region, forecast, outcome, n_open)
 

@@ -37,6 +37,7 @@ from hedgecast.online.kernels.guard import (
     note_open,
     note_outcome,
     note_overruled,
+    take_action,
 )
 from hedgecast.online.kernels.states import AnyBinaryState
 
@@ -105,6 +106,14 @@ def overrule(state: AnyBinaryState, record: Floats, given: Floats, most_open: in
     if given[0] != record[FORECAST]:
         note_overruled(state, record[GUARD:], record[FORECAST], given[0], most_open)
         record[FORECAST] = given[0]
+
+
+@lean
+def act(state: AnyBinaryState, record: Floats, draw: float, most_open: int) -> bool:
+    is_hidden = take_action(state, record[GUARD:], record[FORECAST], draw, most_open)
+    if is_hidden:
+        _let_maps_drift(state.experts)
+    return is_hidden
 
 
 @lean
@@ -323,6 +332,19 @@ def _step_maps(experts: Floats, record: Floats, outcome: int) -> float:
         experts[expert, OFFSET_VARIANCE] = kept * kept * offset_variance + drift
         weighted_sum += experts[expert, WEIGHT] * p
     return weighted_sum
+
+
+@lean
+def _let_maps_drift(experts: Floats) -> None:
+    """One row's drift, with no outcome. Without it, a storm that hid every outcome would never be seen to pass."""
+    for expert in range(SLOW + 1, EXPERTS):
+        drift = DRIFTS[expert]
+        kept = 1 - drift
+        experts[expert, SLOPE] = kept * experts[expert, SLOPE] + drift * experts[SLOW, SLOPE]
+        experts[expert, OFFSET] = kept * experts[expert, OFFSET] + drift * experts[SLOW, OFFSET]
+        experts[expert, SLOPE_VARIANCE] = kept * kept * experts[expert, SLOPE_VARIANCE] + SLOPE_SHARE * drift
+        experts[expert, COVARIANCE] *= kept * kept
+        experts[expert, OFFSET_VARIANCE] = kept * kept * experts[expert, OFFSET_VARIANCE] + drift
 
 
 @lean

@@ -24,6 +24,7 @@ class BinaryState(NamedTuple):
     stakes: Floats
     varying: Ints
     thresholds: Floats
+    choices: Floats
 
 
 class ContextState(NamedTuple):
@@ -45,6 +46,7 @@ class ContextState(NamedTuple):
     stakes: Floats
     varying: Ints
     thresholds: Floats
+    choices: Floats
     keys: Ints  # [slot]: the token in each slot of a hash table, or 0. Slot 0 is for the whole stream.
     tokens: Floats  # [slot, column]
     numbers: Floats  # [feature, column]: each feature as a number. One more row is for the score's logit.
@@ -76,6 +78,7 @@ class MulticlassState(NamedTuple):
     stakes: Floats
     varying: Ints
     thresholds: Floats
+    choices: Floats
 
 
 AnyBinaryState: TypeAlias = BinaryState | ContextState

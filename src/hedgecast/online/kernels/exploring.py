@@ -1,0 +1,164 @@
+"""Choosing an action where the best one would hide the outcome: now and then, the cheapest one that shows it.
+
+The functions take the state and the ticket of `claims`, and a forecast as a chance for each outcome. `state.choices`
+has a row for each of the decision's actions, and none if no action hides anything. docs/guarantees.md has the rule.
+"""
+
+import math
+from typing import Any
+
+from hedgecast.inputs.arrays import Floats
+from hedgecast.jit import lean
+from hedgecast.online.kernels.claims import ACTION, TALLIES, VALUES, choice_start, utility
+from hedgecast.online.kernels.states import GuardedState
+from hedgecast.stream.hiding import EXPLORED, HIDDEN, PROPENSITY, SHOWN, SIGHT, TAKEN, UNDECIDED
+
+# The columns of `choices`: whether the action HIDES the outcome, the usual SHARE of its rows to explore, the MOST_STAKE
+# at which to do so, and its UTILITIES. In row k, OF_GUARD is the number of the action that the guard numbers k.
+HIDES, SHARE, MOST_STAKE, OF_GUARD, UTILITIES = range(5)
+
+SHIFTS = (0.7, 1.5, 3.0)  # In log odds, by which the explored rows may be safer than forecast.
+# Further tallies. The hidden rows are ESTIMATED in the claims, or else UNEXPLORABLE. The WEIGHED rows could have been
+# explored, and MEAN_PRICE and MEAN_EASE are over the latest of them.
+ESTIMATED, UNEXPLORABLE, WEIGHED, MEAN_PRICE, MEAN_EASE = range(TALLIES, TALLIES + 5)
+# BLUR is Σ(1/π − 1), and SWAP_BLUR the root of that sum with each row's squared swings. The explored rows have cost
+# PAID more than the best action would have, and can have added at most MOST_PAID to the regret.
+BLUR, SWAP_BLUR, PAID, MOST_PAID, CUSUMS = range(TALLIES + 5, TALLIES + 10)
+ALL_TALLIES = CUSUMS + len(SHIFTS)
+
+PRICE_MEMORY = 1000.0  # In rows.
+LEAST_PRICE = 0.5  # As a share of the mean. It is added to each price, or free rows would take all the exploring.
+LEAST_SHARE = 0.2  # Of the usual chance. A dear row with less would make the cost too uncertain to state.
+MOST_CHANCE = 0.5
+PATIENCE = 2.0  # The chance rises once a CUSUM passes this.
+MOST_CUSUM = 10.0  # So that exploring dies down soon after the forecasts are right again.
+
+
+@lean
+def _expected(choices: Floats, action: int, forecast: Any) -> float:
+    total = 0.0
+    for k in range(len(forecast)):
+        total += choices[action, UTILITIES + k] * forecast[k]
+    return total
+
+
+@lean
+def _rivals(state: GuardedState, ticket: Floats, forecast: Any) -> tuple[int, int]:
+    """Make `choices` this row's table, and return the best action that hides the outcome and the best that shows it."""
+    choices = state.choices
+    for place in range(len(state.varying)):
+        choices[state.varying[place, 0], UTILITIES + state.varying[place, 1]] = ticket[VALUES + place]
+    hiding = 0
+    showing = 0
+    best_hiding = -math.inf
+    best_showing = -math.inf
+    for action in range(len(choices)):
+        value = _expected(choices, action, forecast)
+        if choices[action, HIDES] and value > best_hiding:
+            hiding = action
+            best_hiding = value
+        if not choices[action, HIDES] and value > best_showing:
+            showing = action
+            best_showing = value
+    return hiding, showing
+
+
+@lean
+def _losses(choices: Floats, hiding: int, showing: int) -> tuple[float, float]:
+    """The least and the most that exploring can lose, over the outcomes."""
+    least = math.inf
+    most = -math.inf
+    for column in range(UTILITIES, choices.shape[1]):
+        least = min(least, choices[hiding, column] - choices[showing, column])
+        most = max(most, choices[hiding, column] - choices[showing, column])
+    return least, most
+
+
+@lean
+def _chance(state: GuardedState, hiding: int, showing: int, forecast: Any) -> float:
+    """The chance of exploring a row, which falls with its price. Over the latest rows, its mean is the usual share."""
+    tallies = state.tallies
+    price = max(_expected(state.choices, hiding, forecast) - _expected(state.choices, showing, forecast), 0.0)
+    tallies[WEIGHED] += 1
+    rate = 1 / min(tallies[WEIGHED], PRICE_MEMORY)
+    tallies[MEAN_PRICE] += rate * (price - tallies[MEAN_PRICE])
+    ease = 1 / (LEAST_PRICE + (price / tallies[MEAN_PRICE] if tallies[MEAN_PRICE] else 1.0))
+    tallies[MEAN_EASE] += rate * (ease - tallies[MEAN_EASE])
+
+    share = state.choices[hiding, SHARE]
+    if share >= MOST_CHANCE:
+        return float(share)
+    evidence = PATIENCE
+    for place in range(len(SHIFTS)):
+        evidence = max(evidence, tallies[CUSUMS + place])
+    return float(min(share * max(ease / tallies[MEAN_EASE], LEAST_SHARE) * math.exp(evidence - PATIENCE), MOST_CHANCE))
+
+
+@lean
+def choose(state: GuardedState, ticket: Floats, forecast: Any, draw: float) -> None:
+    """Write the row's choice, unless it was made elsewhere and is on the ticket already. Count it either way."""
+    choice = ticket[choice_start(state) :]
+    is_given = choice[SIGHT] != UNDECIDED
+    if not is_given:
+        best = int(state.choices[int(ticket[ACTION]), OF_GUARD])
+        choice[TAKEN] = best
+        choice[SIGHT] = HIDDEN if state.choices[best, HIDES] else SHOWN
+        choice[PROPENSITY] = 0.0 if state.choices[best, HIDES] else 1.0
+    if choice[SIGHT] == SHOWN:
+        return
+
+    hiding, showing = _rivals(state, ticket, forecast)
+    is_allowed = _losses(state.choices, hiding, showing)[1] <= state.choices[hiding, MOST_STAKE]
+    chance = _chance(state, hiding, showing, forecast) if is_allowed else 0.0
+    if not is_given:
+        choice[PROPENSITY] = chance
+        if draw < chance:
+            choice[SIGHT] = EXPLORED
+            choice[TAKEN] = showing
+    if not choice[PROPENSITY]:
+        state.tallies[UNEXPLORABLE] += 1
+        return
+    state.tallies[ESTIMATED] += choice[SIGHT] == HIDDEN
+    _note_blur(state, int(ticket[ACTION]), 1 / choice[PROPENSITY] - 1, len(forecast))
+
+
+@lean
+def _note_blur(state: GuardedState, action: int, odds: float, n_classes: int) -> None:
+    """Count how far this row's draw may take the claims' totals from those that every outcome would have given."""
+    state.tallies[BLUR] += odds
+    for other in range(len(state.stakes)):
+        least = math.inf
+        most = -math.inf
+        for k in range(n_classes):
+            least = min(least, utility(state, other, k) - utility(state, action, k))
+            most = max(most, utility(state, other, k) - utility(state, action, k))
+        state.tallies[SWAP_BLUR] = math.hypot(state.tallies[SWAP_BLUR], math.sqrt(odds) * (most - least))
+
+
+@lean
+def note_explored(state: GuardedState, ticket: Floats, forecast: Any, outcome: int) -> None:
+    """If the row was explored: count what that cost, and how much safer than forecast such rows have been of late."""
+    if not len(state.choices) or ticket[choice_start(state) + SIGHT] != EXPLORED:
+        return
+    choices = state.choices
+    hiding, showing = _rivals(state, ticket, forecast)
+    lost = choices[hiding, UTILITIES + outcome] - choices[showing, UTILITIES + outcome]
+    best = -math.inf
+    worst = math.inf
+    for action in range(len(choices)):
+        best = max(best, choices[action, UTILITIES + outcome])
+        worst = min(worst, choices[action, UTILITIES + outcome])
+    state.tallies[PAID] += lost
+    state.tallies[MOST_PAID] += max(lost + best - worst, 0.0)
+
+    # Page's CUSUM against a forecast that is tilted towards the outcomes in which exploring loses least.
+    least, most = _losses(choices, hiding, showing)
+    for place in range(len(SHIFTS) if most > least else 0):
+        tilt = SHIFTS[place] / (most - least)
+        tilted = 0.0
+        for k in range(len(forecast)):
+            tilted += forecast[k] * math.exp(
+                tilt * (least - choices[hiding, UTILITIES + k] + choices[showing, UTILITIES + k])
+            )
+        evidence = tilt * (least - lost) - math.log(tilted)
+        state.tallies[CUSUMS + place] = min(max(state.tallies[CUSUMS + place] + evidence, 0.0), MOST_CUSUM)

@@ -1,0 +1,69 @@
+"""What became of rows whose action may hide their outcome (selective labels), as a record holds it."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from hedgecast.inputs.arrays import Bools, Floats, Ints
+
+# The places of a record's *choice*, and what its SIGHT may be. A choice starts as zeros.
+SIGHT, PROPENSITY, TAKEN, CHOICE_WIDTH = range(4)
+UNDECIDED, SHOWN, EXPLORED, HIDDEN = range(4)
+
+
+class Choices(NamedTuple):
+    """The choices of some rows.
+
+    Attributes
+    ----------
+    action : array of int
+        The number of the action to take.
+    propensity : array of float
+        The chance that the outcome had of being seen.
+    explored : array of bool
+        Whether the best action would have hidden the outcome, and one that shows it was drawn instead.
+    hidden : array of bool
+        Whether the action hides the outcome.
+    """
+
+    action: Ints
+    propensity: Floats
+    explored: Bools
+    hidden: Bools
+
+    @classmethod
+    def of_cells(cls, cells: Floats) -> Self:
+        """From the part of some records that holds them."""
+        sight = cells[:, SIGHT]
+        return cls(cells[:, TAKEN].astype(np.int64), cells[:, PROPENSITY].copy(), sight == EXPLORED, sight == HIDDEN)
+
+    def as_cells(self) -> Floats:
+        """The reverse of `of_cells`."""
+        sight = np.select([self.hidden, self.explored], [HIDDEN, EXPLORED], SHOWN)
+        return np.column_stack((sight, self.propensity, self.action))
+
+    def take(self, rows: Bools) -> Self:
+        """Some of the rows."""
+        return type(self)(self.action[rows], self.propensity[rows], self.explored[rows], self.hidden[rows])
+
+    @property
+    def unexplorable(self) -> Bools:
+        """Whether each outcome had no chance of being seen, so that no other row can speak for it."""
+        return np.asarray(self.propensity == 0)
+
+
+class IdSet:
+    """A set of ids that only grows, at one bit for each id up to the highest."""
+
+    def __init__(self, words: Ints | None = None) -> None:
+        self.words = np.zeros(0, np.int64) if words is None else words
+
+    def add(self, ids: Ints) -> None:
+        """Put some in."""
+        needed = int(ids.max(initial=-1)) // 64 + 1
+        if needed > len(self.words):
+            self.words = np.pad(self.words, (0, max(needed - len(self.words), len(self.words) // 4)))
+        np.bitwise_or.at(self.words, ids // 64, np.left_shift(1, ids % 64))
+
+    def __contains__(self, key: int) -> bool:
+        return 0 <= key < 64 * len(self.words) and bool(self.words[key // 64] >> key % 64 & 1)
