@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -94,3 +95,47 @@ def test_an_alarm_can_set_the_exit_status(run):
     assert "too low" in run("ledger", "status", "book.db", "--fail-on-alarm", code=1).stdout
     run("ledger", "acknowledge", "book.db")
     run("ledger", "status", "book.db", "--fail-on-alarm")
+
+
+HIDING = ["--cost", "allow=0,70", "--cost", "block=30,0", "--hides", "block"]
+
+
+def test_a_daily_job_explores_overrides_and_keeps_its_hiding_through_new_costs(run):
+    Path("day.csv").write_text("id,p\n" + "".join(f"k{row},{0.9 if row else 0.1}\n" for row in range(200)))
+    run("ledger", "init", "a.db", *HIDING, "--explore", "0.25", "--explore-up-to", "100", "--seed", "0")
+    assert "other settings" in run.error("ledger", "init", "a.db", *HIDING[:4], "--seed", "0")
+    run("ledger", "forecast", "a.db", "day.csv", "--key", "id", "--prob", "p", "--out", "out.csv")
+    out = pd.read_csv("out.csv")
+    assert out.propensity.round(6).tolist() == [1] + [0.25] * 199
+    assert (out.action[1:] == "allow").tolist() == out.explored[1:].tolist()
+    assert 30 < out.explored.sum() < 70
+
+    Path("done.csv").write_text("id;did\nk0; Block\n")
+    assert run.json("ledger", "override", "a.db", "done.csv", "--key", "id", "--action", "did")["changed"] == 1
+    Path("done.csv").write_text("id,did\nk1,blok\n")
+    assert "'blok' is not one" in run.error("ledger", "override", "a.db", "done.csv", "--key", "id", "--action", "did")
+    run("ledger", "rebuild", "a.db", "--cost", "allow=0,200", "--cost", "block=30,0")
+    assert hc.Ledger("a.db").forecast("dear", 0.9).propensity == 0
+    run("ledger", "export", "a.db", "--out", "all.csv")
+    history = pd.read_csv("all.csv")
+    assert (history.action[0], history.taken[0], history.state[0]) == ("allow", "block", "hidden")
+    assert run.json("ledger", "status", "a.db")["hidden"]["explored"] == out.explored.sum()
+
+
+def test_a_ledger_starts_to_hide_by_a_rebuild(run):
+    run("ledger", "init", "a.db", *HIDING[:4])
+    run("ledger", "rebuild", "a.db", "--hides", "block", "--explore", "0.1")
+    assert hc.Ledger("a.db").forecast("a", 0.9).propensity == pytest.approx(0.1)
+
+
+def test_a_replay_plays_the_hiding_out_and_its_file_can_be_audited_by_its_chances(run, rng):
+    p = rng.random(3000)
+    pd.DataFrame({"p": p, "y": (rng.random(3000) < p).astype(int)}).to_csv("log.csv", index=False)
+    log = ["log.csv", "--prob", "p", "--outcome", "y", "--delay", "5"]
+    found = run.json("replay", *log, *HIDING, "--explore", "0.1", "--out", "out.csv")["hiding"]
+    out = pd.read_csv("out.csv")
+    assert (found["hidden"], found["explored"]) == ((out.action == "block").sum(), out.explored.sum())
+    assert found["cost"] == pytest.approx(np.where(out.action == "block", 30 - 30 * out.y, 70 * out.y).mean())
+    assert "for the recalibrator" in run.error("replay", *log, *HIDING, "--method", "calibeater")
+    assert "give each action with --cost" in run.error("replay", *log, "--hides", "block")
+    assert "name it with hides= (--hides)" in run.error("replay", *log, *HIDING[:4], "--explore", "0.1")

@@ -47,7 +47,8 @@ _register(app, demo.demo, audit.audit, fit.fit, apply.apply, backtest.backtest, 
 _register(app, rent_or_buy.rent_or_buy, triage.triage, export.export)
 _ledger = _register(typer.Typer(no_args_is_help=True), daily.init, daily.forecast, daily.observe, repairs.advance)
 _register(_ledger, reports.status, reports.metrics, reports.log, reports.export, reports.copy)
-_register(_ledger, repairs.correct, repairs.void, repairs.rebuild, repairs.retrained, repairs.acknowledge)
+_register(_ledger, repairs.correct, repairs.void, repairs.override, repairs.rebuild)
+_register(_ledger, repairs.retrained, repairs.acknowledge)
 app.add_typer(_ledger, name="ledger", help="Keep a forecaster and its history, for a daily job or a service.")
 app.add_typer(
     _register(typer.Typer(no_args_is_help=True), study.sepsis, study.rent_or_buy),

@@ -5,11 +5,12 @@ from typing import Annotated
 
 from hedgecast.cli.command import Result
 from hedgecast.cli.deadlines import Scoring
-from hedgecast.cli.forecasters import Forecasting, compact_times, forecast_columns
+from hedgecast.cli.forecasters import Forecasting, action_names, compact_times, forecast_columns
 from hedgecast.cli.options import (
     AsOf,
     Cluster,
     File,
+    Hiding,
     Html,
     IssuedAt,
     Labels,
@@ -64,14 +65,15 @@ def backtest(
     seed: Seed = 0,
     forecasting: Forecasting,
     stakes: Stakes,
+    hiding: Hiding,
     labels: Labels,
     reading: Reading,
 ) -> Result:
     """Recalibrate a log as if live: each forecast uses only the outcomes known by then. Also `replay`."""
     if delay and (known_at or settle_at):
         raise InputError(f"pass --delay or {'--known-at' if known_at else '--settle-at'}, not both")
-    decision = stakes.decision()
-    forecaster = forecasting.build(max(len(prob), 2), decision, scale, seed, 1 + len(other_models or ()))
+    decision = stakes.decision(hiding.hides)
+    forecaster = forecasting.build(max(len(prob), 2), decision, scale, seed, 1 + len(other_models or ()), hiding)
     if delay and issued_at:
         refuse_an_age_with_a_delay(forecaster)
     columns = Columns(
@@ -90,7 +92,7 @@ def backtest(
         compact=compact_times(forecaster),
         meanings=labels.meanings(),
     )
-    names = forecast_names("forecast", prob, prefix) + ([prefix + "action"] if decision else [])
+    names = forecast_names("forecast", prob, prefix) + action_names(decision, prefix)
     with open_log(file, columns, reading, carry=bool(out)) as log, extending(log.table, out, names) as output:
         check_targets(log.table.files, out, model, html)
         check_period(period, issued_at is not None, log.dated)

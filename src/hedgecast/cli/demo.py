@@ -10,7 +10,7 @@ from hedgecast.cli.backtest import backtest
 from hedgecast.cli.command import Result
 from hedgecast.cli.facts import facts_of
 from hedgecast.cli.forecasters import Forecasting
-from hedgecast.cli.options import Html, Labels, Reading, Stakes, option
+from hedgecast.cli.options import Hiding, Html, Labels, Reading, Stakes, option
 from hedgecast.cli.reading import check_targets
 from hedgecast.tables.flights import FLIGHTS
 from hedgecast.tables.writing import write_tables
@@ -42,6 +42,7 @@ def demo(
         known_at="known_at",
         html=html,
         forecasting=Forecasting(),
+        hiding=Hiding(),
         stakes=Stakes(cost=COSTS),
         labels=Labels(),
         reading=Reading(),

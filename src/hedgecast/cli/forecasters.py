@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 
-from hedgecast.cli.options import GROUPS, option, parse_age
+from hedgecast.cli.options import GROUPS, Hiding, option, parse_age
 from hedgecast.decide.decision import Decision
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, scores
@@ -13,6 +13,7 @@ from hedgecast.online.forecaster import Forecaster
 from hedgecast.online.hedging import Calibeater, FosterHart
 from hedgecast.online.multiclass import MulticlassRecalibrator
 from hedgecast.online.recalibrator import Recalibrator
+from hedgecast.online.results import Forecasts
 from hedgecast.online.simplex import SimplexHedger
 from hedgecast.online.tree import TreeCal
 from hedgecast.stream.streaming import Streaming
@@ -45,7 +46,7 @@ class Forecasting:
     )
 
     def build(
-        self, n_classes: int, decision: Decision | None, scale: Any, seed: int | None, models: int = 1
+        self, n_classes: int, decision: Decision | None, scale: Any, seed: int | None, models: int, hiding: Hiding
     ) -> Forecaster:
         """The forecaster that these options describe."""
         shared: dict[str, Any] = {
@@ -60,6 +61,9 @@ class Forecasting:
             raise InputError("features and further models are for the recalibrator, with yes-or-no outcomes")
         if n_classes > 2 and (self.by or self.method in ("calibeater", "foster-hart")):
             raise InputError(f"{'--groups' if self.by else f'--method {self.method}'} is for yes-or-no outcomes")
+        if hiding != Hiding() and self.method != "recalibrator":
+            raise InputError("--hides and --explore are for the recalibrator")
+        shared |= hiding.settings()
         if self.method == "recalibrator" and n_classes > 2:
             return MulticlassRecalibrator(decision=decision, n_classes=n_classes, scale=scale, **shared)
         if self.method == "recalibrator":
@@ -74,10 +78,18 @@ class Forecasting:
 
 
 def forecast_columns(forecasts: Floats, n_scores: int, decision: Decision | None, data: Any) -> list[Any]:
-    """A column of forecasts for each column of scores, then the actions if there is a decision."""
-    forecasts = scores(forecasts)
-    columns = [1 - forecasts, forecasts] if n_scores == 2 else list(np.atleast_2d(forecasts.T))
-    return columns + ([decision.act(forecasts, data=data)] if decision else [])
+    """A column of forecasts for each column of scores, and then those of `action_names`."""
+    p = scores(forecasts)
+    columns = [1 - p, p] if n_scores == 2 else list(np.atleast_2d(p.T))
+    if isinstance(forecasts, Forecasts):
+        return [*columns, forecasts.action, forecasts.propensity, forecasts.explored]
+    return columns + ([decision.act(p, data=data)] if decision else [])
+
+
+def action_names(decision: Decision | None, prefix: str) -> list[str]:
+    """The columns that a decision adds to a file of forecasts."""
+    names = [] if decision is None else ["action", "propensity", "explored"] if decision.hides else ["action"]
+    return [prefix + name for name in names]
 
 
 def compact_times(forecaster: Streaming) -> Compact:

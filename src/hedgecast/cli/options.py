@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -135,7 +136,7 @@ class Stakes:
     ] = None
     utility: Annotated[list[str] | None, option("The same, with gains for costs.", "NAME=A,B", "A decision")] = None
 
-    def decision(self) -> Decision | None:
+    def decision(self, hides: Sequence[Any] | None = None) -> Decision | None:
         """The decision, or None if there is none."""
         if self.cost and self.utility:
             raise InputError("give the decision with --cost or with --utility, not both")
@@ -152,7 +153,31 @@ class Stakes:
             raise InputError(f"each action needs one number per outcome, as in review=2.5,1000, but {counts}")
         if len(rows) == 1:
             raise InputError("a decision needs two actions or more: repeat --cost or --utility for each")
-        return (Decision.from_costs if self.cost else Decision)(rows, actions=names) if rows else None
+        if hides and not rows:
+            raise InputError("--hides names an action of a decision: give each action with --cost or --utility")
+        return (Decision.from_costs if self.cost else Decision)(rows, actions=names, hides=hides) if rows else None
+
+
+@dataclass(frozen=True)
+class Hiding:
+    """The options for a decision whose actions hide outcomes."""
+
+    hides: Annotated[
+        list[str] | None,
+        option("After this action the outcome is unseen or changed. Repeatable.", "ACTION", "A decision"),
+    ] = None
+    explore: Annotated[
+        float | None,
+        option("The share of those rows to let through, so as to learn: 0.02 by default, or 0.", "SHARE", "A decision"),
+    ] = None
+    explore_up_to: Annotated[
+        float | None, option("Never explore a row on which that could lose more than this.", "STAKE", "A decision")
+    ] = None
+
+    def settings(self) -> dict[str, float]:
+        """Those of a recalibrator that were given."""
+        given = {"explore": self.explore, "explore_up_to": self.explore_up_to}
+        return {name: value for name, value in given.items() if value is not None}
 
 
 def fails_on(conclusion: Conclusion, fail_on: str | None) -> bool:

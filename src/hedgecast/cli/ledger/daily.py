@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from hedgecast.cli.command import Result
-from hedgecast.cli.forecasters import Forecasting, compact_times, forecast_columns
+from hedgecast.cli.forecasters import Forecasting, action_names, compact_times, forecast_columns
 from hedgecast.cli.ledger.rows import (
     AllowJump,
     Book,
@@ -20,6 +20,7 @@ from hedgecast.cli.ledger.rows import (
 from hedgecast.cli.options import (
     Capacities,
     File,
+    Hiding,
     IssuedAt,
     Labels,
     OtherModels,
@@ -61,9 +62,10 @@ def init(
     seed: Annotated[int | None, option("A seed. By default the draws are fresh, as the promise needs.", "N")] = None,
     forecasting: Forecasting,
     stakes: Stakes,
+    hiding: Hiding,
 ) -> Result:
     """Start a ledger. If it exists already with these settings, nothing changes."""
-    forecaster = chosen_forecaster(model, n_classes, models, scale, seed, forecasting, stakes)
+    forecaster = chosen_forecaster(model, n_classes, models, scale, seed, forecasting, stakes, hiding)
     shown = without_passwords(ledger)
     try:
         Ledger.create(ledger, forecaster)
@@ -82,17 +84,27 @@ def chosen_forecaster(
     seed: int | None,
     forecasting: Forecasting,
     stakes: Stakes,
+    hiding: Hiding,
 ) -> Any:
     """The forecaster that a file holds, or else that the options describe."""
-    decision = stakes.decision()
-    if model and (decision, n_classes, models, scale, forecasting) != (None, 2, 1, "probability", Forecasting()):
+    decision = stakes.decision(hiding.hides)
+    if model and (decision, n_classes, models, scale, forecasting, hiding) != (
+        None,
+        2,
+        1,
+        "probability",
+        Forecasting(),
+        Hiding(),
+    ):
         raise InputError("--from brings its own settings: leave out the other options")
     if decision and forecasting.method != "recalibrator":
         raise InputError(f"--method {forecasting.method} takes no decision: run `hedgecast decide` on its forecasts")
     if decision and n_classes == 2:
         n_classes = decision.n_classes
     forecaster = (
-        load(model) if model else forecasting.build(whole(n_classes, "--n-classes", 2), decision, scale, seed, models)
+        load(model)
+        if model
+        else forecasting.build(whole(n_classes, "--n-classes", 2), decision, scale, seed, models, hiding)
     )
     if model and isinstance(forecaster, Streaming):  # A replay's seed is fixed, and the promise needs a secret one.
         forecaster.reseed(seed)
@@ -145,7 +157,7 @@ def forecast(
         compact=compact_times(forecaster),
     )
     names = forecast_names("forecast", prob, prefix) if algorithm.gives_probabilities else [prefix + "buy_time"]
-    names += [prefix + "action"] * bool(decision)
+    names += action_names(decision, prefix)
     # The ledger commits before the output appears.
     with (
         keyed_log(file, key, columns, reading, carry=True) as log,
@@ -176,6 +188,8 @@ def forecast(
                     new_columns = forecast_columns(kept, len(prob), None, None)
                     if decision:
                         new_columns.append(_as_column(np.delete(found.action, bad).tolist()))
+                    if decision and decision.hides:
+                        new_columns += [np.delete(found.propensity, bad), np.delete(found.explored, bad)]
                 elif len(kept):
                     new_columns = [kept]
             output.add(batch, new_columns)

@@ -13,6 +13,7 @@ from hedgecast.cli.ledger.daily import chosen_forecaster
 from hedgecast.cli.ledger.rows import Book, Key, drop, keyed_log, outcome_columns, storing
 from hedgecast.cli.options import (
     File,
+    Hiding,
     Labels,
     OtherModels,
     OtherScale,
@@ -24,9 +25,12 @@ from hedgecast.cli.options import (
     parse_moment,
 )
 from hedgecast.cli.reading import accounting, batches, note_rows, resolved
+from hedgecast.decide.decision import Decision
 from hedgecast.inputs import InputError
+from hedgecast.inputs.labels import identity
 from hedgecast.inputs.times import show
 from hedgecast.ledger import compiling
+from hedgecast.ledger.actions import decision_of
 from hedgecast.ledger.keys import Keys
 from hedgecast.ledger.ledger import Ledger, forecaster_of
 from hedgecast.ledger.results import Repaired
@@ -48,10 +52,31 @@ def correct(
 
 
 def void(*, ledger: Book, file: File, key: Key, reason: Reason = None, reading: Reading) -> Result:
-    """Say that the keys in a file have no outcome and will get none, as for payments that were blocked."""
+    """Say that the keys in a file have no outcome and will get none, as for orders that were only tests."""
     book = Ledger(ledger)
     with keyed_log(file, key, Columns(), reading) as log:
         return _repair(book, log, key, lambda rows: book.void(rows["key"], reason=reason, drop_bad=True))
+
+
+def override(
+    *,
+    ledger: Book,
+    file: File,
+    key: Key,
+    action: Annotated[str, option("The column of the actions that were really taken.", "COL")],
+    reason: Reason = None,
+    reading: Reading,
+) -> Result:
+    """Say that a person or a rule took other actions than those issued, for the keys in a file."""
+    book = Ledger(ledger)
+    decision = decision_of(forecaster_of(book))
+
+    def mend(rows: Batch) -> Repaired:
+        names = [_action_called(decision, text) for text in rows["action"].labels]
+        return book.override(rows["key"], [names[code] for code in rows["action"].codes], reason=reason, drop_bad=True)
+
+    with keyed_log(file, key, Columns(), reading, labels={"action": action}) as log:
+        return _repair(book, log, key, mend)
 
 
 def rebuild(
@@ -70,6 +95,7 @@ def rebuild(
     ] = False,
     reason: Reason = None,
     stakes: Stakes,
+    hiding: Hiding,
 ) -> Result:
     """Learn again from the history as it now stands. Settings that are not given stay as they are."""
     book = Ledger(ledger)
@@ -80,15 +106,16 @@ def rebuild(
         changes["expire_after"] = parse_age(expire_after, "--expire-after")
     if on_expiry:
         changes["on_expiry"] = int(on_expiry) if on_expiry.isdecimal() else on_expiry
-    if decision := stakes.decision():
+    if decision := _new_decision(decision_of(old), stakes, hiding):
         changes["decision"] = decision
+    changes |= hiding.settings()
     if model and changes:
         raise InputError("--from brings its own settings: leave out the other options")
     if unknown := changes.keys() - old.settings().keys():
         raise InputError(f"a {type(old).__name__} takes no {unknown.pop()}")
     new: Any = type(old)(**old.settings() | changes) if changes else None
     if model:
-        new = chosen_forecaster(model, 2, 1, "probability", None, Forecasting(), Stakes())
+        new = chosen_forecaster(model, 2, 1, "probability", None, Forecasting(), Stakes(), Hiding())
     book.rebuild(
         new,
         without=without or (),
@@ -160,6 +187,23 @@ def advance(*, ledger: Book, to: Annotated[str, option("A number, or a date such
     moment = parse_moment(to, "--to")
     Ledger(ledger).advance(moment)
     return Result({"to": moment}, [f"The ledger has reached {to}."])
+
+
+def _action_called(decision: Decision | None, text: Any) -> Any:
+    """The action that a user's text names, in any letter case if only one fits. Otherwise the text."""
+    actions = decision.actions if decision else []
+    exact = [action for action in actions if identity(action) == identity(text)]
+    alike = exact or [action for action in actions if str(action).casefold() == str(text).strip().casefold()]
+    return alike[0] if len(alike) == 1 else text
+
+
+def _new_decision(old: Decision | None, stakes: Stakes, hiding: Hiding) -> Decision | None:
+    """What the options make of a ledger's decision, if they change it. It keeps whatever they do not give."""
+    if old is None or stakes != Stakes():
+        return stakes.decision(hiding.hides or [str(action) for action in (old.hides if old else ())] or None)
+    if not hiding.hides:
+        return None
+    return Decision(**old.settings() | {"hides": [_action_called(old, text) for text in hiding.hides]})
 
 
 def _repair(book: Ledger, log: Log, key: str, mend: Callable[[Batch], Repaired]) -> Result:

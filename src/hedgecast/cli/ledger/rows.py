@@ -1,6 +1,6 @@
 """Files of keyed rows for a ledger. Every bad row is listed, and not only the first."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Annotated
@@ -56,11 +56,19 @@ def _meanings_for(forecaster: Streaming, labels: Labels) -> Meanings:
 
 
 @contextmanager
-def keyed_log(file: str, key: str, columns: Columns, reading: Reading, carry: bool = False) -> Iterator[Log]:
-    """Open a file whose batches also hold `key`. It may have no rows."""
-    with opened(file, [key, *columns.names], reading, carry=carry, may_be_empty=True) as table:
+def keyed_log(
+    file: str,
+    key: str,
+    columns: Columns,
+    reading: Reading,
+    carry: bool = False,
+    labels: Mapping[str, str] | None = None,
+) -> Iterator[Log]:
+    """Open a file whose batches also hold `key`, and any columns of `labels` under their names. It may have no rows."""
+    named = {"key": key, **(labels or {})}
+    with opened(file, [*named.values(), *columns.names], reading, carry=carry, may_be_empty=True) as table:
         table.faults = []
-        yield Log(table, columns, {"key": fields.label(table, key)})
+        yield Log(table, columns, {name: fields.label(table, column) for name, column in named.items()})
 
 
 @contextmanager
