@@ -17,6 +17,7 @@ NAMES = [
     "stream_speed",
     "opponents",
     "no_harm",
+    "hiding",
     "context",
     "slices",
     "batch",

@@ -58,7 +58,8 @@ def test_the_shapley_example():
 
 
 def test_the_service_example(tmp_path):
-    book = hc.Ledger.create(tmp_path / "a.db", hc.Recalibrator())
+    costs = hc.Decision.from_costs({"allow": [0, "amount"], "block": [5, 5]}, hides="block")
+    book = hc.Ledger.create(tmp_path / "a.db", hc.Recalibrator(decision=costs, seed=0))
     command = [sys.executable, ROOT / "examples" / "service.py", book.path, "0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
@@ -70,7 +71,10 @@ def test_the_service_example(tmp_path):
                     response = connection.getresponse()
                     return response.status, json.load(response)
 
-            assert post("/forecast", key="a", score=0.3) == (200, {"p": book.forecast("a", 0.3).p})
+            answers = [post("/forecast", key=key, score=0.3, data={"amount": 2 + 98 * (key == "b")}) for key in "abc"]
+            assert answers[1] == post("/get", key="b") == (200, vars(book.get("b")))
+            assert [(each["action"], each["propensity"]) for _, each in answers[:2]] == [("allow", 1), ("block", 0.02)]
+            assert post("/override", key="c", action="block") == (200, {"changed": 1})
             assert [post("/observe", key="a", y=y)[0] for y in (1, 1, 0)] == [200, 200, 400]
         finally:
             server.kill()
