@@ -121,7 +121,7 @@ def test_the_command_takes_a_model_or_a_ledger_and_says_what_is_given_up(run, rn
     book.observe_many(range(500), rng.random(500) < p**2)
     result = run("export", "book.db", "--to", "sql")
     assert "promise does not hold" in result.stderr
-    (found,) = duckdb.execute(f"SELECT {result.stdout} FROM (SELECT 0.5 AS p)").fetchone()
+    [(found,)] = duckdb.execute(f"SELECT {result.stdout} FROM (SELECT 0.5 AS p)").fetchall()
     assert found == pytest.approx(book.forecast("new", 0.5).p, abs=1e-9)
     hc.save(hc.FosterHart(), "m.json")
     assert "cannot be written as SQL" in run.error("export", "m.json", "--to", "sql")

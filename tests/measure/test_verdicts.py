@@ -22,7 +22,7 @@ def test_flights_drift_and_have_no_lasting_bias():
     found = hc.audit(log["late"], log["p"], times=log["issued_at"])
     assert found.miscalibrated
     assert not found.biased
-    assert "replay" in found.next_step
+    assert "hedgecast backtest" in found.next_step
     by_month = pd.DataFrame(log).groupby(log["issued_at"].astype("datetime64[M]"))
     assert [period.start for period in found.periods] == list(by_month.groups)
     expected = by_month.agg({"carrier": "size", "p": "mean", "late": "mean"})
@@ -44,7 +44,7 @@ def test_a_year_that_is_wrong_only_in_june(rng):
     found = hc.audit(rng.random(len(p)) < expit(logit(p) + 0.7 * june), p, times=days)
     assert found.drift.p_value < 0.01
     assert "The worst month is June 2023" in found.verdict
-    assert "replay" in found.next_step
+    assert "hedgecast backtest" in found.next_step
 
 
 def test_a_fixed_bias_is_sent_to_fit_by_both_commands(rng):
