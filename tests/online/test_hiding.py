@@ -323,3 +323,25 @@ def test_the_true_swap_regret_stays_within_its_bound(n_classes, kind, delay):
     found = f.algorithm.assess(f.stream.counts)
     assert played.swap_regret(decision) <= min(found.regret_bound, 1.5)
     assert played.harm <= min(found.harm_bound, 0.02)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_it_says_when_explored_rows_are_open_and_promises_nothing_once_they_have_expired(kind):
+    f = KINDS[kind](explore=0.3, seed=0, expire_after=1000)
+    p, y, inputs = rows_for(f)
+    explored = 0
+    for row in range(len(p)):
+        issued = f.forecast(p[row], at=row, **part(inputs, row))
+        explored += issued.explored
+        if not issued.explored:
+            f.observe(issued.id, y[row])
+    assert f"{explored} of the {explored} explored rows are still open" in f.status().promise
+    f.advance(2000)
+    found = f.status()
+    assert found.promise.startswith(f"nothing is promised, since {explored} of the {explored} explored rows")
+    assert {found.bound, found.harm_bound, found.regret_bound, *(group.bound for group in found.groups)} == {None}
+
+
+def test_a_stake_just_at_the_limit_may_be_explored():
+    chances = [hc.Recalibrator(decision=hiding(), explore_up_to=most).forecast(0.9).propensity for most in (69.99, 70)]
+    assert chances[0] == 0 < chances[1]

@@ -21,6 +21,7 @@ from hedgecast.stream.hiding import CHOICE_WIDTH, HIDDEN
 
 LARGEST = sys.float_info.max
 MUCH_OF_A_BOUND = 0.1
+MOST_UNANSWERED = 0.1  # As a share of the explored rows.
 
 
 class Growth(NamedTuple):
@@ -197,6 +198,8 @@ class Claims:
                 f"actions hid {counts.hidden:,} outcomes, so the figures are estimates in which each explored row "
                 "stands for those like it. The bounds allow for that, if every explored row's outcome is reported"
             )
+        if self.exploring:
+            found = _with_unanswered(found, state)
         if self.exploring and unexplorable:
             caveats.append(
                 f"nothing is known of the {unexplorable:,} rows that could not be explored, "
@@ -250,8 +253,23 @@ class Claims:
             regret=self.unit * regret / priced if priced else None,
             regret_bound=self.unit * float(bound) / max(priced + to_come, 1),
             mean_stake=self.unit * (stakes / priced if priced else scale),
-            caveats=tuple(caveats),
+            caveats=(*found.caveats, *caveats),
         )
+
+
+def _with_unanswered(found: Assessment, state: GuardedState) -> Assessment:
+    """An explored row with no outcome leaves out all the hidden ones for which it stands."""
+    let_through, answered, lost = map(int, state.tallies[[explorer.LET_THROUGH, explorer.ANSWERED, explorer.LOST]])
+    if lost > MOST_UNANSWERED * (answered + lost):
+        lapse = f"nothing is promised, since {lost:,} of the {let_through:,} explored rows closed with no outcome"
+        return replace(found, lapse=lapse)
+    if (n_open := let_through - answered - lost) > MOST_UNANSWERED * let_through:
+        caveat = (
+            f"{n_open:,} of the {let_through:,} explored rows are still open. Until their outcomes come, the figures "
+            "take the hidden rows that they stand for to have been forecast rightly"
+        )
+        return replace(found, caveats=(*found.caveats, caveat))
+    return found
 
 
 def promise_on(cells: str) -> str:

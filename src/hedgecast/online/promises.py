@@ -3,6 +3,7 @@
 import bisect
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +31,9 @@ def status_of(stream: Stream, voided: int | None = None) -> Status:
     algorithm = stream.algorithm
     voided = counts.voided if voided is None else voided
     found = algorithm.assess(counts)
+    if found.lapse:
+        groups = tuple(replace(group, bound=None) for group in found.groups)
+        found = replace(found, promise=found.lapse, bound=None, harm_bound=None, regret_bound=None, groups=groups)
     worst = 2 if algorithm.gives_vector or algorithm.n_classes > 2 else 1
     harm = Promised("the harm", lambda each: _ratio(each.harm_bound, worst))
     regret = Promised("the regret", lambda each: _ratio(each.regret_bound, each.mean_stake))

@@ -114,6 +114,8 @@ class Assessment:
         The most that the action could matter, per row. A bound on the regret says nothing unless it is less.
     caveats : tuple of str
         Sentences on what the figures and the bounds leave out.
+    lapse : str
+        If not empty, why the bounds' assumptions have failed, so that none is to be stated.
     """
 
     error: float
@@ -127,6 +129,7 @@ class Assessment:
     regret: float | None = None
     mean_stake: float = math.inf
     caveats: tuple[str, ...] = ()
+    lapse: str = ""
 
 
 class Algorithm(ABC):

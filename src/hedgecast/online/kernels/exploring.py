@@ -23,7 +23,9 @@ SHIFTS = (0.7, 1.5, 3.0)  # In log odds, by which the explored rows may be safer
 ESTIMATED, UNEXPLORABLE, WEIGHED, MEAN_PRICE, MEAN_EASE = range(TALLIES, TALLIES + 5)
 # BLUR is Σ(1/π − 1), and SWAP_BLUR the root of that sum with each row's squared swings. The explored rows have cost
 # PAID more than the best action would have, and can have added at most MOST_PAID to the regret.
-BLUR, SWAP_BLUR, PAID, MOST_PAID, CUSUMS = range(TALLIES + 5, TALLIES + 10)
+BLUR, SWAP_BLUR, PAID, MOST_PAID = range(TALLIES + 5, TALLIES + 9)
+# Of the explored rows, these are the ones LET_THROUGH in all, those ANSWERED, and those LOST: closed with no outcome.
+LET_THROUGH, ANSWERED, LOST, CUSUMS = range(TALLIES + 9, TALLIES + 13)
 ALL_TALLIES = CUSUMS + len(SHIFTS)
 
 PRICE_MEMORY = 1000.0  # In rows.
@@ -119,6 +121,7 @@ def choose(state: GuardedState, ticket: Floats, forecast: Any, draw: float) -> N
         state.tallies[UNEXPLORABLE] += 1
         return
     state.tallies[ESTIMATED] += choice[SIGHT] == HIDDEN
+    state.tallies[LET_THROUGH] += choice[SIGHT] == EXPLORED
     _note_blur(state, int(ticket[ACTION]), 1 / choice[PROPENSITY] - 1, len(forecast))
 
 
@@ -136,10 +139,23 @@ def _note_blur(state: GuardedState, action: int, odds: float, n_classes: int) ->
 
 
 @lean
+def _was_explored(state: GuardedState, ticket: Floats) -> bool:
+    return len(state.choices) > 0 and ticket[choice_start(state) + SIGHT] == EXPLORED
+
+
+@lean
+def note_lost(state: GuardedState, ticket: Floats) -> None:
+    """Count a row that has closed with no outcome, if it was explored."""
+    if _was_explored(state, ticket):
+        state.tallies[LOST] += 1
+
+
+@lean
 def note_explored(state: GuardedState, ticket: Floats, forecast: Any, outcome: int) -> None:
     """If the row was explored: count what that cost, and how much safer than forecast such rows have been of late."""
-    if not len(state.choices) or ticket[choice_start(state) + SIGHT] != EXPLORED:
+    if not _was_explored(state, ticket):
         return
+    state.tallies[ANSWERED] += 1
     choices = state.choices
     hiding, showing = _rivals(state, ticket, forecast)
     lost = choices[hiding, UTILITIES + outcome] - choices[showing, UTILITIES + outcome]
@@ -148,8 +164,10 @@ def note_explored(state: GuardedState, ticket: Floats, forecast: Any, outcome: i
     for action in range(len(choices)):
         best = max(best, choices[action, UTILITIES + outcome])
         worst = min(worst, choices[action, UTILITIES + outcome])
-    state.tallies[PAID] += lost
-    state.tallies[MOST_PAID] += max(lost + best - worst, 0.0)
+    # After a rebuild with other settings, the best action for a row that was explored may be one that shows it.
+    if choices[int(choices[int(ticket[ACTION]), OF_GUARD]), HIDES]:
+        state.tallies[PAID] += lost
+        state.tallies[MOST_PAID] += max(lost + best - worst, 0.0)
 
     # Page's CUSUM against a forecast that is tilted towards the outcomes in which exploring loses least.
     least, most = _losses(choices, hiding, showing)

@@ -36,7 +36,7 @@ from hedgecast.online.kernels.claims import (
     weighted_step,
     widened,
 )
-from hedgecast.online.kernels.exploring import choose, note_explored
+from hedgecast.online.kernels.exploring import choose, note_explored, note_lost
 from hedgecast.online.kernels.gates import ISSUED
 from hedgecast.online.kernels.states import AnyBinaryState
 from hedgecast.stream.hiding import HIDDEN, PROPENSITY, SIGHT
@@ -280,6 +280,13 @@ def note_open(state: AnyBinaryState, row: Floats, forecast: float, change: int) 
     for place in range(-1, len(groups)):
         state.open_cells[0 if place < 0 else int(groups[place]), cell] += change * reach
     count_open(state, row[TICKET:], _brier_reach(forecast, row[HINT]), _brier_reach(forecast, row[PROBABILITY]), change)
+
+
+@lean
+def note_dropped(state: AnyBinaryState, row: Floats, forecast: float) -> None:
+    """Close a row that is to have no outcome."""
+    note_open(state, row, forecast, -1)
+    note_lost(state, row[TICKET:])
 
 
 @lean

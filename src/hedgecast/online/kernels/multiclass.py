@@ -23,7 +23,7 @@ from hedgecast.online.kernels.multiclass_guard import (
     WIDENING,
     draw_forecast,
     guarded,
-    note_open,
+    note_dropped,
     note_outcome,
     overrule_forecast,
     region_of,
@@ -261,7 +261,7 @@ def act(state: MulticlassState, record: Floats, draw: float, most_open: int) -> 
 
 @lean
 def drop(state: MulticlassState, record: Floats) -> None:
-    note_open(state, record[guard_start(state) :], record[slot_of(state, FORECAST)], -1)
+    note_dropped(state, record[guard_start(state) :], record[slot_of(state, FORECAST)])
 
 
 @lean

@@ -39,7 +39,7 @@ from hedgecast.online.kernels.claims import (
     weighted_step,
     widened,
 )
-from hedgecast.online.kernels.exploring import choose, note_explored
+from hedgecast.online.kernels.exploring import choose, note_explored, note_lost
 from hedgecast.online.kernels.game import pick, solve, worst_row
 from hedgecast.online.kernels.states import MulticlassState
 from hedgecast.stream.hiding import HIDDEN, PROPENSITY, SIGHT
@@ -452,6 +452,13 @@ def note_open(state: MulticlassState, row: Floats, forecast: Floats, change: int
         state.open_cells[int(ticket[CELL])] += change * _region_reach(forecast, weight_of_row(state, ticket))
         hint_reach = _brier_reach(forecast, row[slot_of(state, HINT)])
         count_open(state, ticket, hint_reach, _brier_reach(forecast, row[slot_of(state, PROBABILITIES)]), change)
+
+
+@lean
+def note_dropped(state: MulticlassState, row: Floats, forecast: Floats) -> None:
+    """Close a row that is to have no outcome."""
+    note_open(state, row, forecast, -1)
+    note_lost(state, row[_ticket_start(state) :])
 
 
 @lean

@@ -34,7 +34,7 @@ from hedgecast.online.kernels.guard import (
     drawn,
     groups_start,
     guarded,
-    note_open,
+    note_dropped,
     note_outcome,
     note_overruled,
     take_action,
@@ -118,7 +118,7 @@ def act(state: AnyBinaryState, record: Floats, draw: float, most_open: int) -> b
 
 @lean
 def drop(state: AnyBinaryState, record: Floats) -> None:
-    note_open(state, record[GUARD:], record[FORECAST], -1)
+    note_dropped(state, record[GUARD:], record[FORECAST])
 
 
 @lean
