@@ -222,3 +222,87 @@ def test_the_trap_is_a_finding_and_an_alarm_of_its_own(tmp_path):
     assert found.verdict.startswith("Miscalibrated. Where the action hides the outcome")
     assert hc.Ledger(book.path).acknowledge()
     assert not book.status().needs_a_person
+
+
+def ledger_with_mishaps(folder, mishap, **options):
+    """Thirty days of right scores. From the twentieth on, `mishap` has the explored rows in place of their outcomes."""
+    book = hc.Ledger.create(folder / "a.db", hc.Recalibrator(decision=hiding(), explore=0.3, seed=0, **options))
+    log = payments(0, days=30)
+    missing = 0
+    for day, rows in enumerate(np.split(np.arange(len(log.day)), 30)):
+        found = book.forecast_many(rows, log.score[rows], at=day)
+        is_missing = found.explored & (day >= 20 and mishap is not None)
+        if is_missing.any():
+            mishap(book, rows[is_missing])
+        seen = rows[(found.action == "allow") & ~is_missing]
+        book.observe_many(seen, log.fraud[seen], at=day + 0.5)
+        missing += is_missing.sum()
+    book.advance(40)
+    return book, missing
+
+
+MISHAPS = {
+    "left open": (lambda book, keys: None, {}),
+    "expired": (lambda book, keys: None, {"expire_after": 3}),
+    "void": (lambda book, keys: book.void(keys), {}),
+    "blocked by a rule": (lambda book, keys: book.override(keys, "block"), {}),
+}
+
+
+@pytest.mark.parametrize("name", MISHAPS)
+def test_explored_rows_with_no_outcome_bar_an_all_clear_and_a_cost(tmp_path, name):
+    mishap, options = MISHAPS[name]
+    book, missing = ledger_with_mishaps(tmp_path, mishap, **options)
+    found = book.status(tolerance=0.15)
+    assert 0.9 * missing < found.hidden.unanswered <= missing
+    assert (found.after.conclusion, found.hidden.audit.conclusion) == ("within tolerance",) * 2
+    assert (found.conclusion, found.hidden.conclusion) == ("cannot tell",) * 2
+    assert (found.cost, found.is_partial, found.hidden.leaves_doubt) == (None, True, True)
+    assert found.actions[1].cost is None
+    assert "should have an outcome by now" in found.verdict
+    assert "report their outcomes" in found.next_step
+    assert (found.forecaster.harm_bound is None) == (name != "left open")
+
+
+def test_explored_rows_that_are_as_late_as_the_others_are_not_overdue(tmp_path, rng):
+    book = hc.Ledger.create(tmp_path / "a.db", hc.Recalibrator(decision=hiding(), explore=0.3, seed=0))
+    log = payments(0, days=30)
+    allowed = book.forecast_many(range(len(log.day)), log.score).action == "allow"
+    seen = np.flatnonzero(allowed & (rng.random(len(allowed)) < 0.5))
+    book.observe_many(seen, log.fraud[seen])
+    found = book.status(tolerance=0.15)
+    assert (found.hidden.unanswered, found.is_partial, found.hidden.has_gaps) == (0, False, False)
+    assert found.cost is not None
+
+
+def test_appeals_and_two_hiding_actions_are_priced_from_the_explored_rows(tmp_path):
+    costs = {"allow": [0, 70], "hold": [12, 30], "block": [30, 0]}
+    decision = hc.Decision.from_costs(costs, hides=["hold", "block"])
+    book = hc.Ledger.create(tmp_path / "a.db", hc.Recalibrator(decision=decision, explore=0.2, seed=0))
+    log = payments(0, days=12)
+    found = book.forecast_many(range(len(log.day)), log.score)
+    appeals = (found.action != "allow") & (log.fraud == 0)
+    book.override(np.flatnonzero(appeals), "allow")
+    seen = np.flatnonzero(appeals | (found.action == "allow"))
+    book.observe_many(seen, log.fraud[seen])
+
+    table = np.array(list(costs.values()))
+    expected = np.outer(1 - found.p, table[:, 0]) + np.outer(found.p, table[:, 1])
+    best = 1 + expected[:, 1:].argmin(axis=1)
+    forecast, happened = expected[np.arange(len(best)), best], table[best, log.fraud]
+    total = table[0, log.fraud[seen]].sum() + np.delete(forecast, seen).sum()
+    total += ((happened - forecast) * (found.explored * (1 / found.propensity - 1) - appeals)).sum()
+    status_now = book.status()
+    assert status_now.cost.value == pytest.approx(total / len(best))
+    assert all(min(costs[each.action]) <= each.cost <= max(costs[each.action]) for each in status_now.actions)
+
+
+def test_an_override_of_a_row_whose_outcome_is_waiting_reaches_other_processes(path):
+    book = hc.Ledger.create(path, hc.Recalibrator(decision=hiding(), **SILENCE_IS_NO))
+    other = hc.Ledger(path)
+    book.forecast("a", 0.1, at=0)
+    book.observe("a", 1, at=1)
+    assert counts(other) == {"open": 1}
+    book.override("a", "block")
+    book.advance(9)
+    assert counts(book) == counts(other) == counts(hc.Ledger(path)) == {"voided": 1}

@@ -46,6 +46,7 @@ class Costs:
         self._taken: Counter[Any] = Counter(dict.fromkeys(decision.actions, 0))
         # For each action, its closed rows: those with an outcome, those whose cost is known or estimated, and the rest.
         self._judged, self._priced, self._unknown, self._totals = np.zeros((4, len(decision.actions)))
+        self._limits = np.zeros((2, len(decision.actions)))  # The least and the most that each total could be.
         self._closed = 0
         self._lacking = 0.0  # The closed rows of unknown cost, with those for which they would have stood.
         self._doubt = np.zeros(2)  # How far below and above what was expected those may have cost.
@@ -80,6 +81,7 @@ class Costs:
         self._priced += np.bincount(taken, is_priced, n_actions)
         self._unknown += np.bincount(taken, ~is_priced, n_actions)
         self._totals += np.bincount(taken, own.realised * is_priced, n_actions)
+        self._limits += [np.bincount(taken, limit * is_priced, n_actions) for limit in (own.least, own.most)]
 
         axes = axes_of(None, stored.counts_as_issued_at[rows], self.unit)
         corrected = own.realised.copy()
@@ -90,11 +92,12 @@ class Costs:
                 corrected[drawn] += self._corrections(stored, acted, rows[drawn], own.realised[drawn])
         self._mean.add(corrected, None, axes)
 
-    def by_action(self) -> tuple[ActionStatus, ...]:
-        """Each action that has been taken, or could be."""
+    def by_action(self, unanswered: float) -> tuple[ActionStatus, ...]:
+        """Each action that has been taken, or could be, given the rows that `unanswered` explored rows stand for."""
         total = self._taken.total()
-        is_known = (self._priced > 0) & ~(self.decision.is_hiding & (self._unknown > MOST_UNSEEN * self._priced))
-        means = (self._totals / np.maximum(self._priced, 1)).tolist()
+        unknown = self._unknown + unanswered * (self._limits[0] < self._limits[1])
+        is_known = (self._priced > 0) & ~(self.decision.is_hiding & (unknown > MOST_UNSEEN * self._priced))
+        means = (np.clip(self._totals, *self._limits) / np.maximum(self._priced, 1)).tolist()
         costs = dict(itertools.compress(zip(self.decision.actions, means, strict=True), is_known))
         judged = dict(zip(self.decision.actions, self._judged.astype(int).tolist(), strict=True))
         return tuple(
@@ -103,9 +106,9 @@ class Costs:
             if total
         )
 
-    def per_row(self) -> Estimate | None:
-        """The cost over all the closed rows, unless too many of those are unknown."""
-        if not self._mean.weight or self._lacking > MOST_UNSEEN * self._closed:
+    def per_row(self, overdue: float) -> Estimate | None:
+        """The cost over all the closed rows, unless too many are unknown, with those that `overdue` rows stand for."""
+        if not self._mean.weight or self._lacking + overdue > MOST_UNSEEN * self._closed:
             return None
         found = self._mean.estimate()
         margin = found.high - found.value

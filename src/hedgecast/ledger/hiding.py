@@ -1,18 +1,20 @@
 """What was really done with stored rows, and so whose outcomes can be seen."""
 
 import json
+import math
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
 from hedgecast.decide.decision import Decision
-from hedgecast.inputs.arrays import Bools, Ints
+from hedgecast.inputs.arrays import Bools, Floats, Ints
 from hedgecast.ledger import actions
 from hedgecast.ledger.schema import StoredRows
 from hedgecast.stream.hiding import Choices
 
 COLUMNS: tuple[str, ...] = (*actions.COLUMNS, "propensity", "explored", "taken")  # That `Acted.of` reads.
+OVERDUE_SIGMAS = 3.0
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,44 @@ class Acted:
     def is_hidden_by_override(self) -> Bools:
         """Whether the issued action would have shown the outcome, and the one taken hides it."""
         return self.is_taken_hiding & ~self.issued.hidden
+
+
+class Unanswered:
+    """Counts the explored rows whose outcomes are missing, each of which stands for many hidden ones.
+
+    Some have closed with no outcome. Others are open, although the rows beside them have closed. Outcomes come in any
+    order, so those are overdue only if they clearly outnumber the ones that have closed ahead of the rows beside them.
+    """
+
+    def __init__(self) -> None:
+        self._lost, self._behind, self._ahead = np.zeros((3, 2))  # The rows, and those for which they stand.
+
+    def add(self, issued: Choices, has_outcome: Bools, closed: Bools, is_due: Bools) -> None:
+        """Add a page's explored rows. One `is_due` if a hidden row in its place would count as closed."""
+        sums = (self._lost, closed & ~has_outcome), (self._behind, is_due & ~closed), (self._ahead, closed & ~is_due)
+        for total, marked in sums:
+            chances = issued.propensity[marked & issued.explored]
+            total += len(chances), (1 / chances - 1).sum()
+
+    @property
+    def rows(self) -> int:
+        """How many they are."""
+        return int(self._lost[0] + self._overdue[0])
+
+    @property
+    def stand_for(self) -> float:
+        """The hidden rows for which they stand."""
+        return float(self._lost[1]) + self.overdue_stand_for
+
+    @property
+    def overdue_stand_for(self) -> float:
+        """Those for which the overdue ones do."""
+        return float(self._overdue[1])
+
+    @property
+    def _overdue(self) -> Floats:
+        excess = np.maximum(self._behind - self._ahead, 0)
+        return np.asarray(excess * (excess[0] > OVERDUE_SIGMAS * math.sqrt(self._behind[0] + self._ahead[0])))
 
 
 def taken_with(stored: StoredRows, issued: list[Any]) -> list[Any]:

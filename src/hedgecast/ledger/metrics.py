@@ -80,6 +80,7 @@ def exposition(status: LedgerStatus, ledger: str) -> str:
     if hidden := status.hidden:
         alarms["explored"] = hidden.alarm
         gauge("exploring_cost", "What exploring has cost, per row.", "", {"": hidden.exploring_cost})
+        gauge("unanswered_explored_rows", "The explored rows that lack an outcome.", "", {"": hidden.unanswered})
         gauge("unexplorable_rows", "The hidden rows of which nothing is known.", "", {"": hidden.unexplorable})
     gauge("alarm", "1 if the alarm is on.", "of", {side: alarm.on for side, alarm in alarms.items()})
     gauge("e_value", "The evidence against calibration.", "of", {side: alarm.e_value for side, alarm in alarms.items()})

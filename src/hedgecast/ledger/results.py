@@ -15,6 +15,7 @@ from hedgecast.online.results import Status
 from hedgecast.results import Reported, in_words
 
 MOST_UNSEEN = 0.01  # With more of the closed rows than this lacking an outcome, the others say too little of them all.
+MOST_UNANSWERED = 0.05  # The same, for the explored rows.
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,8 @@ class HiddenStatus:
     Attributes
     ----------
     conclusion : {"miscalibrated", "within tolerance", "cannot tell"}
-        Miscalibrated while the alarm is on, and otherwise the audit's. No row that was unexplorable is ever cleared.
+        Miscalibrated while the alarm is on, and otherwise the audit's. None is cleared while some rows were
+        unexplorable, or over 5% of the explored ones are unanswered.
     rows, explored : int
         Those that were hidden, and those that were let through in order to see their outcomes.
     unexplorable : int
@@ -121,6 +123,8 @@ class HiddenStatus:
         What hiding saves on such a row, against the cheapest action that shows the outcome. It needs 30 explored rows.
     exploring_cost : float or None
         What the explored rows cost beyond their best actions, per row of the whole ledger. `cost` includes it.
+    unanswered : int
+        The explored rows that closed with no outcome, or are still open although the rows beside them have closed.
     """
 
     rows: int
@@ -131,18 +135,24 @@ class HiddenStatus:
     alarm: Alarm
     saving: Estimate | None
     exploring_cost: float | None
+    unanswered: int = 0
     conclusion: Conclusion = field(init=False)
 
     def __post_init__(self) -> None:
         audited: Conclusion = "cannot tell" if self.audit is None else self.audit.conclusion
-        if audited == "within tolerance" and self.unexplorable:
+        if audited == "within tolerance" and self.has_gaps:
             audited = "cannot tell"
         vars(self)["conclusion"] = "miscalibrated" if self.alarm.on else audited
 
     @property
+    def has_gaps(self) -> bool:
+        """Whether the explored rows that have outcomes cannot speak for all the hidden ones."""
+        return bool(self.unexplorable) or self.unanswered > MOST_UNANSWERED * self.explored
+
+    @property
     def leaves_doubt(self) -> bool:
         """Whether it bars an all-clear: unless its forecasts are cleared, its action must be shown to pay."""
-        pays = self.saving is not None and self.saving.low > 0 and not self.unexplorable
+        pays = self.saving is not None and self.saving.low > 0 and not self.has_gaps
         return bool(self.rows) and self.conclusion != "within tolerance" and not pays
 
 
@@ -193,7 +203,8 @@ class LedgerStatus(Reported):
     overridden : int
         The rows for which another action was taken than the one issued.
     is_partial : bool
-        Whether over 1% of the closed rows are void, or hidden by an override, so that the audits cannot speak for all.
+        Whether over 1% of the closed rows are void, hidden by an override, or stood for by an unanswered explored
+        row, so that the audits cannot speak for all.
     """
 
     verdict: str = field(init=False)

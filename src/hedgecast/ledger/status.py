@@ -19,7 +19,7 @@ from hedgecast.inputs.times import Age, Unit, age, as_times
 from hedgecast.ledger import actions, hiding, journal
 from hedgecast.ledger.costs import Costs
 from hedgecast.ledger.database import Access, Store
-from hedgecast.ledger.hiding import Acted
+from hedgecast.ledger.hiding import Acted, Unanswered
 from hedgecast.ledger.learner import Present
 from hedgecast.ledger.results import MOST_UNSEEN, Alarm, HiddenStatus, LedgerStatus, TimeOutStatus, VersionStatus
 from hedgecast.ledger.schema import NO_ID, RuledRows, StoredRows
@@ -57,7 +57,7 @@ def status(
         for page in _closed(store, present, after_id):
             audits.add(page.stored, page.acted if forecaster.algorithm.choice_at else None)
             conduct.add(page)
-    cost = conduct.costs.per_row() if conduct.costs else None
+    cost = conduct.costs.per_row(conduct.unanswered.overdue_stand_for) if conduct.costs else None
 
     def audit_of(collector: Collector) -> Audit:
         found = collector.audit(period, tolerance)
@@ -78,11 +78,11 @@ def status(
         late=audits.late,
         acknowledged=entries[-1] if entries else None,
         time_outs=time_outs,
-        actions=conduct.costs.by_action() if conduct.costs else (),
+        actions=conduct.costs.by_action(conduct.unanswered.stand_for) if conduct.costs else (),
         cost=cost,
         hidden=conduct.hidden_side(audits.explored.audit(None, tolerance) if audits.n_explored else None),
         overridden=conduct.counts["overridden"],
-        is_partial=conduct.counts["lost"] > MOST_UNSEEN * conduct.counts["closed"],
+        is_partial=conduct.counts["lost"] + conduct.unanswered.stand_for > MOST_UNSEEN * conduct.counts["closed"],
     )
 
 
@@ -204,12 +204,18 @@ class _Conduct:
         decision = actions.decision_of(present.forecaster)
         self.costs = None if decision is None else Costs(decision, present.forecaster.stream.clock.unit)
         self.counts: Counter[str] = Counter()
+        self.unanswered = Unanswered()
         self._last_seen_has_closed = not len(present.open)
 
     def add(self, page: _Page) -> None:
         stored, issued, acted = page
         counts = ~(np.isin(stored.batch, self.left_out) & stored.void)
-        closed = counts & self._has_closed(stored, acted)
+        closed = counts & ~np.isin(stored.id, self.present.open)
+        if acted and self.present.forecaster.algorithm.choice_at:
+            # A hidden row counts from when it would have closed, or else the latest rows would all be hidden ones.
+            is_due = counts & self._is_due(stored, acted, closed)
+            closed = np.where(acted.is_unseen, is_due, closed)
+            self.unanswered.add(acted.issued, stored.outcome != UNKNOWN, closed, is_due)
         marks = {"closed": closed, "lost": closed & stored.void}
         if acted and self.costs:
             self.costs.count(hiding.taken_with(stored, issued) if acted.is_overridden.any() else issued, counts)
@@ -238,21 +244,16 @@ class _Conduct:
             Alarm.of(self.present.monitors.explored),
             self.costs.saving_by_hiding(),
             self.costs.of_exploring(),
+            self.unanswered.rows,
         )
 
-    def _has_closed(self, stored: RuledRows, acted: Acted | None) -> Bools:
-        """A hidden row counts from when it would have closed, or else the latest rows would all be hidden ones."""
-        closed = ~np.isin(stored.id, self.present.open)
-        if acted is None or not self.present.forecaster.algorithm.choice_at:
-            return closed
-        # A row that waits has its own time. Any other goes with the last row before it that is to be seen.
-        stream = self.present.forecaster.stream
+    def _is_due(self, stored: RuledRows, acted: Acted, closed: Bools) -> Bools:
+        """A row that waits has its own time to close. Any other goes with the last row before it that is to be seen."""
         is_seen = ~acted.is_unseen & ~stored.void
         of_seen = np.append(self._last_seen_has_closed, closed[is_seen])
         self._last_seen_has_closed = bool(of_seen[-1])
-        waits = stream.settling.waits | ~np.isnan(stored.settle_at)
-        would_have = np.where(waits, _is_past_deadline(stored, self.present), of_seen[np.cumsum(is_seen)])
-        return np.where(acted.is_unseen, would_have, closed)
+        waits = self.present.forecaster.stream.settling.waits | ~np.isnan(stored.settle_at)
+        return np.where(waits, _is_past_deadline(stored, self.present), of_seen[np.cumsum(is_seen) - is_seen])
 
 
 def _days_of(times: Floats, unit: Unit) -> Clusters | None:

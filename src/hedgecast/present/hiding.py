@@ -25,6 +25,11 @@ def hidden_side_finding(hidden: HiddenStatus) -> str:
         sentences.append(f"No explored row has settled yet, so nothing is known of the {hidden.rows:,} hidden ones.")
     if hidden.alarm.on:
         sentences.append(f"The alarm for the explored rows is {hidden.alarm}.")
+    if hidden.unanswered:
+        sentences.append(
+            f"{hidden.unanswered:,} of the {hidden.explored:,} explored rows should have an outcome by now and have "
+            "none, so nothing is known of the hidden rows that they stand for."
+        )
     if hidden.unexplorable:
         sentences.append(
             f"Nothing is known of {hidden.unexplorable:,} hidden rows that could not be explored, "
@@ -41,6 +46,8 @@ def hidden_side_step(hidden: HiddenStatus) -> str:
         return "Find out what has changed in the rows whose outcomes are hidden."
     if hidden.unexplorable:
         return "Check a random sample of the rows that cannot be explored in some other way, if you can."
+    if hidden.unanswered:
+        return "Let the explored rows through, and report their outcomes."
     return ""
 
 

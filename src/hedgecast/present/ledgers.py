@@ -123,14 +123,16 @@ def _next_step(result: LedgerStatus) -> str:
         steps.append(
             "Look for wrong outcomes or a changed model. `--window` shows whether the latest rows are off too."
         )
-    elif result.hidden and result.hidden.unexplorable:
+    elif result.hidden and (result.hidden.has_gaps or (result.hidden.unanswered and result.is_partial)):
         steps.append(f"This is no all-clear. {hidden_side_step(result.hidden)}")
     elif result.conclusion == "cannot tell" and not result.is_partial:
         steps.append("This is no all-clear: look again when more outcomes have come.")
     if result.score_alarm and result.score_alarm.on and not result.alarm.on:
         steps.append("The model is off. Think of retraining, or run `hedgecast ledger acknowledge`.")
-    if result.is_partial or (result.forecaster.voided and not steps):
-        steps.append("Nothing is known of the void rows" + ("." if result.hidden else f". {NAME_IT}"))
+    has_void = result.forecaster.voided or (result.is_partial and not (result.hidden and result.hidden.unanswered))
+    if has_void and (result.is_partial or not steps):
+        which = "rows that are void or hidden by an override" if result.overridden and result.hidden else "void rows"
+        steps.append(f"Nothing is known of the {which}" + ("." if result.hidden else f". {NAME_IT}"))
     return " ".join(steps) or "Nothing needs doing."
 
 
@@ -178,9 +180,8 @@ def action_table(result: LedgerStatus) -> list[Block]:
 def _cost(result: LedgerStatus) -> str:
     if result.cost is None:
         return "Too few of the closed rows have an outcome to say what the actions have cost in all."
-    hidden = (
-        ", with an estimate for the hidden rows, and with exploring" if result.hidden and result.hidden.rows else ""
-    )
+    is_estimated = result.hidden and result.hidden.rows > result.hidden.unexplorable
+    hidden = ", with an estimate for the hidden rows, and with exploring" if is_estimated else ""
     return f"The actions have cost {result.cost} per row{hidden}."
 
 
