@@ -16,6 +16,7 @@ from .decide.rent_or_buy.live import LiveRentOrBuy as LiveRentOrBuy
 from .decide.triage.queue import TriageQueue as TriageQueue
 from .decide.triage.strategy import Triage as Triage
 from .inputs import InputError as InputError
+from .inputs.trials import counts as counts
 from .ledger.ledger import Ledger as Ledger
 from .measure.audit import Audit as Audit
 from .measure.audit import audit as audit

@@ -6,7 +6,7 @@ import numpy as np
 import scipy
 
 from hedgecast.calibrate.calibrator import FLOOR, Calibrator, check_scale
-from hedgecast.calibrate.folds import as_given, folds_of, out_of_fold
+from hedgecast.calibrate.folds import as_given, cut_into_folds, out_of_fold
 from hedgecast.calibrate.logistic import Beta, Platt
 from hedgecast.calibrate.temperature import Temperature
 from hedgecast.calibrate.venn_abers import VennAbers
@@ -48,7 +48,7 @@ class AutoCalibrator(Calibrator):
     ----------
     folds : int, default 5
         The number of folds, or of blocks of time.
-    scale : {"probability", "percent", "odds", "logit", "score"}, default "probability"
+    scale : {"probability", "percent", "odds", "logprob", "logit", "score"}, default "probability"
         What the scores are. A "score" is any other number.
     seed : int, optional
         Makes the random draws repeatable. By default they are fresh.
@@ -149,8 +149,8 @@ class AutoCalibrator(Calibrator):
             sample = sample.take(kept)
             dependence = dependence.take(kept)
         candidates = _worth_trying(self._candidates(sample.n_classes), sample)
-        folds = folds_of(sample.y, dependence, self.folds, rng)
-        if len(sample) < 2 * self.folds or not folds.judged.any():
+        sample, dependence, folds, _ = cut_into_folds(sample, dependence, self.folds, rng)
+        if sample.size < 2 * self.folds or not folds.judged.any():
             name = next(iter(candidates))
             what = "clusters or times" if dependence else "rows"
             self.losses_ = {}

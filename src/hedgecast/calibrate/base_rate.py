@@ -28,7 +28,7 @@ class BaseRate(Calibrator):
         The rate in the rows that trained the model.
     new : float or array-like, optional
         The rate where it will be used.
-    scale : {"probability", "percent", "odds", "logit"}, default "probability"
+    scale : {"probability", "percent", "odds", "logprob", "logit"}, default "probability"
         What the scores are.
 
     Examples

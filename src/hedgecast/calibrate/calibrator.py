@@ -24,6 +24,7 @@ from hedgecast.inputs.labels import Classes, Label
 from hedgecast.inputs.matching import column_names, refuse_another_order
 from hedgecast.inputs.options import choice, whole
 from hedgecast.inputs.sample import Sample, Ties, with_zero_weights, without_zero_weights
+from hedgecast.inputs.trials import Trials
 from hedgecast.measure.dependence import INDEPENDENT, Dependence, dependence_of
 from hedgecast.measure.errors import binary_views
 from hedgecast.measure.summary import Summary
@@ -54,7 +55,7 @@ class Calibrator(Saveable):
     def fit(
         self,
         p: ArrayLike,
-        y: ArrayLike,
+        y: ArrayLike | Trials,
         sample_weight: ArrayLike | None = None,
         *,
         clusters: ArrayLike | None = None,
@@ -262,7 +263,7 @@ class Columnwise(Calibrator):
 
     def learn_rows(self, sample: Sample, dependence: Dependence) -> None:
         values, scale = comparable(sample.p, sample.scale)
-        views = binary_views(Sample(sample.y, values, sample.weights), "classwise")
+        views = binary_views(Sample(sample.y, values, sample.weights, counts=sample.counts), "classwise")
         self.learn_tallies([Tally.of(view) for view in views], scale)
 
     def learn_tallies(self, tallies: list[Tally], scale: Scale) -> None:

@@ -3,16 +3,14 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from hedgecast.calibrate.folds import folds_of
+from hedgecast.calibrate.folds import Folds
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Bools, Floats
-from hedgecast.inputs.options import generator
 from hedgecast.measure.audit import Audit
-from hedgecast.measure.dependence import dependence_of
 from hedgecast.results import Reported
 
 FOLDS = 5
@@ -62,10 +60,9 @@ class HeldOut(NamedTuple):
     p: Floats
 
 
-def held_out(refit: Callable[[Bools, Bools], Floats], y: Any, clusters: Any, times: Any, seed: int) -> HeldOut | None:
+def held_out(refit: Callable[[Bools, Bools], Floats], folds: Folds) -> HeldOut | None:
     """Predict each fold by `refit(train, test)`. It is None if the rows are too few, or some fold cannot be fitted."""
-    folds = folds_of(y, dependence_of(y, slice(None), clusters, times), FOLDS, generator(seed, "held out"))
-    if len(y) < 2 * FOLDS or not folds.judged.any():
+    if len(folds.number) < 2 * FOLDS or not folds.judged.any():
         return None
     numbers = np.unique(folds.number[folds.judged])
     try:

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -35,6 +36,13 @@ class Folds:
         known_in[order] = self.number[order][np.minimum(np.arange(len(order)) + min(delay, len(order)), len(order) - 1)]
         return Folds(self.number, True, known_in)
 
+    def late_by(self, times: Floats, seconds: float) -> "Folds":
+        """The same, where it is known this long after its forecast."""
+        require(self.forward, "a delay needs the rows in order, but there are too few different times to tell it")
+        order = np.argsort(times, kind="stable")
+        last_unaware = np.searchsorted(times[order], times + seconds, side="right") - 1
+        return Folds(self.number, True, self.number[order][last_unaware])
+
     def before(self, number: int) -> Bools:
         """The rows from which a fold may be predicted."""
         if not self.forward:
@@ -54,14 +62,31 @@ def folds_of(y: Ints, dependence: Dependence, count: int, rng: np.random.Generat
     """Blocks of time if there are times, or else whole clusters, or else rows, with each outcome spread evenly."""
     ticks = dependence.ticks
     if ticks and (ticks.count >= count or not dependence.clusters):
-        sizes = np.bincount(ticks.codes)
+        sizes = np.bincount(ticks.codes, dependence.counts).astype(np.int64)
         earlier_rows = np.cumsum(sizes) - sizes
-        return Folds((earlier_rows * count // len(y))[ticks.codes], forward=True)
+        return Folds((earlier_rows * count // sizes.sum())[ticks.codes], forward=True)
     if clusters := dependence.clusters:
         return Folds((rng.permutation(clusters.count) % count)[clusters.codes])
     number = np.empty(len(y), np.int64)
     number[np.lexsort((rng.random(len(y)), y))] = np.arange(len(y)) % count
     return Folds(number)
+
+
+class Cut(NamedTuple):
+    """A `sample` and its `dependence`, cut into `folds`. `rows` says where each of its rows comes from."""
+
+    sample: Sample
+    dependence: Dependence
+    folds: Folds
+    rows: Ints | slice
+
+
+def cut_into_folds(sample: Sample, dependence: Dependence, count: int, rng: np.random.Generator) -> Cut:
+    """`folds_of`, but that independent trials which came as one count are dealt among the folds, as rows would be."""
+    if sample.counts is None or dependence:
+        return Cut(sample, dependence, folds_of(sample.y, dependence, count, rng), slice(None))
+    dealt, rows, number = sample.dealt(count, rng)
+    return Cut(dealt, Dependence(counts=dealt.counts), Folds(number), rows)
 
 
 def out_of_fold(

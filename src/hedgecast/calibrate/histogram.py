@@ -30,7 +30,7 @@ class Histogram(WithIntervals):
         Whether the bins are equally full, or equally wide.
     level : float, default 0.95
         The chance that all the intervals cover.
-    scale : {"probability", "percent", "odds", "logit", "score"}, default "probability"
+    scale : {"probability", "percent", "odds", "logprob", "logit", "score"}, default "probability"
         What the scores are. A "score" is any other number.
 
     Examples
@@ -54,7 +54,7 @@ class Histogram(WithIntervals):
 
     def learn_rows(self, sample: Sample, dependence: Dependence) -> None:
         values, _ = comparable(sample.p, sample.scale)
-        views = binary_views(Sample(sample.y, values, sample.weights), "classwise")
+        views = binary_views(Sample(sample.y, values, sample.weights, counts=sample.counts), "classwise")
         self.tables_ = [self._table(Tally.of(view), len(views), view, dependence) for view in views]
 
     def fit_column(self, tally: Tally, scale: Scale, columns: int) -> Floats:
@@ -70,7 +70,7 @@ class Histogram(WithIntervals):
         cuts = np.arange(len(bins)) / len(bins)
         ways = {}
         if view is not None and dependence:
-            numbered = Sample(view.y, cuts[_bin(tally.score[starts], view.p)], view.weights)
+            numbered = Sample(view.y, cuts[_bin(tally.score[starts], view.p)], view.weights, counts=view.counts)
             ways = dependence.tables(numbered, cuts).independent_units()
         rows = effective_rows(bins, cuts, ways, tail=risk / (2 * len(bins)))
         found = np.stack((tally.score[starts], bins.rate, *rate_intervals(bins.rate, rows, risk)))

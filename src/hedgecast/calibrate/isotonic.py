@@ -23,7 +23,7 @@ class Isotonic(Columnwise):
     ----------
     strict : bool, default False
         Whether to keep the ranking.
-    scale : {"probability", "percent", "odds", "logit", "score"}, optional
+    scale : {"probability", "percent", "odds", "logprob", "logit", "score"}, optional
         What the scores are. A "score" is any other number.
 
     Examples

@@ -22,7 +22,7 @@ class Platt(Columnwise):
 
     Parameters
     ----------
-    scale : {"probability", "percent", "odds", "logit", "score"}, default "probability"
+    scale : {"probability", "percent", "odds", "logprob", "logit", "score"}, default "probability"
         What the scores are. A "score" is any other number.
 
     Examples
@@ -63,7 +63,7 @@ class Beta(Columnwise):
 
     Parameters
     ----------
-    scale : {"probability", "percent", "odds", "logit"}, default "probability"
+    scale : {"probability", "percent", "odds", "logprob", "logit"}, default "probability"
         What the scores are.
 
     Examples

@@ -1,5 +1,6 @@
 """Calibration within the slices that a row's features make. It needs the `boost` extra."""
 
+import functools
 from typing import Any, Self
 
 import numpy as np
@@ -7,7 +8,7 @@ import scipy
 from numpy.typing import ArrayLike
 
 from hedgecast.calibrate.calibrator import SCALES, check_scale, shaped_like
-from hedgecast.calibrate.folds import folds_of
+from hedgecast.calibrate.folds import cut_into_folds
 from hedgecast.calibrate.logistic import Platt
 from hedgecast.calibrate.trees import QUIET, FeatureTable, as_text, raw_scores, trained
 from hedgecast.inputs.arrays import Bools, Floats, Scale, floats
@@ -16,6 +17,7 @@ from hedgecast.inputs.features import read_features
 from hedgecast.inputs.labels import Classes, Label
 from hedgecast.inputs.options import generator, seed_or_none, whole
 from hedgecast.inputs.sample import Sample, Ties, with_zero_weights, without_zero_weights
+from hedgecast.inputs.trials import Trials
 from hedgecast.measure.dependence import Dependence, dependence_of
 from hedgecast.measure.intervals import estimate
 from hedgecast.saving import Saveable, require
@@ -26,7 +28,14 @@ FEWEST_ROWS = 200
 MOST_TREES = 1000
 PATIENCE = 15
 SUREST = 1e-9
-TREES = {"objective": "binary", "learning_rate": 0.1, "num_leaves": 31, "min_data_in_leaf": 50, "lambda_l2": 20.0}
+FEWEST_IN_A_LEAF = 50
+TREES = {
+    "objective": "binary",
+    "learning_rate": 0.1,
+    "num_leaves": 31,
+    "min_data_in_leaf": FEWEST_IN_A_LEAF,
+    "lambda_l2": 20.0,
+}
 
 
 class Multicalibrator(Saveable):
@@ -37,7 +46,7 @@ class Multicalibrator(Saveable):
 
     Parameters
     ----------
-    scale : {"probability", "percent", "odds", "logit", "score"}, default "probability"
+    scale : {"probability", "percent", "odds", "logprob", "logit", "score"}, default "probability"
         What the scores are.
     seed : int, optional
         Makes the folds repeatable.
@@ -68,7 +77,7 @@ class Multicalibrator(Saveable):
     def fit(
         self,
         p: ArrayLike,
-        y: ArrayLike,
+        y: ArrayLike | Trials,
         sample_weight: ArrayLike | None = None,
         *,
         features: Any,
@@ -96,7 +105,7 @@ class Multicalibrator(Saveable):
         >>> Multicalibrator().fit([0.2, 0.7], [0, 1], features={"age": [31, 58]}).features_
         ['age']
         """
-        lightgbm = import_extra("lightgbm", "boost")
+        import_extra("lightgbm", "boost")
         everything = with_zero_weights(y, p, sample_weight, self.scale, pos_label, classes, ties)
         require(everything.n_classes == 2, "Multicalibrator is for yes-or-no outcomes")
         dependence = dependence_of(y, everything.used_rows, clusters, times)
@@ -104,21 +113,15 @@ class Multicalibrator(Saveable):
         sample = without_zero_weights(everything)
 
         self.features_ = list(columns)
-        self._table = FeatureTable.fitted_to(columns)
+        self._table = FeatureTable.fitted_to(columns, sample.counts)
         self._platt = Platt(scale=self.scale).fit_sample(sample)
         start = _logits(self._platt.calibrate(sample.p, sample.scale))
         table = self._table.of(columns, start)
-        categorical = self._table.categorical
-
-        def rows(which: Bools | slice, like: Any = None) -> Any:
-            weight = None if sample.weights is None else sample.weights[which] / sample.weights.mean()
-            options = {"init_score": start[which], "categorical_feature": categorical, "params": TREES | QUIET}
-            return lightgbm.Dataset(table[which], sample.y[which], like, weight, **options)
-
-        self.n_trees_ = self._trees_worth_having(lightgbm, rows, table, start, sample, dependence)
+        self.n_trees_ = self._trees_worth_having(table, start, sample, dependence)
         self._trees = ""
         if self.n_trees_:
-            self._trees = as_text(trained(TREES | QUIET, rows(slice(None)), self.n_trees_))
+            options = _options_for(sample)
+            self._trees = as_text(trained(options, self._dataset(table, start, sample, options), self.n_trees_))
         return self
 
     def predict(self, p: ArrayLike, *, features: Any) -> Floats:
@@ -171,29 +174,54 @@ class Multicalibrator(Saveable):
         if self._trees != "":
             require(self._table.booster(self._trees).num_model_per_iteration() == 1, "its trees are for other classes")
 
-    def _trees_worth_having(
-        self, lightgbm: Any, rows: Any, table: Floats, start: Floats, sample: Sample, dependence: Dependence
-    ) -> int:
+    def _dataset(
+        self,
+        table: Floats,
+        start: Floats,
+        sample: Sample,
+        options: dict[str, Any],
+        rows: Bools | slice = slice(None),
+        like: Any = None,
+    ) -> Any:
+        """Some rows as LightGBM takes them, with weights whose mean is 1 a trial."""
+        weight = None if sample.weights is None else sample.weights[rows] / (sample.weights.sum() / sample.size)
+        own = {"init_score": start[rows], "categorical_feature": self._table.categorical, "params": options}
+        return import_extra("lightgbm", "boost").Dataset(table[rows], sample.y[rows], like, weight, **own)
+
+    def _trees_worth_having(self, table: Floats, start: Floats, sample: Sample, dependence: Dependence) -> int:
         """The number of trees that does best on held-out rows, or 0 if their gain there could be noise."""
-        folds = folds_of(sample.y, dependence, FOLDS, generator(self.seed, "trees"))
-        if len(sample) < FEWEST_ROWS or not folds.judged.any():
+        sample, dependence, folds, sources = cut_into_folds(sample, dependence, FOLDS, generator(self.seed, "trees"))
+        if sample.size < FEWEST_ROWS or not folds.judged.any():
             return 0
+        table = table[sources]
+        start = start[sources]
+        options = _options_for(sample)
+        rows = functools.partial(self._dataset, table, start, sample, options)
         counts = []
         gains = np.full(len(sample), np.nan)
         for number in np.unique(folds.number[folds.judged])[::-1]:
             held = folds.number == number
             train = rows(folds.number < number if folds.forward else ~held)
-            stop = lightgbm.early_stopping(PATIENCE, verbose=False)
-            trees = trained(TREES | QUIET, train, MOST_TREES, [rows(held, train)], callbacks=[stop])
+            stop = import_extra("lightgbm", "boost").early_stopping(PATIENCE, verbose=False)
+            trees = trained(options, train, MOST_TREES, [rows(held, train)], callbacks=[stop])
             counts.append(trees.best_iteration)
             wrong = 1 - 2 * sample.y[held]
             moved = start[held] + raw_scores(trees, table[held])
             gains[held] = np.logaddexp(0, wrong * start[held]) - np.logaddexp(0, wrong * moved)
-            if np.count_nonzero(~np.isnan(gains)) >= ENOUGH_HELD_OUT:
+            if sample.sizes[~np.isnan(gains)].sum() >= ENOUGH_HELD_OUT:
                 break
         judged = ~np.isnan(gains)
         gain = estimate(gains[judged], sample.take(judged).weights, dependence.take(judged))
         return round(float(np.mean(counts))) if gain.value > (gain.high - gain.value) / 2 else 0
+
+
+def _options_for(sample: Sample) -> dict[str, Any]:
+    """LightGBM counts the rows that it is given. With counts, a leaf must hold as much information instead."""
+    if sample.counts is None:
+        return TREES | QUIET
+    rate = sample.mean(sample.y.astype(np.float64))
+    by_rows = {"min_data_in_leaf": 0, "min_data_in_bin": 1, "min_data_per_group": 1, "cat_smooth": 0}
+    return TREES | QUIET | by_rows | {"min_sum_hessian_in_leaf": FEWEST_IN_A_LEAF * rate * (1 - rate)}
 
 
 def _logits(p: Floats) -> Floats:

@@ -32,7 +32,7 @@ class Temperature(Calibrator):
     ----------
     bias : bool, default False
         Whether to fit an offset for each class too.
-    scale : {"probability", "percent", "odds", "logit", "score"}, default "probability"
+    scale : {"probability", "percent", "odds", "logprob", "logit", "score"}, default "probability"
         What the scores are. A "score" is any other number.
 
     Examples
@@ -46,7 +46,7 @@ class Temperature(Calibrator):
         self.scale = check_scale(scale)
 
     def learn_rows(self, sample: Sample, dependence: Dependence) -> None:
-        self._fit_rows(sample, len(sample))
+        self._fit_rows(sample, sample.size)
 
     def learn_tallies(self, tallies: list[Tally], scale: Scale) -> None:
         if len(tallies) > 1:

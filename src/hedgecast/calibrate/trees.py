@@ -72,9 +72,9 @@ class FeatureTable:
         self.categorical = [place for place, own in enumerate(labels) if own is not None]
 
     @classmethod
-    def fitted_to(cls, columns: dict[str, Feature]) -> Self:
-        """The table that suits these columns."""
-        return cls(list(columns), [_own_labels(column) for column in columns.values()])
+    def fitted_to(cls, columns: dict[str, Feature], sizes: Floats | None = None) -> Self:
+        """The table that suits these columns, whose rows may stand for several each."""
+        return cls(list(columns), [_own_labels(column, sizes) for column in columns.values()])
 
     def of(self, columns: dict[str, Feature], last: Floats) -> Floats:
         """The features as numbers, and then one more column. Among labels, 0 stands for all the rare ones."""
@@ -105,13 +105,13 @@ class FeatureTable:
         return found
 
 
-def _own_labels(column: Feature) -> list[str | None] | None:
+def _own_labels(column: Feature, sizes: Floats | None) -> list[str | None] | None:
     """The labels that are common enough to tell apart, or None if the feature is mostly numbers."""
     words = np.array([*(label is not None for label in column.labels), False])[column.codes]
     if np.count_nonzero(words) <= np.count_nonzero(column.codes == IS_NUMBER):
         return None
     found = column.as_labels()
-    counts = np.bincount(found.codes)
+    counts = np.bincount(found.codes, sizes)
     # Long whole numbers that seldom repeat are no ids to learn from, but may be times in nanoseconds.
     if np.count_nonzero(~np.isnan(column.numbers) & (counts[found.codes] == 1)) > len(column) / 2:
         return None

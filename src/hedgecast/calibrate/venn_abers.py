@@ -17,7 +17,7 @@ class VennAbers(WithIntervals):
 
     Parameters
     ----------
-    scale : {"probability", "percent", "odds", "logit", "score"}, optional
+    scale : {"probability", "percent", "odds", "logprob", "logit", "score"}, optional
         What the scores are. A "score" is any other number.
 
     Examples

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from hedgecast.decide.decision import Decision, Running
 from hedgecast.inputs.arrays import Floats, Scale, probabilities, scores
 from hedgecast.inputs.clusters import joined
@@ -40,7 +42,7 @@ class Collector:
         self._parts: dict[str, list[Any]] = defaultdict(list)
 
     def add(self, y: Any, p: Floats, data: Any = None, **columns: Any) -> None:
-        """Add rows, whose outcomes are class numbers, or 0.5 for half a yes. `columns` are those of `audit`."""
+        """Add rows, whose outcomes are class numbers, 0.5 for half a yes, or counts. `columns` are those of `audit`."""
         if not len(y):
             return
         if self.running:
@@ -69,6 +71,10 @@ class Collector:
     def _outcomes(self, y: Any, p: Floats) -> dict[str, Any]:
         """The arguments that say how to read the rows."""
         if p.ndim == 1 or p.shape[1] <= 2:
-            return {"y": y, "scale": self.scale, "ties": "half" if y.dtype.kind == "f" else None}
+            return {
+                "y": y,
+                "scale": self.scale,
+                "ties": "half" if isinstance(y, np.ndarray) and y.dtype.kind == "f" else None,
+            }
         names = self.class_names or list(range(p.shape[1]))
         return {"y": Coded(names, y), "scale": self.scale, "classes": names}

@@ -10,18 +10,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hedgecast.calibrate.auto import AutoCalibrator
-from hedgecast.calibrate.folds import Folds, folds_of, out_of_fold
+from hedgecast.calibrate.folds import Folds, cut_into_folds, out_of_fold
 from hedgecast.decide.comparison import Comparison, ModelResult, PartComparison
 from hedgecast.decide.decision import Decision
 from hedgecast.decide.policies import Backtest, Policy
 from hedgecast.decide.ranking import named_columns
 from hedgecast.inputs import InputError
-from hedgecast.inputs.arrays import Bools, Floats, Ints, Scale, aligned, as_array, floats
+from hedgecast.inputs.arrays import Bools, Floats, Ints, Scale, aligned, as_array, even_chance, floats
 from hedgecast.inputs.labels import Classes, Label, is_missing
 from hedgecast.inputs.matching import classes_for
 from hedgecast.inputs.options import by_or_groups, generator, whole
 from hedgecast.inputs.sample import Sample, Ties, with_zero_weights, without_zero_weights
-from hedgecast.inputs.times import moments
+from hedgecast.inputs.times import Delay, delay_in_seconds, moments
+from hedgecast.inputs.trials import Trials
 from hedgecast.measure.audit import group_codes
 from hedgecast.measure.conclusions import Tolerance, conclusion_of_gains, gain_that_matters
 from hedgecast.measure.decomposition import decomposition_of
@@ -39,7 +40,7 @@ from hedgecast.saving import require
 
 @by_or_groups
 def compare(
-    y: ArrayLike,
+    y: ArrayLike | Trials,
     models: Mapping[Any, ArrayLike],
     *,
     decision: Decision | None = None,
@@ -48,7 +49,7 @@ def compare(
     clusters: ArrayLike | None = None,
     times: ArrayLike | None = None,
     period: Period | None = None,
-    delay: int = 0,
+    delay: Delay = 0,
     folds: int = 5,
     seed: int | None = None,
     sample_weight: ArrayLike | None = None,
@@ -78,9 +79,9 @@ def compare(
         keeps each cluster in one fold or, with `times`, fits each block of time on the earlier ones.
     period : {"day", "week", "month", "year"}, optional
         With `times`, the periods within which the models are also compared. By default they suit the log.
-    delay : int, default 0
-        An outcome is known once this many more rows have been forecast, and no calibration uses it sooner. Without
-        `times`, the rows must then run oldest first.
+    delay : int or timedelta, default 0
+        An outcome is known once this many more rows have been forecast or, with dates in `times`, after this length of
+        time. No calibration uses it sooner. Without `times`, the rows must then run oldest first.
     folds : int, default 5
         The number of folds or blocks of time for the calibration.
     seed : int, optional
@@ -94,8 +95,13 @@ def compare(
     'oracle'
     """
     whole(folds, "folds", 2, 100)
-    if whole(delay, "delay") and times is None:
-        times = np.arange(len(np.atleast_1d(y)))
+    seconds = delay_in_seconds(delay, times, "times")
+    rows_late = 0 if seconds is not None else whole(delay, "delay")
+    require(
+        not (rows_late and isinstance(y, Trials)), "a delay counts rows, so with counts give it as a length of time"
+    )
+    if rows_late and times is None:
+        times = np.arange(len(np.atleast_1d(np.asarray(y))))
     rivals = {}
     for name, p in named_columns(models, "models").items():
         try:
@@ -110,8 +116,12 @@ def compare(
         raise InputError("models must map each model's name to its scores, all for the same classes")
     sample = rivals[name].sample
     rate = _mean_forecast(list(rivals.values()))
-    rarer = None if sample.n_classes > 2 else sample.y if rate < 0.5 else 1 - sample.y
     dependence = dependence_of(y, everything.used_rows, clusters, times)
+    sources: Ints | slice = slice(None)
+    if decision is not None:
+        sample, dependence, cut, sources = cut_into_folds(sample, dependence, folds, generator(seed, "compare"))
+        rivals = {name: model.like(sample, sources) for name, model in rivals.items()}
+    rarer = None if sample.n_classes > 2 else sample.y if rate < 0.5 else 1 - sample.y
     backtest = Backtest(sample.weights, dependence, rarer=rarer)
     check_period(period, times is not None, dependence.dated)
 
@@ -119,11 +129,12 @@ def compare(
         raise InputError("data= gives the columns that a decision's costs name: pass decision= too")
     if decision is not None:
         amounts = decision.table.amounts_in(data, y)
-        amounts = None if amounts is None else amounts[everything.used_rows]
-        cut = folds_of(sample.y, dependence, folds, generator(seed, "compare"))
+        amounts = None if amounts is None else amounts[everything.used_rows][sources]
         if delay:
-            cut = cut.delayed(moments(times, "times")[0][everything.used_rows], delay)
-            require(cut.judged.any(), f"with a delay of {delay:,} rows, no outcome is known in time to calibrate on")
+            issued = moments(times, "times")[0][everything.used_rows]
+            cut = cut.delayed(issued, rows_late) if seconds is None else cut.late_by(issued, seconds)
+            length = f"{rows_late:,} rows" if rows_late else delay
+            require(cut.judged.any(), f"with a delay of {length}, no outcome is known in time to calibrate on")
         calibrator = AutoCalibrator(scale=sample.scale, seed=seed)
         for model in rivals.values():
             model.add_costs(decision, amounts, calibrator, cut, dependence)
@@ -131,7 +142,7 @@ def compare(
     first, *others = ranked
     results = tuple(_result(model, first, backtest) for model in ranked)
 
-    by_group = [] if groups is None else _groups(*group_codes(groups, y, everything))
+    by_group = [] if groups is None else _groups(*group_codes(groups, y, everything), sources)
     period, by_period = _periods(dependence, period)
     level = 1 - LEVEL / max((len(by_group) + len(by_period)) * len(others), 1)
 
@@ -172,8 +183,10 @@ class _Model:
 
     @classmethod
     def of(cls, name: Any, everything: Sample, present: Bools) -> "_Model":
-        sample = without_zero_weights(everything)
-        present = present[everything.used_rows]
+        return cls.of_ready(name, without_zero_weights(everything), present[everything.used_rows])
+
+    @classmethod
+    def of_ready(cls, name: Any, sample: Sample, present: Bools) -> "_Model":
         if not present.any():
             raise InputError("it has no forecasts")
         brier = Policy(name, np.where(present, squared_errors(sample), np.nan))
@@ -181,6 +194,12 @@ class _Model:
             p = sample.as_probabilities().p
             brier = replace(brier, p=p, rises=1 - 2 * p)
         return cls(sample, present, brier)
+
+    def like(self, cut: Sample, sources: Ints | slice) -> "_Model":
+        """The same model, with its counts dealt among the folds as those of another have been."""
+        if isinstance(sources, slice):
+            return self
+        return self.of_ready(self.brier.name, self.sample.with_counts(sources, cut.sizes), self.present[sources])
 
     @property
     def ranking(self) -> Policy:
@@ -230,7 +249,7 @@ def _with_gaps_filled(p: ArrayLike, scale: Scale) -> tuple[Floats, Bools]:
     values = np.atleast_1d(floats(array, "p")).copy()
     table = values.reshape(len(values), -1)
     present = np.asarray(~np.isnan(table).all(axis=1))
-    table[~present] = {"percent": 100 / table.shape[1], "odds": table.shape[1]}.get(scale, 1 / table.shape[1])
+    table[~present] = even_chance(scale, table.shape[1])
     return values, present
 
 
@@ -297,8 +316,9 @@ def _rows_by_code(codes: Ints) -> list[Ints]:
     return np.split(order, run_starts(codes[order])[1:])
 
 
-def _groups(labels: list[Any], codes: Ints) -> list[tuple[Any, Ints]]:
-    """Each group's label and rows."""
+def _groups(labels: list[Any], codes: Ints, sources: Ints | slice) -> list[tuple[Any, Ints]]:
+    """Each group's label and rows, where those come from these `sources`."""
+    codes = codes[sources]
     return [(labels[codes[own[0]]], own) for own in _rows_by_code(codes)]
 
 

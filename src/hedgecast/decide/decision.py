@@ -18,6 +18,7 @@ from hedgecast.inputs.arrays import Bools, Floats, Ints, Scale, class_count, pro
 from hedgecast.inputs.labels import Classes, Label, outcomes
 from hedgecast.inputs.matching import column_names, refuse_class_numbers_out_of_order
 from hedgecast.inputs.sample import Sample, Ties, with_zero_weights, without_zero_weights
+from hedgecast.inputs.trials import Trials
 from hedgecast.jit import BLOCK_ROWS
 from hedgecast.measure.audit import DecisionCost
 from hedgecast.measure.conclusions import COST_SHARE
@@ -169,7 +170,7 @@ class Decision(Saveable):
 
     def review(
         self,
-        y: ArrayLike,
+        y: ArrayLike | Trials,
         p: ArrayLike,
         *,
         sample_weight: ArrayLike | None = None,
@@ -202,8 +203,8 @@ class Decision(Saveable):
         2.0
         """
         limits = Capacity.read(capacity, self.actions, p, times, period)
-        if limits and sample_weight is not None:
-            raise InputError("a capacity counts rows, so it cannot go with weights")
+        if limits and (sample_weight is not None or isinstance(y, Trials)):
+            raise InputError("a capacity counts rows, so it cannot go with weights or counts")
         everything = with_zero_weights(y, p, sample_weight, scale, pos_label, classes, ties).as_probabilities()
         return self.review_of_rows(everything, self.table.amounts_in(data, p), limits)
 
@@ -233,7 +234,7 @@ class Decision(Saveable):
         codes = outcomes(y, self.n_classes, pos_label, classes)
         return CostObjective(0.0 - self.table.realised(codes, self.table.amounts_in(data, y)))
 
-    def swap_regret(self, y: ArrayLike, p: ArrayLike, **options: Any) -> float:
+    def swap_regret(self, y: ArrayLike | Trials, p: ArrayLike, **options: Any) -> float:
         """The most that one map from actions to actions would have gained, per round.
 
         It takes the arguments of `review`, and is per row, in the utility's unit.
@@ -246,7 +247,7 @@ class Decision(Saveable):
         """
         return self.review(y, p, **options).swap_regret
 
-    def external_regret(self, y: ArrayLike, p: ArrayLike, **options: Any) -> float:
+    def external_regret(self, y: ArrayLike | Trials, p: ArrayLike, **options: Any) -> float:
         """What the best single action would have gained, per round. Negative where the forecasts beat it.
 
         It takes the arguments of `review`, and is per row, in the utility's unit.
@@ -259,7 +260,7 @@ class Decision(Saveable):
         """
         return self.review(y, p, **options).external_regret
 
-    def regret_bound(self, y: ArrayLike, p: ArrayLike, **options: Any) -> float:
+    def regret_bound(self, y: ArrayLike | Trials, p: ArrayLike, **options: Any) -> float:
         """A bound on the swap regret that holds on any data, with no assumption.
 
         It is the utility's range times the full ℓ1 calibration error on the best-response regions.
@@ -345,7 +346,10 @@ class Decision(Saveable):
             return review
         no, yes = (self.table.realised(np.full(len(everything), outcome), amounts) for outcome in (0, 1))
         happened = everything.y if everything.tied is None else everything.y + everything.tied / 2
-        weights = np.ones(len(everything)) if everything.weights is None else everything.weights
+        weights = everything.weight_each
+        if (counted := everything.trials) is not None:
+            happened = counted.yeses / np.maximum(counted.trials, 1)
+            weights = weights * counted.trials
         values = (no + happened[:, None] * (yes - no)) * (weights / weights.sum())[:, None]
         for_yes = int((yes - no).sum(axis=0).argmax())
         return replace(review, threshold_cost=reviews.threshold_cost(everything.p, values, for_yes, limits))
@@ -448,7 +452,9 @@ class Running:
         self.decision = decision
         self._totals: Floats | None = None
 
-    def update(self, y: ArrayLike, p: ArrayLike, sample_weight: ArrayLike | None = None, data: Any = None) -> None:
+    def update(
+        self, y: ArrayLike | Trials, p: ArrayLike, sample_weight: ArrayLike | None = None, data: Any = None
+    ) -> None:
         """Add rows, whose outcomes are class numbers, or 0.5 for half a yes."""
         decision = self.decision
         ties: Ties | None = "half" if decision.n_classes == 2 else None

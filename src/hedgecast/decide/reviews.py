@@ -70,8 +70,10 @@ def totals_of(table: Payoffs, sample: Sample, chosen: Ints, amounts: Floats | No
     n_actions, n_classes = table.constants.shape
     weights = np.ones(len(sample)) if sample.weights is None else sample.weights
 
-    def by_action(columns: Any, power: int = 1) -> Floats:
-        return np.column_stack([np.bincount(chosen, weights**power * each, n_actions) for each in columns])
+    squares = weights * sample.weight_each
+
+    def by_action(columns: Any, factors: Floats = weights) -> Floats:
+        return np.column_stack([np.bincount(chosen, factors * each, n_actions) for each in columns])
 
     def squared_gains(y: Ints) -> Floats:
         values = table.realised(y, amounts)
@@ -82,9 +84,9 @@ def totals_of(table: Payoffs, sample: Sample, chosen: Ints, amounts: Floats | No
     if table.columns:
         happened = by_action(table.realised(sample.y, amounts).T)
         forecast = by_action(table.expected(sample.p, amounts).T)
-        seen = by_action(squared_gains(sample.y).T, 2)
+        seen = by_action(squared_gains(sample.y).T, squares)
         each_way = (chance[:, None] * squared_gains(np.full(len(sample), k)) for k, chance in enumerate(chances))
-        foreseen = by_action(np.transpose(sum(each_way)), 2)
+        foreseen = by_action(np.transpose(sum(each_way)), squares)
     else:
         happened = (
             np.bincount(chosen * n_classes + sample.y, weights, table.constants.size)
@@ -92,9 +94,9 @@ def totals_of(table: Payoffs, sample: Sample, chosen: Ints, amounts: Floats | No
             .astype(float)
         )
         forecast = by_action(chances)
-        cells = np.bincount(chosen * n_classes + sample.y, weights**2, table.constants.size)
+        cells = np.bincount(chosen * n_classes + sample.y, squares, table.constants.size)
         seen = cells.reshape(n_actions, -1).astype(float)
-        foreseen = by_action(chances, 2)
+        foreseen = by_action(chances, squares)
     rows = np.broadcast_to(by_action([1.0]), happened.shape)
     return np.stack([happened, forecast, rows, np.sqrt(seen), np.sqrt(foreseen)])
 

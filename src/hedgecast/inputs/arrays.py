@@ -1,5 +1,6 @@
 """Columns of numbers and of scores, as checked float64 arrays."""
 
+import itertools
 import math
 from typing import Any, Literal, NoReturn, TypeAlias
 
@@ -15,14 +16,21 @@ from hedgecast.jit import BLOCK_ROWS, over_blocks
 Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.int64]
 Bools: TypeAlias = NDArray[np.bool_]
-Scale: TypeAlias = Literal["probability", "percent", "odds", "logit", "score"]
+Scale: TypeAlias = Literal["probability", "percent", "odds", "logprob", "logit", "score"]
 
-WRITTEN: tuple[Scale, ...] = ("probability", "percent", "odds")  # Three ways to write a probability.
+WRITTEN: tuple[Scale, ...] = ("probability", "percent", "odds", "logprob")  # Four ways to write a probability.
 READABLE: tuple[Scale, ...] = (*WRITTEN, "logit")  # The scales that can be read as probabilities.
-RANGES: dict[Scale, tuple[float, float]] = {"probability": (0, 1), "percent": (0, 100), "odds": (1, math.inf)}
+RANGES: dict[Scale, tuple[float, float]] = {
+    "probability": (0, 1),
+    "percent": (0, 100),
+    "odds": (1, math.inf),
+    "logprob": (-math.inf, 0),
+}
 ROUNDING = 5e-7  # Arithmetic, even in float32, carries a probability no further than this past 0 or 1.
+NO_CHANCE = -1000.0  # In place of a log probability of minus infinity. Its exponential is exactly 0 too.
 SUM_TOLERANCE = 1e-3
 FEWEST_DECIMALS = 2  # A float cannot show that 0.1 was printed as 0.10.
+RESCALING = ". If other answers had the rest, and these are to be scaled up to 1, pass {}"
 BOOK_SUMS = (0.9, 2.0)  # The chances that a full set of odds implies sum to a little over 1.
 
 
@@ -43,6 +51,8 @@ def as_array(values: object, name: str) -> NDArray[Any]:
         refuse(values.data, np.ma.getmaskarray(values), name, "it is masked: leave such rows out")
     try:
         array = np.asarray(values)
+    except InputError:  # Counts refuse to be an array, and say why.
+        raise
     except ValueError:
         raise InputError(f"{name} has rows of different lengths") from None
     if array.size == 0:
@@ -96,10 +106,23 @@ def column(values: object, name: str, low: float = -math.inf, high: float = math
     return one_dimensional(numbers(values, name, low, high), name)
 
 
+def within_scale(p: object, scale: Scale, name: str) -> Floats:
+    """Any shape of numbers that lie in a scale's range."""
+    if scale == "logprob":
+        given = floats(p, name)
+        p = np.where(given <= ROUNDING, np.clip(given, NO_CHANCE, 0), given)
+    return numbers(p, name, *RANGES.get(scale, (-math.inf, math.inf)))
+
+
+def even_chance(scale: Scale, n_classes: int) -> float:
+    """The score that each class has, on a scale, if all are as likely."""
+    return {"percent": 100 / n_classes, "odds": n_classes, "logprob": -math.log(n_classes)}.get(scale, 1 / n_classes)
+
+
 def scores(p: ArrayLike, scale: Scale = "probability", name: str = "p") -> Floats:
     """Scores on their stated scale: shape (n,) for a binary outcome and (n, K) for three classes or more."""
     choice(scale, "scale", (*READABLE, "score"))
-    array = numbers(p, name, *RANGES.get(scale, (-math.inf, math.inf)))
+    array = within_scale(p, scale, name)
     if array.ndim > 2:
         raise InputError(f"{name} must have shape (n,) or (n, classes), not {array.shape}")
     if array.ndim < 2 or array.shape[1] == 1:
@@ -109,7 +132,8 @@ def scores(p: ArrayLike, scale: Scale = "probability", name: str = "p") -> Float
         array, bad = summing_to_one(array, scale)
         if bad.any():
             sums = probabilities(array, scale).sum(axis=1).round(6)
-            refuse(sums, bad, f"the sum of {name}", "the chances of the classes must sum to 1")
+            rule = "the chances of the classes must sum to 1"
+            refuse(sums, bad, f"the sum of {name}", rule + RESCALING.format('scale="logit"') * (scale == "logprob"))
     if array.shape[1] > 2:
         return array
     if scale == "score" and np.ptp(array.sum(axis=1)) > 2 * SUM_TOLERANCE:
@@ -133,10 +157,13 @@ def summing_to_one(table: Floats, scale: Scale, decimals: int | None = None) -> 
     if scale == "odds":
         explained = off & (sums >= BOOK_SUMS[0]) & (sums <= BOOK_SUMS[1])
         return table * np.where(explained, sums, 1)[:, None], off & ~explained
-    whole = RANGES[scale][1]
+    whole = 100 if scale == "percent" else 1
     if decimals is None:
         tried = range(FEWEST_DECIMALS if whole == 1 else 0, 7)
         decimals = next((d for d in tried if np.nanmax(np.abs(table - table.round(d))) < 1e-7 * whole), 7)
+    if scale == "logprob":  # Each chance may be off by a share of itself.
+        explained = off & (np.abs(sums - 1) <= 0.51 * 10.0**-decimals)
+        return table - np.log(np.where(explained, sums, 1))[:, None], off & ~explained
     # Each entry may be off by half its last digit, except that a zero cannot have been rounded up.
     entries = np.where(sums > 1, np.count_nonzero(table, axis=1), table.shape[1])
     explained = off & (sums > 0) & (np.abs(sums - 1) <= entries * 0.5 * 10.0**-decimals / whole + 1e-9)
@@ -147,6 +174,8 @@ def probabilities(checked: Floats, scale: Scale) -> Floats:
     """Checked scores as probabilities. Bare scores have no such reading."""
     if choice(scale, "scale", READABLE) == "probability":
         return checked
+    if scale == "logprob":
+        return np.exp(checked)
     if scale != "logit":
         return checked / 100 if scale == "percent" else 1 / checked
     if checked.ndim == 1:
@@ -155,7 +184,7 @@ def probabilities(checked: Floats, scale: Scale) -> Floats:
 
 
 def on_working_scale(checked: Floats, scale: Scale) -> tuple[Floats, Scale]:
-    """Percentages and odds as probabilities, and any other scores as they are."""
+    """Any way of writing a probability as that, and any other scores as they are."""
     return (probabilities(checked, scale), "probability") if scale in WRITTEN else (checked, scale)
 
 
@@ -163,6 +192,8 @@ def one_score(score: Any, scale: Scale) -> float:
     """A single yes-or-no score, checked, and on its working scale."""
     if scale == "probability" and isinstance(score, float | np.floating) and abs(float(score) - 0.5) <= 0.5 + ROUNDING:
         return min(max(float(score), 0.0), 1.0)
+    if scale == "logprob" and isinstance(score, float | np.floating):
+        score = float(within_scale(score, scale, "score"))
     value = real(score, "score", *RANGES.get(scale, (-math.inf, math.inf)))
     return value if scale == "logit" else float(probabilities(np.array([value]), scale)[0])
 
@@ -181,7 +212,7 @@ def class_count(checked: Floats) -> int:
 
 
 def aligned(**columns: Any) -> None:
-    """Refuse columns of unequal length, and pandas objects whose indexes differ. None is passed over."""
+    """Refuse columns of unequal length, and pandas or xarray objects whose labels differ. None is passed over."""
     given = {name: values for name, values in columns.items() if values is not None}
     lengths = {
         name: len(values) if hasattr(values, "__len__") and getattr(values, "ndim", None) != 0 else 1
@@ -189,12 +220,29 @@ def aligned(**columns: Any) -> None:
     }
     if len(set(lengths.values())) > 1:
         raise InputError("lengths differ: " + ", ".join(f"{name} has {n} rows" for name, n in lengths.items()))
-    indexes = [(name, v.index) for name, v in given.items() if hasattr(getattr(v, "index", None), "equals")]
-    for name, index in indexes[1:]:
-        first_name, first = indexes[0]
-        if not first.equals(index):
-            at = next((i for i, (a, b) in enumerate(zip(first, index, strict=True)) if a != b), 0)
+    labelled = [(name, values) for name, values in given.items() if index_of(values) is not None]
+    for (first_name, first), (name, values) in itertools.combinations(labelled, 2):
+        if _are_out_of_line(first, values):
+            pairs = enumerate(zip(index_of(first), index_of(values), strict=True))
+            at, (one, other) = next((i, pair) for i, pair in pairs if pair[0] != pair[1] or i == lengths[name] - 1)
+            what = "pandas indexes" if hasattr(first, "index") and hasattr(values, "index") else "coordinates"
             raise InputError(
-                f"the pandas indexes of {first_name} and {name} differ (at position {at}: "
-                f"{plain(first[at])!r} and {plain(index[at])!r}): align them, or pass .to_numpy()"
+                f"the {what} of {first_name} and {name} differ (at position {at}: {plain(one)!r} and "
+                f"{plain(other)!r}): align them with .reindex_like(), or pair them by position with .to_numpy()"
             )
+
+
+def index_of(values: Any, axis: int = 0) -> Any:
+    """The labels of a pandas object's rows, or of an xarray's along an axis. None if there are none."""
+    if hasattr(values, "indexes") and len(getattr(values, "dims", ())) > axis:
+        return values.indexes.get(values.dims[axis])
+    index = None if axis else getattr(values, "index", None)
+    return index if hasattr(index, "equals") else None
+
+
+def _are_out_of_line(first: Any, second: Any) -> bool:
+    """Labels along different dimensions may be of different things, so those conflict only if they are reordered."""
+    one, other = index_of(first), index_of(second)
+    if one.equals(other):
+        return False
+    return getattr(first, "dims", ())[:1] == getattr(second, "dims", ())[:1] or bool(one.isin(other).all())

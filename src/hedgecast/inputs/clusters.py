@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from hedgecast.inputs.arrays import Floats, Ints
 from hedgecast.inputs.features import Feature
 from hedgecast.inputs.labels import Coded, factorize, label_column
+from hedgecast.inputs.trials import Trials
 from hedgecast.jit import kernel
 
 KEY_BITS = 52  # A float64 holds every whole number of this size.
@@ -48,6 +49,8 @@ def joined(parts: list[Any]) -> Any:
     if isinstance(parts[0], Clusters):
         keys, codes = np.unique(np.concatenate([part.keys[part.codes] for part in parts]), return_inverse=True)
         return Clusters(keys, codes)
+    if isinstance(parts[0], Trials):
+        return Trials(joined([part.yeses for part in parts]), joined([part.trials for part in parts]))
     if isinstance(parts[0], Feature):
         return Feature.joined(parts)
     if isinstance(parts[0], dict):

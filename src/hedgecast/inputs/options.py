@@ -34,6 +34,8 @@ def real(value: object, name: str, low: float = -math.inf, high: float = math.in
 
 def describe_range(low: float, high: float, ends: bool = True) -> str:
     """A range as a message words it."""
+    if high < math.inf and low == -math.inf:
+        return f"a number of {high:g} or less"
     if high < math.inf:
         return f"a number from {low:g} to {high:g}" if ends else f"a number above {low:g} and below {high:g}"
     if low > -math.inf:

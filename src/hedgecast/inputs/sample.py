@@ -24,16 +24,18 @@ from hedgecast.inputs.arrays import (
 from hedgecast.inputs.errors import InputError
 from hedgecast.inputs.labels import Classes, Label, outcomes
 from hedgecast.inputs.options import choice
+from hedgecast.inputs.trials import Trials, dealt
 
 Ties: TypeAlias = Literal["half", "drop"]
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Checked rows. `p` is on `scale`; weights are positive, at most 1, and in multiples of `weight_unit`.
+    """Checked rows. `p` is on `scale`; weights are positive, at most 1 a trial, and in multiples of `weight_unit`.
 
     A row that is `tied` counts as half a yes. Once the rows are ready for use, it is there twice at half its weight:
-    as a no and as a yes.
+    as a no and as a yes. A row of `trials` is split likewise. Each part then stands for its `counts` of rows, and has
+    the weight of them all.
     """
 
     y: Ints
@@ -42,6 +44,8 @@ class Sample:
     scale: Scale = "probability"
     weight_unit: float = 1.0
     tied: Bools | None = None
+    trials: Trials | None = None
+    counts: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.y)
@@ -54,11 +58,40 @@ class Sample:
         """Some of the rows."""
         weights = None if self.weights is None else self.weights[rows]
         tied = None if self.tied is None else self.tied[rows]
-        return replace(self, y=self.y[rows], p=self.p[rows], weights=weights, tied=tied)
+        counts = None if self.counts is None else self.counts[rows]
+        return replace(self, y=self.y[rows], p=self.p[rows], weights=weights, tied=tied, counts=counts)
+
+    def with_counts(self, rows: Ints, counts: Floats) -> Self:
+        """Some rows of counts, perhaps repeated, each of which now stands for this many."""
+        part = self.take(rows)
+        return replace(part, weights=part.weight_each * counts, counts=counts)
+
+    def dealt(self, parts: int, rng: np.random.Generator) -> tuple[Self, Ints, Ints]:
+        """Deal its counts out at random. Return the new rows, where each comes from, and the part that each is in."""
+        rows, part, counts = dealt(self.sizes, parts, rng)
+        return self.with_counts(rows, counts), rows, part
+
+    @property
+    def sizes(self) -> Floats:
+        """How many rows each stands for."""
+        return np.ones(len(self)) if self.counts is None else self.counts
+
+    @property
+    def size(self) -> int:
+        """Their sum, which is its length but for counts."""
+        return len(self) if self.counts is None else int(self.counts.sum())
+
+    @property
+    def weight_each(self) -> Floats:
+        """The weight of one of the rows for which each stands."""
+        weights = np.ones(len(self)) if self.weights is None else self.weights
+        return weights if self.counts is None else weights / self.counts
 
     @property
     def used_rows(self) -> Ints | slice:
         """Where each row of `without_zero_weights` comes from, so that other columns can follow."""
+        if self.trials is not None:
+            return np.repeat(np.arange(len(self)), self.trials.copies * (self.weight_each > 0))
         if self.weights is None or (self.tied is None and self.weights.all()):
             return slice(None)
         copies = (self.weights > 0) * (1 if self.tied is None else 1 + self.tied)
@@ -66,13 +99,13 @@ class Sample:
 
     @property
     def row_counts(self) -> Floats | None:
-        """How much of a user's row each row is, or None if each is a whole one."""
-        return None if self.tied is None else 1 - self.tied / 2
+        """How many of the user's rows each row is, or None if each is one."""
+        return self.counts if self.tied is None else 1 - self.tied / 2
 
     @property
     def n_rows(self) -> int:
         """The number of the user's rows."""
-        return len(self) - (0 if self.tied is None else int(self.tied.sum()) // 2)
+        return self.size - (0 if self.tied is None else int(self.tied.sum()) // 2)
 
     @property
     def tie_spread(self) -> float:
@@ -97,7 +130,7 @@ class Sample:
 
 
 def checked(
-    y: ArrayLike,
+    y: ArrayLike | Trials,
     p: ArrayLike,
     sample_weight: ArrayLike | None = None,
     scale: Scale = "probability",
@@ -110,13 +143,16 @@ def checked(
 
 
 def without_zero_weights(everything: Sample) -> Sample:
-    """Make the rows ready for use: leave out those of weight zero, and split the tied ones."""
+    """Make the rows ready for use: leave out those of weight zero, and split the tied ones and the counts."""
     rows = everything.used_rows
     if isinstance(rows, slice):
         return everything
     if not len(rows):
-        raise InputError("sample_weight is zero in every row, or every row is a tie that is dropped")
+        raise InputError("every row has a sample_weight of zero, or no trials, or is a tie that is dropped")
     sample = everything.take(rows)
+    if everything.trials is not None:
+        y, counts = everything.trials.split(rows)
+        return replace(sample, y=y, weights=sample.weight_each * counts, trials=None, counts=counts)
     if sample.tied is None or sample.weights is None:
         return sample
     is_second_half = np.diff(rows, prepend=-1) == 0
@@ -124,7 +160,7 @@ def without_zero_weights(everything: Sample) -> Sample:
 
 
 def with_zero_weights(
-    y: ArrayLike,
+    y: ArrayLike | Trials,
     p: ArrayLike,
     sample_weight: ArrayLike | None,
     scale: Scale,
@@ -135,6 +171,8 @@ def with_zero_weights(
     is_batch: bool = False,
 ) -> Sample:
     """Check everything, and keep every row in its place. If `is_batch`, the rows are one batch of many."""
+    if isinstance(y, Trials):
+        return _with_trials(y, p, sample_weight, scale, pos_label is not None or classes is not None)
     values, scale = on_working_scale(scores(p, scale), scale)
     tied = tied_rows(y, ties, class_count(values))
     codes = matched_outcomes(y, p, values, scale, pos_label, classes, None if tied is None else ~tied, is_batch)
@@ -149,6 +187,23 @@ def with_zero_weights(
     unit = float(weights.max()) or 1.0
     weights = np.maximum(weights / unit, 1e-70 * (weights > 0))
     return Sample(codes, values, weights, scale, unit, tied if ties == "half" else None)
+
+
+def _with_trials(y: Trials, p: ArrayLike, sample_weight: ArrayLike | None, scale: Scale, has_labels: bool) -> Sample:
+    """A weight is that of each of its row's trials. Until the rows are split, their outcomes say nothing."""
+    if has_labels:
+        raise InputError("counts are of yeses, so they take no pos_label and no classes")
+    if (names := matching.column_names(p)) and matching.own_words(names) not in (["0", "1"], ["no", "yes"]):
+        raise InputError(f"counts are of yeses, so give only the column for yes, and not {names!r:.200}")
+    aligned(y=y, p=p, sample_weight=sample_weight)
+    weights = (y.trials > 0) * (1.0 if sample_weight is None else column(sample_weight, "sample_weight", 0, math.inf))
+    if np.shape(p)[1:] > (2,):
+        raise InputError(
+            f"counts are for yes-or-no outcomes, and p has {np.shape(p)[1]} columns: judge one class at a time, with "
+            "its own column and its own count"
+        )
+    rows = with_zero_weights(np.zeros(len(y), np.int64), scores(p, scale), weights, scale, None, None)
+    return replace(rows, trials=y)
 
 
 def matched_outcomes(

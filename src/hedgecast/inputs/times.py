@@ -15,9 +15,11 @@ from hedgecast.inputs.options import real
 
 Moment: TypeAlias = float | datetime | date | np.datetime64
 Age: TypeAlias = float | timedelta | np.timedelta64
+Delay: TypeAlias = int | timedelta | np.timedelta64
 Unit: TypeAlias = Literal["rows", "numbers", "dates"]
 
 SECONDS_IN = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86_400}
+UNIX_TIMES = "In a file, --time-unit reads Unix times and Excel's day numbers as dates"
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -72,6 +74,28 @@ def age(value: Age | None, name: str) -> float | timedelta | None:
     if isinstance(value, timedelta):
         return timedelta(seconds=real(value.total_seconds(), name, 0))
     return None if value is None else real(value, name, 0)
+
+
+def delay_in_seconds(delay: Any, issued_at: Any, name: str = "issued_at") -> float | None:
+    """A delay that is a length of time, which needs dates. It is None for one in rows."""
+    length = age(delay, "delay") if isinstance(delay, timedelta | np.timedelta64) else None
+    if not isinstance(length, timedelta):
+        return None
+    if issued_at is None or moments(issued_at, name)[1] != "dates":
+        raise InputError(
+            f"a delay that is a length of time needs each forecast's date: pass {name}=, or --issued-at. {UNIX_TIMES}"
+        )
+    return length.total_seconds()
+
+
+def in_rows_or_times(delay: Any, issued_at: Any, known_at: Any) -> tuple[int, Any]:
+    """`delay` and `known_at`, where a delay that is a length of time has been turned into the second."""
+    seconds = delay_in_seconds(delay, issued_at)
+    if seconds is None:
+        return delay, known_at
+    if known_at is not None:
+        raise InputError("pass delay= or known_at=, not both")
+    return 0, as_times(moments(issued_at, "issued_at")[0] + seconds, "dates")
 
 
 def show(seconds: float, unit: Unit | None) -> str:

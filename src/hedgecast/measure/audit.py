@@ -12,6 +12,7 @@ from hedgecast.inputs.features import read_features
 from hedgecast.inputs.labels import Classes, Label, class_labels, group_labels
 from hedgecast.inputs.options import by_or_groups
 from hedgecast.inputs.sample import Sample, Ties, with_zero_weights, without_zero_weights
+from hedgecast.inputs.trials import Trials
 from hedgecast.measure.conclusions import LEVEL, check_tolerance
 from hedgecast.measure.decomposition import decomposition_of
 from hedgecast.measure.dependence import Dependence, dependence_of
@@ -131,7 +132,7 @@ class Audit(Findings, Reported):
 
 @by_or_groups
 def audit(
-    y: ArrayLike,
+    y: ArrayLike | Trials,
     p: ArrayLike,
     *,
     groups: ArrayLike | None = None,
@@ -154,7 +155,7 @@ def audit(
     Parameters
     ----------
     y : array-like of shape (n,) or (n, classes)
-        The outcomes, or a 1 in the column of each.
+        The outcomes, or a 1 in the column of each, or `counts`.
     p : array-like of shape (n,) or (n, classes)
         The forecasts.
     groups : array-like, optional
@@ -183,8 +184,9 @@ def audit(
         `decision`, it moves towards the gap that would add 1% to the cost.
     sample_weight : array-like, optional
         Weights of 0 or more, at any scale. They may depend on the outcome, as when the noes were sampled down.
-    scale : {"probability", "percent", "odds", "logit"}, default "probability"
+    scale : {"probability", "percent", "odds", "logprob", "logit"}, default "probability"
         What the numbers in `p` are. Odds are decimal, and with one column per class their margin is taken out.
+        A log probability is a natural logarithm, and minus infinity is no chance.
     pos_label : label, optional
         For two outcomes with names, the one that counts as yes.
     classes : sequence, optional

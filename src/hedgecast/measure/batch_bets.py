@@ -79,15 +79,17 @@ class BatchBets:
             self.changes.make_room(new)
         return FIRST_GROUP + self.labels.of(labels)
 
-    def add(self, y: Ints, p: Floats, series: list[Ints], dates: Floats) -> None:
-        """Add rows to the open batch. `series` has a column of groups' series for each way of grouping them."""
+    def add(self, y: Ints, p: Floats, series: list[Ints], dates: Floats, sizes: Floats) -> None:
+        """Add rows to the open batch, each as often as its size. `series` has a column for each grouping."""
         variances = p * (1 - p)
-        self.forecasts += variances.sum(), variances @ p
+        self.forecasts += (sizes * variances).sum(), (sizes * variances) @ p
         above = np.minimum(1 - p, (WORST_RATIO - 1) * p)
         below = np.minimum(p, (WORST_RATIO - 1) * (1 - p))
         side = self._side(p)
         rows = np.column_stack((y - p, variances, np.ones(len(p)), dates, above, below))
         mirrored = np.column_stack((p - y, rows[:, VARIANCE:MOST_ABOVE], below, above))
+        rows *= sizes[:, None]
+        mirrored *= sizes[:, None]
 
         sums = self.sums
         sums[sums[:, ROWS] == 0, FIRST_DATE] = dates.min()

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from hedgecast.inputs.arrays import Floats, Scale, column, refuse
 from hedgecast.inputs.labels import Classes, Label
 from hedgecast.inputs.sample import Ties, checked
+from hedgecast.inputs.trials import Trials
 from hedgecast.measure.errors import binary_views
 from hedgecast.measure.tally import Tally, running_sums
 from hedgecast.results import Shown
@@ -38,7 +39,7 @@ class CostCurve(Shown):
 
 
 def cost_curve(
-    y: ArrayLike,
+    y: ArrayLike | Trials,
     p: ArrayLike,
     *,
     thresholds: ArrayLike | None = None,

@@ -11,6 +11,7 @@ from hedgecast.inputs.arrays import Floats, Scale
 from hedgecast.inputs.labels import Classes, Label
 from hedgecast.inputs.options import choice
 from hedgecast.inputs.sample import Sample, Ties, checked
+from hedgecast.inputs.trials import Trials
 from hedgecast.measure.errors import binary_views
 from hedgecast.measure.scores import squared_errors, surprises
 from hedgecast.measure.tally import Tally
@@ -33,7 +34,7 @@ class Decomposition:
 
 
 def decompose(
-    y: ArrayLike,
+    y: ArrayLike | Trials,
     p: ArrayLike,
     *,
     loss: Loss = "brier",

@@ -11,6 +11,7 @@ from hedgecast.inputs.arrays import Floats, Ints, aligned
 from hedgecast.inputs.clusters import KEY_BITS, Clusters, read_clusters
 from hedgecast.inputs.sample import Sample
 from hedgecast.inputs.times import moments
+from hedgecast.inputs.trials import Trials
 from hedgecast.measure.tally import quantile_starts
 from hedgecast.measure.ticks import DAY, MOST_TICKS, WHOLE_DAYS, ascending_distinct, level_for, spans_of_hours, ticks_at
 from hedgecast.measure.units import BLOCKS, MOST_CELLS, Tables, UnitTable, add_to_table
@@ -50,6 +51,8 @@ class Dependence:
         When each tick begins: in days since 1970 if `dated`, and otherwise in the user's numbers.
     hours : array of int or None
         For dates, each row's part of the day.
+    counts : array of float or None
+        Where outcomes came as counts: for how many rows each stands.
     """
 
     clusters: Partition | None = None
@@ -59,6 +62,7 @@ class Dependence:
     dated: bool = False
     both: Partition | None = None
     hours: Ints | None = None
+    counts: Floats | None = None
 
     def __bool__(self) -> bool:
         return self.clusters is not None or self.ticks is not None
@@ -66,7 +70,7 @@ class Dependence:
     def take(self, rows: NDArray[Any]) -> Self:
         """The partitions of some of the rows."""
         clusters, ticks, both = (units and units.take(rows) for units in (self.clusters, self.ticks, self.both))
-        return type(self)(clusters, ticks, both=both)
+        return type(self)(clusters, ticks, both=both, counts=None if self.counts is None else self.counts[rows])
 
     def tables(self, view: Sample, cuts: Floats) -> Tables:
         """The sums of a yes-or-no sample, in the bins of forecasts that begin at `cuts`."""
@@ -131,23 +135,24 @@ def dependence_of(y: Any, kept: Ints | slice, clusters: Any, times: Any) -> Depe
     """Read `clusters=` and `times=`, for the rows of `y` that are `kept`."""
     labels, positions, dated = read_columns(y, kept, clusters, times)
     by_cluster, n_clusters = (None, None) if labels is None else _partition_of(labels)
+    counts = y.split(kept)[1] if isinstance(y, Trials) and not isinstance(kept, slice) else None
     if positions is None:
-        return Dependence(by_cluster, None, n_clusters)
+        return Dependence(by_cluster, None, n_clusters, counts=counts)
     distinct = ascending_distinct(np.floor(positions))
     if not (dated and len(distinct) >= WHOLE_DAYS):
         distinct = ascending_distinct(positions)
     level = level_for(distinct, MOST_TICKS, days=dated)
     starts = np.ldexp(ascending_distinct(ticks_at(distinct, level)), level)
     by_tick = Partition(np.searchsorted(starts, positions, side="right") - 1, len(starts))
-    both = by_cluster and _crossed(by_cluster, by_tick)
+    both = by_cluster and _crossed(by_cluster, by_tick, counts)
     return Dependence(
-        by_cluster, by_tick, n_clusters, starts, dated, both, spans_of_hours(positions) if dated else None
+        by_cluster, by_tick, n_clusters, starts, dated, both, spans_of_hours(positions) if dated else None, counts
     )
 
 
-def _crossed(clusters: Partition, ticks: Partition) -> Partition:
+def _crossed(clusters: Partition, ticks: Partition, counts: Floats | None) -> Partition:
     """A unit for each cluster in each block of time."""
-    firsts = quantile_starts(np.bincount(ticks.codes).astype(np.float64), BLOCKS)
+    firsts = quantile_starts(np.bincount(ticks.codes, counts).astype(np.float64), BLOCKS)
     blocks = np.searchsorted(firsts, np.arange(ticks.count), side="right") - 1
     cells = Partition(clusters.codes * len(firsts) + blocks[ticks.codes], clusters.count * len(firsts))
     return cells.take(slice(None))

@@ -10,6 +10,7 @@ from hedgecast.inputs.arrays import Floats, Ints, Scale
 from hedgecast.inputs.labels import Classes, Label
 from hedgecast.inputs.options import choice, whole
 from hedgecast.inputs.sample import Sample, Ties, checked
+from hedgecast.inputs.trials import Trials
 from hedgecast.jit import kernel, lean, over_blocks
 from hedgecast.measure.tally import Tally
 
@@ -20,7 +21,7 @@ Kind: TypeAlias = Literal["top-label", "classwise", "full"]
 
 
 def calibration_error(
-    y: ArrayLike,
+    y: ArrayLike | Trials,
     p: ArrayLike,
     *,
     bins: Bins = 15,
@@ -99,7 +100,7 @@ def binned(sample: Sample, bins: Bins, strategy: Strategy) -> Tally:
     def add_up(rows: slice) -> Floats:
         block = sample.take(rows)
         sums = np.zeros((bins, 5))
-        _add_to_bins(block.p, block.y, block.weights, edges, sums)
+        _add_to_bins(block.p, block.y, block.weights, block.counts, edges, sums)
         return sums
 
     sums = np.sum(over_blocks(add_up, len(sample), max(1 << 20, 64 * bins)), axis=0)
@@ -163,7 +164,9 @@ def _uniform_bin(p: float, edges: Floats) -> np.uint64:
 
 
 @kernel
-def _add_to_bins(p: Floats, y: Ints, weights: Floats | None, edges: Floats, sums: Floats) -> None:
+def _add_to_bins(
+    p: Floats, y: Ints, weights: Floats | None, counts: Floats | None, edges: Floats, sums: Floats
+) -> None:
     for row in range(len(p)):
         i = _uniform_bin(p[row], edges)
         w = 1.0 if weights is None else weights[row]
@@ -171,5 +174,6 @@ def _add_to_bins(p: Floats, y: Ints, weights: Floats | None, edges: Floats, sums
         sums[i, 1] += w
         sums[i, 2] += w * y[row]
         if weights is not None:
-            sums[i, 3] += w * w
-            sums[i, 4] += w * w * y[row]
+            square = w * (w if counts is None else w / counts[row])
+            sums[i, 3] += square
+            sums[i, 4] += square * y[row]

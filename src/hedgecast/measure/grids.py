@@ -34,7 +34,7 @@ def blank(count: int, grid: Grid) -> Floats:
 
 def add_rows(view: Sample, questions: Ints | None, grid: Grid, sums: Floats) -> None:
     """Add yes-or-no rows to the sums of their questions, or all to the first."""
-    _add_rows(view.p, view.y, view.weights, questions, *_edges_and_marks(*grid), sums)
+    _add_rows(view.p, view.y, view.weights, view.counts, questions, *_edges_and_marks(*grid), sums)
 
 
 def tally_of(bins: Floats, grid: Grid) -> Tally:
@@ -81,7 +81,14 @@ def plain_losses(p: Floats, y: Ints) -> tuple[float, float]:
 
 @lean
 def _add_rows(
-    p: Floats, y: Ints, weights: Floats | None, places: Ints | None, edges: Floats, marks: Ints, sums: Floats
+    p: Floats,
+    y: Ints,
+    weights: Floats | None,
+    counts: Floats | None,
+    places: Ints | None,
+    edges: Floats,
+    marks: Ints,
+    sums: Floats,
 ) -> None:
     equal = len(marks) - 2
     for row in range(len(p)):
@@ -102,5 +109,6 @@ def _add_rows(
         cell[TOTAL] += w * score
         cell[WEIGHT] += w
         cell[POSITIVE] += w * y[row]
-        cell[SQUARE] += w * w
-        cell[POSITIVE_SQUARE] += w * w * y[row]
+        square = w * (w if counts is None else w / counts[row])
+        cell[SQUARE] += square
+        cell[POSITIVE_SQUARE] += square * y[row]

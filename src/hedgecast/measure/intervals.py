@@ -8,7 +8,7 @@ import scipy
 
 from hedgecast.inputs.arrays import Floats, Ints
 from hedgecast.measure.dependence import INDEPENDENT, Dependence
-from hedgecast.measure.units import ENOUGH_UNITS, Tables, effective_count, student_margin, total_variance
+from hedgecast.measure.units import ENOUGH_UNITS, Tables, student_margin, total_variance
 from hedgecast.results import in_words
 
 
@@ -33,10 +33,13 @@ def estimate(
     """
     share = np.full(len(values), 1 / len(values)) if weights is None else weights / weights.sum()
     mean = float(share @ values)
-    rows = 1 / float(share @ share)
+    share_each = share if dependence.counts is None else share / dependence.counts
+    rows = 1 / float(share @ share_each)
     if not math.isfinite(mean):
         return Estimate(mean, -math.inf, math.inf)
-    variance = float(np.sum((share * (values - mean)) ** 2)) * rows / max(rows - 1, 1e-9)
+    squares = (share * (values - mean)) ** 2
+    variance = float(np.sum(squares if dependence.counts is None else squares / dependence.counts))
+    variance = variance * rows / max(rows - 1, 1e-9)
     return interval_around(mean, variance, rows, dependence.totals(values, weights) if dependence else None, level)
 
 
@@ -64,12 +67,19 @@ def allowing_for_few_events(
     """
     share = np.full(len(swings), 1 / len(swings)) if weights is None else weights / weights.sum()
     units = np.arange(len(swings)) if dependence.clusters is None else dependence.clusters.codes
-    by_unit = np.bincount(units, share * events).astype(np.float64)
-    with_events = effective_count(by_unit) if by_unit.any() else 0.0
-    if with_events >= min(ENOUGH_UNITS, 0.75 * effective_count(np.bincount(units, share).astype(np.float64))):
+    # Without clusters, a row of counts is that many units.
+    alike = 1.0 if dependence.clusters is not None or dependence.counts is None else dependence.counts
+
+    def squared_sum(values: Floats) -> float:
+        return float(np.sum(np.bincount(units, values) ** 2 / alike))
+
+    def count_of_units(shares: Floats) -> float:
+        return float(shares.sum() ** 2 / squared_sum(shares)) if shares.any() else 0.0
+
+    if count_of_units(share * events) >= min(ENOUGH_UNITS, 0.75 * count_of_units(share)):
         return found
     # Take each cluster's rows to come out alike, as the forecasts of one event do.
-    margin = float(scipy.special.ndtri((1 + level) / 2) * np.linalg.norm(np.bincount(units, share * swings)))
+    margin = float(scipy.special.ndtri((1 + level) / 2)) * math.sqrt(squared_sum(share * swings))
     return Estimate(found.value, min(found.low, found.value - margin), max(found.high, found.value + margin))
 
 

@@ -11,11 +11,13 @@ from numpy.typing import ArrayLike
 from hedgecast.inputs.arrays import Floats, Ints, Scale, aligned
 from hedgecast.inputs.labels import Classes, Label, group_labels, identity
 from hedgecast.inputs.options import by_or_groups, fraction, real, whole
-from hedgecast.inputs.sample import Sample, Ties, with_zero_weights
+from hedgecast.inputs.sample import Sample, Ties, with_zero_weights, without_zero_weights
 from hedgecast.inputs.times import Unit, moments
+from hedgecast.inputs.trials import Trials
 from hedgecast.jit import lean
 from hedgecast.measure.batch_bets import BatchBets, Finding
 from hedgecast.measure.periods import period_starts
+from hedgecast.measure.tally import running_sums
 from hedgecast.measure.ticks import DAY
 from hedgecast.saving import Saveable, stored_array
 from hedgecast.stream.clock import Clock
@@ -170,7 +172,7 @@ class Monitor(Saveable):
     @by_or_groups
     def update_batch(
         self,
-        y: ArrayLike,
+        y: ArrayLike | Trials,
         p: ArrayLike,
         *,
         groups: Any = None,
@@ -209,7 +211,13 @@ class Monitor(Saveable):
         >>> Monitor().update_batch([1] * 100, [0.5] * 100).alarm
         False
         """
-        return self.add_batches(view_of(y, p, scale, pos_label, classes, ties), y, groups, times)
+        if not isinstance(y, Trials):
+            return self.add_batches(view_of(y, p, scale, pos_label, classes, ties), y, groups, times)
+        aligned(y=y, times=times)
+        everything = with_zero_weights(y, p, None, scale, pos_label, classes, ties).as_probabilities()
+        if not y.trials.any():
+            return self
+        return self.add_batches(without_zero_weights(everything), y, groups, times, rows=everything.used_rows)
 
     def add_batches(
         self,
@@ -219,14 +227,19 @@ class Monitor(Saveable):
         times: Any,
         issued: Floats | None = None,
         fewest_rows: int = FEWEST_ROWS,
+        rows: Ints | slice = slice(None),
     ) -> Self:
-        """Internal. `update_batch`, for checked rows. `since` goes by when they were `issued`, if that is given."""
+        """Internal. `update_batch`, for checked rows. `since` goes by when they were `issued`, if that is given.
+
+        The view has these `rows` of the other columns.
+        """
         aligned(y=y, times=times)
         unit: Unit
         when, unit = (np.full(len(view), float(self.batches)), "rows") if times is None else moments(times, "times")
+        when = when if times is None else when[rows]
         if self.batches or self._open_rows:
             self._clock.keep_to(unit, "monitor", ": pass times= of one kind in every call, or in none")
-        series = self._series(groups, y)
+        series = [codes[rows] for codes in self._series(groups, y)]
         self._clock.unit = unit
         dates = when if issued is None else issued
         if unit == "dates":
@@ -235,10 +248,11 @@ class Monitor(Saveable):
         order = np.argsort(when, kind="stable")
         if view.weights is not None:
             order = order[view.weights[order] > 0]
-        for rows in self._pieces(when[order], fewest_rows):
-            piece = order[rows]
-            self._bets.add(view.y[piece], view.p[piece], [codes[piece] for codes in series], dates[piece])
-            self.rows += len(piece)
+        sizes = view.sizes
+        for part in self._pieces(when[order], running_sums(sizes[order]), fewest_rows):
+            piece = order[part]
+            self._bets.add(view.y[piece], view.p[piece], [codes[piece] for codes in series], dates[piece], sizes[piece])
+            self.rows += int(sizes[piece].sum())
         if times is None and len(order):
             self._end_batch()
         return self
@@ -261,16 +275,17 @@ class Monitor(Saveable):
             found.append(self._bets.series_of(names)[coded.codes])
         return found
 
-    def _pieces(self, when: Floats, fewest_rows: int) -> Iterator[slice]:
+    def _pieces(self, when: Floats, rows_before: Floats, fewest_rows: int) -> Iterator[slice]:
         """Cut sorted times where batches end, and end each one before the next piece is given."""
         start = 0
         while start < len(when):
             if self._open_rows >= fewest_rows and when[start] > self._open_until:
                 self._end_batch()
-            last = when[min(start + max(fewest_rows - self._open_rows, 1), len(when)) - 1]
+            enough = np.searchsorted(rows_before, rows_before[start] + max(fewest_rows - self._open_rows, 1))
+            last = when[min(int(enough), len(when)) - 1]
             self._open_until = float(max(last, self._open_until) if self._open_rows else last)
             stop = int(np.searchsorted(when, self._open_until, side="right"))
-            self._open_rows += stop - start
+            self._open_rows += int(rows_before[stop] - rows_before[start])
             yield slice(start, stop)
             start = stop
 
@@ -327,7 +342,7 @@ def view_of(
     ties: Ties | None = None,
 ) -> Sample:
     """Every row in its place, as yes or no. A tie has the outcome 0.5 or, if it is dropped, no weight."""
-    rows = [p] if np.ndim(y) == 0 else p
+    rows = [p] if np.asarray(y).ndim == 0 else p  # This refuses counts, whose trials have no order.
     sample = with_zero_weights(y, rows, None, scale, pos_label, classes, ties, is_batch=True).as_probabilities()
     view = sample if sample.n_classes == 2 else sample.top_label()
     outcomes: Any = view.y if view.tied is None else view.y + view.tied / 2

@@ -11,6 +11,7 @@ import scipy
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, Ints
 from hedgecast.inputs.options import choice
+from hedgecast.inputs.times import UNIX_TIMES
 from hedgecast.measure.conclusions import Tolerance
 from hedgecast.measure.gaps import QUARTERS
 from hedgecast.measure.intervals import rate_intervals
@@ -112,7 +113,9 @@ def check_period(period: Period | None, has_times: bool, dated: bool) -> None:
     if not has_times:
         raise InputError("a period needs the time of each forecast: pass times=, or --issued-at")
     if not dated:
-        raise InputError(f"the times are plain numbers, which have no {period}s: give dates, or leave out the period")
+        raise InputError(
+            f"the times are plain numbers, which have no {period}s: give dates, or leave out the period. {UNIX_TIMES}"
+        )
 
 
 def over_time(

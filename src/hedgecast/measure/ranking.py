@@ -10,6 +10,7 @@ from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, Scale
 from hedgecast.inputs.labels import Classes, Label
 from hedgecast.inputs.sample import Ties, checked
+from hedgecast.inputs.trials import Trials
 from hedgecast.measure.errors import binary_views
 from hedgecast.measure.tally import Tally, running_sums
 from hedgecast.results import Shown
@@ -33,7 +34,7 @@ class RocCurve(Shown):
 
 
 def auc(
-    y: ArrayLike,
+    y: ArrayLike | Trials,
     p: ArrayLike,
     *,
     sample_weight: ArrayLike | None = None,
@@ -75,7 +76,7 @@ def auc(
 
 
 def roc_curve(
-    y: ArrayLike,
+    y: ArrayLike | Trials,
     p: ArrayLike,
     *,
     sample_weight: ArrayLike | None = None,

@@ -9,6 +9,7 @@ from hedgecast.inputs.arrays import Floats, Scale
 from hedgecast.inputs.labels import Classes, Label
 from hedgecast.inputs.options import fraction
 from hedgecast.inputs.sample import Sample, Ties, with_zero_weights, without_zero_weights
+from hedgecast.inputs.trials import Trials
 from hedgecast.measure.dependence import Dependence, dependence_of
 from hedgecast.measure.errors import Bins, Kind, Strategy, binary_views, binned, check_bins, starts_of
 from hedgecast.measure.intervals import rate_intervals
@@ -35,7 +36,7 @@ class ReliabilityCurve(Shown):
 
 
 def reliability_curve(
-    y: ArrayLike,
+    y: ArrayLike | Trials,
     p: ArrayLike,
     *,
     bins: Bins = 15,
@@ -83,7 +84,7 @@ def reliability_curve(
 
 
 def calibration_error_bound(
-    y: ArrayLike,
+    y: ArrayLike | Trials,
     p: ArrayLike,
     *,
     bins: Bins = 15,

@@ -13,12 +13,13 @@ from hedgecast.inputs.arrays import Floats, Scale, aligned, class_count, on_work
 from hedgecast.inputs.labels import Classes, Label
 from hedgecast.inputs.options import choice
 from hedgecast.inputs.sample import Sample, Ties, checked, with_zero_weights, without_zero_weights
+from hedgecast.inputs.trials import Trials
 
 RARE = 0.05  # Below this rate a gap is given as a ratio, since every gap in points looks small.
 
 
 def brier_score(
-    y: ArrayLike,
+    y: ArrayLike | Trials,
     p: ArrayLike,
     *,
     sample_weight: ArrayLike | None = None,
@@ -50,7 +51,7 @@ def brier_score(
 
 
 def log_loss(
-    y: ArrayLike,
+    y: ArrayLike | Trials,
     p: ArrayLike,
     *,
     sample_weight: ArrayLike | None = None,
@@ -87,7 +88,7 @@ def log_loss(
 
 
 def skill_score(
-    y: ArrayLike,
+    y: ArrayLike | Trials,
     p: ArrayLike,
     reference: ArrayLike | None = None,
     *,
@@ -141,7 +142,7 @@ def skill_score(
 
 
 def ranked_probability_score(
-    y: ArrayLike,
+    y: ArrayLike | Trials,
     p: ArrayLike,
     *,
     sample_weight: ArrayLike | None = None,

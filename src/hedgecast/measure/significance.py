@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from hedgecast.inputs.arrays import Floats, Scale
 from hedgecast.inputs.labels import Classes, Label
 from hedgecast.inputs.sample import Sample, Ties, with_zero_weights, without_zero_weights
+from hedgecast.inputs.trials import Trials
 from hedgecast.measure import nulls
 from hedgecast.measure.dependence import Dependence, dependence_of
 from hedgecast.measure.errors import Kind, binary_views
@@ -39,7 +40,7 @@ class CalibrationTest:
 
 
 def calibration_test(
-    y: ArrayLike,
+    y: ArrayLike | Trials,
     p: ArrayLike,
     *,
     kind: Kind = "top-label",

@@ -10,7 +10,7 @@ from hedgecast.inputs.arrays import Bools, Floats
 from hedgecast.inputs.features import IS_NUMBER, Feature
 from hedgecast.inputs.options import generator
 from hedgecast.inputs.sample import Sample
-from hedgecast.measure.dependence import Dependence
+from hedgecast.measure.dependence import INDEPENDENT, Dependence
 from hedgecast.measure.significance import judge_rows
 from hedgecast.measure.tally import Tally
 from hedgecast.measure.units import BLOCKS
@@ -64,7 +64,13 @@ def worst_slice(view: Sample, features: dict[str, Feature], dependence: Dependen
     """Search one half of a yes-or-no sample, and test on the other. It is None if the rows are too few."""
     # Where a column has both, "7" is the number 7.
     features = {name: each.as_numbers() if IS_NUMBER in each.codes else each for name, each in features.items()}
-    searched = _half_of(view, dependence)
+    if view.counts is not None and not dependence:
+        view, rows, half = view.dealt(2, generator(0, "slices"))
+        features = {name: column[rows] for name, column in features.items()}
+        dependence = INDEPENDENT
+        searched = half == 0
+    else:
+        searched = _half_of(view, dependence)
     conditions = _search(view.take(searched), {name: column[searched] for name, column in features.items()})
     held = np.logical_and.reduce([~searched, *(each.holds(features[each.feature]) for each in conditions)])
     if not conditions or not held.any():
@@ -89,14 +95,14 @@ def _half_of(view: Sample, dependence: Dependence) -> Bools:
 
 
 def _search(view: Sample, features: dict[str, Feature]) -> tuple[Condition, ...]:
-    if len(view) < 2 * FEWEST_ROWS:
+    if view.size < 2 * FEWEST_ROWS:
         return ()
     weights = np.ones(len(view)) if view.weights is None else view.weights
     # A bias of the whole log is no finding about a slice.
     spread = weights * (view.p * (1 - view.p) + 1e-4)
     residuals = weights * (view.y - view.p)
     residuals -= spread * (residuals.sum() / spread.sum())
-    sums = np.column_stack((np.ones(len(view)), residuals, weights * spread))
+    sums = np.column_stack((view.sizes, residuals, view.weight_each * spread))
 
     best: tuple[float, tuple[Condition, ...]] = (0.0, ())
     beam: list[tuple[Condition, ...]] = [()]
@@ -121,7 +127,7 @@ def _candidates(name: str, column: Feature, sums: Floats) -> Iterator[tuple[floa
 
     def best_of(totals: Floats, relation: str, values: list[Any]) -> Iterator[tuple[float, Condition]]:
         rows, residual, variance = totals
-        usable = (rows >= FEWEST_ROWS) & (rows < len(column))
+        usable = (rows >= FEWEST_ROWS) & (rows < sums[:, 0].sum())
         if usable.any():
             strengths = np.where(usable, residual**2 / np.maximum(variance, 1e-300), -1)
             yield float(strengths.max()), Condition(name, relation, values[strengths.argmax()])
@@ -131,9 +137,18 @@ def _candidates(name: str, column: Feature, sums: Floats) -> Iterator[tuple[floa
     yield from best_of(np.array(by_label), "is", column.labels)
     is_number = ~np.isnan(column.numbers)  # A long whole number is tried both ways.
     if is_number.any():
-        cuts = np.unique(np.quantile(column.numbers[is_number], QUANTILES, method="lower"))
+        cuts = _quantiles(column.numbers[is_number], sums[is_number, 0])
         places = np.searchsorted(cuts, column.numbers[is_number])
         by_bin = np.array([np.bincount(places, each, len(cuts) + 1) for each in sums[is_number].T], np.float64)
         below = by_bin.cumsum(axis=1)
         yield from best_of(below[:, :-1], "<=", cuts.tolist())
         yield from best_of(below[:, -1:] - below[:, :-1], ">", cuts.tolist())
+
+
+def _quantiles(numbers: Floats, counts: Floats) -> Floats:
+    """The distinct ones among the QUANTILES of numbers that each come so many times. Each is one of the numbers."""
+    if (counts == 1).all():
+        return np.asarray(np.unique(np.quantile(numbers, QUANTILES, method="lower")))
+    order = np.argsort(numbers)
+    reached = np.cumsum(counts[order])
+    return np.unique(numbers[order[np.searchsorted(reached, np.floor(QUANTILES * (reached[-1] - 1)), side="right")]])

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from hedgecast.inputs.arrays import Floats, Scale
 from hedgecast.inputs.labels import Classes, Label
 from hedgecast.inputs.sample import Ties, with_zero_weights, without_zero_weights
+from hedgecast.inputs.trials import Trials
 from hedgecast.measure.dependence import dependence_of
 from hedgecast.measure.errors import binary_views
 from hedgecast.measure.intervals import Estimate
@@ -39,7 +40,7 @@ class CalibrationSlope:
 
 
 def calibration_slope(
-    y: ArrayLike,
+    y: ArrayLike | Trials,
     p: ArrayLike,
     *,
     clusters: ArrayLike | None = None,

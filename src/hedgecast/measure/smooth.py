@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 from hedgecast.inputs.arrays import Scale
 from hedgecast.inputs.labels import Classes, Label
 from hedgecast.inputs.sample import Ties, checked
+from hedgecast.inputs.trials import Trials
 from hedgecast.measure.errors import Kind, binary_views, binned
 from hedgecast.measure.tally import Tally
 
@@ -14,7 +15,7 @@ POINTS = 1 << 13
 
 
 def smooth_calibration_error(
-    y: ArrayLike,
+    y: ArrayLike | Trials,
     p: ArrayLike,
     *,
     kind: Kind = "top-label",

@@ -12,6 +12,7 @@ from hedgecast.inputs.arrays import Floats, Ints, Scale
 from hedgecast.inputs.labels import Classes, Label, Places, class_labels
 from hedgecast.inputs.options import by_or_groups, real, whole
 from hedgecast.inputs.sample import Sample, Ties, with_zero_weights, without_zero_weights
+from hedgecast.inputs.trials import Trials
 from hedgecast.measure import grids
 from hedgecast.measure.audit import Audit, Priced, audit_of, group_codes
 from hedgecast.measure.dependence import read_columns
@@ -71,7 +72,7 @@ class Summary(Saveable):
     @by_or_groups
     def update(
         self,
-        y: ArrayLike,
+        y: ArrayLike | Trials,
         p: ArrayLike,
         sample_weight: ArrayLike | None = None,
         *,

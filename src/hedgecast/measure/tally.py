@@ -41,7 +41,8 @@ class Tally:
             w = sample.weights[order]
             starts = run_starts(p)
             yes = w * sample.y[order]
-            sums = (np.add.reduceat(values, starts) for values in (w, yes, w * w, yes * w))
+            each = w if sample.counts is None else sample.weight_each[order]
+            sums = (np.add.reduceat(values, starts) for values in (w, yes, w * each, yes * each))
             return cls(p[starts], *sums)
         # Sorting each outcome's scores and merging them is several times faster than one argsort.
         parted = np.empty(len(sample))

@@ -23,7 +23,7 @@ from hedgecast.inputs.features import read_features
 from hedgecast.inputs.labels import Classes, Label, class_labels, group_labels
 from hedgecast.inputs.options import by_or_groups, whole
 from hedgecast.inputs.sample import Ties, matched_outcomes, tied_rows
-from hedgecast.inputs.times import Unit, as_times, moments
+from hedgecast.inputs.times import Delay, Unit, as_times, in_rows_or_times, moments
 from hedgecast.measure.audit import Audit
 from hedgecast.measure.conclusions import GainConclusion
 from hedgecast.measure.findings import Units
@@ -117,7 +117,7 @@ def backtest(
     p: ArrayLike,
     y: ArrayLike,
     *,
-    delay: int | None = None,
+    delay: Delay | None = None,
     issued_at: ArrayLike | None = None,
     known_at: ArrayLike | None = None,
     groups: Any = None,
@@ -159,6 +159,8 @@ def backtest(
     (0.41, 0.3, True)
     """
     aligned(p=p, y=y, issued_at=issued_at, known_at=known_at, settle_at=settle_at, clusters=clusters)
+    if delay is not None:
+        delay, known_at = in_rows_or_times(delay, issued_at, known_at)
     algorithm = forecaster.algorithm
     given = algorithm.given_scores(p)
     values = algorithm.main_scores(given)
@@ -214,7 +216,8 @@ def refuse_an_age_with_a_delay(forecaster: Forecaster) -> None:
     if forecaster.stream.settling.has_deadline:
         raise InputError(
             "a delay counts rows, so the age at which forecasts settle or expire could be in rows or in the log's "
-            "time. For rows, leave out issued_at (--issued-at). For time, give known_at (--known-at), and no delay"
+            "time. For rows, leave out issued_at (--issued-at). For time, give known_at (--known-at), or a "
+            "delay such as 7d"
         )
 
 

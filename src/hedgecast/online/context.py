@@ -10,7 +10,7 @@ import scipy
 
 from hedgecast.decide.decision import Decision
 from hedgecast.inputs import InputError
-from hedgecast.inputs.arrays import RANGES, Floats, Ints, floats, numbers, on_working_scale
+from hedgecast.inputs.arrays import Floats, Ints, floats, on_working_scale, within_scale
 from hedgecast.inputs.features import IS_NUMBER, Feature, is_label, label_key, number_spelled, read_features, read_value
 from hedgecast.inputs.labels import LONG_ID, identity
 from hedgecast.online.kernels import context as loops
@@ -131,9 +131,7 @@ class ContextRecalibration(Recalibration):
                 f"this forecaster takes {self.n_models} models' scores per row, not shape {given.shape[1:]}"
             )
         # A further model that has no score for a row is taken to agree with the first.
-        return numbers(
-            np.where(np.isnan(given), given[:, :1], given), "p", *RANGES.get(self.scale, (-math.inf, math.inf))
-        )
+        return within_scale(np.where(np.isnan(given), given[:, :1], given), self.scale, "p")
 
     def main_scores(self, given: Floats) -> Floats:
         return given[:, 0] if self.n_models > 1 else given

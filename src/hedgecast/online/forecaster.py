@@ -11,7 +11,7 @@ from hedgecast.inputs.arrays import Bools, Floats, Ints, Scale, aligned, column,
 from hedgecast.inputs.labels import Classes, Label, one_outcome, outcomes
 from hedgecast.inputs.options import by_or_groups, choice, either, seed_or_none
 from hedgecast.inputs.sample import Ties, matched_outcomes, tied_rows
-from hedgecast.inputs.times import Age, Moment, age
+from hedgecast.inputs.times import Age, Delay, Moment, age, in_rows_or_times
 from hedgecast.online.promises import status_of
 from hedgecast.online.results import Forecasts, Issued, Status
 from hedgecast.stream.algorithm import Algorithm, RecordMaker
@@ -227,7 +227,7 @@ class Forecaster(Streaming):
         p: ArrayLike | None = None,
         y: ArrayLike | None = None,
         *,
-        delay: int = 0,
+        delay: Delay = 0,
         issued_at: ArrayLike | None = None,
         known_at: ArrayLike | None = None,
         resolved: ArrayLike | None = None,
@@ -250,8 +250,8 @@ class Forecaster(Streaming):
             The model's scores, oldest first. A forecaster that takes no score needs none.
         y : array-like, optional
             The outcomes.
-        delay : int, default 0
-            Row i's outcome is known once row i + delay has been forecast.
+        delay : int or timedelta, default 0
+            Row i's outcome is known once row i + delay has been forecast or, with dates, after this length of time.
         issued_at : array-like, optional
             In place of `delay`: when each forecast is issued, as numbers or dates, in order.
         known_at : array-like, optional
@@ -287,6 +287,7 @@ class Forecaster(Streaming):
         if y is None:
             raise InputError("replay needs the outcomes y" + ("" if self.takes_score else ": call replay(y=y)"))
         aligned(p=p, y=y, issued_at=issued_at, known_at=known_at, resolved=resolved, settle_at=settle_at)
+        delay, known_at = in_rows_or_times(delay, issued_at, known_at)
         stream = self.stream
         ids = range(stream.counts.issued, stream.counts.issued + len(np.atleast_1d(y)))
         issued, known, unit = stream.clock.read_batch(ids, stream.counts.n_open, delay, issued_at, known_at)

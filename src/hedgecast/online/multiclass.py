@@ -259,7 +259,7 @@ class MulticlassRecalibration(Algorithm):
         if type(score) is np.ndarray and score.shape == (self.n_classes,) and score.dtype == np.float64:
             listed = score.tolist()  # The usual round: Python checks a short list faster than NumPy.
             is_sound = min(listed) >= 0 and max(listed) <= 1 and abs(sum(listed) - 1) < SUM_TOLERANCE
-            if is_sound and len(listed) > 2 and self.scale != "percent":
+            if is_sound and len(listed) > 2 and self.scale in ("probability", "logit"):
                 return np.array(score, ndmin=2)
         return self._vectors(None if score is None else floats(score, "score")[None], "score")
 
@@ -285,7 +285,7 @@ class MulticlassRecalibrator(Forecaster):
         Whose regret to bound. By default, that of picking the top label. Give costs that vary by row as `data=`.
     n_classes : int, optional
         By default, the decision's or the first score's.
-    scale : {"probability", "percent", "odds", "logit"}, default "probability"
+    scale : {"probability", "percent", "odds", "logprob", "logit"}, default "probability"
         What the scores are.
     explore, explore_up_to
         As in `Recalibrator`.

@@ -44,7 +44,7 @@ class Recalibrator(Forecaster):
         any other may be NaN.
     cells : int, default 20
         The number of equal cells. Six finer ones at each end serve rare events.
-    scale : {"probability", "percent", "odds", "logit"}, default "probability"
+    scale : {"probability", "percent", "odds", "logprob", "logit"}, default "probability"
         What the scores are.
     explore : float, optional
         If the decision `hides` outcomes: about what share of those rows get the cheapest action that shows theirs. That

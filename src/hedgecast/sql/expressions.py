@@ -107,7 +107,9 @@ def in_steps(steps: Sequence[dict[str, str]], result: str) -> str:
 
 
 def on_working_scale(x: str, scale: Scale) -> tuple[str, Scale]:
-    """Percentages and odds as probabilities, and any other score as it is."""
+    """Any way of writing a probability as that, and any other score as it is."""
+    if scale == "logprob":  # PostgreSQL refuses an exponential that is too small to hold.
+        return f"(CASE WHEN {x} < -700 THEN 0 ELSE exp({x}) END)", "probability"
     if scale in ("percent", "odds"):
         return f"({x} / 100)" if scale == "percent" else f"(1 / {x})", "probability"
     return x, scale

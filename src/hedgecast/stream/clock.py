@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, refuse
 from hedgecast.inputs.options import choice, real, whole
-from hedgecast.inputs.times import Moment, Unit, moment, moments, show, warn_of_dates_as_numbers
+from hedgecast.inputs.times import UNIX_TIMES, Moment, Unit, moment, moments, show, warn_of_dates_as_numbers
 
 UNIX_SECONDS = (1e9, 1e10)  # Plain numbers in this range are taken for seconds since 1970, where dates are expected.
 
@@ -104,6 +104,8 @@ class Clock:
             raise InputError(
                 f"settle_after or expire_after is {self._age}, but time is given in {unit}: "
                 "dates need a length of time (30d, or a timedelta), and numbers or rows a plain number"
+                + f". {UNIX_TIMES}"
+                * (unit == "numbers")
             )
         if unit != self.unit and n_open:
             raise InputError(

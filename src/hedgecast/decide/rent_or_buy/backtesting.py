@@ -19,7 +19,7 @@ from hedgecast.inputs.arrays import Floats, aligned, binary_scores
 from hedgecast.inputs.features import read_features
 from hedgecast.inputs.options import choice
 from hedgecast.inputs.sample import Sample
-from hedgecast.inputs.times import moments
+from hedgecast.inputs.times import Delay, in_rows_or_times, moments
 from hedgecast.measure.conclusions import COST_SHARE, GainConclusion, conclusion_of_gain
 from hedgecast.measure.intervals import Estimate
 
@@ -63,7 +63,7 @@ def backtest(
     objective: Objective = "ratio",
     scale: Literal["score", "probability"] = "score",
     fit_share: float = 0.5,
-    delay: int = 0,
+    delay: Delay = 0,
     issued_at: ArrayLike | None = None,
     known_at: ArrayLike | None = None,
     cut_short: ArrayLike | None = None,
@@ -92,8 +92,9 @@ def backtest(
         A probability is already the chance of outlasting break-even, and is judged and tried as given too.
     fit_share : float, default 0.5
         The share of the rows to fit on.
-    delay : int, default 0
-        In place of `known_at`: a duration is known once this many more needs have begun.
+    delay : int or timedelta, default 0
+        In place of `known_at`: a duration is known once this many more needs have begun or, with dates, this long after
+        its need began.
     issued_at : array-like, optional
         When each need began. Without it, the rows must run oldest first.
     known_at : array-like, optional
@@ -114,6 +115,7 @@ def backtest(
     1.06
     """
     choice(scale, "scale", ("score", "probability"))
+    delay, known_at = in_rows_or_times(delay, issued_at, known_at)
     same_rows(durations=durations, price=price)
     own_b = break_even_time(price, rent)
     terms: dict[str, Any] = {"rent": rent, "max_ratio": max_ratio, "objective": objective}

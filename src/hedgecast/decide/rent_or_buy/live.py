@@ -14,7 +14,7 @@ from hedgecast.decide.rent_or_buy.terms import LEAST, MOST, break_even_time, sam
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, aligned
 from hedgecast.inputs.options import choice, positive, real, seed_or_none, whole
-from hedgecast.inputs.times import Moment, Unit
+from hedgecast.inputs.times import Delay, Moment, Unit, in_rows_or_times
 from hedgecast.saving import require, stored_array
 from hedgecast.stream.clock import Clock
 from hedgecast.stream.draws import HashedDraws
@@ -147,7 +147,7 @@ class LiveRentOrBuy(Streaming):
         durations: ArrayLike,
         *,
         price: ArrayLike | None = None,
-        delay: int = 0,
+        delay: Delay = 0,
         issued_at: ArrayLike | None = None,
         known_at: ArrayLike | None = None,
     ) -> Floats:
@@ -163,8 +163,8 @@ class LiveRentOrBuy(Streaming):
             How long each need really lasted.
         price : float or array-like, optional
             Each row's own.
-        delay : int, default 0
-            Row i's result is known once row i + delay has begun.
+        delay : int or timedelta, default 0
+            Row i's result is known once row i + delay has begun or, with dates, after this length of time.
         issued_at : array-like, optional
             In place of `delay`: when each need began, in order. Its result comes when it ends or is bought for.
         known_at : array-like, optional
@@ -176,6 +176,7 @@ class LiveRentOrBuy(Streaming):
         array([10., 40.])
         """
         aligned(score=score, durations=durations, issued_at=issued_at, known_at=known_at)
+        delay, known_at = in_rows_or_times(delay, issued_at, known_at)
         same_rows(durations=durations, price=price)
         lengths = times(durations, "durations").reshape(-1)
         records = self.algorithm.start_records(score, None, lengths)(slice(0, len(lengths)))

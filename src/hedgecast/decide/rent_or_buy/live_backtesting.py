@@ -13,6 +13,7 @@ from hedgecast.decide.rent_or_buy.learned import Objective, RentOrBuy
 from hedgecast.decide.rent_or_buy.live import LiveRentOrBuy
 from hedgecast.decide.rent_or_buy.terms import break_even_time, times
 from hedgecast.inputs.arrays import aligned, binary_scores
+from hedgecast.inputs.times import Delay, in_rows_or_times
 from hedgecast.measure.conclusions import GainConclusion
 from hedgecast.saving import require
 from hedgecast.stream.clock import Clock
@@ -40,7 +41,7 @@ def backtest_live(
     *,
     price: ArrayLike | None = None,
     fit_share: float = 0.5,
-    delay: int = 0,
+    delay: Delay = 0,
     issued_at: ArrayLike | None = None,
     known_at: ArrayLike | None = None,
     clusters: ArrayLike | None = None,
@@ -65,6 +66,7 @@ def backtest_live(
     True
     """
     aligned(durations=durations, issued_at=issued_at, known_at=known_at)
+    delay, known_at = in_rows_or_times(delay, issued_at, known_at)
     lengths = times(durations, "durations").reshape(-1)
     scores = np.zeros(len(lengths)) if score is None else binary_scores(score, "score", "score")
     Clock().read_batch(range(len(lengths)), 0, 0, issued_at, known_at)  # Even with a delay, the rows must be in order.
