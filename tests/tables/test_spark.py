@@ -59,6 +59,22 @@ def test_audit_and_fit_equal_the_local_summary(session, spark, rows):
     )
 
 
+def test_counts_give_the_result_of_the_rows_written_out(session, spark, rng):
+    p, shown = rng.random(300), rng.integers(1, 40, 300)
+    clicks = rng.binomial(shown, p**2)
+    frame = session.createDataFrame(pd.DataFrame({"p": p, "clicks": clicks, "shown": shown})).repartition(3)
+    y = np.concatenate([np.arange(n) < k for k, n in zip(clicks, shown, strict=True)])
+    local = hc.Summary().update(y, p.repeat(shown))
+    columns = {"prob": "p", "outcome": "clicks", "trials": "shown"}
+    found, expected = spark.audit(frame, **columns), local.audit()
+    for name in ("rows", "brier", "calibration_error", "base_rate"):
+        assert getattr(found, name) == pytest.approx(getattr(expected, name))
+    fitted = spark.fit(hc.Platt(), frame, **columns)
+    np.testing.assert_allclose(fitted.predict(p), hc.Platt().fit_summary(local).predict(p), atol=1e-9)
+    with pytest.raises(hc.InputError, match="shown"):
+        spark.audit(frame, prob="p", outcome="shown", trials="clicks")
+
+
 def test_each_key_is_replayed_in_time_order(session, spark, rows):
     columns = {"key": "shop", "prob": "model.p`", "outcome": "y", "issued_at": "at", "known_at": "known"}
     found = spark.replay(hc.Recalibrator(seed=0), session.createDataFrame(rows), **columns).toPandas()

@@ -25,7 +25,7 @@ from hedgecast.tables.writing import extending
 def apply(
     *,
     model: Annotated[Path, typer.Argument(metavar="MODEL.json", help="Saved by `hedgecast fit` or `rent-or-buy`.")],
-    file: File,
+    file: File = None,
     prob: Annotated[
         list[str] | None, option("The column of scores. Repeat it to give one for each class.", "COL")
     ] = None,

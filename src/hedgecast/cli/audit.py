@@ -5,6 +5,7 @@ from typing import Annotated
 from hedgecast.cli.command import Result
 from hedgecast.cli.deadlines import Deadlines, warn_of_early_yeses
 from hedgecast.cli.options import (
+    Apart,
     By,
     Cluster,
     FailOn,
@@ -19,6 +20,7 @@ from hedgecast.cli.options import (
     ProbabilityScale,
     Reading,
     Stakes,
+    TrialCounts,
     Weight,
     amount_columns,
     fails_on,
@@ -29,7 +31,9 @@ from hedgecast.cli.reading import (
     batches,
     check_targets,
     crossed_groups,
+    mention_trials,
     open_log,
+    outcomes_in,
     require_outcomes,
     resolved,
 )
@@ -48,7 +52,7 @@ from hedgecast.tables.log import Columns
 
 def audit(
     *,
-    file: File,
+    file: File = None,
     prob: Prob,
     outcome: Outcome,
     by: By = None,
@@ -62,6 +66,7 @@ def audit(
         list[str] | None, option("Other forecasts to measure skill against: one column for each --prob.", "COL")
     ] = None,
     weight: Weight = None,
+    trials: TrialCounts = None,
     scale: ProbabilityScale = "probability",
     tolerance: Gap = None,
     fail_on: FailOn = None,
@@ -77,6 +82,7 @@ def audit(
     deadlines: Deadlines,
     stakes: Stakes,
     labels: Labels,
+    apart: Apart,
     reading: Reading,
 ) -> Result:
     """Measure how far a log's probabilities can be trusted."""
@@ -94,6 +100,7 @@ def audit(
         scale,
         reference=reference or (),
         weight=weight,
+        trials=trials,
         amounts=amount_columns(decision),
         by=by or (),
         features=feature or (),
@@ -102,17 +109,18 @@ def audit(
         settle_at=deadlines.settle_at,
         meanings=labels.meanings(),
     )
-    with open_log(file, columns, reading, in_order=False) as log:
+    with open_log(file, columns, reading, apart, in_order=False) as log:
         check_targets(log.table.files, html)
         check_period(period, issued_at is not None, log.dated)
         deadlines.apply_to(log)
+        mention_trials(log)
         if feature:  # The search needs the rows themselves, so they are not binned.
             cells = log.cells + 2 * len(feature) * log.table.n_rows
             limits.within(cells, limits.CELLS_IN_MEMORY // 2, "cells", "with --feature, use a sample")
         collector = Collector(0 if feature else log.cells, scale, decision, columns.class_names)
         for batch in map(resolved, batches(log, "Auditing")):
             collector.add(
-                batch["y"],
+                outcomes_in(batch),
                 batch["p"],
                 batch["data"],
                 sample_weight=batch["weight"],

@@ -1,5 +1,6 @@
 """`hedgecast backtest`."""
 
+from datetime import timedelta
 from pathlib import Path
 from typing import Annotated
 
@@ -7,8 +8,10 @@ from hedgecast.cli.command import Result
 from hedgecast.cli.deadlines import Scoring
 from hedgecast.cli.forecasters import Forecasting, action_names, compact_times, forecast_columns
 from hedgecast.cli.options import (
+    Apart,
     AsOf,
     Cluster,
+    Delay,
     File,
     Hiding,
     Html,
@@ -28,6 +31,7 @@ from hedgecast.cli.options import (
     Weight,
     amount_columns,
     option,
+    parse_delay,
 )
 from hedgecast.cli.reading import accounting, batches, check_targets, open_log
 from hedgecast.inputs import InputError
@@ -43,12 +47,10 @@ from hedgecast.tables.writing import extending
 
 def backtest(
     *,
-    file: File,
+    file: File = None,
     prob: Prob,
     outcome: Outcome,
-    delay: Annotated[
-        int | None, option("An outcome is known once this many more rows have been forecast.", "N")
-    ] = None,
+    delay: Delay = None,
     issued_at: IssuedAt = None,
     known_at: Annotated[str | None, option("The time at which each outcome became known.", "COL")] = None,
     settle_at: SettleAt = None,
@@ -67,14 +69,17 @@ def backtest(
     stakes: Stakes,
     hiding: Hiding,
     labels: Labels,
+    apart: Apart,
     reading: Reading,
 ) -> Result:
     """Recalibrate a log as if live: each forecast uses only the outcomes known by then. Also `replay`."""
-    if delay and (known_at or settle_at):
+    given = parse_delay(delay)
+    rows_late, time_late = (None, given) if isinstance(given, timedelta) else (given, None)
+    if (given and known_at) or (rows_late and settle_at):
         raise InputError(f"pass --delay or {'--known-at' if known_at else '--settle-at'}, not both")
     decision = stakes.decision(hiding.hides)
     forecaster = forecasting.build(max(len(prob), 2), decision, scale, seed, 1 + len(other_models or ()), hiding)
-    if delay and issued_at:
+    if rows_late and issued_at:
         refuse_an_age_with_a_delay(forecaster)
     columns = Columns(
         prob,
@@ -89,15 +94,16 @@ def backtest(
         weight=weight,
         issued_at=issued_at,
         known_at=known_at,
+        delay=time_late,
         compact=compact_times(forecaster),
         meanings=labels.meanings(),
     )
     names = forecast_names("forecast", prob, prefix) + action_names(decision, prefix)
-    with open_log(file, columns, reading, carry=bool(out)) as log, extending(log.table, out, names) as output:
+    with open_log(file, columns, reading, apart, carry=bool(out)) as log, extending(log.table, out, names) as output:
         check_targets(log.table.files, out, model, html)
         check_period(period, issued_at is not None, log.dated)
         scoring = Scoring.of(log, forecaster, as_of)
-        trial = Trial(forecaster, log.table.n_rows, log.cells, decision, delay, columns.class_names)
+        trial = Trial(forecaster, log.table.n_rows, log.cells, decision, rows_late, columns.class_names)
         for batch in batches(log, "Backtesting"):
             new = []
             if len(batch):

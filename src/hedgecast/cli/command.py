@@ -85,7 +85,7 @@ def _takes_one_value(param: Any) -> bool:
 def _write_page(report: Reported, path: Path, result: Result, options: dict[str, Any], said: list[str]) -> None:
     from hedgecast.report.page import About, write_page  # Matplotlib takes half a second to import.
 
-    source = options.get("file") or options.get("ledger") or ""
+    source = options.get("file") or options.get("ledger") or ("a query" if "file" in options else "")
     name = "standard input" if source == "-" else without_passwords(source) if "://" in source else Path(source).name
     facts = facts_of(name, options, result.data) if source else {}
     write_page(report, path, None, About(result.subject or name, result.story, facts | result.facts, said))

@@ -6,6 +6,7 @@ import numpy as np
 
 from hedgecast.cli.command import Result
 from hedgecast.cli.options import (
+    Apart,
     By,
     Cluster,
     Delay,
@@ -18,16 +19,20 @@ from hedgecast.cli.options import (
     Reading,
     Seed,
     Stakes,
+    TrialCounts,
     Weight,
     amount_columns,
     option,
+    parse_delay,
 )
 from hedgecast.cli.reading import (
     accounting,
     as_read,
     check_targets,
     crossed_groups,
+    mention_trials,
     open_log,
+    outcomes_in,
     require_outcomes,
     resolved,
 )
@@ -39,7 +44,7 @@ from hedgecast.tables.log import Columns
 
 def compare(
     *,
-    file: File,
+    file: File = None,
     prob: Annotated[
         list[str] | None, option("A model's column of probabilities. Repeat it for each model.", "COL")
     ] = None,
@@ -53,14 +58,16 @@ def compare(
     issued_at: Annotated[
         str | None, option("The time of each forecast: allow for shared shocks, and calibrate on earlier rows.", "COL")
     ] = None,
-    delay: Delay = 0,
+    delay: Delay = None,
     period: Periods = None,
     weight: Weight = None,
+    trials: TrialCounts = None,
     scale: ProbabilityScale = "probability",
     html: Html = None,
     seed: Seed = 0,
     stakes: Stakes,
     labels: Labels,
+    apart: Apart,
     reading: Reading,
 ) -> Result:
     """Rank several models on the same outcomes: by score and, given a decision, by its cost.
@@ -77,25 +84,27 @@ def compare(
         per_model=len(scores) // len(names),
         gaps=True,
         weight=weight,
+        trials=trials,
         amounts=amount_columns(decision),
         by=by or (),
         cluster=cluster,
         issued_at=issued_at,
         meanings=labels.meanings(),
     )
-    with open_log(file, columns, reading) as log:
+    with open_log(file, columns, reading, apart) as log:
         check_targets(log.table.files, html)
+        mention_trials(log)
         rows = resolved(log.whole())
         require_outcomes(log)
     found = compare_models(
-        rows["y"],
+        outcomes_in(rows),
         dict(zip(names, np.hsplit(rows["p"], len(names)), strict=True)),
         decision=decision,
         data=rows["data"],
         groups=crossed_groups(rows),
         clusters=rows["cluster"],
         times=log.moments(rows["issued_at"]),
-        delay=delay,
+        delay=parse_delay(delay) or 0,
         period=period,
         seed=seed,
         sample_weight=rows["weight"],

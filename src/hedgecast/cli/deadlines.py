@@ -13,7 +13,7 @@ from hedgecast.cli.options import AsOf, option, parse_age, parse_moment
 from hedgecast.cli.reading import batches, require_outcomes
 from hedgecast.cli.screen import note
 from hedgecast.inputs import InputError
-from hedgecast.inputs.times import moment, show
+from hedgecast.inputs.times import UNIX_TIMES, moment, show
 from hedgecast.online.forecaster import Forecaster
 from hedgecast.stream.settling import UNKNOWN
 from hedgecast.tables.batches import Batch
@@ -46,7 +46,11 @@ class Deadlines:
         if age is not None and log.columns.issued_at is None:
             raise InputError("--settle-after needs --issued-at, the time of each forecast")
         if age is not None and isinstance(age, timedelta) != log.dated:
-            kind = "dates, so give a length of time such as 30d" if log.dated else "plain numbers, so give a number"
+            kind = (
+                "dates, so give a length of time such as 30d"
+                if log.dated
+                else f"plain numbers, so give a number. {UNIX_TIMES}"
+            )
             raise InputError(f"for --settle-after: the times are {kind}")
         length = math.inf if age is None else age.total_seconds() if isinstance(age, timedelta) else age
         as_of = _latest(log, length)[0] if self.as_of is None else _given(self.as_of, log)
@@ -153,7 +157,7 @@ def _latest(log: Log, age: float) -> tuple[float, bool]:
             first_unmet = min(first_unmet, Deadline(age, 0).of(batch)[~answered].min(initial=math.inf))
             if batch["issued_at"] is not None:
                 latest = max(latest, batch["issued_at"].max())
-            if batch["known_at"] is not None:
+            if log.columns.known_at is not None:
                 latest = max(latest, batch["known_at"][answered].max(initial=-math.inf))
     if log.columns.issued_at is None:
         # With no times of issue, all that is sure is that the deadlines before the first unmet one had passed.

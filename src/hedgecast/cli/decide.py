@@ -6,6 +6,7 @@ import numpy as np
 
 from hedgecast.cli.command import Result
 from hedgecast.cli.options import (
+    Apart,
     Capacities,
     File,
     Labels,
@@ -15,12 +16,13 @@ from hedgecast.cli.options import (
     ProbabilityScale,
     Reading,
     Stakes,
+    TrialCounts,
     Weight,
     amount_columns,
     option,
     parse_capacity,
 )
-from hedgecast.cli.reading import accounting, batches, open_log, require_outcomes, resolved
+from hedgecast.cli.reading import accounting, batches, mention_trials, open_log, outcomes_in, require_outcomes, resolved
 from hedgecast.decide.capacity import Capacity
 from hedgecast.decide.decision import Decision, Review, Running
 from hedgecast.inputs import InputError
@@ -36,7 +38,7 @@ from hedgecast.tables.writing import Output, extending
 
 def decide(
     *,
-    file: File,
+    file: File = None,
     prob: Prob,
     outcome: Annotated[list[str] | None, option("The column of outcomes, to see what the actions cost.", "COL")] = None,
     capacity: Capacities = None,
@@ -45,19 +47,21 @@ def decide(
     ] = None,
     period: Annotated[Period | None, option("With --issued-at: how often the capacity comes.")] = None,
     weight: Weight = None,
+    trials: TrialCounts = None,
     scale: ProbabilityScale = "probability",
     out: Out = None,
     prefix: Prefix = "",
     stakes: Stakes,
     labels: Labels,
+    apart: Apart,
     reading: Reading,
 ) -> Result:
     """Choose the best action for each row and, given outcomes, show the cost and the regret."""
     decision = stakes.decision()
     if decision is None:
         raise InputError("give each action's cost if the outcome is no, then yes: --cost ignore=0,4 --cost review=1,1")
-    if capacity and weight:
-        raise InputError("--capacity counts rows, so it cannot go with --weight")
+    if capacity and (weight or trials):
+        raise InputError("--capacity counts rows, so it cannot go with --weight or --trials")
     if (issued_at or period) and not capacity:
         raise InputError("--issued-at and --period say how often the capacity comes: give --capacity too")
     columns = Columns(
@@ -65,14 +69,16 @@ def decide(
         outcome or (),
         scale,
         weight=weight,
+        trials=trials,
         amounts=amount_columns(decision),
         issued_at=issued_at,
         meanings=labels.meanings(),
     )
     with (
-        open_log(file, columns, reading, carry=bool(out)) as log,
+        open_log(file, columns, reading, apart, carry=bool(out)) as log,
         extending(log.table, out, [prefix + "action"]) as output,
     ):
+        mention_trials(log)
         if capacity or (decision.columns and outcome):
             review, worth = _all_at_once(decision, log, output, parse_capacity(capacity, decision), period)
         else:
@@ -94,7 +100,7 @@ def _in_batches(decision: Decision, log: Log, output: Output) -> Review | None:
     for batch in batches(log, "Deciding"):
         output.add(batch, [decision.act(batch["p"], scale=scale, data=batch["data"]) if len(batch) else ()])
         if log.columns.outcome and len(known := resolved(batch)):
-            running.update(known["y"], probabilities(scores(known["p"], scale), scale), known["weight"])
+            running.update(outcomes_in(known), probabilities(scores(known["p"], scale), scale), known["weight"])
     return running.review() if log.columns.outcome else None
 
 
@@ -115,5 +121,6 @@ def _all_at_once(
     # A row that has no outcome yet is not judged, but it does use capacity.
     weights = (rows["y"] >= 0) * (1.0 if rows["weight"] is None else rows["weight"])
     ties: Any = "half" if decision.n_classes == 2 else None
-    sample = with_zero_weights(np.maximum(rows["y"], 0), p, weights, "probability", None, None, ties, is_batch=True)
+    y = np.maximum(rows["y"], 0) if rows["counts"] is None else rows["counts"]
+    sample = with_zero_weights(y, p, weights, "probability", None, None, ties, is_batch=True)
     return decision.review_of_rows(sample, amounts, limits), {}

@@ -10,7 +10,7 @@ from hedgecast.cli.backtest import backtest
 from hedgecast.cli.command import Result
 from hedgecast.cli.facts import facts_of
 from hedgecast.cli.forecasters import Forecasting
-from hedgecast.cli.options import Hiding, Html, Labels, Reading, Stakes, option
+from hedgecast.cli.options import Apart, Hiding, Html, Labels, Reading, Stakes, option
 from hedgecast.cli.reading import check_targets
 from hedgecast.tables.flights import FLIGHTS
 from hedgecast.tables.writing import write_tables
@@ -44,6 +44,7 @@ def demo(
         forecasting=Forecasting(),
         hiding=Hiding(),
         stakes=Stakes(cost=COSTS),
+        apart=Apart(),
         labels=Labels(),
         reading=Reading(),
     )

@@ -1,6 +1,7 @@
 """What a command judged, for the top of its page."""
 
 import dataclasses
+from pathlib import Path
 from typing import Any
 
 ROLES = {
@@ -11,6 +12,7 @@ ROLES = {
     "duration": "durations",
     "length": "lengths",
     "weight": "weights",
+    "trials": "trials",
     "by": "groups",
     "feature": "features",
     "cluster": "clusters",
@@ -50,6 +52,10 @@ def facts_of(source: str, options: dict[str, Any], data: dict[str, Any]) -> dict
     actions = options.get("cost") or options.get("utility") or ()
     facts = {
         "File" if "file" in options else "Ledger": source,
+        "Query": options.get("query") or "",
+        "Outcomes": f"{Path(options['outcomes']).name}, by {_listed(options['key'])}"
+        if options.get("outcomes")
+        else "",
         "Columns": "; ".join(columns),
         "Settings": ", ".join(settings),
         "Costs" if options.get("cost") else "Gains": "; ".join(map(_action, actions)),

@@ -10,7 +10,8 @@ import numpy as np
 from hedgecast.calibrate.auto import AutoCalibrator
 from hedgecast.calibrate.base_rate import BaseRate
 from hedgecast.calibrate.calibrator import Calibrator
-from hedgecast.calibrate.fitting import Fit, held_out
+from hedgecast.calibrate.fitting import FOLDS, Fit, held_out
+from hedgecast.calibrate.folds import Folds, folds_of
 from hedgecast.calibrate.histogram import Histogram
 from hedgecast.calibrate.isotonic import Isotonic
 from hedgecast.calibrate.logistic import Beta, Platt
@@ -20,6 +21,7 @@ from hedgecast.calibrate.venn_abers import VennAbers
 from hedgecast.cli.command import Result
 from hedgecast.cli.deadlines import Deadlines, warn_of_early_yeses
 from hedgecast.cli.options import (
+    Apart,
     Cluster,
     Features,
     File,
@@ -30,16 +32,29 @@ from hedgecast.cli.options import (
     Prob,
     Reading,
     Seed,
+    TrialCounts,
     Weight,
     option,
 )
-from hedgecast.cli.reading import accounting, as_read, batches, check_targets, open_log, require_outcomes, resolved
+from hedgecast.cli.reading import (
+    accounting,
+    as_read,
+    batches,
+    check_targets,
+    mention_trials,
+    open_log,
+    outcomes_in,
+    require_outcomes,
+    resolved,
+)
 from hedgecast.decide.collecting import EXACT_CELLS, Collector
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import WRITTEN, Bools, Floats, Scale
 from hedgecast.inputs.options import generator
+from hedgecast.inputs.trials import Trials, dealt
 from hedgecast.measure.audit import Audit
 from hedgecast.measure.conclusions import check_tolerance
+from hedgecast.measure.dependence import dependence_of
 from hedgecast.measure.summary import Summary
 from hedgecast.present.blocks import Block, Grid
 from hedgecast.saving import save
@@ -65,7 +80,7 @@ Method = Literal[
 
 def fit(
     *,
-    file: File,
+    file: File = None,
     prob: Prob,
     outcome: Outcome,
     out: Annotated[Path, option("Where to save the calibrator.", "MODEL.json")],
@@ -73,6 +88,7 @@ def fit(
     scale: Annotated[Scale, option("What the scores are.")] = "probability",
     feature: Features = None,
     weight: Weight = None,
+    trials: TrialCounts = None,
     cluster: Cluster = None,
     issued_at: Annotated[
         str | None, option("The time of each forecast, so that auto tries each calibrator on later rows.", "COL")
@@ -84,6 +100,7 @@ def fit(
     tolerance: Gap = None,
     deadlines: Deadlines,
     labels: Labels,
+    apart: Apart,
     reading: Reading,
 ) -> Result:
     """Fit a calibrator to a log, and save it for `hedgecast apply`."""
@@ -110,15 +127,17 @@ def fit(
         outcome,
         scale,
         weight=weight,
+        trials=trials,
         features=feature or (),
         cluster=cluster,
         issued_at=issued_at,
         settle_at=deadlines.settle_at,
         meanings=labels.meanings(),
     )
-    with open_log(file, columns, reading, in_order=False) as log:
+    with open_log(file, columns, reading, apart, in_order=False) as log:
         check_targets(log.table.files, out, html)
         deadlines.apply_to(log)
+        mention_trials(log)
         fits_bins = scale in WRITTEN and len(prob) <= 2 and cluster is None and issued_at is None and not feature
         binned = log.cells > EXACT_CELLS and fits_bins
         rows = _fit_bins(calibrator, log) if binned else _fit_rows(calibrator, log, seed)
@@ -163,7 +182,7 @@ def _looks(
         collector = Collector(cells, scale, None, columns.class_names)
         for batch, p in parts:
             times = log.moments(batch["issued_at"])
-            collector.add(batch["y"], p, sample_weight=batch["weight"], clusters=batch["cluster"], times=times)
+            collector.add(outcomes_in(batch), p, sample_weight=batch["weight"], clusters=batch["cluster"], times=times)
         return collector.audit(None, tolerance)
 
     rng = generator(seed, "sample")
@@ -185,6 +204,8 @@ def _looks(
         points = np.quantile(rows["p"], np.linspace(0, 1, CURVE_POINTS)).tolist()
         curve = tuple(zip(points, calibrator.predict(points).tolist(), strict=True))
 
+    rows, folds = _in_folds(rows, log, seed)
+
     def refit(train: Bools, test: Bools) -> Floats:
         fresh = type(calibrator)(**calibrator.settings())
         _fit_batch(fresh, rows.take(train), log)
@@ -192,11 +213,7 @@ def _looks(
         return np.asarray(fresh.predict(held["p"], **{"features": held["features"]} if columns.features else {}))
 
     # A shift to another base rate is meant to be miscalibrated on this log.
-    found = (
-        None
-        if isinstance(calibrator, BaseRate)
-        else held_out(refit, rows["y"], rows["cluster"], log.moments(rows["issued_at"]), seed)
-    )
+    found = None if isinstance(calibrator, BaseRate) else held_out(refit, folds)
     if found is None:
         return curve, before, None, None
     judged = rows.take(found.rows)
@@ -204,10 +221,24 @@ def _looks(
     return curve, before, audit_of([(judged, found.p)], "probability", 0), as_given
 
 
+def _in_folds(rows: Batch, log: Log, seed: int) -> tuple[Batch, Folds]:
+    """The folds for the page. Independent trials that came as one count are dealt among them."""
+    rng = generator(seed, "held out")
+    dependence = dependence_of(rows["y"], slice(None), rows["cluster"], log.moments(rows["issued_at"]))
+    if (counted := rows["counts"]) is None or dependence:
+        return rows, folds_of(rows["y"], dependence, FOLDS, rng)
+    split = np.repeat(np.arange(len(rows)), counted.copies)
+    is_yes, sizes = counted.split(split)
+    sources, number, sizes = dealt(sizes, FOLDS, rng)
+    rows = rows.take(split[sources])
+    rows.values["counts"] = Trials(is_yes[sources] * sizes, sizes)
+    return rows, Folds(number)
+
+
 def _fit_bins(calibrator: Calibrator, log: Log) -> int:
     summary = Summary()
     for batch in filter(len, map(resolved, batches(log, "Fitting"))):
-        summary.update(batch["y"], batch["p"], batch["weight"], scale=log.columns.scale, **as_read(log))
+        summary.update(outcomes_in(batch), batch["p"], batch["weight"], scale=log.columns.scale, **as_read(log))
     require_outcomes(log)
     calibrator.fit_summary(summary)
     return summary.rows
@@ -221,14 +252,14 @@ def _fit_rows(calibrator: Any, log: Log, seed: int) -> int:
     require_outcomes(log)
     rows = Batch.joined(parts)
     _fit_batch(calibrator, rows, log)
-    return len(rows)
+    return len(rows) if rows["counts"] is None else int(rows["counts"].trials.sum())
 
 
 def _fit_batch(calibrator: Any, rows: Batch, log: Log) -> None:
     context = {"features": rows["features"]} if log.columns.features else {}
     calibrator.fit(
         rows["p"],
-        rows["y"],
+        outcomes_in(rows),
         rows["weight"],
         clusters=rows["cluster"],
         times=log.moments(rows["issued_at"]),

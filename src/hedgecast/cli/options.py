@@ -24,9 +24,10 @@ def option(text: str, metavar: str | None = None, panel: str | None = None, *nam
 GROUPS = ("--groups", "--by")
 
 File = Annotated[
-    str,
+    str | None,
     typer.Argument(
         metavar="FILE",
+        show_default=False,
         help="CSV, TSV, Parquet, Feather, JSON Lines or xlsx; a folder, a quoted glob, or - for standard input.",
     ),
 ]
@@ -35,6 +36,9 @@ Outcome = Annotated[
     list[str], option("The column of outcomes, or one for each class. An empty cell is not known yet.", "COL")
 ]
 Weight = Annotated[str | None, option("A column of weights.", "COL")]
+TrialCounts = Annotated[
+    str | None, option("The number of trials in each row. --outcome is then its count of yeses.", "COL")
+]
 Out = Annotated[
     Path | None, option("Write the rows, with the new columns, to this CSV, TSV, JSONL or Parquet file.", "FILE")
 ]
@@ -65,15 +69,19 @@ TimeUnit = Annotated[
     option("The unit of the rent and of plain durations, where others are written as 90s or 0:01:30."),
 ]
 Prefix = Annotated[str, option("Put this before the name of each new column.", "TEXT")]
-Delay = Annotated[int, option("An outcome is known once this many more rows have come.", "N")]
+Delay = Annotated[
+    str | None, option("An outcome is known after this many more rows or, with --issued-at, a time such as 7d.", "AGE")
+]
 Capacities = Annotated[
     list[str] | None, option("The most rows that an action may get, as in review=200. Repeatable.", "NAME=N")
 ]
 Html = Annotated[Path | None, option("Also write a report, as one self-contained page.", "FILE")]
 Seed = Annotated[int, option("The seed of the random draws, fixed so that a run can be repeated.", "N")]
-Readable = Literal["probability", "percent", "odds", "logit"]
+Readable = Literal["probability", "percent", "odds", "logprob", "logit"]
 ProbabilityScale = Annotated[Readable, option("What the scores are. Odds are decimal.")]
-WrittenScale = Annotated[Literal["probability", "percent", "odds"], option("How the --prob columns are written.")]
+WrittenScale = Annotated[
+    Literal["probability", "percent", "odds", "logprob"], option("How the --prob columns are written.")
+]
 OtherScale = Annotated[Readable | None, option("What the scores are, if not the same as when the model was made.")]
 
 _READING = "Reading the file"
@@ -92,13 +100,43 @@ class Reading:
     ] = None
     encoding: Annotated[str, option("The encoding of a text file.", "NAME", _READING)] = "utf-8"
     sheet: Annotated[str | None, option("The sheet of a workbook.", "NAME", _READING)] = None
+    time_unit: Annotated[
+        Literal["s", "ms", "us", "ns", "excel"] | None,
+        option("Read times that are numbers as Unix times in this unit, or as Excel's day numbers.", None, _READING),
+    ] = None
+    query: Annotated[
+        str | None, option("In place of FILE: a SELECT for DuckDB, for a log of any other shape.", "SQL", _READING)
+    ] = None
+
+
+_APART = "Outcomes in another file"
+
+
+@dataclass(frozen=True)
+class Apart:
+    """The options for a log whose outcomes are kept apart from its forecasts."""
+
+    outcomes: Annotated[
+        str | None, option("The file that has the outcomes, and any other column that FILE lacks.", "FILE", _APART)
+    ] = None
+    key: Annotated[
+        list[str] | None, option("The column by which the two files match. Repeat it for several.", "COL", _APART)
+    ] = None
+
+    def __post_init__(self) -> None:
+        if bool(self.outcomes) != bool(self.key):
+            raise InputError(
+                "--outcomes and --key go together: the file of outcomes, and the column that both files have"
+            )
 
 
 @dataclass(frozen=True)
 class Labels:
     """The options that say what the outcomes mean."""
 
-    positive: Annotated[str | None, option("The outcome that counts as yes.", "LABEL", _READING)] = None
+    positive: Annotated[list[str] | None, option("An outcome that counts as yes. Repeatable.", "LABEL", _READING)] = (
+        None
+    )
     negative: Annotated[list[str] | None, option("An outcome that counts as no. Repeatable.", "LABEL", _READING)] = None
     classes: Annotated[
         str | None, option("The outcome of each --prob column, if not its name or number.", "A,B,C", _READING)
@@ -114,7 +152,7 @@ class Labels:
     def meanings(self) -> Meanings:
         """What these options say about the outcomes."""
         classes = self.classes.split(",") if self.classes else ()
-        return Meanings(self.positive, self.negative or (), classes, self.ties, self.predicted)
+        return Meanings(self.positive or (), self.negative or (), classes, self.ties, self.predicted)
 
     def refuse_halves(self, why: str) -> None:
         """For a command in which a tie cannot count as half."""
@@ -218,6 +256,16 @@ def parse_moment(text: str, flag: str) -> float | datetime:
         return float(text) if text.replace(".", "", 1).isdecimal() else datetime.fromisoformat(text)
     except ValueError:
         raise InputError(f"{flag} must be a number, or a date such as 2025-03-31, not {text!r}") from None
+
+
+def parse_delay(text: str | None) -> int | timedelta | None:
+    """A number of rows, or a length of time."""
+    delay = parse_age(text, "--delay")
+    if not isinstance(delay, float):
+        return delay
+    if not delay.is_integer():
+        raise InputError(f"--delay must be a whole number of rows, or a length of time such as 7d, not {text!r}")
+    return int(delay)
 
 
 def parse_age(text: str | None, flag: str) -> float | timedelta | None:

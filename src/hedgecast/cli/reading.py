@@ -1,28 +1,65 @@
 """Opening a user's log, and accounting for every row of it."""
 
-import dataclasses
-from collections.abc import Iterator
+import shlex
+import warnings
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from hedgecast.cli.options import Reading
+from hedgecast.cli.options import Apart, Reading
 from hedgecast.cli.screen import note, tracked
 from hedgecast.inputs import InputError
 from hedgecast.inputs.labels import Coded, crossed
 from hedgecast.inputs.times import show
+from hedgecast.tables import fields
 from hedgecast.tables.batches import Batch
+from hedgecast.tables.joining import JoinedTable
 from hedgecast.tables.log import Columns, Log
-from hedgecast.tables.table import Dialect, Table, open_table
+from hedgecast.tables.names import SEE_QUERY
+from hedgecast.tables.part import Request
+from hedgecast.tables.queries import Query
+from hedgecast.tables.table import Dialect, Table, table_of, workspace
 from hedgecast.tables.writing import check_target
 
 
 @contextmanager
 def opened(
-    file: str, names: list[str], reading: Reading, *, carry: bool = False, may_be_empty: bool = False
+    file: str | None,
+    names: list[str],
+    reading: Reading,
+    apart: Apart | None = None,
+    outcomes: Sequence[str] = (),
+    *,
+    carry: bool = False,
+    may_be_empty: bool = False,
 ) -> Iterator[Table]:
-    """Open a file that has the columns `names`. With `carry`, its other columns are kept for writing out."""
-    with open_table(file, names, Dialect(**dataclasses.asdict(reading)), carry) as table:
+    """Open a file or a query that has the columns `names`. With `carry`, its other columns are kept for writing out.
+
+    If the outcomes are kept `apart`, the columns of `outcomes` come from there, and so do any that this one lacks.
+    """
+    if (file is None) == (reading.query is None):
+        raise InputError("give FILE, or --query in its place" + ", but not both" * (file is not None))
+    source = file if file is not None else Query(str(reading.query))
+    dialect = Dialect(**{name: value for name, value in vars(reading).items() if name != "query"})
+    with workspace(f"working on {source}") as (database, scratch):
+
+        def read(source: str | Query, wanted: Sequence[str], carry: bool, welcome: Sequence[str] = ()) -> Table:
+            request = Request(wanted, carry, dialect.encoding, dialect.sheet, welcome)
+            return table_of(source, request, dialect, database, scratch)
+
+        if apart is None or not (apart.outcomes and apart.key):
+            table = read(source, names, carry)
+        else:
+            if not outcomes:
+                raise InputError("--outcomes needs --outcome, the column in that file")
+            forecasts = read(source, apart.key, carry, [name for name in names if name not in outcomes])
+            theirs = [name for name in names if name in outcomes or not forecasts.has(name)]
+            answers = read(apart.outcomes, [*apart.key, *outcomes], False, theirs)
+            for name in (name for name in theirs if not answers.has(name)):
+                raise InputError(f"neither {forecasts.name} nor {answers.name} has a column {name!r}")
+            table = JoinedTable(forecasts, answers, apart.key, theirs)
+            _note_unmatched(table, outcomes[0])
         if not (table.n_rows or may_be_empty):
             raise InputError(f"{table.name} has no rows")
         yield table
@@ -32,13 +69,52 @@ def opened(
 
 @contextmanager
 def open_log(
-    file: str, columns: Columns, reading: Reading, *, carry: bool = False, in_order: bool = True
+    file: str | None,
+    columns: Columns,
+    reading: Reading,
+    apart: Apart | None = None,
+    *,
+    carry: bool = False,
+    in_order: bool = True,
 ) -> Iterator[Log]:
     """Open a log, and say afterwards what became of its rows."""
-    with opened(file, columns.names, reading, carry=carry) as table:
+    with opened(file, columns.names, reading, apart, columns.outcome, carry=carry) as table:
         log = Log(table, columns, in_order=in_order)
+        if isinstance(table, JoinedTable) and columns.trials is not None:
+            _refuse_shared_counts(table, columns.outcome[0], columns.trials)
         yield log
+    if isinstance(table, JoinedTable):
+        _warn_of_one_outcome(table, log)
     note_rows(log)
+
+
+def _note_unmatched(table: JoinedTable, outcome: str) -> None:
+    found = table.unmatched
+    answers = table.holder_of(outcome)
+    if found.forecasts:
+        note(f"{found.forecasts:,} of {table.n_rows:,} rows of {table.name} have a key that is not in {answers.name}.")
+    if found.outcomes:
+        note(f"{found.outcomes:,} of {answers.n_rows:,} rows of {answers.name} match no forecast, and are left out.")
+
+
+def _refuse_shared_counts(table: JoinedTable, outcome: str, trials: str) -> None:
+    answers = table.holder_of(outcome)
+    are_shared = table.n_rows - table.unmatched.forecasts > answers.n_rows - table.unmatched.outcomes
+    if are_shared and table.holder_of(trials) is not answers:
+        raise InputError(
+            f"several rows of {table.name} share a key, and each would be given all its yeses: give a second --key "
+            "that tells them apart"
+        )
+
+
+def _warn_of_one_outcome(table: JoinedTable, log: Log) -> None:
+    is_yes_or_no = log.columns.width <= 2 and log.columns.trials is None and not log.columns.meanings.are_durations
+    if is_yes_or_no and table.unmatched.forecasts and log.n_judged > 1 and log.n_yeses in (0, log.n_judged):
+        warnings.warn(
+            "every forecast that was matched has the same outcome. If the outcomes' file lists only the yeses, the "
+            f"forecasts that match nothing are the noes, and leaving them out gives a wrong answer: {SEE_QUERY}",
+            stacklevel=1,
+        )
 
 
 def note_rows(log: Log) -> None:
@@ -66,6 +142,26 @@ def resolved(batch: Batch) -> Batch:
     """The rows of a batch that have an outcome."""
     known = batch["y"] >= 0
     return batch if known.all() else batch.take(known)
+
+
+def outcomes_in(batch: Batch) -> Any:
+    """A batch's outcomes, or its counts."""
+    return batch["y"] if batch["counts"] is None else batch["counts"]
+
+
+def mention_trials(log: Log) -> None:
+    """For a command that takes counts: say so, if the weights look like some."""
+    column = log.columns.weight
+    if column is None or log.columns.trials is not None or log.columns.width > 2:
+        return
+    weight = fields.number(log.table, column).sql
+    are_whole, most = log.table.ask(f"bool_and({weight} = round({weight})), max({weight})")
+    if are_whole and most > 1:
+        warnings.warn(
+            f"each row counts as one yes or one no, with the weight in {column!r}. If that column holds trials, and "
+            f"the outcome counts their yeses, pass --trials {shlex.quote(column)} in place of --weight",
+            stacklevel=1,
+        )
 
 
 def as_read(log: Log) -> dict[str, Any]:
@@ -98,6 +194,9 @@ def accounting(log: Log) -> dict[str, Any]:
         "rows_without_forecast": log.n_unforecast - blanks_dropped,
         "rows_tied": log.n_tied,
     }
+    if isinstance(log.table, JoinedTable):
+        counts["rows_unmatched"] = log.table.unmatched.forecasts
+        counts["outcomes_unmatched"] = log.table.unmatched.outcomes
     if log.deadline is not None:
         counts["rows_unsettled"] = log.n_unsettled
     if log.span[0] <= log.span[1]:

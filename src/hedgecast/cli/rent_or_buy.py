@@ -9,6 +9,7 @@ import numpy as np
 from hedgecast.cli.apply import write_buy_times
 from hedgecast.cli.command import Result
 from hedgecast.cli.options import (
+    Apart,
     Cluster,
     Delay,
     Features,
@@ -22,6 +23,7 @@ from hedgecast.cli.options import (
     Weight,
     WrittenScale,
     option,
+    parse_delay,
 )
 from hedgecast.cli.reading import accounting, check_targets, note_rows, open_log, opened
 from hedgecast.cli.screen import note
@@ -82,7 +84,7 @@ class History:
     cut_short: Annotated[str | None, option("Yes where the duration stops at a purchase.", "COL")] = None
     issued_at: IssuedAt = None
     known_at: Annotated[str | None, option("The time at which each need ended.", "COL")] = None
-    delay: Delay = 0
+    delay: Delay = None
     cluster: Cluster = None
     weight: Weight = None
     fit_share: Annotated[float, option("The earlier share of the rows, which the backtest fits on.", "SHARE")] = 0.5
@@ -90,7 +92,7 @@ class History:
     def __post_init__(self) -> None:
         require(not (self.score and self.prob), "pass --score or --prob, not both")
         require(self.prob or self.scale == "probability", "--scale is for --prob: a --score may be on any scale")
-        require(not (self.delay and self.known_at), "pass --delay or --known-at, not both")
+        require(not (parse_delay(self.delay) and self.known_at), "pass --delay or --known-at, not both")
 
     @property
     def models(self) -> list[str]:
@@ -117,7 +119,7 @@ class History:
         """The arguments that both backtests take."""
         times = {name: log.moments(rows[name]) for name in ("issued_at", "known_at")}
         judged = {"fit_share": self.fit_share, "clusters": rows["cluster"], "sample_weight": rows["weight"]}
-        return times | judged | {"delay": self.delay}
+        return times | judged | {"delay": parse_delay(self.delay) or 0}
 
 
 @dataclass(frozen=True)
@@ -135,12 +137,13 @@ class Outputs:
 
 def rent_or_buy(
     *,
-    file: File,
+    file: File = None,
     history: History,
     prices: Prices,
     live: Annotated[bool, option("Backtest a time-out that learns in service.", None, None, "--live")] = False,
     seed: Seed = 0,
     outputs: Outputs,
+    apart: Apart,
     reading: Reading,
 ) -> Result:
     """Backtest the rules for when to stop renting and buy, on a history that runs oldest first."""
@@ -152,7 +155,7 @@ def rent_or_buy(
     rule = RentOrBuy(**prices.settings(), seed=seed if history.feature else None)
     columns = history.columns(prices)
     names = [*columns.names, history.duration, *filter(None, [history.cut_short])]
-    with opened(file, names, reading, carry=bool(outputs.out)) as table:
+    with opened(file, names, reading, apart, [history.duration], carry=bool(outputs.out)) as table:
         sources = [*table.files, *map(Path, filter(None, [outputs.new]))]
         check_targets(sources, outputs.out, outputs.model, outputs.html)
         log, rows = read_history(table, columns, history.duration, history.unit, history.cut_short)
@@ -170,7 +173,7 @@ def rent_or_buy(
         )
         inputs = history.inputs([best] if history.models else [], prices)
         if outputs.out and outputs.new:
-            with open_log(outputs.new, inputs, reading, carry=True) as fresh:
+            with open_log(outputs.new, inputs, replace(reading, query=None), carry=True) as fresh:
                 write_buy_times(rule, fresh, outputs.out, outputs.prefix)
         elif outputs.out:
             write_buy_times(rule, Log(table.again(), inputs), outputs.out, outputs.prefix)
@@ -212,13 +215,14 @@ def _backtest(
 
 def _live(rule: LiveRentOrBuy, log: Log, rows: Batch, history: History, prices: Prices, outputs: Outputs) -> Result:
     options = history.judging(log, rows)
-    if log.dated and not (history.known_at or history.delay):
+    if log.dated and not (history.known_at or options["delay"]):
         if history.unit is None:
             raise InputError("the times are dates, so say which unit the durations are in: pass --unit, or --known-at")
         options["known_at"] = log.moments(rows["issued_at"] + rows["duration"] * SECONDS_IN[history.unit])
     score = rows["p"][:, 0] if history.models else None
     found = backtest_live(rule, score, rows["duration"], price=prices.of(rows), **options)
-    timing = {name: options[name] for name in (["delay"] if history.delay else ["issued_at", "known_at"])}
+    is_in_rows = isinstance(options["delay"], int) and options["delay"] > 0
+    timing = {name: options[name] for name in (["delay"] if is_in_rows else ["delay", "issued_at", "known_at"])}
     buy_times = rule.replay(score, rows["duration"], price=prices.of(rows), **timing)
     with extending(log.table, outputs.out, [outputs.prefix + "buy_time"]) as output:
         others = np.setdiff1d(np.arange(log.table.n_rows), rows.rows)

@@ -6,7 +6,19 @@ from typing import Annotated, Any, Literal
 import numpy as np
 
 from hedgecast.cli.command import Result
-from hedgecast.cli.options import GROUPS, Cluster, File, Html, Labels, Prefix, Reading, Weight, WrittenScale, option
+from hedgecast.cli.options import (
+    GROUPS,
+    Apart,
+    Cluster,
+    File,
+    Html,
+    Labels,
+    Prefix,
+    Reading,
+    Weight,
+    WrittenScale,
+    option,
+)
 from hedgecast.cli.reading import accounting, check_targets, note_rows, opened, require_outcomes, resolved
 from hedgecast.cli.screen import note
 from hedgecast.decide.triage import backtest, backtest_queue
@@ -27,7 +39,7 @@ _QUEUE = "A real queue"
 
 def triage(
     *,
-    file: File,
+    file: File = None,
     prob: Annotated[list[str], option("The chance that a job is high. Repeat it to rank models.", "COL")],
     reveal: Annotated[float, option("The share of a job's work after which its priority shows.", "SHARE")],
     high: Annotated[float, option("What a unit of waiting costs for a high job.", "COST")],
@@ -60,6 +72,7 @@ def triage(
     prefix: Prefix = "",
     html: Html = None,
     labels: Labels,
+    apart: Apart,
     reading: Reading,
 ) -> Result:
     """Order jobs whose priority shows only once they are opened. Given outcomes, backtest the strategies."""
@@ -86,7 +99,9 @@ def triage(
         by=[by] if by else (),
         meanings=labels.meanings(),
     )
-    with opened(file, [*columns.names, *filter(None, [length])], reading, carry=bool(out)) as table:
+    with opened(
+        file, [*columns.names, *filter(None, [length])], reading, apart, columns.outcome, carry=bool(out)
+    ) as table:
         log = Log(table, columns, {"length": fields.duration(table, length, unit)} if length else {})
         check_targets(log.table.files, out, html)
         rows = log.whole()

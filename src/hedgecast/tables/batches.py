@@ -12,6 +12,8 @@ from hedgecast.inputs.arrays import Bools, Ints
 from hedgecast.inputs.clusters import joined
 from hedgecast.inputs.labels import Coded
 
+MEND_OR_DROP = "Mend it, or leave such rows out with --drop-bad"
+
 Converter: TypeAlias = Callable[[Any], tuple[Any, Bools | None]]
 
 
@@ -33,8 +35,8 @@ class Field:
         Gives a batch's values, and marks those that break the `rule`.
     diagnose : callable
         Called at the first bad cell. It raises if the whole column is at fault, and may give a more helpful rule.
-    may_be_common : bool
-        Whether bad rows can be left out even if they are most of the file.
+    cure : str
+        What to advise for a bad cell.
     """
 
     column: str
@@ -42,7 +44,7 @@ class Field:
     convert: Converter
     rule: str = ""
     diagnose: Callable[[], str | None] = _no_diagnosis
-    may_be_common: bool = False
+    cure: str = MEND_OR_DROP
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class Fault:
     column: str
     rule: str
     diagnose: Callable[[], str | None] = _no_diagnosis
-    may_be_common: bool = False
+    cure: str = MEND_OR_DROP
 
 
 @dataclass
@@ -70,7 +72,7 @@ class Batch:
     def __getitem__(self, name: str) -> Any:
         return self.values.get(name)
 
-    def take(self, rows: Bools) -> "Batch":
+    def take(self, rows: Bools | Ints) -> "Batch":
         """Some of the rows."""
 
         def part(column: Any) -> Any:

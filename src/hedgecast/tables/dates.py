@@ -14,7 +14,19 @@ from hedgecast.inputs import InputError, limits
 from hedgecast.tables.cells import EMPTY, UNREADABLE
 
 DateOrder: TypeAlias = Literal["dmy", "mdy", "ymd"]
+TimeUnit: TypeAlias = Literal["s", "ms", "us", "ns", "excel"]
 
+# For times that are counted: the count at the start of 1970, and what a second adds to it.
+COUNTED: dict[TimeUnit, tuple[int, float]] = {
+    "s": (0, 1.0),
+    "ms": (0, 1e3),
+    "us": (0, 1e6),
+    "ns": (0, 1e9),
+    "excel": (25_569, 1 / 86_400),
+}
+LIKELY_SECONDS = (-2.2e9, 7.3e9)  # From 1900 to 2200.
+NEAR_1970 = 1e8  # Unix times that all lie within these three years of it are in a coarser unit than was said.
+BASIC = r"^\s*(\d{4})(\d\d)(\d\d)[Tt](\d\d)(\d\d)"  # ISO's form without dashes and colons.
 ISO = r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?Z?)?)?"
 MINUTES = r":[0-5]\d(?::[0-6]\d(?:[.,]\d+)?)?"
 STEM = re.compile(
@@ -43,6 +55,7 @@ def seconds_of(texts: dict[str, str], source: str, database: Any, order: DateOrd
     order : {"dmy", "mdy", "ymd"} or None
         How to read 01/02/2024. By default the columns themselves must tell.
     """
+    texts = {column: _with_dashes(text, source, database) for column, text in texts.items()}
     stems: set[str] = set()
     for text in texts.values():
         query = f"SELECT DISTINCT {_stem(text)} FROM {source} WHERE NOT regexp_full_match({text}, '{ISO}')"
@@ -73,6 +86,25 @@ def compact_seconds(number: str) -> str:
     fits = f"regexp_full_match({digits}, '(19|20|21)\\d{{6}}(\\d{{4}}(\\d\\d)?)?')"
     padded = f"CASE WHEN {fits} THEN rpad({digits}, 14, '0') END"
     return f"epoch(try_strptime({padded}, '%Y%m%d%H%M%S'))"
+
+
+def units_that_fit(least: float, most: float) -> list[TimeUnit]:
+    """Those in which counted times that run this far are likely dates."""
+    found = []
+    for unit, (start, per_second) in COUNTED.items():
+        first, last = ((end - start) / per_second for end in (least, most))
+        is_near_1970 = unit != "excel" and max(-first, last) < NEAR_1970
+        if LIKELY_SECONDS[0] <= first and last <= LIKELY_SECONDS[1] and not is_near_1970:
+            found.append(unit)
+    return found
+
+
+def _with_dashes(text: str, source: str, database: Any) -> str:
+    """SQL for the same text with 20240301T1405 as 2024-03-01T14:05, if any cell is written that way."""
+    if database.execute(f"SELECT 1 FROM {source} WHERE regexp_matches({text}, '{BASIC}') LIMIT 1").fetchone() is None:
+        return text
+    to_minutes = f"regexp_replace({text}, '{BASIC}', '\\1-\\2-\\3T\\4:\\5')"
+    return f"regexp_replace({to_minutes}, '(T\\d\\d:\\d\\d)(\\d\\d)', '\\1:\\2')"
 
 
 def _stem(text: str) -> str:

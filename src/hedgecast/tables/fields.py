@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from hedgecast.inputs import InputError, limits
-from hedgecast.inputs.arrays import RANGES, ROUNDING, Bools, Scale
+from hedgecast.inputs.arrays import NO_CHANCE, RANGES, ROUNDING, Bools, Scale
 from hedgecast.inputs.clusters import read_clusters
 from hedgecast.inputs.features import IS_NUMBER, Feature
 from hedgecast.inputs.labels import LONG_ID, identity
@@ -18,7 +18,7 @@ from hedgecast.inputs.options import describe_range
 from hedgecast.inputs.times import SECONDS_IN
 from hedgecast.tables import cells, dates
 from hedgecast.tables.batches import Field, bounded, coded
-from hedgecast.tables.names import loosely
+from hedgecast.tables.names import SEE_QUERY, loosely
 from hedgecast.tables.table import FEWEST_FOR_A_COLUMN, Table
 
 # How to read times such as 20240131: as dates, as a count of days, or as the plain numbers that they also are.
@@ -34,6 +34,14 @@ RULES = {
     "probability": "a probability is a number from 0 to 1, or a percentage written with % (or see --scale)",
     "percent": "a percentage is a number from 0 to 100",
     "odds": "decimal odds are a number of 1 or more",
+    "logprob": "a log probability is a number of 0 or less",
+}
+MEANINGS = {
+    "probability": "probabilities",
+    "percent": "percentages",
+    "odds": "decimal odds",
+    "logprob": "logarithms of probabilities",
+    "logit": "log odds",
 }
 
 
@@ -49,6 +57,8 @@ def score(table: Table, column: str, scale: Scale) -> Field:
     name, kind = table.find(column)
     sql = f"{name}::DOUBLE" if is_numeric(kind) else cells.chance(f"{name}::TEXT", scale == "percent")
     low, high = RANGES[scale]
+    if scale == "logprob":  # Minus infinity would mark a cell that cannot be read.
+        sql = f"CASE WHEN try_cast({name} AS DOUBLE) < {NO_CHANCE} THEN {NO_CHANCE} ELSE {sql} END"
 
     if scale == "percent" and table.n_rows >= FEWEST_FOR_A_COLUMN:
         (most,) = table.ask(f"max({sql}) FILTER (NOT contains({name}::TEXT, '%') AND isfinite({sql}))")
@@ -60,7 +70,9 @@ def score(table: Table, column: str, scale: Scale) -> Field:
 
     def diagnose() -> None:
         finite = f"FILTER (isfinite({sql}))"
-        outside = f"FILTER (isfinite({sql}) AND {sql} NOT BETWEEN {low - ROUNDING} AND '{high + ROUNDING}'::DOUBLE)"
+        outside = (
+            f"FILTER (isfinite({sql}) AND {sql} NOT BETWEEN '{low - ROUNDING}'::DOUBLE AND '{high + ROUNDING}'::DOUBLE)"
+        )
         least, most, total, wrong, distinct = table.ask(
             f"min({sql}) {finite}, max({sql}) {finite}, count(*) {finite}, count(*) {outside}, "
             f"approx_count_distinct({sql}) {outside}"
@@ -73,13 +85,16 @@ def score(table: Table, column: str, scale: Scale) -> Field:
         # One value that comes again and again, such as -1, marks rows that have no forecast.
         is_common = wrong >= max(FEWEST_FOR_A_COLUMN, WRONG_SCALE_SHARE * total) and distinct > 1
         if is_common or wrong > max(total / 2, 1):
-            fitting = [other for other, (a, b) in RANGES.items() if a <= least and most <= b] or ["percent", "logit"]
+            fitting = [other for other, (a, b) in RANGES.items() if a <= least and most <= b]
+            readings = ", or ".join(f"--scale {other} for {MEANINGS[other]}" for other in [*fitting, "logit"])
             raise InputError(
                 f"column {column!r} of {table.name} runs from {least:g} to {most:g}, but {RULES[scale].split(',')[0]}. "
-                f"Say what its numbers are, with {' or '.join(f'--scale {other}' for other in fitting)}"
+                f"Say what its numbers are: {readings}. If only some rows are forecasts, {SEE_QUERY}"
             )
 
-    return Field(column, sql, bounded(low, high, True, ROUNDING * (scale == "probability")), RULES[scale], diagnose)
+    return Field(
+        column, sql, bounded(low, high, True, ROUNDING * (scale in ("probability", "logprob"))), RULES[scale], diagnose
+    )
 
 
 def printed_decimals(table: Table, columns: list[str], scale: Scale) -> int | None:
@@ -101,7 +116,7 @@ def number(table: Table, column: str, low: float = -math.inf, *, optional: bool 
     sql = f"{name}::DOUBLE"
     if not is_numeric(kind):
         text = f"{name}::TEXT"
-        semicolons = any(part.separator == ";" for part in table.parts)
+        semicolons = any(part.separator == ";" for part in table.holder_of(column).parts)
         sql = cells.number(text, table.dialect.decimal or cells.decimal_mark(text, table.ask, column, semicolons))
     return Field(column, sql, bounded(low, math.inf, optional), f"it must be {describe_range(low, math.inf)}")
 
@@ -184,7 +199,13 @@ def times(table: Table, columns: dict[str, bool], compact: Compact) -> tuple[lis
     """
     holds_numbers = {column: _kind_in_all_files(table, column) == "numbers" for column in columns}
     numbers = {column: number(table, column, optional=columns[column]) for column in columns if holds_numbers[column]}
-    as_dates = {} if compact == "numbers" else _compact_dates(table, numbers)
+    if table.dialect.time_unit:
+        as_dates = {
+            column: _counted_seconds(table, field, table.dialect.time_unit) for column, field in numbers.items()
+        }
+        compact = "dates"
+    else:
+        as_dates = {} if compact == "numbers" else _compact_dates(table, numbers)
     first = next(iter(columns))
     if first in numbers and first not in as_dates:
         return [numbers.get(column) or number(table, column, optional=columns[column]) for column in columns], "numbers"
@@ -205,6 +226,20 @@ def times(table: Table, columns: dict[str, bool], compact: Compact) -> tuple[lis
     return fields, reading
 
 
+def _counted_seconds(table: Table, field: Field, unit: dates.TimeUnit) -> str:
+    """SQL for the seconds since 1970 in a column of Unix times, or of Excel's day numbers."""
+    finite = f"FILTER (isfinite({field.sql}))"
+    least, most = table.ask(f"min({field.sql}) {finite}, max({field.sql}) {finite}")
+    if least is not None and unit not in (fitting := dates.units_that_fit(least, most)):
+        others = " or ".join(f"--time-unit {other}" for other in fitting) or "no --time-unit, or mend the stray times"
+        raise InputError(
+            f"column {field.column!r} runs from {least:.15g} to {most:.15g}, which with --time-unit {unit} are no "
+            f"likely dates: pass {others}"
+        )
+    start, per_second = dates.COUNTED[unit]
+    return f"round(({field.sql} - {start}) / {per_second!r}::DOUBLE, {3 if unit == 'excel' else 6})"
+
+
 def _compact_dates(table: Table, numbers: dict[str, Field]) -> dict[str, str]:
     """SQL for the seconds in those columns whose numbers are dates, such as 20240131."""
     found = {}
@@ -221,6 +256,7 @@ def _compact_dates(table: Table, numbers: dict[str, Field]) -> dict[str, str]:
 
 def _kind_in_all_files(table: Table, column: str) -> str | None:
     """Whether a column of times or durations holds "numbers" or "times". Files that disagree are refused."""
+    table = table.holder_of(column)
     name, _ = table.find(column)
     kinds: dict[str, str] = {}
     sizes: dict[str, float] = {}
@@ -256,16 +292,17 @@ def feature(table: Table, column: str) -> Field:
     """Numbers where most filled cells are numbers, and otherwise labels. Leading zeros mark a code, not a number."""
     name, kind = table.find(column)
     text = f"{name}::TEXT"
+    holder = table.holder_of(column)
     is_categorical = any(
         pa.types.is_dictionary(part.schema.types[own])
-        for part, places in zip(table.parts, table.places, strict=True)
+        for part, places in zip(holder.parts, holder.places, strict=True)
         for own, place in places.items()
-        if isinstance(own, int) and f"c{place}" == name
+        if isinstance(own, int) and f"c{place}" == holder.find(column)[0]
     )
     value = "NULL::DOUBLE"
     if is_numeric(kind) and not is_categorical:
         value = f"{name}::DOUBLE"
-    elif kind == "VARCHAR" and all(part.kind in ("text", "workbook") for part in table.parts):
+    elif kind == "VARCHAR" and all(part.kind in ("text", "workbook") for part in holder.parts):
         looks_numeric = f"regexp_full_match(trim({text}), '[-+]?(0|[1-9][\\d.,]*|0?[.,]\\d+)([eE][-+]?\\d+)?%?')"
         has_unit = f"regexp_full_match(trim({text}), '{WITH_UNIT}')"
         filled = f"FILTER ({cells.is_filled(text)})"

@@ -2,19 +2,21 @@
 
 import functools
 import math
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from datetime import timedelta
 
 import numpy as np
 
 from hedgecast.inputs import InputError, limits
-from hedgecast.inputs.arrays import WRITTEN, Bools, Floats, Scale, probabilities, summing_to_one
+from hedgecast.inputs.arrays import NO_CHANCE, RESCALING, WRITTEN, Bools, Floats, Scale, probabilities, summing_to_one
+from hedgecast.inputs.matching import in_natural_order, in_order_of, in_words, own_words
+from hedgecast.inputs.times import UNIX_TIMES
+from hedgecast.inputs.trials import Trials
 from hedgecast.tables import fields, outcomes
 from hedgecast.tables.batches import Batch, Fault, Field
-from hedgecast.tables.names import loosely
 from hedgecast.tables.outcomes import NO_OUTCOME, TIE, Meanings
-from hedgecast.tables.table import Table
+from hedgecast.tables.table import FEWEST_FOR_A_COLUMN, SOME_ROWS, Table
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,10 @@ class Columns:
         Further models' scores for a stream. They follow the first's in `p`, and may be empty.
     amounts : sequence of str
         The columns that a decision's table names. A batch has them as `data`.
+    trials : str or None
+        With this column, the outcome is a count of yeses. A batch has both as `counts`, and a `y` of 0 for those.
+    delay : timedelta or None
+        In place of a column `known_at`: how long after its forecast each outcome is known.
     compact : {"dates", "days", "numbers"}
         How to read times such as 20240131.
     """
@@ -51,6 +57,7 @@ class Columns:
     reference: Sequence[str] = ()
     meanings: Meanings = field(default_factory=Meanings)
     weight: str | None = None
+    trials: str | None = None
     by: Sequence[str] = ()
     features: Sequence[str] = ()
     other_models: Sequence[str] = ()
@@ -59,12 +66,21 @@ class Columns:
     cluster: str | None = None
     issued_at: str | None = None
     known_at: str | None = None
+    delay: timedelta | None = None
     compact: fields.Compact = "dates"
 
     @property
     def names(self) -> list[str]:
         """Every column that is read."""
-        single = [self.meanings.predicted, self.weight, self.cluster, self.issued_at, self.known_at, self.settle_at]
+        single = [
+            self.meanings.predicted,
+            self.weight,
+            self.trials,
+            self.cluster,
+            self.issued_at,
+            self.known_at,
+            self.settle_at,
+        ]
         return [
             *self.scores,
             *self.reference,
@@ -131,6 +147,8 @@ class Log:
         self.n_unforecast = 0
         self.n_tied = 0
         self.n_unsettled = 0
+        self.n_yeses = 0
+        self._n_trials = 0.0
         self.deadline: Deadline | None = None
         self.span = (math.inf, -math.inf)  # The first time of issue so far, and the last.
         self.cells = table.n_rows * len(columns.scores)
@@ -157,6 +175,8 @@ class Log:
             optional = {name: name != columns.issued_at for name in timed.values()}
             found, self.time_reading = fields.times(table, optional, columns.compact)
             self._fields |= {role: found[list(optional).index(name)] for role, name in timed.items()}
+        if columns.delay is not None and not (columns.issued_at and self.dated):
+            raise InputError(f"a --delay that is a length of time needs dates in --issued-at. {UNIX_TIMES}")
 
     @property
     def dated(self) -> bool:
@@ -189,8 +209,12 @@ class Log:
                     self._join_scores(batch, role, list(names))
             if len(columns.outcome) > 1:
                 self._join_outcomes(batch)
+            if columns.trials is not None:
+                self._join_counts(batch, columns.trials)
             if columns.known_at is not None:
                 self._check_times(batch, columns.known_at)
+            elif columns.delay is not None:
+                batch.values["known_at"] = batch["issued_at"] + columns.delay.total_seconds()
             if columns.settle_at is not None and columns.issued_at is not None:
                 rule = f"it must be no earlier than {columns.issued_at!r}"
                 self.table.reject(batch, [Fault(batch["settle_at"] < batch["issued_at"], columns.settle_at, rule)])
@@ -212,6 +236,8 @@ class Log:
             yield batch
         if self.table.n_dropped == self.table.n_rows > 0:
             raise InputError(f"every row is bad. The first: {self.table.first_dropped}")
+        if self.table.n_dropped and self.table.faults is None:
+            self._refuse_a_remnant()
         if self.n_unforecast and self.n_unforecast + self.table.n_dropped == self.table.n_rows:
             raise InputError(f"no row of {self.table.name} has a forecast in {list(columns.scores)}")
 
@@ -231,6 +257,21 @@ class Log:
         limits.within(cells, limits.CELLS_IN_MEMORY, "cells", "this job needs them all at once, so use a sample")
         return Batch.joined(list(self))
 
+    def _refuse_a_remnant(self) -> None:
+        """Bad rows may be few among all the rows, and yet be most of the outcomes, or hold most of the trials."""
+        table = self.table
+        answered = self.n_judged + self.n_unsettled
+        lost = "outcomes" if table.n_broken_in(self.columns.outcome) > max(answered, FEWEST_FOR_A_COLUMN - 1) else ""
+        if self.columns.trials is not None:
+            sql = self._fields["trials"].sql
+            (trials,) = table.ask(f"coalesce(sum({sql}) FILTER ({sql} BETWEEN 0 AND {limits.TRIALS}), 0)")
+            lost = "trials" if self._n_trials < trials / 2 else lost
+        if lost:
+            raise InputError(
+                f"most of the {lost} are in bad rows, so the rest could mislead. The first: {table.first_dropped}. "
+                f"{SOME_ROWS}"
+            )
+
     def _check_columns(self, in_order: bool) -> None:
         columns = self.columns
         scores = columns.scores
@@ -238,6 +279,7 @@ class Log:
         for names in (scores if columns.per_model == 1 else (), columns.outcome):
             if len({self.table.find(name) for name in names}) < len(names):
                 raise InputError(f"a column is given twice in {list(names)}")
+        self._check_order_of_classes()
         if columns.known_at and scores and not columns.issued_at:
             raise InputError("--known-at needs --issued-at, the time of each forecast")
         if columns.settle_at and not columns.issued_at and in_order:
@@ -253,9 +295,39 @@ class Log:
         }:
             raise InputError(f"this takes scores on the {columns.wanted_scale} scale, and not --scale {columns.scale}")
 
+    def _check_order_of_classes(self) -> None:
+        """Columns are read by position, so names that say otherwise are refused."""
+        columns = self.columns
+        if columns.width < 2:
+            return
+        first, *others = (
+            columns.scores[at : at + columns.width] for at in range(0, len(columns.scores), columns.width)
+        )
+        if classes := columns.meanings.classes:
+            ordered, why = in_order_of(first, classes), f"--classes lists {list(classes)}"
+        else:
+            are_labels = own_words(first) == list(map(in_words, first))  # Those are matched by name.
+            ordered, why = None if are_labels else in_natural_order(first), "they are read by position"
+        if ordered:
+            raise InputError(
+                f"the columns {list(first)} name their classes, but {why}: give them in the order {ordered}"
+            )
+        for names in (*others, columns.reference):
+            if ordered := in_order_of(names, first):
+                raise InputError(f"the columns {list(names)} are in another order than {list(first)}: give {ordered}")
+
     def _outcome_fields(self) -> dict[str, Field]:
         columns = self.columns
         said = columns.meanings
+        if columns.trials is not None:
+            if len(columns.outcome) != 1 or columns.width > 1 or said != Meanings():
+                raise InputError(
+                    "--trials takes one --prob, the chance of yes, one --outcome that counts the yeses, and no labels"
+                )
+            return {
+                "yeses": outcomes.count(self.table, columns.outcome[0], optional=True),
+                "trials": outcomes.count(self.table, columns.trials, optional=True),
+            }
         if not columns.outcome:
             return {}
         if said.classes and columns.scores and len(said.classes) != max(columns.width, 2):
@@ -275,8 +347,7 @@ class Log:
                 f"--outcome is given {len(columns.outcome)} times, for forecasts of {count} column{'s' * (count > 1)}: "
                 "give it once or, with no other labels, once for each class"
             )
-        of_scores, of_outcomes = map(_own_words, (columns.class_names, columns.outcome))
-        if of_scores != of_outcomes and set(of_scores) == set(of_outcomes):
+        if in_order_of(columns.outcome, columns.class_names):
             raise InputError(f"give --outcome {list(columns.outcome)} in the order of {list(columns.class_names)}")
         return {f"y{i}": outcomes.flag(self.table, name) for i, name in enumerate(columns.outcome)}
 
@@ -301,6 +372,8 @@ class Log:
         if wanted in (None, scale):
             return scores
         chances = probabilities(scores, scale)
+        if wanted == "logprob":
+            return np.log(chances, out=np.where(np.isnan(chances), np.nan, NO_CHANCE), where=chances > 0)
         return 1 / np.maximum(chances, 1e-300) if wanted == "odds" else chances * (100 if wanted == "percent" else 1)
 
     def _leave_out_blanks(self, batch: Batch, role: str, names: list[str]) -> None:
@@ -327,9 +400,8 @@ class Log:
             if bad.any() and scale != "odds":
                 rescaled, bad = summing_to_one(forecasts, scale, self._printed_decimals)
             forecasts[:] = rescaled
-            faults.append(
-                Fault(bad, names[first], f"the chances in the columns {names[one]} must sum to 1 in each row")
-            )
+            rule = f"the chances in the columns {names[one]} must sum to 1 in each row"
+            faults.append(Fault(bad, names[first], rule + RESCALING.format("--scale logit") * (scale == "logprob")))
         self.table.reject(batch, faults)
 
     @functools.cached_property
@@ -343,6 +415,19 @@ class Log:
         batch.values["y"] = np.where(count == 1, marks.argmax(axis=1), NO_OUTCOME)
         bad = (count != 1) & (marks != NO_OUTCOME).any(axis=1)
         self.table.reject(batch, [Fault(bad, names[0], f"exactly one of {names} must be 1, or all must be empty")])
+
+    def _join_counts(self, batch: Batch, column: str) -> None:
+        outcome = self.columns.outcome[0]
+        is_answered = ~np.isnan(batch["yeses"])
+        faults = [
+            Fault(is_answered & np.isnan(batch["trials"]), column, "a count of yeses needs its number of trials"),
+            Fault(batch["yeses"] > batch["trials"], outcome, f"the yeses cannot be more than the trials in {column!r}"),
+        ]
+        self.table.reject(batch, faults)
+        yeses, trials = (np.nan_to_num(batch.values.pop(name), nan=-1) for name in ("yeses", "trials"))
+        self._n_trials += float(trials.clip(0).sum())
+        batch.values["y"] = np.where(yeses < 0, NO_OUTCOME, 0)
+        batch.values["counts"] = Trials(np.maximum(yeses, 0), np.where(yeses < 0, 0, trials))
 
     def _check_times(self, batch: Batch, column: str) -> None:
         issued_at = self.columns.issued_at
@@ -358,16 +443,9 @@ class Log:
             batch.values["y"] = np.where(settled, batch["y"], NO_OUTCOME)
             unsettled = int(np.count_nonzero(~settled))
         self.n_unsettled += unsettled
+        self.n_yeses += int(np.count_nonzero(batch["y"] == 1))
         self.n_unresolved += int(np.count_nonzero(batch["y"] == NO_OUTCOME)) - unsettled
         if ties := self.columns.meanings.ties:
             tied = batch["y"] == TIE
             self.n_tied += int(tied.sum())
             batch.values["y"] = np.where(tied, 0.5 if ties == "half" else NO_OUTCOME, batch["y"])
-
-
-def _own_words(names: Sequence[str]) -> list[str]:
-    """Names without the beginning and the end that they all share, so that p_home and is_home are alike."""
-    texts = list(map(loosely, names))
-    start = len(os.path.commonprefix(texts))  # noqa: RUF071
-    end = len(os.path.commonprefix([text[::-1] for text in texts]))  # noqa: RUF071
-    return [text[start : len(text) - end] for text in texts]

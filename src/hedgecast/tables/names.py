@@ -8,6 +8,25 @@ from pathlib import Path
 
 from hedgecast.inputs import InputError
 
+SEE_QUERY = "use --query: the manual's page Shapes of logs has a recipe"
+
+
+class MissingColumn(InputError):
+    """A column is not among those of the `header`."""
+
+    def __init__(self, message: str, header: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.header = header
+
+    @property
+    def advice_for_a_file(self) -> str:
+        """What may be wrong, besides the name."""
+        if any(re.fullmatch(r"\s*-?\d*[.,]\d+\s*", name) for name in self.header):
+            return f"It seems to have no header. Add one, or {SEE_QUERY}"
+        return (
+            f"If it is in another file, see --outcomes. If it is nested, or must be worked out from others, {SEE_QUERY}"
+        )
+
 
 def loosely(name: str) -> str:
     """A name without its letter case, surrounding spaces and quotes, or choice of word separator."""
@@ -22,7 +41,7 @@ def find_column(wanted: str, header: Sequence[str], source: str) -> int:
         raise InputError(f"{source} has {len(places)} columns called {wanted!r}: rename all but one")
     if not places:
         shown = ", ".join(f"{name!r:.60}" for name in header[:60]) + (", …" if len(header) > 60 else "")
-        raise InputError(f"{source} has no column {wanted!r}. Its columns are: {shown}")
+        raise MissingColumn(f"{source} has no column {wanted!r}. Its columns are: {shown}", header)
     return places[0]
 
 

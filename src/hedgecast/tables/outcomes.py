@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from hedgecast.inputs import InputError
+from hedgecast.inputs import InputError, limits
 from hedgecast.inputs.arrays import Bools, Ints
+from hedgecast.inputs.matching import are_named_by, in_words, own_words
 from hedgecast.inputs.sample import Ties
 from hedgecast.tables import cells, fields
 from hedgecast.tables.batches import Field, coded
-from hedgecast.tables.names import loosely
+from hedgecast.tables.names import SEE_QUERY, loosely
 from hedgecast.tables.table import Table
 
 NO_OUTCOME = -1
@@ -25,13 +26,16 @@ YES = ("1", "true", "yes", "t", "y")
 NO = ("0", "false", "no", "f", "n")
 TIED = ("0.5", "tie", "draw")
 COMMON_SHARE = 0.1
+CURE = "Say what it means, or mend it. Leaving such rows out with --drop-bad is sound only if chance picked them"
+NAME_THEM = "name each label that means yes with --positive, and each that means no with --negative"
+COUNTS = "If the column counts each row's yeses, give their trials with --trials"
 
 
 @dataclass(frozen=True)
 class Meanings:
     """What the user has said about the labels. `classes` are in the order of the scores."""
 
-    positive: str | None = None
+    positive: Sequence[str] = ()
     negative: Sequence[str] = ()
     classes: Sequence[str] = ()
     ties: Ties | None = None
@@ -53,6 +57,17 @@ def _durations(table: Table, column: str) -> Field:
     return Field(column, sql, convert, "it must be a duration of 0 or more, or inf for a need that timed out")
 
 
+def count(table: Table, column: str, *, optional: bool) -> Field:
+    """Whole numbers of 0 or more. An empty cell is NaN."""
+    field = fields.number(table, column, 0, optional=optional)
+
+    def convert(values: Any) -> tuple[Any, Bools]:
+        numbers, is_bad = field.convert(values)
+        return numbers, (numbers % 1 > 0) | (numbers > limits.TRIALS) | (False if is_bad is None else is_bad)
+
+    return Field(column, field.sql, convert, "a count is a whole number of 0 or more")
+
+
 def spelling(text: str | None) -> str:
     """One spelling for each label: 1, 1.0 and 1,00 are the same outcome, and so are Yes and yes."""
     try:
@@ -69,13 +84,13 @@ def outcome(table: Table, column: str, said: Meanings, score_names: Sequence[str
     labels = _Labels(table, column)
     classes = said.classes or score_names
     if classes:
-        if said.positive is not None or said.negative:
+        if said.positive or said.negative:
             raise InputError("--positive and --negative are for one --prob column; name several with --classes")
         meaning = _by_class(labels, classes)
         rule = f"an outcome is one of {list(classes)} (see --classes), or a class number"
-    elif said.positive is not None:
+    elif said.positive:
         meaning = _by_name(labels, said)
-        rule = f"an outcome is one of {list(meaning)} (name each label that means no with --negative)"
+        rule = f"an outcome is one of {list(meaning)} ({NAME_THEM})"
     elif said.negative:
         raise InputError("--negative needs --positive")
     else:
@@ -85,7 +100,7 @@ def outcome(table: Table, column: str, said: Meanings, score_names: Sequence[str
         if len(classes) > 2:
             raise InputError("--ties is for yes-or-no outcomes: among several classes, a draw is a class of its own")
         meaning = dict.fromkeys(TIED, TIE) | meaning
-    is_plain = not classes and said.positive is None
+    is_plain = not classes and not said.positive
 
     def code_of(label: str) -> int:
         # Beside zeros, -1 may stand for "unknown", which is no outcome to guess.
@@ -106,13 +121,13 @@ def outcome(table: Table, column: str, said: Meanings, score_names: Sequence[str
         return _diagnose(labels, {label: code_of(label) for label in labels.counts}, max(len(classes), 2), rule, said)
 
     sql = labels.name if labels.are_whole_numbers else f"{labels.name}::TEXT"
-    return Field(column, sql, convert, rule, diagnose, may_be_common=True)
+    return Field(column, sql, convert, rule, diagnose, CURE)
 
 
 def flag(table: Table, column: str) -> Field:
     """Yes or no, or NO_OUTCOME for an empty cell."""
     rule = "it must be 1 or 0, yes or no, or true or false"
-    return replace(outcome(table, column, Meanings()), rule=rule, diagnose=lambda: None, may_be_common=False)
+    return replace(outcome(table, column, Meanings()), rule=rule, diagnose=lambda: None)
 
 
 def hits(table: Table, column: str, predicted: str) -> Field:
@@ -155,10 +170,17 @@ class _Labels:
 
 def _by_class(labels: _Labels, classes: Sequence[str]) -> dict[str, int]:
     meaning = {spelling(text): number for number, text in enumerate(classes)}
-    if len(meaning) < len(classes):
+    words = own_words(classes)
+    if len(meaning) == len(classes):
+        if any(text.lstrip("-").isdigit() for text in meaning) or meaning.keys() & labels.counts.keys():
+            return meaning
+    elif len(set(words)) < len(classes):
         raise InputError(f"the classes {list(classes)} must all differ")
-    if any(text.lstrip("-").isdigit() for text in meaning) or meaning.keys() & labels.counts.keys():
-        return meaning
+
+    # The names may be the labels with a prefix, as p_home is.
+    spelled = {label: in_words(label) for label in labels.counts}
+    if spelled and are_named_by(words, list(spelled.values())[: len(words)]):
+        return {label: words.index(word) for label, word in spelled.items() if word in words}
 
     # No label names a class, so the outcomes must number them.
     count = len(classes)
@@ -167,7 +189,7 @@ def _by_class(labels: _Labels, classes: Sequence[str]) -> dict[str, int]:
             f"{labels}, not {list(classes)}: give the label of each --prob column, in order, with --classes"
         )
     first = int("0" not in labels.counts and str(count) in labels.counts)
-    if count > 2 and labels.counts and not {"0", str(count)} & labels.counts.keys():
+    if (count > 2 or words == ["1", "2"]) and labels.counts and not {"0", str(count)} & labels.counts.keys():
         raise _either_numbering(labels, count)
     if count == 2 and not first:
         no_words, yes_words = (set(re.split(r"[\W_]+", name.lower())) for name in classes)
@@ -187,18 +209,21 @@ def _either_numbering(labels: _Labels, count: int) -> InputError:
 
 
 def _by_name(labels: _Labels, said: Meanings) -> dict[str, int]:
-    positive = spelling(said.positive)
-    if said.negative:
-        return dict.fromkeys(map(spelling, said.negative), 0) | {positive: 1}
-    others = [label for label in labels.counts if label != positive and not (said.ties and label in TIED)]
-    if positive not in labels.counts and others:
+    yes = dict.fromkeys(map(spelling, said.positive), 1)
+    no = dict.fromkeys(map(spelling, said.negative), 0)
+    if both := yes.keys() & no.keys():
+        raise InputError(f"{both.pop()!r} is given both as --positive and as --negative")
+    if no:
+        return no | yes
+    others = [label for label in labels.counts if label not in yes and not (said.ties and label in TIED)]
+    if others and (missing := [label for label in yes if label not in labels.counts]):
         raise InputError(
-            f"column {labels.column!r} never holds {positive!r}; its labels are {others[:10]}. "
+            f"column {labels.column!r} never holds {missing[0]!r}; its labels are {list(labels.counts)[:10]}. "
             "Check --positive or, if it has simply not happened yet, name the other label with --negative"
         )
     if len(others) > 1:
-        raise InputError(f"{labels}: name each one that means no with --negative")
-    return dict.fromkeys(others, 0) | {positive: 1}
+        raise InputError(f"{labels}: {NAME_THEM}")
+    return dict.fromkeys(others, 0) | yes
 
 
 def _diagnose(labels: _Labels, codes: dict[str, int], n_classes: int, rule: str, said: Meanings) -> str | None:
@@ -208,10 +233,14 @@ def _diagnose(labels: _Labels, codes: dict[str, int], n_classes: int, rule: str,
         return f"{rule}. For a tie, pass --ties half to count it as half a yes, or --ties drop to leave it out"
     if said.negative or not bad:
         return None
+    if n_classes == 2 and len(bad) > 1 and all(label.isdigit() for label in bad):
+        rule = f"{rule}. {COUNTS}"
+    elif n_classes == 2 and not any(label.isdigit() for label in bad) and not any(code >= 0 for code in codes.values()):
+        rule = f"{rule}. If there is a row for each class, {SEE_QUERY}"
     ((commonest, count),) = bad.most_common(1)
     sizes = [sum(labels.counts[label] for label, code in codes.items() if code == k) for k in range(n_classes)]
     if n_classes > 2 and commonest == str(n_classes) and codes.get("0") == 0 and count > max(sizes[0] / 10, 1):
         raise _either_numbering(labels, n_classes)
     if not any(sizes) or (count >= max(COMMON_SHARE * labels.counts.total(), 2) and min(sizes) < count / 10):
         raise InputError(f"{labels}, but {rule}")
-    return None
+    return rule

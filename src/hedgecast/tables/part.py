@@ -21,16 +21,22 @@ GROUP_CELLS = 2_000_000  # In one row group of Parquet, which is held in memory 
 
 @dataclass(frozen=True)
 class Request:
-    """What to take from a file: the columns `wanted` and, if they are to be written out again, all the others."""
+    """What to take from a file: the columns `wanted` and, if they are to be written out again, all the others.
+
+    Any that are `welcome` are kept if it has them.
+    """
 
     wanted: Sequence[str]
     carry: bool
     encoding: str
     sheet: str | None
+    welcome: Sequence[str] = ()
 
     def places_in(self, header: Sequence[str], name: str) -> list[int]:
         """The places of the columns to keep. It is an error if a wanted one is missing."""
         wanted = {find_column(column, header, name) for column in self.wanted}
+        welcome = set(map(loosely, self.welcome))
+        wanted |= {place for place, column in enumerate(header) if loosely(column) in welcome}
         return list(range(len(header))) if self.carry or not wanted else sorted(wanted)
 
     def fit_of(self, row: Sequence[str]) -> tuple[int, int]:

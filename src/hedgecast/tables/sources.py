@@ -74,6 +74,12 @@ def first_bytes(path: Path) -> bytes:
         return stream.read(8)
 
 
+def is_tar(path: Path) -> bool:
+    """Whether a file is an archive of that kind."""
+    with path.open("rb") as stream:
+        return stream.read(263)[256:] in (b"\0ustar\0", b"\0ustar ")
+
+
 def _natural_order(file: Path) -> list[str | int]:
     """Numbers in a name go by their value, so that month=2 comes before month=10."""
     return [int(part) if place % 2 else part for place, part in enumerate(re.split(r"([0-9]+)", str(file)))]

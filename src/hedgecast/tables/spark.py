@@ -18,11 +18,12 @@ import pyarrow as pa
 from hedgecast.calibrate.calibrator import Calibrator
 from hedgecast.decide.decision import Decision
 from hedgecast.inputs import InputError
-from hedgecast.inputs.arrays import Floats, Scale
+from hedgecast.inputs.arrays import Floats, Scale, even_chance
 from hedgecast.inputs.errors import CellError, import_extra
 from hedgecast.inputs.labels import Classes, Coded, Label, crossed, group_labels, identity
 from hedgecast.inputs.options import by_or_groups
 from hedgecast.inputs.sample import Ties
+from hedgecast.inputs.trials import counts
 from hedgecast.measure.audit import Audit
 from hedgecast.measure.conclusions import check_tolerance
 from hedgecast.measure.periods import Period, check_period
@@ -58,6 +59,7 @@ def summarize(
     issued_at: str | None = None,
     reference: Names = (),
     weight: str | None = None,
+    trials: str | None = None,
     scale: Scale = "probability",
     pos_label: Label | None = None,
     classes: Classes | None = None,
@@ -76,6 +78,8 @@ def summarize(
         Columns of group labels. Several are crossed.
     cluster, issued_at, weight : str, optional
         The columns that `hedgecast.audit` takes as `clusters`, `times` and `sample_weight`.
+    trials : str, optional
+        The column of each row's trials. The outcome is then its count of yeses, as in `hedgecast.counts`.
     scale, pos_label, classes, ties
         As in `hedgecast.audit`.
 
@@ -86,6 +90,7 @@ def summarize(
     scores, (y,), groups, rivals = (_find(frame, names) for names in (prob, outcome, by, reference))
     named = {"sample_weight": weight, "clusters": cluster, "times": issued_at}
     single = {role: _find(frame, name)[0] for role, name in named.items() if name is not None}
+    of = _find(frame, trials or ())
 
     def of_partition(batches: Iterator[Any]) -> Iterator[Any]:
         summary = Summary()
@@ -97,7 +102,7 @@ def summarize(
                 if len(batch):
                     labels = [_labels(batch[name], as_text=len(groups) > 1) for name in groups]
                     summary.update(
-                        _values(batch[y]),
+                        counts(_values(batch[y]), of=_values(batch[of[0]])) if of else _values(batch[y]),
                         _scores(batch, scores),
                         groups=crossed(labels) if labels else None,
                         reference=_scores(batch, rivals) if rivals else None,
@@ -110,12 +115,13 @@ def summarize(
                     )
             yield _part(summary, unresolved, None)
         except CellError as error:
-            column = ({"y": outcome, "reference": reference} | named).get(error.name, prob)
+            columns = {"y": outcome, "yeses": outcome, "of": trials, "reference": reference} | named
+            column = columns.get(error.name, prob)
             yield _part(Summary(), 0, f"a row has {error.value!r} in {column!r}, but {error.rule}")
         except InputError as error:
             yield _part(Summary(), 0, str(error))
 
-    needed = _numbered(frame).select(*dict.fromkeys([*scores, y, *groups, *rivals, *single.values()]))
+    needed = _numbered(frame).select(*dict.fromkeys([*scores, y, *of, *groups, *rivals, *single.values()]))
     (merged,) = needed.mapInArrow(of_partition, _PART).repartition(1).mapInArrow(_merge, _PART).collect() or [None]
     if merged is None or merged.error:
         raise InputError(merged.error if merged else "the frame is empty")
@@ -201,7 +207,7 @@ def apply(calibrator: Calibrator, frame: "DataFrame", *, prob: Names, prefix: st
     """
     scores = _find(frame, prob)
     names = forecast_names("calibrated", [frame.columns[int(place)] for place in scores], prefix)
-    even = {"percent": 100 / len(scores), "odds": len(scores)}.get(calibrator.scale, 1 / len(scores))
+    even = even_chance(calibrator.scale, len(scores))
     calibrator.predict(np.full((1, len(scores)), even))  # Refuse a mismatch now, not in some later action.
 
     def of_partition(batches: Iterator[Any]) -> Iterator[Any]:

@@ -17,7 +17,7 @@ from hedgecast.inputs import InputError
 from hedgecast.inputs.errors import import_extra
 from hedgecast.tables.names import literal, loosely, path_literal
 from hedgecast.tables.part import HEAD_ROWS, Request, StagedFile, rows_per_group, write_text_rows
-from hedgecast.tables.sources import ZIP, Source, first_bytes, unpacked
+from hedgecast.tables.sources import ZIP, Source, first_bytes, is_tar, unpacked
 from hedgecast.tables.text import BLOCK_BYTES, stage_text
 
 STRIP_COLUMNS = 50
@@ -39,6 +39,8 @@ def stage(source: Source, target: Path, request: Request, database: duckdb.DuckD
             if request.carry:
                 parquet = _in_small_groups(parquet, target.with_suffix(".regrouped"))
             return StagedFile(source, parquet, pa.parquet.read_schema(parquet).names, "typed")
+        if is_tar(file):
+            raise InputError(f"{source.name} is a tar archive: unpack it, and name the files to read, or their folder")
         if start.startswith((ZIP, b"\xd0\xcf\x11\xe0")):
             return _stage_workbook(source, file, target, own)
         with file.open(encoding=request.encoding, newline="") as text:

@@ -18,17 +18,19 @@ import pyarrow as pa
 
 from hedgecast.inputs import InputError
 from hedgecast.jit import ahead
+from hedgecast.tables import queries
 from hedgecast.tables.batches import Batch, Fault, Field
 from hedgecast.tables.cells import Decimal
-from hedgecast.tables.dates import DateOrder
-from hedgecast.tables.names import find_column, identifier, literal, loosely, path_literal
+from hedgecast.tables.dates import DateOrder, TimeUnit
+from hedgecast.tables.names import SEE_QUERY, MissingColumn, find_column, identifier, literal, loosely, path_literal
 from hedgecast.tables.part import Request, StagedFile
-from hedgecast.tables.sources import sources_of
+from hedgecast.tables.sources import Source, sources_of
 from hedgecast.tables.staging import stage, without_rows
 
 BATCH_CELLS = 1 << 20
 DATABASE_MEGABYTES_A_CORE = 200
 FEWEST_FOR_A_COLUMN = 3  # Fewer bad rows than this are never taken for the fault of a whole column.
+SOME_ROWS = f"If only some rows are meant to count, {SEE_QUERY}"
 MICROSECONDS_IN = {"s": 1e6, "ms": 1e3, "us": 1, "ns": 1e-3}
 
 
@@ -41,6 +43,7 @@ class Dialect:
     decimal: Decimal | None = None
     encoding: str = "utf-8"
     sheet: str | None = None
+    time_unit: TimeUnit | None = None
 
 
 class Table:
@@ -132,6 +135,19 @@ class Table:
         twin.start_counting()
         return twin
 
+    def has(self, column: str) -> bool:
+        """Whether there is such a column."""
+        return loosely(column) in map(loosely, self.header)
+
+    @property
+    def as_given(self) -> "Table":
+        """The user's own rows and columns, to be written out again."""
+        return self
+
+    def holder_of(self, column: str) -> "Table":
+        """The table whose files hold a column."""
+        return self
+
     def find(self, column: str) -> tuple[str, str]:
         """The SQL name and the SQL type of the column that the user means."""
         place = self._keys[column] if column in self._keys else find_column(column, self.header, self.name)
@@ -140,6 +156,10 @@ class Table:
     def ask(self, aggregates: str) -> tuple[Any, ...]:
         """Evaluate aggregates over all the rows."""
         return tuple(self.database.execute(f"SELECT {aggregates} FROM {self.source}").fetchone())
+
+    def n_broken_in(self, columns: Sequence[str]) -> int:
+        """How many bad cells this pass has met in these columns."""
+        return sum(count for (column, _), count in self._broken.items() if column in columns)
 
     def batches(self, fields: dict[str, Field], order: Sequence[str] = ()) -> Iterator[Batch]:
         """The rows in the file's order, or sorted by the fields named in `order`."""
@@ -158,7 +178,7 @@ class Table:
             for name, field in fields.items():
                 batch.values[name], bad = field.convert(chunk[name])
                 if bad is not None:
-                    faults.append(Fault(bad, field.column, field.rule, field.diagnose, field.may_be_common))
+                    faults.append(Fault(bad, field.column, field.rule, field.diagnose, field.cure))
             self.reject(batch, faults)
             yield batch
 
@@ -176,20 +196,26 @@ class Table:
                     f"{self.describe(int(batch.rows[fault.rows].min()), fault.column)}, but {rule}"
                 )
             self.first_dropped = self.first_dropped or self._first_broken[key]
-            self._broken[key] += 0 if fault.may_be_common else int(fault.rows.sum())
+            self._broken[key] += int(fault.rows.sum())
             # What most rows break is the column's fault, and leaving them out would give a wrong answer.
             judged = self.n_rows if self.dialect.drop_bad else self._n_seen
             if self._broken[key] > max(judged / 2, FEWEST_FOR_A_COLUMN - 1):
-                raise InputError(f"{self._first_broken[key]}. Most rows are like that, so check the column itself")
+                raise InputError(
+                    f"{self._first_broken[key]}. Most rows are like that, so check the column itself. {SOME_ROWS}"
+                )
         if self.faults is not None:
             for fault in faults:
                 rule = self._first_broken[fault.column, fault.rule].rpartition(", but ")[2]
                 self.faults += [(row, fault.column, rule) for row in batch.rows[fault.rows].tolist()]
         elif not self.dialect.drop_bad:
-            raise InputError(f"{self.first_dropped}. Mend it, or leave such rows out with --drop-bad")
+            raise InputError(f"{self.first_dropped}. {faults[0].cure}")
         bad = np.logical_or.reduce([fault.rows for fault in faults])
         self.n_dropped += int(bad.sum())
         batch.leave_out(bad)
+        if self.faults is None and self.n_dropped > max(self.n_rows / 2, FEWEST_FOR_A_COLUMN - 1):
+            raise InputError(
+                f"most rows have a bad cell, so the rest could mislead. The first: {self.first_dropped}. {SOME_ROWS}"
+            )
 
     def describe(self, row: int, column: str) -> str:
         """Where a cell is, and what it holds."""
@@ -215,6 +241,7 @@ def workspace(doing: str) -> Iterator[tuple[duckdb.DuckDBPyConnection, Path]]:
         config: dict[str, Any] = {
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
+            "python_enable_replacements": False,  # A name in a user's query is never one of our variables.
             "temp_directory": scratch,
             "memory_limit": memory_limit(0),
             "max_expression_depth": 1_000_000,  # A union has a level for each file.
@@ -227,19 +254,26 @@ def workspace(doing: str) -> Iterator[tuple[duckdb.DuckDBPyConnection, Path]]:
             raise InputError(f"while {doing}: {str(error).splitlines()[0]}") from None
 
 
-@contextmanager
-def open_table(pattern: str, wanted: Sequence[str], dialect: Dialect, carry: bool) -> Iterator[Table]:
-    """Open a file, a folder, a glob or `-`. It must have the `wanted` columns, and with `carry` the rest are kept."""
-    request = Request(wanted, carry, dialect.encoding, dialect.sheet)
-    with workspace(f"working on {pattern}") as (database, scratch):
-        sources = sources_of(pattern, scratch)
-        staged = [stage(source, scratch / f"{i}.parquet", request, database) for i, source in enumerate(sources)]
-        parts = [part for part in staged if part]
-        if not parts:
-            # JSON Lines has no header, so a day without rows is an empty file. Any other format has been cut short.
-            if not re.search(r"\.(nd)?jsonl?\b", sources[0].name, re.IGNORECASE):
-                raise InputError(f"{sources[0].name} is empty")
-            parts = [without_rows(sources[0], scratch / "0.parquet", request)]
-        table = Table(parts, wanted, dialect, database, scratch)
-        table.files = [source.path for source in sources]
-        yield table
+def table_of(pattern: str | queries.Query, request: Request, dialect: Dialect, database: Any, scratch: Path) -> Table:
+    """The table of a file, a folder, a glob, `-` or a query, within a `workspace`."""
+    folder = Path(tempfile.mkdtemp(dir=scratch))
+    is_query = isinstance(pattern, queries.Query)
+    sources = (
+        [pattern.run(database, folder / "query")] if isinstance(pattern, queries.Query) else sources_of(pattern, folder)
+    )
+    try:
+        table = Table(_staged(sources, request, database, folder), request.wanted, dialect, database, scratch)
+    except MissingColumn as error:
+        raise MissingColumn(str(error) if is_query else f"{error}. {error.advice_for_a_file}", error.header) from None
+    table.files = pattern.files if isinstance(pattern, queries.Query) else [source.path for source in sources]
+    return table
+
+
+def _staged(sources: list[Source], request: Request, database: Any, folder: Path) -> list[StagedFile]:
+    staged = [stage(source, folder / f"{i}.parquet", request, database) for i, source in enumerate(sources)]
+    if parts := [part for part in staged if part]:
+        return parts
+    # JSON Lines has no header, so a day without rows is an empty file. Any other format has been cut short.
+    if not re.search(r"\.(nd)?jsonl?\b", sources[0].name, re.IGNORECASE):
+        raise InputError(f"{sources[0].name} is empty")
+    return [without_rows(sources[0], folder / "0.parquet", request)]

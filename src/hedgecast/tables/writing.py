@@ -80,6 +80,7 @@ def extending(
         return
     _format_of(path)
     check_target(path, [*table.files, *also_read])
+    table = table.as_given
     taken = {heading.strip().lower() for heading in table.header}
     for name in names:
         if name.lower() in taken:

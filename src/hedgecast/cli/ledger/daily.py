@@ -114,7 +114,7 @@ def chosen_forecaster(
 def forecast(
     *,
     ledger: Book,
-    file: File,
+    file: File = None,
     key: Key,
     prob: Annotated[
         list[str] | None, option("The column of scores, or one for each class.", "COL", None, "--prob", "--score")
@@ -212,7 +212,7 @@ def _as_column(actions: list[Any]) -> Any:
 def observe(
     *,
     ledger: Book,
-    file: File,
+    file: File = None,
     key: Key,
     outcome: Outcome,
     known_at: Annotated[str | None, option("The time at which each outcome became known.", "COL")] = None,

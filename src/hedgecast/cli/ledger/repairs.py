@@ -42,7 +42,14 @@ Reason = Annotated[str | None, option("Why, for the log.", "TEXT")]
 
 
 def correct(
-    *, ledger: Book, file: File, key: Key, outcome: Outcome, reason: Reason = None, labels: Labels, reading: Reading
+    *,
+    ledger: Book,
+    file: File = None,
+    key: Key,
+    outcome: Outcome,
+    reason: Reason = None,
+    labels: Labels,
+    reading: Reading,
 ) -> Result:
     """Replace the outcomes of the keys in a file. No forecast changes."""
     book = Ledger(ledger)
@@ -51,7 +58,7 @@ def correct(
         return _repair(book, log, key, lambda rows: book.correct(rows["key"], rows["y"], reason=reason, drop_bad=True))
 
 
-def void(*, ledger: Book, file: File, key: Key, reason: Reason = None, reading: Reading) -> Result:
+def void(*, ledger: Book, file: File = None, key: Key, reason: Reason = None, reading: Reading) -> Result:
     """Say that the keys in a file have no outcome and will get none, as for orders that were only tests."""
     book = Ledger(ledger)
     with keyed_log(file, key, Columns(), reading) as log:
@@ -61,7 +68,7 @@ def void(*, ledger: Book, file: File, key: Key, reason: Reason = None, reading: 
 def override(
     *,
     ledger: Book,
-    file: File,
+    file: File = None,
     key: Key,
     action: Annotated[str, option("The column of the actions that were really taken.", "COL")],
     reason: Reason = None,
@@ -150,10 +157,10 @@ def retrained(
 ) -> Result:
     """Say that the model is a new one, so that the tracker forgets the old one's faults."""
     book = Ledger(ledger)
-    if not (file or key or prob):
+    if not (file or reading.query or key or prob):
         book.retrained(version)
         return Result({"warmed_on": 0}, ["The tracker starts afresh."])
-    if not (file and key and prob):
+    if not ((file or reading.query) and key and prob):
         raise InputError("to warm the tracker up, give FILE, --key and --prob together")
     forecaster = forecaster_of(book)
     compiling.for_retraining(forecaster.stream)

@@ -57,7 +57,7 @@ def _meanings_for(forecaster: Streaming, labels: Labels) -> Meanings:
 
 @contextmanager
 def keyed_log(
-    file: str,
+    file: str | None,
     key: str,
     columns: Columns,
     reading: Reading,
