@@ -3,6 +3,8 @@
 import gc
 import os
 import re
+import subprocess
+import sys
 import time
 import tracemalloc
 from pathlib import Path
@@ -30,6 +32,15 @@ def peak_megabytes(work):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return peak / 1e6
+
+
+def measured(*args):
+    """Seconds and peak megabytes. The child reports its own, since one that was forked starts with its parent's."""
+    report = "import atexit, sys; atexit.register(lambda: print(open('/proc/self/status').read(), file=sys.stderr)); "
+    start = time.perf_counter()
+    done = subprocess.run([sys.executable, "-c", report + args[0], *map(str, args[1:])], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return time.perf_counter() - start, int(done.stderr.split("VmHWM:")[1].split()[0]) / 1024
 
 
 def seconds(value):

@@ -1,7 +1,6 @@
 """Files larger than memory, each command in a process of its own; and Spark."""
 
 import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -12,7 +11,7 @@ import numpy as np
 from pyspark.sql import SparkSession
 
 import hedgecast as hc
-from benchmarks.harness import publish, seconds, table
+from benchmarks.harness import measured, publish, seconds, table
 from hedgecast.tables import spark
 
 ROWS = int(float(os.environ.get("ROWS", "2e8")))
@@ -27,15 +26,6 @@ def write(path, rows):
     source = f"SELECT random() AS p, (random() * 1e9)::BIGINT AS at FROM range({rows})"
     duckdb.execute(f"COPY (SELECT p, (random() < p ** 1.3)::TINYINT AS y, \"at\" FROM ({source})) TO '{path}'")
     return path
-
-
-def measured(*args):
-    """Seconds and peak megabytes. The child reports its own, since one that was forked starts with its parent's."""
-    report = "import atexit, sys; atexit.register(lambda: print(open('/proc/self/status').read(), file=sys.stderr)); "
-    start = time.perf_counter()
-    done = subprocess.run([sys.executable, "-c", report + args[0], *map(str, args[1:])], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return time.perf_counter() - start, int(done.stderr.split("VmHWM:")[1].split()[0]) / 1024
 
 
 def command(*args):

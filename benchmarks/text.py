@@ -6,10 +6,11 @@ from pathlib import Path
 import duckdb
 from typer.testing import CliRunner
 
-from benchmarks.harness import SPEED, publish, race, seconds, table, within
+from benchmarks.harness import SPEED, measured, publish, race, seconds, table, within
 from hedgecast.cli import app
 
 ROWS = 3_000_000
+JOINED = 10_000_000
 COLUMNS = ["--prob", "p", "--outcome", "y"]
 SPELLINGS = [
     "%Y-%m-%dT%H:%M:%SZ",
@@ -64,6 +65,23 @@ def against_duckdb(folder):
     return table(SPEED, rows)
 
 
+def outcomes_apart(folder):
+    """The outcomes are in another order, and one forecast in twenty has none."""
+    forecasts, outcomes = folder / "forecasts.csv", folder / "outcomes.csv"
+    rows, peaks = [], []
+    for name, key in (("numbers", "range"), ("text", "'order-' || range")):
+        duckdb.execute(f"COPY (SELECT {key} AS id, round(random(), 6) AS p FROM range({JOINED})) TO '{forecasts}'")
+        shuffled = f"SELECT id, (random() < p ** 1.3)::INT AS y FROM '{forecasts}' WHERE random() < 0.95"
+        duckdb.execute(f"COPY ({shuffled} ORDER BY random()) TO '{outcomes}'")
+        args = ["audit", forecasts, *COLUMNS, "--outcomes", outcomes, "--key", "id"]
+        joined = f"'{forecasts}' JOIN '{outcomes}' USING (id)"
+        query = f"SELECT floor(p * 3000), count(*), sum(y), sum(p) FROM {joined} GROUP BY 1"
+        times = race(command(*args), lambda query=query: duckdb.execute(query).fetchall(), repeats=2)
+        rows.append(within(f"`audit --outcomes`, with {name} for keys", "DuckDB joins and groups", *times))
+        peaks.append(measured("from hedgecast.cli import main; main()", *args)[1])
+    return f"{table(SPEED, rows)}\n\nThe command's memory peaks at {max(peaks):,.0f} MB."
+
+
 def spellings(folder):
     times = []
     for spelling in SPELLINGS:
@@ -79,4 +97,5 @@ def spellings(folder):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         publish("text-speed", against_duckdb(Path(scratch)))
+        publish("join-speed", outcomes_apart(Path(scratch)))
         publish("date-speed", spellings(Path(scratch)))
