@@ -8,6 +8,7 @@ import pytest
 from hypothesis import settings
 from typer.testing import CliRunner
 
+from hedgecast import jit
 from hedgecast.cli import app
 from tests.postgres import Server
 
@@ -31,6 +32,13 @@ def pytest_collection_modifyitems(config, items):
 
     config.hook.pytest_deselected(items=[item for item in items if is_repeat(item)])
     items[:] = [item for item in items if not is_repeat(item)]
+
+
+@pytest.fixture(autouse=True)
+def machine_code():
+    """Which way a kernel runs would otherwise depend on the tests before it. test_first_call.py has the other way."""
+    with jit.as_machine_code():
+        yield
 
 
 @pytest.fixture

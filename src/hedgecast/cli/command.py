@@ -17,7 +17,7 @@ from typer.core import TyperCommand, TyperGroup
 
 from hedgecast import progress
 from hedgecast.cli.facts import facts_of
-from hedgecast.cli.screen import note, notes, show, with_progress
+from hedgecast.cli.screen import note, notes, show, while_waiting, with_progress
 from hedgecast.inputs import InputError
 from hedgecast.inputs.errors import without_passwords
 from hedgecast.present.blocks import Block, printable
@@ -124,6 +124,7 @@ def command(function: Callable[..., Result]) -> Callable[..., None]:
     @functools.wraps(function)
     def run(as_json: bool, **options: Any) -> None:
         listening = progress.listener.set(with_progress)
+        waiting = progress.wait_listener.set(while_waiting)
         said: list[str] = []
         noting = notes.set(said)
         try:
@@ -140,6 +141,7 @@ def command(function: Callable[..., Result]) -> Callable[..., None]:
             raise typer.Exit(2) from None
         finally:
             progress.listener.reset(listening)
+            progress.wait_listener.reset(waiting)
             notes.reset(noting)
         _print(result, [path for path in (*result.wrote, html and html.resolve()) if path], as_json)
         raise typer.Exit(result.exit_code)

@@ -1,7 +1,8 @@
 """Results to standard output; progress and notes to standard error."""
 
+import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, TypeVar
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 MANY_ROWS = 500_000
+LONG_WAIT = 1.5  # In seconds.
 
 # The notes of the command that is running, for its page.
 notes: ContextVar[list[str]] = ContextVar("notes")
@@ -68,6 +70,21 @@ def show(blocks: Iterable[Block]) -> None:
             console.print(printable(block.title), style="bold")
         console.print(table)
         console.print()
+
+
+@contextmanager
+def while_waiting(doing: str) -> Iterator[None]:
+    """Show a spinner if a wait turns out to be long, and someone is watching."""
+    console = _console(stderr=True)
+    spinner = console.status(f"{doing}. This is needed only once.")
+    timer = threading.Timer(LONG_WAIT, spinner.start if console.is_terminal else lambda: None)
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        timer.join()
+        spinner.stop()
 
 
 def tracked(batches: Iterable["Batch"], rows: int, doing: str) -> Iterator["Batch"]:

@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from hedgecast.jit import as_machine_code
 from hedgecast.stream.algorithm import Algorithm, Kernels
 from hedgecast.stream.settling import Settling
 from hedgecast.stream.stream import Stream
@@ -14,6 +15,7 @@ _done: set[tuple[Kernels, bool]] = set()
 
 
 @functools.cache
+@as_machine_code()
 def for_loading() -> None:
     """What it takes to load a saved forecaster."""
     for outcome_type in (np.int64, np.float64):
@@ -25,6 +27,7 @@ def is_done_for(algorithm: Algorithm) -> bool:
     return _kind_of(algorithm) in _done
 
 
+@as_machine_code()
 def for_stream(stream: Stream) -> None:
     """What it takes to issue, to learn and to assess. A step on no rows changes nothing but a copy's clock."""
     if is_done_for(stream.algorithm):
@@ -35,6 +38,7 @@ def for_stream(stream: Stream) -> None:
     _done.add(_kind_of(stream.algorithm))
 
 
+@as_machine_code()
 def for_retraining(stream: Stream) -> None:
     """What it takes to warm a tracker up, if the algorithm has one."""
     algorithm = copy.deepcopy(stream.algorithm)

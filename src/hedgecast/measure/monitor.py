@@ -14,7 +14,7 @@ from hedgecast.inputs.options import by_or_groups, fraction, real, whole
 from hedgecast.inputs.sample import Sample, Ties, with_zero_weights, without_zero_weights
 from hedgecast.inputs.times import Unit, moments
 from hedgecast.inputs.trials import Trials
-from hedgecast.jit import lean
+from hedgecast.jit import heavy
 from hedgecast.measure.batch_bets import BatchBets, Finding
 from hedgecast.measure.periods import period_starts
 from hedgecast.measure.tally import running_sums
@@ -349,7 +349,7 @@ def view_of(
     return replace(view, y=outcomes)
 
 
-@lean
+@heavy
 def _bet(wealth: Floats, p: Floats, y: Ints, seen: int, threshold: float) -> int:
     """Play the rows, and return the first at which the total reaches the threshold, or -1."""
     crossed = -1

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from hedgecast.inputs.arrays import Bools, Floats, Ints
-from hedgecast.jit import kernel, lean, pasted, specialised
-from hedgecast.stream.algorithm import Counts, Kernels
+from hedgecast.jit import kernel, lean, paced, pasted, specialised
+from hedgecast.stream.algorithm import Algorithm, Counts, Kernels
 from hedgecast.stream.pending import Rows
 from hedgecast.stream.settling import AT_ONCE, STAGES, UNKNOWN, VOID, Closing, Outcomes
 
@@ -71,6 +71,16 @@ def schedule(
     counts.issued += len(rows) - first_new
     counts.sum_open += summed
     return steps
+
+
+def drive(algorithm: Algorithm, records: Floats, draws: Floats, given: Floats, steps: Schedule) -> None:
+    """Take the steps of a schedule."""
+
+    def args_for(some: slice) -> tuple[Any, ...]:
+        return algorithm.state, records, draws, given, *(column[some] for column in steps)
+
+    for _ in paced(driver_for(algorithm.kernels), len(steps.rows), args_for):
+        pass
 
 
 @functools.cache

@@ -16,7 +16,7 @@ import numpy as np
 from hedgecast.inputs import InputError, limits
 from hedgecast.inputs.arrays import Bools, Floats, Ints, plain
 from hedgecast.inputs.times import Moment, Unit
-from hedgecast.jit import direct
+from hedgecast.jit import direct, paced
 from hedgecast.stream import driver
 from hedgecast.stream.algorithm import Algorithm, Counts, RecordMaker
 from hedgecast.stream.clock import Clock, settling_times
@@ -404,7 +404,7 @@ class Stream:
         given = np.empty((0, 0)) if issued is None else np.ascontiguousarray(issued).reshape(len(issued), -1)
         is_void = rows.outcome == VOID
         if self.algorithm.choice_at is None:
-            driver.driver_for(self.algorithm.kernels)(self.algorithm.state, rows.record, draws, given, *steps)
+            driver.drive(self.algorithm, rows.record, draws, given, steps)
         else:
             hidden = self._drive_and_act(rows, first_new, draws, given, steps, before)
             closing = closing.with_hidden(hidden)
@@ -428,10 +428,17 @@ class Stream:
         counts = self.counts
         exploring_draws = np.concatenate((np.zeros(first_new), self.draws.for_exploring.of_ids(rows.id[first_new:])))
         hidden = np.zeros(len(rows), bool)
-        work = rows.record, draws, given, steps.rows, steps.stages, steps.outcomes, exploring_draws, hidden
+        counts.n_open, counts.most_open, counts.sum_open = before.n_open, before.most_open, before.sum_open
+
+        def args_for(some: slice) -> tuple[Any, ...]:
+            work = rows.record, draws, given, steps.rows[some], steps.stages[some], steps.outcomes[some]
+            return self.algorithm.state, *work, exploring_draws, hidden, counts.n_open, counts.most_open
+
         drive = driver.hiding_driver_for(self.algorithm.kernels)
-        counts.n_open, counts.most_open, summed = drive(self.algorithm.state, *work, before.n_open, before.most_open)
-        counts.sum_open = before.sum_open + summed
+        for n_open, most_open, summed in paced(drive, len(steps.rows), args_for):
+            counts.n_open = n_open
+            counts.most_open = most_open
+            counts.sum_open += summed
         self._count_hidden(int(np.count_nonzero(hidden)))
         return hidden
 
@@ -488,13 +495,14 @@ class Stream:
             limits.within(left, limit, "open forecasts", "set expire_after or settle_after, or use a Ledger")
 
     def _forget_machine_code(self) -> None:
-        """On its first call, each of these puts its kernel's machine code in its own place."""
+        """Once its kernel has been compiled, each of these puts the machine code in its own place."""
 
         def first_call(name: str) -> Any:
             def call(*args: Any) -> Any:
-                compiled = direct(getattr(self.algorithm.kernels, name), args)
-                setattr(self, f"_{name}", compiled)
-                return compiled(*args)
+                kernel = getattr(self.algorithm.kernels, name)
+                if compiled := direct(kernel, args):
+                    setattr(self, f"_{name}", compiled)
+                return kernel(*args)
 
             return call
 

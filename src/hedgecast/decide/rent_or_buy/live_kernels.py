@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hedgecast.inputs.arrays import Floats
-from hedgecast.jit import kernel, lean, thin
+from hedgecast.jit import heavy, kernel, lean, thin
 
 
 class State(NamedTuple):
@@ -191,7 +191,7 @@ def issue(state: State, record: Floats, draw: float, most_open: int) -> float:
     return float(record[BUY_TIME])
 
 
-@kernel
+@heavy
 def replay(
     state: State, records: Floats, began: Floats, known: Floats, durations: Floats, draws: Floats, pace: float
 ) -> None:

@@ -3,17 +3,17 @@
 import numpy as np
 
 from hedgecast.inputs.arrays import Floats
-from hedgecast.jit import kernel
+from hedgecast.jit import heavy, kernel
 from hedgecast.online.kernels.hedging import USES, YESES, State
 from hedgecast.stream.algorithm import FORECAST, SCORE
 
 
-@kernel
+@heavy
 def distribution(state: State, record: Floats, most_open: int) -> tuple[Floats, Floats]:
     return np.array([issue(state, record, 0.0, 0)]), np.ones(1)
 
 
-@kernel
+@heavy
 def issue(state: State, record: Floats, draw: float, most_open: int) -> float:
     edges = state.edges
     record[FORECAST] = forecast = (np.searchsorted(edges, record[SCORE], side="right") + 0.5) / (len(edges) + 1)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hedgecast.inputs.arrays import Floats
-from hedgecast.jit import kernel, lean
+from hedgecast.jit import heavy, kernel, lean
 from hedgecast.online.kernels.game import pick, solve, worst_row
 
 RADIUS, OVERSHOOT = range(2)  # δ², and the sum of whatever a solve left above it.
@@ -34,12 +34,12 @@ def losses(counts: Floats, points: Floats) -> Floats:
     return loss
 
 
-@kernel
+@heavy
 def distribution(state: State, record: Floats, most_open: int) -> tuple[Floats, Floats]:
     return state.points, solve(losses(state.counts, state.points))[0]
 
 
-@kernel
+@heavy
 def issue(state: State, record: Floats, draw: float, most_open: int) -> float:
     loss = losses(state.counts, state.points)
     chances = solve(loss)[0]
