@@ -47,6 +47,7 @@ from .online.planning import rounds_needed as rounds_needed
 from .online.recalibrator import Recalibrator as Recalibrator
 from .online.simplex import SimplexHedger as SimplexHedger
 from .online.tree import TreeCal as TreeCal
+from .precompiling import precompile as precompile
 from .saving import load as load
 from .saving import register as register
 from .saving import save as save

@@ -7,7 +7,20 @@ from collections.abc import Callable
 import typer
 
 import hedgecast
-from hedgecast.cli import apply, audit, backtest, compare, decide, demo, export, fit, rent_or_buy, study, triage
+from hedgecast.cli import (
+    apply,
+    audit,
+    backtest,
+    compare,
+    compile,
+    decide,
+    demo,
+    export,
+    fit,
+    rent_or_buy,
+    study,
+    triage,
+)
 from hedgecast.cli.command import Discreet, Result, Strict, command
 from hedgecast.cli.ledger import daily, repairs, reports
 
@@ -44,7 +57,7 @@ def _register(group: typer.Typer, *functions: Callable[..., Result]) -> typer.Ty
 
 
 _register(app, demo.demo, audit.audit, fit.fit, apply.apply, backtest.backtest, compare.compare, decide.decide)
-_register(app, rent_or_buy.rent_or_buy, triage.triage, export.export)
+_register(app, rent_or_buy.rent_or_buy, triage.triage, export.export, compile.compile)
 _ledger = _register(typer.Typer(no_args_is_help=True), daily.init, daily.forecast, daily.observe, repairs.advance)
 _register(_ledger, reports.status, reports.metrics, reports.log, reports.export, reports.copy)
 _register(_ledger, repairs.correct, repairs.void, repairs.override, repairs.rebuild)
