@@ -43,5 +43,5 @@ plugins:
 nav:
   - index.md
   - Guides: [guide-calibration.md, guide-late-labels.md, guide-time-out.md]
-  - Topics: [audit.md, calibrate.md, stream.md, forecasters.md, decide.md, ledger.md, hiding.md, shapes.md, scale.md]
+  - Topics: [audit.md, calibrate.md, stream.md, forecasters.md, decide.md, ledger.md, hiding.md, shapes.md, scale.md, compiling.md]
   - Reference: [api.md, cli.md, files.md, guarantees.md, benchmarks.md, glossary.md, changelog.md, architecture.md]

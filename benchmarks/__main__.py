@@ -15,6 +15,7 @@ NAMES = [
     "verdicts",
     "stream_quality",
     "stream_speed",
+    "first_call",
     "opponents",
     "no_harm",
     "hiding",
