@@ -28,8 +28,8 @@ hc.MulticlassRecalibrator().replay(rng.dirichlet([1] * 5, 500), rng.integers(5, 
     "An audit of 500 rows": "hc.audit(y, p)",
     "A ledger's first forecast": """
 import tempfile
-with tempfile.TemporaryDirectory() as folder, hc.Ledger.create(folder + "/a.db", hc.Recalibrator()) as book:
-    book.forecast("a", 0.3)
+with tempfile.TemporaryDirectory() as folder:
+    hc.Ledger.create(folder + "/a.db", hc.Recalibrator()).forecast("a", 0.3)
 """,
     "`hedgecast demo`": "from hedgecast.cli import app; app(['demo'])",
 }
