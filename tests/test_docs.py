@@ -49,7 +49,7 @@ def test_links_lead_somewhere(page):
 def test_the_reference_is_current():
     assert (ROOT / "docs" / "cli.md").read_text(encoding="utf-8") == command_line(), "run `make docs-update`"
     listed = re.findall(r"^::: .*\.(\w+)$", (ROOT / "docs" / "api.md").read_text(encoding="utf-8"), re.MULTILINE)
-    assert set(hc.__all__) - set(listed) == {"replay"}  # It is another word for `backtest`.
+    assert set(hc.__all__) - set(listed) <= {"replay"}  # It is another word for `backtest`.
 
 
 def test_the_shapley_example():

@@ -19,7 +19,9 @@ def test_a_signal_ends_it_quietly_and_leaves_nothing(tmp_path, number):
     with subprocess.Popen(
         [*PROGRAM, "audit", "-", *AUDIT], stdin=subprocess.PIPE, stderr=subprocess.PIPE, env=environment
     ) as process:
-        while not list(tmp_path.glob("*/piped")) and process.poll() is None:
+        deadline = time.monotonic() + 120
+        while not list(tmp_path.rglob("piped")) and process.poll() is None:
+            assert time.monotonic() < deadline, "it never began to read its input"
             time.sleep(0.02)
         process.send_signal(number)
         assert process.wait(60) == 128 + number

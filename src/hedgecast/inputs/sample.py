@@ -148,7 +148,7 @@ def without_zero_weights(everything: Sample) -> Sample:
     if isinstance(rows, slice):
         return everything
     if not len(rows):
-        raise InputError("every row has a sample_weight of zero, or no trials, or is a tie that is dropped")
+        raise InputError("sample_weight is zero in every row that has trials and is not a dropped tie")
     sample = everything.take(rows)
     if everything.trials is not None:
         y, counts = everything.trials.split(rows)

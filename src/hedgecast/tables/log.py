@@ -313,7 +313,8 @@ class Log:
                 f"the columns {list(first)} name their classes, but {why}: give them in the order {ordered}"
             )
         for names in (*others, columns.reference):
-            if ordered := in_order_of(names, first):
+            # The very same columns in another order can only be meant, as a baseline.
+            if set(names) != set(first) and (ordered := in_order_of(names, first)):
                 raise InputError(f"the columns {list(names)} are in another order than {list(first)}: give {ordered}")
 
     def _outcome_fields(self) -> dict[str, Field]:
