@@ -148,7 +148,7 @@ def without_zero_weights(everything: Sample) -> Sample:
     if isinstance(rows, slice):
         return everything
     if not len(rows):
-        raise InputError("sample_weight is zero in every row that has trials and is not a dropped tie")
+        raise InputError("sample_weight is zero in every row, or every row has no trials or is a tie that is dropped")
     sample = everything.take(rows)
     if everything.trials is not None:
         y, counts = everything.trials.split(rows)

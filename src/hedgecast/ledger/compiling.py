@@ -7,6 +7,8 @@ import math
 import numpy as np
 
 from hedgecast.jit import as_machine_code
+from hedgecast.online.kernels.multiclass import note_scores
+from hedgecast.online.kernels.states import MulticlassState
 from hedgecast.stream.algorithm import Algorithm, Kernels
 from hedgecast.stream.settling import Settling
 from hedgecast.stream.stream import Stream
@@ -35,6 +37,8 @@ def for_stream(stream: Stream) -> None:
     twin = stream.twin(-math.inf)
     twin.catch_up(-math.inf, twin.memory)
     twin.algorithm.assess(twin.counts)
+    if isinstance(twin.algorithm.state, MulticlassState):
+        note_scores(np.empty((0, 0)), False, np.empty((0, 0)))
     _done.add(_kind_of(stream.algorithm))
 
 
