@@ -114,8 +114,10 @@ class _Kernel:
 
         code = self.for_python
         if hasattr(code, "py_func"):  # Numba's own switch, NUMBA_DISABLE_JIT, leaves it a function.
+            kinds = tuple(map(numba.typeof, args))
+            # Even for code that is ready, Numba's `compile` would wait for whatever another thread is compiling.
             with self._waiting():
-                code = code.compile(tuple(map(numba.typeof, args)))
+                code = code.get_overload(kinds) if kinds in code.signatures else code.compile(kinds)
         self.is_compiled = True
         return code
 
