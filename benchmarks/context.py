@@ -84,7 +84,11 @@ def ours(stream):
 
 
 def quality(rng):
-    simulated = {"40 numbers, simulated": streams.many_numbers, "Users and items, simulated": streams.users_and_items}
+    simulated = {
+        "40 numbers, simulated": streams.many_numbers,
+        "Users and items, simulated": streams.users_and_items,
+        "Users in bursts, simulated": streams.users_in_bursts,
+    }
     rows = []
     for name, stream in [*real_streams(), *((name, make(rng, 100_000)) for name, make in simulated.items())]:
         found = stream["p"], vowpal_wabbit(stream, *as_lines(stream)), refitted_trees(stream), ours(stream)

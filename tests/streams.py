@@ -71,6 +71,16 @@ def users_and_items(rng, rows, users=100_000, items=3000):
     return {"p": expit(0.8 * known), "y": y, "features": features, "delay": 100}
 
 
+def users_in_bursts(rng, rows, burst=50, delay=0, leaning=0.9, items=3000):
+    """Each user rates some `burst` items in a row, and then leaves for good."""
+    user = np.cumsum(rng.random(rows) < 1 / burst)
+    item = (items * rng.random(rows) ** 3).astype(int)
+    known = rng.normal(0, 0.7, rows)
+    truth = expit(known + rng.normal(0, leaning, user[-1] + 1)[user] + rng.normal(0, 0.6, items)[item])
+    features = {"user": np.char.add("u", user.astype(str)), "item": np.char.add("i", item.astype(str))}
+    return {"p": expit(0.8 * known), "y": rng.random(rows) < truth, "features": features, "delay": delay}
+
+
 # ---- Calibrated streams with any number of classes. Each gives a column of scores for each class.
 
 

@@ -13,7 +13,18 @@ from hedgecast.inputs.arrays import Floats, Ints
 from hedgecast.jit import kernel, lean
 from hedgecast.online.kernels.gates import ISSUED
 from hedgecast.online.kernels.numbers import BINS, COUNT, NUMBER_WEIGHTS, bin_of, deviation_of, note_number
-from hedgecast.online.kernels.recalibrator import LOGIT, TRACKED, expit, hedge, is_current, issue_from, track, tracked
+from hedgecast.online.kernels.recalibrator import (
+    LOGIT,
+    PREDICTIONS,
+    SLOW,
+    TRACKED,
+    expit,
+    hedge,
+    is_current,
+    issue_from,
+    track,
+    tracked,
+)
 from hedgecast.online.kernels.recalibrator import NUMBER as FORECAST_NUMBER
 from hedgecast.online.kernels.recalibrator import act as act_core
 from hedgecast.online.kernels.recalibrator import drop as drop_core
@@ -38,6 +49,10 @@ from hedgecast.online.kernels.tokens import (
 DRIFTS = (1e-6, 1e-3)
 PAIRED = 6  # Only this many of a row's labels are paired.
 NUMBER_DRIFT_SHARE = 0.01  # A number is in every row, so its weight has less need to wander.
+
+# After the features' rows of `state.numbers` come two more numbers that the additive models weigh: the tracker's
+# `_swing`, and the score's logit.
+SWING_ROW, LOGIT_ROW = -2, -1
 
 TRUST_VARIANCE = 0.02
 TRUST_DRIFT = 1e-7
@@ -197,10 +212,9 @@ def _sharpened(state: ContextState, record: Floats) -> float:
     inputs[BASE] = math.log(base / (1 - base))
     inputs[CONSTANT] = 1.0
     inputs[TRUSTED] = 0.0
+    swing = _swing(record, inputs[BASE])
     for model in range(2):
-        inputs[ADDITIVE + model] = (
-            state.tokens[0, WEIGHTS + 2 * model] + state.numbers[-1, NUMBER_WEIGHTS + 2 * model] * record[LOGIT]
-        )
+        inputs[ADDITIVE + model] = _without_features(state, record, model, swing)[0]
     for memory in range(N_MEMORIES):
         inputs[OVERALL + memory] = signal_of(state.tokens[0], now, memory)
         inputs[POOLED + memory] = 0.0
@@ -214,6 +228,25 @@ def _sharpened(state: ContextState, record: Floats) -> float:
     for place in range(len(inputs)):
         logit += weights[place] * inputs[place]
     return expit(logit)
+
+
+@lean
+def _swing(record: Floats, base: float) -> float:
+    """How far the tracker's logit has moved from that of its slow map.
+
+    Where one user fills a run of rows, the tracker chases what that user's token explains better. With a weight on
+    this, an additive model can take the chase back.
+    """
+    slow = record[PREDICTIONS + SLOW]
+    return base - math.log(slow / (1 - slow))
+
+
+@lean
+def _without_features(state: ContextState, record: Floats, model: int, swing: float) -> tuple[float, float]:
+    """What an additive model adds to the logit of any row, whatever its features, and the variance of that."""
+    sums = _with_weight((0.0, 0.0), state.tokens[0], WEIGHTS + 2 * model, 1.0)
+    sums = _with_weight(sums, state.numbers[SWING_ROW], NUMBER_WEIGHTS + 2 * model, swing)
+    return _with_weight(sums, state.numbers[LOGIT_ROW], NUMBER_WEIGHTS + 2 * model, record[LOGIT])
 
 
 @lean
@@ -359,7 +392,8 @@ def _note_errors(state: ContextState, record: Floats, base: float, outcome: int)
 @lean
 def _step_additive(state: ContextState, record: Floats, model: int, n_pairs: int, base: float, outcome: int) -> None:
     """A diagonal Kalman step for one additive model. The record must hold slots, as `_note_errors` leaves it."""
-    logit, spread = _additive_logit(state, record, model, n_pairs)
+    swing = _swing(record, base)
+    logit, spread = _additive_logit(state, record, model, n_pairs, swing)
     p = expit(base + logit)
     information = _information(p, outcome)
     gain = 1 / (1 + information * spread)
@@ -368,7 +402,8 @@ def _step_additive(state: ContextState, record: Floats, model: int, n_pairs: int
     of_number = NUMBER_WEIGHTS + 2 * model
     drift = DRIFTS[model]
     _step_weight(state.tokens[0], of_token, 1.0, step, drift * NUMBER_DRIFT_SHARE)
-    _step_weight(state.numbers[-1], of_number, record[LOGIT], step, drift * NUMBER_DRIFT_SHARE)
+    _step_weight(state.numbers[SWING_ROW], of_number, swing, step, drift * NUMBER_DRIFT_SHARE)
+    _step_weight(state.numbers[LOGIT_ROW], of_number, record[LOGIT], step, drift * NUMBER_DRIFT_SHARE)
     for feature in range(len(state.samples)):
         own = record[_feature_of(state, record, feature)]
         if own[DEVIATION]:
@@ -381,12 +416,11 @@ def _step_additive(state: ContextState, record: Floats, model: int, n_pairs: int
 
 
 @lean
-def _additive_logit(state: ContextState, record: Floats, model: int, n_pairs: int) -> tuple[float, float]:
+def _additive_logit(state: ContextState, record: Floats, model: int, n_pairs: int, swing: float) -> tuple[float, float]:
     """What an additive model adds to the row's logit, and the variance of that."""
     of_token = WEIGHTS + 2 * model
     of_number = NUMBER_WEIGHTS + 2 * model
-    sums = _with_weight((0.0, 0.0), state.tokens[0], of_token, 1.0)
-    sums = _with_weight(sums, state.numbers[-1], of_number, record[LOGIT])
+    sums = _without_features(state, record, model, swing)
     for feature in range(len(state.samples)):
         own = record[_feature_of(state, record, feature)]
         if own[DEVIATION]:
