@@ -14,7 +14,7 @@ import numpy as np
 from hedgecast.inputs import limits
 from hedgecast.inputs.arrays import Floats, Ints, aligned, refuse
 from hedgecast.inputs.errors import InputError
-from hedgecast.inputs.labels import LONG_ID, as_label, factorize, identity, is_missing, label_column
+from hedgecast.inputs.labels import LONG_ID, Coded, as_coded, as_label, factorize, identity, is_missing, label_column
 
 IS_NUMBER = -1  # In place of a label's code.
 LARGEST = 1e100
@@ -102,6 +102,9 @@ def read_feature(values: Any, name: str) -> Feature:
     if isinstance(values, Feature):
         return values
     is_categorical = str(getattr(values, "dtype", "")).lower().startswith(("categor", "enum"))
+    values = as_coded(values)
+    if isinstance(values, Coded):
+        return _from_labels(*factorize(values, name), name, False)
     array = label_column(values, name)
     has_long_ids = array.dtype.kind in "iu" and max(-int(array.min()), int(array.max())) >= LONG_ID
     if array.dtype.kind in "iuf" and not (is_categorical or has_long_ids):
@@ -109,7 +112,10 @@ def read_feature(values: Any, name: str) -> Feature:
         if (np.abs(numbers) > LARGEST).any():
             refuse(array, np.abs(numbers) > LARGEST, name, "a feature is a finite number, a label or a blank")
         return Feature(numbers, [None], np.where(np.isnan(numbers), 0, IS_NUMBER))
-    distinct, codes = factorize(array, name)
+    return _from_labels(*factorize(array, name), name, is_categorical)
+
+
+def _from_labels(distinct: list[Any], codes: Ints, name: str, is_categorical: bool) -> Feature:
     cells = [(math.nan, identity(as_label(x))) if is_categorical else read_value(x, name) for x in distinct]
     numbers = np.array([number for number, _ in cells])
     places: dict[str | None, int] = {}
@@ -119,6 +125,8 @@ def read_feature(values: Any, name: str) -> Feature:
 
 def read_value(value: Any, name: str) -> tuple[float, str | None]:
     """One cell, as its number and None, or as NaN and its label. A long whole number has both."""
+    if type(value) is str:
+        return math.nan, identity(value)
     if np.ndim(value):
         raise InputError(f"the feature {name!r} must be one number or label, not {value!r:.80}")
     if not isinstance(value, Real | Decimal) or isinstance(value, bool | np.timedelta64) or is_missing(value):
@@ -138,8 +146,8 @@ def number_spelled(label: str | None) -> float:
     """The number that has this `identity`, or else NaN. So "7" is a number, and "007" is not."""
     if label is None or not NUMERAL.fullmatch(label) or not abs(number := float(label)) <= LARGEST:
         return math.nan
-    is_long_id = abs(number) >= LONG_ID and label.lstrip("-").isdecimal()
-    return number if is_long_id or identity(number) == label else math.nan
+    is_plain = label.isdecimal() or (abs(number) >= LONG_ID and label.lstrip("-").isdecimal())
+    return number if is_plain or identity(number) == label else math.nan
 
 
 def label_key(label: str | None) -> float:

@@ -50,6 +50,8 @@ def crossed(columns: list[Coded]) -> Coded:
 
 def identity(label: Any) -> str | None:
     """The text by which labels are told apart, so that a file and a frame agree: 7, 7.0 and "7" are one."""
+    if type(label) is str and label.isascii() and label.isalnum() and label.lower() not in ("true", "false"):
+        return label  # The usual label, which none of what follows would change.
     if is_missing(label):
         return None
     text = str(int(label) if isinstance(label, float) and label.is_integer() else label).strip()
@@ -115,8 +117,18 @@ def is_missing(label: Any) -> bool:
     return label is None or plain(label == label) is not True
 
 
+def as_coded(values: Any) -> Any:
+    """A pandas column of text as pandas factorizes it, without making an object of each row. Any other as it is."""
+    is_text = str(getattr(values, "dtype", "")) in ("str", "string")
+    if not (is_text and hasattr(values, "factorize") and len(values)):
+        return values
+    codes, distinct = values.factorize(use_na_sentinel=False)
+    return Coded([label if isinstance(label, str) else None for label in distinct.tolist()], codes.astype(np.int64))
+
+
 def factorize(values: object, name: str) -> tuple[list[Any], Ints]:
     """The distinct labels, and each row's place among them. All missing values become the label None."""
+    values = as_coded(values)
     if isinstance(values, Coded):
         used = np.bincount(values.codes, minlength=len(values.labels)) > 0
         return list(compress(values.labels, used)), (np.cumsum(used) - 1)[values.codes]

@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 
 NEVER = math.inf
 BATCH_ROWS = 1 << 14
+# Wide records come in shorter batches, which stay in the processor's cache.
+BATCH_NUMBERS = 1 << 20
 FEW_OPEN = 100  # Below any limit on open forecasts, so that the usual round need not check it.
 STEP_KERNELS = ("issue", "update", "glimpse", "act")
 
@@ -232,11 +234,14 @@ class Stream:
         size = len(log.issued)
         forecasts = np.empty((size, algorithm.n_classes) if algorithm.gives_vector else size)
         most_rows = max(limits.STATE_NUMBERS // 8 // algorithm.record_width, 1)
+        fewest_rows = min(BATCH_ROWS, BATCH_NUMBERS // algorithm.record_width + 1)
+        rows_for_each_open = 256 * fewest_rows // BATCH_ROWS + 1
         choices = []
         start = 0
         while start < size:
             # Rows that stay open across a cut cost far more than the rest, so long delays get long batches.
-            stop = min(start + min(max(BATCH_ROWS, 256 * len(self.memory.entries)), most_rows), size)
+            wanted_rows = max(fewest_rows, rows_for_each_open * len(self.memory.entries))
+            stop = min(start + min(wanted_rows, most_rows), size)
             part = slice(start, stop)
             ids = np.arange(stop - start) + self.counts.issued
             new = Rows(
