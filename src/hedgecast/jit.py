@@ -132,7 +132,11 @@ class _Kernel:
         self._compiler = None
 
     def _waiting(self) -> AbstractContextManager[Any]:
-        return nullcontext() if self.is_compiled or self._is_cached else progress.waiting("Compiling")
+        return (
+            nullcontext()
+            if self.is_compiled or self._is_cached
+            else progress.waiting("Compiling. This is needed only once.")
+        )
 
     @functools.cached_property
     def cache_folder(self) -> Path | None:

@@ -8,6 +8,7 @@ from typing import Any, ParamSpec, Self, TypeVar
 
 import numpy as np
 
+from hedgecast import progress
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats
 from hedgecast.inputs.errors import import_extra
@@ -44,10 +45,10 @@ def in_its_own_thread(work: Callable[P, T]) -> Callable[P, T]:
     return call
 
 
-@in_its_own_thread
 def trained(*arguments: Any, **options: Any) -> Any:
-    """`lightgbm.train`."""
-    return import_extra("lightgbm", "boost").train(*arguments, **options)
+    """`lightgbm.train`. Stopping early, it cannot say how many rounds are left, so it shows only that it is at work."""
+    with progress.waiting("Training"):
+        return in_its_own_thread(import_extra("lightgbm", "boost").train)(*arguments, **options)
 
 
 @in_its_own_thread

@@ -76,7 +76,7 @@ def show(blocks: Iterable[Block]) -> None:
 def while_waiting(doing: str) -> Iterator[None]:
     """Show a spinner if a wait turns out to be long, and someone is watching."""
     console = _console(stderr=True)
-    spinner = console.status(f"{doing}. This is needed only once.")
+    spinner = console.status(doing)
     timer = threading.Timer(LONG_WAIT, spinner.start if console.is_terminal else lambda: None)
     timer.start()
     try:

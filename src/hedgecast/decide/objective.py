@@ -4,11 +4,13 @@ from typing import Any
 
 import numpy as np
 import scipy
+from numpy.typing import NDArray
 
 from hedgecast.inputs.arrays import Floats
 from hedgecast.saving import require
 
 LEAST_CURVATURE = 0.02
+CACHED_ROWS = 2048  # Work on so many rows at a time stays in the processor's cache.
 
 
 class CostObjective:
@@ -24,20 +26,27 @@ class CostObjective:
     Examples
     --------
     >>> gradient, curvature = CostObjective(np.array([[0.0, 1.0]]))(np.zeros((1, 2)), None)
-    >>> gradient
-    array([[-0.5,  0.5]])
+    >>> gradient.tolist()
+    [[-0.5, 0.5]]
     """
 
     def __init__(self, costs: Floats) -> None:
         self.costs = costs
         excess = costs - costs.min(axis=1, keepdims=True)
-        self._scaled = excess / (excess.mean() or 1)  # So that the size of a step does not depend on the unit.
+        scaled = excess / (excess.mean() or 1)  # So that the size of a step does not depend on the unit.
+        self._scaled = np.asfortranarray(scaled, np.float32)  # As LightGBM keeps a gradient, which saves it a copy.
 
-    def __call__(self, first: Any, second: Any) -> tuple[Floats, Floats]:
+    def __call__(self, first: Any, second: Any) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         """The gradient and a curvature, given the raw scores and either a `Dataset` or the labels."""
-        chances = scipy.special.softmax(self._scores(first, second), axis=1)
-        mean = np.einsum("ij,ij->i", chances, self._scaled)[:, None]
-        return chances * (self._scaled - mean), np.maximum(chances * (1 - chances), LEAST_CURVATURE)
+        scores = self._scores(first, second)
+        gradient = np.empty_like(self._scaled)
+        curvature = np.empty_like(self._scaled)
+        for start in range(0, len(scores), CACHED_ROWS):
+            rows = slice(start, start + CACHED_ROWS)
+            chances = scipy.special.softmax(scores[rows].astype(np.float32), axis=1)
+            gradient[rows] = chances * (self._scaled[rows] - (chances * self._scaled[rows]).sum(axis=1, keepdims=True))
+            curvature[rows] = np.maximum(chances * (1 - chances), LEAST_CURVATURE)
+        return gradient, curvature
 
     def metric(self, first: Any, second: Any) -> tuple[str, float, bool]:
         """The mean cost of the actions of highest score, as LightGBM takes a `feval`, for stopping early.

@@ -16,10 +16,17 @@ TIMES_EACH_SIDE = 8  # Of the break-even time.
 WIDEST = 30.0  # How far from it they reach, if the cap allows.
 HELD_SHARE = 0.25
 FEWEST_ROWS = 200
-MOST_ROUNDS = 500
-PATIENCE = 40
+MOST_ROUNDS = 200
+PATIENCE = 15
 HEAD_START = 0.001  # In raw score, so that without trees the buy time that is best for all the rows wins.
-TREES = {"learning_rate": 0.1, "num_leaves": 31, "min_data_in_leaf": 50, "feature_fraction": 0.8, "metric": "None"}
+TREES = {
+    "learning_rate": 0.3,
+    "max_bin": 63,
+    "num_leaves": 31,
+    "min_data_in_leaf": 50,
+    "feature_fraction": 0.8,
+    "metric": "None",
+}
 
 
 @dataclass(frozen=True)
