@@ -1,5 +1,7 @@
 """Features as they really come: typed in several ways, with long ids, and changing as the stream goes on."""
 
+import math
+from collections import defaultdict
 from decimal import Decimal
 
 import numpy as np
@@ -10,8 +12,10 @@ import pytest
 from scipy.special import expit
 
 import hedgecast as hc
+from hedgecast.inputs.features import read_feature
 from hedgecast.online.kernels import numbers
 from hedgecast.saving import dumps, loads
+from tests import streams
 
 LONG = 4_611_686_018_427_387_000  # Near this, floats are over 500 apart.
 
@@ -153,3 +157,31 @@ def test_one_wild_value_does_not_spoil_the_scale_for_good(rng):
     f = hc.Recalibrator(features="x", seed=0)
     f.replay(np.full(20_000, 0.5), rng.random(20_000) < expit(2 * x.clip(-9, 9)), features={"x": x})
     assert f.distribution(0.5, features={"x": 3.0})[0][0] > f.distribution(0.5, features={"x": 1.3})[0][0] + 0.03
+
+
+def adagrad(stream):
+    """Online logistic regression on the labels and the score's logit, as Vowpal Wabbit's defaults roughly are."""
+    weights, squares, forecasts = defaultdict(float), defaultdict(float), []
+    for p, y, user, item in zip(stream["p"], stream["y"], *stream["features"].values(), strict=True):
+        row = {"constant": 1.0, "logit": math.log(p / (1 - p)), user: 1.0, item: 1.0}
+        forecasts.append(1 / (1 + math.exp(-sum(weights[name] * value for name, value in row.items()))))
+        for name, value in row.items():
+            slope = (forecasts[-1] - y) * value
+            squares[name] += slope**2
+            weights[name] -= 0.25 * slope / math.sqrt(squares[name])
+    return forecasts
+
+
+def test_it_keeps_up_with_a_plain_learner_where_each_user_comes_in_one_burst(rng):
+    stream = streams.users_in_bursts(rng, 60_000)
+    forecasts = hc.Recalibrator(features=["user", "item"], seed=0).replay(**stream)
+    assert hc.brier_score(stream["y"], forecasts) < hc.brier_score(stream["y"], adagrad(stream))
+
+
+@pytest.mark.parametrize("dtype", ["str", "string"])
+def test_a_column_that_pandas_factorizes_reads_as_a_list_does(dtype):
+    cells = ["a", None, " a", "7", "7.0", "007", "TRUE", "true", "", "é", "e\u0301", "9007199254740993", "-0", "b"]
+    from_pandas = read_feature(pd.Series(cells, dtype="string").astype(dtype).where(pd.notna(cells)), "x")
+    labels = [from_pandas.labels[code] for code in from_pandas.codes]
+    assert labels == ["a", None, "a", "7", "7", "007", "true", "true", None, "é", "é", "9007199254740993", "-0", "b"]
+    np.testing.assert_array_equal(from_pandas.as_numbers().numbers, read_feature(cells, "x").as_numbers().numbers)

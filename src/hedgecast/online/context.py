@@ -57,7 +57,8 @@ class ContextRecalibration(Recalibration):
             **self.state._asdict(),
             keys=np.zeros(slots, np.int64),
             tokens=np.zeros((slots, token_table.TOKEN_COLUMNS)),
-            numbers=np.zeros((len(features) + 2, numbers_kernel.NUMBER_WEIGHTS + 4)),
+            numbers=np.zeros((len(features) + 1, numbers_kernel.NUMBER_WEIGHTS + 4)),
+            swing=np.zeros(4),
             samples=np.zeros((len(features), SAMPLE)),
             windows=np.zeros((len(features), numbers_kernel.LATEST + SAMPLE)),
             labelled=np.zeros(len(features), np.int64),
@@ -163,6 +164,7 @@ class ContextRecalibration(Recalibration):
     def ranges(self, counts: Counts) -> Ranges:
         return super().ranges(counts) | {
             "numbers": ([0, -HUGE, 0, *[-HUGE, 0] * 2], [2.0**62, HUGE, HUGE**3, *[HUGE] * 4]),
+            "swing": ([-HUGE, 0] * 2, HUGE),
             "samples": (-HUGE, HUGE),
             "windows": (-HUGE, HUGE),
             "labelled": (0, 1),
@@ -186,10 +188,8 @@ class ContextRecalibration(Recalibration):
         return super().dump(counts) | tokens | {"learned_as_labels": self.learned_as_labels}
 
     def restore(self, saved: dict[str, Any], counts: Counts) -> None:
-        weighed = stored_array(saved, "numbers", (None, self.state.numbers.shape[1]))
-        if len(weighed) == len(self.features) + 1:  # Format 2 has no weights for the tracker's swing.
-            saved = saved | {"numbers": np.insert(weighed, -1, self.state.numbers[loops.SWING_ROW], axis=0)}
-        super().restore({"windows": self.state.windows, "labelled": self.state.labelled} | saved, counts)
+        new_in_format_3 = {name: getattr(self.state, name) for name in ("windows", "labelled", "swing")}
+        super().restore(new_in_format_3 | saved, counts)
         counters = self.state.windows[:, : numbers_kernel.LATEST]
         require(((counters >= 0) & (counters < SAMPLE)).all(), "a feature's window is unsound")
         slots = stored_array(saved, "slots", (None,), 0, len(self.state.keys) - 1, np.int64)
@@ -202,7 +202,7 @@ class ContextRecalibration(Recalibration):
         if "learned_as_labels" in saved:
             self.learned_as_labels = [name for name in self.features if name in saved["learned_as_labels"]]
         elif counts.issued or self.state.keys.any():
-            had_numbers = self.state.numbers[: loops.SWING_ROW, numbers_kernel.COUNT] > 0
+            had_numbers = self.state.numbers[:-1, numbers_kernel.COUNT] > 0
             self.learned_as_labels = [name for name, had in zip(self.features, had_numbers, strict=True) if not had]
 
     def _read_cell(self, name: str, value: Any) -> tuple[float, float]:
@@ -249,6 +249,7 @@ class ContextRecalibration(Recalibration):
         start = [0, token_table.START_VARIANCES[0], 0, token_table.START_VARIANCES[1]]
         state.tokens[0, token_table.WEIGHTS :] = start
         state.numbers[:, numbers_kernel.NUMBER_WEIGHTS :] = start
+        state.swing[:] = start
         for array in (state.trust, state.stack, state.worth):
             array[:] = 0
         self._doubt_the_weights()

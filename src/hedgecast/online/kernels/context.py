@@ -50,10 +50,6 @@ DRIFTS = (1e-6, 1e-3)
 PAIRED = 6  # Only this many of a row's labels are paired.
 NUMBER_DRIFT_SHARE = 0.01  # A number is in every row, so its weight has less need to wander.
 
-# After the features' rows of `state.numbers` come two more numbers that the additive models weigh: the tracker's
-# `_swing`, and the score's logit.
-SWING_ROW, LOGIT_ROW = -2, -1
-
 TRUST_VARIANCE = 0.02
 TRUST_DRIFT = 1e-7
 
@@ -245,8 +241,8 @@ def _swing(record: Floats, base: float) -> float:
 def _without_features(state: ContextState, record: Floats, model: int, swing: float) -> tuple[float, float]:
     """What an additive model adds to the logit of any row, whatever its features, and the variance of that."""
     sums = _with_weight((0.0, 0.0), state.tokens[0], WEIGHTS + 2 * model, 1.0)
-    sums = _with_weight(sums, state.numbers[SWING_ROW], NUMBER_WEIGHTS + 2 * model, swing)
-    return _with_weight(sums, state.numbers[LOGIT_ROW], NUMBER_WEIGHTS + 2 * model, record[LOGIT])
+    sums = _with_weight(sums, state.swing, 2 * model, swing)
+    return _with_weight(sums, state.numbers[-1], NUMBER_WEIGHTS + 2 * model, record[LOGIT])
 
 
 @lean
@@ -402,8 +398,8 @@ def _step_additive(state: ContextState, record: Floats, model: int, n_pairs: int
     of_number = NUMBER_WEIGHTS + 2 * model
     drift = DRIFTS[model]
     _step_weight(state.tokens[0], of_token, 1.0, step, drift * NUMBER_DRIFT_SHARE)
-    _step_weight(state.numbers[SWING_ROW], of_number, swing, step, drift * NUMBER_DRIFT_SHARE)
-    _step_weight(state.numbers[LOGIT_ROW], of_number, record[LOGIT], step, drift * NUMBER_DRIFT_SHARE)
+    _step_weight(state.swing, 2 * model, swing, step, drift * NUMBER_DRIFT_SHARE)
+    _step_weight(state.numbers[-1], of_number, record[LOGIT], step, drift * NUMBER_DRIFT_SHARE)
     for feature in range(len(state.samples)):
         own = record[_feature_of(state, record, feature)]
         if own[DEVIATION]:

@@ -49,7 +49,8 @@ class ContextState(NamedTuple):
     choices: Floats
     keys: Ints  # [slot]: the token in each slot of a hash table, or 0. Slot 0 is for the whole stream.
     tokens: Floats  # [slot, column]
-    numbers: Floats  # [feature, column]: each feature as a number. Two more are for the swing and the logit.
+    numbers: Floats  # [feature, column]: each feature as a number. One more row is for the score's logit.
+    swing: Floats  # For each additive model, the weight of the tracker's swing, and its variance.
     samples: Floats  # [feature, place]: a sorted sample of its numbers, whose quantiles are the bins' edges.
     windows: Floats  # [feature, column]: a sample of its latest numbers, to tell whether it has changed.
     labelled: Ints  # [feature]: 1 once a number of it has come as a label. All its numbers are labels too from then on.
