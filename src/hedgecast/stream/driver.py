@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from hedgecast.inputs.arrays import Bools, Floats, Ints
-from hedgecast.jit import kernel, lean, paced, pasted, specialised
+from hedgecast.jit import lean, paced, pasted, specialised
 from hedgecast.stream.algorithm import Algorithm, Counts, Kernels
 from hedgecast.stream.pending import Rows
 from hedgecast.stream.settling import AT_ONCE, STAGES, UNKNOWN, VOID, Closing, Outcomes
@@ -185,15 +185,36 @@ def _next_forecast(issued: Floats, time: float, guess: int) -> int:
     for count in range(guess, min(guess + 2, len(issued))):
         if (count == 0 or issued[count - 1] <= time) and time < issued[count]:
             return count
-    return int(np.searchsorted(issued, time, side="right"))
+    low = 0
+    high = len(issued)
+    while low < high:  # NumPy's own search takes a second to compile.
+        middle = (low + high) // 2
+        if issued[middle] <= time:
+            low = middle + 1
+        else:
+            high = middle
+    return low
 
 
-@kernel
-def _in_order(all_issued: Floats, first_new: int, times: Floats, order: Ints, earliest: Ints) -> tuple[Ints, Ints]:
-    """A counting sort of the steps, by the first new forecast that each may inform."""
-    issued = all_issued[first_new:]
+def _in_order(issued: Floats, first_new: int, times: Floats, order: Ints, earliest: Ints) -> tuple[Ints, Ints]:
+    """A counting sort of the steps, by the first new forecast that each may inform: their rows, and their stages."""
+    n_new = len(issued) - first_new
     next_forecasts = np.empty(times.shape, np.int64)
-    sizes = np.zeros(len(issued) + 1, np.int64)
+    sizes = np.zeros(n_new + 1, np.int64)
+    _count_steps(issued[first_new:], times, order, earliest, next_forecasts, sizes)
+
+    # Each forecast follows the steps that inform it.
+    ends = np.cumsum(sizes + 1) - 1
+    rows = np.empty(ends[-1], np.int64)
+    rows[ends[:-1]] = np.arange(first_new, len(issued))
+    stages = np.full(len(rows), ISSUE, np.int64)
+    _place_steps(times, order, next_forecasts, ends - sizes, rows, stages)
+    return rows, stages
+
+
+@lean
+def _count_steps(issued: Floats, times: Floats, order: Ints, earliest: Ints, next_forecasts: Ints, sizes: Ints) -> None:
+    """Write the first forecast that each step may inform, and how many steps come just before each forecast."""
     guess = 0
     for row in order:
         for column in range(times.shape[1]):
@@ -202,14 +223,10 @@ def _in_order(all_issued: Floats, first_new: int, times: Floats, order: Ints, ea
                 next_forecasts[row, column] = max(guess, earliest[row]) if column == times.shape[1] - 1 else guess
                 sizes[next_forecasts[row, column]] += 1
 
-    # Each forecast follows the steps that inform it.
-    total = sizes.sum() + len(issued)
-    rows = np.empty(total, np.int64)
-    stages = np.full(total, ISSUE)
-    places = np.zeros(len(sizes), np.int64)
-    for forecast in range(len(issued)):
-        rows[places[forecast] + sizes[forecast]] = first_new + forecast
-        places[forecast + 1] = places[forecast] + sizes[forecast] + 1
+
+@lean
+def _place_steps(times: Floats, order: Ints, next_forecasts: Ints, places: Ints, rows: Ints, stages: Ints) -> None:
+    """Write each step's row and stage, given the `places` at which the steps before each forecast begin."""
     for row in order:
         for column in range(times.shape[1]):
             if not np.isnan(times[row, column]):
@@ -217,7 +234,6 @@ def _in_order(all_issued: Floats, first_new: int, times: Floats, order: Ints, ea
                 places[next_forecasts[row, column]] += 1
                 rows[step] = row
                 stages[step] = CLOSE if column == times.shape[1] - 1 else column
-    return rows, stages
 
 
 @lean
