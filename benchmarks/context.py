@@ -83,11 +83,17 @@ def ours(stream):
     return hc.Recalibrator(features=list(stream["features"]), seed=0).replay(**stream)
 
 
+def among_useless(rng, stream):
+    useless = streams.useless_features(rng, len(stream["y"]))["features"]
+    return stream | {"features": stream["features"] | useless}
+
+
 def quality(rng):
     simulated = {
         "40 numbers, simulated": streams.many_numbers,
         "Users and items, simulated": streams.users_and_items,
         "Users in bursts, simulated": streams.users_in_bursts,
+        "The same, among 20 useless features": lambda rng, rows: among_useless(rng, streams.users_in_bursts(rng, rows)),
     }
     rows = []
     for name, stream in [*real_streams(), *((name, make(rng, 100_000)) for name, make in simulated.items())]:

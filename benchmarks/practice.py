@@ -57,13 +57,19 @@ def trained(trips, start):
     first, second = (int(len(trips) * share) for share in (0.4, 0.7))
     rows = []
     for price in (5, 10, 20, 40):
+        began = time.perf_counter()
         model = lightgbm.LGBMClassifier(verbose=-1).fit(frame[:first], minutes[:first] > price)
         score = model.predict_proba(frame)[:, 1]
         two_steps = hc.RentOrBuy(price=price).fit(score[first:second], minutes[first:second]).buy_time(score[second:])
+        between = time.perf_counter()
         rule = hc.RentOrBuy(price=price, seed=0).fit(None, minutes[:second], features=frame[:second])
+        training = time.perf_counter() - between
+        took = f"{seconds(training)}, or {training / (between - began):.0f}× the two steps"
         ratios = [mean_ratio(minutes[second:], k, price) for k in (two_steps, rule.buy_time(features=frame[second:]))]
-        rows.append([price, *ratios, f"{1 - (ratios[1] - 1) / (ratios[0] - 1):.0%}"])
-    return table(["Price, minutes", "A classifier, then `RentOrBuy`", "Trained on the cost", "Excess saved"], rows)
+        rows.append([price, *ratios, f"{1 - (ratios[1] - 1) / (ratios[0] - 1):.0%}", took])
+    return table(
+        ["Price, minutes", "A classifier, then `RentOrBuy`", "Trained on the cost", "Excess saved", "Training"], rows
+    )
 
 
 def queues():
