@@ -1,5 +1,6 @@
 """Kernels as plain Python: the same bits as their machine code, and when each way is taken."""
 
+import contextlib
 import importlib
 import json
 import math
@@ -8,13 +9,14 @@ import pkgutil
 import subprocess
 import sys
 import textwrap
+import threading
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import hedgecast as hc
-from hedgecast import jit, precompiling, saving
+from hedgecast import jit, precompiling, progress, saving
 from hedgecast.decide import rent_or_buy, triage
 from hedgecast.jit import kernel
 from hedgecast.online.kernels import tokens
@@ -132,7 +134,7 @@ def in_a_new_process(program, **environment):
         "import json, os, sys, threading\nimport numpy as np\nimport hedgecast as hc\nfrom hedgecast import jit\n"
     )
     command = [sys.executable, "-c", preamble + textwrap.dedent(program)]
-    return json.loads(subprocess.check_output(command, env=os.environ | environment, timeout=600))
+    return json.loads(subprocess.check_output(command, env=os.environ | environment, timeout=300))
 
 
 def test_small_work_never_imports_the_compiler():
@@ -220,3 +222,26 @@ def test_the_command_fills_the_cache_or_says_that_there_is_none(run, monkeypatch
     assert hc.MulticlassRecalibrator(n_classes=3).algorithm.kernels.issue.is_compiled
     monkeypatch.setattr(jit, "has_cache", lambda: False)
     assert "NUMBA_CACHE_DIR" in run.error("compile")
+
+
+def test_code_that_is_ready_does_not_wait_for_another_kernels_compiling():
+    from numba.core.compiler_lock import global_compiler_lock
+
+    arguments = (0, 0, 1.0)
+    tokens.key_of.compile(arguments)
+    asking = threading.Thread(target=tokens.key_of.compile, args=(arguments,))
+    with global_compiler_lock:
+        asking.start()
+        asking.join(30)
+        assert not asking.is_alive()
+
+
+def test_training_says_that_it_is_at_work(rng):
+    waits = []
+    x = rng.normal(size=400)
+    listening = progress.wait_listener.set(lambda doing: contextlib.nullcontext(waits.append(doing)))
+    try:
+        hc.RentOrBuy(price=1).fit(None, np.exp(x), features={"x": x})
+    finally:
+        progress.wait_listener.reset(listening)
+    assert "Training" in waits

@@ -6,14 +6,13 @@ Both ways give the same bits. Numba is imported only when some kernel first need
 import functools
 import hashlib
 import inspect
-import itertools
+import logging  # noqa: F401
 import os
 import sys
 import threading
 import time
 import types
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from pathlib import Path
@@ -24,11 +23,7 @@ import numpy as np
 from hedgecast import interpreting, progress
 
 F = TypeVar("F", bound=Callable[..., Any])
-T = TypeVar("T")
 R = TypeVar("R")
-
-# Work on many rows is cut at fixed places, so that a sum does not depend on the number of cores.
-BLOCK_ROWS = 1 << 18
 
 # Whether to compile is a matter of rent or buy. All of these are in seconds.
 IMPORT_PRICE = 0.4  # Of importing Numba and reading its cache.
@@ -75,11 +70,14 @@ class _Kernel:
         self.is_compiled = True
         return result
 
+    @property
+    def needs_machine_code(self) -> bool:
+        """Whether it runs as machine code, however little it has to do."""
+        return self.is_compiled or self.is_always_compiled or _insists.get()
+
     def should_interpret(self, args: tuple[Any, ...], rent: float) -> bool:
         """Whether to run as plain Python for about this long. Once that has cost enough, compiling begins."""
-        if self.is_compiled or self.is_always_compiled or _insists.get():
-            return False
-        return self._is_worth_renting(args, rent) and self.as_python is not None
+        return not self.needs_machine_code and self._is_worth_renting(args, rent) and self.as_python is not None
 
     def _is_worth_renting(self, args: tuple[Any, ...], rent: float) -> bool:
         price = ALGORITHM_PRICE if _starts_with_a_state(args) else LOOP_PRICE
@@ -281,8 +279,7 @@ def direct(function: Callable[..., R], args: tuple[Any, ...]) -> Callable[..., R
     That code does not check the types, which is most of the cost of calling a small kernel.
     """
     if isinstance(function, _Kernel):
-        is_due = function.is_compiled or function.is_always_compiled or _insists.get()
-        return function.compile(args) if is_due else None
+        return function.compile(args) if function.needs_machine_code else None
     if not hasattr(function, "py_func"):  # It is plain Python.
         return function
     import numba
@@ -332,28 +329,7 @@ def _wait_for_compilers() -> None:
             compiler.join()
 
 
+# The hook that is registered last runs first. `logging` has one that takes a lock which the compiler needs, so it has
+# been imported by now.
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_wait_for_compilers)
-
-
-def in_threads(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """Map over items on all cores. The pool lasts for one call, so forking stays safe."""
-    items = list(items)
-    if len(items) == 1:
-        return [work(items[0])]
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        return list(pool.map(work, items))
-
-
-def over_blocks(work: Callable[[slice], R], rows: int, size: int = BLOCK_ROWS) -> list[R]:
-    """Call `work` on each block of rows, in threads, and return the results in order."""
-    return in_threads(work, (slice(start, start + size) for start in range(0, rows, size)))
-
-
-def ahead(items: Iterator[T]) -> Iterator[T]:
-    """The same items, each made in another thread while the one before it is used."""
-    with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(list, itertools.islice(items, 1))
-        while made := coming.result():
-            coming = pool.submit(list, itertools.islice(items, 1))
-            yield made[0]

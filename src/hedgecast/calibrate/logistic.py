@@ -8,8 +8,9 @@ import scipy
 
 from hedgecast.calibrate.calibrator import FLOOR, Columnwise, check_scale
 from hedgecast.inputs.arrays import READABLE, Floats, Scale, probabilities
-from hedgecast.jit import kernel, over_blocks
+from hedgecast.jit import kernel
 from hedgecast.measure.tally import Tally
+from hedgecast.threads import over_blocks
 
 COARSE_BINS = 4096
 

@@ -12,10 +12,10 @@ from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, Scale
 from hedgecast.inputs.options import positive
 from hedgecast.inputs.sample import Sample
-from hedgecast.jit import over_blocks
 from hedgecast.measure.dependence import Dependence
 from hedgecast.measure.tally import Tally
 from hedgecast.saving import stored_array
+from hedgecast.threads import over_blocks
 
 BLOCK_CELLS = 1 << 16
 FLATTEST = 1e-6  # The least inverse temperature, for logits whose typical distance from the top one is 1.

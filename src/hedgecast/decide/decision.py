@@ -19,12 +19,12 @@ from hedgecast.inputs.labels import Classes, Label, outcomes
 from hedgecast.inputs.matching import column_names, refuse_class_numbers_out_of_order
 from hedgecast.inputs.sample import Sample, Ties, with_zero_weights, without_zero_weights
 from hedgecast.inputs.trials import Trials
-from hedgecast.jit import BLOCK_ROWS
 from hedgecast.measure.audit import DecisionCost
 from hedgecast.measure.conclusions import COST_SHARE
 from hedgecast.measure.periods import Period
 from hedgecast.measure.tally import Tally
 from hedgecast.saving import Saveable
+from hedgecast.threads import BLOCK_ROWS
 
 __all__ = ["Decision", "Review", "Running", "Swap"]
 

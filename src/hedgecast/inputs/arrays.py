@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from hedgecast.inputs import limits
 from hedgecast.inputs.errors import CellError, InputError
 from hedgecast.inputs.options import choice, describe_range, real
-from hedgecast.jit import BLOCK_ROWS, over_blocks
+from hedgecast.threads import BLOCK_ROWS, over_blocks
 
 Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.int64]

@@ -11,8 +11,9 @@ from hedgecast.inputs.labels import Classes, Label
 from hedgecast.inputs.options import choice, whole
 from hedgecast.inputs.sample import Sample, Ties, checked
 from hedgecast.inputs.trials import Trials
-from hedgecast.jit import kernel, lean, over_blocks
+from hedgecast.jit import kernel, lean
 from hedgecast.measure.tally import Tally
+from hedgecast.threads import over_blocks
 
 Bins: TypeAlias = int | Literal["exact"]
 Strategy: TypeAlias = Literal["uniform", "quantile"]

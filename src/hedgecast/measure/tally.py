@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from hedgecast.inputs.arrays import Floats, Ints
 from hedgecast.inputs.sample import Sample
-from hedgecast.jit import BLOCK_ROWS, in_threads, kernel
+from hedgecast.jit import kernel
+from hedgecast.threads import BLOCK_ROWS, in_threads
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,6 @@ import numpy as np
 import pyarrow as pa
 
 from hedgecast.inputs import InputError
-from hedgecast.jit import ahead
 from hedgecast.tables import queries
 from hedgecast.tables.batches import Batch, Fault, Field
 from hedgecast.tables.cells import Decimal
@@ -26,6 +25,7 @@ from hedgecast.tables.names import SEE_QUERY, MissingColumn, find_column, identi
 from hedgecast.tables.part import Request, StagedFile
 from hedgecast.tables.sources import Source, sources_of
 from hedgecast.tables.staging import stage, without_rows
+from hedgecast.threads import ahead
 
 BATCH_CELLS = 1 << 20
 DATABASE_MEGABYTES_A_CORE = 200

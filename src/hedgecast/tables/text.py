@@ -14,9 +14,9 @@ import pyarrow as pa
 import pyarrow.csv
 
 from hedgecast.inputs import InputError
-from hedgecast.jit import ahead
 from hedgecast.tables.part import HEAD_ROWS, Request, StagedFile, write_text_rows
 from hedgecast.tables.sources import Source
+from hedgecast.threads import ahead
 
 SEPARATORS = ",;\t|"
 NUMBER = re.compile(r"\s*[-+]?[.,]?\d[\d.,e%-]*\s*")

@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike
 from hedgecast.decide.rent_or_buy.terms import break_even_time, chances, one_or_each, same_rows, times
 from hedgecast.inputs.arrays import Bools, Floats, aligned, column, numbers, refuse
 from hedgecast.inputs.options import fraction, generator, real
-from hedgecast.jit import lean, over_blocks
+from hedgecast.jit import lean
+from hedgecast.threads import over_blocks
 
 PIVOT = 1 / (math.e - 1)  # Up to this chance of a long need, no rule beats breaking even.
 
