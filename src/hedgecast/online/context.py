@@ -188,7 +188,8 @@ class ContextRecalibration(Recalibration):
         return super().dump(counts) | tokens | {"learned_as_labels": self.learned_as_labels}
 
     def restore(self, saved: dict[str, Any], counts: Counts) -> None:
-        new_in_format_3 = {name: getattr(self.state, name) for name in ("windows", "labelled", "swing")}
+        # Format 2 learned its other weights without the swing's, so those start as sure to be 0, and come in by drift.
+        new_in_format_3 = {"windows": self.state.windows, "labelled": self.state.labelled, "swing": np.zeros(4)}
         super().restore(new_in_format_3 | saved, counts)
         counters = self.state.windows[:, : numbers_kernel.LATEST]
         require(((counters >= 0) & (counters < SAMPLE)).all(), "a feature's window is unsound")
