@@ -49,6 +49,7 @@ from hedgecast.online.kernels.tokens import (
 DRIFTS = (1e-6, 1e-3)
 PAIRED = 6  # Only this many of a row's labels are paired.
 NUMBER_DRIFT_SHARE = 0.01  # A number is in every row, so its weight has less need to wander.
+MOST_OPEN_FOR_SWING = 10
 
 TRUST_VARIANCE = 0.02
 TRUST_DRIFT = 1e-7
@@ -87,6 +88,11 @@ def update(state: ContextState, record: Floats, outcome: int, n_open: int) -> No
     update_core(state, record[_core_of(state, record)], outcome, n_open)
     if is_current(state, record):
         _learn(state, record, outcome)
+    # Outcomes that come this late let the tracker chase no run, and would make the swing's weights overshoot. Those
+    # start again from 0, and so does their variance, which only their drift brings back.
+    if n_open > MOST_OPEN_FOR_SWING:
+        for place in range(len(state.swing)):
+            state.swing[place] = 0.0
 
 
 @lean
