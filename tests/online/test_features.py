@@ -178,6 +178,24 @@ def test_it_keeps_up_with_a_plain_learner_where_each_user_comes_in_one_burst(rng
     assert hc.brier_score(stream["y"], forecasts) < hc.brier_score(stream["y"], adagrad(stream))
 
 
+def test_what_helps_with_bursts_does_no_harm_where_outcomes_come_late():
+    log = hc.flights()
+    features = {name: log[name] for name in ("carrier", "origin")}
+    times = {name: log[name] for name in ("issued_at", "known_at")}
+    forecasts = hc.Recalibrator(features=list(features), seed=0).replay(
+        log["p"], log["late"], features=features, **times
+    )
+    assert hc.brier_score(log["late"], forecasts) < 0.1499
+
+
+def test_the_nulls_of_a_chunked_dictionary_are_blanks():
+    column = pa.chunked_array([pa.array(["no", None, "yes", None]).dictionary_encode()])
+    found = read_feature(column, "x")
+    assert [found.labels[code] for code in found.codes] == ["no", None, "yes", None]
+    with pytest.raises(hc.InputError, match=r"y\[1\]"):
+        hc.brier_score(column, [0.1, 0.2, 0.9, 0.3], pos_label="yes")
+
+
 @pytest.mark.parametrize("dtype", ["str", "string"])
 def test_a_column_that_pandas_factorizes_reads_as_a_list_does(dtype):
     cells = ["a", None, " a", "7", "7.0", "007", "TRUE", "true", "", "é", "e\u0301", "9007199254740993", "-0", "b"]

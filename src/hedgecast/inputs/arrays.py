@@ -49,6 +49,9 @@ def as_array(values: object, name: str) -> NDArray[Any]:
     """Anything like an array, if it is neither empty, ragged nor masked."""
     if isinstance(values, np.ma.MaskedArray) and values.mask.any():
         refuse(values.data, np.ma.getmaskarray(values), name, "it is masked: leave such rows out")
+    if getattr(values, "null_count", 0) and hasattr(getattr(values, "type", None), "index_type"):
+        # NumPy would take the nulls of PyArrow's chunked dictionaries for labels.
+        values = values.cast(values.type.value_type)  # type: ignore[attr-defined]
     try:
         array = np.asarray(values)
     except InputError:  # Counts refuse to be an array, and say why.
