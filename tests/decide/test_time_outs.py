@@ -6,6 +6,7 @@ import pytest
 
 import hedgecast as hc
 from hedgecast.decide import rent_or_buy as rb
+from hedgecast.decide.objective import CACHED_ROWS, CostObjective
 from hedgecast.decide.rent_or_buy.censoring import Survival
 from hedgecast.saving import dumps, loads
 
@@ -124,6 +125,35 @@ def test_features_are_trained_on_the_cost_within_the_cap(cuts, gain, rng):
     assert rb.worst_ratio(found, price=10).max() <= 5
     useless = hc.RentOrBuy(price=10).fit(None, durations, features={"same": np.ones(6000)})
     assert len(set(useless.buy_time(features={"same": [1, 2]}))) == 1
+
+
+def test_features_find_a_rare_tail(rng):
+    x = rng.normal(size=60_000)
+    minutes = np.where(x > 2.5, 500, 3) * rng.lognormal(0, 0.3, 60_000)
+    rule = hc.RentOrBuy(price=10, objective="cost", seed=0).fit(None, minutes[:30_000], features={"x": x[:30_000]})
+    paid = rb.cost(minutes[30_000:], rule.buy_time(features={"x": x[30_000:]}), price=10)
+    assert paid.sum() < 1.009 * np.minimum(minutes[30_000:], 10).sum()
+
+
+def test_features_leave_break_even_alone_if_the_cap_allows_nothing_else(rng):
+    x = rng.normal(size=400)
+    rule = hc.RentOrBuy(price=1, max_ratio=2).fit(None, np.exp(x), features={"x": x})
+    assert rule.buy_time(features={"x": [-3, 3]}).tolist() == [1, 1]
+
+
+def test_a_feature_that_is_too_nearly_constant_to_split_gives_one_buy_time(rng):
+    features = {"x": np.r_[np.linspace(-3, 0.5, 51), np.ones(349)]}
+    rule = hc.RentOrBuy(price=1, seed=0).fit(None, rng.lognormal(size=400), features=features)
+    assert len(set(rule.buy_time(features=features))) == 1
+
+
+def test_the_objectives_gradient_is_that_of_the_expected_cost_in_every_row(rng):
+    costs = rng.exponential(size=(2 * CACHED_ROWS + 7, 3))
+    scores = rng.normal(size=costs.shape)
+    chances = np.exp(scores) / np.exp(scores).sum(axis=1, keepdims=True)
+    expected = chances * (costs - (chances * costs).sum(axis=1, keepdims=True))
+    unit = (costs - costs.min(axis=1, keepdims=True)).mean()
+    np.testing.assert_allclose(CostObjective(costs)(scores, None)[0], expected / unit, atol=1e-5)
 
 
 def test_the_command_warns_of_a_total_row_and_of_a_feature_with_a_unit(run, rng):

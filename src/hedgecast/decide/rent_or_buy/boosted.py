@@ -21,10 +21,10 @@ PATIENCE = 15
 HEAD_START = 0.001  # In raw score, so that without trees the buy time that is best for all the rows wins.
 TREES = {
     "learning_rate": 0.3,
-    "max_bin": 63,
     "num_leaves": 31,
     "min_data_in_leaf": 50,
     "feature_fraction": 0.8,
+    "feature_pre_filter": False,  # LightGBM would fail if that left it no feature.
     "metric": "None",
 }
 
@@ -57,7 +57,7 @@ class BoostedTimes:
             return np.asarray(HEAD_START * (means.min() - means) / (np.ptp(means) or 1))
 
         rounds = 0
-        if len(costs) >= FEWEST_ROWS and _varies(np.where(np.abs(table) <= AS_ZERO, 0, table)):
+        if len(costs) >= FEWEST_ROWS and len(times) > 1 and _varies(np.where(np.abs(table) <= AS_ZERO, 0, table)):
             earlier = slice(None, cut := int(len(costs) * (1 - HELD_SHARE)))
             start = start_for(earlier)
             train = rows(earlier, start)
