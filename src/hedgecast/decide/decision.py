@@ -381,7 +381,13 @@ class Decision(Saveable):
         given = cost(tally, tally.score)
         avoidable = max(given - cost(levels, levels.rate), 0.0)
         table = tuple(map(tuple, (0.0 - self.utility[self._ladder]).tolist())) if len(self._ladder) == 2 else ()
-        return DecisionCost(given, avoidable, tuple(self._thresholds.tolist()), table, self._harmful_gap(tally))
+        thresholds = tuple(self._thresholds.tolist())
+        return DecisionCost(given, avoidable, thresholds, table, self._harmful_gap(tally), self.ladder)
+
+    @property
+    def ladder(self) -> tuple[Any, ...]:
+        """Internal. The best action below the first of the `thresholds`, and from each one on."""
+        return tuple(self.actions[place] for place in self._ladder)
 
     def _harmful_gap(self, tally: Tally) -> float | None:
         """The least shift of the true rates at which acting on the forecasts loses COST_SHARE of what it costs."""

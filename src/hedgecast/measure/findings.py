@@ -89,6 +89,8 @@ class DecisionCost:
     table: tuple[tuple[float, ...], ...] = field(default=(), metadata={"plain": False})
     # For two outcomes: the least gap in probability that would raise the cost by a share that matters.
     harmful_gap: float | None = field(default=None, metadata={"plain": False})
+    # For two outcomes: the best action below the first threshold, and from each one on.
+    actions: tuple[Any, ...] = field(default=(), metadata={"plain": False})
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,24 @@
 import dataclasses
 from typing import Any
 
-from hedgecast.present import audits, backtests, comparisons, decisions, fits, ledgers, streams, studies, verdict
+from hedgecast.present import (
+    advice,
+    audits,
+    backtests,
+    comparisons,
+    decisions,
+    fits,
+    ledgers,
+    rent_or_buy,
+    streams,
+    studies,
+    triage,
+    verdict,
+)
 from hedgecast.present.blocks import as_html, as_text, blocks_of, text_of, words_of
 
 __all__ = [
+    "advice",
     "audits",
     "backtests",
     "blocks_of",
@@ -14,9 +28,11 @@ __all__ = [
     "decisions",
     "fits",
     "ledgers",
+    "rent_or_buy",
     "streams",
     "studies",
     "text_of",
+    "triage",
     "verdict",
 ]
 

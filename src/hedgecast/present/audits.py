@@ -3,6 +3,8 @@
 import math
 from collections.abc import Mapping
 
+import numpy as np
+
 from hedgecast.measure.audit import Audit
 from hedgecast.measure.costs import CostCurve
 from hedgecast.measure.findings import LEVEL, Findings
@@ -10,8 +12,30 @@ from hedgecast.measure.intervals import Estimate
 from hedgecast.measure.ranking import RocCurve
 from hedgecast.measure.reliability import ReliabilityCurve
 from hedgecast.measure.scores import is_rare
-from hedgecast.present.blocks import MOST_ROWS, Block, Grid, blocks_of, formatted, text_of, worth_of
-from hedgecast.present.verdict import changes_over_time, group_name, period_name, with_conclusion
+from hedgecast.present.blocks import (
+    LONGEST_CELL,
+    MOST_ROWS,
+    Block,
+    Grid,
+    Headline,
+    KeyFigure,
+    blocks_of,
+    formatted,
+    headline_of,
+    percent,
+    rounded,
+    shortened_apart,
+    text_of,
+    worth_of,
+)
+from hedgecast.present.verdict import (
+    changes_over_time,
+    fault_in_brief,
+    group_name,
+    period_name,
+    points,
+    with_conclusion,
+)
 
 MOST_PERIODS = 60
 GIVE_COSTS = "To see that in your own units, give each action's costs with `--cost`, or `decision=`."
@@ -54,11 +78,19 @@ def figures(audits: Mapping[str, Findings]) -> Grid:
     return Grid("", ["", *audits], [row for row in rows if row[1] is not None])
 
 
+def group_names(found: Findings) -> dict[str, str]:
+    """How a table names each of the worst groups, by its whole name. That is unlike any other group's."""
+    shown = [group_name(group.label) for group in found.groups[:MOST_ROWS]]
+    is_long = any(len(name) > LONGEST_CELL // 2 for name in shown)
+    return shortened_apart((group_name(group.label) for group in found.groups) if is_long else shown, LONGEST_CELL)
+
+
 def group_table(found: Findings) -> list[Block]:
     """The worst groups, if there are groups."""
+    names = group_names(found)
     rows = [
         [
-            group_name(g.label),
+            names[group_name(g.label)],
             g.rows,
             g.mean_forecast,
             g.base_rate,
@@ -76,9 +108,10 @@ def group_table(found: Findings) -> list[Block]:
 def groups_before_and_after(before: Findings, after: Findings) -> list[Block]:
     """The groups in which the scores were worst, and what became of them."""
     later = {group.label: group for group in after.groups}
+    names = group_names(before)
     rows = [
         [
-            group_name(g.label),
+            names[group_name(g.label)],
             g.rows,
             g.base_rate,
             g.mean_forecast,
@@ -168,6 +201,82 @@ def _some_of(count: int, most: int) -> str:
 @blocks_of.register
 def _audit(result: Audit) -> list[Block]:
     return [f"{result.verdict} {result.next_step}", *all_blocks(result)]
+
+
+@headline_of.register
+def _headline_of_audit(result: Audit) -> Headline:
+    figures = [gap_figure(result), _where_figure(result), _worth_figure(result)]
+    if result.conclusion == "miscalibrated":
+        sentence = f"Do not take these probabilities at face value: {fault_in_brief(result)}."
+        return Headline("alarm", "Miscalibrated", sentence, figures)
+    if result.conclusion == "within tolerance":
+        most = points(result.gap_at_most)
+        sentence = f"These probabilities can be used as they are: on average they are off by {most} at most."
+        return Headline("good", "Within tolerance", sentence, figures)
+    sentence = "This log neither shows that the probabilities are off by enough to matter, nor rules it out."
+    if math.isinf(result.log_loss):
+        sentence = "These probabilities are not cleared, because something happened that they gave no chance at all."
+    elif result.gap_at_most <= result.tolerance:
+        sentence = "The probabilities are close on the whole, but this log does not clear each group, class or period."
+    return Headline("doubt", "Cannot tell", sentence, figures)
+
+
+def gap_figure(found: Findings) -> KeyFigure:
+    """How far forecasts are off, beside what would matter. A gap that is not shown to be real is given as a bound."""
+    if found.class_fault:
+        value, meaning = gap_figure(found.class_fault.audit)
+        return KeyFigure(value, f"For that class: {meaning[0].lower()}{meaning[1:]}")
+    matters = f"It takes {_short_points(found.tolerance)} to matter."
+    if found.conclusion != "miscalibrated":
+        return KeyFigure(f"Up to {_short_points(found.gap_at_most)}", f"How far they may be off, on average. {matters}")
+    if changes_over_time(found) and found.error_within_periods is not None:
+        within = f"How far they are off within each {found.period or 'period'}, on average."
+        return KeyFigure(_short_points(found.error_within_periods), f"{within} {matters}")
+    return KeyFigure(_short_points(found.calibration_error), f"How far all the rows are off, on average. {matters}")
+
+
+def _short_points(gap: float) -> str:
+    return points(gap).replace("percentage ", "")
+
+
+def _where_figure(found: Findings) -> KeyFigure:
+    """The forecast against what happened, where they differ most tellingly."""
+    if found.class_fault:
+        return _where_figure(found.class_fault.audit)
+    where = "over all the rows" + ", for the likeliest class" * (found.n_classes > 2)
+    rates = found.mean_forecast, found.base_rate
+    if failing := with_conclusion(found.groups, "miscalibrated"):
+        where = "in the worst group"
+        rates = failing[0].mean_forecast, failing[0].base_rate
+    elif found.drift and changes_over_time(found):
+        where = f"in the worst {found.period or 'period'}, {period_name(found.drift.worst.start, found.period)}"
+        rates = found.drift.worst.forecast, found.drift.worst.observed
+    elif found.conclusion == "miscalibrated" and len(found.curve.rows):
+        curve = found.curve
+        worst = (np.abs(curve.forecast - curve.observed) * np.sqrt(curve.rows)).argmax()
+        where = "in the range of forecasts that is most off"
+        rates = curve.forecast[worst], curve.observed[worst]
+    return KeyFigure(" vs ".join(map(percent, rates)), f"What was forecast, and what happened, {where}.")
+
+
+def _worth_figure(found: Findings) -> KeyFigure:
+    """What one correction for all the rows would gain. That would play down a fault in a few groups or times."""
+    if failing := with_conclusion(found.groups, "miscalibrated"):
+        share = sum(group.rows for group in failing) / found.rows
+        return KeyFigure(
+            percent(share), f"The share of the rows in groups that are off: {len(failing):,} of {len(found.groups):,}."
+        )
+    more = " Following the changes may gain more." * changes_over_time(found)
+    if found.decision and found.decision.cost:
+        cost = found.decision.cost
+        of_what = f"the {'cost' if cost > 0 else 'gain'} of {rounded(abs(cost))} per row"
+        meaning = f"By how much one correction would have improved {of_what}, in hindsight."
+        return KeyFigure(percent(found.decision.avoidable / abs(cost)), meaning + more)
+    if found.n_classes == 2 and is_rare(found.mean_forecast, found.base_rate):
+        expected, came = (f"{rate * 100_000:,.0f}" for rate in (found.mean_forecast, found.base_rate))
+        return KeyFigure(f"{expected} vs {came}", "The yeses that were expected, and that came, in 100,000 rows.")
+    meaning = "How much of the overall error (Brier score) one correction would have removed, in hindsight."
+    return KeyFigure(percent(found.miscalibration / found.brier if found.brier else 0.0), meaning + more)
 
 
 @worth_of.register

@@ -4,17 +4,21 @@ import dataclasses
 import functools
 import html
 import math
+import os
 import re
 import textwrap
 import unicodedata
-from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 MOST_ROWS = 20  # Of groups, in a table for people. Plain data holds them all.
 LONGEST_CELL = 120
 LONGEST_NAME = 50
+NEARBY_LETTERS = 5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,10 +31,14 @@ class Grid:
 
     def cells(self) -> list[list[str]]:
         """The header and the rows, as text."""
-        return [[formatted(value) for value in row] for row in (self.header, *self.rows)]
+        names = shortened_apart([row[0] for row in self.rows if isinstance(row[0], str)], LONGEST_CELL)
+        header = shortened_apart(self.header, LONGEST_CELL)
+        rows = ([names[name] if isinstance(name, str) else name, *rest] for name, *rest in self.rows)
+        return [[header[name] for name in self.header], *([formatted(value) for value in row] for row in rows)]
 
 
 Block: TypeAlias = str | Grid
+Tone: TypeAlias = Literal["good", "doubt", "alarm", "plain"]
 
 
 class Words(NamedTuple):
@@ -38,6 +46,22 @@ class Words(NamedTuple):
 
     verdict: str
     next_step: str = ""
+
+
+class KeyFigure(NamedTuple):
+    """A `value` that a page shows large, and its `meaning`."""
+
+    value: str
+    meaning: str
+
+
+class Headline(NamedTuple):
+    """How a page opens: with its `tone`, a `label` of a word or two, one `sentence`, and a few `figures`."""
+
+    tone: Tone
+    label: str
+    sentence: str
+    figures: Sequence[KeyFigure]
 
 
 @functools.singledispatch
@@ -49,6 +73,12 @@ def blocks_of(result: Any) -> list[Block]:
 @functools.singledispatch
 def words_of(result: Any) -> Words:
     """A result's verdict. Each kind registers its own wording."""
+    raise NotImplementedError(type(result))
+
+
+@functools.singledispatch
+def headline_of(result: Any) -> Headline:
+    """What a reader must take from a result who reads nothing else. It follows from the result's conclusion."""
     raise NotImplementedError(type(result))
 
 
@@ -94,13 +124,77 @@ def shortened(text: str, width: int) -> str:
     return f"{fitting(text, width // 2)}…{fitting(text[::-1], (width - 1) // 2)[::-1]}"
 
 
-def quoted(names: Sequence[Any]) -> list[str]:
-    """Users' names for a sentence: short, unless that would make two look alike."""
-    texts = [printable(str(name)) for name in names]
-    short = [shortened(text, LONGEST_NAME) for text in texts]
-    if len(set(short)) < len(set(texts)):
-        short = [shortened(text, 10 * LONGEST_NAME) for text in texts]
-    return [f"'{text}'" for text in short]
+def shortened_apart(names: Iterable[Any], width: int) -> dict[str, str]:
+    """A short text for each name, by its own text. No two are alike.
+
+    Names that would be keep the part where they first differ, and get a number if that is not enough.
+    """
+    alike = defaultdict(list)
+    for text in sorted(set(map(str, names))):
+        alike[shortened(printable(text), width)].append(text)
+    found = {}
+    for short, texts in alike.items():
+        differ_from = _shared_start(texts)
+        for text in texts:
+            rest = shortened(printable(text[max(differ_from - width // 8, 0) :]), width // 2)
+            found[text] = short if len(texts) == 1 else f"{shortened(printable(text), width // 2 - 8)}…{rest}"
+    times_used = Counter(found.values())
+    return {
+        text: short if times_used[short] == 1 else f"{short} #{number}"
+        for number, (text, short) in enumerate(found.items(), 1)
+    }
+
+
+def without_what_all_share(names: Sequence[str]) -> list[str]:
+    """Names without a long start or end that they all have, but for a few letters next to where they differ."""
+    if len(set(names)) < 2:
+        return list(names)
+    start = max(_shared_start(names) - NEARBY_LETTERS, 0)
+    rests = [name[start:] for name in names]
+    end = max(_shared_start([rest[::-1] for rest in rests]) - NEARBY_LETTERS, 0)
+    return ["…" * bool(start) + rest[: len(rest) - end] + "…" * bool(end) for rest in rests]
+
+
+def _shared_start(texts: Sequence[str]) -> int:
+    return len(os.path.commonprefix(texts))  # noqa: RUF071 (They are names, not paths.)
+
+
+def quoted(names: Sequence[Any], among: Iterable[Any] = ()) -> list[str]:
+    """Users' names for a sentence. They are short, but unlike each other and those that they are `among`."""
+    is_long = any(len(str(name)) > LONGEST_NAME // 2 for name in names)
+    short = shortened_apart([*names, *(among if is_long else ())], LONGEST_NAME)
+    return [f"'{short[str(name)]}'" for name in names]
+
+
+def rounded(value: float, digits: int = 3) -> str:
+    """A figure to remember: a few significant digits, with all those before the point."""
+    if not math.isfinite(value) or not 1e-6 < abs(value) < 1e15:
+        return f"{value + 0:.{digits}g}"  # Adding 0 takes the sign from -0.0.
+    decimals = max(digits - 1 - math.floor(math.log10(abs(value))), 0)
+    text = f"{value:,.{decimals}f}"
+    return text.rstrip("0").rstrip(".") if decimals else text
+
+
+def percent(share: float) -> str:
+    """A share, to two significant digits or, near 100%, to as many as tell it from that."""
+    return f"{rounded(100 * share, 4 if 0.99 < share < 1 else 2)}%"
+
+
+def signed_percent(change: float) -> str:
+    """A share by which something rose or fell."""
+    return ("+" if change > 0 else "−" if change < 0 else "") + percent(abs(change))
+
+
+def counted(count: int, one: str, many: str = "") -> str:
+    """A number with its noun, as in "1 tree" and "2 trees"."""
+    return f"{count:,} {one if count == 1 else many or one + 's'}"
+
+
+def moment(when: datetime | float) -> str:
+    """A time as people read it: to the minute, or to six digits beside those of a whole number."""
+    if isinstance(when, datetime):
+        return f"{when:%Y-%m-%d %H:%M}".removesuffix(" 00:00")
+    return rounded(when, 6).replace(",", "")
 
 
 def printable(text: str) -> str:
@@ -122,7 +216,7 @@ def as_html(block: Block) -> str:
 def as_text(block: Block) -> str:
     """A block as plain text, with a table's columns aligned."""
     if isinstance(block, str):
-        return textwrap.fill(printable(block), 100)
+        return textwrap.fill(printable(block), 100, break_on_hyphens=False)
     cells = block.cells()
     first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
     lines = ["  ".join([name.ljust(first), *map(str.rjust, rest, widths)]).rstrip() for name, *rest in cells]

@@ -1,13 +1,27 @@
 """The wording of a fit."""
 
 from hedgecast.calibrate.fitting import Fit
-from hedgecast.present.blocks import Block, Grid, Words, blocks_of, formatted, words_of, worth_of
-from hedgecast.present.verdict import changes_over_time
+from hedgecast.present.audits import gap_figure
+from hedgecast.present.blocks import (
+    Block,
+    Grid,
+    Headline,
+    KeyFigure,
+    Words,
+    blocks_of,
+    formatted,
+    headline_of,
+    rounded,
+    words_of,
+    worth_of,
+)
+from hedgecast.present.streams import change_figures
+from hedgecast.present.verdict import changes_over_time, fault_in_brief
 
 
 @words_of.register
 def _words_for_fit(result: Fit) -> Words:
-    step = f"Add the calibrated probabilities to new rows with `hedgecast apply {result.model}`."
+    step = "Add the calibrated probabilities to this file, or to one of new rows, with `hedgecast apply`."
     if result.left_alone:
         step = f"There is nothing to apply: {result.model} gives the same probabilities back."
     sentences = [result.reason]
@@ -18,6 +32,41 @@ def _words_for_fit(result: Fit) -> Words:
     if result.after and not result.left_alone:
         sentences.append(f"Once calibrated, on held-out rows, the conclusion is: {result.after.conclusion}.")
     return Words(" ".join(sentences), step)
+
+
+@headline_of.register
+def _headline_of_fit(result: Fit) -> Headline:
+    before = result.before
+    after = result.after
+    fitted_on = KeyFigure(f"{result.rows:,}", "The rows that it was fitted on.")
+    if result.left_alone:
+        figures = [gap_figure(before), fitted_on] if before else [fitted_on]
+        nothing = "No correction did clearly better than the scores as they are"
+        if before and before.conclusion == "within tolerance":
+            return Headline("good", "No repair needed", f"{nothing}, and those are within tolerance.", figures)
+        if before and before.conclusion == "miscalibrated":
+            return Headline("alarm", "Not repaired", f"{nothing}, but those are miscalibrated all the same.", figures)
+        return Headline("doubt", "Not repaired", f"{nothing}, but this log does not clear them.", figures)
+    if after is None:
+        sentence = "A correction was fitted and saved, but could not be tested on rows that it had not seen."
+        return Headline("doubt", "Not tested", sentence, [fitted_on])
+
+    figures = [gap_figure(after), fitted_on]
+    if before and result.loss_as_given is not None:
+        gaps = " → ".join(rounded(100 * each.calibration_error, 2) for each in (before, after))
+        figures = [
+            KeyFigure(f"{gaps} points", "How far they are off on average, before and after the repair."),
+            *change_figures("overall error", result.loss_as_given, after.log_loss, "log loss"),
+        ]
+    tested = "On rows that the correction had not seen, the repaired probabilities"
+    if result.loss_as_given is not None and after.log_loss > result.loss_as_given:
+        return Headline("doubt", "No gain", f"{tested} did no better than the scores as they are.", figures)
+    if after.conclusion == "within tolerance":
+        return Headline("good", "Repaired", f"{tested} are within tolerance.", figures)
+    if after.conclusion == "miscalibrated":
+        return Headline("alarm", "Still miscalibrated", f"{tested} are still off: {fault_in_brief(after)}.", figures)
+    sentence = f"{tested} show no fault, but this log is too short to clear them."
+    return Headline("doubt", "Repaired, but not cleared", sentence, figures)
 
 
 @worth_of.register

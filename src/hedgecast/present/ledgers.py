@@ -1,31 +1,45 @@
 """A ledger's status and its log."""
 
 from collections.abc import Sequence
-from datetime import datetime
 
 from hedgecast.ledger.journal import Entry
 from hedgecast.ledger.results import Alarm, LedgerStatus, TimeOutStatus
 from hedgecast.measure.audit import Audit
-from hedgecast.present.audits import binning_note, figures, group_table, groups_before_and_after, period_table
+from hedgecast.present.audits import (
+    binning_note,
+    figures,
+    gap_figure,
+    group_table,
+    groups_before_and_after,
+    period_table,
+)
 from hedgecast.present.blocks import (
     MOST_ROWS,
     Block,
     Grid,
+    Headline,
+    KeyFigure,
     Words,
     blocks_of,
     formatted,
+    headline_of,
+    moment,
+    percent,
     quoted,
+    rounded,
     text_of,
     words_of,
     worth_of,
 )
 from hedgecast.present.hiding import hidden_side_finding, hidden_side_step, hidden_side_table
-from hedgecast.present.streams import promise_of
+from hedgecast.present.streams import change_figures, promise_of
+from hedgecast.present.verdict import fault_in_brief
 
 REBUILD = "Run `hedgecast ledger rebuild`, so that the forecaster learns the repaired rows."
 NAME_IT = (
     "If an action hid their outcomes, name it with `hedgecast ledger rebuild --hides`, so that a few are explored."
 )
+ALL_CLEAR = "Nothing needs doing."
 MANY_LATE = 0.05  # Of the rarer outcome.
 
 
@@ -51,13 +65,13 @@ def _words_for_ledger_status(result: LedgerStatus) -> Words:
     if result.acknowledged:
         reason = result.acknowledged.details.get("reason")
         why = f", as {quoted([reason])[0]}" if reason else ""
-        sentences.append(f"An alarm was acknowledged on {_moment(result.acknowledged.made_at)}{why}.")
+        sentences.append(f"An alarm was acknowledged on {moment(result.acknowledged.made_at)}{why}.")
     if result.after and result.after.base_rate == 1 and result.after.n_classes == 2 and own.open + own.expired:
         sentences.append("Every outcome is a yes. If silence means no, these figures mislead: see `--settle-after`.")
     if result.late:
         sentences.append(f"{result.late:,} outcomes came after their forecasts had expired, and were not learned from.")
     if result.since is not None:
-        sentences.append(f"The audit is of the forecasts issued from {_moment(result.since)} on.")
+        sentences.append(f"The audit is of the forecasts issued from {moment(result.since)} on.")
     if own.voided:
         how = "void or hidden by an override" if result.overridden and result.hidden else "void"
         sentences.append(f"{own.voided:,} forecasts are {how}, and are in no audit.")
@@ -71,7 +85,7 @@ def _words_for_ledger_status(result: LedgerStatus) -> Words:
 def _words_for_time_outs(found: TimeOutStatus, result: LedgerStatus) -> Words:
     verdict = "No need has been reported yet."
     if found.rows:
-        since = "" if result.since is None else f" that began from {_moment(result.since)} on"
+        since = "" if result.since is None else f" that began from {moment(result.since)} on"
         verdict = (
             f"Of {found.rows:,} needs{since}, {found.bought:.1%} timed out. The mean buy time is "
             f"{formatted(found.buy_time)}, and a need has cost {formatted(found.cost)} on average."
@@ -111,7 +125,9 @@ def _next_step(result: LedgerStatus) -> str:
     if result.need_rebuild:
         steps.append(REBUILD)
     if after and result.late > MANY_LATE * after.rows * min(after.base_rate, 1 - after.base_rate):
-        steps.append("The age at which forecasts expire is too short: `hedgecast ledger rebuild` with a longer one.")
+        steps.append(
+            "Forecasts expire at too short an age: give `hedgecast ledger rebuild --expire-after` a longer one."
+        )
     if result.alarm.on:
         steps.append(
             "Look for wrong outcomes or a changed model at that time. Then run `hedgecast ledger acknowledge`."
@@ -133,7 +149,74 @@ def _next_step(result: LedgerStatus) -> str:
     if has_void and (result.is_partial or not steps):
         which = "rows that are void or hidden by an override" if result.overridden and result.hidden else "void rows"
         steps.append(f"Nothing is known of the {which}" + ("." if result.hidden else f". {NAME_IT}"))
-    return " ".join(steps) or "Nothing needs doing."
+    return " ".join(steps) or ALL_CLEAR
+
+
+@headline_of.register
+def _headline_of_ledger_status(result: LedgerStatus) -> Headline:
+    if found := result.time_outs:
+        return _headline_of_time_outs(found)
+    figures = _key_figures(result)
+    if result.alarm.on:
+        return Headline("alarm", "Alarm", f"The issued forecasts {_alarming(result.alarm)}.", figures)
+    if result.hidden and result.hidden.conclusion == "miscalibrated":
+        sentence = "The issued forecasts are off for the rows whose outcome your action hides."
+        return Headline("alarm", "Alarm" if result.hidden.alarm.on else "Miscalibrated", sentence, figures)
+    if result.conclusion == "miscalibrated" and result.after:
+        sentence = f"Do not take the issued forecasts at face value: {fault_in_brief(result.after)}."
+        return Headline("alarm", "Miscalibrated", sentence, figures)
+    model = ", and the model's own scores have set off their alarm" * bool(result.score_alarm and result.score_alarm.on)
+    if result.conclusion == "cannot tell":
+        why = "this ledger does not yet show whether they are within tolerance"
+        if result.is_partial or (result.hidden and result.hidden.leaves_doubt):
+            why = "too many rows have no outcome to clear them"
+        return Headline("doubt", "Cannot tell", f"No alarm is on for the issued forecasts, but {why}{model}.", figures)
+    if result.next_step != ALL_CLEAR:
+        sentence = f"The issued forecasts are within tolerance{model or ', but there is something to see to'}."
+        return Headline("doubt", "Needs attention", sentence, figures)
+    return Headline("good", "All clear", "The issued forecasts are within tolerance, and no alarm is on.", figures)
+
+
+def _alarming(alarm: Alarm) -> str:
+    if alarm.since is None:
+        return "have lately been off by more than chance"
+    size = "" if alarm.gap is None else f", by about {rounded(100 * abs(alarm.gap), 2)} percentage points"
+    where = "" if alarm.group is None else f" for {quoted([alarm.group])[0]}"
+    return f"have been {alarm.direction}{where} since about {moment(alarm.since)}{size}"
+
+
+def _key_figures(result: LedgerStatus) -> list[KeyFigure]:
+    """Under an alarm, a mean over the ledger's whole life would reassure, so the alarm's own gap comes first."""
+    own = result.forecaster
+    figures = []
+    if result.alarm.on and result.alarm.gap is not None:
+        gap = f"{rounded(100 * abs(result.alarm.gap), 2)} points"
+        figures.append(KeyFigure(gap, "How far the forecasts have been off since the fault began."))
+    elif result.hidden and result.hidden.conclusion == "miscalibrated" and (explored := result.hidden.audit):
+        rates = f"{percent(explored.mean_forecast)} vs {percent(explored.base_rate)}"
+        figures.append(KeyFigure(rates, "What was forecast, and what happened, in the hidden rows that were explored."))
+    elif result.after and result.conclusion == result.after.conclusion:
+        figures.append(gap_figure(result.after))
+    if result.cost and result.before and result.before.decision:
+        before = result.before.decision.cost
+        figures.append(change_figures("gain" if before < 0 else "cost", before, result.cost.value)[-1])
+    elif result.before and result.after:
+        figures.append(change_figures("overall error", result.before.brier, result.after.brier, "Brier score")[-1])
+    elif result.cost:
+        figures.append(KeyFigure(rounded(result.cost.value), "The cost per row of the actions that were taken."))
+    return [*figures, KeyFigure(f"{own.issued:,}", f"Forecasts issued, of which {own.open:,} are still open.")]
+
+
+def _headline_of_time_outs(found: TimeOutStatus) -> Headline:
+    if not found.rows:
+        return Headline("plain", "Nothing yet", "No need has been reported yet.", [KeyFigure("0", "Needs reported.")])
+    figures = [
+        KeyFigure(rounded(found.cost), "The mean cost of a need."),
+        KeyFigure(percent(found.bought), f"The share of the {found.rows:,} needs that timed out."),
+        KeyFigure(rounded(found.buy_time), "The mean time-out."),
+    ]
+    sentence = "This is what the time-out has cost. A ledger cannot tell whether another would cost less."
+    return Headline("plain", "Running", sentence, figures)
 
 
 @worth_of.register
@@ -187,7 +270,7 @@ def _cost(result: LedgerStatus) -> str:
 
 def log_table(entries: Sequence[Entry]) -> Grid:
     """A line for each entry."""
-    rows = [[str(each.batch), each.kind, _moment(each.made_at), each.rows, _details(each)] for each in entries]
+    rows = [[str(each.batch), each.kind, moment(each.made_at), each.rows, _details(each)] for each in entries]
     return Grid("", ["Batch", "Kind", "Made at, UTC", "Rows", "Details"], rows)
 
 
@@ -202,7 +285,7 @@ def _alarm(alarm: Alarm) -> str:
         return f"ON since outcome {alarm.row + 1:,}"
     size = "" if alarm.gap is None else f" by about {abs(alarm.gap):.2g}"
     where = "" if alarm.group is None else f" for {alarm.group!r}"
-    return f"ON since outcome {alarm.row + 1:,}: {alarm.direction}{size}{where} from about {_moment(alarm.since)}"
+    return f"ON since outcome {alarm.row + 1:,}: {alarm.direction}{size}{where} from about {moment(alarm.since)}"
 
 
 def version_table(result: LedgerStatus) -> list[Block]:
@@ -211,10 +294,6 @@ def version_table(result: LedgerStatus) -> list[Block]:
         return []
     rows = [[each.version, each.rows, each.brier_before, each.brier_after] for each in result.versions[-MOST_ROWS:]]
     return [Grid("By version of the model", ["Version", "Rows", "Brier before", "Brier after"], rows)]
-
-
-def _moment(when: datetime | float) -> str:
-    return f"{when:%Y-%m-%d %H:%M}".removesuffix(" 00:00") if isinstance(when, datetime) else f"{when:.15g}"
 
 
 def _details(entry: Entry) -> str:

@@ -9,7 +9,23 @@ from hedgecast.online.backtesting import StreamBacktest
 from hedgecast.online.planning import Needs
 from hedgecast.online.results import Status
 from hedgecast.present.audits import GIVE_COSTS, binning_note, figures, groups_before_and_after, period_table
-from hedgecast.present.blocks import MOST_ROWS, Block, Grid, Words, blocks_of, formatted, words_of, worth_of
+from hedgecast.present.blocks import (
+    MOST_ROWS,
+    Block,
+    Grid,
+    Headline,
+    KeyFigure,
+    Tone,
+    Words,
+    blocks_of,
+    formatted,
+    headline_of,
+    percent,
+    rounded,
+    signed_percent,
+    words_of,
+    worth_of,
+)
 from hedgecast.present.decisions import side_by_side
 from hedgecast.present.hiding import hiding_in_words, hiding_table
 from hedgecast.present.verdict import assumption, changes_over_time, threshold_to_set, too_few, with_conclusion
@@ -100,9 +116,60 @@ def promise_of(status: Status, audited: Audit | None) -> list[Block]:
     return [*blocks_of(replace(status, groups=())), note]
 
 
+@headline_of.register
+def _headline_of_stream_backtest(result: StreamBacktest) -> Headline:
+    saved = result.saving.value
+    what = "overall error" if result.measure != "cost" else "gain" if result.loss_before < 0 else "cost"
+    figures = change_figures(what, result.loss_before, result.loss_before - saved, result.measure)
+    if result.measure == "cost":
+        total = (
+            f"{'Saved' if saved >= 0 else 'Lost'} in all, over {result.after.rows:,} rows, in the units of your costs."
+        )
+        figures.append(KeyFigure(rounded(abs(saved) * result.after.rows), total))
+    else:
+        gaps = (rounded(100 * each.calibration_error, 2) for each in (result.before, result.after))
+        figures.append(KeyFigure(" → ".join(gaps) + " points", "How far they are off on average, before and after."))
+    doing = "Correcting the forecasts as outcomes come in"
+    if result.conclusion == "better":
+        size = percent(saved / abs(result.loss_before)) if result.loss_before else rounded(saved)
+        left = ", though they are still not fully calibrated" * (result.after.conclusion == "miscalibrated")
+        sentence = f"{doing} would have {'raised' if what == 'gain' else 'cut'} the {what} by {size}{left}."
+        return Headline("doubt" if result.cautions else "good", "It helps", sentence, figures)
+    scores = {
+        "miscalibrated": "but the model's own probabilities are off",
+        "within tolerance": "and the model's own probabilities are within tolerance",
+        "cannot tell": "and the model's own probabilities are not cleared",
+    }[result.before.conclusion]
+    if result.conclusion == "cannot tell":
+        sentence = f"This log cannot tell whether {doing.lower()} would help, {scores}."
+        return Headline("doubt", "Cannot tell", sentence, figures)
+    tone: Tone = "plain" if result.before.conclusion == "within tolerance" else "doubt"
+    brings = "would have made things worse" if result.saving.high < 0 else "would have gained nothing that matters"
+    return Headline(tone, "No gain", f"{doing} {brings}, {scores}.", figures)
+
+
+def change_figures(what: str, before: float, after: float, measure: str = "cost") -> list[KeyFigure]:
+    """A loss before and after a repair, as a share and as it is. If `what` it is is a "gain", its sign is turned."""
+    sign = -1 if what == "gain" else 1
+    name = f"{what} per row" if measure == "cost" else f"{what} ({measure})"
+    pair = f"{rounded(sign * before)} → {rounded(sign * after)}"
+    figures = [KeyFigure(pair, f"The {name}, with the model's own probabilities and with the corrected ones.")]
+    if before and math.isfinite(before):
+        change = sign * (after - before) / abs(before)
+        better = f"The change in the {what}. {'Higher' if sign < 0 else 'Lower'} is better."
+        figures.insert(0, KeyFigure(signed_percent(change), better))
+    return figures
+
+
 @worth_of.register
 def _worth_of_stream_backtest(result: StreamBacktest) -> str:
     saved = result.saving.value
+    if result.measure == "cost" and result.loss_before < 0:
+        return (
+            f"It takes the decision's gain from {formatted(-result.loss_before)} to "
+            f"{formatted(saved - result.loss_before)} per row, which is {formatted(abs(saved) * result.after.rows)} "
+            f"{'more' if saved >= 0 else 'less'} in all."
+        )
     share = f", or {abs(saved) / result.loss_before:.1%}" if result.loss_before > 0 else ""
     what = (
         "the decision's cost"

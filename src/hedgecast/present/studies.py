@@ -2,7 +2,17 @@
 
 from collections import defaultdict
 
-from hedgecast.present.blocks import Block, Grid, Words, blocks_of, formatted, words_of
+from hedgecast.present.blocks import (
+    Block,
+    Grid,
+    Headline,
+    KeyFigure,
+    Words,
+    blocks_of,
+    formatted,
+    headline_of,
+    words_of,
+)
 from hedgecast.studies.rent_or_buy import SURE, RentOrBuyStudy
 from hedgecast.studies.sepsis import ARMS, HIGHS, JOBS, LOW, SepsisStudy
 
@@ -71,3 +81,33 @@ def _words_for_rent_or_buy_study(result: RentOrBuyStudy) -> Words:
         calibration = f"gains {formatted(gain)}" if gain > 0 else "gains nothing"
         findings.append(f"At b = {test.break_even:g}, {best} is best, and the calibrated rule {calibration}.")
     return Words(" ".join(findings), "For your own price, run `hedgecast rent-or-buy`.")
+
+
+@headline_of.register
+def _headline_of_sepsis_study(result: SepsisStudy) -> Headline:
+    gains = [cell.gain for cell in result.cells if (cell.predictor, cell.threshold) == ("calibrated", "optimal")]
+    wins = sum(gain.low > 0 for gain in gains)
+    losses = sum(gain.high < 0 for gain in gains)
+    figures = [
+        KeyFigure(f"{wins} of {len(gains)}", "The settings in which it costs clearly less in waiting."),
+        KeyFigure(f"{losses} of {len(gains)}", "Those in which it costs clearly more."),
+    ]
+    how = "more often better than worse" if wins > losses else "no more often better than worse"
+    return Headline(
+        "plain", "A study", f"Ordering jobs by a calibrated probability is {how} than by a yes or a no.", figures
+    )
+
+
+@headline_of.register
+def _headline_of_rent_or_buy_study(result: RentOrBuyStudy) -> Headline:
+    ratios = [(test.rules[0].mean_ratio.value, test.rules[-1].mean_ratio.value) for test in result.by_price]
+    wins = sum(test.conclusion == "better" for test in result.by_price)
+    plain, learned = (sum(column) / len(ratios) for column in zip(*ratios, strict=True))
+    figures = [
+        KeyFigure(f"{wins} of {len(ratios)}", "The prices at which it does clearly better."),
+        KeyFigure(
+            f"{plain:.2f}× → {learned:.2f}×", "What a need costs over hindsight, at break-even and with that rule."
+        ),
+    ]
+    sentence = f"A rule learned from the history beats buying at break-even at {wins} of the {len(ratios)} prices."
+    return Headline("plain", "A study", sentence, figures)

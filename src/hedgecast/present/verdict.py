@@ -14,7 +14,7 @@ from hedgecast.measure.periods import Period
 from hedgecast.measure.scores import is_rare
 from hedgecast.measure.slices import Condition, SliceAudit
 from hedgecast.measure.units import ENOUGH_UNITS
-from hedgecast.present.blocks import Words, quoted, words_of
+from hedgecast.present.blocks import Words, counted, moment, quoted, words_of
 
 Part = TypeVar("Part", GroupAudit, ClassAudit)
 
@@ -104,8 +104,8 @@ def _of_miscalibration(found: Findings) -> Words:
 
 def _of_clearance(found: Findings) -> Words:
     opening = (
-        f"Within tolerance: on average the forecasts are off by at most {_points(found.gap_at_most)}, and it takes "
-        f"{_points(found.tolerance)} to matter."
+        f"Within tolerance: on average the forecasts are off by at most {points(found.gap_at_most)}, and it takes "
+        f"{points(found.tolerance)} to matter."
     )
     if found.miscalibrated:
         opening += f" A gap too small to matter does stand out from the noise ({_chance(found.p_value)})."
@@ -117,16 +117,16 @@ def _of_doubt(found: Findings) -> Words:
     noise = f"the gaps could be sampling noise ({_chance(_whole_p_value(found))})"
     units = too_few(found.units)
     if found.gap_at_most > found.tolerance:
-        doubt = f"{noise}, but so could a true gap of up to {_points(found.gap_at_most)}"
+        doubt = f"{noise}, but so could a true gap of up to {points(found.gap_at_most)}"
         rows = found.curve.rows
         events = min(rows @ found.curve.forecast, rows @ (1 - found.curve.forecast))
         few = units or ("outcomes" if events < FEW_EVENTS else None)
         opening = f"Too few {few} to tell: {doubt}." if few else f"Cannot tell: {doubt}."
-        opening += f" This log cannot tell whether it is under the {_points(found.tolerance)} that would matter."
+        opening += f" This log cannot tell whether it is under the {points(found.tolerance)} that would matter."
     else:
         opening = (
-            f"Cannot tell for every part of the log. As a whole it is off by at most {_points(found.gap_at_most)}, "
-            f"where it takes {_points(found.tolerance)} to matter."
+            f"Cannot tell for every part of the log. As a whole it is off by at most {points(found.gap_at_most)}, "
+            f"where it takes {points(found.tolerance)} to matter."
         )
 
     if math.isinf(found.log_loss):
@@ -158,19 +158,19 @@ def _of_groups(found: Findings) -> list[str]:
     groups = found.groups
     sentences = []
     if failing := with_conclusion(groups, "miscalibrated"):
-        sentences.append(_of_parts(failing, "group", "groups"))
+        sentences.append(_of_parts(failing, groups, "group", "groups"))
         if found.biased and all(group.p_value_against_others >= LEVEL for group in groups) and len(groups) > 1:
             sentences.append("No group is clearly further off than the others.")
     sentences += _of_undecided(groups, "groups")
     if groups and len(with_conclusion(groups, "within tolerance")) == len(groups):
-        most = _points(max(group.gap_at_most for group in groups))
+        most = points(max(group.gap_at_most for group in groups))
         sentences.append(f"No group of the {len(groups):,} is off by more than {most}.")
     return sentences
 
 
 def _of_classes(found: Findings) -> list[str]:
     wrong = sorted(with_conclusion(found.classes, "miscalibrated"), key=lambda each: -_severity(each))
-    return [_of_parts(wrong, "class", "classes")] if wrong else _of_undecided(found.classes, "classes")
+    return [_of_parts(wrong, found.classes, "class", "classes")] if wrong else _of_undecided(found.classes, "classes")
 
 
 def _of_undecided(parts: Sequence[Part], many: str) -> list[str]:
@@ -180,12 +180,12 @@ def _of_undecided(parts: Sequence[Part], many: str) -> list[str]:
     if untestable := [part for part in undecided if not part.testable]:
         sentences.append(
             f"{len(untestable):,} of {len(parts):,} {many} could not be tested, for lying in too few clusters or "
-            f"blocks of time. As they stand: {_named(sorted(untestable, key=_suspicion))}."
+            f"blocks of time. As they stand: {_named(sorted(untestable, key=_suspicion), parts)}."
         )
     if others := [part for part in undecided if part.testable]:
         sentences.append(
             f"In {len(others):,} of {len(parts):,} {many} a gap that matters is neither shown nor ruled out. "
-            f"The likeliest: {_named(sorted(others, key=_suspicion)[:1])}."
+            f"The likeliest: {_named(sorted(others, key=_suspicion)[:1], parts)}."
         )
     return sentences
 
@@ -205,7 +205,7 @@ def _of_times(found: Findings) -> list[str]:
     sentences = []
     if found.conclusion == "within tolerance":
         whole = [each.gap_at_most for each in found.periods if each.gap_at_most <= each.tolerance]
-        return [f"No whole {period} is off by more than {_points(max(whole))}."] if whole else []
+        return [f"No whole {period} is off by more than {points(max(whole))}."] if whole else []
     if drift.p_value < LEVEL or drift.swings:
         how = "The gap drifts over time" if drift.p_value < LEVEL else "Rows that are close in time miss together"
         sentences.append(f"{how}. The worst {period} is {worst}.")
@@ -224,16 +224,20 @@ def threshold_to_set(found: Findings) -> str:
     """The sentence that gives a decision's threshold, if it has just one."""
     if found.decision is None or len(found.decision.thresholds) != 1:
         return ""
-    return f"With these costs, the better action changes at a probability of {found.decision.thresholds[0]:.4g}."
+    below, above = quoted(found.decision.actions)
+    return (
+        f"With these costs, the better action changes at a probability of {found.decision.thresholds[0]:.4g}: "
+        f"choose {below} below that, and {above} from there on."
+    )
 
 
 def assumption(units: Units) -> str:
     """The sentence that says what was taken as independent."""
     ways = []
     if units.clusters is not None:
-        ways.append(f"{units.clusters:,} cluster{'s' * (units.clusters != 1)}")
+        ways.append(counted(units.clusters, "cluster"))
     if units.blocks is not None:
-        ways.append(f"{units.blocks:,} block{'s' * (units.blocks != 1)} of time")
+        ways.append(f"{counted(units.blocks, 'block')} of time")
     if not ways:
         return (
             "This takes the rows as independent: if events repeat or share shocks, "
@@ -258,9 +262,9 @@ def group_name(label: Any) -> str:
 def period_name(start: datetime | float, kind: Period | None) -> str:
     """A period as people name it, such as June 2013."""
     if not isinstance(start, datetime):
-        return f"from {start:.15g}"
+        return f"from {moment(start)}"
     if kind is None:
-        return f"from {start.isoformat(' ')}"
+        return f"from {start.isoformat(' ', 'seconds')}"
     names = {
         "day": start.date().isoformat(),
         "week": f"the week of {start.date().isoformat()}",
@@ -277,21 +281,51 @@ def _whole_p_value(found: Findings) -> float:
 
 def _of_bias(found: Findings, alone: bool) -> tuple[str, str]:
     chance = _chance(found.p_value)
-    is_small = found.calibration_error <= found.tolerance and not with_conclusion(found.classes, "miscalibrated")
-    is_small = is_small and not (found.worst_range or found.is_costly)
-    is_small = is_small and found.gap_at_most <= SMALL_BOUND * found.tolerance
-    if alone and is_small and math.isfinite(found.log_loss):
+    if alone and _looks_small(found):
         opening = (
             f"Slightly miscalibrated: the gap is real ({chance}) and looks small, but a larger one is not ruled out."
         )
         return opening, "`hedgecast fit` tries a fixed map, and keeps it only if it gains on held-out rows."
-    if found.n_classes == 2 and found.auc < REVERSED_AUC and not found.slope.high >= 0:
+    if _looks_reversed(found):
         opening = f"Miscalibrated ({chance}): the forecasts look reversed, since the higher they are, the rarer a yes."
         return opening, "Check that the column holds the chance of yes, and not that of no, and which label means yes."
     opening = f"Miscalibrated, beyond sampling noise ({chance}): {_pattern(found)}."
     if found.drift is None:
         return opening, FIT_OR_REPLAY
     return opening, FIT if alone else FIT_THE_WHOLE
+
+
+def _looks_small(found: Findings) -> bool:
+    if with_conclusion(found.classes, "miscalibrated") or found.worst_range or found.is_costly:
+        return False
+    is_small = found.calibration_error <= found.tolerance and found.gap_at_most <= SMALL_BOUND * found.tolerance
+    return is_small and math.isfinite(found.log_loss)
+
+
+def _looks_reversed(found: Findings) -> bool:
+    return found.n_classes == 2 and found.auc < REVERSED_AUC and not found.slope.high >= 0
+
+
+def fault_in_brief(found: Findings) -> str:
+    """What is wrong with forecasts that are miscalibrated, as a clause."""
+    if fault := found.class_fault:
+        return f"for the class {quoted([group_name(fault.label)])[0]}, {fault_in_brief(fault.audit)}"
+    faults = []
+    if found.biased and _looks_reversed(found):
+        return "the forecasts look reversed, since the higher they are, the rarer a yes"
+    if found.biased:
+        faults.append(_pattern(found) + ", though seemingly by little" * _looks_small(found))
+    if failing := with_conclusion(found.groups, "miscalibrated"):
+        (worst,) = quoted([group_name(failing[0].label)], (group_name(group.label) for group in found.groups))
+        others = f" and {len(failing) - 1:,} more" * (len(failing) > 1)
+        faults.append(f"they are off for the group {worst}{others}")
+    if found.worst_slice is not None and found.worst_slice.p_value < LEVEL:
+        faults.append(f"they are off where {_conditions_of(found.worst_slice)}")
+    if changes_over_time(found):
+        faults.append(f"how far they are off changes from {found.period or 'time'} to {found.period or 'time'}")
+    elif cycles := [cycle for cycle in found.cycles if cycle.p_value < LEVEL]:
+        faults.append(f"those made {cycles[0].when} are off")
+    return ", and ".join(faults) or "a small gap is real, and a larger one is not ruled out"
 
 
 def _sizes(found: Findings) -> str:
@@ -301,43 +335,47 @@ def _sizes(found: Findings) -> str:
     subject = "forecasts are" if found.n_classes == 2 else "the top label is"
     if found.error_within_periods is not None and found.noise_within_periods is not None and len(found.periods) > 1:
         return (
-            f"Within each {found.period or 'period'}, {subject} off by {_points(found.error_within_periods)} on "
-            f"average, where independent rows would give about {_points(found.noise_within_periods)}. Over the whole "
-            f"log, where periods offset each other, it is {_points(found.calibration_error)}."
+            f"Within each {found.period or 'period'}, {subject} off by {points(found.error_within_periods)} on "
+            f"average, where independent rows would give about {points(found.noise_within_periods)}. Over the whole "
+            f"log, where periods offset each other, it is {points(found.calibration_error)}."
         )
     subject = f"Taken together, {subject}" if found.miscalibrated and not found.biased else subject.capitalize()
     return (
-        f"{subject} off by {_points(found.calibration_error)} on average, "
-        f"where noise alone would give about {_points(found.noise_floor)}."
+        f"{subject} off by {points(found.calibration_error)} on average, "
+        f"where noise alone would give about {points(found.noise_floor)}."
     )
 
 
-def _of_parts(parts: Sequence[Part], one: str, many: str) -> str:
+def _of_parts(parts: Sequence[Part], among: Sequence[Part], one: str, many: str) -> str:
     count = f"one {one} is" if len(parts) == 1 else f"{len(parts):,} {many} are"
-    return f"Taken apart, {count} miscalibrated: {_named(parts)}."
+    return f"Taken apart, {count} miscalibrated: {_named(parts, among)}."
 
 
-def _named(parts: Sequence[Part]) -> str:
+def _named(parts: Sequence[Part], among: Sequence[Part]) -> str:
     """The first few, each with its gap."""
     named = []
-    names = quoted([group_name(part.label) for part in parts[:MOST_NAMED]])
+    names = quoted([group_name(part.label) for part in parts[:MOST_NAMED]], (group_name(part.label) for part in among))
     for name, part in zip(names, parts, strict=False):
         size = _gap(part.mean_forecast, part.base_rate)
         if abs(part.mean_forecast - part.base_rate) < 0.5 * part.calibration_error:  # Errors that cancel.
-            size = f"off by {_points(part.calibration_error)} on average"
+            size = f"off by {points(part.calibration_error)} on average"
         named.append(f"{name} is {size}")
     if len(parts) > MOST_NAMED:
         named.append(f"and {len(parts) - MOST_NAMED:,} more")
     return "; ".join(named)
 
 
-def _of_slice(worst: SliceAudit) -> str:
+def _conditions_of(worst: SliceAudit) -> str:
     def condition(each: Condition) -> str:
         if each.relation == "is":
             return f"{each.feature} is {'blank' if each.value is None else quoted([each.value])[0]}"
         return f"{each.feature} is {'at most' if each.relation == '<=' else 'above'} {each.value:.6g}"
 
-    where = " and ".join(map(condition, worst.conditions))
+    return " and ".join(map(condition, worst.conditions))
+
+
+def _of_slice(worst: SliceAudit) -> str:
+    where = _conditions_of(worst)
     if worst.p_value >= LEVEL:
         return f"The slice that looked worst, where {where}, was not confirmed on the other half of the rows."
     gap = _gap(worst.mean_forecast, worst.base_rate)
@@ -354,7 +392,7 @@ def _gap(forecast: float, observed: float) -> str:
     side = "too high" if forecast > observed else "too low"
     smaller, larger = sorted((forecast, observed))
     if not is_rare(forecast, observed) or smaller == 0:
-        return f"{_points(larger - smaller)} {side} {rates}"
+        return f"{points(larger - smaller)} {side} {rates}"
     if larger < 1.5 * smaller:
         return f"{abs(forecast / observed - 1):.0%} {side} {rates}"
     return f"{_digits(larger / smaller)} times {side} {rates}"
@@ -368,7 +406,8 @@ def _digits(value: float) -> str:
     return np.format_float_positional(value, 2 + (value > 99.5), fractional=False, trim="-")
 
 
-def _points(value: float) -> str:
+def points(value: float) -> str:
+    """A gap between two probabilities, in words."""
     digits = _digits(100 * value)
     return f"{digits} percentage point{'s' * (digits != '1')}"
 

@@ -35,6 +35,7 @@ class RentOrBuyBacktest(Backtested):
 
     `helps` is whether the learned rule beats breaking even by more than noise. `conclusion` is "no gain that
     matters" if the gain is shown to be under 1%, or else "better" if it helps, and otherwise "cannot tell".
+    `without_cap` is the learned rule with no `max_ratio`, if that is "better" and the capped one is not.
     """
 
     fit_rows: int
@@ -51,6 +52,8 @@ class RentOrBuyBacktest(Backtested):
     buy_times: tuple[float, ...] = ()
     conclusion: GainConclusion = "cannot tell"
     prices_vary: bool = False
+    without_cap: RuleResult | None = None
+    unit: str | None = None  # Of the durations, if the command line was told it.
 
 
 def backtest(
@@ -158,6 +161,12 @@ def backtest(
     results, standings = later.judge(tried)
     plain = Policy("break-even", later.losses(tried[0].paid))
     gain = _gain_of_the_winner(judged, candidates, plain)
+    conclusion = conclusion_of_gain(gain, COST_SHARE * judged.mean(plain.losses))
+    without_cap = None
+    if conclusion != "better" and max_ratio is not None:
+        uncapped: dict[str, Any] = terms | {"max_ratio": None}
+        freed = _Fit(RentOrBuy(**uncapped), columns[best], prices, split, later, False)
+        without_cap = None if later.if_it_helps(fits[best].learned) else later.if_it_helps(freed.learned)
     learned.fit(columns[best], lengths, price=prices)
     return RentOrBuyBacktest(
         fit_rows=int(past.sum()),
@@ -169,10 +178,11 @@ def backtest(
         rules=results,
         models=models,
         helps=gain.low > 0,
-        conclusion=conclusion_of_gain(gain, COST_SHARE * judged.mean(plain.losses)),
+        conclusion=conclusion,
         edges=tuple(learned.edges_.tolist()) if features is None else (),
         buy_times=tuple(learned.buy_times_.tolist()) if features is None else (),
         prices_vary=bool(np.ptp(dearness)),
+        without_cap=without_cap,
         standings=standings,
     )
 

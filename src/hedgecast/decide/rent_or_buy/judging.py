@@ -116,6 +116,11 @@ class LaterRows:
         measure = "Mean ratio" if self.objective == "ratio" else "Mean cost"
         return results, self.backtest.standings(measure, policies, on_trial=policies[-1], rivals=policies[:1])
 
+    def if_it_helps(self, rule: Rule) -> RuleResult | None:
+        """A rule's figures, if it beats breaking even by enough to matter."""
+        results, standings = self.judge([Rule("break-even", self.paid_at(self.b), 2.0), rule])
+        return results[-1] if standings.conclusion == "better" else None
+
     def _result(self, rule: Rule, break_even: Rule) -> RuleResult:
         ratios = over_hindsight(rule.paid, self.lengths, self.b)
         to_total = self.rent * len(ratios)

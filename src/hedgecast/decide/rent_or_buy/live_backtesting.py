@@ -24,7 +24,7 @@ class LiveBacktest(Backtested):
     """Three `rules` on the last `test_rows`: breaking even, a frozen rule, and the live one. Intervals are 95%.
 
     `helps` says whether the live rule beats breaking even, in its `objective`, by more than noise. `conclusion` is as
-    in `RentOrBuyBacktest`.
+    in `RentOrBuyBacktest`. `without_cap` is a frozen rule with no `max_ratio`, if only that one is "better".
     """
 
     test_rows: int
@@ -32,6 +32,7 @@ class LiveBacktest(Backtested):
     rules: tuple[RuleResult, ...]
     helps: bool
     conclusion: GainConclusion = "cannot tell"
+    without_cap: RuleResult | None = None
 
 
 def backtest_live(
@@ -77,19 +78,25 @@ def backtest_live(
     prices = np.broadcast_to(break_even_time(rule.price if price is None else price, 1.0), lengths.shape)
     past, known, test = Split.of(lengths, prices / rule.rent, fit_share, delay, issued_at, ended)
 
-    frozen = RentOrBuy(price=rule.price, rent=rule.rent, max_ratio=rule.max_ratio, objective=rule.objective)
     b = prices[test] / rule.rent
-    frozen_times = frozen.fit(scores[past], known, price=prices[past]).buy_time(scores[test]) * b / rule.break_even
     order = np.arange(len(lengths)) if issued_at is None else issued_at
     judged = Backtest.of(durations, np.flatnonzero(test), sample_weight, clusters, order)
     later = LaterRows(lengths[test], b, rule.rent, rule.objective, judged)
-    cap = rule.max_ratio or np.inf
+
+    def frozen(max_ratio: float | None) -> Rule:
+        fitted = RentOrBuy(price=rule.price, rent=rule.rent, max_ratio=max_ratio, objective=rule.objective)
+        buy_times = fitted.fit(scores[past], known, price=prices[past]).buy_time(scores[test])
+        return Rule("frozen", later.paid_at(buy_times * b / rule.break_even), max_ratio or np.inf)
+
+    capped = frozen(rule.max_ratio)
     rules, standings = later.judge(
         [
             Rule("break-even", later.paid_at(b), 2.0),
-            Rule("frozen", later.paid_at(frozen_times), cap),
-            Rule("live", later.paid_at(live[test]), cap),
+            capped,
+            Rule("live", later.paid_at(live[test]), capped.cap),
         ]
     )
     helps = standings.policies[0].gap.low > 0
-    return LiveBacktest(len(b), rule.objective, rules, helps, standings.conclusion, standings=standings)
+    may_be_the_cap = standings.conclusion != "better" and rule.max_ratio and not later.if_it_helps(capped)
+    without_cap = later.if_it_helps(frozen(None)) if may_be_the_cap else None
+    return LiveBacktest(len(b), rule.objective, rules, helps, standings.conclusion, without_cap, standings=standings)

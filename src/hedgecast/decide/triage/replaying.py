@@ -2,8 +2,8 @@
 
 import math
 import warnings
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -50,6 +50,7 @@ class QueueReplay(Backtested):
 
     `load` is the share of the workers' time that the jobs need. It is None if they all come at once.
     `conclusion` is "better", "no gain that matters" or "cannot tell", for triage against both of the others.
+    `settings` are the strategy's, and `max_wait` and `unit` are as they were given.
     """
 
     rows: int
@@ -57,6 +58,9 @@ class QueueReplay(Backtested):
     load: float | None
     policies: tuple[PolicyResult, ...]
     conclusion: GainConclusion = "cannot tell"
+    settings: dict[str, Any] = field(default_factory=dict)
+    max_wait: float | None = None
+    unit: str | None = None
 
     @property
     def rival(self) -> PolicyResult:
@@ -150,7 +154,17 @@ def backtest_queue(
         for each, played in zip(standings.policies, [own, *rivals], strict=True)
     )
     load = float(sizes.sum() / workers / arrivals[-1]) if arrivals[-1] else None
-    return QueueReplay(len(jobs), workers, load, results, standings.conclusion, standings=standings)
+    return QueueReplay(
+        len(jobs),
+        workers,
+        load,
+        results,
+        standings.conclusion,
+        triage.settings(),
+        None if max_wait is None else patience,
+        unit,
+        standings=standings,
+    )
 
 
 replay = backtest_queue
