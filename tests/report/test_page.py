@@ -20,6 +20,9 @@ CREW = hc.Decision.from_costs({ODD[0]: [0, 4], "reserve": [1, 1]})
 
 SMALLEST_TEXT = """Math.min(...[...document.querySelectorAll('svg text')].map(
     text => parseFloat(getComputedStyle(text).fontSize) * Math.hypot(text.getScreenCTM().a, text.getScreenCTM().b)))"""
+DARKEST_STROKE = """Math.min(...[...document.querySelectorAll('svg path, svg use')]
+    .map(line => getComputedStyle(line).stroke)
+    .filter(stroke => stroke.startsWith('rgb')).map(stroke => Math.max(...stroke.match(/\\d+/g).slice(0, 3))))"""
 NARROWEST_PLOT = "Math.min(...[...document.querySelectorAll('#patch_2')].map(box => box.getBoundingClientRect().width))"
 
 
@@ -71,12 +74,44 @@ def test_the_page_is_small_silent_and_fits_a_phone(browser, name, tmp_path):
     assert page.locator("script").count() == 0 < page.locator("svg").count()
     assert page.inner_text("h1") == ODD[0]
     assert page.inner_text(".verdict").startswith(result.verdict[:20])
-    assert all(len(figure.get_attribute("aria-label")) > 30 for figure in page.locator("figure").all())
+    assert all(len(figure.get_attribute("aria-label")) > 30 for figure in page.locator("figure [role=img]").all())
     assert page.evaluate(SMALLEST_TEXT) >= 11
     assert page.evaluate(NARROWEST_PLOT) >= 150
     page.emulate_media(color_scheme="dark")
+    assert page.evaluate(DARKEST_STROKE) > 40, "a line would vanish on the dark paper"
     assert page.evaluate("getComputedStyle(document.querySelector('svg text')).fill") == "rgb(232, 232, 232)"
+    page.emulate_media(media="print")
+    page.set_viewport_size({"width": 700, "height": 1000})  # A4, less its margins.
+    assert page.evaluate("document.documentElement.scrollWidth") <= 700
+    page.emulate_media(media="screen")
+    page.set_viewport_size({"width": 1280, "height": 800})
+    opening = [".headline", ".figures li", "header svg", ".step h2 + p"]
+    assert all(
+        box.bounding_box()["y"] + box.bounding_box()["height"] <= 800
+        for part in opening
+        for box in page.locator(part).all()
+    )
+    assert [page.locator(part).count() for part in opening] in ([1, 2, 1, 1], [1, 3, 1, 1])
     page.close()
+
+
+def test_a_charts_shortened_rows_differ_and_have_the_same_numbers_in_its_table(rng):
+    p = rng.random(3000)
+    y = rng.random(3000) < p
+    models = {f"{'gradient_boosting_' * 4}v{i}{'_retrained_weekly' * 4}": p ** (1 + i / 4) for i in (3, 1, 0, 5, 2, 4)}
+    page = hc.compare(y, models, seed=0).to_html()
+    in_chart = re.findall(r">(\d)\. …[^<]*v(\d)[^<]*</text>", page)
+    in_table = re.findall(r'<td data-name="Model">(\d)\. [^<]*v(\d)', page)
+    assert in_chart == in_table == [(str(i + 1), str(i)) for i in range(6)]
+
+
+def test_a_shortened_name_is_unlike_that_of_any_other_group(rng):
+    names = np.array([f"{'north ' * 30}shop {i}{' by the river' * 20}" for i in range(30)])
+    p = rng.random(30_000)
+    shop = rng.integers(30, size=30_000)
+    found = hc.audit(rng.random(30_000) < np.where(shop == 17, p**4, p), p, groups=names[shop])
+    assert "shop 17" in found.verdict
+    assert "shop 17" in re.search(r'<p class="headline.*', found.to_html())[0]
 
 
 def test_long_names_stay_apart_and_unescaped():
@@ -100,7 +135,7 @@ def test_each_commands_page_says_what_was_judged_what_it_is_worth_and_what_to_se
     }
     for command, phrases in expected.items():
         run(*command, "--html", "page.html")
-        page = html.unescape(Path("page.html").read_text(encoding="utf-8"))
+        page = html.unescape(re.sub("</?span[^>]*>", "", Path("page.html").read_text(encoding="utf-8")))
         assert [phrase for phrase in ["a.csv", "4,000 read", "What it is worth", *phrases] if phrase not in page] == []
         assert "did best here" not in page
 
@@ -113,7 +148,7 @@ def test_the_cost_plot_is_in_the_users_units():
 
 def test_users_text_stays_text_in_plots_and_notebooks():
     audit = results()["audit"]()
-    assert r">$\frac{$ and $x$</text>" in audit.to_html()
+    assert r" $\frac{$ and $x$</text>" in audit.to_html()
     assert "<script>" not in audit.to_html() + audit._repr_html_()
     assert "\x1b" not in repr(audit)
 

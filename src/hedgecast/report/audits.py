@@ -89,7 +89,7 @@ def plot_reliability(audit: Audits | ReliabilityCurve, *, logit: bool | None = N
         curve = _curve(result)
         x, y, low, high = (_within(v, span) for v in (curve.forecast, curve.observed, curve.low, curve.high))
         ax.fill_between(x, low, high, color=colour, alpha=0.15, linewidth=0)
-        ax.vlines(x, low, high, color=colour, alpha=0.5, linewidth=1)
+        ax.vlines(x, low, high, color=colour, alpha=0.8, linewidth=1)
         text = name or "Observed"
         ax.plot(x, y, marker + dash, color=colour, markersize=4, linewidth=1.2, label=text, clip_on=False)
     for which in "xy":
@@ -202,7 +202,8 @@ def plot_costs(audit: Audits | CostCurve, *, logit: bool | None = None, ax: Axes
 
 
 def _plot_own_costs(audits: Any, span: tuple[float, float] | None, ax: Axes | None) -> Axes:
-    ax = canvas.prepared(ax, "Act from this probability on", "Cost per row")
+    sign = -1 if all(each.decision.cost < 0 for _, each, _ in _each(audits)) else 1
+    ax = canvas.prepared(ax, "Act from this probability on", "Gain per row" if sign < 0 else "Cost per row")
     for name, result, (colour, marker, dash) in _each(audits):
         bins = result.spread
         waiting, acting = (
@@ -210,8 +211,8 @@ def _plot_own_costs(audits: Any, span: tuple[float, float] | None, ax: Axes | No
         )
         costs = acting.sum() + np.cumsum(waiting - acting) - (waiting - acting)
         shown = np.unique(np.linspace(0, len(costs) - 1, 400).astype(int))
-        ax.plot(_within(bins.score[shown], span), costs[shown], dash, color=colour, label=name)
-        own = result.decision.thresholds[0], result.decision.cost
+        ax.plot(_within(bins.score[shown], span), sign * costs[shown], dash, color=colour, label=name)
+        own = result.decision.thresholds[0], sign * result.decision.cost
         ax.plot(*own, marker, color=colour)
         ax.annotate(formatted(own[1]), own, (4, -15), textcoords="offset points", color=colour)
     ax.axvline(own[0], color="black", linestyle=":", linewidth=1, label="Your threshold")

@@ -68,7 +68,7 @@ def plot_strategies(backtest: TriageBacktest, *, ax: Axes | None = None) -> Axes
     ax = canvas.prepared(ax, "Regret per job")
     places = canvas.rows_of(ax, [strategy.name for strategy in backtest.strategies])
     values, margins = canvas.with_margins([strategy.regret for strategy in backtest.strategies])
-    ax.barh(places, values, 0.6, xerr=margins, color=[BLUE, *["#bbbbbb"] * (len(values) - 1)])
+    ax.barh(places, values, 0.6, xerr=margins, color=[BLUE, *[GREY] * (len(values) - 1)], alpha=0.55)
     ax.set_xlim(left=0)
     ax.locator_params("x", nbins=5)
     return ax

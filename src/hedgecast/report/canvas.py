@@ -16,7 +16,7 @@ from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
 
 from hedgecast.measure.intervals import Estimate
-from hedgecast.present.blocks import printable, shortened
+from hedgecast.present.blocks import printable, shortened, without_what_all_share
 
 # Okabe and Ito's palette. Lines differ in dash or marker too, so that grey print keeps them apart.
 BLUE = "#0072B2"
@@ -28,8 +28,16 @@ GREY = "#666666"
 LONGEST_LABEL = 28
 WIDEST_LABEL = 160  # Points.
 FONT_SIZE = 11.5
+NUMBERED = "numbered_rows"  # The attribute in which axes keep the whole names of their numbered rows.
 # On a page, these follow its light or dark theme.
-THEMED = {"#ffffff": "paper", "#000000": "ink", "#e8e8e8": "rule", GREY: "muted", BLUE.lower(): "blue"}
+THEMED = {
+    "#ffffff": "paper",
+    "#000000": "ink",
+    "#e8e8e8": "rule",
+    GREY: "muted",
+    BLUE.lower(): "blue",
+    VERMILION.lower(): "red",
+}
 # Inches: on a phone, the text is then about the size of the page's.
 WIDTH = 4.8
 HEIGHT = 3.6
@@ -69,10 +77,12 @@ def dates_along(ax: Axes) -> None:
 def rows_of(ax: Axes, names: list[Any]) -> Any:
     """Name the rows from the top down, and return their heights."""
     places = np.arange(len(names))
-    # Users' long names get less room than ours, and a number if they would then look alike.
     texts = [_row_label(name, LONGEST_LABEL) for name in names]
-    if len(set(texts)) < len(texts):
-        texts = [f"{place}. {_row_label(name, 16)}" for place, name in enumerate(names, 1)]
+    if any("…" in text for text in texts):
+        # Shortened names are numbered, so that they differ, and so that a page can give its table the same numbers.
+        parts = without_what_all_share(list(map(str, names)))
+        texts = [f"{place}. {_row_label(part, LONGEST_LABEL - 6)}" for place, part in enumerate(parts, 1)]
+        vars(ax)[NUMBERED] = list(map(str, names))
     ax.set_yticks(places, texts)
     ax.set_ylim(len(names) - 0.4, -0.6)
     return places
@@ -89,7 +99,7 @@ def _row_label(name: Any, letters: int) -> str:
 
 
 def with_margins(estimates: list[Estimate]) -> tuple[list[float], list[float]]:
-    """Limits for an axis, with a little room at each end."""
+    """The values, and the half-widths of their intervals."""
     return [e.value for e in estimates], [e.high - e.value if np.isfinite(e.high) else 0.0 for e in estimates]
 
 

@@ -1,32 +1,73 @@
-"""A result as one self-contained page: what was judged, the answer, what it is worth and what to do, then the rest."""
+"""A result as one self-contained page. Its first screen has the conclusion, a few figures, a picture and what to do."""
 
 import os
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jinja2
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 import hedgecast
+from hedgecast.calibrate.fitting import Fit
+from hedgecast.decide.advice import Advice
+from hedgecast.decide.comparison import Comparison
+from hedgecast.decide.rent_or_buy.backtesting import RentOrBuyBacktest
+from hedgecast.decide.rent_or_buy.live_backtesting import LiveBacktest
+from hedgecast.decide.triage.backtesting import TriageBacktest
+from hedgecast.decide.triage.replaying import QueueReplay
 from hedgecast.ledger.results import LedgerStatus
+from hedgecast.measure.audit import Audit
 from hedgecast.online.backtesting import StreamBacktest
-from hedgecast.present.blocks import Grid, as_html, printable, worth_of
+from hedgecast.present.blocks import (
+    LONGEST_CELL,
+    Block,
+    Grid,
+    as_html,
+    headline_of,
+    printable,
+    shortened_apart,
+    worth_of,
+)
 from hedgecast.present.verdict import period_name
-from hedgecast.report import terms
-from hedgecast.report.sections import TITLES, WITH_AUDITS, sections_of
+from hedgecast.report import audit_sections, decision_sections, terms  # noqa: F401 (They register their sections.)
+from hedgecast.report.sections import Picture, Section, sections_of
 from hedgecast.results import Reported
 from hedgecast.saving import replacing
+from hedgecast.studies import sepsis
+from hedgecast.studies.rent_or_buy import RentOrBuyStudy
+
+WITH_AUDITS = (Audit, StreamBacktest, Fit, LedgerStatus, Comparison)
+TITLES = {
+    Advice: "A decision",
+    Audit: "Calibration audit",
+    StreamBacktest: "Online recalibration",
+    RentOrBuyBacktest: "Rent or buy",
+    TriageBacktest: "Triage",
+    Comparison: "Models compared",
+    Fit: "Calibrator",
+    LedgerStatus: "Ledger",
+    LiveBacktest: "A live time-out",
+    QueueReplay: "A queue, replayed",
+    sepsis.SepsisStudy: "Triage of sepsis admissions",
+    RentOrBuyStudy: "Rent or buy across prices",
+}
+OPTION = re.compile(r"(?<![\w-])--[a-z][a-z-]{1,24}")
 
 
 @dataclass(frozen=True)
 class About:
-    """What a command knows and a result does not: its `subject`, any `story`, `facts` by heading, and its `notes`."""
+    """What a command knows and a result does not.
+
+    That is its `subject`, any `story`, `facts` by heading, its `notes`, and the `commands` to run next.
+    """
 
     subject: str = ""
     story: str = ""
     facts: dict[str, str] = field(default_factory=dict)
     notes: Sequence[str] = ()
+    commands: Sequence[str] = ()
 
 
 def write_page(
@@ -36,21 +77,23 @@ def write_page(
     about = about or About()
     environment = jinja2.Environment(loader=jinja2.PackageLoader("hedgecast.report", "."), autoescape=True)
     environment.filters["printable"] = printable
+    environment.filters["words"] = _as_words
+    picture, sections = _take_the_telling_picture([_with_numbered_rows(section) for section in sections_of(result)])
+    cautions = [*getattr(result, "cautions", ()), *(note.removeprefix("Warning: ") for note in about.notes)]
     page = environment.get_template("page.html").render(
         title=title or TITLES[type(result)] + f": {about.subject}" * bool(about.subject),
         story=about.story,
         facts=about.facts | {name: text for name, text in _own_facts(result).items() if name not in about.facts},
+        headline=headline_of(result),
+        picture=picture,
         verdict=result.verdict,
         worth=worth_of(result),
         next_step=result.next_step,
-        notes=[
-            note.removeprefix("Warning: ")
-            for note in dict.fromkeys(about.notes)
-            if note.removeprefix("Warning: ") not in result.verdict
-        ],
+        commands=about.commands,
+        notes=dict.fromkeys(f"{note[:1].upper()}{note[1:].rstrip('.')}." for note in cautions),
         scores=result.before.verdict if isinstance(result, StreamBacktest | LedgerStatus) and result.before else "",
-        sections=list(sections_of(result)),
-        draw=lambda block: Markup(as_html(block)),
+        sections=sections,
+        draw=lambda table: Markup(as_html(table)),
         is_table=lambda block: isinstance(block, Grid),
         reading=terms.VERDICT if isinstance(result, WITH_AUDITS) and not getattr(result, "time_outs", None) else "",
         version=hedgecast.__version__,
@@ -59,6 +102,39 @@ def write_page(
         with replacing(path) as draft:
             draft.write_text(page, encoding="utf-8")
     return page
+
+
+def _take_the_telling_picture(sections: list[Section]) -> tuple[Picture | None, list[Section]]:
+    """The picture that opens the page, and the sections without it."""
+    chosen = max((section for section in sections if section.pictures), key=lambda each: each.telling, default=None)
+    if chosen is None:
+        return None, sections
+    left = [replace(each, pictures=each.pictures[1:]) if each is chosen else each for each in sections]
+    return chosen.pictures[0], [each for each in left if each.pictures or each.blocks]
+
+
+def _with_numbered_rows(section: Section) -> Section:
+    """Where a picture numbers its rows, because their names are cut short, its tables get the same numbers."""
+    names = next((picture.numbered for picture in section.pictures if picture.numbered), ())
+
+    def numbered(block: Block) -> Block:
+        if not (names and isinstance(block, Grid)):
+            return block
+        # A name that the table has had to shorten too is known by its place.
+        numbers = {name: number for number, name in enumerate(names, 1)}
+        numbers |= {row[0]: place for place, row in enumerate(block.rows[: len(names)], 1) if "…" in str(row[0])}
+        short = shortened_apart((row[0] for row in block.rows), LONGEST_CELL - 4)
+        labels = {name: f"{number}. {short[name]}" for name, number in numbers.items() if name in short}
+        rows = [[labels.get(str(name), name), *rest] for name, *rest in block.rows]
+        return replace(block, rows=rows)
+
+    return replace(section, blocks=list(map(numbered, section.blocks)))
+
+
+def _as_words(text: str) -> Markup:
+    """Text as HTML, with what stands between backticks as code. No line breaks inside an option."""
+    parts = (OPTION.sub(r'<span class="whole">\g<0></span>', str(escape(part))) for part in printable(text).split("`"))
+    return Markup("".join(f"<code>{part}</code>" if place % 2 else part for place, part in enumerate(parts)))
 
 
 def _own_facts(result: Any) -> dict[str, str]:

@@ -8,7 +8,7 @@ from matplotlib.ticker import PercentFormatter
 
 from hedgecast.measure.audit import Audit
 from hedgecast.measure.intervals import Estimate
-from hedgecast.present.blocks import MOST_ROWS
+from hedgecast.present.blocks import MOST_ROWS, rounded
 from hedgecast.report import canvas
 from hedgecast.report.canvas import BLUE, GREY, VERMILION
 
@@ -20,7 +20,7 @@ def plot_estimates(values: Mapping[Any, Estimate], what: str, *, ax: Axes | None
     shown = dict(list(values.items())[:MOST_ROWS])
     centres, margins = canvas.with_margins(list(shown.values()))
     ax = canvas.prepared(ax, what)
-    ax.errorbar(centres, canvas.rows_of(ax, list(shown)), xerr=margins, fmt="o", color=BLUE)
+    ax.errorbar(centres, canvas.rows_of(ax, list(shown)), xerr=margins, fmt="o", color=BLUE, capsize=3)
     ax.axvline(0, color=GREY, linewidth=0.8)
     ax.locator_params("x", nbins=3)
     return ax
@@ -37,6 +37,16 @@ def plot_classes(audits: Mapping[str, Audit], *, ax: Axes) -> None:
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     ax.locator_params("x", nbins=4)
     canvas.legend(ax, 3)
+
+
+def plot_amounts(values: Mapping[Any, float], what: str, *, ax: Axes) -> None:
+    """Named amounts as bars, of which the first is the one on trial."""
+    shown = dict(list(values.items())[:MOST_NAMED])
+    heights = canvas.rows_of(canvas.prepared(ax, what), list(shown))
+    bars = ax.barh(heights, list(shown.values()), 0.6, color=[BLUE, *[GREY] * (len(shown) - 1)])
+    ax.bar_label(bars, list(map(rounded, shown.values())), padding=3)
+    ax.margins(x=0.3)
+    ax.locator_params("x", nbins=3)
 
 
 def plot_map(curve: Sequence[tuple[float, float]], *, ax: Axes) -> None:
