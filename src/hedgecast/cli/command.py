@@ -9,6 +9,7 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,6 +18,7 @@ from typer.core import TyperCommand, TyperGroup
 
 from hedgecast import progress
 from hedgecast.cli.facts import facts_of
+from hedgecast.cli.next_commands import Given, commands_for, given_in
 from hedgecast.cli.screen import note, notes, show, while_waiting, with_progress
 from hedgecast.inputs import InputError
 from hedgecast.inputs.errors import without_passwords
@@ -24,6 +26,7 @@ from hedgecast.present.blocks import Block, printable
 from hedgecast.results import Reported, jsonable
 
 _JSON = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+_running: ContextVar[Any] = ContextVar("running")  # Typer's context for the command.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,6 +41,7 @@ class Result:
     subject: str = ""  # For the page: what it is about if not the file, a paragraph that opens it, and its facts.
     story: str = ""
     facts: dict[str, str] = dataclasses.field(default_factory=dict)
+    given: Given = dataclasses.field(default_factory=dict)  # What the next command takes in place of what was typed.
     verbatim: str = ""  # Text for another program, which must not be wrapped or escaped.
 
 
@@ -57,6 +61,13 @@ class Strict(TyperCommand):
                 note(f"Error: {param.opts[0]} takes one value, but was given {' and '.join(map(repr, values))}")
                 raise typer.Exit(2)
         return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: Any) -> Any:
+        running = _running.set(ctx)
+        try:
+            return super().invoke(ctx)
+        finally:
+            _running.reset(running)
 
     def get_params(self, ctx: Any) -> list[Any]:
         params: list[Any] = super().get_params(ctx)
@@ -88,7 +99,9 @@ def _write_page(report: Reported, path: Path, result: Result, options: dict[str,
     source = options.get("file") or options.get("ledger") or ("a query" if "file" in options else "")
     name = "standard input" if source == "-" else without_passwords(source) if "://" in source else Path(source).name
     facts = facts_of(name, options, result.data) if source else {}
-    write_page(report, path, None, About(result.subject or name, result.story, facts | result.facts, said))
+    context = _running.get()
+    commands = commands_for(report.next_step, {**given_in(context), **result.given}, context.find_root().command)
+    write_page(report, path, None, About(result.subject or name, result.story, facts | result.facts, said, commands))
 
 
 def _print(result: Result, written: list[Path], as_json: bool) -> None:

@@ -39,6 +39,7 @@ from hedgecast.cli.reading import (
 from hedgecast.decide.compare import compare as compare_models
 from hedgecast.inputs import InputError
 from hedgecast.present import blocks_of
+from hedgecast.present.comparisons import needs_calibration
 from hedgecast.tables.log import Columns
 
 
@@ -111,7 +112,10 @@ def compare(
         scale=scale,
         **as_read(log),
     )
-    return Result(found.to_dict() | accounting(log), blocks_of(found), page=(found, html))
+    to_calibrate = next(filter(needs_calibration, found.models), found.models[0])
+    first = names.index(to_calibrate.name) * columns.per_model
+    given = {"--prob": scores[first : first + columns.per_model]}
+    return Result(found.to_dict() | accounting(log), blocks_of(found), page=(found, html), given=given)
 
 
 def _models(probs: list[str], models: list[str]) -> tuple[list[str], list[str]]:

@@ -9,6 +9,7 @@ from hedgecast.cli.options import (
     Apart,
     Capacities,
     File,
+    Html,
     Labels,
     Out,
     Prefix,
@@ -22,16 +23,27 @@ from hedgecast.cli.options import (
     option,
     parse_capacity,
 )
-from hedgecast.cli.reading import accounting, batches, mention_trials, open_log, outcomes_in, require_outcomes, resolved
+from hedgecast.cli.reading import (
+    accounting,
+    batches,
+    check_targets,
+    mention_trials,
+    open_log,
+    outcomes_in,
+    require_outcomes,
+    resolved,
+)
+from hedgecast.decide.advice import Costs
 from hedgecast.decide.capacity import Capacity
 from hedgecast.decide.decision import Decision, Review, Running
 from hedgecast.inputs import InputError
-from hedgecast.inputs.arrays import probabilities, scores
+from hedgecast.inputs.arrays import Ints, probabilities, scores
 from hedgecast.inputs.sample import with_zero_weights
 from hedgecast.measure.periods import Period
 from hedgecast.present import blocks_of
 from hedgecast.present.blocks import Block, formatted
 from hedgecast.present.decisions import capacity_notes
+from hedgecast.tables.batches import Batch
 from hedgecast.tables.log import Columns, Log
 from hedgecast.tables.writing import Output, extending
 
@@ -51,6 +63,7 @@ def decide(
     scale: ProbabilityScale = "probability",
     out: Out = None,
     prefix: Prefix = "",
+    html: Html = None,
     stakes: Stakes,
     labels: Labels,
     apart: Apart,
@@ -78,11 +91,14 @@ def decide(
         open_log(file, columns, reading, apart, carry=bool(out)) as log,
         extending(log.table, out, [prefix + "action"]) as output,
     ):
+        check_targets(log.table.files, out, html)
         mention_trials(log)
+        limits = parse_capacity(capacity, decision)
+        costs = Costs(decision, limits) if html else None
         if capacity or (decision.columns and outcome):
-            review, worth = _all_at_once(decision, log, output, parse_capacity(capacity, decision), period)
+            review, worth = _all_at_once(decision, log, output, limits, period, costs)
         else:
-            review, worth = _in_batches(decision, log, output), {}
+            review, worth = _in_batches(decision, log, output, costs), {}
     data: dict[str, Any] = accounting(log)
     blocks: list[Block] = []
     if decision.n_classes == 2 and not (decision.columns or capacity):
@@ -91,29 +107,60 @@ def decide(
         blocks.append(f"The best action is {', then '.join(steps)}.")
     data |= review.to_dict() if review else {"capacity_worth": worth}
     blocks += blocks_of(review) if review else capacity_notes(worth)
-    return Result(data, blocks if out else [*blocks, "Pass --out to write each row's action."], wrote=[out])
+    if not out:
+        blocks.append("Pass --out to write each row's action.")
+    return Result(data, blocks, page=(costs.advice(review), html) if costs else None, wrote=[out])
 
 
-def _in_batches(decision: Decision, log: Log, output: Output) -> Review | None:
+def _add_costs(costs: Costs, rows: Batch, log: Log, chosen: Ints | None = None) -> None:
+    """For the page. If the log has outcomes, a row that lacks one has no weight."""
+    decision = costs.decision
+    p = probabilities(scores(rows["p"], log.columns.scale), log.columns.scale)
+    amounts = decision.table.amounts_in(rows["data"], p)
+    weights = np.ones(len(p)) if rows["weight"] is None else rows["weight"]
+    chances = p
+    if log.columns.outcome:
+        weights = weights * (rows["y"] >= 0)
+        happened = np.maximum(rows["y"], 0)
+        chances = happened.astype(np.float64) if p.ndim == 1 else np.eye(p.shape[1])[happened]
+    if (counted := rows["counts"]) is not None:
+        chances = counted.yeses / np.maximum(counted.trials, 1)
+        weights = weights * counted.trials
+    costs.add(chances, amounts, decision.choose(p, amounts) if chosen is None else chosen, weights)
+
+
+def _in_batches(decision: Decision, log: Log, output: Output, costs: Costs | None) -> Review | None:
     scale = log.columns.scale
     running = Running(decision)
     for batch in batches(log, "Deciding"):
         output.add(batch, [decision.act(batch["p"], scale=scale, data=batch["data"]) if len(batch) else ()])
+        if costs and len(batch):
+            _add_costs(costs, batch, log)
         if log.columns.outcome and len(known := resolved(batch)):
             running.update(outcomes_in(known), probabilities(scores(known["p"], scale), scale), known["weight"])
     return running.review() if log.columns.outcome else None
 
 
 def _all_at_once(
-    decision: Decision, log: Log, output: Output, capacity: dict[str, int] | None, period: Period | None
+    decision: Decision,
+    log: Log,
+    output: Output,
+    capacity: dict[str, int] | None,
+    period: Period | None,
+    costs: Costs | None,
 ) -> tuple[Review | None, dict[Any, float]]:
     """The review, if there are outcomes, and otherwise what more capacity is worth."""
     rows = log.whole()
     p = probabilities(scores(rows["p"], log.columns.scale), log.columns.scale)
-    limits = Capacity.read(capacity, decision.actions, p, log.moments(rows["issued_at"]), period)
+    times = log.moments(rows["issued_at"])
+    limits = Capacity.read(capacity, decision.actions, p, times, period)
     amounts = decision.table.amounts_in(rows["data"], p)
     chosen = decision.choose(p, amounts, limits)
     output.add(rows, [np.array(decision.actions)[chosen]])
+    if costs:
+        if times is not None:
+            costs.period = period or ("day" if times.dtype.kind == "M" else "period")
+        _add_costs(costs, rows, log, chosen)
     if not log.columns.outcome:
         worth = limits.worth(decision.table.expected(p, amounts), chosen).tolist() if limits else []
         return None, dict(zip(capacity or (), worth, strict=True))

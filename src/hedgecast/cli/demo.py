@@ -56,7 +56,15 @@ def demo(
     columns = {"file": "", "prob": "p", "outcome": "late", "issued_at": "issued_at", "known_at": "known_at"}
     facts = facts_of("the flights log that comes with hedgecast", columns | {"cost": COSTS}, result.data)
     blocks = [STORY, *result.blocks, f"{worth} {promised}"]
-    return replace(result, blocks=blocks, wrote=[log], subject="late flights", story=f"{story} {promised}", facts=facts)
+    return replace(
+        result,
+        blocks=blocks,
+        wrote=[log],
+        subject="will a flight leave late, and so need a reserve crew?",
+        story=f"{story} {promised}",
+        facts=facts,
+        given={"file": ["flights"], "--cost": COSTS},
+    )
 
 
 def _in_the_worst_case(status: dict[str, Any]) -> str:

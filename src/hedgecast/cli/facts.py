@@ -30,6 +30,7 @@ SETTINGS = (
     "resume",
     "workers",
     "max_wait",
+    "unit",
     "delay",
 )
 LEFT_OUT = {

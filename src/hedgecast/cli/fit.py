@@ -56,7 +56,7 @@ from hedgecast.measure.audit import Audit
 from hedgecast.measure.conclusions import check_tolerance
 from hedgecast.measure.dependence import dependence_of
 from hedgecast.measure.summary import Summary
-from hedgecast.present.blocks import Block, Grid
+from hedgecast.present.blocks import Block, Grid, counted
 from hedgecast.saving import save
 from hedgecast.tables.batches import Batch
 from hedgecast.tables.log import Columns, Log
@@ -156,7 +156,7 @@ def fit(
         blocks = [calibrator.reason_, Grid("", ["Candidate", "Log loss"], list(calibrator.losses_.items()))]
     if isinstance(calibrator, Multicalibrator):
         data["trees"] = calibrator.n_trees_
-        found = f"{calibrator.n_trees_:,} trees on the features gain on held-out rows"
+        found = f"With {counted(calibrator.n_trees_, 'tree')} on the features, it gains on held-out rows"
         blocks = [f"Used Platt scaling. {found if calibrator.n_trees_ else 'The features add nothing beyond noise'}."]
     said = f"Fitted on {rows:,} rows{how[basis]}, and saved to {out}."
     reason = str(blocks[0]) if blocks else f"Fitted {calibrator!r}."

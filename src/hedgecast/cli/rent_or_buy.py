@@ -35,8 +35,8 @@ from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats
 from hedgecast.inputs.times import SECONDS_IN
 from hedgecast.present import blocks_of
-from hedgecast.present.backtests import rule_table
 from hedgecast.present.blocks import Block
+from hedgecast.present.rent_or_buy import rule_table
 from hedgecast.saving import require, save
 from hedgecast.tables import fields, outcomes
 from hedgecast.tables.batches import Batch
@@ -184,8 +184,13 @@ def rent_or_buy(
     data["rule"] |= (
         {"features": history.feature} if history.feature else {"edges": rule.edges_, "buy_times": rule.buy_times_}
     )
-    blocks = [*(blocks_of(found) if found else [NO_BACKTEST]), _learned(rule)]
-    if prices.row_price:
+    blocks: list[Block] = blocks_of(found) if found else [NO_BACKTEST]
+    is_advised = found is None or found.conclusion == "better"
+    if is_advised:
+        blocks.append(_learned(rule, history.unit))
+    elif outputs.out or outputs.model:
+        note("Warning: what was written follows the learned rule, which did not beat buying at break-even.")
+    if prices.row_price and is_advised:
         blocks.append(f"That rule is for a price of {prices.price:g}, and its times scale with each row's own.")
     return Result(data, blocks, page=(found, outputs.html) if found else None, wrote=[outputs.out, outputs.model])
 
@@ -202,7 +207,7 @@ def _backtest(
             return None
     options: dict[str, Any] = prices.settings() | history.judging(log, rows)
     options["price"] = prices.of(rows)
-    return backtest(
+    found = backtest(
         rows["duration"],
         dict(zip(history.models, rows["p"].T, strict=True)) if history.models else None,
         scale=history.meaning,
@@ -211,6 +216,7 @@ def _backtest(
         seed=seed,
         **options,
     )
+    return replace(found, unit=history.unit)
 
 
 def _live(rule: LiveRentOrBuy, log: Log, rows: Batch, history: History, prices: Prices, outputs: Outputs) -> Result:
@@ -233,10 +239,10 @@ def _live(rule: LiveRentOrBuy, log: Log, rows: Batch, history: History, prices: 
     return Result(data, blocks_of(found), page=(found, outputs.html), wrote=[outputs.out, outputs.model])
 
 
-def _learned(rule: RentOrBuy) -> Block:
+def _learned(rule: RentOrBuy, unit: str | None) -> Block:
     if rule.features_:
         return "The learned rule gives each row a buy time from its features: --out writes them, and --save the rule."
-    return rule_table(rule.edges_, rule.buy_times_)
+    return rule_table(rule.edges_, rule.buy_times_, unit)
 
 
 def read_history(

@@ -144,7 +144,8 @@ def triage(
     data = {"cutoff": strategy.cutoff, "jobs": len(p), "set_aside_if_low": aside, "expected_cost": cost}
     data |= accounting(log)
     if found:
-        return Result(data | found.to_dict(), blocks_of(found), page=(found, html), wrote=[out])
+        data |= found.to_dict()
+        return Result(data, blocks_of(found), page=(found, html), wrote=[out], given={"--prob": [best]})
     first = np.argsort(turn)[:FIRST_JOBS]
     shown = [[turn[i], rows.rows[i] + 1, p[i], "set aside" if resume_after[i] else "finish"] for i in first]
     how = (
