@@ -53,6 +53,10 @@ class AutoCalibrator(Calibrator):
     seed : int, optional
         Makes the random draws repeatable. By default they are fresh.
 
+    References
+    ----------
+    Breiman, Friedman, Olshen and Stone 1984, "Classification and regression trees", for the one-standard-error rule.
+
     Examples
     --------
     >>> AutoCalibrator(seed=0).fit([0.2] * 50 + [0.8] * 50, [0, 0, 0, 0, 1] * 10 + [0, 1, 1, 1, 1] * 10).reason_

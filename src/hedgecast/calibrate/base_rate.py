@@ -22,6 +22,8 @@ class BaseRate(Calibrator):
     2002). That is exact if only the classes' frequencies changed. A rate is one number, or one per class. Given
     both, it needs no fit; `fit` takes the one left out from the outcomes.
 
+    Such a change is called prior shift, or label shift.
+
     Parameters
     ----------
     old : float or array-like, optional
@@ -30,6 +32,10 @@ class BaseRate(Calibrator):
         The rate where it will be used.
     scale : {"probability", "percent", "odds", "logprob", "logit"}, default "probability"
         What the scores are.
+
+    References
+    ----------
+    Saerens, Latinne and Decaestecker 2002, "Adjusting the outputs of a classifier to new a priori probabilities".
 
     Examples
     --------

@@ -15,7 +15,7 @@ from hedgecast.measure.tally import Tally
 
 
 class Histogram(WithIntervals):
-    """Each bin of scores is mapped to its observed rate (Zadrozny and Elkan 2001).
+    """Each bin of scores is mapped to its observed rate.
 
     With probability `level`, `predict_interval` covers the true rate of every bin at once (Clopper–Pearson, with
     a union bound). That assumes independent rows from the source on which it is later used. With unequal weights,
@@ -32,6 +32,11 @@ class Histogram(WithIntervals):
         The chance that all the intervals cover.
     scale : {"probability", "percent", "odds", "logprob", "logit", "score"}, default "probability"
         What the scores are. A "score" is any other number.
+
+    References
+    ----------
+    Zadrozny and Elkan 2001, "Obtaining calibrated probability estimates from decision trees and naive Bayesian
+    classifiers".
 
     Examples
     --------

@@ -10,7 +10,7 @@ TIE_BREAK = 1e-6
 
 
 class Isotonic(Columnwise):
-    """The non-decreasing map with the best Brier score and log loss on the fitted rows (Zadrozny and Elkan 2002).
+    """The non-decreasing map with the best Brier score and log loss on the fitted rows.
 
     It is linear between its levels and flat beyond the fitted scores. It needs about a thousand rows, and can
     output exactly 0 or 1. `strict=True` joins the centres of the levels and adds a slope of a millionth, so that
@@ -25,6 +25,10 @@ class Isotonic(Columnwise):
         Whether to keep the ranking.
     scale : {"probability", "percent", "odds", "logprob", "logit", "score"}, optional
         What the scores are. A "score" is any other number.
+
+    References
+    ----------
+    Zadrozny and Elkan 2002, "Transforming classifier scores into accurate multiclass probability estimates".
 
     Examples
     --------

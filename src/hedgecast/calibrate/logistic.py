@@ -16,7 +16,7 @@ COARSE_BINS = 4096
 
 
 class Platt(Columnwise):
-    """`σ(slope·logit(p) + intercept)`, by maximum likelihood (Platt 1999). It suits a few hundred rows.
+    """`σ(slope·logit(p) + intercept)`, by maximum likelihood. It suits a few hundred rows.
 
     Logits and bare scores enter as they are. Where the outcomes are perfectly separated there is no maximum, and
     Platt's softened targets are used. A probability of exactly 0 or 1 is read as lying just beyond the others.
@@ -25,6 +25,10 @@ class Platt(Columnwise):
     ----------
     scale : {"probability", "percent", "odds", "logprob", "logit", "score"}, default "probability"
         What the scores are. A "score" is any other number.
+
+    References
+    ----------
+    Platt 1999, "Probabilistic outputs for support vector machines and comparisons to regularized likelihood methods".
 
     Examples
     --------
@@ -58,7 +62,7 @@ class Platt(Columnwise):
 
 
 class Beta(Columnwise):
-    """`σ(a·ln p − b·ln(1 − p) + c)` with `a, b ≥ 0` (Kull, Silva Filho, Flach 2017).
+    """`σ(a·ln p − b·ln(1 − p) + c)` with `a, b ≥ 0`.
 
     Platt's map is the case `a = b`; this one can bend each end on its own. It takes probabilities or logits.
 
@@ -66,6 +70,10 @@ class Beta(Columnwise):
     ----------
     scale : {"probability", "percent", "odds", "logprob", "logit"}, default "probability"
         What the scores are.
+
+    References
+    ----------
+    Kull, Silva Filho and Flach 2017, "Beta calibration".
 
     Examples
     --------

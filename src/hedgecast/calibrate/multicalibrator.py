@@ -57,6 +57,11 @@ class Multicalibrator(Saveable):
         The names of the features that it was fitted on.
     n_trees_ : int
 
+    References
+    ----------
+    Hébert-Johnson, Kim, Reingold and Rothblum 2018, "Multicalibration: calibration for the
+    (computationally-identifiable) masses".
+
     Examples
     --------
     >>> shops = {"shop": ["north", "south"] * 500}

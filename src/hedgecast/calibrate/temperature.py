@@ -22,7 +22,7 @@ FLATTEST = 1e-6  # The least inverse temperature, for logits whose typical dista
 
 
 class Temperature(Calibrator):
-    """`softmax(logits / temperature + bias)`, by maximum likelihood (Guo, Pleiss, Sun, Weinberger 2017).
+    """`softmax(logits / temperature + bias)`, by maximum likelihood.
 
     Without `bias` it never changes the top label. `bias=True` also fits an offset for each class, which mends
     changed class frequencies. Probabilities enter by their logarithms. The temperature stays positive: where the
@@ -34,6 +34,10 @@ class Temperature(Calibrator):
         Whether to fit an offset for each class too.
     scale : {"probability", "percent", "odds", "logprob", "logit", "score"}, default "probability"
         What the scores are. A "score" is any other number.
+
+    References
+    ----------
+    Guo, Pleiss, Sun and Weinberger 2017, "On calibration of modern neural networks".
 
     Examples
     --------

@@ -9,7 +9,7 @@ from hedgecast.measure.tally import Tally, running_sums
 
 
 class VennAbers(WithIntervals):
-    """Isotonic regression with the new row added once as a no and once as a yes (Vovk, Petej, Fedorova 2015).
+    """Isotonic regression with the new row added once as a no and once as a yes.
 
     `predict_interval` gives the two results. For exchangeable rows, the one that used the true outcome is
     perfectly calibrated; the pair is not a confidence interval. `predict` gives `high / (1 − low + high)`,
@@ -19,6 +19,10 @@ class VennAbers(WithIntervals):
     ----------
     scale : {"probability", "percent", "odds", "logprob", "logit", "score"}, optional
         What the scores are. A "score" is any other number.
+
+    References
+    ----------
+    Vovk, Petej and Fedorova 2015, "Large-scale probabilistic predictors with and without guarantees of validity".
 
     Examples
     --------

@@ -89,6 +89,10 @@ def compare(
     sample_weight, scale, pos_label, classes, ties
         As in `audit`.
 
+    References
+    ----------
+    Diebold and Mariano 1995, "Comparing predictive accuracy".
+
     Examples
     --------
     >>> compare([0, 1] * 20, {"coin": [0.5] * 40, "oracle": [0.1, 0.9] * 20}).models[0].name

@@ -42,6 +42,8 @@ class Decision(Saveable):
     A cell may name a column, as in `"amount"` or `"0.9*amount"`. The costs then vary by row, each call takes those
     `columns` as `data=`, and there are no fixed thresholds.
 
+    To take the action that is best on average is to best-respond, or to apply the Bayes decision rule.
+
     Parameters
     ----------
     utility : array-like or mapping
@@ -51,6 +53,11 @@ class Decision(Saveable):
     hides : action or sequence of actions, optional
         Those after which the outcome is unseen or changed, as a blocked payment's is (selective labels). A recalibrator
         then learns nothing from such a row, and explores a few. The table is for the outcome without such an action.
+
+    References
+    ----------
+    - Elkan 2001, "The foundations of cost-sensitive learning".
+    - Foster and Vohra 1997, "Calibrated learning and correlated equilibrium".
 
     Examples
     --------

@@ -152,6 +152,9 @@ def audit(
 ) -> Audit:
     """Measure everything, and conclude: miscalibrated, within tolerance, or cannot tell.
 
+    It gives the expected calibration error (ECE), the reliability diagram and the rest. With `clusters` or `times`, its
+    tests and intervals are cluster-robust.
+
     Parameters
     ----------
     y : array-like of shape (n,) or (n, classes)
@@ -194,6 +197,11 @@ def audit(
         are among them, and otherwise the columns' numbers from 0.
     ties : {"half", "drop"}, optional
         What to do with an outcome of 0.5, such as a tied game: count it as half a yes, or leave it out.
+
+    References
+    ----------
+    - Arrieta-Ibarra, Gujral, Tannen, Tygert and Xu 2022, "Metrics of calibration for probabilistic predictions".
+    - Cameron, Gelbach and Miller 2011, "Robust inference with multiway clustering".
 
     Examples
     --------

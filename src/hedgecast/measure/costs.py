@@ -49,7 +49,7 @@ def cost_curve(
     classes: Classes | None = None,
     ties: Ties | None = None,
 ) -> CostCurve:
-    """The Murphy curve (Ehm, Gneiting, Jordan, Krüger 2016), net benefit (Vickers and Elkin 2006) and relative value.
+    """The Murphy curve, net benefit and relative value.
 
     For three classes or more, the action is to trust the top label.
 
@@ -63,6 +63,11 @@ def cost_curve(
         The probabilities from which one acts, each below 1. By default, a fine grid.
     sample_weight, scale, pos_label, classes, ties
         As in `audit`.
+
+    References
+    ----------
+    - Ehm, Gneiting, Jordan and Krüger 2016, "Of quantiles and expectiles".
+    - Vickers and Elkin 2006, "Decision curve analysis".
 
     Examples
     --------

@@ -65,6 +65,11 @@ def decompose(
     sample_weight, scale, pos_label, classes, ties
         As in `audit`.
 
+    References
+    ----------
+    - Dimitriadis, Gneiting and Jordan 2021, "Stable reliability diagrams for probabilistic classifiers".
+    - Murphy 1973, "A new vector partition of the probability score".
+
     Examples
     --------
     >>> decompose([0, 0, 1, 1], [0.25, 0.25, 0.75, 0.75])

@@ -38,6 +38,9 @@ def calibration_error(
 ) -> float:
     """The gap between each bin's mean outcome and mean forecast, averaged by weight. Lower is better.
 
+    By default this is the expected calibration error (ECE). With the largest gap in place of the mean, it is the
+    maximum calibration error (MCE).
+
     Parameters
     ----------
     y : array-like
@@ -57,6 +60,10 @@ def calibration_error(
         distance between whole vectors (0 to 2), where rows share a bin if every coordinate does.
     sample_weight, scale, pos_label, classes, ties
         As in `audit`.
+
+    References
+    ----------
+    Naeini, Cooper and Hauskrecht 2015, "Obtaining well calibrated probabilities using Bayesian binning".
 
     Examples
     --------

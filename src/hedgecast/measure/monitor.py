@@ -47,6 +47,8 @@ class Monitor(Saveable):
     Use `update_batch` on real logs, whose rows share shocks or repeat an event. `update` bets on every row, which
     finds a fault sooner, but only suits rows that are independent.
 
+    The wealth is an e-process, so this is a sequential test that is valid at any time.
+
     Parameters
     ----------
     risk : float, default 0.05
@@ -68,6 +70,11 @@ class Monitor(Saveable):
         extreme or too timid, it is by how much the outcomes were further out.
     group : label or None
         The group that is at fault, or None if it is the log as a whole.
+
+    References
+    ----------
+    - Ramdas, Grünwald, Vovk and Shafer 2023, "Game-theoretic statistics and safe anytime-valid inference".
+    - Page 1954, "Continuous inspection schemes".
 
     Examples
     --------

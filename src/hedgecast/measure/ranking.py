@@ -61,6 +61,10 @@ def auc(
     float
         From 0 to 1, where 0.5 is guessing.
 
+    References
+    ----------
+    Hanley and McNeil 1982, "The meaning and use of the area under a receiver operating characteristic (ROC) curve".
+
     Examples
     --------
     >>> round(auc([0, 1, 0, 0, 1], [0.1, 0.2, 0.3, 0.4, 0.5]), 4)
@@ -102,6 +106,10 @@ def roc_curve(
     ------
     InputError
         If a column cannot be used, or only one outcome occurs.
+
+    References
+    ----------
+    Fawcett 2006, "An introduction to ROC analysis".
 
     Examples
     --------

@@ -70,6 +70,12 @@ def reliability_curve(
     sample_weight, scale, pos_label, classes, ties
         As in `audit`.
 
+    References
+    ----------
+    - Clopper and Pearson 1934, "The use of confidence or fiducial limits illustrated in the case of the binomial".
+    - Korn and Graubard 1998, "Confidence intervals for proportions with small expected number of positive counts
+      estimated from survey data".
+
     Examples
     --------
     >>> reliability_curve([0, 0, 1, 1], [0.2, 0.2, 0.2, 0.9], bins="exact").observed.round(2)
@@ -116,6 +122,10 @@ def calibration_error_bound(
     -------
     float
         From 0 to 1. Lower is better.
+
+    References
+    ----------
+    Clopper and Pearson 1934, "The use of confidence or fiducial limits illustrated in the case of the binomial".
 
     Examples
     --------

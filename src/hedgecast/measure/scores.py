@@ -28,7 +28,7 @@ def brier_score(
     classes: Classes | None = None,
     ties: Ties | None = None,
 ) -> float:
-    """The mean of `(p − y)²` (Brier 1950). Lower is better.
+    """The mean of `(p − y)²`. Lower is better.
 
     It lies from 0 to 1. For three classes or more it is summed over the classes, and lies from 0 to 2.
 
@@ -40,6 +40,10 @@ def brier_score(
         The forecasts: one column, or one for each class.
     sample_weight, scale, pos_label, classes, ties
         As in `audit`.
+
+    References
+    ----------
+    Brier 1950, "Verification of forecasts expressed in terms of probability".
 
     Examples
     --------
@@ -60,7 +64,7 @@ def log_loss(
     classes: Classes | None = None,
     ties: Ties | None = None,
 ) -> float:
-    """The mean of `−ln` of the probability given to what happened (Good 1952). Lower is better.
+    """The mean of `−ln` of the probability given to what happened. Lower is better.
 
     Nothing is clipped: one outcome that was given no chance makes it infinite.
 
@@ -77,6 +81,10 @@ def log_loss(
     -------
     float
         In nats per row.
+
+    References
+    ----------
+    Good 1952, "Rational decisions".
 
     Examples
     --------
@@ -120,6 +128,10 @@ def skill_score(
     InputError
         If a column cannot be used, or the reference is perfect, so that there is nothing to beat.
 
+    References
+    ----------
+    Murphy 1973, "Hedging and skill scores for probability forecasts".
+
     Examples
     --------
     >>> round(skill_score([0, 1], [0.25, 0.75]), 6)
@@ -151,7 +163,7 @@ def ranked_probability_score(
     classes: Classes | None = None,
     ties: Ties | None = None,
 ) -> float:
-    """The Brier score for ordered classes, by which a near miss costs less than a far one (Epstein 1969).
+    """The Brier score for ordered classes, by which a near miss costs less than a far one.
 
     Each of the `K − 1` cuts between classes asks a yes-or-no question: was the outcome at or below it? The score
     is the mean of their Brier scores. Lower is better.
@@ -167,6 +179,10 @@ def ranked_probability_score(
     -------
     float
         From 0 to 1. For two outcomes it is the Brier score.
+
+    References
+    ----------
+    Epstein 1969, "A scoring system for probability forecasts of ranked categories".
 
     Examples
     --------

@@ -75,6 +75,11 @@ def calibration_test(
     UserWarning
         If there are too few clusters or blocks of time for a large p-value to mean much.
 
+    References
+    ----------
+    - Arrieta-Ibarra, Gujral, Tannen, Tygert and Xu 2022, "Metrics of calibration for probabilistic predictions".
+    - Cameron, Gelbach and Miller 2011, "Robust inference with multiway clustering".
+
     Examples
     --------
     Forty games are too few to show a gap of ten points, however often each was forecast:

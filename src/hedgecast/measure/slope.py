@@ -51,7 +51,7 @@ def calibration_slope(
     classes: Classes | None = None,
     ties: Ties | None = None,
 ) -> CalibrationSlope:
-    """The calibration slope and intercept, with 95% intervals (Cox 1958; Van Calster and others 2019).
+    """The calibration slope and intercept, with 95% intervals.
 
     The slope is that of a logistic regression of the outcome on the forecast's log odds. The intercept is fitted on
     its own, with the slope held at 1, so it measures calibration in the large. Forecasts of exactly 0 or 1 have no
@@ -65,6 +65,11 @@ def calibration_slope(
         Which rows may move together, as in `audit`. With neither, the rows are taken as independent.
     sample_weight, scale, pos_label, classes, ties
         As in `audit`.
+
+    References
+    ----------
+    - Cox 1958, "Two further applications of a model for binary regression".
+    - Van Calster and others 2019, "Calibration: the Achilles heel of predictive analytics".
 
     Examples
     --------

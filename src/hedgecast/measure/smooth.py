@@ -41,6 +41,10 @@ def smooth_calibration_error(
     sample_weight, scale, pos_label, classes, ties
         As in `audit`.
 
+    References
+    ----------
+    Błasiok and Nakkiran 2023, "Smooth ECE: principled reliability diagrams via kernel smoothing".
+
     Examples
     --------
     >>> round(smooth_calibration_error([1, 0, 0, 0], [0.7] * 4), 6)

@@ -135,6 +135,10 @@ class Contrarian(_RandomScores):
     n_classes : int, default 2
         The number of outcomes.
 
+    References
+    ----------
+    Oakes 1985, "Self-calibrating priors do not exist".
+
     Examples
     --------
     >>> import hedgecast as hc

@@ -133,6 +133,8 @@ def backtest(
 ) -> StreamBacktest:
     """Run a log through a forecaster as if live, and say whether that helps. `replay` is another word for it.
 
+    Each forecast is made before its outcome is learned from (prequential evaluation, or progressive validation).
+
     Parameters
     ----------
     forecaster : Forecaster
@@ -150,6 +152,10 @@ def backtest(
     -----
     UserWarning
         If nothing says when outcomes become known, or the rows seem to be sorted by outcome.
+
+    References
+    ----------
+    Dawid 1984, "Statistical theory: the prequential approach".
 
     Examples
     --------

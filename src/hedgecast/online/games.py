@@ -68,6 +68,10 @@ def play_game(
     seed : int, optional
         Makes the random draws repeatable. By default they are fresh.
 
+    References
+    ----------
+    Foster and Vohra 1997, "Calibrated learning and correlated equilibrium".
+
     Examples
     --------
     >>> play_game(*SHAPLEY, rounds=10, seed=0).actions.shape
@@ -104,6 +108,10 @@ def fictitious_play(row_utility: ArrayLike, column_utility: ArrayLike, *, rounds
         The column player's, indexed in the same way.
     rounds : int
         How many rounds to play.
+
+    References
+    ----------
+    Brown 1951, "Iterative solution of games by fictitious play".
 
     Examples
     --------

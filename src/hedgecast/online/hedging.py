@@ -89,7 +89,7 @@ class Rounding(Hedging):
 
 
 class FosterHart(Forecaster):
-    """Forecast hedging (Foster and Hart 2021): calibrated on any sequence, and blind to any model.
+    """Forecast hedging: calibrated on any sequence, and blind to any model.
 
     It forecasts on the grid `0, 1/N, …, 1`, where N is `grid`. Let `e(d)` be the mean outcome at point d minus
     d. If some `e(d)` is 0 it forecasts that point. Otherwise it draws between neighbours whose errors have
@@ -102,6 +102,10 @@ class FosterHart(Forecaster):
         The forecasts are multiples of `1/grid`.
     seed, settle_after, expire_after, on_expiry
         As in `Forecaster`.
+
+    References
+    ----------
+    Foster and Hart 2021, "Forecast hedging and calibration".
 
     Examples
     --------
@@ -131,7 +135,7 @@ class FosterHart(Forecaster):
 
 
 class Calibeater(Forecaster):
-    """One `FosterHart` hedger for each of `bins` equal bins of a model's score (Foster and Hart 2023).
+    """One `FosterHart` hedger for each of `bins` equal bins of a model's score.
 
     With no delay it is calibrated on any sequence, and its expected Brier score exceeds that of the best
     relabelling of those bins by at most `1/(4N²) + bins·(N+1)(ln T + 1)/T`.
@@ -144,6 +148,10 @@ class Calibeater(Forecaster):
         The number of equal bins of the score.
     seed, settle_after, expire_after, on_expiry
         As in `Forecaster`.
+
+    References
+    ----------
+    Foster and Hart 2023, "Calibeating: beating forecasters at their own game".
 
     Examples
     --------

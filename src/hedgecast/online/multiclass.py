@@ -292,6 +292,11 @@ class MulticlassRecalibrator(Forecaster):
     seed, settle_after, expire_after, on_expiry
         As in `Forecaster`.
 
+    References
+    ----------
+    Noarov, Ramalingam, Roth and Xie 2023, "High-dimensional prediction for sequential decision making". The guard
+    builds on it, and the manual has its proof.
+
     Examples
     --------
     >>> f = MulticlassRecalibrator(seed=0)

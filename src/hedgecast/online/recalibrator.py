@@ -29,6 +29,9 @@ class Recalibrator(Forecaster):
     where one of those is more than noise. Each is expected to stay within a bound of order `sqrt((1 + D)/T)`, after T
     rows with D forecasts open; `status` gives the figures.
 
+    This is online calibration under delayed feedback. Where an action hides the outcome (selective labels), it
+    explores, and weights what it sees by its inverse propensity.
+
     Parameters
     ----------
     decision : Decision, optional
@@ -53,6 +56,11 @@ class Recalibrator(Forecaster):
         Never explore a row on which that could lose more than this, in the decision's units.
     seed, settle_after, expire_after, on_expiry
         As in `Forecaster`.
+
+    References
+    ----------
+    - Foster and Hart 2021, "Forecast hedging and calibration". The guard builds on it, and the manual has its proof.
+    - Horvitz and Thompson 1952, "A generalization of sampling without replacement from a finite universe".
 
     Examples
     --------

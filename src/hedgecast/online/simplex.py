@@ -98,6 +98,10 @@ class SimplexHedger(Forecaster):
     seed, settle_after, expire_after, on_expiry
         As in `Forecaster`.
 
+    References
+    ----------
+    Foster and Hart 2021, "Forecast hedging and calibration". The bound above is derived from its minimax argument.
+
     Examples
     --------
     >>> SimplexHedger(n_classes=3, grid=2, seed=0).replay(y=[2] * 20)[-1]

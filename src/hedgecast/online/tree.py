@@ -74,7 +74,7 @@ class Tree(Algorithm):
 
 
 class TreeCal(Forecaster):
-    """Calibrated in full after `K^O(1/ε²)` rounds (Fishelson, Golowich, Mohri, Schneider 2025), and blind to any model.
+    """Calibrated in full after `K^O(1/ε²)` rounds, and blind to any model.
 
     Each of `depth` levels cuts time into blocks, `branching` to a block of the level above, and forecasts the mean
     outcome of the finished ones under the current parent. One level is drawn each round. At any horizon that can
@@ -97,6 +97,11 @@ class TreeCal(Forecaster):
         forecasts.
     seed, settle_after, expire_after, on_expiry
         As in `Forecaster`.
+
+    References
+    ----------
+    - Fishelson, Golowich, Mohri and Schneider 2025, "High-dimensional calibration from swap regret".
+    - Peng 2025, "High dimensional online calibration in polynomial time".
 
     Examples
     --------

@@ -35,6 +35,8 @@ class RentOrBuy(Saveable):
     After a fit, `buy_times_[i]` serves the scores from `edges_[i − 1]` up to `edges_[i]`. No row of that bin was
     seen beyond `judged_until_[i]`, which is infinite unless its longest was cut short. A fit on features has no bins.
 
+    Rent or buy is also called the ski rental problem. A duration that was cut short is right-censored.
+
     Parameters
     ----------
     price : float
@@ -52,6 +54,11 @@ class RentOrBuy(Saveable):
         history towards breaking even. With 0, the fit is the exact optimum on the history.
     seed : int, optional
         Makes a fit on features repeatable.
+
+    References
+    ----------
+    - Karlin, Manasse, Rudolph and Sleator 1988, "Competitive snoopy caching".
+    - Kaplan and Meier 1958, "Nonparametric estimation from incomplete observations".
 
     Examples
     --------

@@ -41,6 +41,8 @@ class LiveRentOrBuy(Streaming):
     what that would bring. The cap holds for every row. All that it gains is measured, not proven. A `Ledger` can keep
     it, so that it survives a crash.
 
+    This is the ski rental problem with censored feedback.
+
     Parameters
     ----------
     price : float
@@ -55,6 +57,10 @@ class LiveRentOrBuy(Streaming):
         The share of rows on which it waits twice as long, and at least until break-even.
     seed : int, optional
         Makes those rows the same in every run.
+
+    References
+    ----------
+    Karlin, Manasse, Rudolph and Sleator 1988, "Competitive snoopy caching".
 
     Examples
     --------

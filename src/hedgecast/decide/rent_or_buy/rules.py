@@ -22,6 +22,10 @@ def break_even(*, price: ArrayLike, rent: float = 1.0) -> Floats:
     price, rent
         As in `cost`.
 
+    References
+    ----------
+    Karlin, Manasse, Rudolph and Sleator 1988, "Competitive snoopy caching".
+
     Examples
     --------
     >>> float(break_even(price=10, rent=2))
@@ -31,7 +35,7 @@ def break_even(*, price: ArrayLike, rent: float = 1.0) -> Floats:
 
 
 def trust(long: ArrayLike, *, price: ArrayLike, doubt: float = 0.5, rent: float = 1.0) -> Floats:
-    """Buy at `λb` where the need is predicted `long`, and at `b/λ` elsewhere (Purohit, Svitkina, Kumar 2018).
+    """Buy at `λb` where the need is predicted `long`, and at `b/λ` elsewhere.
 
     `doubt` is the trust parameter λ, above 0 and at most 1. The ratio is at most `1 + λ` where the prediction
     is right, and `1 + 1/λ` always.
@@ -45,6 +49,10 @@ def trust(long: ArrayLike, *, price: ArrayLike, doubt: float = 0.5, rent: float 
     price, rent
         As in `cost`.
 
+    References
+    ----------
+    Purohit, Svitkina and Kumar 2018, "Improving online algorithms via ML predictions".
+
     Examples
     --------
     >>> trust([True, False], price=10)
@@ -56,7 +64,7 @@ def trust(long: ArrayLike, *, price: ArrayLike, doubt: float = 0.5, rent: float 
 
 
 def binary(long: ArrayLike, *, price: ArrayLike, error_rate: float, rent: float = 1.0) -> Floats:
-    """Buy at `b·sqrt(ε)` where a classifier with error rate ε says `long`, else at b (Anand, Ge, Panigrahi 2020).
+    """Buy at `b·sqrt(ε)` where a classifier with error rate ε says `long`, else at b.
 
     Parameters
     ----------
@@ -66,6 +74,10 @@ def binary(long: ArrayLike, *, price: ArrayLike, error_rate: float, rent: float 
         How often the classifier is wrong.
     price, rent
         As in `cost`.
+
+    References
+    ----------
+    Anand, Ge and Panigrahi 2020, "Customizing ML predictions for online algorithms".
 
     Examples
     --------
@@ -78,7 +90,7 @@ def binary(long: ArrayLike, *, price: ArrayLike, error_rate: float, rent: float 
 
 
 def calibrated(p: ArrayLike, *, price: ArrayLike, alpha: ArrayLike = 0.0, rent: float = 1.0) -> Floats:
-    """Buy at b if `p ≤ (4 + 3α)/5`, else at `b·sqrt((1 − p + α)/(p + α))` (Shen, Vitercik, Wikum 2025).
+    """Buy at b if `p ≤ (4 + 3α)/5`, else at `b·sqrt((1 − p + α)/(p + α))`.
 
     `alpha` is the most that the true chance may differ from `p`: one number, or one per row. From a `Histogram`,
     take `np.maximum(high - p, p - low)`. With `p = 1` and `alpha = 0` it buys at once, at an unbounded worst ratio.
@@ -91,6 +103,10 @@ def calibrated(p: ArrayLike, *, price: ArrayLike, alpha: ArrayLike = 0.0, rent: 
         The most that the true chance may differ from `p`.
     price, rent
         As in `cost`.
+
+    References
+    ----------
+    Shen, Vitercik and Wikum 2025, "Algorithms with calibrated machine learning predictions".
 
     Examples
     --------
@@ -123,6 +139,11 @@ def randomized(
         As in `cost`.
     seed : int, optional
         Makes the random draws repeatable. By default they are fresh.
+
+    References
+    ----------
+    Kodialam 2019, "Optimal algorithms for ski rental with soft machine-learned predictions", has a related rule. This
+    one is derived.
 
     Examples
     --------
@@ -165,7 +186,7 @@ def _latest_shares(q: Floats, z: Floats) -> None:
 
 
 def conformal(low: ArrayLike, high: ArrayLike, *, price: ArrayLike, risk: float = 0.1, rent: float = 1.0) -> Floats:
-    """The buy time for an interval that misses the duration with chance at most `risk`, δ (Sun and others 2024).
+    """The buy time for an interval that misses the duration with chance at most `risk`, δ.
 
     Parameters
     ----------
@@ -177,6 +198,10 @@ def conformal(low: ArrayLike, high: ArrayLike, *, price: ArrayLike, risk: float 
         The chance that an interval misses the duration.
     price, rent
         As in `cost`.
+
+    References
+    ----------
+    Sun and others 2024, "Online algorithms with uncertainty-quantified predictions".
 
     Examples
     --------
@@ -225,6 +250,10 @@ def conformal_intervals(
         How long those really lasted.
     risk : float, default 0.1
         The chance that an interval misses the duration.
+
+    References
+    ----------
+    Lei and others 2018, "Distribution-free predictive inference for regression".
 
     Examples
     --------

@@ -44,6 +44,10 @@ class TriageQueue(Saveable):
     lease : float or timedelta, optional
         A job goes back in the queue if its worker is silent for this long. Workers must then call `done`.
 
+    References
+    ----------
+    Gittins 1979, "Bandit processes and dynamic allocation indices".
+
     Examples
     --------
     >>> queue = TriageQueue(Triage(reveal=0.3, high=5, low=1))

@@ -86,6 +86,12 @@ class Triage(Saveable):
     resume : float, default 0.0
         The extra work in taking up a job that was set aside, in the unit of the lengths.
 
+    References
+    ----------
+    - Cho, Henderson and Shmoys 2022, "Scheduling with predictions".
+    - Shen, Vitercik and Wikum 2025, "Algorithms with calibrated machine learning predictions".
+    - Gittins 1979, "Bandit processes and dynamic allocation indices".
+
     Examples
     --------
     >>> round(Triage(reveal=0.3, high=5, low=1).expected_cost([0.5, 0.4]), 2)
