@@ -17,7 +17,7 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from hedgecast import progress
-from hedgecast.cli.facts import facts_of
+from hedgecast.cli.facts import columns_in_brief, facts_of
 from hedgecast.cli.next_commands import Given, commands_for, given_in
 from hedgecast.cli.screen import note, notes, show, while_waiting, with_progress
 from hedgecast.inputs import InputError
@@ -99,9 +99,10 @@ def _write_page(report: Reported, path: Path, result: Result, options: dict[str,
     source = options.get("file") or options.get("ledger") or ("a query" if "file" in options else "")
     name = "standard input" if source == "-" else without_passwords(source) if "://" in source else Path(source).name
     facts = facts_of(name, options, result.data) if source else {}
+    subject = result.subject or name + columns_in_brief(options)
     context = _running.get()
     commands = commands_for(report.next_step, {**given_in(context), **result.given}, context.find_root().command)
-    write_page(report, path, None, About(result.subject or name, result.story, facts | result.facts, said, commands))
+    write_page(report, path, None, About(subject, result.story, facts | result.facts, said, commands))
 
 
 def _print(result: Result, written: list[Path], as_json: bool) -> None:

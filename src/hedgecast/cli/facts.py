@@ -40,6 +40,15 @@ LEFT_OUT = {
 }
 
 
+def columns_in_brief(options: dict[str, Any]) -> str:
+    """What tells two pages on one file apart, for a title. It is empty unless one column was set against another."""
+    forecasts = options.get("prob")
+    if isinstance(forecasts, list) and len(forecasts) == 1:
+        (forecasts,) = forecasts
+    outcome = options.get("outcome")
+    return f", {_listed(forecasts)} against {_listed(outcome)}" if isinstance(forecasts, str) and outcome else ""
+
+
 def facts_of(source: str, options: dict[str, Any], data: dict[str, Any]) -> dict[str, str]:
     """Each fact under its heading, from a command's options and from what it prints with --json."""
     for group in filter(dataclasses.is_dataclass, list(options.values())):

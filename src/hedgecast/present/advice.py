@@ -39,7 +39,7 @@ def rule_in_words(result: Advice) -> str:
             for name, most in zip(quoted([*result.capacity]), result.capacity.values(), strict=True)
         )
         each = f" each {result.period}" if result.period else ""
-        return f"Give {', and '.join(limits)}{each} where it is expected to save most"
+        return f"Give {', and '.join(limits)}{each}, those on which it is expected to save most"
     if decision.columns:
         return f"Take the action that is expected to do best for the row's own {' and '.join(quoted(decision.columns))}"
     if decision.n_classes > 2:
@@ -81,7 +81,7 @@ def _words_for_advice(result: Advice) -> Words:
     if swap := result.review.best_swap:
         better, played = quoted([swap.better, swap.played])
         return Words(verdict, f"{rule} But {better} would have done better where it chose {played}, so first {CHECK}.")
-    return Words(verdict, rule)
+    return Words(verdict, f"{rule} This takes the probabilities as they are. To see if a repair would pay, {CHECK}.")
 
 
 def _loses(result: Advice) -> bool:
@@ -106,9 +106,7 @@ def _headline_of_advice(result: Advice) -> Headline:
     if result.idle and result.idle is not best:
         figures.append(_saving_figure(result, result.idle, "doing nothing"))
     figures.append(
-        _saving_figure(
-            result, best, "doing nothing, the best single action" if result.idle is best else "the best single action"
-        )
+        _saving_figure(result, best, "the best single action" + ", which is to do nothing" * (result.idle is best))
     )
     always = f"always choosing {quoted([best.action])[0]}"
     if result.review is None:
@@ -131,5 +129,5 @@ def _saving_figure(result: Advice, other: Alternative, what: str) -> KeyFigure:
     share = f" ({percent(abs(saved / other.cost))})" if other.cost else ""
     how = "Lost" if saved < 0 else "Gained" if result.cost < 0 else "Saved"
     return KeyFigure(
-        rounded(abs(saved) * result.rows) + share, f"{how} against {what}: always {quoted([other.action])[0]}."
+        rounded(abs(saved) * result.rows) + share, f"{how} against {what} ({quoted([other.action])[0]} for every row)."
     )

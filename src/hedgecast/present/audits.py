@@ -246,7 +246,7 @@ def _where_figure(found: Findings) -> KeyFigure:
     where = "over all the rows" + ", for the likeliest class" * (found.n_classes > 2)
     rates = found.mean_forecast, found.base_rate
     if failing := with_conclusion(found.groups, "miscalibrated"):
-        where = "in the worst group"
+        where = "in the group that is most surely off"
         rates = failing[0].mean_forecast, failing[0].base_rate
     elif found.drift and changes_over_time(found):
         where = f"in the worst {found.period or 'period'}, {period_name(found.drift.worst.start, found.period)}"
@@ -263,9 +263,8 @@ def _worth_figure(found: Findings) -> KeyFigure:
     """What one correction for all the rows would gain. That would play down a fault in a few groups or times."""
     if failing := with_conclusion(found.groups, "miscalibrated"):
         share = sum(group.rows for group in failing) / found.rows
-        return KeyFigure(
-            percent(share), f"The share of the rows in groups that are off: {len(failing):,} of {len(found.groups):,}."
-        )
+        meaning = f"The groups that are off. They hold {percent(share)} of the rows."
+        return KeyFigure(f"{len(failing):,} of {len(found.groups):,}", meaning)
     more = " Following the changes may gain more." * changes_over_time(found)
     if found.decision and found.decision.cost:
         cost = found.decision.cost

@@ -95,7 +95,8 @@ def _headline_of_comparison(result: Comparison) -> Headline:
         part.better for part in (*result.groups, *result.periods)
     )
     if result.conclusion == "better":
-        sentence = f"{first} is the best of the {len(result.models)} models, by more than chance{everywhere}."
+        but = ", but it needs calibrating before use" * needs_calibration(best)
+        sentence = f"{first} is the best of the {len(result.models)} models, by more than chance{everywhere}{but}."
         return Headline("good", "A clear winner", sentence, figures)
     if result.conclusion == "cannot tell":
         return Headline("doubt", "Cannot tell", f"{first} comes first, but its lead could be chance.", figures)
@@ -152,6 +153,8 @@ def _next_step(result: Comparison) -> str:
     else:
         step = f"Use {names[best.name]}."
     unready = [names[model.name] for model in (best, *equals) if needs_calibration(model)]
+    if unready and not equals:
+        unready = ["It"]
     return step + f" {' and '.join(unready)} must first be calibrated with `hedgecast fit`." * bool(unready)
 
 

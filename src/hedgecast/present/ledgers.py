@@ -130,7 +130,8 @@ def _next_step(result: LedgerStatus) -> str:
         )
     if result.alarm.on:
         steps.append(
-            "Look for wrong outcomes or a changed model at that time. Then run `hedgecast ledger acknowledge`."
+            "Do not rely on the forecasts until you know why. Look for wrong outcomes or a changed model at that time. "
+            "Once the cause is mended, `hedgecast ledger acknowledge` starts the watch again."
         )
     elif result.hidden and result.hidden.conclusion == "miscalibrated":
         steps.append(hidden_side_step(result.hidden))
@@ -186,13 +187,14 @@ def _alarming(alarm: Alarm) -> str:
 
 
 def _key_figures(result: LedgerStatus) -> list[KeyFigure]:
-    """Under an alarm, a mean over the ledger's whole life would reassure, so the alarm's own gap comes first."""
+    """Under an alarm, a mean over the ledger's whole life would reassure, so the alarm's own gap takes its place."""
     own = result.forecaster
+    issued = KeyFigure(f"{own.issued:,}", f"Forecasts issued, of which {own.open:,} are still open.")
     figures = []
     if result.alarm.on and result.alarm.gap is not None:
         gap = f"{rounded(100 * abs(result.alarm.gap), 2)} points"
-        figures.append(KeyFigure(gap, "How far the forecasts have been off since the fault began."))
-    elif result.hidden and result.hidden.conclusion == "miscalibrated" and (explored := result.hidden.audit):
+        return [KeyFigure(gap, "How far the forecasts have been off since the fault began."), issued]
+    if result.hidden and result.hidden.conclusion == "miscalibrated" and (explored := result.hidden.audit):
         rates = f"{percent(explored.mean_forecast)} vs {percent(explored.base_rate)}"
         figures.append(KeyFigure(rates, "What was forecast, and what happened, in the hidden rows that were explored."))
     elif result.after and result.conclusion == result.after.conclusion:
@@ -204,7 +206,7 @@ def _key_figures(result: LedgerStatus) -> list[KeyFigure]:
         figures.append(change_figures("overall error", result.before.brier, result.after.brier, "Brier score")[-1])
     elif result.cost:
         figures.append(KeyFigure(rounded(result.cost.value), "The cost per row of the actions that were taken."))
-    return [*figures, KeyFigure(f"{own.issued:,}", f"Forecasts issued, of which {own.open:,} are still open.")]
+    return [*figures, issued]
 
 
 def _headline_of_time_outs(found: TimeOutStatus) -> Headline:

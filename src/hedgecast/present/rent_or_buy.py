@@ -60,7 +60,10 @@ def _words_for_live_backtest(result: LiveBacktest) -> Words:
         f"{formatted(frozen.mean_ratio.value)}."
     )
     if result.conclusion == "better":
-        return Words(verdict, "Run `LiveRentOrBuy` in service. `--save` keeps what it has learned here.")
+        step = "Have your service ask `LiveRentOrBuy` for each time-out. `--save` keeps what it has learned here."
+        if frozen.total_cost.value <= live.total_cost.value:
+            step += " A rule that is fitted once cost no more here, so the live one pays only if demand changes."
+        return Words(verdict, step)
     return Words(f"{verdict} {NO_GAIN[result.conclusion]}.", f"Keep to the break-even time.{_lift_the_cap(result)}")
 
 
@@ -97,19 +100,21 @@ def _use_the_rule(result: RentOrBuyBacktest) -> str:
     if earliest == rounded(max(result.buy_times), 4):
         return f"Use the learned rule: buy at {latest}" + ("." if result.unit else ", in the durations' unit.")
     return (
-        f"Use the learned rule: buy at {earliest} to {latest}, by the score, as its table shows. `--out` writes each "
-        "row's buy time, and `--save` keeps the rule."
+        f"Use the learned rule: buy at {earliest} to {latest}, depending on the score. The table below has the time "
+        "for each score. `--out` writes each row's, and `--save` keeps the rule."
     )
 
 
 def _lift_the_cap(result: RentOrBuyBacktest | LiveBacktest) -> str:
     if not (freed := result.without_cap):
         return ""
+    plain = result.rules[0]
     worst = f"{rounded(freed.cap)} times" if freed.cap < np.inf else "any multiple of"
     return (
-        " The cap on the worst case is what prevents a saving. Without it, a learned rule takes the mean ratio from "
-        f"{rounded(result.rules[0].mean_ratio.value)} to {rounded(freed.mean_ratio.value)}, but a single need could "
-        f"cost {worst} what it would with hindsight. If you can bear more, raise `--max-ratio`."
+        " The cap on the worst case is what prevents a saving. Without it, a learned rule takes the total cost from "
+        f"{rounded(plain.total_cost.value)} to {rounded(freed.total_cost.value)}, and the mean ratio from "
+        f"{rounded(plain.mean_ratio.value)} to {rounded(freed.mean_ratio.value)}. But a single need could cost {worst} "
+        "what it would with hindsight. If you can bear more, raise `--max-ratio`."
     )
 
 
@@ -150,16 +155,16 @@ def _headline_of_buy_times(result: RentOrBuyBacktest | LiveBacktest) -> Headline
     rule = (
         "a time-out that learns in service" if isinstance(result, LiveBacktest) else "a rule learned from the history"
     )
-    usual = "buying at break-even, when the rent paid has reached the price"
+    usual = "the usual one, which waits until the rent has come to the price (break-even)"
     figures = [
         KeyFigure(signed_percent(-saved), f"The change in the total cost, with {rule}."),
         KeyFigure(
             f"{rounded(plain.total_cost.value)} → {rounded(own.total_cost.value)}",
-            f"The total cost of the last {result.test_rows:,} needs, at break-even and with that rule.",
+            f"The total cost of the last {result.test_rows:,} rows, at break-even and with that rule.",
         ),
         KeyFigure(
             f"{plain.mean_ratio.value:.2f}× → {own.mean_ratio.value:.2f}×",
-            "What a need costs on average, over the least that it could with hindsight.",
+            "The mean of each row's cost over what hindsight would pay. Small rows count as much as large.",
         ),
     ]
     if result.conclusion == "better":

@@ -227,7 +227,7 @@ def _next_step(result: StreamBacktest) -> str:
         if before.biased and before.drift is not None and not moves and not by_group:
             return f"It helps on this log. The gap is a fixed one, so `hedgecast fit` should do as well. {LIVE}"
         if moves and not before.biased:
-            return f"It helps on this log, by following changes that one fixed map would miss. {LIVE}"
+            return f"It helps on this log, by following changes that a fixed correction would miss. {LIVE}"
         return f"It helps on this log. {LIVE}"
 
     if result.conclusion == "cannot tell":

@@ -40,13 +40,15 @@ def _rule_in_words(result: TriageBacktest, strategy: StrategyResult) -> str:
     cutoff = strategy.cutoff
     chosen = result.settings if strategy is result.strategies[0] else result.settings | {"threshold": strategy.name}
     settings = ", ".join(f"{name}={chosen[name]!r}" for name in ("reveal", "high", "low", "threshold"))
-    which = "any job" if cutoff < 0 else f"a job whose probability is above {formatted(cutoff)}"
-    then = f"Set aside {which} if it proves low, until all such jobs are open, since the next may well be high."
+    which = "any job" if cutoff < 0 else f"a job whose probability was above {formatted(cutoff)}"
+    then = f"If {which} proves to be of low priority, set it aside until all such jobs are open."
     if cutoff >= 1:
         then = "Finish each."
     elif cutoff >= 0:
         then += " Finish any other job once it is open."
-    return with_model(result, f"Open the jobs by falling probability. {then} `Triage({settings})` does that.")
+    return with_model(
+        result, f"Open the jobs by falling probability of high priority. {then} `Triage({settings})` does that."
+    )
 
 
 @words_of.register
@@ -149,8 +151,8 @@ def _queue_in_words(result: QueueReplay) -> str:
             f" One that has waited {rounded(result.max_wait)}{f' {result.unit}' if result.unit else ''} goes first."
         )
     return (
-        "Always open the job whose wait is likely to cost most for its length, so likely and short ones first. If it "
-        f"proves low, set it aside when a more pressing one is waiting.{oldest} "
+        "Open first the jobs that are both short and likely to be of high priority: probability alone is not enough. "
+        f"If one proves low, set it aside when a more pressing one is waiting.{oldest} "
         f"`TriageQueue(Triage({settings}){patience})` does that."
     )
 
@@ -175,8 +177,9 @@ def _headline_of_queue_replay(result: QueueReplay) -> Headline:
     best = min(others, key=lambda policy: policy.cost)
     figures = _cost_figures(own.cost, best.cost, best.name)
     if own.high.mean >= 0:
+        unit = "" if result.unit else ", in the unit of the lengths"
         waits = f"{rounded(best.high.mean)} → {rounded(own.high.mean)} {result.unit or ''}".strip()
-        figures.append(KeyFigure(waits, "How long a high-priority job waits on average, likewise."))
+        figures.append(KeyFigure(waits, f"A high-priority job's mean wait{unit}, working {best.name} and with triage."))
     if _is_overloaded(result):
         sentence = f"The jobs need {result.load:.0%} of the workers' time, so the queue grows without end in any order."
         return Headline("alarm", "Overloaded", sentence, figures)

@@ -27,7 +27,10 @@ REVERSED_AUC = 0.45
 FIT = "One fixed map should mend it: make one with `hedgecast fit`."
 FIT_THE_WHOLE = "One fixed map should mend the overall gap: make one with `hedgecast fit`."
 FIT_OR_REPLAY = "Recalibrate before acting on them: with `hedgecast fit`, or `hedgecast backtest` for a live stream."
-REPLAY = "A fixed map cannot follow drift. `hedgecast backtest` shows what following it gains, with your real delay."
+REPLAY = (
+    "The gap moves, so no fixed correction will last. `hedgecast backtest` shows what a live one would gain, if you "
+    "tell it when each outcome was known."
+)
 REPLAY_SWINGS = "`hedgecast backtest` shows whether following the swings gains, with your real delay."
 
 
@@ -317,8 +320,11 @@ def fault_in_brief(found: Findings) -> str:
         faults.append(_pattern(found) + ", though seemingly by little" * _looks_small(found))
     if failing := with_conclusion(found.groups, "miscalibrated"):
         (worst,) = quoted([group_name(failing[0].label)], (group_name(group.label) for group in found.groups))
-        others = f" and {len(failing) - 1:,} more" * (len(failing) > 1)
-        faults.append(f"they are off for the group {worst}{others}")
+        others = f" and {counted(len(failing) - 1, 'other group')}" * (len(failing) > 1)
+        which = (
+            f"all {len(failing):,} groups" if 1 < len(failing) == len(found.groups) else f"the group {worst}{others}"
+        )
+        faults.append(f"they are off for {which}")
     if found.worst_slice is not None and found.worst_slice.p_value < LEVEL:
         faults.append(f"they are off where {_conditions_of(found.worst_slice)}")
     if changes_over_time(found):

@@ -58,7 +58,7 @@ def _backtested(result: Backtested) -> Iterator[Section]:
         yield Section("What should be set?", lead, [], [rule_table(result.edges, result.buy_times, result.unit)])
     standings = result.standings
     what, costs = _costs_to_choose_among(result)
-    caption = "Blue is the way that was tested, and grey the others. Shorter is better."
+    caption = "Blue is the way that is on trial, and grey its rivals. Shorter is better."
     summary = picture_of(f"{what}: {in_brief(costs)}", caption, simple.plot_amounts, costs, what)
     gaps = _gaps({each.name: each.gap for each in standings.policies}, standings.measure, repr(standings.on_trial))
     yield Section("How do the policies compare?", POLICIES[type(result)], [summary, gaps], policy_table(result))
@@ -72,6 +72,8 @@ def _costs_to_choose_among(result: Backtested) -> tuple[str, dict[str, float]]:
     if isinstance(result, RentOrBuyBacktest | LiveBacktest):
         plain, *_, own = result.rules
         totals = {own.name: own.total_cost.value, plain.name: plain.total_cost.value}
+        if isinstance(result, LiveBacktest):
+            totals["fitted once"] = result.rules[1].total_cost.value
         if result.without_cap:
             totals["learned, with no cap"] = result.without_cap.total_cost.value
         return "Total cost", totals | (
@@ -82,7 +84,9 @@ def _costs_to_choose_among(result: Backtested) -> tuple[str, dict[str, float]]:
 
 
 def _gaps(gaps: dict[Any, Estimate], measure: str, other: str) -> Picture:
-    caption = f"How much worse each does than {other}, with its 95% interval. One that misses 0 is more than chance."
+    caption = (
+        f"How much worse each does than {other}, with its 95% interval. If that does not reach 0, the gap is real."
+    )
     text = f"{measure}, worse than {other} by: {in_brief(gaps)}"
     return picture_of(text, caption, simple.plot_estimates, gaps, f"{measure}: worse by")
 
