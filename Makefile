@@ -8,13 +8,13 @@ INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint requir
 # With one thread each, LightGBM and BLAS do not spin on the core that the other worker needs.
 PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
 
-.PHONY: demo test test-slow test-postgres test-spark test-install test-lowest lint docs docs-update bench mutate lock
+.PHONY: demo test test-slow test-postgres test-spark test-site test-install test-lowest lint docs docs-update bench mutate lock
 
 demo: $(VENV)/.core
 	$(BIN)/hedgecast demo --html demo.html
 
 test: lint
-	$(PYTEST) -m "not spark and not postgres and not slow"
+	$(PYTEST) -m "not spark and not postgres and not slow and not site"
 
 test-slow: $(VENV)/.dev
 	$(PYTEST) -m slow tests
@@ -28,6 +28,9 @@ test-postgres: $(VENV)/.dev
 test-spark: $(VENV)/.spark
 	JAVA_TOOL_OPTIONS="-XX:TieredStopAtLevel=1" $(BIN)/pytest -m spark tests
 
+test-site: docs $(VENV)/.spark
+	$(BIN)/pytest -m site tests/test_site.py
+
 test-install: $(VENV)/.dev
 	scripts/check_install.sh $(BIN)/python
 
@@ -39,7 +42,7 @@ test-lowest: $(VENV)/.core
 		--extra sklearn --extra boost --extra excel --extra postgres pyproject.toml --output-file $(VENV)-lowest/floors.txt
 	$(BIN)/uv pip install --quiet --python $(VENV)-lowest --constraint $(VENV)-lowest/floors.txt \
 		--editable ".[sklearn,boost,excel,postgres]" --requirement requirements/dev.in
-	$(VENV)-lowest/bin/pytest -n 2 -m "not spark and not postgres and not slow" --ignore tests/test_docs.py
+	$(VENV)-lowest/bin/pytest -n 2 -m "not spark and not postgres and not slow and not site" --ignore tests/test_docs.py
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -48,7 +51,7 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 
 docs: $(VENV)/.docs
-	$(BIN)/mkdocs build
+	$(BIN)/zensical build --strict --clean
 
 docs-update: $(VENV)/.dev
 	$(BIN)/python scripts/update_docs.py

@@ -90,7 +90,7 @@ def is_logic(line):
 
 
 def tests_pass(copy, tests):
-    command = [sys.executable, "-m", "pytest", "-x", "-q", "-m", "not postgres and not slow", *tests]
+    command = [sys.executable, "-m", "pytest", "-x", "-q", "-m", "not postgres and not slow and not site", *tests]
     environment = os.environ | {"PYTHONPATH": str(copy / "src"), "PYTHONDONTWRITEBYTECODE": "1"}
     try:
         return (

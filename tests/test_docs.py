@@ -15,7 +15,7 @@ import hedgecast as hc
 from scripts.update_docs import command_line, with_outputs
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def blocks(page):
@@ -48,7 +48,8 @@ def test_links_lead_somewhere(page):
 
 def test_the_reference_is_current():
     assert (ROOT / "docs" / "cli.md").read_text(encoding="utf-8") == command_line(), "run `make docs-update`"
-    listed = re.findall(r"^::: .*\.(\w+)$", (ROOT / "docs" / "api.md").read_text(encoding="utf-8"), re.MULTILINE)
+    api = "".join(page.read_text(encoding="utf-8") for page in ROOT.glob("docs/api/*.md"))
+    listed = re.findall(r"^::: .*\.(\w+)$", api, re.MULTILINE)
     assert set(hc.__all__) - set(listed) <= {"replay"}  # It is another word for `backtest`.
 
 
