@@ -378,7 +378,10 @@ class Decision(Saveable):
                 raise InputError("a summary of several classes does not keep what a decision needs: use review")
             totals = reviews.totals_of(self.table, sample, self.choose(sample.p, amounts), amounts)
             review = reviews.review_of(self.table, totals)
-            return DecisionCost(review.cost, review.swap_regret)
+            avoidable = review.swap_regret
+            if self.n_classes == 2:
+                avoidable = max(avoidable, review.cost - self._cost_once_repaired(sample, amounts))
+            return DecisionCost(review.cost, avoidable)
 
         def cost(rows: Tally, forecast: Floats) -> float:
             no, yes = self.utility[self.choose(forecast)].T
@@ -390,6 +393,14 @@ class Decision(Saveable):
         table = tuple(map(tuple, (0.0 - self.utility[self._ladder]).tolist())) if len(self._ladder) == 2 else ()
         thresholds = tuple(self._thresholds.tolist())
         return DecisionCost(given, avoidable, thresholds, table, self._harmful_gap(tally), self.ladder)
+
+    def _cost_once_repaired(self, sample: Sample, amounts: Floats | None) -> float:
+        """The mean cost of acting on the isotonic regression of these very outcomes on their forecasts."""
+        tally = Tally.of(sample)
+        starts = tally.isotonic_starts()
+        levels = np.searchsorted(tally.score[starts], sample.p, side="right") - 1
+        chosen = self.choose(tally.pooled(starts).rate[levels], amounts)
+        return reviews.review_of(self.table, reviews.totals_of(self.table, sample, chosen, amounts)).cost
 
     @property
     def ladder(self) -> tuple[Any, ...]:

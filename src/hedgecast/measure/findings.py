@@ -79,7 +79,8 @@ class ClassAudit:
 class DecisionCost:
     """The mean `cost` of best-responding to the forecasts, and how much of it is `avoidable`.
 
-    That is what the best thresholds in hindsight would have saved or, for three classes or more, the swap regret.
+    That is what the best thresholds in hindsight would have saved. Where costs vary by row, it is what the isotonic
+    regression would have, or the swap regret if that is more. For three classes or more it is the swap regret.
     """
 
     cost: float
