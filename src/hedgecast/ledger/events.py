@@ -4,6 +4,7 @@ Each is put in the journal with its place among the forecasts, so that a rebuild
 """
 
 import base64
+import warnings
 from typing import Any
 
 import numpy as np
@@ -53,10 +54,20 @@ def retrain(session: Session, version: str | None, keys: Keys | None, scores: An
 
 def acknowledge(session: Session, reason: str | None) -> bool:
     """Start each monitor whose alarm is on afresh. Say whether there was one."""
-    ringing = [name for name, monitor in vars(session.learner.present().monitors).items() if monitor.alarm]
+    ringing = _ringing(session.learner)
     if ringing:
         _happen(session, "acknowledge", 0, reason=reason, monitors=ringing)
+        if _ringing(session.learner):  # The monitors take in outcomes only at the forecast that follows them.
+            warnings.warn(
+                "the outcomes that came after the latest forecast raise the alarm again: acknowledge it once more "
+                "after the next forecast",
+                stacklevel=2,
+            )
     return bool(ringing)
+
+
+def _ringing(learner: Learner) -> list[str]:
+    return [name for name, monitor in vars(learner.present().monitors).items() if monitor.alarm]
 
 
 def apply(learner: Learner, kind: str, size: int, details: dict[str, Any]) -> None:
