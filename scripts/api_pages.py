@@ -35,7 +35,7 @@ class SpellArrayLike(griffe.Extension):
 
     def on_instance(self, *, obj, **_):
         if obj.docstring:
-            obj.docstring.value = obj.docstring.value.replace(" : array-like", " : ArrayLike")
+            obj.docstring.value = re.sub(r"( : .*)array-like", r"\1ArrayLike", obj.docstring.value)
 
 
 def plainly(section):

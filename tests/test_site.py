@@ -69,6 +69,7 @@ def test_an_argument_that_shares_a_line_keeps_its_own_type(documented):
 def test_no_docstring_is_garbled(documented):
     garbled = [each["name"] for each in documented if re.search(r"-----|^\w+ : |>>>", each["prose"], re.MULTILINE)]
     assert not garbled
+    assert not any("array - like" in page.read_text(encoding="utf-8") for page in SITE.glob("api/*.html"))
 
 
 def test_the_generator_warns_of_no_docstring(documented, caplog):

@@ -83,6 +83,9 @@ def page(run, log):
         ("compare --prob noise --outcome wrong", "good", ["fit"]),
         ("decide --outcome reversed " + CREW, "alarm", ["audit"]),
         ("decide " + CREW, "doubt", []),
+        ("decide --outcome right " + CREW, "good", ["audit"]),
+        ("fit --outcome right --out m.json --method histogram --bins 2", "doubt", []),
+        ("triage --outcome right --reveal 0.1 --high 10 --queue-size 20", "good", []),
     ],
 )
 def test_each_page_has_its_conclusions_tone_and_every_printed_command_runs(run, page, line, tone, expected):
@@ -125,7 +128,7 @@ def test_every_command_and_option_that_any_advice_names_exists():
 
 
 def test_a_ledgers_alarm_does_not_look_like_its_all_clear(run, page, log):
-    log["shifted"] = log["right"] * (log["key"] < ROWS - 1000)
+    log["shifted"] = log["right"] * (log["key"] < ROWS - 3000)
     log.to_csv("my log.csv", index=False)
     found = {}
     issuing = ["--issued-at", "day", "--out", "out.csv"]
@@ -137,8 +140,11 @@ def test_a_ledgers_alarm_does_not_look_like_its_all_clear(run, page, log):
     assert (found["right"].tone, found["shifted"].tone) == ("good", "alarm")
     assert not re.search(r"\d\.\d{7}", found["shifted"].headline)
     (acknowledge,) = found["shifted"].commands
-    run(*shlex.split(acknowledge)[1:])
-    assert "Alarm" not in page("ledger status shifted").headline
+    assert "raise the alarm again" in run(*shlex.split(acknowledge)[1:]).stderr
+    hc.Ledger("shifted").forecast("next", 0.5, at=np.datetime64("2024-07-20"))
+    assert not run(*shlex.split(acknowledge)[1:]).stderr
+    assert "since about" in found["shifted"].headline
+    assert "since about" not in page("ledger status shifted").headline
 
 
 @pytest.mark.parametrize("counting", ["", "--weight w", "--trials w"])
@@ -190,3 +196,39 @@ def test_a_real_queues_page_gives_a_rule_that_can_be_built_and_its_worth(page):
     rule = eval(re.search(r"TriageQueue\(.*\)", found.step)[0], {"Triage": hc.Triage, "TriageQueue": hc.TriageQueue})
     assert rule.max_wait == 5000
     assert "What it is worth" in found.whole
+
+
+def test_an_audit_prices_a_repair_where_costs_vary_by_row(log):
+    decision = hc.Decision.from_costs({"keep": [0, "long"], "sell": [10, 0]})
+    y = log["wrong"]
+    repaired = hc.Isotonic().fit(log["the p"], y).predict(log["the p"])
+    before, after = (decision.review(y, p, data=log) for p in (log["the p"], repaired))
+    found = hc.audit(y, log["the p"], decision=decision, data=log).decision
+    assert found.avoidable == pytest.approx(before.cost - after.cost, rel=0.01)
+    assert found.avoidable > 2 * before.swap_regret
+
+
+def test_doing_nothing_is_the_action_that_is_always_free(page, log):
+    found = page(f"decide {LOG} --prob 'the p' --outcome right --utility lend=1,-4 --utility refuse=0,0")
+    assert "do nothing ('refuse'" in found.whole
+    assert "('lend'" not in found.whole
+
+
+def test_the_rule_under_a_capacity_names_every_action(page):
+    table = "--cost skip=0,4 --cost call=1,1 --cost block=2,0 --capacity call=100"
+    found = page(f"decide {LOG} --prob 'the p' --outcome right {table}")
+    assert all(name in found.headline for name in ("'skip'", "'call'", "'block'"))
+
+
+def test_a_group_whose_gaps_cancel_is_not_shown_by_its_mean(page, log, rng):
+    log["flat"] = 1 * (rng.random(ROWS) < np.where(log["shop"], log["the p"], 0.5))
+    log.to_csv("my log.csv", index=False)
+    found = page(f"audit {LOG} --prob 'the p' --outcome flat --groups shop")
+    assert re.fullmatch(r"2\d points", found.figures[1])
+
+
+def test_triage_does_not_credit_a_useless_model_with_what_setting_aside_gains(page, log):
+    log.assign(same=0.5).to_csv("my log.csv", index=False)
+    found = page(f"triage {LOG} --prob same --outcome right --reveal 0.1 --high 10 --queue-size 20")
+    assert found.tone == "doubt"
+    assert "shows no gain" in found.headline

@@ -70,7 +70,7 @@ def _additions(name: str, given: Given) -> Given:
     if name == "apply":
         return {"model": given["--out"], "--out": [f"{stem}-calibrated.csv"]}
     if name == "ledger acknowledge":
-        return {"--reason": ["the cause is mended"]}
+        return {"--reason": ["looked into"]}
     if name == "ledger init":
         classes = len(given.get("--prob", ()))
         models = 1 + len(given.get("--model", ()))

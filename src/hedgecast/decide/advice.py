@@ -46,7 +46,7 @@ class Advice(Reported):
     alternatives : tuple of Alternative
         The cheapest first. An action that has a capacity is none.
     idle : Alternative or None
-        The one that stands for doing nothing: it costs least if the outcome is a no, or the first class.
+        The one that stands for doing nothing: it never costs anything or, failing that, nothing on a no.
     conclusion : {"better", "no gain that matters", "cannot tell"}
         Against the cheapest alternative, for independent rows. Without outcomes it cannot tell.
     """
@@ -76,7 +76,6 @@ class Costs:
         self._own = 0.0
         self._squared_weights = 0.0
         self._taken = np.zeros(size)
-        self._if_no = np.zeros(size)
         self._savings = np.zeros(size)
         self._for_variance = np.zeros((2, size))  # The savings and their squares, each times the squared weight.
 
@@ -94,7 +93,6 @@ class Costs:
             self._own += float(weight @ own)
             self._squared_weights += float(weight @ weight)
             self._taken += np.bincount(chosen[rows], weight, len(table.actions))
-            self._if_no -= weight @ table.realised(np.zeros(len(costs), np.int64), own_amounts)
             self._savings += weight @ savings
             self._for_variance += [weight**2 @ savings, weight**2 @ savings**2]
 
@@ -116,10 +114,18 @@ class Costs:
         if review and alternatives:
             conclusion = conclusion_of_gain(alternatives[0].saving, COST_SHARE * abs(alternatives[0].cost))
         shares = dict(zip(actions, (self._taken / rows).tolist(), strict=True))
-        idle = found.get(int(self._if_no.argmin()))
+        idle = found.get(self._idle_place())
         return Advice(
             self.decision, self.capacity, self.period, rows, cost, shares, alternatives, idle, review, conclusion
         )
+
+    def _idle_place(self) -> int:
+        """Which action stands for doing nothing. It is -1 if none does."""
+        is_free = np.array([[cell == 0 for cell in row] for row in self.decision.table.cells()])
+        candidates = is_free.all(axis=1)
+        if not candidates.any() and self.decision.n_classes == 2:
+            candidates = is_free[:, 0]
+        return int(candidates.argmax()) if candidates.any() else -1
 
     def _margins(self, rows: float, savings: Floats) -> Floats:
         """Half of each saving's 95% interval."""

@@ -16,6 +16,7 @@ from hedgecast.present.blocks import (
     words_of,
     worth_of,
 )
+from hedgecast.present.decisions import capacity_notes
 
 CHECK = "check the probabilities with `hedgecast audit`"
 
@@ -39,7 +40,9 @@ def rule_in_words(result: Advice) -> str:
             for name, most in zip(quoted([*result.capacity]), result.capacity.values(), strict=True)
         )
         each = f" each {result.period}" if result.period else ""
-        return f"Give {', and '.join(limits)}{each}, those on which it is expected to save most"
+        free = quoted([action for action in decision.actions if action not in result.capacity])
+        others = f", and the rest the best of {' and '.join(free)} for their probability" * (len(free) > 1)
+        return f"Give {', and '.join(limits)}{each}, those on which it is expected to save most{others}"
     if decision.columns:
         return f"Take the action that is expected to do best for the row's own {' and '.join(quoted(decision.columns))}"
     if decision.n_classes > 2:
@@ -68,6 +71,8 @@ def _advice(result: Advice) -> list[Block]:
 @words_of.register
 def _words_for_advice(result: Advice) -> Words:
     rule = f"{rule_in_words(result)}. `--out` writes each row's action."
+    if result.review and result.capacity:
+        rule = " ".join([rule, *capacity_notes(result.review.capacity_worth)])
     if result.review is None:
         verdict = "There are no outcomes, so each figure is what to expect if the probabilities are right."
         return Words(verdict, f"{rule} Once outcomes have come, give `--outcome`, and {CHECK}.")
@@ -114,7 +119,8 @@ def _headline_of_advice(result: Advice) -> Headline:
     if _loses(result):
         return Headline("alarm", "It does worse", f"Acting on these probabilities did worse than {always}.", figures)
     if result.conclusion == "better":
-        sentence = f"{rule_in_words(result)}: that did better than any one action for all the rows."
+        which = "any one action that has no limit" if result.capacity else "any one action"
+        sentence = f"{rule_in_words(result)}: that did better than giving all the rows {which}."
         return Headline("doubt" if result.review.best_swap else "good", "It helps", sentence, figures)
     if result.conclusion == "cannot tell":
         sentence = f"This log cannot tell whether acting on these probabilities does better than {always}."

@@ -23,6 +23,7 @@ from hedgecast.present.blocks import (
     formatted,
     headline_of,
     percent,
+    quoted,
     rounded,
     shortened_apart,
     text_of,
@@ -246,8 +247,15 @@ def _where_figure(found: Findings) -> KeyFigure:
     where = "over all the rows" + ", for the likeliest class" * (found.n_classes > 2)
     rates = found.mean_forecast, found.base_rate
     if failing := with_conclusion(found.groups, "miscalibrated"):
-        where = "in the group that is most surely off"
-        rates = failing[0].mean_forecast, failing[0].base_rate
+        group = failing[0]
+        (name,) = quoted([group_name(group.label)], (group_name(each.label) for each in found.groups))
+        if abs(group.mean_forecast - group.base_rate) < group.calibration_error / 2:  # Its gaps cancel in its mean.
+            return KeyFigure(_short_points(group.calibration_error), f"How far the group {name} is off, on average.")
+        where = f"in the group {name}"
+        rates = group.mean_forecast, group.base_rate
+    elif (worst_slice := found.worst_slice) and worst_slice.p_value < LEVEL:
+        where = "in the slice that is off"
+        rates = worst_slice.mean_forecast, worst_slice.base_rate
     elif found.drift and changes_over_time(found):
         where = f"in the worst {found.period or 'period'}, {period_name(found.drift.worst.start, found.period)}"
         rates = found.drift.worst.forecast, found.drift.worst.observed
@@ -263,19 +271,29 @@ def _worth_figure(found: Findings) -> KeyFigure:
     """What one correction for all the rows would gain. That would play down a fault in a few groups or times."""
     if failing := with_conclusion(found.groups, "miscalibrated"):
         share = sum(group.rows for group in failing) / found.rows
-        meaning = f"The groups that are off. They hold {percent(share)} of the rows."
+        meaning = f"The groups that are shown to be off. They hold {percent(share)} of the rows."
+        if doubtful := with_conclusion(found.groups, "cannot tell"):
+            meaning += f" Another {len(doubtful):,} may be."
         return KeyFigure(f"{len(failing):,} of {len(found.groups):,}", meaning)
+    if (worst_slice := found.worst_slice) and worst_slice.p_value < LEVEL and not found.biased:
+        return KeyFigure(f"{worst_slice.rows:,}", "The rows that confirmed the slice, which the search had not seen.")
     more = " Following the changes may gain more." * changes_over_time(found)
     if found.decision and found.decision.cost:
         cost = found.decision.cost
         of_what = f"the {'cost' if cost > 0 else 'gain'} of {rounded(abs(cost))} per row"
-        meaning = f"By how much one correction would have improved {of_what}, in hindsight."
+        meaning = f"By how much {_correction(found)} would have improved {of_what}, in hindsight."
+        more += " A repair may gain more." * (found.n_classes > 2 and not more)
         return KeyFigure(percent(found.decision.avoidable / abs(cost)), meaning + more)
     if found.n_classes == 2 and is_rare(found.mean_forecast, found.base_rate):
         expected, came = (f"{rate * 100_000:,.0f}" for rate in (found.mean_forecast, found.base_rate))
         return KeyFigure(f"{expected} vs {came}", "The yeses that were expected, and that came, in 100,000 rows.")
     meaning = "How much of the overall error (Brier score) one correction would have removed, in hindsight."
     return KeyFigure(percent(found.miscalibration / found.brier if found.brier else 0.0), meaning + more)
+
+
+def _correction(found: Findings) -> str:
+    """What a decision's avoidable cost was measured by."""
+    return "one correction" if found.n_classes == 2 else "one swap of actions"
 
 
 @worth_of.register
@@ -307,7 +325,7 @@ def _worth_of_a_map(result: Audit) -> str:
         share = result.decision.avoidable / abs(cost) if cost else 0.0
         return (
             f"Acting on these forecasts {'costs' if cost >= 0 else 'gains'} {formatted(abs(cost))} per row. In "
-            f"hindsight, one correction for all the rows would have improved that by "
+            f"hindsight, {_correction(result)} for all the rows would have improved that by "
             f"{formatted(result.decision.avoidable)}, or {share:.1%}."
         )
     if result.n_classes == 2 and is_rare(result.mean_forecast, result.base_rate):

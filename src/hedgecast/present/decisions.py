@@ -45,10 +45,10 @@ def _review(result: Review) -> list[Block]:
             f"The single threshold that is best in hindsight costs {formatted(result.threshold_cost)} per row. This "
             f"costs {formatted(abs(saved))} {'less' if saved >= 0 else 'more'}{share}."
         )
-    return blocks + capacity_notes(result.capacity_worth)
+    return [*blocks, *capacity_notes(result.capacity_worth)]
 
 
-def capacity_notes(worth: dict[Any, float]) -> list[Block]:
+def capacity_notes(worth: dict[Any, float]) -> list[str]:
     """What more capacity would save."""
     return [
         f"Room for one more {action!r} is expected to save {formatted(saved)}, each time that the capacity comes."

@@ -24,6 +24,8 @@ def _words_for_fit(result: Fit) -> Words:
     step = "Add the calibrated probabilities to this file, or to one of new rows, with `hedgecast apply`."
     if result.left_alone:
         step = f"There is nothing to apply: {result.model} gives the same probabilities back."
+    elif _does_harm(result):
+        step = f"Do not apply {result.model}. Keep the scores as they are, or fit with another `--method` or more rows."
     sentences = [result.reason]
     if result.before:
         sentences.append(f"The scores themselves: {result.before.verdict}")
@@ -32,6 +34,11 @@ def _words_for_fit(result: Fit) -> Words:
     if result.after and not result.left_alone:
         sentences.append(f"Once calibrated, on held-out rows, the conclusion is: {result.after.conclusion}.")
     return Words(" ".join(sentences), step)
+
+
+def _does_harm(result: Fit) -> bool:
+    """Whether the calibrator did worse than the scores on rows that it had not seen."""
+    return bool(result.after and result.loss_as_given is not None and result.after.log_loss > result.loss_as_given)
 
 
 @headline_of.register
@@ -59,8 +66,8 @@ def _headline_of_fit(result: Fit) -> Headline:
             *change_figures("overall error", result.loss_as_given, after.log_loss, "log loss"),
         ]
     tested = "On rows that the correction had not seen, the repaired probabilities"
-    if result.loss_as_given is not None and after.log_loss > result.loss_as_given:
-        return Headline("doubt", "No gain", f"{tested} did no better than the scores as they are.", figures)
+    if _does_harm(result):
+        return Headline("doubt", "No gain", f"{tested} did worse than the scores as they are.", figures)
     if after.conclusion == "within tolerance":
         return Headline("good", "Repaired", f"{tested} are within tolerance.", figures)
     if after.conclusion == "miscalibrated":

@@ -21,6 +21,7 @@ from hedgecast.present.blocks import (
     KeyFigure,
     Words,
     blocks_of,
+    counted,
     formatted,
     headline_of,
     moment,
@@ -78,7 +79,7 @@ def _words_for_ledger_status(result: LedgerStatus) -> Words:
     if result.overridden:
         sentences.append(f"{result.overridden:,} actions were overridden.")
     if result.need_rebuild:
-        sentences.append(f"{result.need_rebuild:,} rows were repaired after they had closed.")
+        sentences.append(f"{counted(result.need_rebuild, 'row was', 'rows were')} repaired after closing.")
     return Words(" ".join(sentences), _next_step(result))
 
 
@@ -113,6 +114,10 @@ def _conclusion(result: LedgerStatus) -> list[str]:
 def _conclusion_of_audit(result: LedgerStatus) -> str:
     if result.alarm.on and (result.after is None or result.after.conclusion != "miscalibrated"):
         return "Miscalibrated of late, by the alarm, although the audit of all its rows does not show it."
+    if result.alarm.on and result.after:
+        return (
+            f"Miscalibrated of late, by the alarm. The audit also counts the rows before that: {result.after.verdict}"
+        )
     if result.after is None:
         return "Cannot tell. Nothing to audit yet: this ledger's own forecasts are unanswered or unsettled."
     return result.after.verdict

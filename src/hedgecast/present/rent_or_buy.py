@@ -60,10 +60,10 @@ def _words_for_live_backtest(result: LiveBacktest) -> Words:
         f"{formatted(frozen.mean_ratio.value)}."
     )
     if result.conclusion == "better":
-        step = "Have your service ask `LiveRentOrBuy` for each time-out. `--save` keeps what it has learned here."
+        have = "Have"
         if frozen.total_cost.value <= live.total_cost.value:
-            step += " A rule that is fitted once cost no more here, so the live one pays only if demand changes."
-        return Words(verdict, step)
+            have = "A frozen rule, fitted once, cost no more here, and will do if demand never changes. If it may, have"
+        return Words(verdict, f"{have} your service ask `LiveRentOrBuy` for each time-out. `--save` keeps it.")
     return Words(f"{verdict} {NO_GAIN[result.conclusion]}.", f"Keep to the break-even time.{_lift_the_cap(result)}")
 
 

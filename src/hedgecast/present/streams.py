@@ -154,7 +154,7 @@ def change_figures(what: str, before: float, after: float, measure: str = "cost"
     name = f"{what} per row" if measure == "cost" else f"{what} ({measure})"
     pair = f"{rounded(sign * before)} → {rounded(sign * after)}"
     figures = [KeyFigure(pair, f"The {name}, with the model's own probabilities and with the corrected ones.")]
-    if before and math.isfinite(before):
+    if before and math.isfinite(before) and math.isfinite(after):
         change = sign * (after - before) / abs(before)
         better = f"The change in the {what}. {'Higher' if sign < 0 else 'Lower'} is better."
         figures.insert(0, KeyFigure(signed_percent(change), better))

@@ -41,7 +41,8 @@ def _rule_in_words(result: TriageBacktest, strategy: StrategyResult) -> str:
     chosen = result.settings if strategy is result.strategies[0] else result.settings | {"threshold": strategy.name}
     settings = ", ".join(f"{name}={chosen[name]!r}" for name in ("reveal", "high", "low", "threshold"))
     which = "any job" if cutoff < 0 else f"a job whose probability was above {formatted(cutoff)}"
-    then = f"If {which} proves to be of low priority, set it aside until all such jobs are open."
+    that_likely = "that likely " * (cutoff >= 0)
+    then = f"If {which} proves to be of low priority, set it aside until every job {that_likely}is open."
     if cutoff >= 1:
         then = "Finish each."
     elif cutoff >= 0:
@@ -84,20 +85,29 @@ def _headline_of_triage_backtest(result: TriageBacktest) -> Headline:
     own, *others, blind = result.strategies
     rival = min(others, key=lambda strategy: strategy.regret.value)
     figures = _cost_figures(own.cost, blind.cost, "in a random order")
-    triage = "Opening the likeliest high-priority jobs first"
+    triage = "Triage, which opens the likeliest high-priority jobs first,"
     if rival.gap.high < 0:
         figures.append(KeyFigure(rounded(rival.cost), f"The same with the {rival.name} strategy."))
         sentence = f"The {rival.name} strategy costs less in waiting than the one that was asked for."
         return Headline("doubt", "Another does better", with_model(result, sentence), figures)
+    if result.conclusion == "better" and not _order_helps(result):
+        sentence = "Setting low jobs aside costs less in waiting, but ordering by this probability shows no gain."
+        return Headline("doubt", "The model may add nothing", with_model(result, sentence), figures)
     if result.conclusion == "better":
         sentence = f"{triage} costs clearly less in waiting than a random order."
         return Headline("good", "It helps", with_model(result, sentence), figures)
     if result.conclusion == "cannot tell":
-        sentence = f"This history cannot tell whether {triage.lower()} beats a random order."
+        sentence = "This history cannot tell whether triage beats a random order."
         return Headline("doubt", "Cannot tell", with_model(result, sentence), figures)
     return Headline(
         "plain", "No gain", with_model(result, f"{triage} gains nothing that matters on a random order."), figures
     )
+
+
+def _order_helps(result: TriageBacktest) -> bool:
+    """Whether going by the probability beats a random order when neither sets a job aside."""
+    *strategies, blind = result.strategies
+    return any(each.cutoff >= 1 and each.regret.high < blind.regret.value for each in strategies)
 
 
 def _cost_figures(own: float, other: float, how: str) -> list[KeyFigure]:
@@ -174,7 +184,7 @@ def _worth_of_queue_replay(result: QueueReplay) -> str:
 @headline_of.register
 def _headline_of_queue_replay(result: QueueReplay) -> Headline:
     own, *others = result.policies
-    best = min(others, key=lambda policy: policy.cost)
+    best = min(others, key=lambda policy: policy.cost) if result.conclusion == "better" else result.rival
     figures = _cost_figures(own.cost, best.cost, best.name)
     if own.high.mean >= 0:
         unit = "" if result.unit else ", in the unit of the lengths"

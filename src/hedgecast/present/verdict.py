@@ -377,7 +377,9 @@ def _conditions_of(worst: SliceAudit) -> str:
             return f"{each.feature} is {'blank' if each.value is None else quoted([each.value])[0]}"
         return f"{each.feature} is {'at most' if each.relation == '<=' else 'above'} {each.value:.6g}"
 
-    return " and ".join(map(condition, worst.conditions))
+    # A later condition of the same kind on the same feature is a tighter one.
+    tightest = {(each.feature, each.relation): each for each in worst.conditions}
+    return " and ".join(map(condition, tightest.values()))
 
 
 def _of_slice(worst: SliceAudit) -> str:

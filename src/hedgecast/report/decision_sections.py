@@ -73,7 +73,7 @@ def _costs_to_choose_among(result: Backtested) -> tuple[str, dict[str, float]]:
         plain, *_, own = result.rules
         totals = {own.name: own.total_cost.value, plain.name: plain.total_cost.value}
         if isinstance(result, LiveBacktest):
-            totals["fitted once"] = result.rules[1].total_cost.value
+            totals["frozen"] = result.rules[1].total_cost.value
         if result.without_cap:
             totals["learned, with no cap"] = result.without_cap.total_cost.value
         return "Total cost", totals | (

@@ -66,7 +66,7 @@ def calibrated_bound(p: ArrayLike, *, alpha: ArrayLike = 0.0) -> Floats:
 
 
 def overall_bound(*, long_rate: float, brier: float, alpha: float = 0.0) -> float:
-    """The same over all predictions: `1 + 3α + min(P[Z > b], 2·sqrt(Brier + 3α))`.
+    """The expected ratio of `calibrated` over all rows, at most: `1 + 3α + min(P[Z > b], 2·sqrt(Brier + 3α))`.
 
     Parameters
     ----------
