@@ -76,7 +76,8 @@ def test_mistakes_are_listed_mended_and_put_on_record(run):
     Path("told.csv").write_text("id,y,day\n3,1,2024-10-20\n")
     assert "--allow-jump" in run.error(*RESOLVE, "--known-at", "day")
     assert run.json("ledger", "correct", *RESOLVE[2:], "--reason", "late charge-back")["need_rebuild"] == 1
-    assert "were repaired" in run.json("ledger", "status", "book.db", "--window", "3d", "--fail-on-alarm")["verdict"]
+    status = run.json("ledger", "status", "book.db", "--window", "3d", "--fail-on-alarm")
+    assert "1 row was repaired after closing" in status["verdict"]
     assert run.json("ledger", "void", *RESOLVE[2:6])["changed"] == 1
     assert "timedelta(days=7)" in run("ledger", "rebuild", "book.db", "--settle-after", "7d").stdout
     warmed = run.json("ledger", "retrained", "book.db", "new.csv", "--key", "id", "--prob", "p", "--version", "v2")

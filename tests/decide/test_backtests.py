@@ -5,6 +5,7 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.isotonic import IsotonicRegression
 
 import hedgecast as hc
 from hedgecast.decide import rent_or_buy as rb
@@ -190,7 +191,10 @@ def test_an_audit_takes_costs_by_row(rng):
     weights = rng.integers(3, size=len(log))
     found = hc.audit(log.y, log.p, decision=CREW, data=log, sample_weight=weights).decision
     review = CREW.review(log.y, log.p, data=log, sample_weight=weights)
-    assert (found.cost, found.avoidable) == pytest.approx((review.cost, review.swap_regret))
+    repaired = IsotonicRegression(out_of_bounds="clip").fit(log.p, log.y, sample_weight=weights).predict(log.p)
+    once_repaired = CREW.review(log.y, repaired, data=log, sample_weight=weights)
+    assert (found.cost, found.avoidable) == pytest.approx((review.cost, review.cost - once_repaired.cost))
+    assert found.avoidable > review.swap_regret
     for options, message in (({"decision": CREW}, "must give 'amount'"), ({"data": log}, "pass decision")):
         with pytest.raises(hc.InputError, match=message):
             hc.audit(log.y, log.p, **options)
