@@ -24,7 +24,12 @@ def blocks(page):
 
 def with_code():
     for page in filter(blocks, PAGES):
-        yield pytest.param(page, id=page.name, marks=[pytest.mark.spark] * any("pyspark" in c for _, c in blocks(page)))
+        marks = []
+        if any("pyspark" in code for _, code in blocks(page)):
+            marks.append(pytest.mark.spark)
+        if page.name == "guide-late-labels.md":
+            marks.append(pytest.mark.slow)
+        yield pytest.param(page, id=page.name, marks=marks)
 
 
 @pytest.mark.parametrize("page", list(with_code()))

@@ -143,6 +143,7 @@ def places(tree):
 
 
 # The names come from the fixture, since making the examples while tests are collected compiles in every worker.
+@pytest.mark.slow
 @pytest.mark.parametrize("name", list(stored_models(saving.VERSION)))
 def test_an_edit_with_a_new_checksum_is_refused_or_still_sound(name):
     document = json.loads(files()[name])

@@ -12,6 +12,7 @@ from tests import cases, logs
 RARE = {"centre": -6, "rows": 500}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [{}, RARE | {"shared": 0}, RARE], ids=["shocks", "rare", "both"])
 def test_false_alarms_are_few(settings, rng):
     assert np.mean([logs.watched(logs.shocked(rng, 200, **settings)).alarm for _ in range(150)]) <= 0.07
@@ -58,6 +59,7 @@ def test_it_is_quiet_on_the_repaired_flights_and_not_on_the_raw_ones():
     assert hc.Monitor().update_batch(log["late"], log["p"], times=log["issued_at"]).alarm
 
 
+@pytest.mark.slow
 def test_a_few_storms_raise_few_false_alarms(rng):
     assert np.mean([cases.storms(rng).alarm for _ in range(100)]) <= 0.08
 

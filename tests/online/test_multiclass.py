@@ -77,6 +77,7 @@ def test_tree_cal_meets_its_bounds():
 
 
 # benchmarks/multiclass.py plays more of these games.
+@pytest.mark.slow
 @pytest.mark.parametrize(("n_classes", "top_label"), [(2, False), (3, True), (4, False), (5, True)])
 def test_swap_regret_is_low_against_an_adversary(rng, n_classes, top_label):
     decision = hc.Decision(np.eye(n_classes) if top_label else rng.random((4, n_classes)))
