@@ -13,6 +13,7 @@ from hedgecast.online.adversaries import Contrarian, RegimeSwitch, Regretful, pl
 from hedgecast.online.kernels import game, multiclass_guard
 from hedgecast.online.tree import tree_bound
 from hedgecast.saving import dumps
+from tests import streams
 from tests.naive.forecasters import tree_levels
 
 
@@ -200,3 +201,17 @@ def test_tree_cal_draws_each_level_alike_and_counts_its_own_error(rng):
         f.observe(issued.id, outcome)
     assert np.bincount(levels).min() > 170
     assert f.status().error == pytest.approx(np.abs(list(biases.values())).sum() / 640)
+
+
+def test_calibrated_scores_of_many_classes_seldom_leave_the_guard_hedging(rng):
+    """Of 100 biases, one is always near its allowance. Leaning against them must not use up the Brier allowance."""
+    are_hedging = []
+    harms = []
+    for _ in range(10):
+        p = rng.dirichlet(np.ones(10), 100_000)
+        forecaster = hc.MulticlassRecalibrator(seed=0)
+        forecaster.replay(p, streams.drawn(p, rng))
+        are_hedging.append(all(len(forecaster.distribution(score)[1]) > 1 for score in p[:20]))
+        harms.append(forecaster.status().harm)
+    assert sum(are_hedging) <= 2
+    assert np.median(harms) < 0.0001

@@ -107,6 +107,13 @@ def brier_pressure(state: GuardedState, claim: int) -> float:
 
 
 @lean
+def brier_allowance_used(state: GuardedState, claim: int) -> float:
+    """The share of its allowance that a Brier claim has used, from 0 to 1."""
+    allowance = BRIER_SIGMAS * math.sqrt(state.claims[claim, SQUARES] + 1)
+    return float(min(max(state.claims[claim, TOTAL] / allowance, 0.0), 1.0))
+
+
+@lean
 def swap_pressure(state: GuardedState, ticket: Floats, action: int, other: int, weight: float) -> float:
     """That of the claim that doing `other` in place of `action` would not have gained.
 

@@ -23,6 +23,7 @@ from hedgecast.online.kernels.claims import (
     UNGUARDED,
     UNPRICED,
     action_for_yes,
+    brier_allowance_used,
     brier_pressure,
     choice_start,
     count_open,
@@ -69,8 +70,11 @@ PENALTY = 4.0  # On passing that. Any figure above 2, the most that a forecast c
 THRIFT = 0.03  # The price of growth below that, so that a hedge which costs next to nothing is made in full.
 STANDING_PRESSURE = 4.0  # As in the binary guard.
 SWAP_WEIGHT = 1.0
-LEAN_FROM = 0.5
-LEAN = 4.0
+# A lean begins at this share of a bias's allowance: the earliest, until the Brier claims have used some of theirs.
+# With many classes some bias is always past the earliest, and once those claims are under pressure every round hedges.
+EARLIEST_LEAN = 0.5
+LATEST_LEAN = 0.85
+LEAN = 2.0  # The log of the factor on a class's chance, when its bias is at the allowance.
 CROSSINGS = 3
 NEW_COLUMNS = 2 * (2 * CROSSINGS + 1)  # The most that one target adds.
 POLISHES = 4
@@ -240,16 +244,18 @@ def _lean(state: MulticlassState, hint: Floats, q: Floats, most_open: int) -> No
     if brier_pressure(state, AGAINST_HINT):
         return
     region = region_of(state, hint)
-    strength = LEAN / max(state.runs[ALL_REGIONS, WIDENING], 1.0)
+    brier_used = max(brier_allowance_used(state, AGAINST_HINT), brier_allowance_used(state, AGAINST_SCORE))
+    lean_from = EARLIEST_LEAN + (LATEST_LEAN - EARLIEST_LEAN) * brier_used
+    strength = LEAN / (1 - lean_from) / max(state.runs[ALL_REGIONS, WIDENING], 1.0)
     for step in (1.0, -0.5, -0.25, -0.125, -0.125):  # Back off until it stays in the region whose bias it mends.
         total = 0.0
         leans = False
         for k in range(len(q)):
             bias = state.regions[region, k, BIAS]
             squared_allowance = _squared_allowance(state, region, k, most_open)
-            if bias * bias > LEAN_FROM**2 * squared_allowance:
+            if bias * bias > lean_from * lean_from * squared_allowance:
                 used = min(abs(bias) / math.sqrt(squared_allowance), 1.0)
-                q[k] *= math.exp(step * math.copysign(strength * (used - LEAN_FROM), bias))
+                q[k] *= math.exp(step * math.copysign(strength * (used - lean_from), bias))
                 leans = True
             total += q[k]
         if not leans:
@@ -394,6 +400,17 @@ def _worst_risk(state: MulticlassState, row: Floats, values: Floats, shares: Flo
     return max(worst_row(risks.T, shares), 0.0)
 
 
+@lean
+def _suggests_an_adversary(state: MulticlassState, distance: float) -> bool:
+    """Whether a hedge of this mean distance from its start is a reason to slow the allowances.
+
+    It is none while the claim against the score is under pressure, since less room would only add to that harm.
+    """
+    if brier_pressure(state, AGAINST_SCORE):
+        return False
+    return bool(distance < CHEAP and state.runs[ALL_REGIONS, WIDENING] < INDEPENDENT)
+
+
 @thin
 def draw_forecast(state: MulticlassState, row: Floats, forecast: Floats, draw: float, most_open: int) -> None:
     """Write the forecast, and count it as open."""
@@ -402,8 +419,7 @@ def draw_forecast(state: MulticlassState, row: Floats, forecast: Floats, draw: f
     if not _starts_calm(state, row, forecast, most_open):
         values, chances, overshoot, distance = _hedge(state, row, forecast, most_open)
         state.scalars[OVERSHOOT] += overshoot
-        is_cheap = distance < CHEAP and state.runs[ALL_REGIONS, WIDENING] < INDEPENDENT
-        state.scalars[ALERT] = ALERT_ROUNDS if is_cheap else 0
+        state.scalars[ALERT] = ALERT_ROUNDS if _suggests_an_adversary(state, distance) else 0
         state.tallies[SHORTFALL] += _worst_risk(state, row, values, chances, most_open)
         drawn = pick(chances, draw)
         for k in range(len(forecast)):
