@@ -10,7 +10,7 @@ from scipy.special import softmax
 import hedgecast as hc
 from hedgecast.online import games
 from hedgecast.online.adversaries import Contrarian, RegimeSwitch, Regretful, play
-from hedgecast.online.kernels import game, multiclass_guard
+from hedgecast.online.kernels import claims, game, multiclass_guard
 from hedgecast.online.tree import tree_bound
 from hedgecast.saving import dumps
 from tests import streams
@@ -203,7 +203,7 @@ def test_tree_cal_draws_each_level_alike_and_counts_its_own_error(rng):
     assert f.status().error == pytest.approx(np.abs(list(biases.values())).sum() / 640)
 
 
-def test_calibrated_scores_of_many_classes_seldom_leave_the_guard_hedging(rng):
+def test_calibrated_scores_of_ten_classes_seldom_leave_the_guard_hedging(rng):
     """Of 100 biases, one is always near its allowance. Leaning against them must not use up the Brier allowance."""
     are_hedging = []
     harms = []
@@ -215,3 +215,31 @@ def test_calibrated_scores_of_many_classes_seldom_leave_the_guard_hedging(rng):
         harms.append(forecaster.status().harm)
     assert sum(are_hedging) <= 2
     assert np.median(harms) < 0.0001
+
+
+def test_calibrated_scores_of_twenty_classes_come_to_little_harm(rng):
+    """The guard does hedge here. Taking that for an adversary's work would narrow the allowances, and add harm."""
+    harms = []
+    for _ in range(3):
+        p = rng.dirichlet(np.ones(20), 100_000)
+        forecaster = hc.MulticlassRecalibrator(seed=0)
+        forecaster.replay(p, streams.drawn(p, rng))
+        harms.append(forecaster.status().harm)
+    assert np.mean(harms) < 0.0003
+
+
+@pytest.mark.parametrize(("harm_used", "leans"), [(0.0, True), (0.9, False)])
+def test_a_lean_begins_later_once_harm_has_been_done(harm_used, leans):
+    hint = np.array([0.6, 0.3, 0.1])
+    forecaster = hc.MulticlassRecalibrator(seed=0)
+    forecaster.replay(np.full((1, 3), 1 / 3), [0])
+    state = forecaster.algorithm.state
+    region = multiclass_guard.region_of(state, hint)
+    allowance = np.sqrt(multiclass_guard._squared_allowance(state, region, 1, 0))
+    state.regions[region, 1, multiclass_guard.BIAS] = 0.7 * allowance
+    harm = state.claims[claims.AGAINST_SCORE]
+    harm[claims.TOTAL] = harm_used * claims.BRIER_SIGMAS * np.sqrt(harm[claims.SQUARES] + 1)
+
+    leaned = np.empty(3)
+    multiclass_guard._lean(state, hint, leaned, 0)
+    assert (leaned[1] > hint[1]) == leans

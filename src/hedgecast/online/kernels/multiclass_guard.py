@@ -56,7 +56,7 @@ ALL_REGIONS = -1
 COVARIATION, VARIANCE, WIDENING, ISSUED = range(4)
 
 SIGMAS = 3.0
-# An adversary holds every bias at its allowance. So for this many rounds after a hedge that cost little, the
+# An adversary holds every bias at its allowance. So for this many rounds after a hedge that suggests one, the
 # allowance grows a fifth as fast. It still never shrinks, which is all that the proof asks.
 ALERT_ROUNDS = 100
 ALERT_SHARE = 0.04
@@ -70,8 +70,8 @@ PENALTY = 4.0  # On passing that. Any figure above 2, the most that a forecast c
 THRIFT = 0.03  # The price of growth below that, so that a hedge which costs next to nothing is made in full.
 STANDING_PRESSURE = 4.0  # As in the binary guard.
 SWAP_WEIGHT = 1.0
-# A lean begins at this share of a bias's allowance: the earliest, until the Brier claims have used some of theirs.
-# With many classes some bias is always past the earliest, and once those claims are under pressure every round hedges.
+# A lean begins at this share of a bias's allowance: later, the more harm has been done against the score. With many
+# classes some bias is always past the earliest, and once that harm passes its own allowance every round hedges.
 EARLIEST_LEAN = 0.5
 LATEST_LEAN = 0.85
 LEAN = 2.0  # The log of the factor on a class's chance, when its bias is at the allowance.
@@ -244,8 +244,7 @@ def _lean(state: MulticlassState, hint: Floats, q: Floats, most_open: int) -> No
     if brier_pressure(state, AGAINST_HINT):
         return
     region = region_of(state, hint)
-    brier_used = max(brier_allowance_used(state, AGAINST_HINT), brier_allowance_used(state, AGAINST_SCORE))
-    lean_from = EARLIEST_LEAN + (LATEST_LEAN - EARLIEST_LEAN) * brier_used
+    lean_from = EARLIEST_LEAN + (LATEST_LEAN - EARLIEST_LEAN) * brier_allowance_used(state, AGAINST_SCORE)
     strength = LEAN / (1 - lean_from) / max(state.runs[ALL_REGIONS, WIDENING], 1.0)
     for step in (1.0, -0.5, -0.25, -0.125, -0.125):  # Back off until it stays in the region whose bias it mends.
         total = 0.0
