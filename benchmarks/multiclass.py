@@ -2,6 +2,7 @@
 
 import copy
 import time
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,10 @@ from hedgecast.online.kernels import multiclass, simplex
 
 rng = np.random.default_rng(0)
 ROUNDS = (10**3, 10**4, 10**5)
+
+
+def with_recalibrator(p, y):
+    hc.MulticlassRecalibrator(seed=0).replay(p, y)
 
 
 def with_river(p, y):
@@ -55,19 +60,31 @@ def guarded_round():
     )
 
 
+def calibrated_streams(n_classes, n_streams):
+    """Rows for the mean stream and the slowest, which differ in how long the guard spends hedging."""
+    found = []
+    for _ in range(n_streams):
+        p = rng.dirichlet(np.ones(n_classes), 10**5)
+        y = (np.log(p) + rng.gumbel(size=p.shape)).argmax(axis=1)
+        features = [dict(enumerate(row)) for row in np.log(p[:1000]).tolist()]
+        ours = partial(with_recalibrator, p, y)
+        theirs = partial(with_river, features, y[:1000].tolist())
+        found.append(a_round(ours, len(y), theirs, len(features)))
+    job = f"MulticlassRecalibrator, K = {n_classes}"
+    return [
+        faster(f"{job}, mean of {n_streams} streams", "river SoftmaxRegression", *np.mean(found, axis=0)),
+        faster("The slowest of them", "river SoftmaxRegression", *max(found)),
+    ]
+
+
 def speed():
-    p = rng.dirichlet(np.ones(10), 10**5)
-    y = (np.log(p) + rng.gumbel(size=p.shape)).argmax(axis=1)
-    features, labels = [dict(enumerate(row)) for row in np.log(p[:5000]).tolist()], y[:5000].tolist()
-    replay = a_round(
-        lambda: hc.MulticlassRecalibrator().replay(p, y), len(y), lambda: with_river(features, labels), 5000
-    )
     hedger = hc.SimplexHedger(n_classes=3, grid=5)
     outcomes = play(hedger, Contrarian(n_classes=3), 10**4).y
     loss = simplex.losses(hedger.algorithm.state.counts, hedger.algorithm.state.points)
     grid = a_round(lambda: hedger.replay(y=outcomes), 10**4, lambda: [with_linprog(loss) for _ in range(100)], 100)
     rows = [
-        faster("MulticlassRecalibrator, K = 10", "river SoftmaxRegression", *replay),
+        *calibrated_streams(n_classes=10, n_streams=10),
+        *calibrated_streams(n_classes=30, n_streams=3),
         faster("SimplexHedger, K = 3", "one linprog call", *grid),
         faster("A guarded round, K = 3", "one linprog call", *guarded_round()),
     ]
@@ -109,8 +126,8 @@ def against_rounds():
     mean = np.mean(runs, axis=1).max()
     goal = (
         "Each row is one run. Over 20 seeds, the hardest decision's mean swap regret after 10,000 rounds is "
-        f"{mean:.3f}. Of the {np.size(runs)} single runs, "
-        f"{np.sum(np.array(runs) > 0.03)} were above 0.03, and the worst was {np.max(runs):.3f}."
+        f"{mean:.3f}. It was above 0.03 in {np.sum(np.array(runs) > 0.03)} of the {np.size(runs)} single runs, "
+        f"and the worst was {np.max(runs):.3f}."
     )
     return f"{table(['After this many rounds', *(f'{t:,}' for t in ROUNDS)], rows)}\n\n{goal}"
 
