@@ -14,6 +14,7 @@ from benchmarks.harness import DATA, SPEED, faster, publish, race, seconds, tabl
 from hedgecast.online import games
 from hedgecast.online.adversaries import Contrarian, Regretful, play
 from hedgecast.online.kernels import multiclass, simplex
+from tests import streams
 
 rng = np.random.default_rng(0)
 ROUNDS = (10**3, 10**4, 10**5)
@@ -65,7 +66,7 @@ def calibrated_streams(n_classes, n_streams):
     found = []
     for _ in range(n_streams):
         p = rng.dirichlet(np.ones(n_classes), 10**5)
-        y = (np.log(p) + rng.gumbel(size=p.shape)).argmax(axis=1)
+        y = streams.drawn(p, rng)
         features = [dict(enumerate(row)) for row in np.log(p[:1000]).tolist()]
         ours = partial(with_recalibrator, p, y)
         theirs = partial(with_river, features, y[:1000].tolist())

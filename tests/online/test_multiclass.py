@@ -203,14 +203,20 @@ def test_tree_cal_draws_each_level_alike_and_counts_its_own_error(rng):
     assert f.status().error == pytest.approx(np.abs(list(biases.values())).sum() / 640)
 
 
+def replay_calibrated_scores(rng, n_classes):
+    """A recalibrator after a long stream that needed no repair, and that stream's scores."""
+    p = rng.dirichlet(np.ones(n_classes), 100_000)
+    forecaster = hc.MulticlassRecalibrator(seed=0)
+    forecaster.replay(p, streams.drawn(p, rng))
+    return forecaster, p
+
+
 def test_calibrated_scores_of_ten_classes_seldom_leave_the_guard_hedging(rng):
     """Of 100 biases, one is always near its allowance. Leaning against them must not use up the Brier allowance."""
     are_hedging = []
     harms = []
     for _ in range(10):
-        p = rng.dirichlet(np.ones(10), 100_000)
-        forecaster = hc.MulticlassRecalibrator(seed=0)
-        forecaster.replay(p, streams.drawn(p, rng))
+        forecaster, p = replay_calibrated_scores(rng, n_classes=10)
         are_hedging.append(all(len(forecaster.distribution(score)[1]) > 1 for score in p[:20]))
         harms.append(forecaster.status().harm)
     assert sum(are_hedging) <= 2
@@ -221,9 +227,7 @@ def test_calibrated_scores_of_twenty_classes_come_to_little_harm(rng):
     """The guard does hedge here. Taking that for an adversary's work would narrow the allowances, and add harm."""
     harms = []
     for _ in range(3):
-        p = rng.dirichlet(np.ones(20), 100_000)
-        forecaster = hc.MulticlassRecalibrator(seed=0)
-        forecaster.replay(p, streams.drawn(p, rng))
+        forecaster, _ = replay_calibrated_scores(rng, n_classes=20)
         harms.append(forecaster.status().harm)
     assert np.mean(harms) < 0.0003
 

@@ -97,10 +97,15 @@ def weighted_reach(reach: float, weight: float) -> float:
 
 
 @lean
+def _squared_brier_allowance(state: GuardedState, claim: int) -> float:
+    return float(BRIER_SIGMAS**2 * (state.claims[claim, SQUARES] + 1))
+
+
+@lean
 def brier_pressure(state: GuardedState, claim: int) -> float:
     """That of the claim AGAINST_HINT or AGAINST_SCORE."""
     total = state.claims[claim, TOTAL]
-    squared_allowance = BRIER_SIGMAS**2 * (state.claims[claim, SQUARES] + 1)
+    squared_allowance = _squared_brier_allowance(state, claim)
     if total <= 0 or total * total <= squared_allowance:
         return 0.0
     return float(BRIER_WEIGHT * (total - math.sqrt(squared_allowance)))
@@ -109,7 +114,7 @@ def brier_pressure(state: GuardedState, claim: int) -> float:
 @lean
 def brier_allowance_used(state: GuardedState, claim: int) -> float:
     """The share of its allowance that a Brier claim has used, from 0 to 1."""
-    allowance = BRIER_SIGMAS * math.sqrt(state.claims[claim, SQUARES] + 1)
+    allowance = math.sqrt(_squared_brier_allowance(state, claim))
     return float(min(max(state.claims[claim, TOTAL] / allowance, 0.0), 1.0))
 
 
