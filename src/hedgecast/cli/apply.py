@@ -17,7 +17,8 @@ from hedgecast.decide.rent_or_buy.terms import break_even_time
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Scale
 from hedgecast.saving import load
-from hedgecast.tables.log import Columns, Log
+from hedgecast.tables.columns import Columns
+from hedgecast.tables.log import Log
 from hedgecast.tables.names import forecast_names, loosely
 from hedgecast.tables.writing import extending
 

@@ -47,7 +47,7 @@ from hedgecast.measure.periods import check_period
 from hedgecast.measure.scores import ratio_of
 from hedgecast.present import blocks_of
 from hedgecast.present.blocks import formatted
-from hedgecast.tables.log import Columns
+from hedgecast.tables.columns import Columns
 
 
 def audit(

@@ -40,7 +40,7 @@ from hedgecast.online.backtesting import Trial, refuse_an_age_with_a_delay
 from hedgecast.online.stretches import Stretch
 from hedgecast.present import blocks_of
 from hedgecast.saving import save
-from hedgecast.tables.log import Columns
+from hedgecast.tables.columns import Columns
 from hedgecast.tables.names import forecast_names
 from hedgecast.tables.writing import extending
 

@@ -40,7 +40,7 @@ from hedgecast.decide.compare import compare as compare_models
 from hedgecast.inputs import InputError
 from hedgecast.present import blocks_of
 from hedgecast.present.comparisons import needs_calibration
-from hedgecast.tables.log import Columns
+from hedgecast.tables.columns import Columns
 
 
 def compare(

@@ -44,7 +44,8 @@ from hedgecast.present import blocks_of
 from hedgecast.present.blocks import Block, formatted
 from hedgecast.present.decisions import capacity_notes
 from hedgecast.tables.batches import Batch
-from hedgecast.tables.log import Columns, Log
+from hedgecast.tables.columns import Columns
+from hedgecast.tables.log import Log
 from hedgecast.tables.writing import Output, extending
 
 

@@ -59,7 +59,8 @@ from hedgecast.measure.summary import Summary
 from hedgecast.present.blocks import Block, Grid, counted
 from hedgecast.saving import save
 from hedgecast.tables.batches import Batch
-from hedgecast.tables.log import Columns, Log
+from hedgecast.tables.columns import Columns
+from hedgecast.tables.log import Log
 
 CURVE_POINTS = 201
 # The calibrator is fitted again for each fold, so its own audit is of at most this many scores.

@@ -14,8 +14,9 @@ from hedgecast.inputs.labels import Coded, crossed
 from hedgecast.inputs.times import show
 from hedgecast.tables import fields
 from hedgecast.tables.batches import Batch
+from hedgecast.tables.columns import Columns
 from hedgecast.tables.joining import JoinedTable
-from hedgecast.tables.log import Columns, Log
+from hedgecast.tables.log import Log
 from hedgecast.tables.names import SEE_QUERY
 from hedgecast.tables.part import Request
 from hedgecast.tables.queries import Query

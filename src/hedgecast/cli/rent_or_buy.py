@@ -40,7 +40,8 @@ from hedgecast.present.rent_or_buy import rule_table
 from hedgecast.saving import require, save
 from hedgecast.tables import fields, outcomes
 from hedgecast.tables.batches import Batch
-from hedgecast.tables.log import Columns, Log
+from hedgecast.tables.columns import Columns
+from hedgecast.tables.log import Log
 from hedgecast.tables.table import Table
 from hedgecast.tables.writing import extending
 

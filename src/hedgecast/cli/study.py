@@ -13,8 +13,9 @@ from hedgecast.inputs import InputError
 from hedgecast.present import blocks_of
 from hedgecast.studies import rent_or_buy as rent_or_buy_study
 from hedgecast.studies import sepsis as sepsis_study
+from hedgecast.tables.columns import Columns
 from hedgecast.tables.flights import flights
-from hedgecast.tables.log import Columns, Log
+from hedgecast.tables.log import Log
 
 Plot = Annotated[Path | None, option("Also draw the results, to a PNG, SVG or PDF file.", "FILE")]
 

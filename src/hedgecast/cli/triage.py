@@ -30,7 +30,8 @@ from hedgecast.present import blocks_of
 from hedgecast.present.blocks import Block, Grid, formatted
 from hedgecast.tables import fields
 from hedgecast.tables.batches import Fault
-from hedgecast.tables.log import Columns, Log
+from hedgecast.tables.columns import Columns
+from hedgecast.tables.log import Log
 from hedgecast.tables.writing import extending
 
 FIRST_JOBS = 10

@@ -44,7 +44,7 @@ from hedgecast.ledger.database import Exists
 from hedgecast.ledger.ledger import Ledger, forecaster_of
 from hedgecast.saving import load, require
 from hedgecast.stream.streaming import Streaming
-from hedgecast.tables.log import Columns
+from hedgecast.tables.columns import Columns
 from hedgecast.tables.names import forecast_names
 from hedgecast.tables.writing import extending
 

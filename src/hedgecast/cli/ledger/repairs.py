@@ -36,7 +36,8 @@ from hedgecast.ledger.ledger import Ledger, forecaster_of
 from hedgecast.ledger.results import Repaired
 from hedgecast.ledger.write import look_up
 from hedgecast.tables.batches import Batch
-from hedgecast.tables.log import Columns, Log
+from hedgecast.tables.columns import Columns
+from hedgecast.tables.log import Log
 
 Reason = Annotated[str | None, option("Why, for the log.", "TEXT")]
 

@@ -22,7 +22,8 @@ from hedgecast.saving import require
 from hedgecast.stream.streaming import Streaming
 from hedgecast.tables import fields
 from hedgecast.tables.batches import Batch
-from hedgecast.tables.log import Columns, Log
+from hedgecast.tables.columns import Columns
+from hedgecast.tables.log import Log
 from hedgecast.tables.outcomes import Meanings
 
 Book = Annotated[str, typer.Argument(metavar="LEDGER", help="The ledger's file, or its postgresql:// URL.")]
