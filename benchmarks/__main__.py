@@ -18,6 +18,7 @@ NAMES = [
     "first_call",
     "opponents",
     "no_harm",
+    "fairness",
     "hiding",
     "context",
     "slices",

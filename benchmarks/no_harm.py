@@ -1,7 +1,5 @@
 """Streams on which there is nothing to gain, and streams whose yeses come early."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 
@@ -92,7 +90,6 @@ def early_yeses():
 
 
 if __name__ == "__main__":
-    warnings.filterwarnings("ignore", "outcome . is known after")
     publish("no-harm", no_harm())
     publish("no-harm-crossed", crossed())
     publish("early-yeses", early_yeses())

@@ -45,7 +45,11 @@ def files(folder):
         write(big, size)
         rows.append(["apply", size, *command("apply", model, big, "--prob", "p", "--out", out)])
         rows.append(
-            ["backtest, sorted by time", size, *command("replay", big, *COLUMNS, "--issued-at", "at", "--out", out)]
+            [
+                "backtest, sorted by time",
+                size,
+                *command("replay", big, *COLUMNS, "--issued-at", "at", "--delay=0", "--out", out),
+            ]
         )
     cells = [[f"`{name}`", f"{size:,}", seconds(took), f"{peak:.0f}"] for name, size, took, peak in rows]
     return f"{table(['Command', 'Parquet rows', 'Time', 'Peak MB'], cells)}\n\n{verdict}"

@@ -1,7 +1,6 @@
 """The Recalibrator's Brier score beside three ways to keep a Platt map. No method sees an outcome early."""
 
 import math
-import warnings
 
 import numpy as np
 import pandas as pd
@@ -60,7 +59,6 @@ def compare(name, p, y, issued=None, known=None, **options):
     return [name, *(hc.brier_score(y, q) for q in (p, *rivals, ours)), errors]
 
 
-warnings.filterwarnings("ignore", "outcome . is known after")
 log, rng = hc.flights(), np.random.default_rng(0)
 minute = log["issued_at"].astype("datetime64[m]").astype(int)
 rows = [

@@ -31,6 +31,10 @@ def examples():
     hiding = hc.Decision.from_costs({"allow": [0, 70], "block": [30, 0]}, hides="block")
     found["Recalibrator that explores"] = hc.Recalibrator(decision=hiding, explore=0.3, cells=2, seed=0)
     found["Recalibrator that explores"].replay(P, Y, delay=9)
+    found["Recalibrator that holds outcomes"] = hc.Recalibrator(cells=2, seed=0)
+    found["Recalibrator that holds outcomes"].replay(P, Y, resolved=Y)
+    found["Recalibrator with late yeses"] = hc.Recalibrator(settle_after=2, on_expiry=0, cells=2, seed=0)
+    found["Recalibrator with late yeses"].replay(P, Y, resolved=Y, delay=4)
     many = {name: np.tile(column, 9) for name, column in FEATURES.items()}
     found["Multicalibrator"] = hc.Multicalibrator(seed=0).fit(
         np.tile(P, 9), np.tile(Y, 9) | (many["shop"] == "a"), features=many
@@ -122,7 +126,7 @@ def write_shop(folder):
     p, y, inputs = np.full(1200, 0.25), np.arange(1200) % 4 == 3, shop_rows(1200)
     f = hc.Recalibrator(decision=decision, features="shop", seed=0)
     book = hc.Ledger.create(f"{folder}/shop.db", f)
-    f.replay(p, y, features=inputs["features"], resolved=np.arange(1200) < 1150)
+    f.replay(p, y, **inputs, resolved=np.arange(1200) < 1150)
     for rows in np.split(np.arange(1200), 24):
         book.forecast_many(rows, p[rows], **{k: {n: c[rows] for n, c in v.items()} for k, v in inputs.items()})
         if rows[0] < 1150:

@@ -144,3 +144,99 @@ def with_extra(rng, stream, extra):
         }
     decision = hc.Decision.from_costs([[0, "amount"], [5, 5]])
     return {"decision": decision}, stream | {"data": {"amount": rng.lognormal(2.5, 1, rows)}}
+
+
+# ---- Outcomes that come late, or never. Each way gives every row's lag in days, from its outcome and its scores.
+
+
+def _by_outcome(yes, no):
+    """The last class stands for yes, and the others for no."""
+    return lambda rng, y, p: np.where(y == p.shape[1] - 1, yes(rng, len(y)), no(rng, len(y)))
+
+
+def _after(days):
+    return lambda rng, rows: np.full(rows, float(days))
+
+
+def _about(days):
+    return lambda rng, rows: rng.exponential(days, rows)
+
+
+def _never_for(share):
+    return lambda rng, rows: np.where(rng.random(rows) < share, np.inf, rng.exponential(3, rows))
+
+
+def _by_score(rng, y, p):
+    return rng.exponential(1 + 8 * p[:, -1] / p[:, -1].mean() / 2)
+
+
+def _cancellations(rng, y, p):
+    """A likelier yes is booked further ahead, and a yes comes at any time before then. So the two effects offset."""
+    lead = rng.exponential(10 * p[:, -1] / p[:, -1].mean())
+    return np.where(y == p.shape[1] - 1, lead * rng.random(len(y)), lead)
+
+
+BLIND = {
+    "All after 2 days": _by_outcome(_after(2), _after(2)),
+    "After 3 days on average": _by_outcome(_about(3), _about(3)),
+    "A fifth never, at random": _by_outcome(_never_for(0.2), _never_for(0.2)),
+}
+TELLING = {
+    "A yes after 3 days on average, a no after 30": _by_outcome(_about(3), _after(30)),
+    "A no after 1 day, a yes after 10 on average": _by_outcome(_about(10), _after(1)),
+    "Later, the higher the score": _by_score,
+    "Later by the score, and a yes sooner": _cancellations,
+}
+ENDLESS = {
+    "Only the yeses": _by_outcome(_about(3), _after(np.inf)),
+    "Only the noes": _by_outcome(_after(np.inf), _about(3)),
+    "Half of the noes never": _by_outcome(_about(3), _never_for(0.5)),
+    "Half of the yeses never": _by_outcome(_never_for(0.5), _about(3)),
+}
+LAGS = BLIND | TELLING | ENDLESS
+TRAFFIC = {
+    "steady": lambda days: np.ones(len(days)),
+    "weekly": lambda days: np.where(days % 7 < 5, 1, 0.1),
+    "growing": lambda days: np.exp(3 * days / len(days)),
+}
+
+
+def reported(rng, lags, *, rows=60_000, days=120, traffic="steady", rare=False, n_classes=2, shift=0.0):
+    """The last class is truly `shift` likelier than its score, in log odds. It is a fifth of the rows, or else 1%."""
+    busy = TRAFFIC[traffic](np.arange(days))
+    issued = np.sort(rng.choice(days, rows, p=busy / busy.sum()) + rng.random(rows))
+    last = rng.beta(2, 198 if rare else 8, rows)
+    p = np.column_stack(((1 - last[:, None]) * rng.dirichlet(np.full(n_classes - 1, 2), rows), last))
+    y = drawn(p * np.exp(shift * (np.arange(n_classes) == n_classes - 1)), rng)
+    known = issued + LAGS[lags](rng, y, p)
+    return {"p": last if n_classes == 2 else p, "y": y, "issued_at": issued, "known_at": known}
+
+
+def rise_in_brier(stream, **options):
+    """What a recalibrator with these settings adds to the scores' Brier score. Below 0 is a gain."""
+    n_classes = 2 if stream["p"].ndim == 1 else stream["p"].shape[1]
+    f = hc.Recalibrator(seed=0, **options) if n_classes == 2 else hc.MulticlassRecalibrator(seed=0, **options)
+    classes = {"classes": range(n_classes)} if n_classes > 2 else {}
+    raw, ours = (hc.brier_score(stream["y"], p, **classes) for p in (stream["p"], f.replay(**stream, **classes)))
+    return ours - raw
+
+
+def on_arrival(stream):
+    """The same stream, in which each outcome is vouched for as it comes, so that none is held."""
+    return stream | {"settle_at": stream["known_at"]}
+
+
+def seasons(rng, days=400, day=300):
+    """The truth swings about the score every 80 days. A yes comes after 3 days on average, and a no after 30."""
+    issued = np.arange(days * day) / day
+    p = rng.beta(2, 8, len(issued))
+    y = rng.random(len(p)) < expit(logit(p) + 0.8 * np.sin(2 * np.pi * issued / 80))
+    lags = np.where(y, np.minimum(rng.exponential(3, len(p)), 29), 30)
+    return {"p": p, "y": y, "issued_at": issued, "known_at": issued + lags}
+
+
+def mixed_payments(rng, rows=100_000):
+    """The scores are exact on the large payments, and noise on the small ones, which far outnumber them."""
+    amount = np.where(rng.random(rows) < 0.1, 100.0, 4.0)
+    p = np.where(rng.random(rows) < 0.2, 0.3, 0.005)
+    return {"p": p, "y": rng.random(rows) < np.where(amount > 4, p, 0.064), "data": {"amount": amount}}

@@ -58,6 +58,7 @@ def test_the_commands_take_both_words(run):
     pd.DataFrame({"y": Y, "p": P, "shop": SHOP, "key": range(200)}).to_csv("log.csv", index=False)
     log = ["log.csv", "--prob", "p", "--outcome", "y"]
     assert run.json("audit", *log, "--groups", "shop") == run.json("audit", *log, "--by", "shop")
+    log.append("--delay=0")
     assert run.json("backtest", *log, "--groups", "shop") == run.json("replay", *log, "--by", "shop")
     run("ledger", "init", "book.db")
     run("ledger", "forecast", "book.db", "log.csv", "--key", "key", "--prob", "p", "--out", "out.csv")

@@ -38,7 +38,7 @@ def test_models_of_every_format_version_open_and_carry_on(version):
         if version < saving.VERSION and "Recalibrator" in name:  # Their later forecasts may differ.
             compared = slice(1)
             check_nothing_is_lost(json.loads(case["file"])["object"]["state"], loaded)
-        if version < saving.VERSION and getattr(loaded, "batches", 0):  # A monitor's later bets may differ.
+        if version < 3 and getattr(loaded, "batches", 0):  # A monitor's later bets may differ.
             compared = slice(1, None)
             assert loaded.e_value == pytest.approx(1.660764069910866)  # As format 2's release read it.
         np.testing.assert_allclose(use(loaded)[compared], case["gives"][compared], atol=1e-9)
@@ -49,6 +49,8 @@ def check_nothing_is_lost(old, loaded):
     assert old["book"]["n_open"] > 0
     for state in (old, new):
         del state["book"]["memos"]
+    for name in ("lags", "warned"):  # They served only a warning.
+        old.pop(name)
     assert old.pop("book").items() <= new["book"].items()
     assert old.items() <= new.items()
 
@@ -78,7 +80,7 @@ def test_a_forecaster_keeps_its_labels_and_open_forecasts_and_takes_up_the_claim
     status = saving.loads(saving.dumps(f), "again").status()
     assert (status.resolved, status.open) == (4200, 0)
     assert status.error <= status.bound
-    assert "the regret is that of the 3,000" in status.promise.lower()
+    assert ("the regret is that of the 3,000" in status.promise.lower()) == (version < 4)
     assert status.regret == pytest.approx(f.decision.swap_regret(y, forecasts, data=shop_rows(3000)["data"]), abs=1e-12)
     if version == 2:
         assert "an earlier release, and covers 3,000" in status.promise.lower()
@@ -101,7 +103,7 @@ def test_a_ledger_keeps_its_labels_and_open_forecasts_and_takes_up_the_claims(ve
     status = hc.Ledger(tmp_path / "a.db").status().forecaster
     assert (status.resolved, status.open) == (1203, 0)
     assert status.harm < 0
-    assert ("earlier release" in status.promise) == (version == 2 and not rebuilds)
+    assert ("earlier release" in status.promise) == (version < 4 and not rebuilds)
 
 
 @pytest.mark.parametrize("name", list(stored_models(saving.VERSION)))

@@ -287,24 +287,26 @@ def direct(function: Callable[..., R], args: tuple[Any, ...]) -> Callable[..., R
     return cast(Callable[..., R], cast(Any, function).compile(tuple(map(numba.typeof, args))))
 
 
-def paced(function: Callable[..., R], n_steps: int, args_for: Callable[[slice], tuple[Any, ...]]) -> Iterator[R]:
-    """Run a kernel over some steps, a slice at a time, and give each result.
+def paced(
+    function: Callable[..., R], args: tuple[Any, ...], n_steps: int, take_steps: Callable[[Callable[..., R], int], None]
+) -> None:
+    """Run a kernel over some steps. `take_steps(function, stop)` calls it, with such `args`, for those before `stop`.
 
     No size tells what an algorithm's step costs. So the first few run as plain Python, and their pace decides.
     """
     done = 0
     pace = LEAST_RENT_A_STEP
     if isinstance(function, _Kernel):
-        while function.should_interpret(args := args_for(slice(done, done + STEPS_AT_A_TIME)), (n_steps - done) * pace):
+        while function.should_interpret(args, (n_steps - done) * pace):
             paid = function.rent
-            yield function.interpret(*args)
             done += STEPS_AT_A_TIME
+            take_steps(function.interpret, done)
             if done >= n_steps:
                 return
             pace = max(pace + (function.rent - paid - pace * STEPS_AT_A_TIME) / done, LEAST_RENT_A_STEP)
         if not function.is_compiled:
             function.compile(args)
-    yield function(*args_for(slice(done, None)))
+    take_steps(function, n_steps)
 
 
 @contextmanager

@@ -22,6 +22,7 @@ from hedgecast.measure.monitor import Monitor
 from hedgecast.measure.summary import Summary
 from hedgecast.online.multiclass import MulticlassRecalibrator
 from hedgecast.online.recalibrator import Recalibrator
+from hedgecast.stream.fairness import sums
 from hedgecast.stream.streaming import Streaming
 
 
@@ -78,6 +79,19 @@ def _for_stream(forecaster: Streaming) -> None:
     for kernel, rest in single_steps:
         if kernel is not None:
             jit.direct(kernel, (algorithm.state, np.zeros(algorithm.record_width), *rest))
+    if forecaster.stream.watch.is_on:
+        record = np.zeros(algorithm.record_width)
+        of_the_watch: list[tuple[Any, tuple[Any, ...]]] = [
+            (sums.note_issued, (record, 0, 0.0, False, False)),
+            (sums.note_closed, (record, 0, 0.0, False, False, 0)),
+            (sums.note_overdue, (record, 0)),
+            (sums.is_mute, (record,)),
+            (sums.note_answered, (0,)),
+            (sums.let_go, (0,)),
+            (sums.calls_for_review, (0.0,)),
+        ]
+        for kernel, rest in of_the_watch:
+            jit.direct(kernel, (forecaster.stream.watch.sums, *rest))
 
 
 def _for_batches() -> None:

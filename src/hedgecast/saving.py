@@ -24,7 +24,7 @@ from hedgecast.inputs import InputError, limits
 from hedgecast.inputs.arrays import plain
 
 FORMAT = "hedgecast"
-VERSION = 3
+VERSION = 4
 LONGEST_READABLE_ARRAY = 4096
 PLAIN_KINDS = ("float64", "int64", "timedelta")
 

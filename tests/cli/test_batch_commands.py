@@ -71,7 +71,7 @@ def test_apply_to_classes_with_intervals(run, log):
 def test_large_files_are_binned_or_sampled_and_say_so(run, log, too_big):
     found = run.json("audit", "log.csv", *COLUMNS, "--by", "side")
     assert found["brier"] == pytest.approx(hc.brier_score(log.y, log.p))
-    assert "Scores were binned" in run("replay", "log.csv", *COLUMNS).stdout
+    assert "Scores were binned" in run("replay", "log.csv", *COLUMNS, "--delay=0").stdout
     assert run.json("fit", "log.csv", *COLUMNS, "--out", "m.json")["basis"] == "binned"
     assert run.json("fit", "log.csv", *THREE, "--outcome", "k", "--out", "m.json")["basis"] == "sampled"
     costs = ("--cost", "a=0,1,1", "--cost", "b=1,0,0")

@@ -84,9 +84,8 @@ def test_a_fit_is_audited_as_saved_on_rows_that_it_did_not_see(run, rng):
 
 
 def test_lags_are_told_in_days(settled, run):
-    said = " ".join(run("replay", *TIMED, "--known-at", "known").stderr.split())
-    assert "200 days" in said
-    assert "--settle-after" in said
+    said = run.json("replay", *TIMED, "--known-at", "known")["forecaster"]["why_held"]
+    assert "or are 275 days old" in said
 
 
 def test_triage_prescribes_the_rule_that_won(rng):

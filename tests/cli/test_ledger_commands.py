@@ -21,7 +21,7 @@ def test_a_daily_job_can_run_twice(run):
         assert pd.read_csv("out.csv").forecast.tolist() == pytest.approx([0.2, 0.5, 0.9])
     assert [run.json(*RESOLVE, "--known-at", "day")["late"] for _ in range(2)] == [1, 0]
     status = run.json("ledger", "status", "book.db")
-    assert [status["forecaster"][name] for name in ("resolved", "open", "expired")] == [1, 1, 1]
+    assert [status["forecaster"][name] for name in ("held", "open", "expired")] == [1, 2, 1]
     assert "alarm" in run("ledger", "status", "book.db").stdout
     run("ledger", "export", "book.db", "--out", "all.csv")
     exported = pd.read_csv("all.csv", dtype=str)
@@ -58,7 +58,7 @@ def test_a_day_with_no_rows_is_no_failure(run):
 
 def test_a_warm_start_gets_a_fresh_seed_and_reports_what_cannot_be_resolved(run):
     Path("past.csv").write_text("p,y\n0.2,0\n0.6,1\n0.9,\n")
-    run("replay", "past.csv", "--prob", "p", "--outcome", "y", "--save", "warm.json")
+    run("replay", "past.csv", "--prob", "p", "--outcome", "y", "--delay=0", "--save", "warm.json")
     started = run("ledger", "init", "book.db", "--from", "warm.json")
     assert "Recalibrator()" in started.stdout
     assert "1 earlier forecasts have no outcome" in started.stderr
@@ -76,8 +76,8 @@ def test_mistakes_are_listed_mended_and_put_on_record(run):
     Path("told.csv").write_text("id,y,day\n3,1,2024-10-20\n")
     assert "--allow-jump" in run.error(*RESOLVE, "--known-at", "day")
     assert run.json("ledger", "correct", *RESOLVE[2:], "--reason", "late charge-back")["need_rebuild"] == 1
-    status = run.json("ledger", "status", "book.db", "--window", "3d", "--fail-on-alarm")
-    assert "1 row was repaired after closing" in status["verdict"]
+    status = run.json("ledger", "status", "book.db", "--window", "3d")
+    assert (status["need_rebuild"], status["next_step"][:30]) == (1, "Run `hedgecast ledger rebuild`")
     assert run.json("ledger", "void", *RESOLVE[2:6])["changed"] == 1
     assert "timedelta(days=7)" in run("ledger", "rebuild", "book.db", "--settle-after", "7d").stdout
     warmed = run.json("ledger", "retrained", "book.db", "new.csv", "--key", "id", "--prob", "p", "--version", "v2")

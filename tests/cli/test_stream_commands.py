@@ -68,7 +68,7 @@ def test_replay_takes_rows_in_time_order_and_writes_them_in_the_files(run, log):
 
 @pytest.mark.parametrize("method", ["calibeater", "foster-hart"])
 def test_replay_with_the_other_forecasters(run, log, method):
-    assert run.json("replay", "log.csv", *COLUMNS, "--method", method)["forecaster"]["resolved"] == 500
+    assert run.json("replay", "log.csv", *COLUMNS, "--delay=0", "--method", method)["forecaster"]["resolved"] == 500
 
 
 def test_decide(run, log):

@@ -57,13 +57,12 @@ def test_an_alarm_and_a_window_go_by_the_forecasts_own_dates(by_row, tmp_path, r
     assert 1800 <= status.before.rows <= 2400
 
 
-def test_yeses_that_come_after_the_age_are_seen_and_an_acknowledged_alarm_is_not_hidden(tmp_path, rng):
+def test_an_acknowledged_alarm_is_not_hidden(tmp_path, rng):
     forecaster = hc.Recalibrator(settle_after=timedelta(days=30), on_expiry=0, seed=0)
     book = hc.Ledger.create(tmp_path / "a.db", forecaster)
-    run_days(book, rng, 120, lambda day: 0.37, 40)
+    run_days(book, rng, 90, lambda day: 0.37, 5)
     status = book.status()
     assert (status.conclusion, status.alarm.direction) == ("miscalibrated", "too low")
-    assert "too short" in status.next_step
     book.acknowledge(reason="known")
     status = book.status()
     assert (status.conclusion, status.alarm.on) == ("miscalibrated", False)

@@ -56,7 +56,7 @@ def test_four_writers_lose_nothing(book, pool):
     stored = {row[1]: row[4] for row in contents(book)["forecasts"]}
     assert all(issued.items() <= stored.items() for issued in results)
     after = book.status().forecaster
-    assert (after.issued - before.issued, after.resolved - before.resolved) == (125, 125)
+    assert (after.issued - before.issued, after.resolved + after.held - before.resolved - before.held) == (125, 125)
 
 
 def on_a_full_disk(book):
@@ -172,11 +172,13 @@ def test_format_1_can_be_copied_repaired_and_rebuilt(old, path):
     before = book.status().forecaster
     with pytest.warns(UserWarning, match="format 1"):
         book.rebuild()
-    assert book.status().forecaster.open == before.open
+    found = book.status().forecaster
+    assert found.open - found.held == before.open
     assert book.void(25).need_rebuild == 1
     book.rebuild()
     after = book.status().forecaster
-    assert (after.resolved, after.open, after.expired) == (before.resolved, before.open, before.expired - 1)
+    assert (after.resolved + after.held, after.open - after.held) == (before.resolved, before.open)
+    assert after.expired == before.expired - 1
     assert book.forecast("new", 0.5, groups="True").p
 
 

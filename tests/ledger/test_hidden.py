@@ -261,12 +261,12 @@ def test_explored_rows_with_no_outcome_bar_an_all_clear_and_a_cost(tmp_path, nam
     assert found.actions[1].cost is None
     assert "should have an outcome by now" in found.verdict
     assert "report their outcomes" in found.next_step
-    assert (found.forecaster.harm_bound is None) == (name != "left open")
+    assert ("nothing is promised" in found.forecaster.promise.lower()) == (name != "left open")
 
 
 def test_explored_rows_that_are_as_late_as_the_others_are_not_overdue(tmp_path, rng):
     book = hc.Ledger.create(tmp_path / "a.db", hc.Recalibrator(decision=hiding(), explore=0.3, seed=0))
-    log = payments(0, days=30)
+    log = payments(0, days=300)  # With fewer, it is not shown that the half which is reported is like the rest.
     allowed = book.forecast_many(range(len(log.day)), log.score).action == "allow"
     seen = np.flatnonzero(allowed & (rng.random(len(allowed)) < 0.5))
     book.observe_many(seen, log.fraud[seen])

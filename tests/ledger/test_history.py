@@ -139,14 +139,14 @@ def test_a_batch_keeps_to_its_capacity_and_a_retry_does_not_go_beyond_it(path):
 
 def test_status_and_metrics_give_the_share_and_the_cost_of_each_action_that_was_issued(path):
     book = hc.Ledger.create(path, blocking_at(5))
-    book.forecast_many(list("abcd"), [0.1, 0.1, 0.1, 0.9], data={"amount": [10, 20, 30, 40]})
+    book.forecast_many(list("abdc"), [0.1, 0.1, 0.9, 0.1], data={"amount": [10, 20, 40, 30]})
     book.observe_many(["a", "b", "d"], [0, 1, 1])
     status = book.status()
     found = [(each.action, each.rows, each.share, each.judged, each.cost) for each in status.actions]
     assert found == [("allow", 3, 0.75, 2, 10), ("block", 1, 0.25, 1, 5)]
     assert status.cost.value == pytest.approx(25 / 3)
     assert f'hedgecast_action_share{{action="block",ledger="{book.path}"}} 0.25' in book.metrics()
-    assert column(book, "amount") == [10, 20, 30, 40]
+    assert column(book, "amount") == [10, 20, 40, 30]
 
 
 def test_metrics_leave_the_hosts_own_alone(path, tmp_path, monkeypatch):

@@ -8,7 +8,7 @@ from tests import logs
 from tests.forecasters import FORECASTERS, WAITING, Case, N
 from tests.ledger.crashes import contents
 
-pytestmark = pytest.mark.filterwarnings("ignore:outcome . is known after", "ignore:.* earlier forecasts")
+pytestmark = pytest.mark.filterwarnings("ignore:.* earlier forecasts")
 
 
 @pytest.mark.parametrize("waiting", WAITING)
@@ -34,7 +34,7 @@ def test_a_ledger_forecasts_as_its_forecaster_would(path, rng, name, timed, wait
             f.advance(at)
         issued_at, now = (case.issued, at) if timed else (np.arange(N), start - 1)
         in_time = [row for row in told if not waiting or now <= issued_at[row] + 6]
-        for row in in_time:
+        for row in told if "on_expiry" in waiting else in_time:  # Where silence counts, a late outcome is taken too.
             f.observe(row, case.y[row], at=at)
         observed = book.observe_many(told, case.y[told], at=at)
         assert (observed.new, observed.late) == (len(in_time), len(told) - len(in_time))
@@ -119,14 +119,6 @@ def test_without_times_an_age_goes_by_the_wall_clock(path):
     book = hc.Ledger.create(path, hc.Recalibrator(expire_after=timedelta(microseconds=10)))
     book.forecast("a", 0.5)
     assert book.observe_many(["a"], [1]).late == 1
-
-
-def test_reporting_only_the_yeses_is_warned_of(path):
-    book = hc.Ledger.create(path, hc.Recalibrator())
-    book.forecast_many(range(200), [0.2] * 200)
-    with pytest.warns(UserWarning, match="--on-expiry 0"):
-        book.observe_many(range(40), [1] * 40)
-    assert "these figures mislead" in repr(book.status())
 
 
 def test_daily_shocks_do_not_set_off_the_alarm(path, rng):

@@ -9,9 +9,7 @@ import hedgecast as hc
 from hedgecast.ledger import learner
 from tests.ledger.stores import take_away
 
-pytestmark = pytest.mark.filterwarnings(
-    "ignore:.* stamped", "ignore:.* known in time", "ignore:another ledger", "ignore:.* outcomes so far are yes"
-)
+pytestmark = pytest.mark.filterwarnings("ignore:.* stamped", "ignore:.* known in time", "ignore:another ledger")
 VOID = "void"
 YEAR = 365
 FACTS = ("key", "score", "shop", "amount", "issued_at", "forecast", "action")
@@ -158,7 +156,8 @@ class Model:
         counts = self.counts(self.book)
         assert counts["voided"] == said.count(VOID)
         if not self.waiting:
-            assert (counts["resolved"], counts["expired"]) == (len(said) - said.count(VOID), 0)
+            held = self.book.status().forecaster.held
+            assert (counts["resolved"] + held, counts["expired"]) == (len(said) - said.count(VOID), 0)
 
     def counts(self, book):
         status = book.status().forecaster

@@ -10,12 +10,11 @@ from prometheus_client.parser import text_string_to_metric_families
 import hedgecast as hc
 from hedgecast.ledger import learner, relearning
 from hedgecast.ledger.database import Access
+from hedgecast.ledger.ledger import present_of
 from tests.forecasters import FORECASTERS, WAITING, Case
 from tests.ledger.crashes import contents
 
-pytestmark = pytest.mark.filterwarnings(
-    "ignore:outcome . is known after", "ignore:.* known in time", "ignore:.* stamped"
-)
+pytestmark = pytest.mark.filterwarnings("ignore:.* known in time", "ignore:.* stamped")
 START = np.datetime64("2024-01-01T09:00")
 MONTH = timedelta(days=30)
 
@@ -144,8 +143,7 @@ def test_a_wrong_file_of_outcomes_is_taken_out_and_the_right_one_stored(path):
 def test_new_settings_relearn_as_if_they_had_been_there_from_the_start(place):
     changed = hc.Ledger.create(place(), hc.Recalibrator(expire_after=MONTH, seed=0))
     right = hc.Ledger.create(place(), hc.Recalibrator(settle_after=timedelta(days=5), on_expiry=0, seed=0))
-    with pytest.warns(UserWarning, match="are yes"):
-        run_days(changed, range(20), np.random.default_rng(0))
+    run_days(changed, range(20), np.random.default_rng(0))
     run_days(right, range(20), np.random.default_rng(0))
     changed.rebuild(hc.Recalibrator(settle_after=timedelta(days=5), on_expiry=0, seed=0))
     assert learned(changed) == learned(right)
@@ -158,8 +156,9 @@ def test_new_settings_relearn_as_if_they_had_been_there_from_the_start(place):
 def test_a_blocked_payment_is_not_learned_as_innocent(path):
     book = hc.Ledger.create(path, hc.Recalibrator(settle_after=5, on_expiry=0, seed=0))
     book.forecast_many(range(200), np.full(200, 0.9), at=0)
+    book.observe_many(range(100, 200, 20), np.ones(5, int), at=1)
     book.void(range(100), reason="blocked")
-    assert book.forecast("a", 0.9, at=6).p < 0.5
+    assert book.forecast("a", 0.9, at=6).p < 0.6
     assert book.void(range(200)).need_rebuild == 100
     book.rebuild()
     assert book.forecast("b", 0.9, at=6).p == pytest.approx(0.9)
@@ -263,7 +262,7 @@ def test_taking_out_a_file_leaves_other_files_and_repairs_alone_and_a_late_outco
     book.void(100)
     book.rebuild(without=bad_file)
     assert (book.status().forecaster.expired, book.status().forecaster.voided) == (100, 1)
-    assert book.forecast("a", 0.3, at=12).p < 0.3
+    assert book.forecast("a", 0.3, at=12).p == 0.3  # Their silence is not believed.
     assert [book.correct(range(100), [1] * 100).changed for _ in range(2)] == [100, 0]
     book.rebuild()
     assert book.forecast("b", 0.3, at=12).p > 0.5
@@ -303,7 +302,8 @@ def test_forecasts_that_were_issued_while_outcomes_were_wrong_widen_the_bound(pl
         wrong.rebuild()
         extra = learned(wrong)[1].sum_open - learned(right)[1].sum_open
         assert extra == sum(3999 - row for row in range(1000))
-    assert wrong.status().forecaster.bound > 1.5 * right.status().forecaster.bound
+    bounds = [present_of(book).forecaster.algorithm.assess(learned(book)[1]).bound for book in (wrong, right)]
+    assert bounds[0] > 1.5 * bounds[1]
 
 
 @pytest.mark.parametrize(("waiting", "rows"), [({"settle_after": 30}, 100), ({"expire_after": 30}, 110)])

@@ -51,6 +51,8 @@ class Claims:
         found = {
             ("swap", action, other): row.share * (row.costs[action] - costs) for other, costs in enumerate(row.costs)
         }
+        if action != (raw_action := int((row.costs @ row.score).argmin())):
+            found["extra",] = row.share * (row.costs[action] - row.costs[raw_action])
         for name, rival in (("hint", row.hint), ("score", row.score)):
             found[name,] = ((corners - q) ** 2 - (corners - rival) ** 2).sum(axis=1) / (1 if self.edges is None else 2)
         if self.edges is None:
@@ -61,15 +63,16 @@ class Claims:
     def weight(self, claim, row):
         if claim[0] == "swap":
             return self.swap_weight / (len(row.costs) - 1) / row.scale**2
+        if claim[0] == "extra":
+            return self.swap_weight / row.scale**2
         return 1 if claim[0] == "cell" else 1 / 2
 
     def pressure(self, claim, row, cell_allowance):
         total = self.totals[claim]
         if claim[0] == "cell":
             return math.copysign(max(abs(total) - cell_allowance(claim), 0), total)
-        allowance = (
-            1.5 * math.sqrt(self.squares[claim]) if claim[0] == "swap" else 3 * math.sqrt(self.squares[claim] + 1)
-        )
+        is_cost = claim[0] in ("swap", "extra")
+        allowance = 1.5 * math.sqrt(self.squares[claim]) if is_cost else 3 * math.sqrt(self.squares[claim] + 1)
         return self.weight(claim, row) * max(total - allowance, 0)
 
     def binary_allowance(self, claim, widening):
@@ -87,6 +90,8 @@ class Claims:
         found = {(name,): np.abs(steps[name,]).max() / math.sqrt(2) for name in ("hint", "score")}
         action = int((row.costs @ row.forecast).argmin())
         found["swap", action] = math.sqrt(self.swap_weight) * row.share * row.stake / row.scale
+        if ("extra",) in steps:
+            found["extra",] = found["swap", action]
         if self.edges is None:
             lengths = np.linalg.norm(np.eye(len(row.forecast)) - row.forecast, axis=1)
             return found | {("cell", int(row.forecast.argmax())): lengths.max()}

@@ -28,11 +28,14 @@ def test_a_decision_is_judged_by_its_cost(three_times_too_high):
     assert str(found.saving) in found.verdict
 
 
-def test_a_missing_delay_is_warned_of(rng):
+def test_a_missing_delay_is_refused(rng, run):
     p = rng.random(500)
     y = rng.random(500) < p
-    with pytest.warns(UserWarning, match="no delay was given"):
-        assert "no delay was given" in hc.backtest(hc.Recalibrator(seed=0), p, y).verdict
+    for times in ({}, {"issued_at": np.arange(500)}):
+        with pytest.raises(hc.InputError, match="delay=0"):
+            hc.backtest(hc.Recalibrator(expire_after=9), p, y, **times)
+    assert "--delay" in run.error("backtest", "-", "--prob", "p", "--outcome", "y", stdin="p,y\n0.5,1\n")
+    assert hc.backtest(hc.Recalibrator(settle_after=9), p, y).forecaster.open == 10
     assert "Take care" not in hc.backtest(hc.Recalibrator(seed=0), p, y, delay=0).verdict
 
 

@@ -65,6 +65,8 @@ class Follower:
         ):
             naive.totals[claim] = 3 * math.sqrt(naive.squares[claim] + 1) + excess
             state.claims[place, claims.TOTAL] = naive.totals[claim] / scale
+        naive.totals["extra",] = 1.5 * math.sqrt(naive.squares["extra",]) + rng.uniform(-200, 500)
+        state.versus[claims.TOTAL] = naive.totals["extra",] / unit
         if self.n_classes == 2:
             cell = int(np.searchsorted(self.f.edges, rng.uniform(0.1, 0.9), side="right"))
             claim, sums = ("cell", "all", cell), state.cells[0, cell - 1]
@@ -116,7 +118,7 @@ def test_each_round_keeps_to_the_proof(n_classes, delay, rng):
         elif risks.any():
             squares = chances @ ((np.eye(n_classes) - values[:, None]) ** 2).sum(axis=2)
             assert (2 * (risks + 4 * min(t, delay) * against_hint) + squares).max() <= 4 + 1e-6
-    assert follower.pressed == {"cell", "swap", "hint", "score"}
+    assert follower.pressed == {"cell", "swap", "hint", "score", "extra"}
 
     f, naive = follower.f, follower.claims
     f.stream.catch_up(f.stream.present)
@@ -138,12 +140,16 @@ def test_each_round_keeps_to_the_proof(n_classes, delay, rng):
     noise = sum(1.5 * math.sqrt(max(naive.squares[claim] for claim in own)) for own in swaps)
     regret_bound = noise + naive.scale * (math.sqrt(6 * growth) + open_on("swap")) / math.sqrt(naive.swap_weight)
     regret_bound += sum(max(naive.outsized[claim] for claim in own) for own in swaps)
-    found = f.algorithm.assess(counts)
+    assessed = found = f.algorithm.assess(counts)
+    extra = naive.totals["extra",] + naive.outsized["extra",]
+    extra_bound = 1.5 * math.sqrt(naive.squares["extra",]) + max(naive.outsized["extra",], 0)
+    extra_bound += naive.scale * (math.sqrt(growth) + open_on("extra")) / math.sqrt(naive.swap_weight)
+    assert (found.extra_cost, found.extra_cost_bound) == pytest.approx((extra / rows, extra_bound / rows), rel=1e-4)
     assert (found.regret, found.regret_bound) == pytest.approx((regret / rows, regret_bound / rows), rel=1e-4)
     if n_classes == 2:
         cells = len(f.edges) - 1
         widening = max(1 + delay / cells, state.runs[-1, guard.WIDENING])
-        for name, found in (("all", status), *((group.label, group) for group in status.groups)):
+        for name, found in (("all", assessed), *((group.label, group) for group in assessed.groups)):
             own = naive.rows[name]
             still_open = sum(r for _, each in naive.open.values() for k, r in each.items() if k[:2] == ("cell", name))
             bound = 3 * math.sqrt(widening * cells * (own / 4 + cells)) + math.sqrt(cells * growth) + still_open
@@ -151,7 +157,7 @@ def test_each_round_keeps_to_the_proof(n_classes, delay, rng):
     else:
         widening = max(1 + delay / 3, state.runs[-1, multiclass_guard.WIDENING])
         bound = 3 * math.sqrt(widening * 9 * (rows + 9)) + math.sqrt(9 * growth) + math.sqrt(3) * open_on("cell")
-        assert status.bound == pytest.approx(bound / rows, rel=1e-4)
+        assert assessed.bound == pytest.approx(bound / rows, rel=1e-4)
 
 
 def check_promises(f, played):
@@ -253,7 +259,7 @@ def test_the_unit_of_the_costs_changes_no_forecast(n_classes, rng):
         costs = [[*[0] * (n_classes - 1), "amount"], [5 * unit] * n_classes]
         f = recalibrator_for(n_classes, decision=hc.Decision.from_costs(costs))
         forecasts = f.replay(p, y, data={"amount": unit * amount}, delay=2)
-        found.append((forecasts, f.status().regret_bound / unit))
+        found.append((forecasts, f.algorithm.assess(f.stream.counts).regret_bound / unit))
     unguarded = recalibrator_for(n_classes).replay(p, y, delay=2)
     assert np.abs(found[0][0] - unguarded).max() > 0.1
     for forecasts, bound in found[1:]:

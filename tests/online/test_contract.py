@@ -12,8 +12,6 @@ from hedgecast.inputs import limits
 from hedgecast.saving import dumps
 from tests.forecasters import FORECASTERS, WAITING, Case, N
 
-pytestmark = pytest.mark.filterwarnings("ignore:outcome . is known after")
-
 
 @pytest.fixture(params=FORECASTERS)
 def case(request):
@@ -31,7 +29,7 @@ def test_steps_equal_replay(case, delay, waiting):
         assert chances.sum() == pytest.approx(1)
         assert any(np.array_equal(value, issued.p) for value in values)
         forecasts.append(issued.p)
-        if row >= delay and not (waiting and delay > 6):
+        if row >= delay and (delay <= 6 or not waiting or "on_expiry" in waiting):
             stepped.observe(row - delay, case.y[row - delay])
     np.testing.assert_array_equal(case.replay(replayed, delay=delay), forecasts)
     assert stepped.status() == replayed.status()
@@ -41,7 +39,7 @@ def test_steps_equal_replay(case, delay, waiting):
 def test_steps_equal_replay_with_times_and_outcomes_out_of_order(case, waiting):
     f, forecasts = case.make(**waiting), []
     events = [(t, 0, row) for row, t in enumerate(case.issued)]
-    in_time = case.known <= case.issued + (6 if waiting else 99)
+    in_time = case.known <= case.issued + (6 if waiting and "on_expiry" not in waiting else 99)
     events += [(t, 1, row) for row, t in enumerate(case.known) if in_time[row]]
     for t, is_outcome, row in sorted(events):
         if is_outcome:
@@ -125,7 +123,8 @@ def test_silent_rows_expire_and_are_counted(case):
     dropped, counted = case.make(expire_after=9), case.make(settle_after=9, on_expiry=1)
     for f in (dropped, counted):
         case.replay(f, resolved=resolved)
-    assert (dropped.status().expired, dropped.status().open, dropped.status().resolved) == (195, 5, 200)
+    found = dropped.status()
+    assert (found.expired, found.open - found.held, found.resolved + found.held) == (195, 5, 200)
     assert (counted.status().expired, counted.status().open, counted.status().resolved) == (195, 10, 390)
 
 
@@ -140,7 +139,7 @@ def test_dates_work_as_numbers_do(case):
     with pytest.raises(hc.InputError, match="has passed"):
         f.forecast(case.score(0), at=datetime(2024, 1, 2, tzinfo=UTC))
     f.advance(datetime(2025, 1, 1))
-    assert f.status().open == 0
+    assert f.status().open == f.status().held
     with pytest.raises(hc.InputError, match="timedelta"):
         case.replay(case.make(settle_after=6), issued_at=dates(case.issued))
 

@@ -338,7 +338,7 @@ def test_it_says_when_explored_rows_are_open_and_promises_nothing_once_they_have
     assert f"{explored} of the {explored} explored rows are still open" in f.status().promise
     f.advance(2000)
     found = f.status()
-    assert found.promise.startswith(f"nothing is promised, since {explored} of the {explored} explored rows")
+    assert f"nothing is promised, since {explored} of the {explored} explored rows" in found.promise.lower()
     assert {found.bound, found.harm_bound, found.regret_bound, *(group.bound for group in found.groups)} == {None}
 
 

@@ -184,7 +184,15 @@ def test_the_commands_take_a_column_a_class(run, rng, method):
     frame.to_csv("log.csv", index=False)
     options = ["--outcome", "y", "--utility", "x=1,0,0", "--utility", "z=0,1,1"]
     found = run.json(
-        "replay", "log.csv", *(f"--prob={c}" for c in "abc"), *options, "--method", method, "--out", "o.csv"
+        "replay",
+        "log.csv",
+        *(f"--prob={c}" for c in "abc"),
+        *options,
+        "--method",
+        method,
+        "--delay=0",
+        "--out",
+        "o.csv",
     )
     again = run.json("decide", "o.csv", *(f"--prob=forecast_{c}" for c in "abc"), *options, "--classes", "a,b,c")
     assert again["swap_regret"] == pytest.approx(found["decision"]["after"]["swap_regret"])

@@ -12,8 +12,6 @@ from hedgecast.online.kernels import recalibrator as kernel
 from tests import streams
 from tests.forecasters import FORECASTERS, Case
 
-pytestmark = pytest.mark.filterwarnings("ignore:outcome . is known after")
-
 
 @pytest.mark.parametrize("name", FORECASTERS)
 def test_the_order_in_which_outcomes_come_changes_nothing(name, tmp_path):

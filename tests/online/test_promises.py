@@ -6,11 +6,10 @@ import numpy as np
 import pytest
 
 import hedgecast as hc
+from hedgecast.ledger.ledger import forecaster_of
 from hedgecast.online.kernels import claims
 from hedgecast.saving import dumps, loads
 from tests.online.test_claims import recalibrator_for
-
-pytestmark = pytest.mark.filterwarnings("ignore:outcome . is known after")
 
 
 class Payments:
@@ -60,6 +59,11 @@ def test_the_figures_are_those_of_the_measures(payments):
     scores = [hc.brier_score(payments.y[rows], p[rows]) for p in (forecasts, payments.p)]
     regret = payments.decision.swap_regret(payments.y[rows], forecasts[rows], data=payments.data(rows))
     assert (f.status().harm, f.status().regret) == pytest.approx((scores[0] - scores[1], regret))
+    costs = [
+        payments.decision.review(payments.y[rows], p[rows], data=payments.data(rows)) for p in (forecasts, payments.p)
+    ]
+    assert f.status().extra_cost == pytest.approx(costs[0].cost - costs[1].cost)
+    assert repr(f.status()).index("Extra cost") < repr(f.status()).index("Harm")
     assert all(label in repr(f.status()) for label in ("Harm", "Swap regret", "Calibration error"))
 
 
@@ -99,12 +103,13 @@ def test_steps_batches_files_and_ledgers_agree_with_costs_by_row(payments, place
 
 def test_a_dropped_row_is_open_on_no_claim(payments):
     f = payments.forecaster(expire_after=5)
-    f.replay(payments.p, payments.y, data=payments.data(), resolved=np.arange(3000) % 3 > 0, issued_at=np.arange(3000))
+    f.replay(payments.p, payments.y, data=payments.data(), resolved=np.arange(3000) < 2000, issued_at=np.arange(3000))
     f.advance(4000)
     f.stream.catch_up(f.stream.present)
     assert f.status().expired == 1000
     assert not f.algorithm.state.open_cells.any()
     assert not f.algorithm.state.open_claims.any()
+    assert not f.algorithm.state.versus[claims.OPEN]
 
 
 def test_forecasts_that_this_guard_did_not_choose_widen_its_bounds(payments, path):
@@ -121,8 +126,10 @@ def test_forecasts_that_this_guard_did_not_choose_widen_its_bounds(payments, pat
     after = book.status().forecaster
     fresh = payments.forecaster()
     fresh.replay(payments.p, payments.y, data=payments.data(), delay=9)
-    assert after.harm_bound >= after.harm > fresh.status().harm_bound
+    widened, usual = (each.algorithm.assess(each.stream.counts).harm_bound for each in (forecaster_of(book), fresh))
+    assert widened >= after.harm > usual
     for figure, bound in (
+        (after.extra_cost, after.extra_cost_bound),
         (after.harm, after.harm_bound),
         (after.regret, after.regret_bound),
         (after.error, after.bound),
@@ -157,21 +164,16 @@ def test_a_new_forecaster_says_what_it_needs():
 
 def test_yet_is_not_said_where_more_rows_will_not_help(payments, tmp_path):
     p, y = payments.p, payments.y
-    without_data = payments.forecaster()
-    without_data.replay(p, y)
-    assert (without_data.status().regret, without_data.status().regret_bound) == (None, None)
-
     delayed = hc.FosterHart()
     delayed.replay(y=[0, 1] * 5, delay=1)
     holed = hc.TreeCal(n_classes=3, expire_after=0.5)
-    holed.replay(y=[0, 1] * 5, resolved=[True, False] * 5)
+    holed.replay(y=[0, 1] * 5, resolved=[True] * 5 + [False] * 5)
     piling_up = recalibrator_for(payments.n_classes)
     piling_up.replay(p, y, resolved=np.arange(3000) % 3 == 0)
     book = hc.Ledger.create(tmp_path / "a.db", recalibrator_for(payments.n_classes))
     book.forecast_many(range(9), p[:9])
     book.void(0)
     causes = {
-        "data=": without_data.status(),
         "delayed": delayed.status(),
         "will not bring one": holed.status(),
         "expire_after": piling_up.status(),
@@ -182,10 +184,16 @@ def test_yet_is_not_said_where_more_rows_will_not_help(payments, tmp_path):
         assert "yet" not in status.promise
 
 
+def test_costs_by_row_are_refused_without_their_data(payments):
+    with pytest.raises(hc.InputError, match="data= must give 'amount'"):
+        payments.forecaster().replay(payments.p, payments.y)
+
+
 def test_a_gain_on_the_rows_that_did_not_expire_is_not_passed_off_as_the_whole(payments):
     f = recalibrator_for(payments.n_classes, expire_after=5)
     f.replay(payments.p, payments.y, resolved=payments.y == 0, issued_at=np.arange(3000))
-    assert "say nothing of the whole stream" in f.status().promise
+    assert "nothing is promised" in f.status().promise
+    assert (f.status().harm_bound, f.status().bound) == (None, None)
 
 
 def test_the_regret_follows_a_decision_that_is_replaced(payments):

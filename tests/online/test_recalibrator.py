@@ -103,9 +103,8 @@ def test_the_bound_holds_against_an_adversary_who_knows_the_cells(delay):
 def test_a_delay_that_depends_on_the_outcome(calibrated):
     y, p = calibrated
     times = {"issued_at": np.arange(len(y)), "known_at": np.arange(len(y)) + np.where(y, 10, 5000)}
-    with pytest.warns(UserWarning, match="settle_after"):
-        assert excess(y, p, **times) > 0.002
     with warnings.catch_warnings(action="error"):
+        assert excess(y, p, **times) <= 0.002
         assert excess(y, p, hc.Recalibrator(settle_after=5000, seed=0), **times) <= 0.002
         silent_no = times | {"known_at": np.where(y, times["known_at"], np.inf)}
         assert excess(y, p, hc.Recalibrator(settle_after=10, on_expiry=0, seed=0), **silent_no) <= 0.002

@@ -1,7 +1,6 @@
 """The stream's own rules, and what a forecaster refuses or survives."""
 
 import math
-import warnings
 from datetime import date
 
 import numpy as np
@@ -9,7 +8,6 @@ import pandas as pd
 import pytest
 
 import hedgecast as hc
-from hedgecast.saving import dumps
 from hedgecast.stream.settling import UNKNOWN, Settling
 
 JUST_AFTER = math.nextafter(15, math.inf)
@@ -21,6 +19,7 @@ JUST_AFTER = math.nextafter(15, math.inf)
         ((None, None, "drop"), [12, 15, 16, math.inf], [1, 1, 1, UNKNOWN]),
         ((None, 5, "drop"), [12, 15, JUST_AFTER, JUST_AFTER], [1, 1, UNKNOWN, UNKNOWN]),
         ((5, None, 0), [JUST_AFTER] * 4, [1, 1, 0, 0]),
+        ((None, 5, 0), [JUST_AFTER] * 4, [1, 1, 0, 0]),
     ],
 )
 def test_when_a_forecast_closes(options, times, outcomes):
@@ -37,17 +36,6 @@ def test_the_guard_answers_to_each_group():
     f.algorithm.state.cells[1, cell] = 50, 1, 100  # In this cell the group has had far more yeses than forecast.
     assert f.distribution(0.3, groups="left")[0].min() > 0.499
     assert f.distribution(0.3, groups="right")[0] == pytest.approx([0.3])
-
-
-def test_a_warning_raised_as_an_error_leaves_the_state_whole(rng):
-    p, y = rng.random(100_000), rng.integers(2, size=100_000)
-    times = {"issued_at": np.arange(100_000), "known_at": np.arange(100_000) + np.where(y, 1, 30)}
-    strict, lenient = hc.Recalibrator(seed=0), hc.Recalibrator(seed=0)
-    with warnings.catch_warnings(action="error"), pytest.raises(UserWarning, match="lag"):
-        strict.replay(p, y, **times)
-    with warnings.catch_warnings(action="ignore"):
-        lenient.replay(p, y, **times)
-    assert dumps(strict) == dumps(lenient)
 
 
 def test_a_changed_setting_never_gives_a_file_that_cannot_be_loaded(tmp_path):

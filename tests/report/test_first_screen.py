@@ -120,7 +120,7 @@ def test_every_command_and_option_that_any_advice_names_exists():
     assert len(mentions) > 8
     for mention in mentions:
         command = program
-        for word in mention.split():
+        for word in re.sub(r"(--[a-z-]+) [A-Z{]\S*", r"\1", mention).split():  # An option may have a value.
             if word.startswith("--"):
                 assert any(word in param.opts for param in command.params), mention
             else:

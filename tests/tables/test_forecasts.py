@@ -42,9 +42,9 @@ def saved(rows, name="a.csv"):
         ("p,y/.9,1/.2,0", f"{ONE} --scale probability --scale probability", 0.025),
     ],
 )
-@pytest.mark.parametrize("command", ["audit", "replay"])
+@pytest.mark.parametrize("command", ["audit", "replay --delay=0"])
 def test_the_right_number(run, command, rows, options, brier):
-    found = run.json(command, saved(rows), *options.split())
+    found = run.json(*command.split(), saved(rows), *options.split())
     assert found.get("before", found)["brier"] == pytest.approx(brier, abs=1e-6)
 
 

@@ -106,7 +106,7 @@ def test_neither_the_spelling_of_dates_nor_the_order_of_rows_matters(run, dated,
 def test_an_ambiguous_day_and_month_is_an_error_with_a_cure(run):
     frame = FRAME.assign(at=["01/02/2024", "02/01/2024", "03/01/2024"], known="05/05/2024")
     frame.to_csv("a.csv", index=False)
-    assert "--date-order" in run.error("replay", "a.csv", *AUDIT, "--issued-at", "at")
+    assert "--date-order" in run.error("replay", "a.csv", *AUDIT, "--issued-at", "at", "--delay=0")
     assert np.isfinite(replayed(run, frame, "--date-order", "dmy")).all()
 
 

@@ -120,6 +120,7 @@ def test_equal_times_go_as_on_the_command_line(session, spark, run, rng):
     rows.to_parquet("a.parquet")
     run(
         "replay",
+        "--delay=0",
         "a.parquet",
         "--prob",
         "p",

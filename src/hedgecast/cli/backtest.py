@@ -36,7 +36,7 @@ from hedgecast.cli.options import (
 from hedgecast.cli.reading import accounting, batches, check_targets, open_log
 from hedgecast.inputs import InputError
 from hedgecast.measure.periods import check_period
-from hedgecast.online.backtesting import Trial, refuse_an_age_with_a_delay
+from hedgecast.online.backtesting import Trial, refuse_an_age_with_a_delay, require_a_delay
 from hedgecast.online.stretches import Stretch
 from hedgecast.present import blocks_of
 from hedgecast.saving import save
@@ -79,6 +79,7 @@ def backtest(
         raise InputError(f"pass --delay or {'--known-at' if known_at else '--settle-at'}, not both")
     decision = stakes.decision(hiding.hides)
     forecaster = forecasting.build(max(len(prob), 2), decision, scale, seed, 1 + len(other_models or ()), hiding)
+    require_a_delay(forecaster, given, known_at, settle_at)
     if rows_late and issued_at:
         refuse_an_age_with_a_delay(forecaster)
     columns = Columns(

@@ -18,7 +18,7 @@ from typer.core import TyperCommand, TyperGroup
 
 from hedgecast import progress
 from hedgecast.cli.facts import columns_in_brief, facts_of
-from hedgecast.cli.next_commands import Given, commands_for, given_in
+from hedgecast.cli.next_commands import STAND_IN_DELAY, Given, commands_for, given_in
 from hedgecast.cli.screen import note, notes, show, while_waiting, with_progress
 from hedgecast.inputs import InputError
 from hedgecast.inputs.errors import without_passwords
@@ -102,6 +102,8 @@ def _write_page(report: Reported, path: Path, result: Result, options: dict[str,
     subject = result.subject or name + columns_in_brief(options)
     context = _running.get()
     commands = commands_for(report.next_step, {**given_in(context), **result.given}, context.find_root().command)
+    if any(f"--delay {STAND_IN_DELAY}" in line for line in commands) and "--delay" not in given_in(context):
+        said = [*said, f"In the command, {STAND_IN_DELAY} rows stand in for your real delay. Put that in their place."]
     write_page(report, path, None, About(subject, result.story, facts | result.facts, said, commands))
 
 

@@ -12,6 +12,7 @@ Given: TypeAlias = Mapping[str, Sequence[str]]
 NAMED = re.compile(r"`hedgecast ([a-z][a-z -]*)`")
 # These mean something else to the next command, or would have it write over what this one wrote.
 NOT_CARRIED = {"--out", "--html", "--json", "--save", "--prefix", "--method", "--model", "--reason"}
+STAND_IN_DELAY = "1000"  # Rows, for a backtest, which refuses to run without one. The page says to replace it.
 # Without these, the next command would misread the file.
 ESSENTIAL = {"--trials", "--weight"}
 
@@ -47,6 +48,8 @@ def _written_out(name: str, command: Any, flags: list[str], given: Given) -> str
     needed = {option for option, param in accepted.items() if param.required} | {*flags}
     if "--outcome" in accepted:
         needed |= ESSENTIAL & given.keys()
+    if name == "backtest" and not chosen.keys() & {"--delay", "--known-at", "--settle-at", "--settle-after"}:
+        chosen["--delay"] = [STAND_IN_DELAY]
     if "file" in accepted and "--query" not in given:
         needed.add("file")
     # Standard input cannot be read again, and a URL may hold a password.

@@ -19,6 +19,7 @@ from hedgecast.stream.hiding import Choices
 from hedgecast.stream.streaming import Streaming
 
 COLUMNS: tuple[str, ...] = ("id", "action", "forecast", "amounts")  # That `issued_with` reads.
+CAPPED = "capped"  # A saved text, which is there once a capacity has kept a row from its best action.
 
 
 def decision_of(forecaster: Streaming) -> Decision | None:

@@ -10,6 +10,8 @@ from hedgecast.jit import as_machine_code
 from hedgecast.online.kernels.multiclass import note_scores
 from hedgecast.online.kernels.states import MulticlassState
 from hedgecast.stream.algorithm import Algorithm, Kernels
+from hedgecast.stream.fairness import sums
+from hedgecast.stream.pending import Rows
 from hedgecast.stream.settling import Settling
 from hedgecast.stream.stream import Stream
 
@@ -36,6 +38,11 @@ def for_stream(stream: Stream) -> None:
         return
     twin = stream.twin(-math.inf)
     twin.catch_up(-math.inf, twin.memory)
+    if twin.watch.is_on:
+        twin.watch.begin(twin.algorithm, 0, "rows", 0)
+        twin.watch.review(0.0)
+        twin.foresee(Rows.none(twin.algorithm), 0.0)
+        sums.end_of_holding(twin.watch.sums)
     twin.algorithm.assess(twin.counts)
     if isinstance(twin.algorithm.state, MulticlassState):
         note_scores(np.empty((0, 0)), False, np.empty((0, 0)))

@@ -9,7 +9,7 @@ import json
 import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -22,10 +22,12 @@ from hedgecast.ledger.monitors import Monitors
 from hedgecast.ledger.open_forecasts import OpenForecasts
 from hedgecast.ledger.schema import NO_ID, Rulings, StoredRows, with_time_to_wait
 from hedgecast.measure.monitor import Monitor
+from hedgecast.online.holding import mute_actions_of
 from hedgecast.online.promises import status_of
 from hedgecast.online.results import Status
 from hedgecast.saving import dumps, loads
 from hedgecast.stream.pending import Rows
+from hedgecast.stream.settling import VOID, is_held
 from hedgecast.stream.stream import Stream
 from hedgecast.stream.streaming import Streaming
 
@@ -83,6 +85,8 @@ class Present:
     ----------
     open, expired : array of int
         The ids of the forecasts that will then be open, and of those that expire but are not yet marked so.
+    mute_actions : list
+        Those after which no outcome is ever reported.
     """
 
     forecaster: Streaming
@@ -93,6 +97,7 @@ class Present:
     now: float
     notes: Notes
     first_kept: FirstKept
+    mute_actions: list[Any]
 
 
 class Learner:
@@ -317,7 +322,7 @@ class Learner:
         for _ in self._in_pieces(twin, pending, now):
             expired.append(self._show_closed(monitors, twin, pending))
             pending.forget_those_due_from(now)
-        twin.catch_up(now, pending)
+        twin.take_stock(now, pending)
         expired.append(self._show_closed(monitors, twin, pending))
         self._show_late(monitors)
         status = status_of(twin, voided=twin.counts.voided - self.notes.skipped)
@@ -331,6 +336,7 @@ class Learner:
             twin.clock.now,
             notes,
             self.first_kept,
+            mute_actions_of(twin) if status.setting_needed == "hides" else [],
         )
 
     def flush(self) -> None:
@@ -345,7 +351,7 @@ class Learner:
 
     def spill(self) -> None:
         """`flush`, if much is in memory, and no other writer is saving."""
-        if self.pending.n_held > self.most_held and not self.is_behind and self.database.lock_state(wait=False):
+        if self.pending.n_in_memory > self.most_held and not self.is_behind and self.database.lock_state(wait=False):
             self.flush()
 
     def save_if_due(self) -> None:
@@ -378,11 +384,13 @@ class Learner:
         if len(ids) <= self.most_held:
             return
         ids = ids[stream.order_of(ids, issued, due_at)]
+        for start in range(0, len(ids), self.most_held):
+            stream.foresee(pending.peek(ids[start : start + self.most_held]), now)
         caught_up_to = stream.caught_up_to
         for start in range(0, len(ids), self.most_held):
             stream.caught_up_to = caught_up_to  # This piece's checkpoints are still to come.
             pending.piece = ids[start : start + self.most_held]
-            stream.catch_up(now, pending)
+            stream.catch_up(now, pending, is_all=False)
             pending.piece = None
             yield
 
@@ -421,12 +429,19 @@ class Learner:
             self.pending.keep(rows, self.stream.due_times(rows))
             if len(rows) < len(piece.id) and (is_late := ~np.isin(piece.id, rows.id) & (piece.outcome >= 0)).any():
                 self._late.append(piece.take(is_late))
+                self.stream.watch.note_late(piece.known[is_late & self.stream.settling.belies_silence(piece.outcome)])
             self.spill()
 
     def _answer(self, rows: Rows, reports: Reports) -> None:
         """Write into these rows whichever of the outcomes are theirs."""
         _, own, theirs = np.intersect1d(rows.id, reports.id, return_indices=True)
         rows.outcome[own] = reports.outcome[theirs]
+        # A held outcome that is corrected keeps its turn, and one that is made void closes.
+        was_held = is_held(rows.known[own])
+        is_void = reports.outcome[theirs] == VOID
+        self.stream.watch.take_back(int(np.count_nonzero(was_held & is_void)))
+        own = own[~was_held | is_void]
+        theirs = theirs[~was_held | is_void]
         rows.known[own] = np.maximum(reports.known[theirs], rows.issued[own])
         rows.known[own] = self.stream.times_of_answers(rows.take(own))
 

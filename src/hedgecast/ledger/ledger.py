@@ -693,7 +693,7 @@ class Ledger:
         Raises
         ------
         InputError
-            If no forecast has an outcome yet.
+            If no forecast has an outcome yet, or none that it is fair to count.
 
         Examples
         --------
@@ -707,7 +707,8 @@ class Ledger:
         found = self.status()
         require(not found.time_outs, f"{self.path} keeps a time-out, which issues no probabilities: see `status`")
         if found.after is None:
-            raise InputError(f"no forecast in {self.path} has an outcome yet, or has settled")
+            why = found.forecaster.why_held or "no forecast has an outcome yet, or has settled"
+            raise InputError(f"there is nothing to audit in {self.path}: {why}")
         return found.after
 
     def status(

@@ -50,6 +50,10 @@ def exposition(status: LedgerStatus, ledger: str) -> str:
     own = status.forecaster
     states = {state: getattr(own, state) for state in ("issued", "resolved", "open", "expired", "voided", "hidden")}
     gauge("forecasts", "The forecasts so far.", "state", states)
+    gauge("held", "The reported outcomes that it is not fair to learn yet.", "", {"": own.held})
+    gauge("stalled", "1 if learning has stopped until a setting is changed.", "", {"": own.is_stalled})
+    gauge("extra_cost", "What the actions have cost per row, less those of the scores.", "", {"": own.extra_cost})
+    gauge("extra_cost_bound", "What is promised for that extra cost.", "", {"": own.extra_cost_bound})
     gauge("error", "The calibration error on the forecaster's own cells.", "", {"": own.error})
     gauge("error_bound", "What is promised for that error.", "", {"": own.bound})
     gauge("harm", "The Brier score of the issued forecasts, less that of the scores.", "", {"": own.harm})

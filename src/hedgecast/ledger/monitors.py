@@ -14,7 +14,7 @@ from hedgecast.ledger.schema import RuledRows, StoredRows
 from hedgecast.measure.monitor import Monitor, view_of
 from hedgecast.stream.algorithm import Algorithm
 from hedgecast.stream.pending import Rows
-from hedgecast.stream.settling import AT_ONCE, UNKNOWN, Closing, Outcomes
+from hedgecast.stream.settling import AT_ONCE, UNKNOWN, Closing, Outcomes, is_held
 from hedgecast.stream.stream import Stream
 
 
@@ -81,8 +81,11 @@ class Monitors:
 def _times_of_batches(stream: Stream, rows: Rows, closing: Closing, stored: RuledRows) -> Floats:
     """A monitor's batch is a day or, where time is in rows, the call that brought the rows or their outcomes."""
     came_in = closing.time == AT_ONCE
+    was_held = is_held(rows.known)
     if stream.clock.unit == "rows":
-        return np.where(came_in, stored.outcome_batch, stored.batch).astype(np.float64)
+        # An outcome that was held goes with the call that freed it, or the early ones would make a batch of their own.
+        reported = np.where(was_held, np.maximum.accumulate(stored.outcome_batch), stored.outcome_batch)
+        return np.where(came_in | was_held, reported, stored.batch).astype(np.float64)
     when = np.where(came_in, np.nan_to_num(stored.counts_as_known_at, nan=stream.clock.now), closing.time)
     # Rows that all settle at one age go by their own day. Either way, an alarm is dated by the forecasts.
     return np.where(stream.settling.waits & np.isnan(rows.settle_at), rows.issued, when)

@@ -12,14 +12,14 @@ from hedgecast.ledger.database import Database
 from hedgecast.ledger.schema import OpenRows
 from hedgecast.stream.algorithm import Algorithm
 from hedgecast.stream.pending import Rows
-from hedgecast.stream.settling import VOID, Closing
+from hedgecast.stream.settling import HELD_FROM, VOID, Closing, held_until, id_held_until, is_held
 from hedgecast.stream.stream import Stream
 
 NO_IDS = np.empty(0, np.int64)
 READ_AHEAD = 100  # Saved forecasts, so that few calls need to ask which are due.
 
 
-class _Held:
+class _InMemory:
     """Open forecasts in memory. Each is added at the end, and leaves a gap when it is taken."""
 
     def __init__(self, algorithm: Algorithm) -> None:
@@ -27,9 +27,9 @@ class _Held:
         self._due_at = np.empty(0)  # NaN in a gap.
         self.size = 0
 
-    def __copy__(self) -> "_Held":
+    def __copy__(self) -> "_InMemory":
         """It shares the rows. It adds its own beyond them, so it must be done with before these grow."""
-        twin = _Held.__new__(_Held)
+        twin = _InMemory.__new__(_InMemory)
         vars(twin).update(vars(self), _due_at=self._due_at.copy())
         return twin
 
@@ -91,6 +91,7 @@ class OpenForecasts:
 
     _taken: Ints  # The saved ones that have moved into memory.
     _taken_before: float  # All that were due before this have.
+    _held_taken_before: float  # The same, for those whose outcomes are held.
     _forgotten: Ints
 
     def __init__(self, database: Database, stream: Stream) -> None:
@@ -101,32 +102,32 @@ class OpenForecasts:
         self._start_afresh()
 
     @property
-    def n_held(self) -> int:
+    def n_in_memory(self) -> int:
         """How many are in memory, open or closed, at most."""
-        return self._held.size + self._n_closed
+        return self._in_memory.size + self._n_closed
 
     def twin(self, stream: Stream) -> "OpenForecasts":
         """A copy for another stream, whose changes leave this one alone."""
         twin = copy.copy(self)
-        vars(twin).update(stream=stream, closed=list(self.closed), _held=copy.copy(self._held))
+        vars(twin).update(stream=stream, closed=list(self.closed), _in_memory=copy.copy(self._in_memory))
         return twin
 
     def ids(self) -> Ints:
         """Those of all the open forecasts."""
-        held = self._held.rows.id[~np.isnan(self._held.due_at)]
+        held = self._in_memory.rows.id[~np.isnan(self._in_memory.due_at)]
         return np.concatenate((np.setdiff1d(self.database.open_ids(), self._taken), held, self._forgotten))
 
     def take(self, ids: Ints) -> Rows:
         """Hand over those of these forecasts that are open."""
-        held = self._held.take(self._held.places_of(ids))
+        held = self._in_memory.take(self._in_memory.places_of(ids))
         if len(held) == len(ids):
             return held
         return held + self._take_saved(self.database.open_by_id(ids))
 
     def peek(self, ids: Ints) -> Rows:
         """The same without their records, and they stay where they are."""
-        held = self._held.rows
-        held = replace(held, record=held.record[:, :0]).take(np.flatnonzero(self._held.places_of(ids)))
+        held = self._in_memory.rows
+        held = replace(held, record=held.record[:, :0]).take(np.flatnonzero(self._in_memory.places_of(ids)))
         if len(held) == len(ids):
             return held
         saved = self.database.open_by_id(ids, "id", "issued_at", "known_at", "outcome", "settle_at")
@@ -140,12 +141,10 @@ class OpenForecasts:
 
     def take_due(self, before: float, algorithm: Algorithm) -> Rows:
         if self.piece is None and before > self._taken_before:
-            ahead = self.database.open_deadline(before, READ_AHEAD)
-            saved = self.database.open_due(self._taken_before, ahead)
+            ahead = min(self.database.open_deadline(before, READ_AHEAD), HELD_FROM)
+            self._load(self._taken_before, ahead)
             self._taken_before = ahead
-            due_at = saved.deadline[~np.isin(saved.id, self._taken)]
-            self._held.add(self._take_saved(saved), due_at)
-        own = self._held.take(self._held.due_at < before) if self.piece is None else self.take(self.piece)
+        own = self._in_memory.take(self._in_memory.due_at < before) if self.piece is None else self.take(self.piece)
         if not self.stream.memory.entries:
             self._keyless = NO_IDS
             return own
@@ -153,16 +152,27 @@ class OpenForecasts:
         self._keyless = keyless.id
         return keyless + own
 
+    def take_held(self, before: int, most: int, algorithm: Algorithm) -> tuple[Rows, int]:
+        keyless, end_of_keyless = self.stream.memory.take_held(before, most, algorithm)
+        self._keyless = np.append(self._keyless, keyless.id)
+        end = held_until(end_of_keyless)
+        if end > self._held_taken_before:
+            end = min(end, self.database.open_deadline(self._held_taken_before, most))
+            self._load(self._held_taken_before, end)
+            self._held_taken_before = end
+        rows = keyless + self._in_memory.take(is_held(self._in_memory.due_at) & (self._in_memory.due_at < end))
+        return rows.take(np.argsort(rows.id)), id_held_until(end)
+
     def due_before(self, time: float) -> tuple[Ints, Floats, Floats]:
         """The ids of those that are due before a time, when each was issued, and when it is due. None is taken."""
         saved = self.database.open_due(self._taken_before, time, "id", "issued_at", "deadline")
         is_left = ~np.isin(saved.id, self._taken)
-        held = self._held.rows
-        is_due = self._held.due_at < time
+        held = self._in_memory.rows
+        is_due = self._in_memory.due_at < time
         return (
             np.append(saved.id[is_left], held.id[is_due]),
             np.append(saved.issued_at[is_left], held.issued[is_due]),
-            np.append(saved.deadline[is_left], self._held.due_at[is_due]),
+            np.append(saved.deadline[is_left], self._in_memory.due_at[is_due]),
         )
 
     def keep(self, rows: Rows, due_at: Floats) -> None:
@@ -171,11 +181,11 @@ class OpenForecasts:
             self.stream.memory.keep(rows.take(keyless), due_at[keyless])
             rows = rows.take(~keyless)
             due_at = due_at[~keyless]
-        self._held.add(rows, due_at)
+        self._in_memory.add(rows, due_at)
 
     def forget_those_due_from(self, time: float) -> None:
         """For a twin, which will go no further than this time: of the later ones in memory, keep only the ids."""
-        later = self._held.take(self._held.due_at >= time)
+        later = self._in_memory.take((self._in_memory.due_at >= time) & ~is_held(self._in_memory.due_at))
         self._forgotten = np.append(self._forgotten, later.id)
 
     def note_closed(self, rows: Rows, closing: Closing, places: Ints) -> None:
@@ -195,8 +205,8 @@ class OpenForecasts:
 
     def save(self) -> None:
         """Bring the database up to date."""
-        due_at = self._held.due_at[~np.isnan(self._held.due_at)]
-        rows = self._held.take(~np.isnan(self._held.due_at))
+        due_at = self._in_memory.due_at[~np.isnan(self._in_memory.due_at)]
+        rows = self._in_memory.take(~np.isnan(self._in_memory.due_at))
         rows.record[:, self.stream.algorithm.feature_places()] = 0
         self.database.drop_open(self._taken)
         self.database.insert(
@@ -214,11 +224,18 @@ class OpenForecasts:
 
     def _start_afresh(self) -> None:
         self.closed: list[tuple[Rows, Closing]] = []
-        self._held = _Held(self.stream.algorithm)
+        self._in_memory = _InMemory(self.stream.algorithm)
         self._n_closed = 0
         self._forgotten = NO_IDS
         self._taken = NO_IDS
         self._taken_before = -math.inf
+        self._held_taken_before = HELD_FROM
+
+    def _load(self, start: float, end: float) -> None:
+        """Move into memory the saved ones that are due from one time on, and before another."""
+        saved = self.database.open_due(start, end)
+        due_at = saved.deadline[~np.isin(saved.id, self._taken)]
+        self._in_memory.add(self._take_saved(saved), due_at)
 
     def _take_saved(self, saved: OpenRows) -> Rows:
         if (was_taken := np.isin(saved.id, self._taken)).any():

@@ -70,7 +70,8 @@ def _loaded(database: Database, name: str) -> Streaming:
 
 def _is_warm(forecaster: Streaming) -> bool:
     fresh = type(forecaster)(**forecaster.settings())
-    return not all(map(np.array_equal, forecaster.algorithm.state, fresh.algorithm.state))
+    pairs = zip(forecaster.algorithm.state, fresh.algorithm.state, strict=False)  # An earlier format may have less.
+    return not all(np.array_equal(own, new) for own, new in pairs if own.shape == new.shape)
 
 
 def _check_same_inputs(old: Streaming, new: Streaming) -> None:

@@ -125,6 +125,7 @@ def _first_learner(old: Learner, size: int) -> Learner:
     database.drop_open(None)
     learner = Learner(database, origins.present_one(database, old.forecaster))
     learner.dated = old.dated
+    learner.stream.watch.is_upgraded = False  # The whole history is learned fairly.
     learner.first_kept = old.first_kept
     if isinstance(learner.algorithm, ContextRecalibration) and isinstance(old.algorithm, ContextRecalibration):
         learner.algorithm.learned_as_labels = old.algorithm.learned_as_labels  # The history was stored that way.
@@ -139,8 +140,7 @@ def _first_learner(old: Learner, size: int) -> Learner:
 
 def _relearn(learner: Learner, old: Learner, entries: list[Entry], in_force: InForce) -> None:
     # A forecaster with other settings would have issued other forecasts, and it is those that its promise is about.
-    changes = [entry.details["before_id"] for entry in entries if entry.kind == "rebuild" and entry.details["settings"]]
-    relearning = Relearning(learner, old, max(changes, default=0), in_force)
+    relearning = Relearning(learner, old, undoing.first_with_its_settings(entries), in_force)
     for entry in entries:
         if entry.kind in events.EVENTS and entry.batch not in in_force.left_out:
             relearning.run_to(entry.details["before_id"] - 1)

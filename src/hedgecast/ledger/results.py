@@ -1,7 +1,7 @@
 """What a ledger's calls hand back."""
 
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from hedgecast.ledger.journal import Entry
@@ -174,7 +174,8 @@ class LedgerStatus(Reported):
     ----------
     conclusion : {"miscalibrated", "within tolerance", "cannot tell"}
         For the issued forecasts: miscalibrated while their alarm is on, and otherwise their audit's. A fault among
-        the `hidden` rows counts too, and there is no all-clear while those leave doubt, or while it `is_partial`.
+        the `hidden` rows counts too, and there is no all-clear while those leave doubt, while it `is_partial`, or
+        while the forecaster needs a setting.
     forecaster : Status
         The counts and the promise, over the ledger's whole life.
     before, after : Audit or None
@@ -205,6 +206,8 @@ class LedgerStatus(Reported):
     is_partial : bool
         Whether over 1% of the closed rows are void, hidden by an override, or stood for by an unanswered explored
         row, so that the audits cannot speak for all.
+    age_needed : float, timedelta or None
+        If outcomes have overrun `settle_after`: one that would have been long enough.
     """
 
     verdict: str = field(init=False)
@@ -225,21 +228,23 @@ class LedgerStatus(Reported):
     hidden: HiddenStatus | None = None
     overridden: int = 0
     is_partial: bool = False
+    age_needed: float | timedelta | None = None
     conclusion: Conclusion = field(init=False)
 
     def __post_init__(self) -> None:
         audited: Conclusion = "cannot tell" if self.after is None else self.after.conclusion
-        if audited == "within tolerance" and (self.is_partial or (self.hidden and self.hidden.leaves_doubt)):
+        is_in_doubt = self.is_partial or self.forecaster.setting_needed or (self.hidden and self.hidden.leaves_doubt)
+        if audited == "within tolerance" and is_in_doubt:
             audited = "cannot tell"
         is_off = self.alarm.on or (self.hidden and self.hidden.conclusion == "miscalibrated")
-        vars(self)["conclusion"] = "miscalibrated" if is_off else audited
+        vars(self)["conclusion"] = "miscalibrated" if is_off and not self.forecaster.is_stalled else audited
         super().__post_init__()
 
     @property
     def needs_a_person(self) -> bool:
-        """Whether an alarm for the forecasts is on or, while it is too young to be, its audit has found a fault."""
+        """Whether learning is stalled, the forecasts' alarm is on or, while that is too young, their audit fails."""
         watched = [(self.alarm, self.after), *([(self.hidden.alarm, self.hidden.audit)] if self.hidden else [])]
-        return any(
+        return self.forecaster.is_stalled or any(
             alarm.on or (alarm.is_too_young and not self.acknowledged and audit and audit.conclusion == "miscalibrated")
             for alarm, audit in watched
         )

@@ -1,6 +1,7 @@
 """A ledger's status, from its history."""
 
 import bisect
+import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,7 +13,7 @@ import numpy as np
 from hedgecast.decide.collecting import Collector
 from hedgecast.decide.rent_or_buy.live import LiveRentOrBuy
 from hedgecast.decide.rent_or_buy.terms import time_paid
-from hedgecast.inputs.arrays import Bools, Floats, Ints, probabilities
+from hedgecast.inputs.arrays import Bools, Floats, Ints, probabilities, scores
 from hedgecast.inputs.clusters import Clusters, read_clusters
 from hedgecast.inputs.labels import crossed, factorize
 from hedgecast.inputs.times import Age, Unit, age, as_times
@@ -23,11 +24,12 @@ from hedgecast.ledger.hiding import Acted, Unanswered
 from hedgecast.ledger.learner import Present
 from hedgecast.ledger.results import MOST_UNSEEN, Alarm, HiddenStatus, LedgerStatus, TimeOutStatus, VersionStatus
 from hedgecast.ledger.schema import NO_ID, RuledRows, StoredRows
-from hedgecast.ledger.undoing import InForce
+from hedgecast.ledger.undoing import InForce, first_with_its_settings
 from hedgecast.measure.audit import Audit
 from hedgecast.measure.conclusions import check_tolerance
 from hedgecast.measure.periods import Period, check_period
 from hedgecast.measure.ticks import DAY
+from hedgecast.online.promises import without_costs
 from hedgecast.saving import require
 from hedgecast.stream.settling import UNKNOWN
 from hedgecast.stream.streaming import Streaming
@@ -47,9 +49,10 @@ def status(
     since, after_id = _window(store, present, age(window, "window"))
     with store.transaction(Access.READ) as database:
         entries = journal.log(database, "acknowledge")
-        left_out = InForce.of(journal.entries(database, "rebuild")).left_out
+        rebuilds = journal.entries(database, "rebuild")
+        was_capped = bool(database.state(actions.CAPPED))
     audits = _Audits(forecaster, present.notes.last_id - after_id)
-    conduct = _Conduct(present, left_out)
+    conduct = _Conduct(present, InForce.of(rebuilds).left_out, first_with_its_settings(rebuilds))
     time_outs = None
     if isinstance(forecaster, LiveRentOrBuy):
         time_outs = _time_outs(forecaster, (page.stored for page in _closed(store, present, after_id)))
@@ -57,7 +60,12 @@ def status(
         for page in _closed(store, present, after_id):
             audits.add(page.stored, page.acted if forecaster.algorithm.choice_at else None)
             conduct.add(page)
-    cost = conduct.costs.per_row(conduct.unanswered.overdue_stand_for) if conduct.costs else None
+    own = present.status
+    cost = conduct.costs.per_row(conduct.unanswered.overdue_stand_for) if conduct.costs and not own.is_stalled else None
+    if was_capped or conduct.counts["capped"]:
+        own = without_costs(
+            own, "a capacity has kept rows from their best action, so no regret or extra cost is stated"
+        )
 
     def audit_of(collector: Collector) -> Audit:
         found = collector.audit(period, tolerance)
@@ -67,7 +75,7 @@ def status(
 
     has_scores = forecaster.algorithm.takes_score and forecaster.algorithm.gives_probabilities
     return LedgerStatus(
-        present.status,
+        own,
         before=audit_of(audits.before) if audits.by_version and has_scores else None,
         after=audit_of(audits.after) if audits.by_version else None,
         alarm=Alarm.of(present.monitors.after),
@@ -83,6 +91,7 @@ def status(
         hidden=conduct.hidden_side(audits.explored.audit(None, tolerance) if audits.n_explored else None),
         overridden=conduct.counts["overridden"],
         is_partial=conduct.counts["lost"] + conduct.unanswered.stand_for > MOST_UNSEEN * conduct.counts["closed"],
+        age_needed=_age_needed(store, present) if own.setting_needed == "settle_after" else None,
     )
 
 
@@ -121,7 +130,8 @@ class _Page(NamedTuple):
 def _closed(store: Store, present: Present, after: int) -> Iterator[_Page]:
     """The history, in which only the rows that have closed have an outcome, and only if their action showed it.
 
-    A row that has not settled would tilt the figures towards the outcome that comes sooner.
+    A row that has not settled, or is held, would tilt the figures towards the outcome that comes sooner. So would one
+    whose silence is not to be believed.
     """
     silence = present.forecaster.stream.settling.silence
     decision = actions.decision_of(present.forecaster)
@@ -133,6 +143,10 @@ def _closed(store: Store, present: Present, after: int) -> Iterator[_Page]:
         if acted and decision and decision.hides:  # The learner does not wait for a row that an override let through.
             has_expired = has_expired | (acted.issued.hidden & _is_past_deadline(stored, present))
             is_withheld |= acted.is_taken_hiding
+        if present.mute_actions:
+            is_withheld |= np.array([action in present.mute_actions for action in issued])
+        elif present.status.is_stalled:
+            is_withheld[:] = True
         stored.outcome[has_expired & (stored.outcome == UNKNOWN)] = silence
         stored.outcome[is_withheld] = UNKNOWN
         yield _Page(stored, issued, acted)
@@ -198,8 +212,9 @@ class _Audits:
 class _Conduct:
     """Goes through what was done with each row: the `costs`, and the counts of those whose outcomes are not seen."""
 
-    def __init__(self, present: Present, left_out: frozenset[int]) -> None:
+    def __init__(self, present: Present, left_out: frozenset[int], own_from: int) -> None:
         self.present = present
+        self.own_from = own_from
         self.left_out = list(left_out)
         decision = actions.decision_of(present.forecaster)
         self.costs = None if decision is None else Costs(decision, present.forecaster.stream.clock.unit)
@@ -224,6 +239,7 @@ class _Conduct:
                 "closed": closed,
                 "lost": closed & (stored.void | acted.is_taken_hiding) & ~acted.issued.hidden,
                 "overridden": acted.is_overridden,
+                "capped": self._was_capped(stored, acted),
                 "hidden": acted.issued.hidden,
                 "explored": acted.issued.explored,
                 "unexplorable": acted.issued.unexplorable,
@@ -247,6 +263,14 @@ class _Conduct:
             self.unanswered.rows,
         )
 
+    def _was_capped(self, stored: RuledRows, acted: Acted) -> Bools:
+        """For a ledger that did not note it: whether each row was issued with another action than its best."""
+        decision = actions.decision_of(self.present.forecaster)
+        if decision is None or decision.hides:
+            return np.zeros(len(stored), bool)
+        best = decision.choose(scores(stored.forecast), stored.amounts if decision.columns else None)
+        return np.asarray((acted.issued.action != best) & (stored.id >= self.own_from))
+
     def _is_due(self, stored: RuledRows, acted: Acted, closed: Bools) -> Bools:
         """A row that waits has its own time to close. Any other goes with the last row before it that is to be seen."""
         is_seen = ~acted.is_unseen & ~stored.void
@@ -254,6 +278,21 @@ class _Conduct:
         self._last_seen_has_closed = bool(of_seen[-1])
         waits = self.present.forecaster.stream.settling.waits | ~np.isnan(stored.settle_at)
         return np.where(waits, _is_past_deadline(stored, self.present), of_seen[np.cumsum(is_seen) - is_seen])
+
+
+def _age_needed(store: Store, present: Present) -> float | timedelta | None:
+    """An age by which nearly all the outcomes so far have come, with room for some that are slower still."""
+    stream = present.forecaster.stream
+    lags = [
+        (stored.counts_as_known_at - stored.counts_as_issued_at)[stream.settling.belies_silence(stored.outcome)]
+        for stored, _ in pages(store, present, "issued_at", "known_at", "outcome")
+    ]
+    if not any(map(len, lags)):
+        return None
+    age = max(float(np.quantile(np.concatenate(lags), 0.99)), stream.settling.age) * 1.25
+    if stream.clock.unit == "dates":
+        return timedelta(days=math.ceil(age / DAY)) if age > DAY else timedelta(minutes=math.ceil(age / 60))
+    return math.ceil(age) if age > 10 else float(f"{age:.2g}")
 
 
 def _days_of(times: Floats, unit: Unit) -> Clusters | None:

@@ -100,3 +100,9 @@ def choose_reports(database: Database, changed: frozenset[int], left_out: frozen
         reported_at=np.where(is_orphan, math.nan, chosen.reported_at),
     )
     database.update(ids, chosen)
+
+
+def first_with_its_settings(entries: list[Entry]) -> int:
+    """The id of the first forecast that was issued with the present settings."""
+    changes = (entry for entry in entries if entry.kind == "rebuild" and entry.details["settings"])
+    return max((int(entry.details["before_id"]) for entry in changes), default=0)

@@ -24,7 +24,6 @@ from hedgecast.ledger.times import Times, Timing, is_before_its_forecast
 from hedgecast.stream.algorithm import Algorithm, RecordMaker
 from hedgecast.stream.clock import settling_times
 from hedgecast.stream.hiding import Choices
-from hedgecast.stream.lags import FEWEST_OUTCOMES
 from hedgecast.stream.pending import Rows
 from hedgecast.stream.settling import UNKNOWN, Outcomes
 
@@ -152,7 +151,6 @@ def observe(session: Session, keys: Keys, outcomes: Outcomes, times: Times | Non
 
     late = _too_late(learner, to_learn.id)
     learner.stream.warn()
-    _warn_of_silence(learner)
     if len(late) and times is not None:
         _warn_of_late_reports(learner, late)
     return Observed(len(new) - len(late), repeated, len(late), dropped)
@@ -223,8 +221,10 @@ def _issue(
     count = len(given)
     dated, unit = Timing(learner).of_forecasts(batch.times, count, batch.allow_jump)
     settle_at = settling_times(batch.settle_at, dated, unit)
-    # How a ledger tells time is settled once, by one writer. A large batch is saved as it goes.
+    # How a ledger tells time, and where its watch begins, is settled once, by one writer.
+    # A large batch is saved as it goes.
     must_save = learner.dated != (batch.times is not None) or count > learner.most_held
+    must_save |= learner.stream.watch.is_upgraded
     ids = database.new_ids(learner.notes.last_id, count)
     if learner.is_behind and (must_save or ids[0] < learner.next_id):
         raise Conflict(f"{database.location} has changed meanwhile. Nothing was changed: try again")
@@ -266,6 +266,8 @@ def _issue(
     if decision and limits is not None:  # The capacity is shared out once all the forecasts are known.
         answers.actions[:] = names = actions.best(decision, answers.forecasts, batch.amounts, limits)
         database.update(ids, StoredRows.of(action=actions.as_cells(names)))
+        if names != actions.best(decision, answers.forecasts, batch.amounts) and not database.state(actions.CAPPED):
+            database.put_state({actions.CAPPED: "true"})
     learner.stream.warn()
     return answers
 
@@ -297,17 +299,6 @@ def _too_late(learner: Learner, ids: Ints) -> Ints:
     closing = learner.stream.settling.closing(rows.issued, rows.known, rows.outcome, rows.settle_at)
     in_time = rows.id[~closing.expired]
     return np.setdiff1d(ids, in_time) if len(in_time) < len(ids) else ids[:0]
-
-
-def _warn_of_silence(learner: Learner) -> None:
-    noes, yeses, *others = learner.stream.lags.table(learner.algorithm.n_classes)[:, 0]
-    some_are_silent = learner.stream.counts.issued - learner.stream.counts.hidden > noes + yeses
-    if not others and not noes and yeses >= FEWEST_OUTCOMES and some_are_silent:
-        warnings.warn(
-            f"all {yeses:,.0f} outcomes so far are yes, so the forecasts will climb. If silence means no, start a "
-            "ledger with --settle-after AGE --on-expiry 0",
-            stacklevel=1,
-        )
 
 
 def _warn_of_late_reports(learner: Learner, ids: Ints) -> None:

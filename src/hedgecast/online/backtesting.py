@@ -41,8 +41,8 @@ from hedgecast.stream.hiding import Choices
 
 CHECKPOINTS = 40
 NO_DELAY = (
-    "no delay was given, so each outcome is taken as known before the next forecast. Real ones come later, and then "
-    "the gain is smaller: pass delay= or known_at= (--delay, --known-at), or a delay of 0 if that is true"
+    "say when the outcomes became known, since a backtest that learns them too soon flatters the result: pass "
+    "known_at= or delay= (--known-at, --delay). If each was truly known before the next forecast, pass delay=0"
 )
 SORTED = "the rows seem to be sorted by outcome, which shows the forecaster the future: put them in time order"
 FEWEST_SORTED = 30  # Rows of other outcomes than the commonest, before their coming in one run looks like sorting.
@@ -148,10 +148,15 @@ def backtest(
     data : data frame or mapping, optional
         The columns that the decision's table names.
 
+    Raises
+    ------
+    InputError
+        If nothing says when outcomes become known: `delay`, `known_at`, `settle_at` or the forecaster's `settle_after`.
+
     Warns
     -----
     UserWarning
-        If nothing says when outcomes become known, or the rows seem to be sorted by outcome.
+        If the rows seem to be sorted by outcome.
 
     References
     ----------
@@ -208,6 +213,7 @@ def backtest(
         settle_at=settle_at if settle_at is None or hasattr(settle_at, "iloc") else np.asarray(settle_at),
         weights=read_weights(y, sample_weight),
     )
+    require_a_delay(forecaster, delay, known_at, settle_at)
     names = class_labels(p, classes) if values.ndim > 1 else []
     trial = Trial(copy.deepcopy(forecaster), len(codes), values.size, forecaster.decision, delay, names)
     trial.run(log)
@@ -215,6 +221,11 @@ def backtest(
 
 
 replay = backtest
+
+
+def require_a_delay(forecaster: Forecaster, *given: Any) -> None:
+    """Refuse to guess when outcomes are known. One of the options that are `given`, or an age to settle, must say."""
+    require(forecaster.stream.settling.waits or any(each is not None for each in given), NO_DELAY)
 
 
 def refuse_an_age_with_a_delay(forecaster: Forecaster) -> None:
@@ -235,7 +246,7 @@ def _how_to_read(y: NDArray[Any], p: Floats) -> dict[str, Any]:
 
 
 class Trial:
-    """Takes a log of `rows` rows and `cells` scores, one stretch at a time. A `delay` of None was not given."""
+    """Takes a log of `rows` rows and `cells` scores, one stretch at a time."""
 
     def __init__(
         self,
@@ -253,7 +264,6 @@ class Trial:
         self.after = Collector(cells, "probability", decision, class_names)
         self._savings = Savings(decision)
         self._hiding = HidingTrial(forecaster, decision) if decision and decision.hides else None
-        self._knows_delay = delay is not None or forecaster.settle_after is not None
         self._step = max(-(-rows // CHECKPOINTS), 20)
         self._rows = 0
         self._bias: dict[int, Floats] = {}
@@ -266,7 +276,6 @@ class Trial:
 
     def run(self, log: Stretch) -> Floats:
         """Replay the next rows, and return their forecasts, as `Forecaster.replay` does."""
-        self._knows_delay |= log.known_at is not None or log.settle_at is not None
         parts = []
         cuts = [0, *range(self._step - self._rows % self._step, len(log.y), self._step), len(log.y)]
         for rows in itertools.starmap(slice, itertools.pairwise(cuts)):
@@ -348,7 +357,7 @@ class Trial:
     def _cautions(self) -> list[str]:
         counts = self._outcome_counts
         is_sorted = self._outcome_runs == len(counts) and counts.total() - max(counts.values()) >= FEWEST_SORTED
-        return [SORTED] * bool(is_sorted) + [NO_DELAY] * (not self._knows_delay)
+        return [SORTED] * bool(is_sorted)
 
     def result(self, period: Period | None = None) -> StreamBacktest:
         """The figures and the verdict for all the rows so far."""

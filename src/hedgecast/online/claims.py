@@ -12,16 +12,22 @@ import numpy as np
 
 from hedgecast.decide.decision import Decision
 from hedgecast.inputs.arrays import Floats, Ints
+from hedgecast.measure.intervals import Estimate
 from hedgecast.online.exploring import Exploring
 from hedgecast.online.kernels import claims as loops
 from hedgecast.online.kernels import exploring as explorer
 from hedgecast.online.kernels.states import GuardedState
-from hedgecast.stream.algorithm import FAIR_DRAW, Assessment, Counts, Ranges
+from hedgecast.stream.algorithm import FAIR_DRAW, Actions, Assessment, Counts, Ranges
+from hedgecast.stream.fairness.watch import Advice
 from hedgecast.stream.hiding import CHOICE_WIDTH, HIDDEN
 
 LARGEST = sys.float_info.max
 MUCH_OF_A_BOUND = 0.1
 MOST_UNANSWERED = 0.1  # As a share of the explored rows.
+ACTIONS = [loops.ACTION, loops.RAW_ACTION, loops.PROPOSED_ACTION]  # In a ticket.
+NEW_IN_FORMAT_4 = 2  # The last two of those.
+ROUNDING = 1e-9
+RISK = 0.05  # That the interval for the saving ever misses.
 
 
 class Growth(NamedTuple):
@@ -73,6 +79,8 @@ class Claims:
         self._fixed_stake = 1.0
         self._thresholds = np.empty(0)
         self.unit = 1.0
+        self._ideal = np.zeros(n_classes)
+        self._decision = decision
         if decision is not None and self._terms:
             # A power of two keeps the products in range, and changes no comparison.
             largest = max(np.abs(decision.table.constants).max(), *(abs(term.factor) for term in self._terms))
@@ -84,6 +92,7 @@ class Claims:
             self._stakes = decision.in_order_of_ties()
             self._thresholds = decision.thresholds if n_classes == 2 else self._thresholds
             self._fixed_stake = float(np.ptp(self._stakes, axis=0).max())
+            self._ideal = np.maximum(-decision.utility.max(axis=0), 0) / self.unit
         self.n_actions = len(self._stakes)
         self._choices = exploring.table(decision, self.unit) if exploring and decision else np.empty((0, 0))
         self.ticket_width = loops.VALUES + len(self._terms) + (CHOICE_WIDTH if exploring else 0)
@@ -101,7 +110,19 @@ class Claims:
             "varying": varying,
             "thresholds": self._thresholds,
             "choices": self._choices.copy(),
+            "versus": np.append(np.zeros(loops.IDEAL), self._ideal),
         }
+
+    def actions_in(self, ticket_start: int) -> Actions | None:
+        """The `actions` of an algorithm whose records have their ticket here."""
+        if self._decision is None:
+            return None
+        names = tuple(self._decision.actions[action] for action in self._decision.order_of_ties())
+        return Actions(ticket_start + loops.ACTION, names, tuple(name in self._decision.hides for name in names))
+
+    def heed(self, state: GuardedState, advice: Advice, learned: float) -> None:
+        """Let the raw score pass while more outcomes are held back than the tracker has `learned` from."""
+        state.versus[loops.PASSES] = advice.held_back > learned
 
     def choice_in(self, ticket_start: int) -> slice | None:
         """The `choice_at` of an algorithm whose records have their ticket here."""
@@ -126,7 +147,9 @@ class Claims:
         arrays["claims"][: loops.SWAPS] = state.claims[: loops.SWAPS]
         arrays["open_claims"][: loops.SWAPS] = state.open_claims[: loops.SWAPS]
         tallies = state.tallies.copy()
-        tallies[loops.OVERLAP] += self.swap_weight * (state.open_claims[loops.SWAPS :] ** 2).sum()
+        tallies[loops.OVERLAP] += self._open_on_costs(state)
+        kept = [loops.SCORED, loops.RAW_BRIER, loops.PASSES]
+        arrays["versus"][kept] = state.versus[kept]
         of_swaps = [loops.PRICED, loops.PRICED_STAKES, loops.STAKED, loops.STAKES_ROOT, loops.FIRST_STAKE, loops.SCALE]
         tallies[of_swaps] = arrays["tallies"][of_swaps]
         arrays["tallies"] = tallies
@@ -136,7 +159,7 @@ class Claims:
         """Tickets for rows in these cells that were not issued for this decision."""
         tickets = np.zeros((len(cells), self.ticket_width))
         tickets[:, loops.CELL] = cells
-        tickets[:, loops.ACTION] = loops.UNPRICED
+        tickets[:, ACTIONS] = loops.UNPRICED
         return tickets
 
     def note_amounts(self, tickets: Floats, amounts: Floats) -> None:
@@ -148,13 +171,36 @@ class Claims:
     def ranges(self) -> Ranges:
         """As in `Algorithm`."""
         least = np.where(np.arange(explorer.ALL_TALLIES) == explorer.PAID, -LARGEST, 0) if self.exploring else 0
-        return {"claims": ([-LARGEST, 0, -LARGEST], LARGEST), "open_claims": (0, LARGEST), "tallies": (least, LARGEST)}
+        signed = [
+            loops.TOTAL,
+            loops.OUTSIZED,
+            loops.RAW_COST,
+            loops.RAW_BRIER,
+            loops.COMPARED_PAID,
+            loops.PROPOSED_TOTAL,
+        ]
+        return {
+            "claims": ([-LARGEST, 0, -LARGEST], LARGEST),
+            "open_claims": (0, LARGEST),
+            "tallies": (least, LARGEST),
+            "versus": (np.where(np.isin(np.arange(loops.IDEAL + len(self._ideal)), signed), -LARGEST, 0), LARGEST),
+        }
+
+    def restored(self, saved: dict[str, Any]) -> dict[str, Any]:
+        """A saved state, with `versus` if it is from before format 4. The weights of its lost rows are not known."""
+        versus = self.fresh_arrays()["versus"]
+        if self.exploring and "versus" not in saved:
+            tallies = saved["tallies"]
+            versus[loops.HARM_BLUR] = 4 * tallies[explorer.BLUR]
+            versus[loops.LOST_WEIGHT] = lost = tallies[explorer.LOST] / (self.exploring.share or 1)
+            versus[[loops.LOST_HARM, loops.LOST_STAKES]] = 2 * lost, 2 * lost * tallies[loops.SCALE]
+        return {"versus": versus} | saved
 
     def ticket_range(self, n_cells: int) -> Floats:
         """The least and the most of each place in a ticket."""
         ends = np.tile([-LARGEST, LARGEST], (self.ticket_width, 1))
         ends[loops.CELL] = loops.UNGUARDED, n_cells - 1
-        ends[loops.ACTION] = loops.UNPRICED, self.n_actions - 1
+        ends[ACTIONS] = loops.UNPRICED, self.n_actions - 1
         ends[[loops.STAKE, loops.SCALE_AT_ISSUE], 0] = 0
         if self.exploring:
             ends[-CHOICE_WIDTH:] = (0, HIDDEN - 1), (0, 1), (-1, len(self._choices) - 1)
@@ -166,7 +212,7 @@ class Claims:
         still_open = (
             (state.open_cells**2).sum()
             + loops.BRIER_WEIGHT * (state.open_claims[: loops.SWAPS] ** 2).sum()
-            + self.swap_weight * (state.open_claims[loops.SWAPS :] ** 2).sum()
+            + self._open_on_costs(state)
         )
         so_far = tallies[loops.OVERLAP] + still_open + 2 * tallies[loops.SHORTFALL]
         rows = tallies[loops.JUDGED] + counts.n_open
@@ -184,10 +230,15 @@ class Claims:
         caveats = []
         if judged < counts.resolved:
             caveats.append(f"the harm leaves out the forecasts of an earlier release, and covers {judged:,} so far")
+        growing = 1 + to_come / max(judged, 1)
+        unseen = math.sqrt(state.versus[loops.HARM_BLUR] * growing) + state.versus[loops.LOST_HARM] * growing
+        scored, raw_brier = state.versus[[loops.SCORED, loops.RAW_BRIER]].tolist()
         found = replace(
             found,
             harm=total / judged if judged else None,
-            harm_bound=float(allowance + pressure + state.open_claims[loops.AGAINST_SCORE]) / max(judged + to_come, 1),
+            harm_bound=float(allowance + pressure + state.open_claims[loops.AGAINST_SCORE] + unseen)
+            / max(judged + to_come, 1),
+            whole_brier=max(raw_brier, 0) / scored if scored else math.inf,
         )
 
         priced = int(state.tallies[loops.PRICED])
@@ -203,12 +254,14 @@ class Claims:
         if self.exploring and unexplorable:
             caveats.append(
                 f"nothing is known of the {unexplorable:,} rows that could not be explored, "
-                f"{self.exploring.limit_in_words}. The harm and the error leave them out, and no regret can be stated"
+                f"{self.exploring.limit_in_words}. The harm and the error leave them out, and no cost can be stated"
             )
         elif lacks_data:
-            caveats.append("there is no promise for the regret: the costs vary by row, and no row came with data=")
+            caveats.append("there is no promise on costs: they vary by row, and no row came with data=")
         elif self.n_actions:
             found = self._with_regret(found, state, growth, to_come)
+            if self._decision is not None:
+                found = self._with_extra_cost(found, state, growth, to_come)
             if priced < counts.resolved:
                 caveats.append(
                     f"the regret is that of the {priced:,} resolved forecasts that were issued with this decision's "
@@ -216,13 +269,50 @@ class Claims:
                 )
         return replace(found, caveats=(*found.caveats, *caveats))
 
-    def _with_regret(self, found: Assessment, state: GuardedState, growth: Growth, to_come: int) -> Assessment:
-        n_actions = self.n_actions
+    def lost_weight(self, state: GuardedState, counts: Counts, resolved: int) -> float:
+        """Over this many rows: those for which the explored rows that got no outcome would have stood."""
+        return float(state.versus[loops.LOST_WEIGHT] * max(resolved / max(counts.resolved, 1), 1))
+
+    def _open_on_costs(self, state: GuardedState) -> float:
+        """The open rows' part in the growth of the swaps and of the extra cost."""
+        return float(self.swap_weight * ((state.open_claims[loops.SWAPS :] ** 2).sum() + state.versus[loops.OPEN] ** 2))
+
+    def _scale(self, state: GuardedState) -> float:
         priced, stakes, scale = state.tallies[[loops.PRICED, loops.PRICED_STAKES, loops.SCALE]].tolist()
         if not priced:  # Until a row tells better, its stake is taken to be the scale.
-            scale = scale or 1.0
-        elif self._terms and priced < loops.FEWEST_STAKES:  # The scale is still on its way up.
-            scale = max(scale, stakes / priced)
+            return float(scale or 1.0)
+        is_on_its_way_up = self._terms and priced < loops.FEWEST_STAKES
+        return float(max(scale, stakes / priced) if is_on_its_way_up else scale)
+
+    def _with_extra_cost(self, found: Assessment, state: GuardedState, growth: Growth, to_come: int) -> Assessment:
+        own = state.versus.tolist()
+        compared = own[loops.COMPARED]
+        growing = 1 + to_come / max(compared, 1)
+        scale = self._scale(state)
+        unknown = scale * own[loops.OPEN] + growing * own[loops.LOST_STAKES]
+        bound = (loops.SWAP_SIGMAS * math.sqrt(own[loops.SQUARES]) + own[loops.COST_BLUR]) * math.sqrt(growing)
+        bound += scale * growth.root / math.sqrt(self.swap_weight) + unknown
+        bound += max(own[loops.OUTSIZED], 0) + growing * max(own[loops.COMPARED_PAID], 0)
+        if not compared:
+            return replace(found, extra_cost_bound=self.unit * bound / to_come if to_come else math.inf)
+        extra = self.unit * (own[loops.TOTAL] + own[loops.OUTSIZED] + own[loops.COMPARED_PAID]) / compared
+        margin = self.unit * (_margin_of_draws(own[loops.COST_BLUR], own[loops.COST_JUMP]) + unknown) / compared
+        margin += ROUNDING * abs(extra)
+        is_partial = compared < state.tallies[loops.PRICED]
+        caveat = f"the extra cost leaves out the forecasts of an earlier release, and covers {compared:,.0f} so far"
+        return replace(
+            found,
+            caveats=(*found.caveats, *[caveat] * bool(is_partial)),
+            extra_cost=extra,
+            extra_cost_bound=self.unit * bound / (compared + to_come),
+            saving=Estimate(-extra, -extra - margin, -extra + margin) if self.exploring else None,
+            whole_cost=self.unit * max(own[loops.RAW_COST], 0) / compared,
+        )
+
+    def _with_regret(self, found: Assessment, state: GuardedState, growth: Growth, to_come: int) -> Assessment:
+        n_actions = self.n_actions
+        priced, stakes = state.tallies[[loops.PRICED, loops.PRICED_STAKES]].tolist()
+        scale = self._scale(state)
         swaps = state.claims[loops.SWAPS :].reshape(n_actions, n_actions, 3)
         regret = float((swaps[:, :, loops.TOTAL] + swaps[:, :, loops.OUTSIZED]).max(axis=1).sum())
         outsized = swaps[:, :, loops.OUTSIZED].max(axis=1).sum()
@@ -240,11 +330,11 @@ class Claims:
             regret = max(regret + float(state.tallies[explorer.PAID]), 0.0)
             growing = 1 + to_come / max(priced, 1)
             bound += math.sqrt(n_actions * growing) * state.tallies[explorer.SWAP_BLUR]
-            bound += growing * state.tallies[explorer.MOST_PAID]
+            bound += growing * (state.tallies[explorer.MOST_PAID] + state.versus[loops.LOST_STAKES])
             if priced and state.tallies[explorer.PAID]:
                 paid = self.unit * state.tallies[explorer.PAID] / priced
                 caveats.append(
-                    f"the regret includes exploring, which {'cost' if paid > 0 else 'saved'} {abs(paid):.3g} a row"
+                    f"both costs include exploring, which {'cost' if paid > 0 else 'saved'} {abs(paid):.3g} a row"
                 )
         if not (priced or to_come) and n_actions > 1:
             bound = math.inf
@@ -255,6 +345,22 @@ class Claims:
             mean_stake=self.unit * (stakes / priced if priced else scale),
             caveats=(*found.caveats, *caveats),
         )
+
+
+def from_format_3(records: Floats, ticket_start: int) -> Floats:
+    """Its records knew only of the action that was issued."""
+    return np.insert(records, [ticket_start + loops.RAW_ACTION] * NEW_IN_FORMAT_4, loops.UNPRICED, axis=1)
+
+
+def _margin_of_draws(spread: float, jump: float) -> float:
+    """How far the draws may ever take an estimated total, given its standard deviation and its largest step.
+
+    It is the stitched boundary of Howard, Ramdas, McAuliffe and Sekhon 2021, for Bernstein's condition.
+    """
+    if not spread:
+        return 0.0
+    looks = math.log(math.log(2 * max((spread / jump) ** 2, 1.0))) + 0.72 * math.log(2 * 5.2 / RISK)
+    return 1.7 * max(spread, jump) * math.sqrt(looks) + 3.4 * jump / 3 * looks
 
 
 def _with_unanswered(found: Assessment, state: GuardedState) -> Assessment:

@@ -1,4 +1,4 @@
-"""The algorithm of a `Recalibrator` that has features, or several models' scores."""
+"""The algorithm of a `Recalibrator` that has features, costs that vary by row, or several models' scores."""
 
 import math
 from collections.abc import Callable
@@ -23,6 +23,7 @@ from hedgecast.saving import require, stored_array
 from hedgecast.stream.algorithm import Assessment, Counts, Kernels, Ranges, RecordMaker
 
 SLOTS = 1 << 19  # Of tokens. When they are full, the least informative are forgotten.
+FEW_SLOTS = 1 << 12  # Where the only features are the columns of the costs.
 SAMPLE = 512
 STACK_VARIANCE = 0.02
 MODEL_VARIANCE = 0.1
@@ -31,7 +32,10 @@ EARNED_SIGMAS = 3.0
 
 
 class ContextRecalibration(Recalibration):
-    """It takes the names of the `features`, the number of `models`, and then the arguments of `Recalibration`.
+    """It takes the names of the `features` and of the `cost_features`, the number of `models`, and then the rest.
+
+    A cost feature is a column that the costs name, and comes with the row's amounts. It decides the action, and so
+    which rows matter and which are seen. The rest are the arguments of `Recalibration`.
 
     A value means the same however it is typed, so a label that spells a number is read as that number.
 
@@ -46,32 +50,34 @@ class ContextRecalibration(Recalibration):
         loops.distribution, loops.issue, loops.update, loops.glimpse, loops.drop, loops.overrule, loops.act
     )
 
-    def __init__(self, features: list[str], models: int, *args: Any) -> None:
+    def __init__(self, features: list[str], cost_features: list[str], models: int, *args: Any) -> None:
         self.features = features
+        self.cost_features = cost_features
+        self._n_features = count = len(features) + len(cost_features)
         self.takes_features = bool(features)
         self.n_models = models
         self.learned_as_labels: list[str] = []
         super().__init__(*args)
-        slots = 1 + (SLOTS if features else token_table.WAYS)
+        slots = 1 + (SLOTS if features else FEW_SLOTS if cost_features else token_table.WAYS)
         self.state = ContextState(
             **self.state._asdict(),
             keys=np.zeros(slots, np.int64),
             tokens=np.zeros((slots, token_table.TOKEN_COLUMNS)),
-            numbers=np.zeros((len(features) + 1, numbers_kernel.NUMBER_WEIGHTS + 4)),
+            numbers=np.zeros((count + 1, numbers_kernel.NUMBER_WEIGHTS + 4)),
             swing=np.zeros(4),
-            samples=np.zeros((len(features), SAMPLE)),
-            windows=np.zeros((len(features), numbers_kernel.LATEST + SAMPLE)),
-            labelled=np.zeros(len(features), np.int64),
-            trust=np.zeros((len(features), 2, token_table.N_MEMORIES, 2)),
+            samples=np.zeros((count, SAMPLE)),
+            windows=np.zeros((count, numbers_kernel.LATEST + SAMPLE)),
+            labelled=np.zeros(count, np.int64),
+            trust=np.zeros((count, 2, token_table.N_MEMORIES, 2)),
             stack=np.zeros((loops.MODELS + models + 1, loops.MODELS + models - 1)),
-            worth=np.zeros((len(features) + models - 1, 3)),
+            worth=np.zeros((count + models - 1, 3)),
             pairs=np.zeros(loops.PAIRED * (loops.PAIRED + 1) // 2, np.int64),
         )
         self._forget_context()
 
     def start_record(self, score: Any, groups: Any, remember: bool) -> Floats:
         given = self.given_scores([score])[0] if self.n_models > 1 else None
-        record = np.zeros(self.record_width)
+        record = self._blank_context.copy()
         record[: self.core_width] = super().start_record(score if given is None else given[0], groups, remember)
         if given is not None:
             record[self.core_width + loops.MODELS : self._features_start] = self._disagreements(given[None])
@@ -83,6 +89,7 @@ class ContextRecalibration(Recalibration):
 
         def start(rows: slice) -> Floats:
             records = start_cores(rows)
+            records[:, self._cost_places] = self._blank_context[self._cost_places]
             if given is not None:
                 records[:, self.core_width + loops.MODELS : self._features_start] = self._disagreements(given[rows])
             return records
@@ -98,6 +105,12 @@ class ContextRecalibration(Recalibration):
             raise InputError(f"features= must be a mapping that gives each of {self.features}, but lacks {missing}")
         for name, start in zip(self.features, self._starts(), strict=True):
             record[start + loops.LABEL], record[start + loops.NUMBER] = self._read_cell(name, features[name])
+
+    def note_amounts(self, records: Floats, amounts: Floats) -> None:
+        super().note_amounts(records, amounts)
+        for start, column in self._columns_of_costs:
+            records[:, start + loops.LABEL] = 0
+            records[:, start + loops.NUMBER] = amounts[:, column].clip(-HUGE, HUGE)
 
     def feature_places(self) -> Ints:
         return np.add.outer(np.array(self._starts(), np.int64), [loops.LABEL, loops.NUMBER]).ravel()
@@ -154,7 +167,7 @@ class ContextRecalibration(Recalibration):
         self._forget_context()
 
     def assess(self, counts: Counts) -> Assessment:
-        names = [*self.features, *(f"model {number}" for number in range(2, self.n_models + 1))]
+        names = [*self.features, *self.cost_features, *(f"model {number}" for number in range(2, self.n_models + 1))]
         inputs = [
             InputStatus(name, gain / max(rows, 1), gain > EARNED_SIGMAS * math.sqrt(squares))
             for name, (gain, squares, rows) in zip(names, self.state.worth.tolist(), strict=True)
@@ -176,16 +189,23 @@ class ContextRecalibration(Recalibration):
     def record_range(self) -> tuple[Floats, Floats]:
         ends = np.tile([-HUGE, HUGE], (self.record_width, 1))
         ends[: self.core_width] = np.transpose(super().record_range())
-        for start in self._starts():
+        for start in range(self._features_start, self.record_width, loops.PER_FEATURE):
             ends[start + loops.NUMBER, 1] = np.inf
-            ends[start + loops.LABEL] = loops.SPELLED, 2.0**53
+            ends[start + loops.LABEL] = loops.ABSENT, 2.0**53
             ends[[start + loops.KEYS, start + loops.KEYS + 1]] = 0, 2.0**53
         return ends[:, 0], ends[:, 1]
 
     def dump(self, counts: Counts) -> dict[str, Any]:
         used = np.append(0, np.flatnonzero(self.state.keys))
         tokens = {"slots": used, "keys": self.state.keys[used], "tokens": self.state.tokens[used]}
-        return super().dump(counts) | tokens | {"learned_as_labels": self.learned_as_labels}
+        return (
+            super().dump(counts)
+            | tokens
+            | {
+                "learned_as_labels": self.learned_as_labels,
+                "cost_features": self.cost_features,
+            }
+        )
 
     def restore(self, saved: dict[str, Any], counts: Counts) -> None:
         # Format 2 learned its other weights without the swing's, so those start as sure to be 0, and come in by drift.
@@ -203,7 +223,7 @@ class ContextRecalibration(Recalibration):
         if "learned_as_labels" in saved:
             self.learned_as_labels = [name for name in self.features if name in saved["learned_as_labels"]]
         elif counts.issued or self.state.keys.any():
-            had_numbers = self.state.numbers[:-1, numbers_kernel.COUNT] > 0
+            had_numbers = self.state.numbers[: len(self.features), numbers_kernel.COUNT] > 0
             self.learned_as_labels = [name for name, had in zip(self.features, had_numbers, strict=True) if not had]
 
     def _read_cell(self, name: str, value: Any) -> tuple[float, float]:
@@ -230,11 +250,19 @@ class ContextRecalibration(Recalibration):
     def _lay_out_records(self, decision: Decision | None) -> None:
         super()._lay_out_records(decision)
         self._features_start = self.core_width + loops.MODELS + self.n_models - 1
-        self.record_width = self._features_start + len(self.features) * loops.PER_FEATURE
+        self.record_width = self._features_start + self._n_features * loops.PER_FEATURE
+        starts = np.arange(self._starts().stop, self.record_width, loops.PER_FEATURE)
+        columns = decision.columns if decision else ()  # A later decision may name others.
+        named = zip(self.cost_features, starts.tolist(), strict=True)
+        self._columns_of_costs = [(start, columns.index(name)) for name, start in named if name in columns]
+        self._cost_places = np.concatenate((starts + loops.LABEL, starts + loops.NUMBER))
+        self._blank_context = np.zeros(self.record_width)
+        self._blank_context[self._cost_places] = np.repeat([loops.ABSENT, np.inf], len(starts))
 
     def _starts(self) -> range:
-        """Where each feature's places begin in a record."""
-        return range(self._features_start, self.record_width, loops.PER_FEATURE)
+        """Where the places of each of the `features` begin in a record. Those of the cost features follow."""
+        end = self._features_start + len(self.features) * loops.PER_FEATURE
+        return range(self._features_start, end, loops.PER_FEATURE)
 
     def _disagreements(self, given: Floats) -> Floats:
         """Each further model's logit, less the first's."""

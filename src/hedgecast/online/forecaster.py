@@ -28,6 +28,9 @@ class Forecaster(Streaming):
     A call that raises `InputError` has changed nothing. One forecaster serves one thread at a time. Its settings are
     fixed once it is made.
 
+    It learns an outcome only when that is fair: if one kind is reported sooner or more often than another, it holds
+    them until they are shown to speak for all. `status` says what is held, and why.
+
     Parameters
     ----------
     algorithm : Algorithm
@@ -35,12 +38,13 @@ class Forecaster(Streaming):
     seed : int, optional
         By default the draws are fresh, which the guarantees need.
     settle_after : float or timedelta, optional
-        Learn from every row at this age, however soon its outcome came. Use it when one outcome is known sooner
-        than the other. An age is in rows, in the unit of the times if those are numbers, or a timedelta for dates.
+        An age by which every outcome is known. It learns from each row at that age, however soon its outcome came.
+        An age is in rows, in the unit of the times if those are numbers, or a timedelta for dates.
     expire_after : float or timedelta, optional
-        Learn on arrival, but stop waiting at this age.
+        Stop waiting for an outcome at this age.
     on_expiry : "drop" or int, default "drop"
-        Whether to drop a row that is still silent at that age, or the outcome to count it as.
+        Whether to drop a row that is still silent at that age, or the outcome to count it as. With an outcome, every
+        row waits until that age.
 
     Examples
     --------
@@ -61,7 +65,6 @@ class Forecaster(Streaming):
         expire_after: Age | None = None,
         on_expiry: OnExpiry = "drop",
     ) -> None:
-        self.algorithm = algorithm
         self.takes_score = algorithm.takes_score
         self.scale: Scale = algorithm.scale
         self.seed = seed_or_none(seed)
@@ -69,8 +72,14 @@ class Forecaster(Streaming):
         self.expire_after = age(expire_after, "expire_after")
         self.on_expiry: OnExpiry = plain(on_expiry)
         choice(self.on_expiry, "on_expiry", ("drop", *range(algorithm.n_classes)))
+        self.run(algorithm)
+
+    def run(self, algorithm: Algorithm) -> None:
+        """Internal. Put this algorithm on a new stream."""
         settling = Settling.of(self.settle_after, self.expire_after, self.on_expiry)
-        self.stream = Stream(algorithm, settling, self.settle_after if settling.waits else self.expire_after, self.seed)
+        self.algorithm = algorithm
+        deadline = self.expire_after if self.settle_after is None else self.settle_after
+        self.stream = Stream(algorithm, settling, deadline, self.seed)
 
     def __setattr__(self, name: str, value: Any) -> None:
         is_made = "stream" in vars(self)
@@ -170,7 +179,8 @@ class Forecaster(Streaming):
         """Report the outcome of an open forecast, at any time and in any order.
 
         The outcomes that come between two forecasts are learned together, in an order of their own. One whose
-        action hid it need not be reported, and is not learned from if it is.
+        action hid it need not be reported, and is not learned from if it is. Nor is one that comes after silence was
+        taken for its outcome, but do report it: it shows that the age is too short.
 
         Parameters
         ----------
@@ -268,7 +278,7 @@ class Forecaster(Streaming):
         ties : {"half", "drop"}, optional
             Learn an outcome of 0.5 as a yes or a no by the toss of a coin, or leave its row open.
         data : data frame or mapping, optional
-            The columns that the decision's table names. Without them, these rows' regret is not guarded.
+            The columns that the decision's table names. It needs them if the costs vary by row.
         pos_label, classes
             As in `audit`.
 
@@ -306,7 +316,7 @@ class Forecaster(Streaming):
 
         log = Arrivals(issued, known, codes, settling_times(settle_at, issued, unit))
         stream.check_room_for(log)
-        amounts = None if data is None and not self.algorithm.choice_at else self.amounts_in(data, y)
+        amounts = self.amounts_in(data, y)
         forecasts, choices = stream.replay(log, unit, records_for(self.algorithm, p, groups, features, y, amounts))
         if choices is None or self.decision is None:
             return forecasts
@@ -329,7 +339,7 @@ class Forecaster(Streaming):
         1
         """
         stream = self.stream.twin(self.stream.present)
-        stream.catch_up(stream.present, stream.memory)
+        stream.take_stock(stream.present, stream.memory)
         return status_of(stream)
 
     @property

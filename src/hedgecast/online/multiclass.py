@@ -25,7 +25,7 @@ from hedgecast.inputs.arrays import (
 from hedgecast.inputs.labels import Classes
 from hedgecast.inputs.options import by_or_groups, choice, whole
 from hedgecast.inputs.times import Age, Moment
-from hedgecast.online.claims import Claims, Growth, head_start, promise_on
+from hedgecast.online.claims import NEW_IN_FORMAT_4, Claims, Growth, from_format_3, head_start, promise_on
 from hedgecast.online.exploring import Exploring
 from hedgecast.online.forecaster import Forecaster, outcomes_for
 from hedgecast.online.kernels import claims
@@ -41,6 +41,7 @@ from hedgecast.stream.algorithm import (
     Ranges,
     RecordMaker,
 )
+from hedgecast.stream.fairness.watch import Advice
 from hedgecast.stream.settling import OnExpiry
 
 WARM_UP_ROWS = 1024
@@ -110,6 +111,17 @@ class MulticlassRecalibration(Algorithm):
         state.gates[:] = 0
         state.scalars[[guard.UPDATES, guard.UPDATES_AT_RESET]] = state.scalars[guard.UPDATES] + 1
 
+    @property
+    def score_at(self) -> slice:
+        return slice(self._ticket_start - self.n_classes, self._ticket_start)
+
+    def heed(self, advice: Advice) -> None:
+        scalars = self.state.scalars
+        self.claims.heed(self.state, advice, scalars[guard.UPDATES] - scalars[guard.UPDATES_AT_RESET])
+
+    def passes_the_score(self) -> bool:
+        return bool(self.state.versus[claims.PASSES])
+
     def note_amounts(self, records: Floats, amounts: Floats) -> None:
         self.claims.note_amounts(records[:, self._ticket_start :], amounts)
 
@@ -128,6 +140,8 @@ class MulticlassRecalibration(Algorithm):
 
     def upgraded(self, records: Floats) -> Floats:
         size = self.n_classes
+        if records.shape[1] == self.record_width - NEW_IN_FORMAT_4:
+            return from_format_3(records, self._ticket_start)
         if records.shape[1] == loops.MIXTURE * size + 2:
             # Format 1 has nothing for the gates. With the raw score for the tracker's, these rows teach them nothing.
             raw = records[:, loops.PREDICTIONS * size : (loops.PREDICTIONS + 1) * size]
@@ -157,7 +171,7 @@ class MulticlassRecalibration(Algorithm):
         if self.exploring:  # Weighted errors may have raised the variance above 1 a row.
             widening *= max(state.regions[:, :, guard.NOISE].sum() / max(counts.resolved, 1), 1)
         blur = self.claims.blur(state, counts, resolved)
-        open_reach = float(state.open_cells.sum())
+        open_reach = float(state.open_cells.sum()) + math.sqrt(2) * self.claims.lost_weight(state, counts, resolved)
         found = Assessment(
             error=float(np.abs(state.regions[:, :, guard.BIAS]).sum() / max(counts.resolved, 1)),
             bound=region_bound(len(state.regions), self.n_classes, resolved, growth, float(widening), open_reach, blur),
@@ -186,7 +200,7 @@ class MulticlassRecalibration(Algorithm):
     def record_range(self) -> tuple[Floats, Floats]:
         ends = np.tile([0, 1 + 1e-9], (self.record_width, 1))
         core = ends[: loops.SLOTS * self.n_classes + loops.NUMBERS]
-        core[:, 0] = 1e-300
+        core[self.n_classes :, 0] = 1e-300  # The forecast may be a raw score with a 0 in it.
         core[loops.LOG_SCORE * self.n_classes : loops.PREDICTIONS * self.n_classes] = loops.LEAST_LOG, 0
         core[loops.GATE_WEIGHT] = 0, 1
         core[loops.MIXTURE_REGION] = 0, len(self.state.regions) - 1
@@ -196,7 +210,8 @@ class MulticlassRecalibration(Algorithm):
 
     def restore(self, saved: dict[str, Any], counts: Counts) -> None:
         new_since_format_1 = ("residuals", "gates", "tested", "runs", "open_cells", *self.claims.ranges())
-        super().restore({name: getattr(self.state, name) for name in new_since_format_1} | saved, counts)
+        fresh = {name: getattr(self.state, name) for name in new_since_format_1}
+        super().restore(fresh | self.claims.restored(saved), counts)
         if "claims" not in saved:
             self.state.tested[0] = self.state.scalars[guard.UPDATES]
             biases, noise = np.moveaxis(self.state.regions, 2, 0)
@@ -239,6 +254,7 @@ class MulticlassRecalibration(Algorithm):
         self._ticket_start = (loops.SLOTS + guard.TICKET) * self.n_classes + loops.NUMBERS
         self.record_width = self._ticket_start + self.claims.ticket_width
         self.choice_at = self.claims.choice_in(self._ticket_start)
+        self.actions = self.claims.actions_in(self._ticket_start)
 
     def _widening(self, counts: Counts) -> float:
         """The factor on the variance in each region's allowances."""
@@ -273,7 +289,7 @@ class MulticlassRecalibration(Algorithm):
 
 
 class MulticlassRecalibrator(Forecaster):
-    """Corrects a classifier's vectors on a stream, with bounds on its error, its harm and its regret for any outcomes.
+    """Corrects a classifier's vectors on a stream, with bounds on its extra cost, harm, regret and error.
 
     A mixture of the raw vector and drifting temperature-and-bias maps tracks the model. A guard keeps the bias on
     each action's best-response region, the Brier score against the raw vector's, and what each swap of actions would

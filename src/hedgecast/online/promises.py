@@ -4,12 +4,15 @@ import bisect
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from hedgecast.online.results import Status
+from hedgecast.online.holding import holding_of
+from hedgecast.online.results import GroupStatus, Status
 from hedgecast.stream.algorithm import Assessment
+from hedgecast.stream.fairness.sums import SET_ASIDE
+from hedgecast.stream.settling import UNKNOWN
 from hedgecast.stream.stream import Stream
 
 MOST_ROWS = 1e15  # A bound that needs more is said never to come.
@@ -19,38 +22,46 @@ PILED_UP = 0.25  # With this share of the forecasts open and no deadline, some m
 
 
 class Promised(NamedTuple):
-    """One of an assessment's bounds, as a `share` of the worst that its figure could be. From 1 on it says nothing."""
+    """One of an assessment's bounds, as a `share` of the whole loss in that figure. From 1 on it says nothing."""
 
     figure: str
     share: Callable[[Assessment], float | None]
 
 
 def status_of(stream: Stream, voided: int | None = None) -> Status:
-    """The status of a stream that has caught up. By default, all that it counts as `voided` were."""
+    """The status of a stream that has taken stock. By default, all that it counts as `voided` were."""
     counts = stream.counts
     algorithm = stream.algorithm
     voided = counts.voided if voided is None else voided
     found = algorithm.assess(counts)
+    holding = holding_of(stream)
+    if holding.voids_the_promise:
+        found = replace(found, lapse=found.lapse or "until then nothing is promised", saving=None, caveats=())
     if found.lapse:
         groups = tuple(replace(group, bound=None) for group in found.groups)
-        found = replace(found, promise=found.lapse, bound=None, harm_bound=None, regret_bound=None, groups=groups)
+        no_bounds: dict[str, Any] = dict.fromkeys(("bound", "harm_bound", "regret_bound", "extra_cost_bound"))
+        found = replace(found, promise=found.lapse, groups=groups, **no_bounds)
     worst = 2 if algorithm.gives_vector or algorithm.n_classes > 2 else 1
-    harm = Promised("the harm", lambda each: _ratio(each.harm_bound, worst))
-    regret = Promised("the regret", lambda each: _ratio(each.regret_bound, each.mean_stake))
-    error = Promised("the error", lambda each: _ratio(each.bound, worst))
-    promised = [bound for bound in (harm, regret, error) if bound.share(found) is not None]
+    most_cost = min(found.mean_stake, found.whole_cost)
+    # An error on any cells is at most the root of the Brier score, or of K times that for a vector.
+    most_error = math.sqrt((algorithm.n_classes if worst == 2 else 1) * (found.whole_brier + max(found.harm or 0, 0)))
+    extra = Promised("the extra cost", lambda each: _ratio(each.extra_cost_bound, most_cost))
+    harm = Promised("the harm", lambda each: _ratio(each.harm_bound, min(worst, found.whole_brier)))
+    regret = Promised("the regret", lambda each: _ratio(each.regret_bound, most_cost))
+    error = Promised("the error", lambda each: _ratio(each.bound, min(worst, most_error)))
+    promised = [bound for bound in (extra, harm, regret, error) if bound.share(found) is not None]
     too_wide = [bound for bound in promised if not _says_something(bound, found)]
 
-    sentences = [found.promise] if not too_wide or len(too_wide) < len(promised) else []
+    sentences = [holding.reason] if holding.reason else []
+    sentences += [found.promise] if not too_wide or len(too_wide) < len(promised) else []
     if voided and promised:
         sentences.append(
             f"the figures leave out what is void, {voided:,} in all: if the action decided which those are, "
             "nothing is promised"
         )
-    if counts.expired >= MANY_EXPIRED * counts.issued > 0:
+    if stream.settling.silence == UNKNOWN and counts.expired >= MANY_EXPIRED * counts.issued > 0 and not found.lapse:
         sentences.append(
-            f"the figures leave out the {counts.expired / counts.issued:.0%} of forecasts that expired: if one "
-            "outcome is reported more often than another, they say nothing of the whole stream"
+            f"the figures and the bounds leave out the {counts.expired / counts.issued:.0%} of forecasts that expired"
         )
     if too_wide:
         sentences.append(_what_is_needed(stream, too_wide, is_in_doubt=voided > 0))
@@ -65,18 +76,41 @@ def status_of(stream: Stream, voided: int | None = None) -> Status:
         expired=counts.expired,
         error=unit * found.error,
         bound=None if error in too_wide else _times(unit, found.bound),
-        promise=". ".join([sentences[0], *(each[0].upper() + each[1:] for each in sentences[1:])]),
+        promise=". ".join([sentences[0], *map(_capitalised, sentences[1:])]),
         regret_bound=None
         if regret in too_wide or (error in too_wide and found.harm_bound is None)
         else found.regret_bound,
-        groups=found.groups,
+        groups=tuple(_within(group, most_error) for group in found.groups),
         inputs=found.inputs,
         voided=voided,
         hidden=counts.hidden,
         harm=_times(unit, found.harm),
         harm_bound=None if harm in too_wide else _times(unit, found.harm_bound),
         regret=found.regret,
+        extra_cost=found.extra_cost,
+        extra_cost_bound=None if extra in too_wide else found.extra_cost_bound,
+        saving=found.saving,
+        held=stream.watch.held + int(stream.watch.sums.marks[SET_ASIDE]),
+        why_held=holding.reason,
+        setting_needed=holding.setting,
+        is_stalled=holding.needs_a_person,
     )
+
+
+def without_costs(status: Status, why: str) -> Status:
+    """The same status for forecasts whose issued actions were not their best ones, which its costs would be about."""
+    blanks: dict[str, Any] = dict.fromkeys(("extra_cost", "extra_cost_bound", "regret", "regret_bound"))
+    return replace(status, promise=f"{status.promise}. {_capitalised(why)}", **blanks)
+
+
+def _within(group: GroupStatus, most_error: float) -> GroupStatus:
+    """Without a bound that says nothing. A group's own Brier score is at least the square of its error."""
+    says_something = group.bound is None or group.bound < max(most_error, math.sqrt(group.error))
+    return group if says_something else replace(group, bound=None)
+
+
+def _capitalised(sentence: str) -> str:
+    return sentence[0].upper() + sentence[1:]
 
 
 def _ratio(bound: float | None, worst: float) -> float | None:

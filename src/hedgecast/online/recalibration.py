@@ -8,7 +8,7 @@ import numpy as np
 
 from hedgecast.decide.decision import Decision
 from hedgecast.inputs.arrays import Floats, Ints, Scale, one_score
-from hedgecast.online.claims import Claims, Growth, head_start, promise_on
+from hedgecast.online.claims import NEW_IN_FORMAT_4, Claims, Growth, from_format_3, head_start, promise_on
 from hedgecast.online.exploring import Exploring
 from hedgecast.online.kernels import claims, gates, guard
 from hedgecast.online.kernels import recalibrator as loops
@@ -24,6 +24,8 @@ from hedgecast.stream.algorithm import (
     Ranges,
     RecordMaker,
 )
+from hedgecast.stream.fairness import ages
+from hedgecast.stream.fairness.watch import Advice
 from hedgecast.stream.groups import Groups
 from hedgecast.stream.settling import STAGES
 
@@ -109,6 +111,21 @@ class Recalibration(Algorithm):
         self.state = self.claims.carried_over(self.state)
         return np.hstack((records[:, :TICKET], self.claims.unpriced_tickets(records[:, TICKET + claims.CELL]), rest))
 
+    @property
+    def score_at(self) -> slice:
+        return slice(loops.GUARD + guard.PROBABILITY, loops.GUARD + guard.PROBABILITY + 1)
+
+    def heed(self, advice: Advice) -> None:
+        scalars = self.state.scalars
+        self.claims.heed(self.state, advice, scalars[loops.UPDATES] - scalars[loops.UPDATES_AT_RESET])
+        if advice.early is not None:
+            places = [gates.SEEN, gates.EXPOSURE, gates.EXPECTED, gates.SPREAD]
+            self.state.gates[places] = advice.early[[ages.SEEN, ages.EXPOSURE, ages.EXPECTED, ages.SCATTER]]
+            self.state.gates[gates.YESES_BY_STAGE + gates.NOT_SEEN] = min(advice.early[ages.YESES], gates.YES_MEMORY)
+
+    def passes_the_score(self) -> bool:
+        return bool(self.state.versus[claims.PASSES])
+
     def warm_up(self, start_records: RecordMaker, outcomes: Ints) -> None:
         """Train the tracker on history."""
         for start in range(0, len(outcomes), WARM_UP_ROWS):
@@ -135,6 +152,8 @@ class Recalibration(Algorithm):
     def upgraded(self, records: Floats) -> Floats:
         missing = self.record_width - records.shape[1]
         guard_width = self._groups_start - loops.GUARD
+        if missing == NEW_IN_FORMAT_4:
+            return from_format_3(records, TICKET)
         if missing == guard_width + loops.GUARD - loops.TRACKED:
             # Format 1 has nothing for the gates. With no correction on record, these rows teach them nothing.
             added = np.zeros((len(records), loops.GUARD - loops.TRACKED))
@@ -158,7 +177,7 @@ class Recalibration(Algorithm):
         errors = np.abs(state.cells[:used, :, guard.BIAS]).sum(axis=1) / np.maximum(rounds, 1)
         judged, resolved = self.claims.with_hidden(state, counts, counts.resolved)
         growth = self.claims.growth(state, judged, resolved)
-        open_reach = state.open_cells[:used].sum(axis=1)
+        open_reach = state.open_cells[:used].sum(axis=1) + self.claims.lost_weight(state, judged, resolved)
         widening = self._widening(counts) * self._weighting(used)
         blur = self.claims.blur(state, judged, resolved)
         bounds = guard_bound(state.cells.shape[1], rounds, growth, widening, open_reach, blur)
@@ -182,9 +201,10 @@ class Recalibration(Algorithm):
         growth = self.claims.growth(state, counts, resolved)
         widening = self._widening(counts) * self._weighting(1)[0]
         blur = self.claims.blur(state, counts, resolved)
+        open_reach = state.open_cells[0].sum() + self.claims.lost_weight(state, counts, resolved)
         found = Assessment(
             error=float(np.abs(state.cells[0, :, guard.BIAS]).sum() / max(counts.resolved, 1)),
-            bound=float(guard_bound(n_cells, resolved, growth, widening, state.open_cells[0].sum(), blur)),
+            bound=float(guard_bound(n_cells, resolved, growth, widening, open_reach, blur)),
             promise=promise_on(f"its {n_cells} cells"),
         )
         return self.claims.assess(found, state, counts, resolved)
@@ -235,7 +255,7 @@ class Recalibration(Algorithm):
             spare = np.maximum((cells[:, :, guard.COUNT] / 4 - cells[:, :, guard.NOISE]).sum(axis=1), 0)
             self.state.gates[gates.ISSUED] = counts.issued
             saved = saved | {"spare": spare, "gates": self.state.gates, "runs": self.state.runs}
-        super().restore(self._new_in_format_3() | saved, counts)
+        super().restore(self._new_in_format_3() | self.claims.restored(saved), counts)
         if "claims" not in saved:
             variances = self.state.cells[:, :, guard.NOISE] + self.state.spare[:, None] / self.state.cells.shape[1]
             allowances = guard.SIGMAS * np.sqrt((variances + 1) * self._widening(counts))
@@ -266,6 +286,7 @@ class Recalibration(Algorithm):
         """A record has the tracker's part, the guard's, and the groups. Those are its core, and any context follows."""
         self.claims = Claims(decision, 2, top_label=False, swap_weight=guard.SWAP_WEIGHT, exploring=self.exploring)
         self.choice_at = self.claims.choice_in(TICKET)
+        self.actions = self.claims.actions_in(TICKET)
         self._groups_start = TICKET + self.claims.ticket_width
         self.core_width = self._groups_start + len(self.groups.attributes)
         self.record_width = self.core_width

@@ -22,12 +22,12 @@ from hedgecast.stream.settling import OnExpiry
 
 
 class Recalibrator(Forecaster):
-    """Corrects a model's probabilities on a stream, with bounds on its error, its harm and its regret for any outcomes.
+    """Corrects a model's probabilities on a stream, with bounds on its extra cost, harm, regret and error.
 
     A mixture of the raw score and drifting Platt maps tracks the model. A guard keeps the bias of each cell of [0, 1],
-    the Brier score against the raw score's, and what each swap of actions would have gained. It moves a forecast only
-    where one of those is more than noise. Each is expected to stay within a bound of order `sqrt((1 + D)/T)`, after T
-    rows with D forecasts open; `status` gives the figures.
+    the Brier score and the actions' cost against the raw score's, and what each swap of actions would have gained. It
+    moves a forecast only where one of those is more than noise. For any outcomes, each is expected to stay within a
+    bound of order `sqrt((1 + D)/T)`, after T rows with D forecasts open; `status` gives the figures.
 
     This is online calibration under delayed feedback. Where an action hides the outcome (selective labels), it
     explores, and weights what it sees by its inverse propensity.
@@ -35,7 +35,8 @@ class Recalibrator(Forecaster):
     Parameters
     ----------
     decision : Decision, optional
-        Its swap regret is bounded too, and forecasts carry an action. If its costs vary by row, give them as `data=`.
+        Its extra cost and swap regret are bounded too, and forecasts carry an action. If its costs vary by row, give
+        them as `data=`. Those columns then serve as features too.
     groups : str or sequence of str, optional
         Names of attributes, such as `["region"]`. Every call then gives the row's labels as `groups=`, and each
         label's rows are calibrated too.
@@ -94,21 +95,35 @@ class Recalibrator(Forecaster):
         check_decision(decision)
         self.decision = decision
         exploring = Exploring.of(decision, explore, explore_up_to)
-        self.explore = exploring and exploring.share
+        self.explore = exploring.share if exploring else None
         self.explore_up_to = plain(explore_up_to)
         self.cells = whole(cells, "cells", 1, limits.CELLS)
-        labels = Groups(groups)
-        self.groups = labels.attributes or None
+        self.groups = Groups(groups).attributes or None
         self.features = feature_names(features) or None
         self.models = whole(models, "models", 1, limits.MODELS)
-        core = decision, labels, self.cells, choice(scale, "scale", READABLE), exploring
-        has_context = self.features or self.models > 1
-        algorithm = (
-            ContextRecalibration(self.features or [], self.models, *core) if has_context else Recalibration(*core)
-        )
+        self.scale = choice(scale, "scale", READABLE)
+        cost_features = [name for name in (decision.columns if decision else ()) if name not in (self.features or ())]
         super().__init__(
-            algorithm, seed=seed, settle_after=settle_after, expire_after=expire_after, on_expiry=on_expiry
+            self._new_algorithm(cost_features),
+            seed=seed,
+            settle_after=settle_after,
+            expire_after=expire_after,
+            on_expiry=on_expiry,
         )
+
+    def _new_algorithm(self, cost_features: list[str]) -> Recalibration:
+        exploring = Exploring.of(self.decision, self.explore, self.explore_up_to)
+        core = self.decision, Groups(self.groups), self.cells, self.scale, exploring
+        if self.features or cost_features or self.models > 1:
+            return ContextRecalibration(self.features or [], cost_features, self.models, *core)
+        return Recalibration(*core)
+
+    def restore_state(self, state: dict[str, Any]) -> None:
+        # Its cost features are those that it has learned with: of its first decision, and none before format 4.
+        cost_features = feature_names(state.get("cost_features") or None)
+        if cost_features != getattr(self.algorithm, "cost_features", []):
+            self.run(self._new_algorithm(cost_features))
+        super().restore_state(state)
 
     @property
     def edges(self) -> Floats:
@@ -117,7 +132,14 @@ class Recalibrator(Forecaster):
 
     @by_or_groups
     def fit(
-        self, p: ArrayLike, y: ArrayLike, *, groups: Any = None, features: Any = None, pos_label: Label | None = None
+        self,
+        p: ArrayLike,
+        y: ArrayLike,
+        *,
+        groups: Any = None,
+        features: Any = None,
+        data: Any = None,
+        pos_label: Label | None = None,
     ) -> Self:
         """Warm the tracker up on history, oldest first. No forecast is issued, and the promise is untouched.
 
@@ -131,6 +153,8 @@ class Recalibrator(Forecaster):
             A column of labels for each attribute that the forecaster keeps calibrated.
         features : data frame or mapping, optional
             A column for each feature.
+        data : data frame or mapping, optional
+            The columns that the decision's table names, so that it learns from those too.
         pos_label
             As in `audit`.
 
@@ -142,7 +166,8 @@ class Recalibrator(Forecaster):
         """
         codes = outcomes_for(self.algorithm, p, y, pos_label, None)
         aligned(p=p, y=y)
-        self.algorithm.warm_up(records_for(self.algorithm, p, groups, features, y), codes)
+        amounts = None if data is None else self.amounts_in(data, y)
+        self.algorithm.warm_up(records_for(self.algorithm, p, groups, features, y, amounts), codes)
         return self
 
     def reset_tracker(self) -> None:

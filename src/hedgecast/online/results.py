@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from hedgecast.inputs.arrays import Floats
+from hedgecast.measure.intervals import Estimate
 from hedgecast.results import Shown
 
 
@@ -133,6 +134,9 @@ class Status(Shown):
 
     Attributes
     ----------
+    extra_cost, extra_cost_bound : float or None
+        What the issued actions have cost, less what acting on the raw score would have. Below 0 is a saving. It is in
+        the units of the decision, and includes any exploring.
     issued, resolved, open, expired : int
         The forecasts so far, those that were learned from, those that wait, and those that waited in vain.
     error : float
@@ -151,7 +155,18 @@ class Status(Shown):
     voided : int
         The forecasts that a ledger was told would get no outcome.
     hidden : int
-        Those whose action hid their outcome. The harm, the regret and the error are then estimates for those too.
+        Those whose action hid their outcome. The figures are then estimates for those too.
+    saving : Estimate or None
+        Where outcomes are hidden: the extra cost with its sign turned, in a 95% interval that may be read at any time.
+    held : int
+        The reported outcomes that it is not fair to learn yet. Their forecasts count as open, unless they were set
+        aside: a ledger's `rebuild` can still learn those.
+    why_held : str
+        Why, and what would help. It is empty if there is nothing to say. `promise` begins with it.
+    setting_needed : str or None
+        The one setting that would help: "on_expiry", "settle_after" or "hides".
+    is_stalled : bool
+        Whether some learning has stopped for a plain cause, so that a person should look.
     """
 
     issued: int
@@ -169,3 +184,10 @@ class Status(Shown):
     harm_bound: float | None = None
     regret: float | None = None
     hidden: int = 0
+    extra_cost: float | None = None
+    extra_cost_bound: float | None = None
+    saving: Estimate | None = None
+    held: int = 0
+    why_held: str = ""
+    setting_needed: str | None = None
+    is_stalled: bool = False

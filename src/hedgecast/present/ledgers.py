@@ -1,6 +1,7 @@
 """A ledger's status and its log."""
 
 from collections.abc import Sequence
+from datetime import timedelta
 
 from hedgecast.ledger.journal import Entry
 from hedgecast.ledger.results import Alarm, LedgerStatus, TimeOutStatus
@@ -60,6 +61,10 @@ def _words_for_ledger_status(result: LedgerStatus) -> Words:
     if result.time_outs:
         return _words_for_time_outs(result.time_outs, result)
     own = result.forecaster
+    if own.is_stalled:
+        audited = [f"Among the other rows: {result.after.verdict}"] if result.after else []
+        steps = [*[REBUILD] * bool(result.need_rebuild), _step_for_setting(result)]
+        return Words(" ".join([f"Stalled: {own.why_held}.", *audited]), " ".join(steps))
     sentences = [*_conclusion(result), f"The alarm for the issued forecasts is {result.alarm}."]
     if result.score_alarm:
         sentences.append(f"For the model's own scores it is {result.score_alarm}.")
@@ -67,8 +72,8 @@ def _words_for_ledger_status(result: LedgerStatus) -> Words:
         reason = result.acknowledged.details.get("reason")
         why = f", as {quoted([reason])[0]}" if reason else ""
         sentences.append(f"An alarm was acknowledged on {moment(result.acknowledged.made_at)}{why}.")
-    if result.after and result.after.base_rate == 1 and result.after.n_classes == 2 and own.open + own.expired:
-        sentences.append("Every outcome is a yes. If silence means no, these figures mislead: see `--settle-after`.")
+    if own.held:
+        sentences.append(f"The audit leaves out the {counted(own.held, 'outcome that is', 'outcomes that are')} held.")
     if result.late:
         sentences.append(f"{result.late:,} outcomes came after their forecasts had expired, and were not learned from.")
     if result.since is not None:
@@ -119,8 +124,26 @@ def _conclusion_of_audit(result: LedgerStatus) -> str:
             f"Miscalibrated of late, by the alarm. The audit also counts the rows before that: {result.after.verdict}"
         )
     if result.after is None:
-        return "Cannot tell. Nothing to audit yet: this ledger's own forecasts are unanswered or unsettled."
+        return "Cannot tell. Nothing to audit yet: this ledger's own forecasts are unanswered, unsettled or held."
     return result.after.verdict
+
+
+def _step_for_setting(result: LedgerStatus) -> str:
+    """The command that gives the forecaster the setting that it needs."""
+    needed = result.forecaster.setting_needed
+    if needed == "hides":
+        return "If that action hides the outcome, run `hedgecast ledger rebuild --hides ACTION`."
+    if needed == "on_expiry":
+        return (
+            "If silence means an outcome, run `hedgecast ledger rebuild --settle-after AGE --on-expiry OUTCOME`, with "
+            "an age by which the others have come. Otherwise report the missing ones."
+        )
+    age: object = result.age_needed
+    if age is None:
+        return "Report the outcomes or, if they are still to come, give `hedgecast ledger rebuild` a longer age."
+    if isinstance(age, timedelta):
+        age = f"{age.days}d" if age.days else f"{age.seconds // 60}min"
+    return f"Run `hedgecast ledger rebuild --settle-after {age}`."
 
 
 def _next_step(result: LedgerStatus) -> str:
@@ -129,10 +152,11 @@ def _next_step(result: LedgerStatus) -> str:
     steps = []
     if result.need_rebuild:
         steps.append(REBUILD)
-    if after and result.late > MANY_LATE * after.rows * min(after.base_rate, 1 - after.base_rate):
-        steps.append(
-            "Forecasts expire at too short an age: give `hedgecast ledger rebuild --expire-after` a longer one."
-        )
+    is_often_late = after and result.late > MANY_LATE * after.rows * min(after.base_rate, 1 - after.base_rate)
+    if result.forecaster.setting_needed == "settle_after":
+        steps.append(_step_for_setting(result))
+    elif is_often_late and not result.forecaster.why_held:
+        steps.append("Forecasts expire at too short an age: give `hedgecast ledger rebuild` a longer one.")
     if result.alarm.on:
         steps.append(
             "Do not rely on the forecasts until you know why. Look for wrong outcomes or a changed model at that time. "
@@ -163,6 +187,10 @@ def _headline_of_ledger_status(result: LedgerStatus) -> Headline:
     if found := result.time_outs:
         return _headline_of_time_outs(found)
     figures = _key_figures(result)
+    if (own := result.forecaster).is_stalled:
+        held = KeyFigure(f"{own.held:,}", "Outcomes that were reported, and that it is not fair to learn.")
+        sentence = f"{own.why_held.partition(':')[0][0].upper()}{own.why_held.partition(':')[0][1:]}."
+        return Headline("alarm", "Stalled", sentence, [*[held] * bool(own.held), figures[-1]])
     if result.alarm.on:
         return Headline("alarm", "Alarm", f"The issued forecasts {_alarming(result.alarm)}.", figures)
     if result.hidden and result.hidden.conclusion == "miscalibrated":

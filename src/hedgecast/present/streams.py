@@ -58,7 +58,9 @@ def both_reviews(result: StreamBacktest) -> list[Block]:
 def _status(result: Status) -> list[Block]:
     counts = {"Issued": result.issued, "Resolved": result.resolved, "Open": result.open, "Expired": result.expired}
     counts |= {"Hidden": result.hidden} if result.hidden else {}
+    counts |= {"Held": result.held} if result.held else {}
     figures_and_bounds = {
+        "Extra cost: the actions', less the raw score's": (result.extra_cost, result.extra_cost_bound),
         "Harm: Brier score, less the raw score's": (result.harm, result.harm_bound),
         "Swap regret, in the decision's units": (result.regret, result.regret_bound),
         "Calibration error": (None if math.isnan(result.error) else result.error, result.bound),
@@ -67,6 +69,8 @@ def _status(result: Status) -> list[Block]:
     return [
         Grid("The forecaster", ["", *counts], [["All rows", *counts.values()]]),
         *[Grid("", ["Per row", "So far", "Promised bound"], promises)] * bool(promises),
+        *[f"So far it has saved {result.saving} a row, by an interval that may be read at any time."]
+        * bool(result.saving),
         f"{result.promise[0].upper()}{result.promise[1:]}.",
         *_group_table(result),
         *_input_table(result),
@@ -203,6 +207,8 @@ def _words_for_stream_backtest(result: StreamBacktest) -> Words:
         sentences.append(hiding_in_words(result.hiding))
     if few := too_few(result.units):
         sentences.append(f"There are too few {few} to tell much.")
+    if result.forecaster.setting_needed:
+        sentences.append(f"At the end of the log, {result.forecaster.why_held}.")
     sentences += [f"Take care: {caution}." for caution in result.cautions]
     steps = [_next_step(result), _step_for_groups(result.after), threshold_to_set(result.after)]
     return Words(" ".join(sentences), " ".join(filter(None, steps)))

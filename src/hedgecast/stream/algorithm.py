@@ -5,7 +5,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -20,7 +20,9 @@ from hedgecast.stream.settling import Outcomes
 
 if TYPE_CHECKING:
     from hedgecast.decide.decision import Decision
+    from hedgecast.measure.intervals import Estimate
     from hedgecast.online.results import GroupStatus, InputStatus
+    from hedgecast.stream.fairness.watch import Advice
 
 RecordMaker: TypeAlias = Callable[[slice], Floats]
 Ranges: TypeAlias = dict[str, tuple[Any, Any]]
@@ -71,6 +73,14 @@ class Kernels:
     act: Callable[..., bool] | None = None
 
 
+class Actions(NamedTuple):
+    """The `place` in a record of the best action's number, or of -1. For each number, its name and whether it hides."""
+
+    place: int
+    names: tuple[Any, ...]
+    hide: tuple[bool, ...]
+
+
 @dataclass(slots=True)
 class Counts:
     """What a stream has done so far.
@@ -82,11 +92,13 @@ class Counts:
     voided : int
         Those that a ledger was told would get no outcome.
     dropped : int
-        Those, the hidden ones, and the expired ones from which nothing was learned.
+        Those, the hidden ones, those set aside, and the expired ones from which nothing was learned.
     most_open, sum_open : int
         The largest number that were open when one was issued, and the sum of those numbers.
     hidden : int
         Those whose action hid their outcome. They close as they are issued.
+    set_aside : int
+        Those that closed with an outcome, or with silence for one, which it was not fair to learn.
     """
 
     issued: int = 0
@@ -97,6 +109,7 @@ class Counts:
     most_open: int = 0
     sum_open: int = 0
     hidden: int = 0
+    set_aside: int = 0
 
     @property
     def resolved(self) -> int:
@@ -111,7 +124,9 @@ class Assessment:
     Attributes
     ----------
     mean_stake : float
-        The most that the action could matter, per row. A bound on the regret says nothing unless it is less.
+        The most that the action could matter, per row. A bound on a cost says nothing unless it is less.
+    whole_cost, whole_brier : float
+        What the raw score and its actions have lost, per row. A bound that is more says nothing either.
     caveats : tuple of str
         Sentences on what the figures and the bounds leave out.
     lapse : str
@@ -130,6 +145,11 @@ class Assessment:
     mean_stake: float = math.inf
     caveats: tuple[str, ...] = ()
     lapse: str = ""
+    extra_cost: float | None = None
+    extra_cost_bound: float | None = None
+    saving: "Estimate | None" = None
+    whole_cost: float = math.inf
+    whole_brier: float = math.inf
 
 
 class Algorithm(ABC):
@@ -158,6 +178,8 @@ class Algorithm(ABC):
         The name in a saved file of any array of `state` that has another there.
     choice_at : slice or None
         If it chooses actions that may hide the outcome: the places of a record in which it writes its choice.
+    actions : Actions or None
+        If a decision acts on its forecasts, and its records say how.
 
     Examples
     --------
@@ -190,6 +212,7 @@ class Algorithm(ABC):
     scale: Scale = "probability"
     groups: Groups | None = None
     choice_at: slice | None = None
+    actions: Actions | None = None
 
     @abstractmethod
     def assess(self, counts: Counts) -> Assessment:
@@ -204,6 +227,19 @@ class Algorithm(ABC):
     def gives_probabilities(self) -> bool:
         """Whether its outcomes are classes, so that what it issues can be audited."""
         return self.outcome_type is np.int64
+
+    @property
+    def score_at(self) -> slice | None:
+        """The places of an issued record that hold the raw score: the chance of a yes, or that of each class."""
+        is_chance = self.takes_score and self.n_classes == 2 and self.scale != "logit" and not self.gives_vector
+        return slice(SCORE, SCORE + 1) if is_chance and self.record_width > SCORE else None
+
+    def heed(self, advice: "Advice") -> None:  # noqa: B027
+        """Hear what the stream has found of how outcomes come. It is handed only those that are fair in any case."""
+
+    def passes_the_score(self) -> bool:
+        """Whether that has made it issue the raw score for now."""
+        return False
 
     def draws_from(self, seed: int | None) -> Draws:
         """The random draws that `issue` is given."""

@@ -53,17 +53,25 @@ class Choices(NamedTuple):
 
 
 class IdSet:
-    """A set of ids that only grows, at one bit for each id up to the highest."""
+    """A set of ids, at one bit for each id up to the highest."""
 
     def __init__(self, words: Ints | None = None) -> None:
         self.words = np.zeros(0, np.int64) if words is None else words
 
     def add(self, ids: Ints) -> None:
         """Put some in."""
-        needed = int(ids.max(initial=-1)) // 64 + 1
+        self._make_room(int(ids.max(initial=-1)))
+        np.bitwise_or.at(self.words, ids // 64, np.left_shift(1, ids % 64))
+
+    def flip(self, key: int) -> None:
+        """Put one in or, if it is there, take it out."""
+        self._make_room(key)
+        self.words[key // 64] ^= np.int64(1) << key % 64
+
+    def _make_room(self, key: int) -> None:
+        needed = key // 64 + 1
         if needed > len(self.words):
             self.words = np.pad(self.words, (0, max(needed - len(self.words), len(self.words) // 4)))
-        np.bitwise_or.at(self.words, ids // 64, np.left_shift(1, ids % 64))
 
     def __contains__(self, key: int) -> bool:
         return 0 <= key < 64 * len(self.words) and bool(self.words[key // 64] >> key % 64 & 1)

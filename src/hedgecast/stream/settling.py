@@ -26,6 +26,10 @@ UNKNOWN = -1  # In place of an outcome.
 VOID = -2  # In place of an outcome that is known never to come. Its forecast closes then, and teaches nothing.
 AT_ONCE = -math.inf  # In place of the time of an outcome that has been handed in, and informs the very next forecast.
 NO_TIME = math.nan  # In place of a forecast's own settling time.
+# An outcome that is held counts as known after all real times, and in the order of the ids. So whatever keeps open
+# forecasts by the time at which they are due keeps the held ones in their order too.
+HELD_FROM = 2.0**900
+MOST_IDS = 2.0**52
 
 CHECKPOINTS = (1 / 128, 1 / 32, 1 / 8, 1 / 4, 1 / 2, 3 / 4)  # As shares of the wait.
 STAGES = len(CHECKPOINTS)
@@ -45,11 +49,6 @@ class Closing(NamedTuple):
     def take(self, rows: Any) -> "Closing":
         """Some of the forecasts."""
         return Closing(self.time[rows], self.expired[rows], self.outcome[rows], self.settles[rows])
-
-    def with_hidden(self, hidden: Bools) -> "Closing":
-        """The same, but that these forecasts have closed already, with nothing to learn."""
-        time = np.where(hidden, AT_ONCE, self.time)
-        return Closing(time, self.expired & ~hidden, np.where(hidden, UNKNOWN, self.outcome), self.settles)
 
 
 @dataclass(frozen=True)
@@ -83,12 +82,18 @@ class Settling:
                 raise InputError("on_expiry needs settle_after, the age at which silence counts")
             return cls()
         length = age.total_seconds() if isinstance(age, timedelta) else age
-        return cls(length, settle_after is not None, UNKNOWN if on_expiry == "drop" else int(on_expiry))
+        if on_expiry == "drop":
+            return cls(length, settle_after is not None)
+        return cls(length, True, int(on_expiry))  # Silence is known last, so the other outcomes must wait for it.
 
     @property
     def has_deadline(self) -> bool:
         """Whether a forecast ever stops waiting."""
         return self.age < math.inf
+
+    def belies_silence(self, outcome: Any) -> Any:
+        """Whether silence stands for an outcome and this one, or each of an array, is another."""
+        return (self.silence != UNKNOWN) & (outcome >= 0) & (outcome != self.silence)
 
     def closing_of(self, issued: float, known: float, settle_at: float) -> tuple[float, bool, float]:
         """For one forecast: the `time`, `expired` and `settles` of `Closing`."""
@@ -106,6 +111,21 @@ class Settling:
         return Closing(time, expired, learned, settles)
 
 
+def held_until(ids: Any) -> Any:
+    """The time that stands for being held, for an id or an array of them."""
+    return HELD_FROM * (1 + ids / MOST_IDS)
+
+
+def id_held_until(time: float) -> int:
+    """The reverse."""
+    return int((time / HELD_FROM - 1) * MOST_IDS)
+
+
+def is_held(known: Any) -> Any:
+    """Whether a time, or each of an array, stands for being held."""
+    return (known >= HELD_FROM) & (known < math.inf)
+
+
 def checkpoints(issued: Any, settles: Any) -> list[Any]:
     """The time of each checkpoint, for numbers or for arrays. It is NaN for a forecast that does not wait."""
     return [issued + share * (settles - issued) for share in CHECKPOINTS]
@@ -113,6 +133,8 @@ def checkpoints(issued: Any, settles: Any) -> list[Any]:
 
 @lean
 def _closing_of(age: float, waits: bool, issued: float, known: float, settle_at: float) -> tuple[float, bool, float]:
+    if HELD_FROM <= known < math.inf:
+        return known, False, math.nan
     # A forecast's own settling time takes the place of the age.
     has_own_time = not math.isnan(settle_at)
     end = settle_at if has_own_time else issued + age

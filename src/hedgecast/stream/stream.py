@@ -14,16 +14,18 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from hedgecast.inputs import InputError, limits
-from hedgecast.inputs.arrays import Bools, Floats, Ints, plain
+from hedgecast.inputs.arrays import Floats, Ints, plain
 from hedgecast.inputs.times import Moment, Unit
-from hedgecast.jit import direct, paced
-from hedgecast.stream import driver
+from hedgecast.jit import direct
 from hedgecast.stream.algorithm import Algorithm, Counts, RecordMaker
+from hedgecast.stream.batch import Batch
 from hedgecast.stream.clock import Clock, settling_times
 from hedgecast.stream.draws import shuffled
+from hedgecast.stream.fairness import sums
+from hedgecast.stream.fairness.watch import Watch
 from hedgecast.stream.hiding import HIDDEN, SIGHT, Choices, IdSet
-from hedgecast.stream.lags import Lags
 from hedgecast.stream.pending import OpenRow, Pending, PendingInMemory, Rows
+from hedgecast.stream.schedule import schedule
 from hedgecast.stream.settling import AT_ONCE, NO_TIME, UNKNOWN, VOID, Closing, Outcomes, Settling, checkpoints
 
 if TYPE_CHECKING:
@@ -35,6 +37,7 @@ BATCH_ROWS = 1 << 14
 BATCH_NUMBERS = 1 << 20
 FEW_OPEN = 100  # Below any limit on open forecasts, so that the usual round need not check it.
 STEP_KERNELS = ("issue", "update", "glimpse", "act")
+WATCH_KERNELS = ("note_issued", "note_closed")
 
 
 class Arrivals(NamedTuple):
@@ -60,8 +63,8 @@ class Stream:
         self.clock = Clock(age)
         self.draws = algorithm.draws_from(seed)
         self.counts = Counts()
-        self.lags = Lags()
-        self.memory = PendingInMemory()
+        self.watch = Watch(algorithm, settling)
+        self.memory = PendingInMemory(notes_silence=settling.silence != UNKNOWN)
         self.hidden = IdSet()  # Of the forecasts that were issued in memory. An outcome for one of them is no mistake.
         self._overshoot_told = 0.0
         self._has_deadline = settling.has_deadline  # A single step is too short to afford the property.
@@ -69,7 +72,7 @@ class Stream:
         self._forget_machine_code()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name[1:] not in STEP_KERNELS}
+        return {name: value for name, value in vars(self).items() if name[1:] not in STEP_KERNELS + WATCH_KERNELS}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -93,9 +96,13 @@ class Stream:
         if amounts is not None:
             self.algorithm.note_amounts(record[None], amounts)
         source = self
-        if self.memory.answered or (self.memory.queue and self.memory.queue[0][0] < now):
+        some_are_due = self.memory.answered or (self.memory.queue and self.memory.queue[0][0] < now)
+        if some_are_due or self.watch.is_due:
             source = self.twin(now)
-            source.catch_up(now)
+            source.catch_up(now, source.memory if self.watch.held else None)
+            if source.watch.is_due and sums.calls_for_review(source.watch.sums, float(now)):
+                source.review(now)
+                source.catch_up(now, source.memory)
         most_open = max(self.counts.most_open, source.counts.n_open)
         values, chances = distribution(source.algorithm.state, record, most_open)
         return values[chances > 0], chances[chances > 0]
@@ -134,14 +141,19 @@ class Stream:
         # Learn all that has come since the last forecast. Mostly that is one outcome.
         clock.now = now
         clock.unit = unit
-        some_are_due = len(memory.answered) > 1 or (memory.queue and memory.queue[0][0] < now)
+        watch = self.watch
+        if watch.is_on and (unit != watch.unit or key >= watch.room):
+            self._make_watch_ready(key, key, unit)
+        some_are_due = len(memory.answered) > 1 or (memory.queue and memory.queue[0][0] < now) or memory.held
         if some_are_due:
             self.catch_up(now)
         elif memory.answered:
-            entry = memory.entries.pop(memory.answered.pop())
-            counts.n_open -= 1
-            self._update(algorithm.state, entry[3], entry[2], counts.n_open)
+            answered = memory.answered.pop()
+            self._close(answered, memory.entries.pop(answered), now, NO_TIME, False)
         self.caught_up_to = now
+        if watch.is_due and sums.calls_for_review(watch.sums, float(now)):
+            self.review(now)
+            self._let_go()
         if counts.n_open > counts.most_open:
             counts.most_open = counts.n_open
 
@@ -150,6 +162,8 @@ class Stream:
         memory.entries[key] = (now, NEVER, UNKNOWN, record, own_time)
         if self._has_deadline or settle_at is not None:
             self._queue(key)
+        if watch.is_on and algorithm.choice_at is None:
+            self._note_issued(watch.sums, record, key, float(now), self.settling.waits or own_time == own_time, False)
         counts.sum_open += counts.n_open
         counts.n_open += 1
         counts.issued += 1
@@ -162,16 +176,19 @@ class Stream:
 
     def act(self, key: int) -> Floats:
         """For an algorithm whose actions hide outcomes: make the choice for the forecast just issued, and return it."""
-        record = self.memory.entries[key][3]
+        issued, _, _, record, settle_at = self.memory.entries[key]
         draws = self.draws.for_exploring
         draw = draws.ahead.pop() if draws.ahead else draws.refill(key)
         self._act(self.algorithm.state, record, draw, self.counts.most_open)
         choice = record[self.algorithm.choice_at]
-        if choice[SIGHT] == HIDDEN:
+        is_hidden = bool(choice[SIGHT] == HIDDEN)
+        waits = self.settling.waits or settle_at == settle_at
+        self._note_issued(self.watch.sums, record, key, float(issued), waits, is_hidden)
+        if is_hidden:
             del self.memory.entries[key]
-            self.hidden.add(np.array([key]))
+            self.hidden.flip(key)
             self.counts.n_open -= 1
-            self._count_hidden(1)
+            self.count_hidden(1)
         return choice
 
     def observe(self, key: Any, outcome: float, at: Moment | None) -> None:
@@ -181,6 +198,9 @@ class Stream:
         if entry is None or entry[2] != UNKNOWN:
             was_issued = type(plain(key)) is int and 0 <= key < self.counts.issued
             if was_issued and plain(key) in self.hidden:
+                return
+            if was_issued and plain(key) in self.memory.taken_for_silent:
+                self._observe_late(int(key), outcome, at)
                 return
             raise InputError(
                 f"id {key!r} " + ("has its outcome already, or has expired" if was_issued else "is unknown")
@@ -192,7 +212,7 @@ class Stream:
         waits = False
         if self._has_deadline or settle_at == settle_at:
             _, expired, settles = self.settling.closing_of(issued, now, settle_at)
-            if expired:
+            if expired and self.settling.silence == UNKNOWN:
                 raise InputError(f"id {key!r} has expired, before this outcome came")
             waits = not math.isnan(settles)
         if at is not None:
@@ -210,11 +230,6 @@ class Stream:
             return
         entries[key] = (issued, AT_ONCE, outcome, record, settle_at)
         self.memory.answered.append(key)
-        if now == issued:  # The usual round, which only counts.
-            self.lags.sums[outcome][0] += 1
-        else:
-            self.lags.add(outcome, now - issued)
-            self.lags.check(self.clock.unit)
 
     def advance(self, to: Moment) -> None:
         """Let time pass."""
@@ -227,6 +242,7 @@ class Stream:
         for key, record in zip(rows.id.tolist(), self.algorithm.change_decision(decision, rows.record), strict=True):
             issued, known, outcome, _, settle_at = entries[key]
             entries[key] = (issued, known, outcome, record.copy(), settle_at)
+        self.watch.follow(self.algorithm)
 
     def replay(self, log: Arrivals, unit: Unit, start_records: RecordMaker) -> tuple[Floats, Choices | None]:
         """Run a log of any length in memory. Return its forecasts, and any choices."""
@@ -269,24 +285,24 @@ class Stream:
         new: Rows,
         unit: Unit,
         pending: Pending,
-        held: tuple[Ints, Ints] | None = None,
+        placed: tuple[Ints, Ints] | None = None,
         issued: Floats | None = None,
     ) -> Floats:
         """Issue a batch of new forecasts, among all else that falls due meanwhile. Return their records.
 
         Parameters
         ----------
-        held : (ids, places), optional
+        placed : (ids, places), optional
             Forecasts whose outcomes were handed in just before the new forecast at a place.
         issued : array of float, optional
             The values of the new forecasts, if they were issued elsewhere and are only to be learned from.
         """
         self.clock.now = float(new.issued[-1])
         self.clock.unit = unit
+        if issued is None or not self.watch.is_upgraded:
+            self._make_watch_ready(int(new.id[0]), int(new.id[-1]), unit)
         rows = pending.take_due(self.clock.now, self.algorithm) + new
-        closing = self._run(rows, len(rows) - len(new), self.clock.now, pending, held, issued)
-        left = rows.take(np.flatnonzero(closing.time >= self.clock.now))
-        pending.keep(left, self.due_times(left))
+        self._batch(rows, len(new), self.clock.now, pending, placed).run(len(rows) - len(new), issued, True)
         return rows.record[-len(new) :]
 
     def play_with(self, loop: Callable[[Rows, Floats], None], new: Rows, unit: Unit) -> Floats:
@@ -310,7 +326,6 @@ class Stream:
         """For open forecasts whose outcomes have just been handed in: when each counts as known."""
         closing = self.settling.closing(rows.issued, rows.known, rows.outcome, rows.settle_at)
         at_once = np.isnan(closing.settles) & ~closing.expired & (rows.outcome != VOID)
-        self.lags.add_many(rows.outcome[at_once], (rows.known - rows.issued)[at_once])
         return np.where(at_once, AT_ONCE, rows.known)
 
     def due_times(self, rows: Rows) -> Floats:
@@ -332,32 +347,54 @@ class Stream:
         twin.algorithm = copy.copy(self.algorithm)
         twin.algorithm.state = self.algorithm.state._make(array.copy() for array in self.algorithm.state)
         twin.counts = copy.copy(self.counts)
-        twin.lags = Lags()
+        twin.watch = copy.copy(self.watch)
         twin.memory = self.memory.copy_due(before)
         return twin
 
-    def catch_up(self, now: float, pending: Pending | None = None) -> None:
-        """Take all the steps that are due before now: from memory, or else from wherever else they are kept."""
+    def catch_up(self, now: float, pending: Pending | None = None, *, is_all: bool = True) -> None:
+        """Take all the steps that are due before now: from memory, or else from wherever else they are kept.
+
+        Unless what is handed over `is_all` that is due, it must have been foreseen, and no held outcome is let go.
+        """
         if pending is not None:
             rows = pending.take_due(now, self.algorithm)
-            left = rows.take(self._run(rows, len(rows), now, pending).time >= now)
-            pending.keep(left, self.due_times(left))
+            self._batch(rows, 0, now, pending, None).run(len(rows), None, is_all)
             return
         due = self.memory.pop_due(now)
         if len(due) > 1 and not self.algorithm.learns_on_arrival:
             ids = np.array([key for key, _ in due])
             due = [due[place] for place in self._order_of(ids, np.array([entry[0] for _, entry in due], float))]
-        for key, entry in due:
-            if not self._step_through(entry, now):
-                self.memory.entries[key] = entry
+            for key, (issued, known, _, _, settle_at) in due if self.settling.silence == UNKNOWN else ():
+                closes_at, expired, _ = self.settling.closing_of(issued, known, settle_at)
+                if closes_at < now and not expired:
+                    sums.note_answered(self.watch.sums, key)
+        left = [(key, entry) for key, entry in due if not self._step_through(key, entry, now)]
         self.caught_up_to = now
-        for key, _ in due:
-            if key in self.memory.entries:
-                self._queue(key)
+        for key, entry in left:
+            self.memory.entries[key] = entry
+            self._queue(key)
+        self._let_go()
+
+    def foresee(self, rows: Rows, now: float) -> None:
+        """Tell the watch which of these forecasts are answered before now. It does not read their records."""
+        if self.watch.is_on:
+            closing = self.settling.closing(rows.issued, rows.known, rows.outcome, rows.settle_at)
+            is_answered = (closing.time < now) & ((closing.outcome != UNKNOWN) | (rows.outcome == VOID))
+            sums.note_all_answered(self.watch.sums, rows.id[is_answered])
+
+    def review(self, now: float) -> None:
+        """Have the watch decide afresh what is fair, and tell the algorithm."""
+        self.algorithm.heed(self.watch.review(now))
+
+    def take_stock(self, now: float, pending: Pending) -> None:
+        """For a twin that is to give a status: catch up, and review all that is known, whether or not that is due."""
+        self.catch_up(now, pending)
+        if not self.watch.is_calm(just_after := math.nextafter(now, NEVER)):
+            self.review(just_after)
+            self.catch_up(now, pending)
 
     def warn(self) -> None:
         """Give any warning that is due. The state is whole by now, so it does no harm if one is raised as an error."""
-        self.lags.check(self.clock.unit)
         if self.algorithm.overshoot() > self._overshoot_told:
             self._overshoot_told = 10 * self.algorithm.overshoot()
             warnings.warn("a round's game was not solved in full, so status() now promises a wider bound", stacklevel=1)
@@ -381,112 +418,129 @@ class Stream:
         order = np.argsort(shuffled(ids))
         return order[np.argsort(ranks[order], kind="stable")]
 
-    def _step_times(self, rows: Rows, closing: Closing) -> Floats:
-        """For each row, the checkpoints that are still to come, if any row has some, and then the time of closing."""
-        if self.algorithm.kernels.glimpse is None or np.isnan(closing.settles).all():
-            return closing.time[:, None]
-        times = np.column_stack(checkpoints(rows.issued, closing.settles))
-        to_come = (times >= self.caught_up_to) & (times <= closing.time[:, None])
-        return np.column_stack((np.where(to_come, times, np.nan), closing.time))
-
-    def _run(
-        self,
-        rows: Rows,
-        first_new: int,
-        now: float,
-        pending: Pending,
-        held: tuple[Ints, Ints] | None = None,
-        issued: Floats | None = None,
-    ) -> Closing:
-        """Issue the rows from `first_new` on, and take every step that is due before `now`."""
-        closing = self.settling.closing(rows.issued, rows.known, rows.outcome, rows.settle_at)
-        times = self._step_times(rows, closing)
-        order = self.order_of(rows.id, rows.issued, closing.time)
-        draws = np.concatenate((np.zeros(first_new), self.draws.of_ids(rows.id[first_new:])))
-        times = np.where(times < now, times, np.nan)
-        before = self.counts if self.algorithm.choice_at is None else copy.copy(self.counts)
-        steps = driver.schedule(rows, first_new, closing, times, order, held, self.counts)
-        given = np.empty((0, 0)) if issued is None else np.ascontiguousarray(issued).reshape(len(issued), -1)
-        is_void = rows.outcome == VOID
-        if self.algorithm.choice_at is None:
-            driver.drive(self.algorithm, rows.record, draws, given, steps)
-        else:
-            hidden = self._drive_and_act(rows, first_new, draws, given, steps, before)
-            closing = closing.with_hidden(hidden)
-            is_void &= ~hidden
-        self.caught_up_to = now
-
-        closed = closing.time < now
-        self._count_expired(int(np.count_nonzero(closing.expired & closed)))
-        voided = int(np.count_nonzero(is_void & closed))
-        self.counts.voided += voided
-        self.counts.dropped += voided
-        arrived = closed & (closing.outcome != UNKNOWN) & (closing.time != AT_ONCE) & np.isnan(closing.settles)
-        self.lags.add_many(closing.outcome[arrived], (closing.time - rows.issued)[arrived])
-        pending.note_closed(rows, closing, np.flatnonzero(closed))
-        return closing
-
-    def _drive_and_act(
-        self, rows: Rows, first_new: int, draws: Floats, given: Floats, steps: driver.Schedule, before: Counts
-    ) -> Bools:
-        """Take the steps, count what is open afresh from the counts `before` them, and say which rows are hidden."""
-        counts = self.counts
-        exploring_draws = np.concatenate((np.zeros(first_new), self.draws.for_exploring.of_ids(rows.id[first_new:])))
-        hidden = np.zeros(len(rows), bool)
-        counts.n_open, counts.most_open, counts.sum_open = before.n_open, before.most_open, before.sum_open
-
-        def args_for(some: slice) -> tuple[Any, ...]:
-            work = rows.record, draws, given, steps.rows[some], steps.stages[some], steps.outcomes[some]
-            return self.algorithm.state, *work, exploring_draws, hidden, counts.n_open, counts.most_open
-
-        drive = driver.hiding_driver_for(self.algorithm.kernels)
-        for n_open, most_open, summed in paced(drive, len(steps.rows), args_for):
-            counts.n_open = n_open
-            counts.most_open = most_open
-            counts.sum_open += summed
-        self._count_hidden(int(np.count_nonzero(hidden)))
-        return hidden
-
-    def _count_hidden(self, count: int) -> None:
+    def count_hidden(self, count: int) -> None:
+        """This many forecasts have closed as their action hid the outcome."""
         self.counts.hidden += count
         self.counts.dropped += count
 
-    def _step_through(self, entry: OpenRow, now: float) -> bool:
-        """Take one forecast's steps that are due before now, and say whether it has closed."""
+    def count_voided(self, count: int) -> None:
+        """This many have closed as void."""
+        self.counts.voided += count
+        self.counts.dropped += count
+
+    def count_set_aside(self, count: int) -> None:
+        """This many have closed with an outcome that it was not fair to learn."""
+        self.counts.set_aside += count
+        self.counts.dropped += count
+
+    def count_expired(self, count: int) -> None:
+        """This many have reached their deadline in silence."""
+        self.counts.expired += count
+        if self.settling.silence == UNKNOWN:
+            self.counts.dropped += count
+
+    def _stage_times(self, issued: Any, known: Any, settles: Any) -> list[Any]:
+        """For numbers or arrays: when a forecast passes each checkpoint, and when it is overdue. NaN is never."""
+        times = checkpoints(issued, settles if self.algorithm.kernels.glimpse else settles * NO_TIME)
+        if self._has_deadline or not self.watch.is_on:
+            return [*times, settles * NO_TIME]
+        return [*times, np.where(known > settles, np.nextafter(settles, NEVER), NO_TIME)[()]]
+
+    def _step_times(self, rows: Rows, closing: Closing) -> Floats:
+        """For each row, the stages that are still to come, if any row has some, and then the time of closing."""
+        if np.isnan(closing.settles).all():
+            return closing.time[:, None]
+        times = np.column_stack(self._stage_times(rows.issued, rows.known, closing.settles))
+        to_come = (times >= self.caught_up_to) & (times <= closing.time[:, None])
+        return np.column_stack((np.where(to_come, times, np.nan), closing.time))
+
+    def _batch(self, rows: Rows, n_new: int, now: float, pending: Pending, placed: tuple[Ints, Ints] | None) -> Batch:
+        """The issue of the last `n_new` rows, and every step that is due before `now`."""
+        closing = self.settling.closing(rows.issued, rows.known, rows.outcome, rows.settle_at)
+        times = self._step_times(rows, closing)
+        order = self.order_of(rows.id, rows.issued, closing.time)
+        steps = schedule(rows, len(rows) - n_new, now, closing, np.where(times < now, times, np.nan), order, placed)
+        return Batch(self, pending, rows, closing, steps, now)
+
+    def _make_watch_ready(self, first_id: int, last_id: int, unit: Unit) -> None:
+        if self.watch.is_on:
+            if unit != self.watch.unit:
+                self.watch.begin(self.algorithm, first_id, unit, self.counts.resolved)
+            self.watch.make_room(last_id + 1)
+
+    def _step_through(self, key: int, entry: OpenRow, now: float) -> bool:
+        """Take one forecast's steps that are due before now, and say whether that is the last of them."""
         issued, known, outcome, record, settle_at = entry
         closes_at, expired, settles = self.settling.closing_of(issued, known, settle_at)
-        state = self.algorithm.state
-        if self.algorithm.kernels.glimpse is not None and not math.isnan(settles):
-            for stage, time in enumerate(checkpoints(issued, settles)):
-                if self.caught_up_to <= time < now:
-                    self._glimpse(state, record, stage, outcome if known <= time else UNKNOWN, self.counts.most_open)
+        if not math.isnan(settles):
+            *times, overdue_at = self._stage_times(issued, known, settles)
+            for stage, time in enumerate(times):
+                if self.caught_up_to <= time < now and not sums.is_mute(self.watch.sums, record):
+                    seen = outcome if known <= time else UNKNOWN
+                    self._glimpse(self.algorithm.state, record, stage, seen, self.counts.most_open)
+            if self.caught_up_to <= overdue_at < now:
+                sums.note_overdue(self.watch.sums, record, key)
         if closes_at >= now:
             return False
-        self.counts.n_open -= 1
         if expired:
-            self._count_expired(1)
-            outcome = self.settling.silence
-        if outcome != UNKNOWN:
-            self._update(state, record, outcome, self.counts.n_open)
-            if closes_at != AT_ONCE and math.isnan(settles):
-                self.lags.add(outcome, closes_at - issued)
-        elif self.algorithm.kernels.drop is not None:
-            self.algorithm.kernels.drop(state, record)
+            self.count_expired(1)
+            if self.settling.belies_silence(outcome):
+                self.watch.note_late(np.array([float(known)]))
+            elif outcome == UNKNOWN and self.memory.notes_silence:
+                self.memory.taken_for_silent.flip(key)
+        self._close(key, entry, now, settles, expired)
         return True
+
+    def _close(self, key: int, entry: OpenRow, now: float, settles: float, expired: bool) -> None:
+        """Learn from one forecast, hold it or drop it."""
+        issued, known, outcome, record, _ = entry
+        if expired:
+            outcome = self.settling.silence
+        fate = sums.DROP if outcome == UNKNOWN else sums.LEARN
+        if self.watch.is_on:
+            waits = settles == settles
+            in_time = waits and (self._has_deadline or known <= settles)
+            fate = self._note_closed(self.watch.sums, record, key, float(now - issued), waits, in_time, outcome)
+        if fate == sums.HOLD:
+            self.memory.hold(key, entry)
+        else:
+            self._finish(record, outcome, fate)
+
+    def _finish(self, record: Floats, outcome: float, fate: int) -> None:
+        self.counts.n_open -= 1
+        if fate == sums.LEARN:
+            self._update(self.algorithm.state, record, outcome, self.counts.n_open)
+            return
+        self.count_set_aside(outcome != UNKNOWN)
+        if self.algorithm.kernels.drop is not None:
+            self.algorithm.kernels.drop(self.algorithm.state, record)
+
+    def _let_go(self) -> None:
+        """Take the held outcomes in memory whose turn has come."""
+        held = self.memory.held
+        end = sums.end_of_holding(self.watch.sums) if held else 0
+        while held and held[0] < end:
+            key = heapq.heappop(held)
+            _, _, outcome, record, _ = self.memory.entries.pop(key)
+            self._finish(record, outcome, sums.let_go(self.watch.sums, key))
+
+    def _observe_late(self, key: int, outcome: float, at: Moment | None) -> None:
+        """Take the outcome of a forecast that has been taken for silent. It only tells whether the age is too short."""
+        if at is not None:
+            self.advance(at)
+        self.memory.taken_for_silent.flip(key)
+        if self.settling.belies_silence(outcome):
+            self.watch.note_late(np.array([float(self.clock.now)]))
 
     def _queue(self, key: int) -> None:
         """`due_times`, for one forecast in memory."""
         issued, known, _, _, settle_at = self.memory.entries[key]
         due_at, _, settles = self.settling.closing_of(issued, known, settle_at)
-        if self.algorithm.kernels.glimpse is not None and not math.isnan(settles):
-            due_at = next((time for time in checkpoints(issued, settles) if time >= self.caught_up_to), due_at)
+        if not math.isnan(settles):
+            times = self._stage_times(issued, known, settles)
+            due_at = next((float(time) for time in times if time >= self.caught_up_to), due_at)
         if due_at < NEVER:
             heapq.heappush(self.memory.queue, (due_at, key))
-
-    def _count_expired(self, count: int) -> None:
-        self.counts.expired += count
-        if self.settling.silence == UNKNOWN:
-            self.counts.dropped += count
 
     def _most_open_in_memory(self) -> int:
         return min(limits.OPEN_FORECASTS, limits.STATE_NUMBERS // self.algorithm.record_width)
@@ -504,7 +558,7 @@ class Stream:
 
         def first_call(name: str) -> Any:
             def call(*args: Any) -> Any:
-                kernel = getattr(self.algorithm.kernels, name)
+                kernel = getattr(sums if name in WATCH_KERNELS else self.algorithm.kernels, name)
                 if compiled := direct(kernel, args):
                     setattr(self, f"_{name}", compiled)
                 return kernel(*args)
@@ -515,3 +569,5 @@ class Stream:
         self._update = first_call("update")
         self._glimpse = first_call("glimpse")
         self._act = first_call("act")
+        self._note_issued = first_call("note_issued")
+        self._note_closed = first_call("note_closed")

@@ -11,7 +11,6 @@ from hedgecast.inputs.options import real, seed_or_none, whole
 from hedgecast.saving import Saveable, require, stored_array
 from hedgecast.stream.algorithm import Algorithm
 from hedgecast.stream.hiding import IdSet
-from hedgecast.stream.lags import Lags
 from hedgecast.stream.pending import Rows
 from hedgecast.stream.settling import AT_ONCE, UNKNOWN
 from hedgecast.stream.stream import Stream
@@ -51,15 +50,17 @@ class Streaming(Saveable):
 def _dump(stream: Stream) -> dict[str, Any]:
     """The state of a stream and of its algorithm, as plain values and arrays."""
     rows = Rows.of_entries(sorted(stream.memory.entries.items()), stream.algorithm)
-    counts = {name: getattr(stream.counts, name) for name in (*COUNTS, "voided")}
-    own = {
+    counts = {name: getattr(stream.counts, name) for name in (*COUNTS, "voided", "set_aside")}
+    own: dict[str, Any] = {
         "entropy": str(stream.draws.entropy),
         "clock": stream.clock.dump(),
         "caught_up_to": float(stream.caught_up_to) if stream.caught_up_to > -math.inf else None,
         "book": counts | dict(zip(COLUMNS, rows.columns(), strict=True)),
-        "lags": stream.lags.table(stream.algorithm.n_classes),
-        "warned": stream.lags.warned,
     }
+    if stream.watch.is_on:
+        own["watch"] = stream.watch.dump()
+    if stream.memory.notes_silence:
+        own["taken_for_silent"] = np.trim_zeros(stream.memory.taken_for_silent.words, "b")
     if stream.algorithm.choice_at:
         own["hidden"] = {"count": stream.counts.hidden, "ids": stream.hidden.words}
     return own | stream.algorithm.dump(stream.counts)
@@ -71,17 +72,23 @@ def _restore(stream: Stream, saved: dict[str, Any]) -> None:
     for name in COUNTS:
         setattr(counts, name, whole(saved["book"][name], name, 0, 2**62))
     counts.voided = whole(saved["book"].get("voided", 0), "voided", 0, counts.issued)
+    counts.set_aside = whole(saved["book"].get("set_aside", 0), "set_aside", 0, counts.issued)
     if stream.algorithm.choice_at:
         counts.hidden = whole(saved["hidden"]["count"], "hidden", 0, counts.issued)
         stream.hidden = IdSet(stored_array(saved["hidden"], "ids", (None,), dtype=np.int64))
-    counts.dropped = counts.voided + counts.hidden + counts.expired * (stream.settling.silence == UNKNOWN)
+    lost = counts.expired * (stream.settling.silence == UNKNOWN)
+    counts.dropped = counts.voided + counts.hidden + counts.set_aside + lost
     stream.algorithm.restore(saved, counts)
     stream.draws = stream.algorithm.draws_from(whole(int(saved["entropy"]), "entropy"))
     stream.clock.restore(saved["clock"])
     require(stream.clock.unit != "rows" or stream.clock.now < counts.issued, "its clock is ahead")
     caught_up_to = saved.get("caught_up_to", saved["clock"]["now"])  # Format 1 was always up to date.
     stream.caught_up_to = -math.inf if caught_up_to is None else real(caught_up_to, "caught_up_to")
-    stream.lags = Lags(stored_array(saved, "lags", (stream.algorithm.n_classes, 3), 0), bool(saved["warned"]))
+    stream.watch.is_upgraded = stream.watch.is_on
+    if "watch" in saved:
+        stream.watch.restore(saved["watch"], counts.n_open)
+    if "taken_for_silent" in saved:
+        stream.memory.taken_for_silent = IdSet(stored_array(saved, "taken_for_silent", (None,), dtype=np.int64))
     rows = _open_rows(stream, saved["book"])
     stream.memory.keep(rows, stream.due_times(rows))
 

@@ -30,7 +30,7 @@ def status(
     fail_on_alarm: Annotated[
         bool,
         option(
-            "Exit with 1 if the forecasts' alarm is on, or the audit's in its first batches.",
+            "Exit with 1 if learning is stalled, or the forecasts' alarm is on, or the audit's in its first batches.",
             None,
             None,
             "--fail-on-alarm",

@@ -1,9 +1,10 @@
 """The claims that both recalibrators' guards keep, and the sums from which their bounds follow.
 
-A *claim* is a running total that must stay small: a cell's bias, the Brier score against a rival forecast, or what a
-swap of actions would have gained. Its *pressure* is the part of that total beyond an allowance for noise, times the
-claim's weight. A guard picks forecasts under which the steps, weighted by their pressures, are expected to sum to no
-more than 0. A row's *reach* is the largest step that any outcome could give it. docs/guarantees.md has the proof.
+A *claim* is a running total that must stay small: a cell's bias, the Brier score against a rival forecast, what a swap
+of actions would have gained, or what the actions have cost beyond the raw score's. Its *pressure* is the part of that
+total beyond an allowance for noise, times the claim's weight. A guard picks forecasts under which the steps, weighted
+by their pressures, are expected to sum to no more than 0. A row's *reach* is the largest step that any outcome could
+give it. docs/guarantees.md has the proof.
 
 The functions here take any state that has these arrays:
 
@@ -13,6 +14,7 @@ The functions here take any state that has these arrays:
     stakes       [action, outcome]: the utilities. With no columns, they are those of picking the top label
     varying      [place, 2]: the action and the outcome of each cell of `stakes` that varies by row
     thresholds   For two outcomes and fixed costs: the probabilities at which the best action changes
+    versus       How the forecasts stand against the raw score, in the places that are named below
     choices      As `exploring` describes it. It has no rows unless an action hides the outcome
 
 Where outcomes are hidden, a row's error is its real one times a *weight*: 1 over its chance of being seen if it was,
@@ -37,15 +39,27 @@ AGAINST_HINT, AGAINST_SCORE, SWAPS = range(3)
 OVERLAP, SHORTFALL, HEAD_START, JUDGED, PRICED, PRICED_STAKES, STAKED, STAKES_ROOT, FIRST_STAKE, SCALE = range(10)
 TALLIES = SCALE + 1
 
+# The first three places of `versus` are those of the claim on the extra cost, and OPEN is the reach of its open rows.
+# The raw score's actions have cost RAW_COST on the COMPARED rows, and it has lost RAW_BRIER on the SCORED ones.
+# It PASSES, and is issued as it is, while the stream finds no fair age.
+OPEN, COMPARED, RAW_COST, SCORED, RAW_BRIER, PASSES = range(3, 9)
+# Where outcomes are hidden: the variances that the draws may give the harm and the extra cost, and the most that one
+# draw can add to the latter. The explored rows that were lost had these weights, reaches on the harm, and stakes.
+HARM_BLUR, COST_BLUR, COST_JUMP, LOST_WEIGHT, LOST_HARM, LOST_STAKES, COMPARED_PAID = range(9, 16)
+# The gate on costs sums what the actions of the proposed hints would have cost beyond the raw score's, and its squares.
+PROPOSED_TOTAL, PROPOSED_SQUARES = range(16, 18)
+IDEAL = PROPOSED_SQUARES + 1  # From here on: for each outcome, the least utility that counts as no cost at all.
+
 # A *ticket* is the part of a record that the claims need. From VALUES on, it has the row's value of each varying cell.
 # Until the row is priced, its ACTION is only whether those values have been given. Any choice comes last.
-CELL, ACTION, STAKE, SCALE_AT_ISSUE, VALUES = range(5)
+CELL, ACTION, STAKE, SCALE_AT_ISSUE, RAW_ACTION, PROPOSED_ACTION, VALUES = range(7)
 UNGUARDED = -1  # In place of the cell, for a forecast that an earlier format issued.
-UNPRICED = -1  # In place of the action, for a row whose costs are not known.
+UNPRICED = -1  # In place of any action, for a row whose costs are not known.
 
 BRIER_WEIGHT = 0.5
 BRIER_SIGMAS = 3.0
 SWAP_SIGMAS = 1.5  # Good forecasts drive a swap's total down, so it needs less room than a bias does.
+GATE_SIGMAS = 1.5  # Fewer would shut the gate on costs by chance, and more would let a dear hint run for longer.
 # The scale never shrinks, and a swap's pressure falls with its square. So that one huge amount cannot turn the guard
 # off, a stake counts as at most MOST_SCALES times the scale, and the first rows are spread over FEWEST_STAKES.
 MOST_SCALES = 20.0
@@ -119,7 +133,7 @@ def brier_allowance_used(state: GuardedState, claim: int) -> float:
 
 
 @lean
-def swap_pressure(state: GuardedState, ticket: Floats, action: int, other: int, weight: float) -> float:
+def _swap_pressure(state: GuardedState, ticket: Floats, action: int, other: int, weight: float) -> float:
     """That of the claim that doing `other` in place of `action` would not have gained.
 
     An action's swaps share the `weight`, and are measured in units of the scale. An outsized row feels less of it.
@@ -132,6 +146,36 @@ def swap_pressure(state: GuardedState, ticket: Floats, action: int, other: int, 
     excess = total - SWAP_SIGMAS * math.sqrt(state.claims[claim, SQUARES])
     scale = ticket[SCALE_AT_ISSUE]
     return float(weight / (n_actions - 1) * _share_counted(ticket) * max(excess, 0.0) / scale / scale)
+
+
+@lean
+def _extra_pressure(state: GuardedState, ticket: Floats, action: int, weight: float) -> float:
+    """That of the claim that the actions cost no more than the raw score's. Its `weight` is an action's swaps'."""
+    total = state.versus[TOTAL]
+    if total <= 0 or ticket[RAW_ACTION] == UNPRICED or action == ticket[RAW_ACTION]:
+        return 0.0
+    excess = total - SWAP_SIGMAS * math.sqrt(state.versus[SQUARES])
+    scale = ticket[SCALE_AT_ISSUE]
+    return float(weight * _share_counted(ticket) * max(excess, 0.0) / scale / scale)
+
+
+@lean
+def pressure_towards(state: GuardedState, ticket: Floats, action: int, other: int, weight: float) -> float:
+    """That of all the claims whose step on this row is what `other` would gain over `action`."""
+    extra = _extra_pressure(state, ticket, action, weight) if other == ticket[RAW_ACTION] else 0.0
+    return _swap_pressure(state, ticket, action, other, weight) + extra
+
+
+@lean
+def is_too_dear(state: GuardedState, ticket: Floats) -> bool:
+    """The gate on costs: whether the hint changes the action, although such changes have cost more than they saved.
+
+    The claim on the extra cost would stop that too, but under delay only slowly.
+    """
+    if ticket[PROPOSED_ACTION] == ticket[RAW_ACTION]:
+        return False
+    allowance = GATE_SIGMAS * math.sqrt(state.versus[PROPOSED_SQUARES]) + ticket[SCALE_AT_ISSUE]
+    return bool(state.versus[PROPOSED_TOTAL] > allowance)
 
 
 @lean
@@ -245,7 +289,14 @@ def overlap_of(reach: float, still_open: float) -> float:
 
 
 @lean
-def _swap_reach(ticket: Floats, row_weight: float) -> float:
+def departs(ticket: Floats) -> bool:
+    """Whether the row's best action is not the raw score's."""
+    return bool(ticket[RAW_ACTION] != UNPRICED and ticket[ACTION] != ticket[RAW_ACTION])
+
+
+@lean
+def swap_reach(ticket: Floats, row_weight: float) -> float:
+    """That of a row on its action's swaps, and on the extra cost, in units of the scale."""
     if not ticket[STAKE]:
         return 0.0
     return weighted_reach(rounded_up(_share_counted(ticket) * ticket[STAKE] / ticket[SCALE_AT_ISSUE]), row_weight)
@@ -258,7 +309,9 @@ def count_open(state: GuardedState, ticket: Floats, hint_reach: float, score_rea
     state.open_claims[AGAINST_HINT] += change * weighted_reach(hint_reach, row_weight)
     state.open_claims[AGAINST_SCORE] += change * weighted_reach(score_reach, row_weight)
     if ticket[ACTION] != UNPRICED:
-        state.open_claims[SWAPS + int(ticket[ACTION])] += change * _swap_reach(ticket, row_weight)
+        state.open_claims[SWAPS + int(ticket[ACTION])] += change * swap_reach(ticket, row_weight)
+    if departs(ticket):
+        state.versus[OPEN] += change * swap_reach(ticket, row_weight)
 
 
 @lean
@@ -272,7 +325,7 @@ def step_brier(state: GuardedState, claim: int, step: float, reach: float) -> No
 
 @lean
 def step_swaps(state: GuardedState, ticket: Floats, forecast: Any, outcome: int, weight: float) -> None:
-    """Close a row on the swaps of its action, if it has one. The `forecast` has a chance for each outcome."""
+    """Close a row on its action's swaps and on the extra cost. The `forecast` has a chance for each outcome."""
     if ticket[ACTION] == UNPRICED:
         return
     fill_in_stakes(state, ticket)
@@ -281,18 +334,62 @@ def step_swaps(state: GuardedState, ticket: Floats, forecast: Any, outcome: int,
     share = _share_counted(ticket)
     row_weight = weight_of_row(state, ticket)
     for other in range(n_actions):
-        claim = SWAPS + action * n_actions + other
-        gain = utility(state, other, outcome) - utility(state, action, outcome)
-        if row_weight != 1:
-            expected = 0.0
-            for k in range(len(forecast)):
-                expected += forecast[k] * (utility(state, other, k) - utility(state, action, k))
-            gain = weighted_step(gain, expected, row_weight)
-        state.claims[claim, TOTAL] += share * gain
-        state.claims[claim, SQUARES] += (share * gain) ** 2
-        state.claims[claim, OUTSIZED] += (1 - share) * gain
-    reach = _swap_reach(ticket, row_weight)
+        gain = _gain(state, action, other, forecast, outcome, row_weight)
+        _step_claim(state.claims[SWAPS + action * n_actions + other], gain, share)
+        if other == ticket[RAW_ACTION]:
+            _step_claim(state.versus, gain, share)
+    reach = swap_reach(ticket, row_weight)
     state.open_claims[SWAPS + action] -= reach
     state.tallies[OVERLAP] += weight * overlap_of(reach, state.open_claims[SWAPS + action])
     state.tallies[PRICED] += 1
     state.tallies[PRICED_STAKES] += ticket[STAKE]
+    if departs(ticket):
+        state.versus[OPEN] -= reach
+        state.tallies[OVERLAP] += weight * overlap_of(reach, state.versus[OPEN])
+    if ticket[RAW_ACTION] != UNPRICED:
+        _note_raw_cost(state, int(ticket[RAW_ACTION]), forecast, outcome, row_weight)
+    if ticket[PROPOSED_ACTION] != ticket[RAW_ACTION]:
+        gain = _gain(state, int(ticket[PROPOSED_ACTION]), int(ticket[RAW_ACTION]), forecast, outcome, row_weight)
+        state.versus[PROPOSED_TOTAL] += share * gain
+        state.versus[PROPOSED_SQUARES] += (share * gain) ** 2
+
+
+@lean
+def _gain(state: GuardedState, action: int, other: int, forecast: Any, outcome: int, row_weight: float) -> float:
+    """What `other` would have gained over `action`, with the row's weight on its error."""
+    expected = 0.0
+    for k in range(len(forecast) if row_weight != 1 else 0):
+        expected += forecast[k] * (utility(state, other, k) - utility(state, action, k))
+    return weighted_step(utility(state, other, outcome) - utility(state, action, outcome), expected, row_weight)
+
+
+@lean
+def _step_claim(claim: Floats, gain: float, share: float) -> None:
+    claim[TOTAL] += share * gain
+    claim[SQUARES] += (share * gain) ** 2
+    claim[OUTSIZED] += (1 - share) * gain
+
+
+@lean
+def _note_raw_cost(state: GuardedState, action: int, forecast: Any, outcome: int, row_weight: float) -> None:
+    expected = 0.0
+    for k in range(len(forecast) if row_weight != 1 else 0):
+        expected += forecast[k] * _cost(state, action, k)
+    state.versus[RAW_COST] += weighted_step(_cost(state, action, outcome), expected, row_weight)
+    state.versus[COMPARED] += 1
+
+
+@lean
+def _cost(state: GuardedState, action: int, outcome: int) -> float:
+    """What an action loses against nothing at all or, where some action gains, against that."""
+    best = state.versus[IDEAL + outcome]
+    for other in range(len(state.stakes) if len(state.varying) else 0):
+        best = max(best, state.stakes[other, outcome])
+    return float(best - utility(state, action, outcome))
+
+
+@lean
+def note_raw_brier(state: GuardedState, loss: float, expected: float, row_weight: float) -> None:
+    """Add the raw score's Brier loss on a row, given its mean under the forecast."""
+    state.versus[RAW_BRIER] += weighted_step(loss, expected, row_weight)
+    state.versus[SCORED] += 1

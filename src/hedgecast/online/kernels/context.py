@@ -66,6 +66,7 @@ STACK_DRIFT = 1e-8
 LABEL, NUMBER, DEVIATION, PART, KEYS, _, SIGNALS = range(7)
 PER_FEATURE = SIGNALS + 2 * N_MEMORIES
 SPELLED = -1.0  # The LABEL of a number that came as text or as a category.
+ABSENT = -2.0  # That of a column of the costs, in a row that came without it.
 CODE_GRAIN = 2.0**24  # Codes such as 250.01 are told apart to within its inverse.
 GAIN, GAIN_SQUARES, ROWS = range(3)
 
@@ -154,6 +155,8 @@ def _name_tokens(state: ContextState, own: Floats, feature: int) -> None:
     own[KEYS] = 0.0
     own[KEYS + 1] = 0.0
     own[DEVIATION] = 0.0
+    if own[LABEL] == ABSENT:
+        return
     if own[LABEL] > 0 or math.isinf(number):
         own[KEYS] = key_of(feature, 0, own[LABEL])
     elif abs(number) < 2.0**62 and number == math.floor(number):  # It may be an id.
@@ -174,7 +177,7 @@ def _name_pairs(state: ContextState, record: Floats) -> int:
     n_pairs = 0
     for feature in range(len(state.samples)):
         own = record[_feature_of(state, record, feature)]
-        is_label = own[LABEL] != 0 or (own[KEYS] != 0 and state.labelled[feature] != 0)
+        is_label = own[KEYS] != 0 and (own[LABEL] != 0 or state.labelled[feature] != 0)
         if is_label and n_labels < PAIRED:
             labels[n_labels] = int(own[KEYS])
             for earlier in range(n_labels):

@@ -9,7 +9,23 @@ from typing import Any
 
 from hedgecast.inputs.arrays import Floats
 from hedgecast.jit import lean
-from hedgecast.online.kernels.claims import ACTION, TALLIES, VALUES, choice_start, utility
+from hedgecast.online.kernels.claims import (
+    ACTION,
+    COMPARED_PAID,
+    COST_BLUR,
+    COST_JUMP,
+    HARM_BLUR,
+    LOST_HARM,
+    LOST_STAKES,
+    LOST_WEIGHT,
+    RAW_ACTION,
+    STAKE,
+    TALLIES,
+    UNPRICED,
+    VALUES,
+    choice_start,
+    utility,
+)
 from hedgecast.online.kernels.states import GuardedState
 from hedgecast.stream.hiding import EXPLORED, HIDDEN, PROPENSITY, SHOWN, SIGHT, TAKEN, UNDECIDED
 
@@ -97,8 +113,11 @@ def _chance(state: GuardedState, hiding: int, showing: int, forecast: Any) -> fl
 
 
 @lean
-def choose(state: GuardedState, ticket: Floats, forecast: Any, draw: float) -> None:
-    """Write the row's choice, unless it was made elsewhere and is on the ticket already. Count it either way."""
+def choose(state: GuardedState, ticket: Floats, forecast: Any, harm_range: float, draw: float) -> None:
+    """Write the row's choice, unless it was made elsewhere and is on the ticket already. Count it either way.
+
+    `harm_range` is how far the outcome can move its step in the harm.
+    """
     choice = ticket[choice_start(state) :]
     is_given = choice[SIGHT] != UNDECIDED
     if not is_given:
@@ -122,20 +141,30 @@ def choose(state: GuardedState, ticket: Floats, forecast: Any, draw: float) -> N
         return
     state.tallies[ESTIMATED] += choice[SIGHT] == HIDDEN
     state.tallies[LET_THROUGH] += choice[SIGHT] == EXPLORED
-    _note_blur(state, int(ticket[ACTION]), 1 / choice[PROPENSITY] - 1, len(forecast))
+    odds = 1 / choice[PROPENSITY] - 1
+    state.versus[HARM_BLUR] += odds * harm_range**2
+    _note_blur(state, ticket, odds, forecast)
 
 
 @lean
-def _note_blur(state: GuardedState, action: int, odds: float, n_classes: int) -> None:
+def _note_blur(state: GuardedState, ticket: Floats, odds: float, forecast: Any) -> None:
     """Count how far this row's draw may take the claims' totals from those that every outcome would have given."""
     state.tallies[BLUR] += odds
+    action = int(ticket[ACTION])
     for other in range(len(state.stakes)):
         least = math.inf
         most = -math.inf
-        for k in range(n_classes):
-            least = min(least, utility(state, other, k) - utility(state, action, k))
-            most = max(most, utility(state, other, k) - utility(state, action, k))
+        expected = 0.0
+        for k in range(len(forecast)):
+            gain = utility(state, other, k) - utility(state, action, k)
+            least = min(least, gain)
+            most = max(most, gain)
+            expected += forecast[k] * gain
         state.tallies[SWAP_BLUR] = math.hypot(state.tallies[SWAP_BLUR], math.sqrt(odds) * (most - least))
+        if other == ticket[RAW_ACTION]:
+            surprise = max(most - expected, expected - least)
+            state.versus[COST_BLUR] = math.hypot(state.versus[COST_BLUR], math.sqrt(odds) * surprise)
+            state.versus[COST_JUMP] = max(state.versus[COST_JUMP], max(odds, 1.0) * surprise)
 
 
 @lean
@@ -144,10 +173,14 @@ def _was_explored(state: GuardedState, ticket: Floats) -> bool:
 
 
 @lean
-def note_lost(state: GuardedState, ticket: Floats) -> None:
-    """Count a row that has closed with no outcome, if it was explored."""
+def note_lost(state: GuardedState, ticket: Floats, harm_reach: float) -> None:
+    """Count a row that has closed with no outcome, if it was explored, with all that it would have stood for."""
     if _was_explored(state, ticket):
+        weight = 1 / ticket[choice_start(state) + PROPENSITY]
         state.tallies[LOST] += 1
+        state.versus[LOST_WEIGHT] += weight
+        state.versus[LOST_HARM] += 2 * weight * harm_reach
+        state.versus[LOST_STAKES] += 2 * weight * ticket[STAKE]
 
 
 @lean
@@ -167,6 +200,7 @@ def note_explored(state: GuardedState, ticket: Floats, forecast: Any, outcome: i
     # After a rebuild with other settings, the best action for a row that was explored may be one that shows it.
     if choices[int(choices[int(ticket[ACTION]), OF_GUARD]), HIDES]:
         state.tallies[PAID] += lost
+        state.versus[COMPARED_PAID] += lost if ticket[RAW_ACTION] != UNPRICED else 0.0
         state.tallies[MOST_PAID] += max(lost + best - worst, 0.0)
 
     # Page's CUSUM against a forecast that is tilted towards the outcomes in which exploring loses least.

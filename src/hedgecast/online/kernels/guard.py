@@ -16,6 +16,9 @@ from hedgecast.online.kernels.claims import (
     CELL,
     JUDGED,
     OVERLAP,
+    PASSES,
+    PROPOSED_ACTION,
+    RAW_ACTION,
     SHORTFALL,
     UNGUARDED,
     UNPRICED,
@@ -23,13 +26,15 @@ from hedgecast.online.kernels.claims import (
     brier_pressure,
     choice_start,
     count_open,
+    is_too_dear,
+    note_raw_brier,
     note_stake,
     overlap_of,
+    pressure_towards,
     price,
     rounded_up,
     step_brier,
     step_swaps,
-    swap_pressure,
     ticket_width,
     weight_of_row,
     weighted_reach,
@@ -126,7 +131,7 @@ def _push(state: AnyBinaryState, row: Floats, cell: int, action: int, most_open:
     push = _cell_pressure(state, row, cell, most_open)
     for other in range(0 if action == UNPRICED else len(state.stakes)):
         steeper = _slope(state.stakes, other) - _slope(state.stakes, action)
-        push += steeper * swap_pressure(state, row[TICKET:], action, other, SWAP_WEIGHT)
+        push += steeper * pressure_towards(state, row[TICKET:], action, other, SWAP_WEIGHT)
     return push
 
 
@@ -178,8 +183,12 @@ def _walk(state: AnyBinaryState, row: Floats, cell: int, action: int, most_open:
 
 @lean
 def _is_calm(state: AnyBinaryState, row: Floats, most_open: int) -> bool:
-    """Price the row, note the hint's cell and action, and say whether the hint can be issued as it is."""
+    """Price the row, gate its hint on costs, note its cell and action, and say whether it can be issued as it is."""
     price(state, row[TICKET:])
+    row[TICKET + RAW_ACTION] = _action_at(state, row, row[PROBABILITY])
+    row[TICKET + PROPOSED_ACTION] = _action_at(state, row, row[HINT])
+    if is_too_dear(state, row[TICKET:]):
+        row[HINT] = row[PROBABILITY]
     cell, action = _place(state, row, row[HINT])
     return not (_push(state, row, cell, action, most_open) or brier_pressure(state, AGAINST_SCORE))
 
@@ -199,6 +208,14 @@ def guarded(state: AnyBinaryState, row: Floats, most_open: int) -> tuple[float, 
     """Two forecasts, and the chance of the first, under which the claims' net force is zero."""
     if _is_calm(state, row, most_open):
         return row[HINT], row[HINT], 1.0
+    return _under_pressure(state, row, most_open)
+
+
+@lean
+def _under_pressure(state: AnyBinaryState, row: Floats, most_open: int) -> tuple[float, float, float]:
+    """The same, for a row that is not calm. While the raw score PASSES it is the hint, and no claim moves it."""
+    if state.versus[PASSES]:
+        return row[HINT], row[HINT], 1.0
     return _walk(state, row, int(row[TICKET + CELL]), int(row[TICKET + ACTION]), most_open)
 
 
@@ -215,7 +232,7 @@ def _risks(state: AnyBinaryState, row: Floats, forecast: float, most_open: int) 
     if_no += towards_hint * _brier_step(forecast, row[HINT], 0)
     if_no += towards_score * _brier_step(forecast, row[PROBABILITY], 0)
     for other in range(0 if action == UNPRICED else len(state.stakes)):
-        if_no += swap_pressure(state, row[TICKET:], action, other, SWAP_WEIGHT) * (
+        if_no += pressure_towards(state, row[TICKET:], action, other, SWAP_WEIGHT) * (
             state.stakes[other, 0] - state.stakes[action, 0]
         )
     pull = towards_hint * (forecast - row[HINT]) + towards_score * (forecast - row[PROBABILITY])
@@ -225,9 +242,10 @@ def _risks(state: AnyBinaryState, row: Floats, forecast: float, most_open: int) 
 @lean
 def drawn(state: AnyBinaryState, row: Floats, draw: float, most_open: int) -> float:
     """Draw the forecast, and count it as open."""
+    is_calm = _is_calm(state, row, most_open)
     forecast = row[HINT]
-    if not _is_calm(state, row, most_open):
-        first, second, chance = _walk(state, row, int(row[TICKET + CELL]), int(row[TICKET + ACTION]), most_open)
+    if not is_calm:
+        first, second, chance = _under_pressure(state, row, most_open)
         # The insets and the standing pressure leave a little risk. It is measured, so that the bounds allow for it.
         if_no = 0.0
         if_yes = 0.0
@@ -257,7 +275,7 @@ def note_overruled(state: AnyBinaryState, row: Floats, own: float, given: float,
 def take_action(state: AnyBinaryState, row: Floats, forecast: float, draw: float, most_open: int) -> bool:
     """Choose the action of a row that has just been issued. If that hides its outcome, close the row and say so."""
     note_open(state, row, forecast, -1)
-    choose(state, row[TICKET:], (1 - forecast, forecast), draw)
+    choose(state, row[TICKET:], (1 - forecast, forecast), 2 * abs(forecast - row[PROBABILITY]), draw)
     choice = row[TICKET + choice_start(state) :]
     if not choice[PROPENSITY]:  # It makes no step, although a hedge may have counted on one.
         if_no, if_yes = _risks(state, row, forecast, most_open)
@@ -286,7 +304,7 @@ def note_open(state: AnyBinaryState, row: Floats, forecast: float, change: int) 
 def note_dropped(state: AnyBinaryState, row: Floats, forecast: float) -> None:
     """Close a row that is to have no outcome."""
     note_open(state, row, forecast, -1)
-    note_lost(state, row[TICKET:])
+    note_lost(state, row[TICKET:], _brier_reach(forecast, row[PROBABILITY]))
 
 
 @lean
@@ -311,6 +329,8 @@ def note_outcome(state: AnyBinaryState, row: Floats, forecast: float, outcome: i
         step_swaps(state, row[TICKET:], (1 - forecast, forecast), outcome, SWAP_WEIGHT)
         note_explored(state, row[TICKET:], (1 - forecast, forecast), outcome)
         state.tallies[JUDGED] += 1
+        expected = (row[PROBABILITY] - forecast) ** 2 + forecast * (1 - forecast)
+        note_raw_brier(state, (row[PROBABILITY] - outcome) ** 2, expected, weight)
     if n_open:
         _note_run(state, cell, outcome - forecast, n_open)
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from hedgecast.inputs.arrays import Floats, Ints
 from hedgecast.jit import kernel, lean, thin
+from hedgecast.online.kernels.claims import PASSES
 from hedgecast.online.kernels.gates import (
     PROVEN_GATE,
     TRACKER_GATE,
@@ -225,7 +226,11 @@ def _write_hint(state: MulticlassState, record: Floats, most_open: int) -> None:
     core = record[: guard_start(state)]
     _mix(state, core)
     _correct(state, core)
-    _gate(state, core, most_open, record[guard_start(state) :][slot_of(state, HINT)])
+    hint = record[guard_start(state) :][slot_of(state, HINT)]
+    _gate(state, core, most_open, hint)
+    for k in range(len(hint) if state.versus[PASSES] else 0):
+        hint[k] = record[guard_start(state) :][slot_of(state, PROBABILITIES)][k]
+        core[_slot(core, TRACKED)][k] = core[_slot(core, PREDICTIONS)][k]  # So that the gates judge nothing.
 
 
 @kernel

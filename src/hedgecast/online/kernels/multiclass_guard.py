@@ -19,6 +19,9 @@ from hedgecast.online.kernels.claims import (
     CELL,
     JUDGED,
     OVERLAP,
+    PASSES,
+    PROPOSED_ACTION,
+    RAW_ACTION,
     SHORTFALL,
     UNGUARDED,
     UNPRICED,
@@ -27,13 +30,15 @@ from hedgecast.online.kernels.claims import (
     brier_pressure,
     choice_start,
     count_open,
+    is_too_dear,
+    note_raw_brier,
     note_stake,
     overlap_of,
+    pressure_towards,
     price,
     rounded_up,
     step_brier,
     step_swaps,
-    swap_pressure,
     utility,
     weight_of_row,
     weighted_reach,
@@ -172,6 +177,17 @@ def _brier_reach(q: Floats, rival: Floats) -> float:
 
 
 @lean
+def _brier_range(q: Floats, rival: Floats) -> float:
+    """How far apart the steps of two outcomes can be."""
+    least = 0.0
+    most = 0.0
+    for k in range(len(q)):
+        least = min(least, q[k] - rival[k])
+        most = max(most, q[k] - rival[k])
+    return 2 * (most - least)
+
+
+@lean
 def _region_reach(q: Floats, weight: float) -> float:
     """The longest that the weighted error can be, as a vector."""
     least = 1.0
@@ -201,7 +217,7 @@ def _is_calm(state: MulticlassState, ticket: Floats, q: Floats, most_open: int) 
     for k in range(len(q)):
         pressed += _pressure(state, region, k, most_open) != 0
     for other in range(0 if action == UNPRICED else len(state.stakes)):
-        pressed += swap_pressure(state, ticket, action, other, SWAP_WEIGHT) != 0
+        pressed += pressure_towards(state, ticket, action, other, SWAP_WEIGHT) != 0
     return pressed == 0
 
 
@@ -226,7 +242,7 @@ def _write_risks(
         for k in range(len(q)):
             risks[k] -= 2 * pressure * (q[k] - rival[k])
     for other in range(0 if action == UNPRICED else len(state.stakes)):
-        pressure = swap_pressure(state, ticket, action, other, SWAP_WEIGHT)
+        pressure = pressure_towards(state, ticket, action, other, SWAP_WEIGHT)
         for k in range(len(q) if pressure else 0):
             risks[k] += pressure * (utility(state, other, k) - utility(state, action, k))
     for k in range(len(q)):
@@ -241,7 +257,7 @@ def _lean(state: MulticlassState, hint: Floats, q: Floats, most_open: int) -> No
     """Write the hint, leaning against any bias that nears its allowance. That costs far less than a hedge would."""
     for k in range(len(q)):
         q[k] = hint[k]
-    if brier_pressure(state, AGAINST_HINT):
+    if brier_pressure(state, AGAINST_HINT) or state.versus[PASSES]:
         return
     region = region_of(state, hint)
     lean_from = EARLIEST_LEAN + (LATEST_LEAN - EARLIEST_LEAN) * brier_allowance_used(state, AGAINST_SCORE)
@@ -374,14 +390,21 @@ def _starts_calm(state: MulticlassState, row: Floats, forecast: Floats, most_ope
     """Price the row, write the forecast that the guard would like, and say whether it can be issued as it is."""
     ticket = row[_ticket_start(state) :]
     price(state, ticket)
-    _lean(state, row[slot_of(state, HINT)], forecast, most_open)
+    hint = row[slot_of(state, HINT)]
+    score = row[slot_of(state, PROBABILITIES)]
+    has_decision = state.stakes.size > 0
+    ticket[RAW_ACTION] = _place(state, ticket, score)[1] if has_decision else UNPRICED
+    ticket[PROPOSED_ACTION] = _place(state, ticket, hint)[1] if has_decision else UNPRICED
+    for k in range(len(hint) if is_too_dear(state, ticket) else 0):
+        hint[k] = score[k] + INSET * (hint[k] - score[k])  # Short of the score, so that no chance is 0.
+    _lean(state, hint, forecast, most_open)
     return _is_calm(state, ticket, forecast, most_open)
 
 
 @thin
 def guarded(state: MulticlassState, row: Floats, forecast: Floats, most_open: int) -> tuple[Floats, Floats]:
     """The values that the forecast may take, and their chances."""
-    if _starts_calm(state, row, forecast, most_open):
+    if _starts_calm(state, row, forecast, most_open) or state.versus[PASSES]:
         return forecast.reshape(1, -1), np.ones(1)
     return _hedge(state, row, forecast, most_open)[:2]
 
@@ -415,7 +438,10 @@ def draw_forecast(state: MulticlassState, row: Floats, forecast: Floats, draw: f
     """Write the forecast, and count it as open."""
     ticket = row[_ticket_start(state) :]
     state.scalars[ALERT] = max(state.scalars[ALERT] - 1, 0)
-    if not _starts_calm(state, row, forecast, most_open):
+    is_calm = _starts_calm(state, row, forecast, most_open)
+    if not is_calm and state.versus[PASSES]:  # The raw score is the hint, and no claim moves it.
+        state.tallies[SHORTFALL] += _worst_risk(state, row, forecast.reshape(1, -1), np.ones(1), most_open)
+    elif not is_calm:
         values, chances, overshoot, distance = _hedge(state, row, forecast, most_open)
         state.scalars[OVERSHOOT] += overshoot
         state.scalars[ALERT] = ALERT_ROUNDS if _suggests_an_adversary(state, distance) else 0
@@ -448,7 +474,7 @@ def take_action(state: MulticlassState, row: Floats, forecast: Floats, draw: flo
     """As in the binary guard."""
     ticket = row[_ticket_start(state) :]
     note_open(state, row, forecast, -1)
-    choose(state, ticket, forecast, draw)
+    choose(state, ticket, forecast, _brier_range(forecast, row[slot_of(state, PROBABILITIES)]), draw)
     choice = ticket[choice_start(state) :]
     if not choice[PROPENSITY]:
         state.tallies[SHORTFALL] += _worst_risk(state, row, forecast.reshape(1, -1), np.array([-1.0]), most_open)
@@ -473,7 +499,7 @@ def note_open(state: MulticlassState, row: Floats, forecast: Floats, change: int
 def note_dropped(state: MulticlassState, row: Floats, forecast: Floats) -> None:
     """Close a row that is to have no outcome."""
     note_open(state, row, forecast, -1)
-    note_lost(state, row[_ticket_start(state) :])
+    note_lost(state, row[_ticket_start(state) :], _brier_reach(forecast, row[slot_of(state, PROBABILITIES)]))
 
 
 @lean
@@ -504,6 +530,9 @@ def note_outcome(state: MulticlassState, row: Floats, forecast: Floats, outcome:
         step_swaps(state, ticket, forecast, outcome, SWAP_WEIGHT)
         note_explored(state, ticket, forecast, outcome)
         state.tallies[JUDGED] += 1
+        score = row[slot_of(state, PROBABILITIES)]
+        expected = _squared_distance(forecast, score) + 1 - square if weight != 1 else 0.0
+        note_raw_brier(state, 1 - 2 * score[outcome] + _square(score), expected, weight)
     state.runs[ALL_REGIONS, VARIANCE] += max(1 - square, 0.0) if weight else 0.0
     if n_open:
         _note_run(state, region, forecast, outcome, n_open)

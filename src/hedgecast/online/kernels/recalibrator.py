@@ -6,6 +6,7 @@ import numpy as np
 
 from hedgecast.inputs.arrays import Floats, Ints
 from hedgecast.jit import kernel, lean
+from hedgecast.online.kernels.claims import PASSES
 from hedgecast.online.kernels.gates import (
     EARLY_GATE,
     EXPECTED,
@@ -151,10 +152,11 @@ def update(state: AnyBinaryState, record: Floats, outcome: int, n_open: int) -> 
     kept = kept_by_gates(n_open)
     _teach_gate(state.gates, TRACKER_GATE, kept, raw, record[TRACKED], outcome)
     _teach_gate(state.gates, PROVEN_GATE, 1.0, raw, record[PROPOSED], outcome)
-    if record[YES_STAGE] != NEVER_GLIMPSED:
+    was_glimpsed = record[YES_STAGE] != NEVER_GLIMPSED
+    if was_glimpsed or record[SHIFTED] != record[GATED]:
         _teach_gate(state.gates, EARLY_GATE, kept, record[GATED], record[SHIFTED], outcome)
-        if outcome:
-            note_settled_yes(state.gates, int(record[YES_STAGE]))
+    if was_glimpsed and outcome:
+        note_settled_yes(state.gates, int(record[YES_STAGE]))
 
 
 @lean
@@ -360,10 +362,12 @@ def _write_hint(state: AnyBinaryState, record: Floats, forecast: float, most_ope
     """The hint is the tracker's forecast, with the early yeses, as far as the gates let each through."""
     gates = state.gates
     raw = record[PREDICTIONS + RAW]
+    if state.versus[PASSES]:  # The gates must not judge a tracker that has had next to nothing to learn from.
+        forecast = raw
     gated = raw + tracker_weight(gates) * (forecast - raw)
     shifted = gated
     proposed = gated
-    shift = early_shift(gates) if gates[EXPECTED] else 0.0
+    shift = early_shift(gates) if gates[EXPECTED] and not state.versus[PASSES] else 0.0
     if shift:
         shifted = expit(math.log(gated / (1 - gated)) + shift)
         proposed = gated + weight_of(gates, EARLY_GATE, PULL) * (shifted - gated)
@@ -373,5 +377,7 @@ def _write_hint(state: AnyBinaryState, record: Floats, forecast: float, most_ope
     record[PROPOSED] = proposed
     record[NUMBER] = gates[ISSUED]
     record[YES_STAGE] = NEVER_GLIMPSED
-    record[GUARD + HINT] = raw + proven_weight(gates, most_open) * (proposed - raw)
     record[GUARD + PROBABILITY] = raw if state.scalars[TAKES_LOGITS] else record[SCORE]
+    record[GUARD + HINT] = raw + proven_weight(gates, most_open) * (proposed - raw)
+    if state.versus[PASSES]:
+        record[GUARD + HINT] = record[GUARD + PROBABILITY]

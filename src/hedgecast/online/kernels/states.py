@@ -25,6 +25,7 @@ class BinaryState(NamedTuple):
     varying: Ints
     thresholds: Floats
     choices: Floats
+    versus: Floats
 
 
 class ContextState(NamedTuple):
@@ -47,6 +48,7 @@ class ContextState(NamedTuple):
     varying: Ints
     thresholds: Floats
     choices: Floats
+    versus: Floats
     keys: Ints  # [slot]: the token in each slot of a hash table, or 0. Slot 0 is for the whole stream.
     tokens: Floats  # [slot, column]
     numbers: Floats  # [feature, column]: each feature as a number. One more row is for the score's logit.
@@ -80,6 +82,7 @@ class MulticlassState(NamedTuple):
     varying: Ints
     thresholds: Floats
     choices: Floats
+    versus: Floats
 
 
 AnyBinaryState: TypeAlias = BinaryState | ContextState

@@ -1,0 +1,1 @@
+"""Learning an outcome only when that is fair: when being known by now says nothing of what it is."""
