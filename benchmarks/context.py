@@ -26,7 +26,7 @@ def real_streams():
     if DATA.is_dir():
         hotel = pd.read_csv(DATA / "hotel_bookings.csv.gz", parse_dates=["booked", "arrival"])
         features = hotel.loc[:, "hotel":].astype({"agent": "category"})
-        times = {"issued_at": hotel.booked, "known_at": hotel.arrival}
+        times = {"issued_at": hotel.booked, "known_at": hotel.arrival, "settle_at": hotel.arrival}
         yield "Hotel bookings", {"p": hotel.p, "y": hotel.cancelled, "features": features, **times}
         nba = pd.read_csv(DATA / "nba_games.csv", parse_dates=["date"])[::-1].reset_index()
         times = {"issued_at": nba.date, "known_at": nba.date}

@@ -10,8 +10,8 @@ from hedgecast.online.adversaries import Contrarian
 from tests.opponents import Fraudster, Pinner, Punisher, duel
 
 ROUNDS, RUNS = 100_000, 3
-FIGURES = {"harm": "harm_bound", "regret": "regret_bound", "error": "bound"}
-HEADER = ["Harm", "Swap regret", "Calibration error"]
+FIGURES = {"extra_cost": "extra_cost_bound", "harm": "harm_bound", "regret": "regret_bound", "error": "bound"}
+HEADER = ["Extra cost", "Harm", "Swap regret", "Calibration error"]
 
 
 def beside_its_bound(statuses, figure):

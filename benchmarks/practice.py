@@ -16,7 +16,8 @@ from tests.decide.test_queue import arriving
 
 def hotel():
     log = pd.read_csv(DATA / "hotel_bookings.csv.gz", parse_dates=["booked", "arrival"])
-    p = hc.Recalibrator(seed=0).replay(log.p, log.cancelled, issued_at=log.booked, known_at=log.arrival)
+    times = {"issued_at": log.booked, "known_at": log.arrival, "settle_at": log.arrival}
+    p = hc.Recalibrator(seed=0).replay(log.p, log.cancelled, **times)
     decision = hc.Decision.from_costs({"trust": [0, "revenue"], "secure": [120, 120]})
     data = {"revenue": log.adr * log.nights}
     limits = {"None": {}, "20 per day": {"capacity": {"secure": 20}, "times": log.booked}}

@@ -1,4 +1,4 @@
-"""The review: from what age the reported outcomes are shown to be like all of them. docs/late.md has the method.
+"""The review: from what age the reported outcomes are shown to be like all of them. docs/guarantees.md has the method.
 
 It first finds an *anchor*: the oldest cohorts, as far as their reports so far can speak for all their rows. Among
 those, an age is fair if the outcomes reported by then stand to their scores as all the reported ones do.
