@@ -128,3 +128,29 @@ def test_the_interval_for_the_saving_covers_it_where_outcomes_are_hidden(costs):
         misses += not saving.low <= saved <= saving.high
     assert misses <= 1
     assert costs is hiding.BY_AMOUNT or saving.low > 0
+
+
+def test_the_saving_allows_for_explored_rows_that_are_still_open(rng):
+    decision = hc.Decision.from_costs({"allow": [0, 20], "block": [5, 5]}, hides="block")
+    forecaster = hc.Recalibrator(decision=decision, seed=0)
+    outcomes = (rng.random(6000) < 0.7).tolist()
+    lost = 0
+    for row, outcome in enumerate(outcomes):
+        lost += (20 * outcome - 5) * (forecaster.forecast(0.7).action == "allow")
+        if row >= 4000:
+            forecaster.observe(row - 4000, outcomes[row - 4000])
+    saving = forecaster.status().saving
+    assert saving.low <= -lost / 6000 <= saving.high
+
+
+def test_rows_that_were_set_aside_for_their_action_widen_the_bounds(rng):
+    decision = hc.Decision.from_costs({"allow": [0, 20], "block": [5, 5]})
+    p = np.where(np.arange(40_000) % 2, 0.9, 0.1)
+    y = (rng.random(len(p)) < p) & ((p < 0.5) | (np.arange(len(p)) > 2000))
+    forecaster = hc.Recalibrator(decision=decision, settle_after=20, on_expiry=0, seed=0)
+    forecaster.replay(p, y, delay=1)
+    status = forecaster.status()
+    set_aside = status.issued - status.resolved - status.open
+    assert set_aside > 900
+    assert f"leave out {set_aside:,} rows" in status.promise
+    assert status.extra_cost_bound > 15 * set_aside / status.resolved

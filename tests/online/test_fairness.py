@@ -186,3 +186,40 @@ def test_each_lag_is_below_the_age_of_its_bin(rng):
     for lag in np.exp(rng.uniform(-10, 40, 500)).tolist():
         place = sums.bin_of(lag)
         assert sums.age_of(place - 1) <= lag <= sums.age_of(place)
+
+
+def calibrated(rng, rows=40_000, days=120):
+    p = rng.beta(2, 2, rows)
+    return p, rng.random(rows) < p, np.sort(rng.random(rows) * days), rng.random(rows)
+
+
+AWKWARD = {
+    "yeses come sooner from day 70": lambda p, y, t, u: t + np.where(y, np.where(t < 70, 15 * u, u), 20),
+    "yeses come in a monthly file": lambda p, y, t, u: np.where(y, np.ceil((t + 0.01) / 30) * 30, t + 45),
+    "a right guess is confirmed sooner": lambda p, y, t, u: t + np.where(y == (p > 0.5), 0.1, 20),
+    "only a right guess is confirmed": lambda p, y, t, u: np.where(y == (p > 0.5), t + 0.1, np.inf),
+}
+
+
+@pytest.mark.parametrize("known", AWKWARD.values(), ids=AWKWARD)
+def test_awkward_reporting_does_no_harm(rng, known):
+    p, y, t, u = calibrated(rng)
+    assert streams.rise_in_brier({"p": p, "y": y, "issued_at": t, "known_at": known(p, y, t, u)}) < 0.002
+
+
+def test_days_that_are_sorted_by_score_hide_no_missing_noes(rng):
+    p, y, t, u = calibrated(rng, days=40)
+    order = np.lexsort((p, np.floor(t)))
+    p, y, t = p[order], y[order], np.floor(t)
+    forecaster = hc.Recalibrator(seed=0)
+    forecasts = forecaster.replay(p, y, issued_at=t, known_at=np.where(y | (u < 0.1), t + 1, np.inf))
+    assert abs(np.mean(forecasts - p)) < 0.005
+
+
+def test_silence_is_not_believed_once_the_yeses_have_stopped(rng):
+    p, y, t, _ = calibrated(rng)
+    forecaster = hc.Recalibrator(settle_after=7, on_expiry=0, seed=0)
+    forecasts = forecaster.replay(p, y, issued_at=t, known_at=np.where(y & (t < 60), t + 1, np.inf))
+    assert forecasts[t > 75] == pytest.approx(p[t > 75], abs=0.002)
+    assert forecaster.status().is_stalled
+    assert "no row of late has had a yes" in forecaster.status().why_held

@@ -191,9 +191,11 @@ class Claims:
         versus = self.fresh_arrays()["versus"]
         if self.exploring and "versus" not in saved:
             tallies = saved["tallies"]
-            versus[loops.HARM_BLUR] = 4 * tallies[explorer.BLUR]
-            versus[loops.LOST_WEIGHT] = lost = tallies[explorer.LOST] / (self.exploring.share or 1)
-            versus[[loops.LOST_HARM, loops.LOST_STAKES]] = 2 * lost, 2 * lost * tallies[loops.SCALE]
+            reach = 2  # On the harm, for a vector. That of one probability is less.
+            versus[loops.HARM_BLUR] = (2 * reach) ** 2 * tallies[explorer.BLUR]
+            lost = tallies[explorer.LOST] / (self.exploring.share * explorer.LEAST_SHARE or 1)
+            versus[loops.LOST_WEIGHT] = lost
+            versus[[loops.LOST_HARM, loops.LOST_STAKES]] = 2 * reach * lost, 2 * lost * tallies[loops.SCALE]
         return {"versus": versus} | saved
 
     def ticket_range(self, n_cells: int) -> Floats:
@@ -289,7 +291,7 @@ class Claims:
         compared = own[loops.COMPARED]
         growing = 1 + to_come / max(compared, 1)
         scale = self._scale(state)
-        unknown = scale * own[loops.OPEN] + growing * own[loops.LOST_STAKES]
+        unknown = scale * own[loops.OPEN] + own[loops.UNPAID] + growing * own[loops.LOST_STAKES]
         bound = (loops.SWAP_SIGMAS * math.sqrt(own[loops.SQUARES]) + own[loops.COST_BLUR]) * math.sqrt(growing)
         bound += scale * growth.root / math.sqrt(self.swap_weight) + unknown
         bound += max(own[loops.OUTSIZED], 0) + growing * max(own[loops.COMPARED_PAID], 0)
@@ -331,6 +333,7 @@ class Claims:
             growing = 1 + to_come / max(priced, 1)
             bound += math.sqrt(n_actions * growing) * state.tallies[explorer.SWAP_BLUR]
             bound += growing * (state.tallies[explorer.MOST_PAID] + state.versus[loops.LOST_STAKES])
+            bound += 2 * state.versus[loops.UNPAID]
             if priced and state.tallies[explorer.PAID]:
                 paid = self.unit * state.tallies[explorer.PAID] / priced
                 caveats.append(

@@ -41,7 +41,8 @@ def _of_silence(stream: Stream) -> Holding:
     if watch.sums.marks[sums.IS_OVERRUN]:
         return Holding(f"{late}, {_stopped(stream)}: {longer}", "settle_after", True, True)
     if watch.hears_nothing:
-        reason = f"no row has had {other} in time, where the scores expected many, {_stopped(stream)}"
+        lately = " of late" * bool(watch.sums.marks[sums.IN_TIME])
+        reason = f"no row{lately} has had {other} in time, where the scores expected many, {_stopped(stream)}"
         return Holding(f"{reason}: report them or, if they come later, {longer}", "settle_after", True, True)
     if mute := _mute_actions(stream):
         reason = f"no row has had {other} after {mute}, where the scores expected many, so those rows teach nothing"
@@ -73,14 +74,15 @@ def _of_missing(stream: Stream) -> Holding:
         outcome = _outcome(stream, found.missing)
         cure = f"if silence means {outcome}, set on_expiry={found.missing} (--on-expiry {found.missing}){needs}"
         later = "set a longer age" if stream.settling.has_deadline else "learning starts by itself once it comes"
-        reason = f"{held}, since {outcome} is reported less often than the rest, {_stopped(stream)}"
+        reason = f"{held}, since " * bool(watch.held) + f"{outcome} is reported less often than the rest"
+        reason += f", {_stopped(stream)}"
         return Holding(f"{reason}: {cure}. If it is only reported later, {later}", "on_expiry", True, True)
     reason = f"{held}, since earlier forecasts have none, and those are not shown to be like the rest"
     cure = f"Report them or, if silence means an outcome, name that with on_expiry (--on-expiry){needs}"
     passes = ". Meanwhile the raw score passes through" * stream.algorithm.passes_the_score()
     is_stuck = watch.held >= TOO_MANY_HELD
     cure += ". If some never come, set expire_after" * (not stream.settling.has_deadline)
-    return Holding(f"{reason}{passes}. {cure}", "on_expiry", is_stuck, is_stuck)
+    return Holding(f"{reason}{passes}. {cure}", None, is_stuck, is_stuck)
 
 
 def mute_actions_of(stream: Stream) -> list[Any]:
@@ -104,7 +106,8 @@ def _outcome(stream: Stream, outcome: int) -> str:
 def _length(age: float, unit: Unit) -> str:
     """An age in the largest unit that it holds twice."""
     if unit != "dates":
-        return f"{age:,.0f} rows" if unit == "rows" else f"{age:,.3g}" if age < 1000 else f"{age:,.0f}"
+        size = f"{age:,.0f}" if unit == "rows" or age >= 1000 else f"{age:.3g}"
+        return f"{size} {'rows' if unit == 'rows' else 'units of time'}"
     name = max(
         (name for name, size in SECONDS_IN.items() if age >= 2 * size), key=SECONDS_IN.__getitem__, default="seconds"
     )

@@ -33,7 +33,7 @@ def status_of(stream: Stream, voided: int | None = None) -> Status:
     counts = stream.counts
     algorithm = stream.algorithm
     voided = counts.voided if voided is None else voided
-    found = algorithm.assess(counts)
+    found = _with_set_aside(algorithm.assess(counts), stream, counts.resolved)
     holding = holding_of(stream)
     if holding.voids_the_promise:
         found = replace(found, lapse=found.lapse or "until then nothing is promised", saving=None, caveats=())
@@ -63,6 +63,11 @@ def status_of(stream: Stream, voided: int | None = None) -> Status:
         sentences.append(
             f"the figures and the bounds leave out the {counts.expired / counts.issued:.0%} of forecasts that expired"
         )
+    if _set_aside_by_action(stream) and not found.lapse:
+        sentences.append(
+            f"the figures leave out {counts.set_aside:,} rows whose silence was not believed, and the bounds allow "
+            "for the worst in those"
+        )
     if too_wide:
         sentences.append(_what_is_needed(stream, too_wide, is_in_doubt=voided > 0))
     sentences += found.caveats
@@ -84,7 +89,7 @@ def status_of(stream: Stream, voided: int | None = None) -> Status:
         inputs=found.inputs,
         voided=voided,
         hidden=counts.hidden,
-        harm=_times(unit, found.harm),
+        harm=_times(unit, found.harm and min(max(found.harm, -worst), worst)),  # An estimate may overshoot.
         harm_bound=None if harm in too_wide else _times(unit, found.harm_bound),
         regret=found.regret,
         extra_cost=found.extra_cost,
@@ -101,6 +106,21 @@ def without_costs(status: Status, why: str) -> Status:
     """The same status for forecasts whose issued actions were not their best ones, which its costs would be about."""
     blanks: dict[str, Any] = dict.fromkeys(("extra_cost", "extra_cost_bound", "regret", "regret_bound"))
     return replace(status, promise=f"{status.promise}. {_capitalised(why)}", **blanks)
+
+
+def _set_aside_by_action(stream: Stream) -> int:
+    """The rows that may have been left out for their action, which the guard's own draw has a part in."""
+    return stream.counts.set_aside if stream.algorithm.actions and stream.settling.silence != UNKNOWN else 0
+
+
+def _with_set_aside(found: Assessment, stream: Stream, resolved: int) -> Assessment:
+    """The guard never saw those rows, so each adds the most that a row can."""
+    if not (share := _set_aside_by_action(stream) / max(resolved, 1)):
+        return found
+    worst = 2 if stream.algorithm.gives_vector else 1
+    most = {"bound": worst, "harm_bound": worst, "regret_bound": found.mean_stake, "extra_cost_bound": found.mean_stake}
+    wider = {name: bound + share * most[name] for name in most if (bound := getattr(found, name)) is not None}
+    return replace(found, groups=tuple(replace(group, bound=None) for group in found.groups), **wider)
 
 
 def _within(group: GroupStatus, most_error: float) -> GroupStatus:
@@ -151,7 +171,8 @@ def _rows_needed(stream: Stream, bound: Promised) -> int | None:
     candidates = np.geomspace(start, max(MOST_ROWS, start), steps)
 
     def is_enough(rows: float) -> bool:
-        return _says_something(bound, stream.algorithm.outlook(stream.counts, math.ceil(rows)))
+        found = stream.algorithm.outlook(stream.counts, math.ceil(rows))
+        return _says_something(bound, _with_set_aside(found, stream, math.ceil(rows)))
 
     place = bisect.bisect_left(candidates, True, key=is_enough)
     if place == len(candidates):

@@ -48,7 +48,10 @@ OPEN, COMPARED, RAW_COST, SCORED, RAW_BRIER, PASSES = range(3, 9)
 HARM_BLUR, COST_BLUR, COST_JUMP, LOST_WEIGHT, LOST_HARM, LOST_STAKES, COMPARED_PAID = range(9, 16)
 # The gate on costs sums what the actions of the proposed hints would have cost beyond the raw score's, and its squares.
 PROPOSED_TOTAL, PROPOSED_SQUARES = range(16, 18)
-IDEAL = PROPOSED_SQUARES + 1  # From here on: for each outcome, the least utility that counts as no cost at all.
+UNPAID = (
+    PROPOSED_SQUARES + 1
+)  # The stakes of the explored rows that are open. What exploring lost there is not known yet.
+IDEAL = UNPAID + 1  # From here on: for each outcome, the least utility that counts as no cost at all.
 
 # A *ticket* is the part of a record that the claims need. From VALUES on, it has the row's value of each varying cell.
 # Until the row is priced, its ACTION is only whether those values have been given. Any choice comes last.

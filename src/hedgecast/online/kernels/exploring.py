@@ -21,6 +21,7 @@ from hedgecast.online.kernels.claims import (
     RAW_ACTION,
     STAKE,
     TALLIES,
+    UNPAID,
     UNPRICED,
     VALUES,
     choice_start,
@@ -141,6 +142,7 @@ def choose(state: GuardedState, ticket: Floats, forecast: Any, harm_range: float
         return
     state.tallies[ESTIMATED] += choice[SIGHT] == HIDDEN
     state.tallies[LET_THROUGH] += choice[SIGHT] == EXPLORED
+    state.versus[UNPAID] += ticket[STAKE] * (choice[SIGHT] == EXPLORED)
     odds = 1 / choice[PROPENSITY] - 1
     state.versus[HARM_BLUR] += odds * harm_range**2
     _note_blur(state, ticket, odds, forecast)
@@ -178,6 +180,7 @@ def note_lost(state: GuardedState, ticket: Floats, harm_reach: float) -> None:
     if _was_explored(state, ticket):
         weight = 1 / ticket[choice_start(state) + PROPENSITY]
         state.tallies[LOST] += 1
+        state.versus[UNPAID] = max(state.versus[UNPAID] - ticket[STAKE], 0.0)
         state.versus[LOST_WEIGHT] += weight
         state.versus[LOST_HARM] += 2 * weight * harm_reach
         state.versus[LOST_STAKES] += 2 * weight * ticket[STAKE]
@@ -189,6 +192,7 @@ def note_explored(state: GuardedState, ticket: Floats, forecast: Any, outcome: i
     if not _was_explored(state, ticket):
         return
     state.tallies[ANSWERED] += 1
+    state.versus[UNPAID] = max(state.versus[UNPAID] - ticket[STAKE], 0.0)
     choices = state.choices
     hiding, showing = _rivals(state, ticket, forecast)
     lost = choices[hiding, UTILITIES + outcome] - choices[showing, UTILITIES + outcome]

@@ -25,6 +25,7 @@ from hedgecast.stream.fairness.sums import (
     OF_OWN,
     ROWS,
     SHORTEST_COHORT,
+    SQUARED,
     SQUARES,
     TOTAL,
     Sums,
@@ -40,11 +41,16 @@ RARE = 0.05  # Of an even share. Among three classes or more, one this rare need
 SUDDEN = 0.3  # The share of its reports that a class must lose, for that to count as a change.
 SCATTERED = 0.002  # With fewer rows than this behind the first reports, outcomes come in order, and need no trust.
 SKEWED = 2.0  # How many times as widely as all the scores those of one class may vary.
+WIDER = 0.1  # Of the scores' variance: by how much the reported rows' squared scores may stray from those of all.
+PEAKED = 2.0  # The variance of a squared deviation, over that of the scores squared, as for a normal distribution.
+MANY_MISSING = 0.25  # Beyond this share of the rows, they must be shown to stray no further.
 FEWEST_YESES = 20.0  # Before it is known how soon they come.
+STARTLING = 2.5  # Early yeses that stray from the usual by more than this factor tell of the reports, not of the rate.
 
 # For each run of the oldest cohorts, and each class: the columns of `reports`, and then the sum of all the scores.
 # Within each cohort, the reported rows' scores exceed their share of that by EXCESS, with this VARIANCE by chance.
-OF_ROWS, EXCESS, VARIANCE, SPREAD = range(OF_OWN + 1, OF_OWN + 5)
+# The same two follow for the squared scores, and then the sum of those, and the scores' SPREAD within the cohorts.
+OF_ROWS, EXCESS, VARIANCE, SQUARED_EXCESS, SQUARED_VARIANCE, ALL_SQUARED, SPREAD = range(OF_OWN + 1, OF_OWN + 8)
 
 
 class Tables(NamedTuple):
@@ -57,6 +63,7 @@ class Tables(NamedTuple):
     by_age: Floats  # [bin, c, class]: the reports up to that bin. The last class is all of them.
     gaps: Floats  # [bin, c, class]: those reports, less what their scores expected.
     own_scores: Floats  # [bin, c, class]: the sum of a class's scores over its own reports among those.
+    leanings: Floats  # [bin, c, class]: the sum of a class's scores times their errors, over all of those.
     reached: Ints  # [cohort]: the last bin that all its rows have lived through, or -1. Bins count from the first used.
 
 
@@ -113,6 +120,7 @@ def _tables(sums: Sums, now: float) -> Tables:
         np.zeros((n_bins, n_cohorts + 1, n_classes + 1)),
         np.zeros((n_bins, n_cohorts + 1, n_classes)),
         np.zeros((n_bins, n_cohorts + 1, n_classes)),
+        np.zeros((n_bins, n_cohorts + 1, n_classes)),
         np.zeros(n_cohorts, np.int64),
     )
     for cohort in range(n_cohorts):
@@ -135,6 +143,7 @@ def _add_cohort(sums: Sums, tables: Tables, cohort: int, first_bin: int) -> None
             tables.by_age[place, cohort + 1, k] = tables.by_age[place, cohort, k] + own[k, COUNT]
             tables.gaps[place, cohort + 1, k] = tables.gaps[place, cohort, k] + own[k, COUNT] - own[k, OF_ALL]
             tables.own_scores[place, cohort + 1, k] = tables.own_scores[place, cohort, k] + own[k, OF_OWN]
+            tables.leanings[place, cohort + 1, k] = tables.leanings[place, cohort, k] + own[k, OF_OWN] - own[k, SQUARED]
         tables.by_age[place, cohort + 1, -1] = tables.by_age[place, cohort, -1] + reported
     rows = sums.cohorts[cohort, ROWS]
     tables.rows[cohort + 1] = tables.rows[cohort] + rows
@@ -148,6 +157,9 @@ def _add_cohort(sums: Sums, tables: Tables, cohort: int, first_bin: int) -> None
         own[k, EXCESS] = own[k, OF_ALL] - reported / max(rows, 1.0) * total if rows > 0 else 0.0
         own[k, SPREAD] = max(sums.scores[cohort, k, SQUARES] - total * total / max(rows, 1.0), 0.0)
         own[k, VARIANCE] = share * (1 - share) * own[k, SPREAD]
+        own[k, ALL_SQUARED] = squares = sums.scores[cohort, k, SQUARES]
+        own[k, SQUARED_EXCESS] = own[k, SQUARED] - share * squares
+        own[k, SQUARED_VARIANCE] = share * (1 - share) * PEAKED * own[k, SPREAD] ** 2 / max(rows, 1.0)
         for column in range(SPREAD + 1):
             own[k, column] += tables.classes[cohort, k, column]
 
@@ -195,8 +207,31 @@ def _by_scores(tables: Tables, c: int, k: int) -> tuple[float, float]:
     doubt = math.sqrt(own[SPREAD] / max(tables.rows[c], 1.0) * (1 / own[COUNT] + 1 / others))
     if not (doubt > 1e-9 and apart > PLAIN_SIGMAS * doubt):
         return 0.0, math.inf
+    # Rows are compared within their cohorts, which tells little where they come sorted by score.
+    apart *= own[SPREAD] / max(own[ALL_SQUARED] - own[OF_ROWS] ** 2 / tables.rows[c], own[SPREAD])
     excess = own[EXCESS] / reported / apart
     return excess, math.hypot(math.sqrt(own[VARIANCE]) / reported, excess * doubt) / apart
+
+
+@lean
+def _are_scores_alike(tables: Tables, c: int, sigmas: float) -> bool:
+    """Whether the reported rows' scores are like the rest in their squares, whatever their mean.
+
+    They are not where a report is likelier if the model was right, which biases some scores up and others down.
+    """
+    excess = 0.0
+    variance = 0.0
+    allowed = 0.0
+    n_classes = tables.classes.shape[1]
+    for k in range(n_classes):
+        own = tables.classes[c, k]
+        excess += own[SQUARED_EXCESS] - 2 * own[EXCESS] * own[OF_ROWS] / tables.rows[c]
+        variance += max(own[SQUARED_VARIANCE], 0.0)
+        allowed += WIDER * own[SPREAD] * tables.reported[c] / tables.rows[c]
+    error = math.sqrt(variance * (2 if n_classes == 2 else 1))  # Two classes' scores are one and the same.
+    if tables.missing[c] > MANY_MISSING * tables.rows[c]:
+        return bool(abs(excess) + sigmas * error <= allowed)
+    return bool(abs(excess) <= max(PLAIN_SIGMAS * error, allowed))
 
 
 @lean
@@ -229,7 +264,8 @@ def _missing_class(tables: Tables, c: int) -> int:
 def _anchor(tables: Tables, by_scores_up_to: int, sigmas: float) -> int:
     """The most cohorts whose reports speak for all their rows."""
     for c in range(len(tables.reached), 0, -1):
-        if _speaks_for_all(tables, c, c <= by_scores_up_to, sigmas):
+        by_scores = c <= by_scores_up_to and tables.reported[c] > 0 and _are_scores_alike(tables, c, sigmas)
+        if _speaks_for_all(tables, c, by_scores, sigmas):
             return c
     return 0
 
@@ -276,6 +312,24 @@ def _lead(tables: Tables, c: int, place: int, k: int) -> tuple[float, float]:
 
 
 @lean
+def _is_slope_unlike(tables: Tables, c: int, place: int) -> bool:
+    """Whether the reports by a bin plainly bear the scores out more, or less, than all of them do."""
+    share = tables.by_age[place, c, -1] / max(tables.reported[c], 1.0)
+    lead = 0.0
+    spread = 0.0
+    variance = 0.0
+    for k in range(tables.classes.shape[1]):
+        mean = tables.classes[c, k, OF_ROWS] / max(tables.rows[c], 1.0)
+        lead += tables.leanings[place, c, k] - share * tables.leanings[-1, c, k]
+        lead -= mean * (tables.gaps[place, c, k] - share * tables.gaps[-1, c, k])
+        own = max(tables.classes[c, k, ALL_SQUARED] / max(tables.rows[c], 1.0) - mean * mean, 0.0) * tables.reported[c]
+        spread += own
+        variance += SKEWED * own * max(mean * (1 - mean), 0.0)
+    error = math.sqrt(variance * max(share * (1 - share), 0.0))
+    return bool(abs(lead) > PLAIN_SIGMAS * error + SMALL * share * spread + 1e-6)
+
+
+@lean
 def _lags_go_by_score(tables: Tables) -> bool:
     """Whether, among the rows of one class, those that are reported sooner plainly have other scores."""
     for place in range(len(tables.by_age)):
@@ -297,7 +351,7 @@ def _least_fair_bin(tables: Tables, anchor: int, kept_from: int) -> int:
     for place in range(min(len(tables.by_age) - 1, tables.reached[0]), -1, -1):
         c = min(anchor, _cohorts_past(tables, place))
         is_shown = tables.reported[c] > 0
-        is_refuted = False
+        is_refuted = _is_slope_unlike(tables, c, place)
         for k in range(tables.classes.shape[1]):
             lead, error = _lead(tables, c, place, k)
             if _matters(tables, c, k):
@@ -367,9 +421,29 @@ def _unsteadiness(tables: Tables, old: int, place: int) -> float:
 
 
 @lean
+def _pace_has_changed(sums: Sums, tables: Tables, old: int) -> bool:
+    """Whether the yeses of some run of the latest cohorts are plainly too many or too few for a change of rate."""
+    seen = 0.0
+    due = 0.0
+    for cohort in range(len(tables.reached) - 1, old - 1, -1):
+        if tables.reached[cohort] >= 0:
+            by_age = tables.by_age[tables.reached[cohort]]
+            seen += by_age[cohort + 1, 1] - by_age[cohort, 1]
+            due += by_age[old, 1] * sums.scores[cohort, 1, TOTAL] / max(tables.classes[old, 1, OF_ROWS], 1.0)
+            # The root of a count has a standard error of 1/2.
+            too_many = math.sqrt(seen) - math.sqrt(due * STARTLING)
+            too_few = math.sqrt(due / STARTLING) - math.sqrt(seen)
+            if 2 * max(too_many, too_few) > PLAIN_SIGMAS:
+                return True
+    return False
+
+
+@lean
 def _write_early(sums: Sums, tables: Tables, old: int, memory: float, early: Floats) -> None:
     """Set the yeses of the rows that are still held up against those that their scores promised by their age."""
     early[YESES] = tables.classes[old, 1, COUNT]
+    if _pace_has_changed(sums, tables, old):
+        return
     noes_seen = 0.0
     noes_expected = 0.0
     places = 0.0

@@ -43,12 +43,13 @@ HELD, ISSUED, NEXT_REVIEW, N_COHORTS, FIRST_BIN, END_BIN, WAITED, LEARNED = rang
 IN_TIME, SET_ASIDE = range(15, 17)
 # Whether too many of them come late, whether the next review has work to do, and when the next late one is known.
 IS_OVERRUN, IS_UNEASY, NEXT_LATE = range(17, 20)
-MARKS = NEXT_LATE + 1
+QUIET = NEXT_LATE + 1  # How many outcomes other than silence were to be expected since the last one came.
+MARKS = QUIET + 1
 
 FIRST_ID, LAST_TIME, ROWS = range(3)
 TOTAL, SQUARES = range(2)
-# The reports of this class; and this class's scores, over all the reports and over its own.
-COUNT, OF_ALL, OF_OWN = range(3)
+# The reports of this class; and this class's scores, over all the reports, squared, and over its own.
+COUNT, OF_ALL, SQUARED, OF_OWN = range(4)
 # An action's rows that were DUE and ANSWERED, and how many were EXPECTED to be other than silence, and were HEARD so.
 DUE, ANSWERED, EXPECTED, HEARD = range(4)
 
@@ -62,6 +63,7 @@ SHORTEST_COHORT = 32
 LONGEST_COHORT = 256
 HASTE = 0.25  # The forecasts by which each held outcome brings the review forward, so that a large file gets one.
 MUTE_AFTER = 12.0  # Expected reports, of which none came. Chance does that once in 160,000 times.
+TOO_QUIET = 100.0  # The same, where some had come before. Outcomes may come in bursts, so it takes far more.
 
 
 @lean
@@ -191,7 +193,9 @@ def _count_report(sums: Sums, record: Floats, cohort: int, lag: float, outcome: 
     sums.marks[END_BIN] = max(sums.marks[END_BIN], place + 1)
     sums.actions[_action_of(sums, record), ANSWERED] += 1
     for k in range(sums.scores.shape[1]):
-        sums.reports[place, cohort, k, OF_ALL] += _score(sums, record, k)
+        score = _score(sums, record, k)
+        sums.reports[place, cohort, k, OF_ALL] += score
+        sums.reports[place, cohort, k, SQUARED] += score * score
     sums.reports[place, cohort, outcome, COUNT] += 1
     sums.reports[place, cohort, outcome, OF_OWN] += _score(sums, record, outcome)
 
@@ -237,7 +241,8 @@ def note_closed(sums: Sums, record: Floats, key: int, lag: float, waits: bool, s
         marks[AFTER_LAST_LOST] = max(marks[AFTER_LAST_LOST], key + 1)
         return DROP
     if sums.layout[SILENCE] != UNKNOWN:
-        return _against_silence(sums, record, outcome)
+        # Of the rows that were open before the watch began, an earlier release has taken all but the silent ones.
+        return LEARN if key < sums.cohorts[0, FIRST_ID] else _against_silence(sums, record, outcome)
     if cohort != NOWHERE:
         _count_report(sums, record, cohort, 0.0 if waits else lag, outcome)
     # Rows that settle are fair as they come, for as long as none has gone without its outcome.
@@ -263,10 +268,16 @@ def _against_silence(sums: Sums, record: Floats, outcome: int) -> int:
     """Where silence stands for an outcome, every row has one. What can go wrong is that the silence is false."""
     action = _action_of(sums, record)
     is_heard = outcome != sums.layout[SILENCE]
-    sums.actions[action, EXPECTED] += 1 - _score(sums, record, sums.layout[SILENCE])
+    chance = 1 - _score(sums, record, sums.layout[SILENCE])
+    usual = min(sums.actions[action, HEARD] / max(sums.actions[action, EXPECTED], 1.0), 1.0)
+    was_believed = sums.marks[QUIET] < TOO_QUIET
+    sums.marks[QUIET] = 0.0 if is_heard else sums.marks[QUIET] + chance * usual
+    if was_believed != (sums.marks[QUIET] < TOO_QUIET):
+        sums.marks[NEXT_REVIEW] = 0
+    sums.actions[action, EXPECTED] += chance
     sums.actions[action, HEARD] += is_heard
     sums.marks[IN_TIME] += is_heard
-    if not (sums.marks[IS_OVERRUN] or is_mute(sums, record)):
+    if not (sums.marks[IS_OVERRUN] or sums.marks[QUIET] >= TOO_QUIET or is_mute(sums, record)):
         return LEARN
     sums.marks[SET_ASIDE] += is_heard
     if not (sums.marks[IS_UNEASY] or sums.marks[IN_TIME]):

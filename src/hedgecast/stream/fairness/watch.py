@@ -168,7 +168,7 @@ class Watch:
         is_tainted = found.missing != NOWHERE and marks[sums.LEARNED] >= sums.SHORTEST_COHORT
         held_back = 0 if is_fair else math.inf if is_tainted else self.held
         marks[sums.IS_UNEASY] = held_back > 0 or trusted == math.inf
-        return Advice(held_back, early if early[ages.EXPECTED] and not marks[sums.WAITED] else None)
+        return Advice(held_back, early if early[ages.YESES] and not marks[sums.WAITED] else None)
 
     def mute_actions(self) -> list[int]:
         """Those after which nothing but silence has come, where there are others. The last stands for no action."""
@@ -181,8 +181,10 @@ class Watch:
 
     @property
     def hears_nothing(self) -> bool:
-        """Whether silence stands for an outcome, and no other has ever come in time, although many were expected."""
-        return self.settling.silence != UNKNOWN and bool(self.mute_actions()) and not self.sums.marks[sums.IN_TIME]
+        """Whether silence stands for an outcome, and no other comes in time, although many were expected."""
+        marks = self.sums.marks
+        has_never_come = self.settling.silence != UNKNOWN and bool(self.mute_actions()) and not marks[sums.IN_TIME]
+        return has_never_come or bool(marks[sums.QUIET] >= sums.TOO_QUIET)
 
     def dump(self) -> dict[str, Any]:
         """As plain values and arrays."""
@@ -250,7 +252,7 @@ class Watch:
             silent=np.zeros(0, bool),
             cohorts=np.zeros((sums.COHORTS, 3)),
             scores=np.zeros((sums.COHORTS, n_classes, 2)),
-            reports=np.zeros((sums.BINS, sums.COHORTS, n_classes, 3)),  # Only the bins in use take any memory.
+            reports=np.zeros((sums.BINS, sums.COHORTS, n_classes, 4)),  # Only the bins in use take any memory.
             actions=np.zeros((1, 4)),
         )
         self.sums.cohorts[0] = LARGE, -LARGE, 0
