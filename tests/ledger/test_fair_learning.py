@@ -191,3 +191,11 @@ def test_under_a_capacity_no_regret_is_stated(path, rng, is_noted):
     found = book.status(window=1 if is_noted else None).forecaster
     assert {found.regret, found.regret_bound, found.extra_cost, found.extra_cost_bound} == {None}
     assert "capacity" in found.promise
+
+
+def test_a_stalled_ledger_gives_no_audit_of_silence_that_it_does_not_believe(path):
+    book = hc.Ledger.create(path, hc.Recalibrator(settle_after=7, on_expiry=0, seed=0))
+    book.forecast_many([f"k{row}" for row in range(2000)], np.full(2000, 0.2))
+    status = book.status()
+    assert status.forecaster.is_stalled
+    assert status.after is None
