@@ -203,9 +203,10 @@ def test_a_test_does_not_depend_on_row_order(rng):
 
 
 def test_a_summary_does_not_grow():
-    summary = hc.Summary().update(Y, P, groups=Y)
+    y, p = np.tile(Y, 1024), np.tile(P, 1024)
+    summary = hc.Summary().update(y, p, groups=y)
     size = len(dumps(summary))
-    for _ in range(999):
-        summary.update(Y, P, groups=Y)
-    assert summary.rows == 6000
-    assert len(dumps(summary)) < size + 1000
+    for _ in range(255):
+        summary.update(y, p, groups=y)
+    assert summary.rows == 256 * len(y)
+    assert len(dumps(summary)) < 1.05 * size  # Larger sums have more digits.

@@ -133,10 +133,12 @@ def test_repeated_events_do_not_pass_for_evidence(rng):
     event = np.arange(60).repeat(100)
     p = rng.uniform(0.2, 0.8, 60)
     y, p = (rng.random(60) < p)[event], p[event]
-    naive, clustered = (hc.AutoCalibrator(seed=0).fit(p, y, clusters=c).predict(p) for c in (None, event))
-    assert np.abs(clustered - p).mean() < np.abs(naive - p).mean() / 2
-    naive, clustered = (hc.Histogram(bins=3).fit(p, y, clusters=c).predict_interval([0.5]) for c in (None, event))
-    assert np.ptp(clustered) > 5 * np.ptp(naive)
+    shuffled = rng.permutation(len(y))
+    ways = [(p[shuffled], y[shuffled], None), (p, y, None), (p, y, event)]
+    naive, *wary = (hc.AutoCalibrator(seed=0).fit(*way[:2], clusters=way[2]).predict(p) for way in ways)
+    assert all(np.abs(each - p).mean() < np.abs(naive - p).mean() / 2 for each in wary)
+    naive, *wary = (hc.Histogram(bins=3).fit(*way[:2], clusters=way[2]).predict_interval([0.5]) for way in ways)
+    assert all(np.ptp(each) > 5 * np.ptp(naive) for each in wary)
 
 
 def stated_confidences(rng, rows, others):

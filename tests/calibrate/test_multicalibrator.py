@@ -36,7 +36,10 @@ def test_with_nothing_to_find_it_is_platt_scaling(rng):
 def test_repeated_events_are_not_learned_by_heart(rng):
     log = logs.repeated(rng, 200, 60)
     features = {"trait": rng.normal(size=200)[log.cluster]}
-    assert hc.Multicalibrator(seed=0).fit(log.p, log.y, features=features).n_trees_ > 0
+    rows = rng.permutation(len(log.y))
+    shuffled = {"trait": features["trait"][rows]}
+    assert hc.Multicalibrator(seed=0).fit(log.p[rows], log.y[rows], features=shuffled).n_trees_ > 0
+    assert hc.Multicalibrator(seed=0).fit(log.p, log.y, features=features).n_trees_ == 0
     assert hc.Multicalibrator(seed=0).fit(log.p, log.y, features=features, clusters=log.cluster).n_trees_ == 0
 
 

@@ -48,8 +48,8 @@ def test_bare_scores_in_a_pipeline(data):
     np.testing.assert_allclose(search.predict_proba(X).sum(axis=1), 1)
 
 
-def test_a_positive_label_that_scikit_learn_puts_first_is_warned_of():
-    with pytest.warns(UserWarning, match="second column"):
+def test_a_positive_label_that_scikit_learn_puts_first_is_refused():
+    with pytest.raises(hc.InputError, match="only the column for .fraud"):
         hc.brier_score(["fraud", "ok"], [[0.9, 0.1], [0.2, 0.8]], pos_label="fraud")
 
 

@@ -55,16 +55,16 @@ DEADLINES = [("--settle-at", "due"), ("--settle-after", "200d"), ("--settle-at",
 
 @pytest.mark.parametrize("deadline", DEADLINES)
 def test_only_rows_past_their_deadline_count(deadline, settled, run):
-    assert "early outcomes bias" in " ".join(run("audit", *TIMED).stderr.split())
+    assert "--settle-at" in run.error("audit", *TIMED)
     found = run.json("audit", *TIMED, *deadline)
     assert found["rows"] == settled
     assert found["base_rate"] == pytest.approx(found["mean_forecast"], abs=0.015)
     assert run.json("replay", *TIMED, "--known-at", "known", *deadline)["before"]["rows"] == settled
 
 
-def test_a_fit_is_warned_of_early_yeses_and_can_keep_clear_of_them(settled, run):
-    assert "early outcomes bias" in " ".join(run("fit", *TIMED, "--out", "a.json").stderr.split())
-    assert hc.load("a.json").predict([0.35]) > 0.45
+def test_a_fit_refuses_early_yeses_and_can_keep_clear_of_them(settled, run):
+    assert "--settle-at" in run.error("fit", *TIMED, "--out", "a.json")
+    assert not Path("a.json").exists()
     assert run.json("fit", *TIMED, "--out", "b.json", "--settle-at", "due")["rows"] == settled
     assert hc.load("b.json").predict([0.35]) == pytest.approx(0.35, abs=0.02)
 

@@ -333,7 +333,7 @@ def test_only_a_pause_that_is_most_of_the_history_is_doubted():
 
     with warnings.catch_warnings(action="error"):
         backtest(1500)
-    with pytest.warns(UserWarning, match="one pause"):
+    with pytest.raises(hc.InputError, match="one pause"):
         backtest(3000)
 
 

@@ -140,5 +140,5 @@ def test_the_objective_trains_your_own_lightgbm(rng):
 
 
 def test_unix_times_do_not_silently_lift_a_capacity():
-    with pytest.warns(UserWarning, match="each of their 3 values gets the whole capacity"):
+    with pytest.raises(hc.InputError, match="each of their 3 values would get the whole capacity"):
         FRAUD.act([0.9] * 3, data={"amount": [99] * 3}, capacity={"block": 1}, times=1.7e9 + 60 * np.arange(3))

@@ -217,9 +217,9 @@ def test_arrivals_that_would_mislead_are_named(rng):
     unix = log | {"issued_at": 1.7e9 + 60 * log["issued_at"]}
     with pytest.raises(hc.InputError, match="look like Unix times"):
         replay(**unix, triage=TRIAGE, unit="minutes")
-    with pytest.warns(UserWarning, match="look like Unix times"):
+    with pytest.raises(hc.InputError, match="look like Unix times"):
         replay(**unix, triage=TRIAGE)
-    with pytest.warns(UserWarning, match="mistyped time"):
+    with pytest.raises(hc.InputError, match="mistyped time"):
         replay(**log | {"issued_at": np.append(log["issued_at"][1:], 1e7)}, triage=TRIAGE)
     with pytest.warns(UserWarning, match="taken to last 1 minute"):
         replay(log["y"], log["p"], TRIAGE, issued_at=pd.date_range("2024", periods=300, freq="min"), unit="minutes")

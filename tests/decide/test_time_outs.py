@@ -156,13 +156,14 @@ def test_the_objectives_gradient_is_that_of_the_expected_cost_in_every_row(rng):
     np.testing.assert_allclose(CostObjective(costs)(scores, None)[0], expected / unit, atol=1e-5)
 
 
-def test_the_command_warns_of_a_total_row_and_of_a_feature_with_a_unit(run, rng):
+def test_the_command_warns_of_a_total_row_and_reads_a_feature_with_a_unit(run, rng):
     log = pd.DataFrame({"gap": rng.lognormal(3, 1, 60).round(2), "fare": rng.uniform(1, 9, 60).round(2)})
     command = ["rent-or-buy", "log.csv", "--duration", "gap", "--price", 20]
     log.to_csv("log.csv", index=False)
     assert "Warning" not in run(*command, "--feature", "fare").stderr
+    plain = run.json(*command, "--feature", "fare")
     log.assign(fare="$" + log.fare.astype(str)).to_csv("log.csv", index=False)
-    assert "numbers with a unit" in run(*command, "--feature", "fare").stderr
+    assert run.json(*command, "--feature", "fare") == plain
     pd.concat([log, log.sum().to_frame().T]).to_csv("log.csv", index=False)
     assert "the sum of all the others" in run(*command).stderr
 

@@ -35,8 +35,8 @@ def test_clusters_restore_the_tests_level(kind, rng):
         [hc.calibration_test(log.y, log.p, clusters=clusters).p_value for clusters in (None, log.cluster)]
         for log in simulated(kind, rng, 400)
     ]
-    as_independent, clustered = np.mean(np.array(p_values) < 0.05, axis=0)
-    assert as_independent > 0.2
+    by_order, clustered = np.mean(np.array(p_values) < 0.05, axis=0)
+    assert by_order <= 0.08
     assert 0.01 < clustered <= 0.08
 
 

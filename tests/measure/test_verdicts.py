@@ -11,7 +11,7 @@ from tests import logs
 
 def test_a_game_forecast_every_minute_is_one_event(real_data):
     log = pd.read_csv(real_data / "basketball_in_game.csv.gz").query("prob1_outcome != 0.5")
-    assert hc.calibration_test(log.prob1_outcome, log.prob1).p_value < 1e-20
+    assert hc.audit(log.prob1_outcome, log.prob1).conclusion == "cannot tell"
     found = hc.audit(log.prob1_outcome, log.prob1, clusters=log.game)
     assert 0.05 < found.test.p_value < 0.3
     assert not found.miscalibrated

@@ -39,6 +39,6 @@ def test_a_missing_delay_is_refused(rng, run):
     assert "Take care" not in hc.backtest(hc.Recalibrator(seed=0), p, y, delay=0).verdict
 
 
-def test_a_log_sorted_by_outcome_is_warned_of():
-    with pytest.warns(UserWarning, match="sorted by outcome"):
+def test_a_log_sorted_by_outcome_is_refused():
+    with pytest.raises(hc.InputError, match="sorted by outcome"):
         hc.backtest(hc.Recalibrator(seed=0), [0.5] * 200, [0] * 100 + [1] * 100, delay=1)

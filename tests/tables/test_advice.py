@@ -156,26 +156,29 @@ def test_bad_cells_of_several_kinds_do_not_add_up_to_most_of_a_file(run):
     assert "most rows have a bad cell" in one_line(audit(run, f"{ONE} --weight w --drop-bad", "error"))
 
 
-def test_whole_weights_mention_trials(run):
+def test_trials_are_refused_as_weights(run):
     write("a.csv", "p,n,y" + "/.01,100,1" * 7 + "/.01,100,0")
     assert "pass --trials n in place of --weight" in one_line(
-        run("audit", "a.csv", *ONE.split(), "--weight", "n").stderr
+        run.error("audit", "a.csv", *ONE.split(), "--weight", "n")
     )
     assert audit(run, f"{ONE} --trials n")["base_rate"] == pytest.approx(0.00875)
     write("a.csv", "p,n,y/.01,2.5,1/.01,100,0")
     assert "--trials" not in run("audit", "a.csv", *ONE.split(), "--weight", "n").stderr
 
 
-def test_a_file_of_only_the_yeses_is_warned_of(run):
+def test_a_file_of_only_the_yeses_is_refused(run):
     write("a.csv", "id,p/1,.2/2,.7/3,.6")
     apart = ["audit", "a.csv", *ONE.split(), "--outcomes", "b.csv", "--key", "id"]
-    for outcomes, labels, is_warned in (
+    for outcomes, labels, is_refused in (
         ("1/3,1", "", True),
         ("a/3,b", "--positive a --positive b", True),
         ("1/3,0", "", False),
     ):
         write("b.csv", f"id,y/2,{outcomes}")
-        assert ("lists only the yeses" in one_line(run(*apart, *labels.split()).stderr)) == is_warned
+        if is_refused:
+            assert "lists only the yeses" in one_line(run.error(*apart, *labels.split()))
+        else:
+            assert run.json(*apart)["rows"] == 2
 
 
 def test_an_archive_and_another_encoding(run):
@@ -320,13 +323,13 @@ def test_a_delay_that_is_a_length_of_time(run, rng):
 
 @pytest.mark.parametrize("order", [1, -1])
 @pytest.mark.parametrize("decimals", [3, -1])
-def test_a_history_that_is_sorted_by_duration_is_warned_of(run, rng, order, decimals):
+def test_a_history_that_is_sorted_by_duration_is_refused(run, rng, order, decimals):
     lengths = rng.exponential(9, 400).round(decimals)
-    with pytest.warns(UserWarning, match="sorted by duration"):
+    with pytest.raises(hc.InputError, match="sorted by duration"):
         rent_or_buy.backtest(np.sort(lengths)[::order], None, price=9)
     pd.DataFrame({"length": lengths, "t": range(400)}).sort_values("length")[::order].to_csv("a.csv")
     command = ["rent-or-buy", "a.csv", "--duration", "length", "--price", "9"]
-    assert re.search("sorted by duration.*--issued-at", one_line(run(*command, "--live").stderr))
+    assert re.search("sorted by duration.*--issued-at", one_line(run.error(*command, "--live")))
     followed = run.json(*command, "--issued-at", "t")
     assert followed["rules"] == rent_or_buy.backtest(lengths, None, price=9).to_dict()["rules"]
 

@@ -158,8 +158,9 @@ def test_a_frames_column_names_count():
 
 def test_columns_that_look_reversed_are_called_so():
     p, y = [[0.9, 0.1], [0.2, 0.8], [0.7, 0.3], [0.4, 0.6]] * 50, [1, 0, 1, 0] * 50
-    with pytest.warns(UserWarning, match="look reversed"):
-        assert "look reversed" in hc.audit(y, p).verdict
+    with pytest.raises(hc.InputError, match="look reversed"):
+        hc.audit(y, p)
+    assert "look reversed" in hc.audit(y, [each[1] for each in p]).verdict
 
 
 def test_no_column_of_a_score_is_lost(rng):
@@ -185,7 +186,7 @@ def test_slips_in_the_scale_and_the_order_of_columns_are_caught(run):
     american = saved("p,y/+150,1/-200,1/+300,0/+120,0")
     assert "American odds" in run.error("audit", american, *ONE.split(), "--scale", "odds", "--drop-bad")
     fractions = saved("p,y" + "/0.3,0/0.6,1" * 20)
-    assert "never above 1%" in run("audit", fractions, *ONE.split(), "--scale", "percent").stderr
+    assert "never above 1%" in run.error("audit", fractions, *ONE.split(), "--scale", "percent")
     run("fit", saved("H,D,A,y" + "/.7,.2,.1,H/.2,.7,.1,D/.1,.2,.7,A" * 9), *THREE.split(), "--out", "m.json")
     swapped = ["--prob", "A", "--prob", "D", "--prob", "H"]
     assert "in that order" in run.error("apply", "m.json", "a.csv", *swapped, "--out", "b.csv")

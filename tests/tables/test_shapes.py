@@ -156,7 +156,7 @@ def test_keys_match_across_formats(run, shares):
         ("id,y/2,maybe/1,0", APART, "b.csv, row 2, column 'y' is 'maybe'"),
         ("id,y/A1,1/A2,0", APART, "no key of the forecasts is among the outcomes.*'1'.*'A1'"),
         ("id,y/1,1", [*APART, "--weight", "w"], "neither a.csv nor b.csv has a column 'w'"),
-        ("id,y,w/1,1,2", [*APART, "--weight", "w"], "b.csv has no row for row 2"),
+        ("id,y,w/1,1,2/2,0,", [*APART, "--weight", "w"], "b.csv, row 3, column 'w' is empty"),
         ("id,y/1,1", APART[:2], "go together"),
     ],
 )
@@ -175,7 +175,7 @@ def test_each_recipe_of_the_manual_gives_the_right_number(run):
             briers.append(found.get("brier") or found["hindsight_cost"])
     later_trips = sum(min(day * 7 % 50 + 1, 15) for day in range(15, 29))
     grades = (300 * 0.99**2 + 9700 * 0.01**2 + 1500 * 0.95**2 + 8500 * 0.05**2) / 20_000
-    assert briers == pytest.approx([grades, 0.29 / 3, 0.46, *[0.065] * 4, 0.29 / 3, later_trips])
+    assert briers == pytest.approx([grades, 0.29 / 3, 0.46, *[0.065] * 6, 0.29 / 3, later_trips])
 
 
 @pytest.mark.parametrize(

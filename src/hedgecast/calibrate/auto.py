@@ -38,7 +38,8 @@ class AutoCalibrator(Calibrator):
     With over 20 classes, those with parameters for each class are tried only where they could pay.
     After a fit, `chosen_` is the calibrator (None to leave alone), `losses_` has each candidate's loss, and
     `reason_` explains the choice. The folds are random, unless `fit` is given `clusters`, which then stay whole, or
-    `times`, so that each block of time is predicted from the earlier ones.
+    `times`, so that each block of time is predicted from the earlier ones. Rows whose order shows that they move
+    together go in blocks likewise.
 
     A stated confidence of 100% is often less reliable than one of 95%, which no rising curve can follow. So for two
     outcomes, a score of exactly 0 or 1 whose outcomes rule out the chosen map gets its own observed rate, in `ends_`,
@@ -100,6 +101,7 @@ class AutoCalibrator(Calibrator):
             if len(ends) and (is_other := ~np.isin(sample.p, ends.score)).any():
                 fit_rows(is_other)
                 self._keep_apart(ends, 1 - sample.mean(is_other.astype(np.float64)))
+            self._temper_ends(Tally.of(sample))
 
     def learn_tallies(self, tallies: list[Tally], scale: Scale) -> None:
         def fit_tally(tally: Tally) -> None:
@@ -119,6 +121,22 @@ class AutoCalibrator(Calibrator):
             if 0 < len(ends) < len(tally):
                 fit_tally(tally.take(~np.isin(tally.score, ends.score)))
                 self._keep_apart(ends, float(ends.weight.sum() / tally.weight.sum()))
+            self._temper_ends(tally)
+
+    def _temper_ends(self, tally: Tally) -> None:
+        """A curve runs on to near certainty at 0 and 1. Allow no more there than their own rows, or the rest, show."""
+        inner = tally.score[(tally.score > 0) & (tally.score < 1)]
+        if self.chosen_ is None or not len(inner):
+            return
+        for place, side in ((0, -1), (-1, 1)):
+            end = float(tally.score[place])
+            if end == (side > 0) and end not in self.ends_:
+                mapped, nearest = self.calibrate(np.array([end, inner[place]]), "probability").tolist()
+                own = float((tally.rate[place] * tally.rows[place] + 0.5) / (tally.rows[place] + 1))
+                most = side * max(side * own, side * nearest)
+                if side * mapped > side * most:
+                    self.ends_[end] = most
+                    self.reason_ += f" A score of exactly {end:.0f} becomes {most:.3g}, as its rows show no more."
 
     def _misjudged_ends(self, ends: Tally) -> Tally:
         """Of the scores 0 and 1, those that were sometimes wrong, and whose outcomes rule out the map's value."""

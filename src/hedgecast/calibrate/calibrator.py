@@ -86,7 +86,7 @@ class Calibrator(Saveable):
         everything = with_zero_weights(y, p, sample_weight, self._scale_of(p), pos_label, classes, ties)
         sample = without_zero_weights(everything)
         self.columns_ = [str(name) for name in column_names(p)]
-        return self.fit_sample(sample, dependence_of(y, everything.used_rows, clusters, times))
+        return self.fit_sample(sample, dependence_of(y, everything.used_rows, clusters, times).noticing(sample))
 
     def fit_summary(self, summary: Summary) -> Self:
         """Learn from a `Summary`, as if each row had its bin's mean score. The scale must be probability.

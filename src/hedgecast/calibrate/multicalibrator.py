@@ -113,9 +113,9 @@ class Multicalibrator(Saveable):
         import_extra("lightgbm", "boost")
         everything = with_zero_weights(y, p, sample_weight, self.scale, pos_label, classes, ties)
         require(everything.n_classes == 2, "Multicalibrator is for yes-or-no outcomes")
-        dependence = dependence_of(y, everything.used_rows, clusters, times)
         columns = {name: column[everything.used_rows] for name, column in read_features(features, y).items()}
         sample = without_zero_weights(everything)
+        dependence = dependence_of(y, everything.used_rows, clusters, times).noticing(sample)
 
         self.features_ = list(columns)
         self._table = FeatureTable.fitted_to(columns, sample.counts)

@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from hedgecast.cli.command import Result
-from hedgecast.cli.deadlines import Deadlines, warn_of_early_yeses
+from hedgecast.cli.deadlines import Deadlines
 from hedgecast.cli.options import (
     Apart,
     By,
@@ -31,13 +31,13 @@ from hedgecast.cli.reading import (
     batches,
     check_targets,
     crossed_groups,
-    mention_trials,
     open_log,
     outcomes_in,
     require_outcomes,
     resolved,
 )
 from hedgecast.cli.screen import note
+from hedgecast.cli.vetting import require_a_fair_log
 from hedgecast.decide.collecting import Collector
 from hedgecast.inputs import InputError, limits
 from hedgecast.inputs.options import real
@@ -113,7 +113,6 @@ def audit(
         check_targets(log.table.files, html)
         check_period(period, issued_at is not None, log.dated)
         deadlines.apply_to(log)
-        mention_trials(log)
         if feature:  # The search needs the rows themselves, so they are not binned.
             cells = log.cells + 2 * len(feature) * log.table.n_rows
             limits.within(cells, limits.CELLS_IN_MEMORY // 2, "cells", "with --feature, use a sample")
@@ -131,7 +130,7 @@ def audit(
                 **{"features": batch["features"]} if feature else {},
             )
         require_outcomes(log)
-        warn_of_early_yeses(log)
+        require_a_fair_log(log)
     found = collector.audit(period, tolerance)
     failures = _failures(found, fail_above, within_periods, fail_ratio)
     if fails_on(found.conclusion, fail_on):

@@ -30,12 +30,12 @@ from hedgecast.cli.reading import (
     as_read,
     check_targets,
     crossed_groups,
-    mention_trials,
     open_log,
     outcomes_in,
     require_outcomes,
     resolved,
 )
+from hedgecast.cli.vetting import require_a_fair_log
 from hedgecast.decide.compare import compare as compare_models
 from hedgecast.inputs import InputError
 from hedgecast.present import blocks_of
@@ -94,9 +94,9 @@ def compare(
     )
     with open_log(file, columns, reading, apart) as log:
         check_targets(log.table.files, html)
-        mention_trials(log)
         rows = resolved(log.whole())
         require_outcomes(log)
+        require_a_fair_log(log)
     found = compare_models(
         outcomes_in(rows),
         dict(zip(names, np.hsplit(rows["p"], len(names)), strict=True)),

@@ -121,24 +121,6 @@ class Scoring:
             note(f"{self.n_silent:,} rows were still silent at their deadline, and count as {self.silence}.")
 
 
-def warn_of_early_yeses(log: Log) -> None:
-    """For a log that has been read to its end, and whose rows without outcomes were left out."""
-    if not log.n_unresolved:
-        return
-    if log.deadline is None:
-        warnings.warn(
-            "some rows have no outcome yet. If a yes is known sooner than a no, or the other way round, early outcomes "
-            "bias this result: keep to the rows whose deadline has passed, with --settle-at or --settle-after",
-            stacklevel=1,
-        )
-    else:
-        warnings.warn(
-            f"{log.n_unresolved:,} rows are past their deadline and have no outcome. If silence means no, leaving them "
-            "out biases this result: fill them in. If the log was taken earlier, say when with --as-of",
-            stacklevel=1,
-        )
-
-
 def _given(text: str, log: Log) -> float:
     value, unit = moment(parse_moment(text, "--as-of"), "--as-of")
     if (unit == "dates") != log.dated:
@@ -156,7 +138,7 @@ def _latest(log: Log, age: float) -> tuple[float, bool]:
             answered = batch["y"] != NO_OUTCOME
             first_unmet = min(first_unmet, Deadline(age, 0).of(batch)[~answered].min(initial=math.inf))
             if batch["issued_at"] is not None:
-                latest = max(latest, batch["issued_at"].max())
+                latest = max(latest, np.fmax.reduce(batch["issued_at"], initial=-math.inf))
             if log.columns.known_at is not None:
                 latest = max(latest, batch["known_at"][answered].max(initial=-math.inf))
     if log.columns.issued_at is None:

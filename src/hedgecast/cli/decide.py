@@ -27,12 +27,12 @@ from hedgecast.cli.reading import (
     accounting,
     batches,
     check_targets,
-    mention_trials,
     open_log,
     outcomes_in,
     require_outcomes,
     resolved,
 )
+from hedgecast.cli.vetting import require_a_fair_log
 from hedgecast.decide.advice import Costs
 from hedgecast.decide.capacity import Capacity
 from hedgecast.decide.decision import Decision, Review, Running
@@ -93,13 +93,15 @@ def decide(
         extending(log.table, out, [prefix + "action"]) as output,
     ):
         check_targets(log.table.files, out, html)
-        mention_trials(log)
         limits = parse_capacity(capacity, decision)
         costs = Costs(decision, limits) if html else None
         if capacity or (decision.columns and outcome):
             review, worth = _all_at_once(decision, log, output, limits, period, costs)
         else:
             review, worth = _in_batches(decision, log, output, costs), {}
+        if outcome:
+            require_outcomes(log)
+            require_a_fair_log(log)
     data: dict[str, Any] = accounting(log)
     blocks: list[Block] = []
     if decision.n_classes == 2 and not (decision.columns or capacity):

@@ -19,7 +19,7 @@ from hedgecast.calibrate.multicalibrator import Multicalibrator
 from hedgecast.calibrate.temperature import Temperature
 from hedgecast.calibrate.venn_abers import VennAbers
 from hedgecast.cli.command import Result
-from hedgecast.cli.deadlines import Deadlines, warn_of_early_yeses
+from hedgecast.cli.deadlines import Deadlines
 from hedgecast.cli.options import (
     Apart,
     Cluster,
@@ -41,16 +41,17 @@ from hedgecast.cli.reading import (
     as_read,
     batches,
     check_targets,
-    mention_trials,
     open_log,
     outcomes_in,
     require_outcomes,
     resolved,
 )
+from hedgecast.cli.vetting import require_a_fair_log
 from hedgecast.decide.collecting import EXACT_CELLS, Collector
 from hedgecast.inputs import InputError
-from hedgecast.inputs.arrays import WRITTEN, Bools, Floats, Scale
+from hedgecast.inputs.arrays import WRITTEN, Bools, Floats, Scale, on_working_scale, scores
 from hedgecast.inputs.options import generator
+from hedgecast.inputs.sample import Sample
 from hedgecast.inputs.trials import Trials, dealt
 from hedgecast.measure.audit import Audit
 from hedgecast.measure.conclusions import check_tolerance
@@ -138,14 +139,16 @@ def fit(
     with open_log(file, columns, reading, apart, in_order=False) as log:
         check_targets(log.table.files, out, html)
         deadlines.apply_to(log)
-        mention_trials(log)
         fits_bins = scale in WRITTEN and len(prob) <= 2 and cluster is None and issued_at is None and not feature
         binned = log.cells > EXACT_CELLS and fits_bins
-        rows = _fit_bins(calibrator, log) if binned else _fit_rows(calibrator, log, seed)
-        warn_of_early_yeses(log)
+        summary = _summary_of(log) if binned else None
+        if summary and summary.moves_together:  # Bins cannot keep the folds apart.
+            binned = False
+            log.start_again()
+        rows = _fit_bins(calibrator, summary) if summary and binned else _fit_rows(calibrator, log, seed)
         looks = _looks(calibrator, log, tolerance, seed) if html or tolerance else None
     if isinstance(calibrator, Calibrator) and len(prob) > 1:
-        calibrator.columns_ = prob
+        calibrator.columns_ = list(columns.scores)
     save(calibrator, out)
     basis = "exact" if log.cells <= EXACT_CELLS else "binned" if binned else "sampled"
     how = {"exact": "", "binned": ", with scores binned to within 1/3,000", "sampled": ", a random sample of the file"}
@@ -226,6 +229,8 @@ def _in_folds(rows: Batch, log: Log, seed: int) -> tuple[Batch, Folds]:
     """The folds for the page. Independent trials that came as one count are dealt among them."""
     rng = generator(seed, "held out")
     dependence = dependence_of(rows["y"], slice(None), rows["cluster"], log.moments(rows["issued_at"]))
+    if rows["counts"] is None:
+        dependence = dependence.noticing(_as_sample(rows, log))
     if (counted := rows["counts"]) is None or dependence:
         return rows, folds_of(rows["y"], dependence, FOLDS, rng)
     split = np.repeat(np.arange(len(rows)), counted.copies)
@@ -236,11 +241,27 @@ def _in_folds(rows: Batch, log: Log, seed: int) -> tuple[Batch, Folds]:
     return rows, Folds(number)
 
 
-def _fit_bins(calibrator: Calibrator, log: Log) -> int:
+def _as_sample(rows: Batch, log: Log) -> Sample:
+    """One row for each of the batch's, in which a tie is a no."""
+    values, scale = on_working_scale(scores(rows["p"], log.columns.scale), log.columns.scale)
+    return Sample(
+        rows["y"].astype(np.int64),
+        values,
+        rows["weight"] if rows["weight"] is None else rows["weight"] / rows["weight"].max(),
+        scale,
+    )
+
+
+def _summary_of(log: Log) -> Summary:
     summary = Summary()
     for batch in filter(len, map(resolved, batches(log, "Fitting"))):
         summary.update(outcomes_in(batch), batch["p"], batch["weight"], scale=log.columns.scale, **as_read(log))
     require_outcomes(log)
+    require_a_fair_log(log, to_fit=True)
+    return summary
+
+
+def _fit_bins(calibrator: Calibrator, summary: Summary) -> int:
     calibrator.fit_summary(summary)
     return summary.rows
 
@@ -251,6 +272,7 @@ def _fit_rows(calibrator: Any, log: Log, seed: int) -> int:
     rng = generator(seed, "sample")
     parts = [batch.take(rng.random(len(batch)) < share) for batch in map(resolved, batches(log, "Fitting"))]
     require_outcomes(log)
+    require_a_fair_log(log, to_fit=True)
     rows = Batch.joined(parts)
     _fit_batch(calibrator, rows, log)
     return len(rows) if rows["counts"] is None else int(rows["counts"].trials.sum())

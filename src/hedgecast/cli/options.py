@@ -120,7 +120,10 @@ class Apart:
         str | None, option("The file that has the outcomes, and any other column that FILE lacks.", "FILE", _APART)
     ] = None
     key: Annotated[
-        list[str] | None, option("The column by which the two files match. Repeat it for several.", "COL", _APART)
+        list[str] | None,
+        option(
+            "The column by which the two files match, or OWN=THEIRS if its names differ. Repeatable.", "COL", _APART
+        ),
     ] = None
 
     def __post_init__(self) -> None:
@@ -148,11 +151,16 @@ class Labels:
     predicted: Annotated[
         str | None, option("A column of predicted labels. --prob is then the confidence in each.", "COL", _READING)
     ] = None
+    void: Annotated[
+        list[str] | None, option("An outcome that voids its row, which is left out. Repeatable.", "LABEL", _READING)
+    ] = None
 
     def meanings(self) -> Meanings:
         """What these options say about the outcomes."""
         classes = self.classes.split(",") if self.classes else ()
-        return Meanings(self.positive or (), self.negative or (), classes, self.ties, self.predicted)
+        return Meanings(
+            self.positive or (), self.negative or (), classes, self.ties, self.predicted, void=self.void or ()
+        )
 
     def refuse_halves(self, why: str) -> None:
         """For a command in which a tie cannot count as half."""

@@ -1,7 +1,5 @@
 """Opening a user's log, and accounting for every row of it."""
 
-import shlex
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,16 +10,17 @@ from hedgecast.cli.screen import note, tracked
 from hedgecast.inputs import InputError
 from hedgecast.inputs.labels import Coded, crossed
 from hedgecast.inputs.times import show
-from hedgecast.tables import fields
 from hedgecast.tables.batches import Batch
 from hedgecast.tables.columns import Columns
-from hedgecast.tables.joining import JoinedTable
+from hedgecast.tables.joining import JoinedTable, Key
 from hedgecast.tables.log import Log
 from hedgecast.tables.names import SEE_QUERY
 from hedgecast.tables.part import Request
 from hedgecast.tables.queries import Query
 from hedgecast.tables.table import Dialect, Table, table_of, workspace
 from hedgecast.tables.writing import check_target
+
+EXPORT_COLUMNS = ("state", "stamped_at", "outcome_batch")  # These mark a ledger's export.
 
 
 @contextmanager
@@ -50,16 +49,19 @@ def opened(
             return table_of(source, request, dialect, database, scratch)
 
         if apart is None or not (apart.outcomes and apart.key):
-            table = read(source, names, carry)
+            table = read(source, names, carry, EXPORT_COLUMNS if outcomes else ())
         else:
             if not outcomes:
                 raise InputError("--outcomes needs --outcome, the column in that file")
-            forecasts = read(source, apart.key, carry, [name for name in names if name not in outcomes])
+            keys = list(map(Key.of, apart.key))
+            forecasts = read(
+                source, [key.in_forecasts for key in keys], carry, [name for name in names if name not in outcomes]
+            )
             theirs = [name for name in names if name in outcomes or not forecasts.has(name)]
-            answers = read(apart.outcomes, [*apart.key, *outcomes], False, theirs)
+            answers = read(apart.outcomes, [*(key.in_outcomes for key in keys), *outcomes], False, theirs)
             for name in (name for name in theirs if not answers.has(name)):
                 raise InputError(f"neither {forecasts.name} nor {answers.name} has a column {name!r}")
-            table = JoinedTable(forecasts, answers, apart.key, theirs)
+            table = JoinedTable(forecasts, answers, keys, theirs)
             _note_unmatched(table, outcomes[0])
         if not (table.n_rows or may_be_empty):
             raise InputError(f"{table.name} has no rows")
@@ -84,8 +86,6 @@ def open_log(
         if isinstance(table, JoinedTable) and columns.trials is not None:
             _refuse_shared_counts(table, columns.outcome[0], columns.trials)
         yield log
-    if isinstance(table, JoinedTable):
-        _warn_of_one_outcome(table, log)
     note_rows(log)
 
 
@@ -108,13 +108,14 @@ def _refuse_shared_counts(table: JoinedTable, outcome: str, trials: str) -> None
         )
 
 
-def _warn_of_one_outcome(table: JoinedTable, log: Log) -> None:
+def _refuse_only_the_yeses(log: Log) -> None:
+    table = log.table
     is_yes_or_no = log.columns.width <= 2 and log.columns.trials is None and not log.columns.meanings.are_durations
-    if is_yes_or_no and table.unmatched.forecasts and log.n_judged > 1 and log.n_yeses in (0, log.n_judged):
-        warnings.warn(
+    is_partial = isinstance(table, JoinedTable) and table.unmatched.forecasts
+    if is_yes_or_no and is_partial and log.n_judged > 1 and len(log.outcomes_seen) == 1:
+        raise InputError(
             "every forecast that was matched has the same outcome. If the outcomes' file lists only the yeses, the "
-            f"forecasts that match nothing are the noes, and leaving them out gives a wrong answer: {SEE_QUERY}",
-            stacklevel=1,
+            f"forecasts that match nothing are the noes: {SEE_QUERY}"
         )
 
 
@@ -125,6 +126,7 @@ def note_rows(log: Log) -> None:
         "have no forecast, and are left out": log.n_unforecast,
         "have no outcome yet, and are in no figure": log.n_unresolved,
         "have not reached their deadline, and are in no figure": log.n_unsettled,
+        "are void, and are left out": log.n_void,
         f"are ties, and {fate}": log.n_tied,
     }
     for what, count in counts.items():
@@ -150,21 +152,6 @@ def outcomes_in(batch: Batch) -> Any:
     return batch["y"] if batch["counts"] is None else batch["counts"]
 
 
-def mention_trials(log: Log) -> None:
-    """For a command that takes counts: say so, if the weights look like some."""
-    column = log.columns.weight
-    if column is None or log.columns.trials is not None or log.columns.width > 2:
-        return
-    weight = fields.number(log.table, column).sql
-    are_whole, most = log.table.ask(f"bool_and({weight} = round({weight})), max({weight})")
-    if are_whole and most > 1:
-        warnings.warn(
-            f"each row counts as one yes or one no, with the weight in {column!r}. If that column holds trials, and "
-            f"the outcome counts their yeses, pass --trials {shlex.quote(column)} in place of --weight",
-            stacklevel=1,
-        )
-
-
 def as_read(log: Log) -> dict[str, Any]:
     """The arguments that tell the library what a log's outcomes are, so that it need not wonder."""
     if log.columns.width > 2:
@@ -183,6 +170,8 @@ def require_outcomes(log: Log) -> None:
         raise InputError(f"no row of {log.table.name} has both reached its deadline and an outcome: see --as-of")
     if not log.n_judged:
         raise InputError(f"no row of {log.table.name} has an outcome in {log.columns.outcome[0]!r} yet")
+    if log.deadline is None:
+        _refuse_only_the_yeses(log)
 
 
 def accounting(log: Log) -> dict[str, Any]:
@@ -198,6 +187,8 @@ def accounting(log: Log) -> dict[str, Any]:
     if isinstance(log.table, JoinedTable):
         counts["rows_unmatched"] = log.table.unmatched.forecasts
         counts["outcomes_unmatched"] = log.table.unmatched.outcomes
+    if log.columns.meanings.void:
+        counts["rows_void"] = log.n_void
     if log.deadline is not None:
         counts["rows_unsettled"] = log.n_unsettled
     if log.span[0] <= log.span[1]:

@@ -21,6 +21,7 @@ from hedgecast.cli.options import (
 )
 from hedgecast.cli.reading import accounting, check_targets, note_rows, opened, require_outcomes, resolved
 from hedgecast.cli.screen import note
+from hedgecast.cli.vetting import require_a_fair_log
 from hedgecast.decide.triage import backtest, backtest_queue
 from hedgecast.decide.triage.strategy import Triage
 from hedgecast.inputs import InputError
@@ -113,6 +114,7 @@ def triage(
         best = prob[0]
         if outcome is not None:
             require_outcomes(log)
+            require_a_fair_log(log)
             known = resolved(rows)
             models = dict(zip(prob, known["p"].T, strict=True))
             queues = known["groups"][by] if by else None

@@ -1,6 +1,5 @@
 """The best actions when some can be given to only so many rows."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
@@ -42,11 +41,11 @@ class Capacity:
             labels = label_ticks(labels / DAY, True, period or "day")[1] if unit == "dates" else labels
             order = np.argsort(labels, kind="stable")
             periods = np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)
-        if unit == "numbers" and look_like_unix_times(labels):
-            warnings.warn(
-                f"the times are plain numbers, so each of their {len(periods):,} values gets the whole capacity. They "
-                "look like Unix times: for a capacity per day, give them as dates",
-                stacklevel=3,
+        if unit == "numbers" and (look_like_unix_times(labels) or (labels % 1).any()):
+            raise InputError(
+                f"the times are plain numbers, so each of their {len(periods):,} values would get the whole capacity. "
+                "For a capacity per day, give dates, or a whole number for each day. In a file, Unix times and Excel's "
+                "day numbers are read as dates with --time-unit"
             )
         return cls(np.array([actions.index(name) for name in capacity]), np.array(most), periods)
 

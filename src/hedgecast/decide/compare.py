@@ -75,7 +75,7 @@ def compare(
     groups : array-like, optional
         A label for each row. The models are also compared within each group.
     clusters, times : array-like, optional
-        Which rows may move together, as in `audit`. With neither, the rows are taken as independent. Calibration
+        Which rows may move together, as in `audit`. With neither, their order tells. Calibration
         keeps each cluster in one fold or, with `times`, fits each block of time on the earlier ones.
     period : {"day", "week", "month", "year"}, optional
         With `times`, the periods within which the models are also compared. By default they suit the log.
@@ -120,7 +120,9 @@ def compare(
         raise InputError("models must map each model's name to its scores, all for the same classes")
     sample = rivals[name].sample
     rate = _mean_forecast(list(rivals.values()))
-    dependence = dependence_of(y, everything.used_rows, clusters, times)
+    dependence = dependence_of(y, everything.used_rows, clusters, times).noticing(
+        *(model.sample for model in rivals.values())
+    )
     sources: Ints | slice = slice(None)
     if decision is not None:
         sample, dependence, cut, sources = cut_into_folds(sample, dependence, folds, generator(seed, "compare"))
@@ -160,7 +162,7 @@ def compare(
     return Comparison(
         rows=_rows_with_any(sample, [model.brier for model in ranked]),
         models=results,
-        units=units_of(ways, dependence.n_clusters),
+        units=units_of(ways, dependence.n_clusters, dependence.from_order),
         cost_rows=_rows_with_any(sample, [model.ranking for model in ranked]) if decision else None,
         groups=tuple(sorted(in_groups, key=lambda part: (not part.better, -part.rows, str(part.label)))),
         periods=tuple(within(*each) for each in by_period),

@@ -21,6 +21,7 @@ from hedgecast.inputs.sample import Sample, Ties, with_zero_weights, without_zer
 from hedgecast.inputs.trials import Trials
 from hedgecast.measure.audit import DecisionCost
 from hedgecast.measure.conclusions import COST_SHARE
+from hedgecast.measure.order import Order
 from hedgecast.measure.periods import Period
 from hedgecast.measure.tally import Tally
 from hedgecast.saving import Saveable
@@ -343,7 +344,8 @@ class Decision(Saveable):
     def review_of_rows(self, everything: Sample, amounts: Floats | None, limits: Capacity | None) -> Review:
         """Internal. `review`, for checked probabilities. A row of no weight is not judged, but may use capacity."""
         chosen = self.choose(everything.p, amounts, limits)
-        review = reviews.review_of(self.table, self.totals_of(everything, chosen, amounts))
+        widening = Order.of(without_zero_weights(everything)).widening
+        review = reviews.review_of(self.table, self.totals_of(everything, chosen, amounts), widening)
         if limits:
             review = reviews.under_capacity(
                 review, self.table, limits, self.table.expected(everything.p, amounts), chosen
@@ -378,10 +380,7 @@ class Decision(Saveable):
                 raise InputError("a summary of several classes does not keep what a decision needs: use review")
             totals = reviews.totals_of(self.table, sample, self.choose(sample.p, amounts), amounts)
             review = reviews.review_of(self.table, totals)
-            avoidable = review.swap_regret
-            if self.n_classes == 2:
-                avoidable = max(avoidable, review.cost - self._cost_once_repaired(sample, amounts))
-            return DecisionCost(review.cost, avoidable)
+            return DecisionCost(review.cost, max(review.swap_regret, self.saving_by_repair(sample, amounts)))
 
         def cost(rows: Tally, forecast: Floats) -> float:
             no, yes = self.utility[self.choose(forecast)].T
@@ -394,13 +393,21 @@ class Decision(Saveable):
         thresholds = tuple(self._thresholds.tolist())
         return DecisionCost(given, avoidable, thresholds, table, self._harmful_gap(tally), self.ladder)
 
-    def _cost_once_repaired(self, sample: Sample, amounts: Floats | None) -> float:
-        """The mean cost of acting on the isotonic regression of these very outcomes on their forecasts."""
-        tally = Tally.of(sample)
-        starts = tally.isotonic_starts()
-        levels = np.searchsorted(tally.score[starts], sample.p, side="right") - 1
-        chosen = self.choose(tally.pooled(starts).rate[levels], amounts)
-        return reviews.review_of(self.table, reviews.totals_of(self.table, sample, chosen, amounts)).cost
+    def saving_by_repair(self, sample: Sample, amounts: Floats | None) -> float:
+        """Internal. The mean saving of acting on the isotonic regression of these very outcomes on their forecasts."""
+
+        def repaired(view: Sample) -> Floats:
+            tally = Tally.of(view)
+            starts = tally.isotonic_starts()
+            return np.asarray(tally.pooled(starts).rate[np.searchsorted(tally.score[starts], view.p, side="right") - 1])
+
+        if self.n_classes == 2:
+            better = repaired(sample)
+        else:
+            better = np.column_stack([repaired(sample.one_against_rest(k)) for k in range(self.n_classes)])
+            better /= better.sum(axis=1, keepdims=True)
+        given, mended = (self.costs_of(sample.y, p, amounts) for p in (sample.p, better))
+        return sample.mean(given - mended)
 
     @property
     def ladder(self) -> tuple[Any, ...]:
@@ -475,6 +482,8 @@ class Running:
     def __init__(self, decision: Decision) -> None:
         self.decision = decision
         self._totals: Floats | None = None
+        self._order = Order(decision.n_classes)
+        self._unit = 0.0  # Of the weights there.
 
     def update(
         self, y: ArrayLike | Trials, p: ArrayLike, sample_weight: ArrayLike | None = None, data: Any = None
@@ -482,15 +491,20 @@ class Running:
         """Add rows, whose outcomes are class numbers, or 0.5 for half a yes."""
         decision = self.decision
         ties: Ties | None = "half" if decision.n_classes == 2 else None
-        sample = with_zero_weights(y, p, sample_weight, "probability", None, None, ties, is_batch=True)
+        sample = with_zero_weights(y, scores(p), sample_weight, "probability", None, None, ties, is_batch=True)
         if sample.weights is None or sample.weights.any():
             amounts = decision.table.amounts_in(data, p)
             totals = decision.totals_of(sample, decision.choose(sample.p, amounts), amounts)
             totals *= sample.weight_unit
+            if sample.weight_unit > self._unit:
+                self._order.rescale(self._unit / sample.weight_unit)
+                self._unit = sample.weight_unit
+            rows = without_zero_weights(sample)
+            self._order.add(replace(rows, weights=rows.weight_each * (sample.weight_unit / self._unit)))
             self._totals = totals if self._totals is None else reviews.added_up(self._totals, totals)
 
     def review(self) -> Review:
         """The review of all the rows so far."""
         if self._totals is None or not self._totals.any():
             raise InputError("no row has both an outcome and a weight above zero")
-        return reviews.review_of(self.decision.table, self._totals)
+        return reviews.review_of(self.decision.table, self._totals, self._order.widening)

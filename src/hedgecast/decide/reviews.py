@@ -35,7 +35,8 @@ class Review(Shown):
     swap_regret, external_regret, regret_bound : float
         They are NaN under a capacity, which most swaps would break.
     best_swap : Swap or None
-        None unless a swap would have gained by more than noise, for independent rows.
+        None unless a swap would have gained by more than noise. That allows for rows whose order shows that they move
+        together.
     swap_gain : Estimate or None
         What that swap would have gained or, if there is none, the luckiest one. Its 95% interval holds for all the
         swaps at once.
@@ -106,8 +107,8 @@ def added_up(first: Floats, second: Floats) -> Floats:
     return np.concatenate((first[:3] + second[:3], np.hypot(first[3:], second[3:])))
 
 
-def review_of(table: Payoffs, totals: Floats) -> Review:
-    """The review that follows from `totals_of`."""
+def review_of(table: Payoffs, totals: Floats, widening: float = 1.0) -> Review:
+    """The review that follows from `totals_of`. Rows that move together need their `widening`."""
     happened, forecast, shares, *noises = totals / totals[2, :, 0].sum()
     if table.columns:
         # No swap was expected to gain, so none can gain more than it was forecast wrongly by.
@@ -118,7 +119,7 @@ def review_of(table: Payoffs, totals: Floats) -> Review:
         payoff = happened @ table.constants.T  # What each action would have earned in the rounds of each.
         bound = np.ptp(table.constants) * np.abs(happened - forecast).sum()
     gains = payoff - payoff.diagonal()[:, None]
-    margins = _margins(table, noises)
+    margins = widening * _margins(table, noises)
     is_real = gains > margins
     played, better = np.unravel_index(np.where(is_real | ~is_real.any(), gains, -np.inf).argmax(), gains.shape)
     best = Swap(table.actions[played], table.actions[better], float(gains[played, better]))

@@ -102,6 +102,8 @@ def read_feature(values: Any, name: str) -> Feature:
     if isinstance(values, Feature):
         return values
     is_categorical = str(getattr(values, "dtype", "")).lower().startswith(("categor", "enum"))
+    if isinstance(values, list | tuple) and {bool} < set(map(type, values)):
+        values = np.array(values, object)
     values = as_coded(values)
     if isinstance(values, Coded):
         return _from_labels(*factorize(values, name), name, False)
@@ -112,6 +114,8 @@ def read_feature(values: Any, name: str) -> Feature:
         if (np.abs(numbers) > LARGEST).any():
             refuse(array, np.abs(numbers) > LARGEST, name, "a feature is a finite number, a label or a blank")
         return Feature(numbers, [None], np.where(np.isnan(numbers), 0, IS_NUMBER))
+    if array.dtype.kind == "O" and {bool, np.bool_} & set(map(type, array.tolist())):  # To a dict, True is 1.
+        array = np.array([str(x) if isinstance(x, bool | np.bool_) else x for x in array.tolist()], object)
     return _from_labels(*factorize(array, name), name, is_categorical)
 
 

@@ -2,7 +2,6 @@
 
 import math
 import re
-import warnings
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -81,8 +80,6 @@ def classes_for(p: Any, y: Any, pos_label: Label | None, classes: Classes | None
     if pos_label is not None:
         if len(names) == 2 and (named[0] == identity(pos_label) or own_words(names)[0] == in_words(pos_label)):
             raise InputError(f"of two columns the second is yes, but {pos_label!r} is the first: pass p[{names[0]!r}]")
-        if np.shape(p)[1:] == (2,) and identity(pos_label) not in named:
-            _warn_of_sorted_columns(y, pos_label)
         return None
     if not names:
         return None
@@ -140,24 +137,19 @@ def check_numbered_outcomes(codes: Ints, values: Floats, scale: Scale, odds: flo
         )
 
 
-def warn_if_reversed(codes: Ints, values: Floats, scale: Scale) -> None:
-    """For a forecast that came as two columns: warn if the first one is plainly the chance of yes."""
+def refuse_if_reversed(codes: Ints, values: Floats, scale: Scale, y: Any, pos_label: Label | None) -> None:
+    """For a forecast that came as two columns: refuse it if the first one is the chance of yes.
+
+    That must be plain, unless `predict_proba` would have put the label first: it sorts "fraud" before "ok".
+    """
     if scale not in READABLE:
         return
+    labels = [] if pos_label is None else factorize(y, "y")[0]
+    sorts_first = any(label is not None and str(label) > str(pos_label) for label in labels)
     agreement = (probabilities(values, scale) - 0.5) * (codes - 0.5)
-    if agreement.sum() < -REVERSED_SIGMAS * math.sqrt(agreement @ agreement):
-        warnings.warn(
-            "the two columns look reversed: the second is read as the chance of yes, but the first fits far better. "
-            "Give only the column for yes",
-            stacklevel=1,
-        )
-
-
-def _warn_of_sorted_columns(y: Any, pos_label: Label) -> None:
-    """Of two columns the second is yes, but `predict_proba` sorts its labels, and "fraud" comes before "ok"."""
-    if any(label is not None and str(label) > str(pos_label) for label in factorize(y, "y")[0]):
-        warnings.warn(
-            f"the second column of p is read as the chance of {pos_label!r}, but scikit-learn would put that label "
-            "first. If p came from predict_proba, pass only that label's column",
-            stacklevel=1,
+    if agreement.sum() < -REVERSED_SIGMAS * math.sqrt(agreement @ agreement) * (not sorts_first):
+        yes = "yes" if pos_label is None else repr(pos_label)
+        raise InputError(
+            f"the two columns look reversed: the second is read as the chance of {yes}, but the first fits better. "
+            f"Give only the column for {yes}"
         )

@@ -22,7 +22,7 @@ from hedgecast.inputs.arrays import (
     scores,
 )
 from hedgecast.inputs.errors import InputError
-from hedgecast.inputs.labels import Classes, Label, outcomes
+from hedgecast.inputs.labels import Classes, Label, identity, outcomes
 from hedgecast.inputs.options import choice
 from hedgecast.inputs.trials import Trials, dealt
 
@@ -222,12 +222,15 @@ def matched_outcomes(
     """
     classes = matching.classes_for(p, y, pos_label, classes)
     codes = outcomes(y, class_count(values), pos_label, classes, only=only)
-    if classes is None and pos_label is None and len(codes) == len(values):
-        if values.ndim > 1 and np.shape(y)[1:] != values.shape[1:]:
+    if classes is None and len(codes) == len(values):
+        if pos_label is None and values.ndim > 1 and np.shape(y)[1:] != values.shape[1:]:
             odds = matching.ODDS_FOR_A_BATCH if is_batch else matching.ODDS_FOR_A_LOG
             matching.check_numbered_outcomes(codes, values, scale, odds)
         elif values.ndim == 1 and np.shape(p)[1:] == (2,):
-            matching.warn_if_reversed(codes[codes >= 0], values[codes >= 0], scale)
+            is_named = identity(pos_label) in map(identity, matching.column_names(p))
+            matching.refuse_if_reversed(
+                codes[codes >= 0], values[codes >= 0], scale, y, None if is_named else pos_label
+            )
     return codes
 
 

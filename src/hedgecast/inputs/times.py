@@ -1,7 +1,6 @@
 """Moments and ages. Dates become seconds since 1970; one without a time zone is read as UTC."""
 
 import math
-import warnings
 from datetime import UTC, date, datetime, timedelta
 from numbers import Real
 from typing import Any, Literal, TypeAlias
@@ -108,14 +107,13 @@ def as_times(seconds: Floats, unit: Unit) -> NDArray[Any]:
     return np.round(seconds * 1e6).astype(np.int64).astype("datetime64[us]") if unit == "dates" else seconds
 
 
-def warn_of_dates_as_numbers(times: Floats) -> None:
+def refuse_dates_as_numbers(times: Floats) -> None:
     """An age cannot be measured in numbers such as 20240131, which jump by 70 at a month's end."""
-    if not 19_000_101 <= times[0] <= times[-1] <= 21_991_231:
+    if not 19_000_101 <= times.min() <= times.max() <= 21_991_231:
         return
     month, day = np.divmod(times % 10_000, 100)
-    if np.isin(month, range(1, 13)).all() and np.isin(day, range(1, 32)).all():
-        warnings.warn(
-            "the times look like dates written as 20240131, but are read as plain numbers, so an age is wrong at "
-            "each month's end: give dates, and an age such as 7d or a timedelta",
-            stacklevel=1,
+    if np.ptp(times // 100) and np.isin(month, range(1, 13)).all() and np.isin(day, range(1, 32)).all():
+        raise InputError(
+            "the times look like dates written as 20240131. As plain numbers they jump at each month's end, so a "
+            "length of time would be wrong: give dates, and an age such as 7d or a timedelta"
         )

@@ -604,7 +604,9 @@ class Ledger:
         >>> book.status().forecaster.open
         2
         """
-        batches = {whole(batch, "without", 1) for batch in (without if isinstance(without, Iterable) else [without])}
+        batches = {
+            whole(batch, "without", 1, 2**62) for batch in (without if isinstance(without, Iterable) else [without])
+        }
         require(isinstance(forecaster, Streaming | None), f"rebuild needs a forecaster, not {forecaster!r:.80}")
         sessions = Sessions(self.sessions.store)  # Of its own, so that this process's other threads carry on.
         with sessions.open(Access.READ, Needs.SETTINGS) as session:

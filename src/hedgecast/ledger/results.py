@@ -208,6 +208,8 @@ class LedgerStatus(Reported):
         row, so that the audits cannot speak for all.
     age_needed : float, timedelta or None
         If outcomes have overrun `settle_after`: one that would have been long enough.
+    recent : Audit or None
+        Without a window: that of the latest forecasts, from `recent_since` on, if they have a fault that is new.
     """
 
     verdict: str = field(init=False)
@@ -229,6 +231,8 @@ class LedgerStatus(Reported):
     overridden: int = 0
     is_partial: bool = False
     age_needed: float | timedelta | None = None
+    recent: Audit | None = None
+    recent_since: datetime | float | None = None
     conclusion: Conclusion = field(init=False)
 
     def __post_init__(self) -> None:
@@ -236,7 +240,7 @@ class LedgerStatus(Reported):
         is_in_doubt = self.is_partial or self.forecaster.setting_needed or (self.hidden and self.hidden.leaves_doubt)
         if audited == "within tolerance" and is_in_doubt:
             audited = "cannot tell"
-        is_off = self.alarm.on or (self.hidden and self.hidden.conclusion == "miscalibrated")
+        is_off = self.alarm.on or self.recent or (self.hidden and self.hidden.conclusion == "miscalibrated")
         vars(self)["conclusion"] = "miscalibrated" if is_off and not self.forecaster.is_stalled else audited
         super().__post_init__()
 

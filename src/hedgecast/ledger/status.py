@@ -21,6 +21,7 @@ from hedgecast.ledger import actions, hiding, journal
 from hedgecast.ledger.costs import Costs
 from hedgecast.ledger.database import Access, Store
 from hedgecast.ledger.hiding import Acted, Unanswered
+from hedgecast.ledger.latest import Latest
 from hedgecast.ledger.learner import Present
 from hedgecast.ledger.results import MOST_UNSEEN, Alarm, HiddenStatus, LedgerStatus, TimeOutStatus, VersionStatus
 from hedgecast.ledger.schema import NO_ID, RuledRows, StoredRows
@@ -74,10 +75,15 @@ def status(
         return found if is_of_all or found.decision is None else replace(found, decision=None)
 
     has_scores = forecaster.algorithm.takes_score and forecaster.algorithm.gives_probabilities
+    after = audit_of(audits.after) if audits.by_version else None
+    looks_at_latest = window is None and after is not None and after.conclusion != "miscalibrated"
+    recent, recent_since = audits.latest.fault(tolerance) if looks_at_latest else (None, None)
     return LedgerStatus(
         own,
         before=audit_of(audits.before) if audits.by_version and has_scores else None,
-        after=audit_of(audits.after) if audits.by_version else None,
+        after=after,
+        recent=recent,
+        recent_since=None if recent_since is None else as_times(np.array([recent_since]), unit).tolist()[0],
         alarm=Alarm.of(present.monitors.after),
         score_alarm=Alarm.of(present.monitors.before) if has_scores else None,
         versions=audits.versions(),
@@ -163,6 +169,7 @@ class _Audits:
         self.before = Collector(cells, algorithm.scale, decision)
         self.after = Collector(cells, "probability", decision)
         self.explored = Collector(cells, "probability")
+        self.latest = Latest(cells // max(rows, 1))
         self.n_explored = 0
         self.by_version: dict[
             str | None, Floats
@@ -186,6 +193,9 @@ class _Audits:
         raw = forecasts = stored.forecast[judged]
         weights = None if acted is None else 1 / acted.issued.propensity[judged]
         self.after.add(y, forecasts, data, times=times, groups=groups, sample_weight=weights)
+        self.latest.add(
+            stored.counts_as_issued_at[judged], y=y, p=forecasts, times=times, groups=groups, sample_weight=weights
+        )
         if acted and (own := acted.issued.explored[judged]).any():
             days = _days_of(stored.counts_as_issued_at[judged][own], stream.clock.unit)
             self.explored.add(y[own], forecasts[own], clusters=days, groups=None if groups is None else groups[own])

@@ -1,5 +1,6 @@
 """Every measure in one result, from rows in memory."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
@@ -7,9 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hedgecast.inputs import limits
-from hedgecast.inputs.arrays import Floats, Ints, Scale, aligned
+from hedgecast.inputs.arrays import Floats, Ints, Scale, aligned, plain
 from hedgecast.inputs.features import read_features
 from hedgecast.inputs.labels import Classes, Label, class_labels, group_labels
+from hedgecast.inputs.matching import classes_for, in_words
 from hedgecast.inputs.options import by_or_groups
 from hedgecast.inputs.sample import Sample, Ties, with_zero_weights, without_zero_weights
 from hedgecast.inputs.trials import Trials
@@ -17,7 +19,7 @@ from hedgecast.measure.conclusions import LEVEL, check_tolerance
 from hedgecast.measure.decomposition import decomposition_of
 from hedgecast.measure.dependence import Dependence, dependence_of
 from hedgecast.measure.errors import binary_views
-from hedgecast.measure.evidence import Evidence, cuts_for_audit, findings_of
+from hedgecast.measure.evidence import Evidence, cuts_for_audit, findings_of, upper_half
 from hedgecast.measure.findings import Binning, ClassFault, DecisionCost, Findings, GroupAudit
 from hedgecast.measure.parts import Part
 from hedgecast.measure.periods import Period
@@ -26,7 +28,7 @@ from hedgecast.measure.significance import cuts_for_test
 from hedgecast.measure.slices import worst_slice
 from hedgecast.measure.tally import Tally, run_starts
 from hedgecast.measure.ticks import SPANS_OF_HOURS
-from hedgecast.measure.units import Tables
+from hedgecast.measure.units import Tables, UnitTable
 from hedgecast.results import Reported
 from hedgecast.saving import require
 
@@ -117,8 +119,14 @@ class Audit(Findings, Reported):
     is_costly : bool
         Whether the gap is real, and over 1% of a `decision`'s cost was avoidable. It is false if `tolerance` was given.
     class_fault : ClassFault or None
-        Where nothing else is miscalibrated: a class that is so in some groups, times or slices. It is looked for among
-        up to 50 classes and 2,000 pairs of a class and a group, and not by a `Summary`.
+        Where nothing else is miscalibrated: a class that is so in some groups, times or slices.
+    are_classes_unseen : bool
+        Whether an all-clear was withheld, as that is looked for only among up to 50 classes, and 2,000 pairs of a class
+        and a group.
+    is_one_sided : bool
+        Whether every row has the same outcome, against its forecasts. Such a log cannot tell.
+    outcome_names : tuple
+        For two columns that name their outcomes, those names. The figures are of the second.
     worst_slice : SliceAudit or None
         Given `features`, and enough rows.
     decision : DecisionCost or None
@@ -172,7 +180,8 @@ def audit(
     times : array-like, optional
         When each forecast was issued, as dates or numbers, in any order. Tests and intervals then take only long
         blocks of time as independent, and the log is audited period by period. With `clusters` too, the
-        two kinds of noise add. With neither, the rows are taken as independent.
+        two kinds of noise add. With neither, the rows' order tells: if those that are near each other miss together,
+        only long blocks of rows are taken as independent.
     period : {"day", "week", "month", "year"}, optional
         The periods to show, in UTC. By default they are chosen to suit the length of the log.
     reference : array-like, optional
@@ -211,9 +220,9 @@ def audit(
     check_tolerance(tolerance)
     require(decision or data is None, "data= gives the columns that a decision's costs name: pass decision= too")
     everything = with_zero_weights(y, p, sample_weight, scale, pos_label, classes, ties)
-    dependence = dependence_of(y, everything.used_rows, clusters, times)
     given = without_zero_weights(everything)
     sample = given.as_probabilities()
+    dependence = dependence_of(y, everything.used_rows, clusters, times).noticing(sample)
     errors = squared_errors(sample)
     (view,) = binary_views(sample, "top-label")
     main = Tally.of(view)
@@ -224,7 +233,10 @@ def audit(
     side_by_side = Tables()
     if groups is not None:
         parts, side_by_side = _groups(view, errors, *group_codes(groups, y, everything), dependence)
-    by_hours = Tables() if dependence.hours is None else dependence.side_by_side(view, dependence.hours, SPANS_OF_HOURS)
+    by_hours = upper_by_hours = None
+    if dependence.hours is not None:
+        spans = dependence.hours + SPANS_OF_HOURS * (view.p >= upper_half(main))
+        by_hours, upper_by_hours = _both_and_upper(dependence.side_by_side(view, spans, 2 * SPANS_OF_HOURS).by_tick)
     evidence = Evidence(
         rows=sample.n_rows,
         brier=sample.mean(errors),
@@ -234,7 +246,9 @@ def audit(
         classes=_classes(sample, class_labels(p, classes), dependence) if several else [],
         groups=parts,
         side_by_side=side_by_side,
-        by_hours=by_hours.by_tick,
+        by_hours=by_hours,
+        upper_by_hours=upper_by_hours,
+        from_order=dependence.from_order,
         n_clusters=dependence.n_clusters,
         tick_starts=dependence.tick_starts,
         dated=dependence.dated,
@@ -250,22 +264,45 @@ def audit(
     elif decision:
         cost = decision.cost_in_audit(None if several else main, sample)
     found = audit_of(evidence, cost, period, tolerance)
-    has_parts = groups is not None or times is not None or features is not None
-    is_in_reach = sample.n_classes <= MOST_CLASSES_APART and sample.n_classes * len(parts) <= MOST_PARTS_APART
-    if found.conclusion == "miscalibrated" or not (several and has_parts and is_in_reach):
+    if not several:
+        return with_outcome_names(found, classes_for(p, y, pos_label, classes))
+    if groups is None and times is None and features is None:
         return found
-    columns_by_row = {"groups": groups, "features": features, "clusters": clusters, "times": times}
-    return _with_classes_apart(found, everything, columns_by_row | {"period": period, "tolerance": tolerance})
+
+    def audit_of_class(k: int) -> Audit:
+        own = everything.as_probabilities().one_against_rest(k)
+        columns = {"groups": groups, "features": features, "clusters": clusters, "times": times}
+        return audit(own.y, own.p, sample_weight=own.weights, period=period, tolerance=tolerance, **columns)
+
+    return with_classes_apart(found, audit_of_class if can_part_classes(sample.n_classes, len(parts)) else None)
 
 
-def _with_classes_apart(found: Audit, rows: Sample, options: dict[str, Any]) -> Audit:
-    """Two classes can be swapped in a group while its top label is sound, so audit each against the rest."""
-    rows = rows.as_probabilities()
-    correction = 2 * rows.n_classes  # This look comes on top of the others, so it gets half of their risk.
+def with_outcome_names(found: Audit, names: Classes | None) -> Audit:
+    """For two columns of forecasts: with what they stand for, unless that is a plain no and yes."""
+    if names is None or len(names) != 2 or in_words(list(names)[1]) in ("1", "yes", "true"):
+        return found
+    return replace(found, outcome_names=tuple(map(plain, names)))
+
+
+def can_part_classes(n_classes: int, n_groups: int) -> bool:
+    """Whether each class can have an audit of its own."""
+    return 2 < n_classes <= MOST_CLASSES_APART and n_classes * n_groups <= MOST_PARTS_APART
+
+
+def with_classes_apart(found: Audit, audit_of_class: Callable[[int], Audit] | None) -> Audit:
+    """Two classes can be swapped in a group while its top label is sound, so audit each against the rest.
+
+    Where that cannot be done, there is no all-clear.
+    """
+    if found.conclusion == "miscalibrated" or found.is_one_sided:
+        return found
+    if audit_of_class is None:
+        is_cleared = found.conclusion == "within tolerance"
+        return replace(found, conclusion="cannot tell", are_classes_unseen=True) if is_cleared else found
+    correction = 2 * found.n_classes  # This look comes on top of the others, so it gets half of their risk.
     faults = []
     for k, each in enumerate(found.classes):
-        view = rows.one_against_rest(k)
-        own = audit(view.y, view.p, sample_weight=view.weights, **options)
+        own = audit_of_class(k)
         if own.conclusion == "miscalibrated" and own.p_value * correction < LEVEL:
             faults.append(ClassFault(each.label, own))
     if not faults:
@@ -296,6 +333,14 @@ def group_codes(groups: Any, y: Any, rows: Sample) -> tuple[list[Any], Ints]:
     column = group_labels(groups)
     limits.within(len(column.labels), limits.GROUPS, "groups", "merge the small ones")
     return column.labels, column.codes[rows.used_rows]
+
+
+def _both_and_upper(halves: UnitTable | None) -> tuple[UnitTable | None, UnitTable | None]:
+    """From a table with the columns of the lower forecasts, and then those of the upper."""
+    if halves is None:
+        return None, None
+    lower, upper = np.split(halves.sums, 2, axis=1)
+    return UnitTable(halves.scores[:SPANS_OF_HOURS], lower + upper), UnitTable(halves.scores[:SPANS_OF_HOURS], upper)
 
 
 def _part(label: Any, view: Sample, errors: Floats, dependence: Dependence) -> Part:

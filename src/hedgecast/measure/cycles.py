@@ -14,7 +14,7 @@ from hedgecast.measure.units import ROWS, UnitTable
 
 HOURS_PER_SPAN = 24 // SPANS_OF_HOURS
 FEWEST_DAYS = 28
-WEEKLY_LOOKS = 3
+WEEKLY_LOOKS = 4
 BEYOND_DOUBT = 0.001  # A p-value that will still count once the audit has corrected it for its other tests.
 
 
@@ -59,7 +59,8 @@ def worst_weekday(by_day: UnitTable, days: Floats, step: float) -> CycleAudit | 
 
     halves = ["from Monday to Friday", "at weekends"]
     weekend = _worst(table(weekdays // 5, 2), halves, step, WEEKLY_LOOKS)
-    day = _worst(table(weekdays, 7), [f"on {name}s" for name in calendar.day_name], step, WEEKLY_LOOKS)
+    each_day = [f"on {name}s" for name in calendar.day_name]
+    day = _worst(table(weekdays, 7), each_day, step, WEEKLY_LOOKS)
     found = [each for each in (weekend, day) if each]
     # Where both stand out, the weekend is the better account unless one day is far worse.
     if weekend and day and weekend.p_value < LEVEL and _size(weekend) > 0.7 * _size(day):
@@ -68,15 +69,24 @@ def worst_weekday(by_day: UnitTable, days: Floats, step: float) -> CycleAudit | 
         # A slope that differs leaves the mean alone, but shows in the higher half of the forecasts.
         shares = by_day.weight.sum(axis=0).cumsum()
         middle = min(int(np.searchsorted(shares, shares[-1] / 2)) + 1, len(shares) - 1)
-        names = [f"{half}, of {100 * by_day.scores[middle]:.2g}% or more," for half in halves]
-        found += filter(None, [_worst(table(weekdays // 5, 2, middle), names, step, WEEKLY_LOOKS)])
+        for columns, names in ((weekdays // 5, halves), (weekdays, each_day)):
+            higher = _of_higher(names, by_day.scores[middle])
+            found += filter(None, [_worst(table(columns, len(names), middle), higher, step, WEEKLY_LOOKS)])
     return min(found, key=lambda each: each.p_value, default=None)
 
 
-def worst_hours(by_span: UnitTable, step: float) -> CycleAudit | None:
-    """From a table with a unit for each tick of time, and a column for each of the `spans_of_hours`."""
-    starts = range(0, 24, HOURS_PER_SPAN)
-    return _worst(by_span, [f"from {hour:02}:00 to {hour + HOURS_PER_SPAN:02}:00 UTC" for hour in starts], step, 1)
+def worst_hours(by_span: UnitTable, upper: UnitTable | None, lowest: float, step: float) -> CycleAudit | None:
+    """From a table by tick and by the `spans_of_hours`, and the same for the `upper` forecasts, from `lowest` on."""
+    names = [f"from {hour:02}:00 to {hour + HOURS_PER_SPAN:02}:00 UTC" for hour in range(0, 24, HOURS_PER_SPAN)]
+    found = _worst(by_span, names, step, 2)
+    if upper is None or (found and found.p_value < BEYOND_DOUBT):
+        return found
+    both = filter(None, [found, _worst(upper, _of_higher(names, lowest), step, 2)])
+    return min(both, key=lambda each: each.p_value, default=None)
+
+
+def _of_higher(names: list[str], lowest: float) -> list[str]:
+    return [f"{name}, of {100 * lowest:.2g}% or more," for name in names]
 
 
 def _size(found: CycleAudit) -> float:

@@ -12,8 +12,18 @@ from hedgecast.inputs.clusters import KEY_BITS, Clusters, read_clusters
 from hedgecast.inputs.sample import Sample
 from hedgecast.inputs.times import moments
 from hedgecast.inputs.trials import Trials
+from hedgecast.measure.order import Order, level_for_rows
 from hedgecast.measure.tally import quantile_starts
-from hedgecast.measure.ticks import DAY, MOST_TICKS, WHOLE_DAYS, ascending_distinct, level_for, spans_of_hours, ticks_at
+from hedgecast.measure.ticks import (
+    DAY,
+    MOST_TICKS,
+    RUNS_OF_ROWS,
+    WHOLE_DAYS,
+    ascending_distinct,
+    level_for,
+    spans_of_hours,
+    ticks_at,
+)
 from hedgecast.measure.units import BLOCKS, MOST_CELLS, Tables, UnitTable, add_to_table
 
 # More clusters than 2**UNIT_BITS are joined at random. Unions of independent clusters are independent, and so
@@ -53,6 +63,8 @@ class Dependence:
         For dates, each row's part of the day.
     counts : array of float or None
         Where outcomes came as counts: for how many rows each stands.
+    from_order : bool
+        Whether the ticks are only runs of rows, which were seen to move together.
     """
 
     clusters: Partition | None = None
@@ -63,6 +75,7 @@ class Dependence:
     both: Partition | None = None
     hours: Ints | None = None
     counts: Floats | None = None
+    from_order: bool = False
 
     def __bool__(self) -> bool:
         return self.clusters is not None or self.ticks is not None
@@ -70,7 +83,15 @@ class Dependence:
     def take(self, rows: NDArray[Any]) -> Self:
         """The partitions of some of the rows."""
         clusters, ticks, both = (units and units.take(rows) for units in (self.clusters, self.ticks, self.both))
-        return type(self)(clusters, ticks, both=both, counts=None if self.counts is None else self.counts[rows])
+        counts = None if self.counts is None else self.counts[rows]
+        return type(self)(clusters, ticks, both=both, counts=counts, from_order=self.from_order)
+
+    def noticing(self, *samples: Sample) -> Self:
+        """If nothing was said of these rows, and their order shows that they move together: with runs for ticks."""
+        if self or not any(Order.of(sample).moves_together for sample in samples):
+            return self
+        codes = np.arange(len(samples[0])) >> level_for_rows(len(samples[0]), RUNS_OF_ROWS)
+        return type(self)(ticks=Partition(codes, int(codes[-1]) + 1), from_order=True)
 
     def tables(self, view: Sample, cuts: Floats) -> Tables:
         """The sums of a yes-or-no sample, in the bins of forecasts that begin at `cuts`."""

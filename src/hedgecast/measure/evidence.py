@@ -13,6 +13,7 @@ from hedgecast.measure.decomposition import Decomposition, split
 from hedgecast.measure.errors import binned_error
 from hedgecast.measure.findings import LEVEL, Binning, ClassAudit, DecisionCost, Findings, GroupAudit, Units
 from hedgecast.measure.gaps import Bound, Gap, bound_of
+from hedgecast.measure.grids import PART_BY_UNIT, edges_of
 from hedgecast.measure.noise import effective_rows, independent_rows
 from hedgecast.measure.obstacles import cycle_is_harmless, slice_is_harmless, worst_range
 from hedgecast.measure.parts import BINS, Part, class_audits, group_audits
@@ -52,7 +53,10 @@ class Evidence:
     side_by_side : Tables
         The rows by cluster and by tick, with a column for each group.
     by_hours : UnitTable or None
-        For dates, the rows by tick, with a column for each part of the day.
+        For dates, the rows by tick, with a column for each part of the day. `upper_by_hours` has those from
+        `upper_half` on.
+    from_order : bool
+        Whether the ticks are only runs of rows.
     """
 
     rows: int
@@ -73,6 +77,8 @@ class Evidence:
     worst_slice: SliceAudit | None = None
     side_by_side: Tables = field(default_factory=Tables)
     by_hours: UnitTable | None = None
+    upper_by_hours: UnitTable | None = None
+    from_order: bool = False
 
 
 @dataclass(frozen=True)
@@ -91,6 +97,13 @@ def cuts_for_audit(main: Tally) -> Floats:
     """Where the columns of a table must begin, to give the test's bins, the curve's and the calibration error's."""
     starts = np.union1d(main.quantile_starts(_curve_bins(main)), main.uniform_starts(BINS))
     return np.union1d(main.score[starts], cuts_for_test(main))
+
+
+def upper_half(main: Tally) -> float:
+    """Where about the higher half of the forecasts begins. It is an edge of a summary's bins."""
+    edges = edges_of(PART_BY_UNIT)[1:]
+    below = np.append(0, main.weight.cumsum())[np.searchsorted(main.score, edges)]
+    return float(edges[np.abs(below - main.weight.sum() / 2).argmin()])
 
 
 def findings_of(
@@ -161,6 +174,14 @@ def findings_of(
         and evidence.log_loss < math.inf
     )
     conclusion = conclusion_of(is_cleared, min(p_values))
+    # A log that was kept for how its rows came out, such as the winners' chances, says nothing of calibration.
+    is_one_sided = conclusion == "miscalibrated" and all(tally.base_rate in (0, 1) for tally in each)
+    if is_one_sided:
+        conclusion = "cannot tell"
+        p_values = [1.0]
+        needs = []
+        groups = tuple(replace(group, conclusion="cannot tell", more_data=None) for group in groups)
+        classes = tuple(replace(each, conclusion="cannot tell", more_data=None) for each in classes)
 
     spread_starts = main.quantile_starts(2000)
     spread = main.pooled(spread_starts)
@@ -191,7 +212,7 @@ def findings_of(
         binning=binning,
         p_value=min(p_values),
         biased=p_values[0] < LEVEL,
-        units=units_of(ways, evidence.n_clusters),
+        units=units_of(ways, evidence.n_clusters, evidence.from_order),
         ratio=ratio_of(bins.mean_score, bins.base_rate),
         skill=skill_of(evidence.brier, parts.uncertainty),
         reference_skill=None
@@ -215,6 +236,9 @@ def findings_of(
         worst_range=off_range,
         is_costly=is_costly,
         class_fault=None,
+        is_one_sided=is_one_sided,
+        are_classes_unseen=False,
+        outcome_names=(),
         worst_slice=worst_slice,
         spread=spread,
     )
@@ -236,7 +260,9 @@ def _over_time(
     if evidence.dated:
         cycles = [
             worst_weekday(by_tick, evidence.tick_starts, step),
-            None if evidence.by_hours is None else worst_hours(evidence.by_hours, step),
+            None
+            if evidence.by_hours is None
+            else worst_hours(evidence.by_hours, evidence.upper_by_hours, upper_half(main), step),
         ]
     looks = [cycle for cycle in cycles if cycle is not None]
     # The drift of the gap keeps half of the share, and the slope and the cycles divide the rest.
@@ -256,10 +282,10 @@ def _more_for(period: PeriodAudit) -> float:
     return Bound(period.low, period.high, period.gap_at_most, seen).more_data(period.tolerance)
 
 
-def units_of(ways: dict[str, UnitTable], n_clusters: int | None) -> Units:
+def units_of(ways: dict[str, UnitTable], n_clusters: int | None, from_order: bool = False) -> Units:
     """A description of the ways in which the rows were cut into independent units."""
     blocks = len(ways["blocks"]) if "blocks" in ways else None
-    return Units(n_clusters, blocks, min((table.effective_units for table in ways.values()), default=None))
+    return Units(n_clusters, blocks, min((table.effective_units for table in ways.values()), default=None), from_order)
 
 
 def _curve_bins(tally: Tally) -> int:

@@ -80,7 +80,8 @@ class DecisionCost:
     """The mean `cost` of best-responding to the forecasts, and how much of it is `avoidable`.
 
     That is what the best thresholds in hindsight would have saved. Where costs vary by row, it is what the isotonic
-    regression would have, or the swap regret if that is more. For three classes or more it is the swap regret.
+    regression would have, or the swap regret if that is more. For three classes or more it is likewise, with a
+    regression for each class.
     """
 
     cost: float
@@ -119,11 +120,14 @@ class Units:
         The number of consecutive blocks of time.
     effective : float or None
         How many units of equal weight the more cautious of the two is worth.
+    from_order : bool
+        Whether the blocks are of consecutive rows, which were seen to move together when nothing was said of them.
     """
 
     clusters: int | None
     blocks: int | None
     effective: float | None
+    from_order: bool = False
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -178,6 +182,9 @@ class Findings:
     worst_range: RangeAudit | None
     is_costly: bool
     class_fault: "ClassFault | None"
+    is_one_sided: bool
+    are_classes_unseen: bool
+    outcome_names: tuple[Any, ...]
     spread: Tally = field(compare=False, metadata={"plain": False})  # The forecasts in fine bins, for a histogram.
 
 

@@ -66,7 +66,7 @@ def reliability_curve(
     level : float, default 0.95
         The chance that the band covers every bin's true rate at once.
     clusters, times : array-like, optional
-        Which rows may move together, as in `audit`. With neither, the rows are taken as independent.
+        Which rows may move together, as in `audit`. With neither, their order tells.
     sample_weight, scale, pos_label, classes, ties
         As in `audit`.
 
@@ -84,7 +84,7 @@ def reliability_curve(
     check_bins(bins, strategy)
     everything = with_zero_weights(y, p, sample_weight, scale, pos_label, classes, ties)
     (view,) = binary_views(without_zero_weights(everything).as_probabilities(), "top-label")
-    dependence = dependence_of(y, everything.used_rows, clusters, times)
+    dependence = dependence_of(y, everything.used_rows, clusters, times).noticing(without_zero_weights(everything))
     warn_of_few_units(dependence, view)
     return _curve_of_rows(view, bins, strategy, dependence, fraction(level, "level"))
 
@@ -135,7 +135,7 @@ def calibration_error_bound(
     check_bins(bins, strategy)
     everything = with_zero_weights(y, p, sample_weight, scale, pos_label, classes, ties)
     views = binary_views(without_zero_weights(everything).as_probabilities(), kind)
-    dependence = dependence_of(y, everything.used_rows, clusters, times)
+    dependence = dependence_of(y, everything.used_rows, clusters, times).noticing(without_zero_weights(everything))
     warn_of_few_units(dependence, views[0])
     each = 1 - (1 - fraction(level, "level")) / len(views)
     return max(largest_gap(_curve_of_rows(view, bins, strategy, dependence, each)) for view in views)

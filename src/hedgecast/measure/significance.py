@@ -55,7 +55,8 @@ def calibration_test(
     """Test whether the forecasts have a lasting bias, which one fixed map would mend.
 
     The statistic is Kuiper's: the largest `|Σ (y − p)|` over any interval of forecasts, divided by its standard
-    deviation (Arrieta-Ibarra, Gujral, Tannen, Tygert, Xu 2022). Row order cannot matter. On few rows the p-value
+    deviation (Arrieta-Ibarra, Gujral, Tannen, Tygert, Xu 2022). Row order matters only if it shows rows that move
+    together. On few rows the p-value
     is simulated exactly, and with `clusters` or `times` it comes from flipping the signs of whole units, beside
     Student's tests on their sums, with cluster-robust variances.
 
@@ -66,7 +67,7 @@ def calibration_test(
     kind : {"top-label", "classwise"}, default "top-label"
         For three classes or more. `"classwise"` tests every class, with Bonferroni's correction.
     clusters, times : array-like, optional
-        Which rows may move together, as in `audit`. With neither, the rows are taken as independent.
+        Which rows may move together, as in `audit`. With neither, their order tells.
     sample_weight, scale, pos_label, classes, ties
         As in `audit`.
 
@@ -94,14 +95,14 @@ def calibration_test(
     """
     everything = with_zero_weights(y, p, sample_weight, scale, pos_label, classes, ties)
     views = binary_views(without_zero_weights(everything).as_probabilities(), kind)
-    dependence = dependence_of(y, everything.used_rows, clusters, times)
+    dependence = dependence_of(y, everything.used_rows, clusters, times).noticing(without_zero_weights(everything))
     warn_of_few_units(dependence, views[0])
     return bonferroni([judge_rows(view, Tally.of(view), dependence) for view in views])
 
 
 def warn_of_few_units(dependence: Dependence, view: Sample) -> None:
     """For results that have no verdict in which to say it."""
-    if not dependence:
+    if not dependence or dependence.from_order:
         return
     for name, table in dependence.totals(view.y - view.p, view.weights).independent_units().items():
         if table.effective_units < ENOUGH_UNITS:

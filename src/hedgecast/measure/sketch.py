@@ -9,7 +9,8 @@ from hedgecast.inputs.arrays import Floats, Ints
 from hedgecast.inputs.clusters import Clusters
 from hedgecast.inputs.options import whole
 from hedgecast.inputs.sample import Sample
-from hedgecast.measure.ticks import COARSEST, FINEST, MOST_TICKS, ascending_distinct, level_for, ticks_at
+from hedgecast.measure.order import level_for_rows
+from hedgecast.measure.ticks import COARSEST, FINEST, MOST_TICKS, RUNS_OF_ROWS, ascending_distinct, level_for, ticks_at
 from hedgecast.measure.units import FORECAST, MOST_CELLS, RESIDUAL, ROWS, WEIGHT, Tables, UnitTable, add_to_table
 from hedgecast.saving import require, stored_array
 
@@ -23,6 +24,7 @@ class Positions:
 
     values: Floats
     codes: Ints
+    level: int = FINEST  # No finer one would tell more of them apart.
 
     @classmethod
     def of_clusters(cls, clusters: Clusters) -> "Positions":
@@ -30,6 +32,13 @@ class Positions:
         places = np.empty(len(order), np.int64)
         places[order] = np.arange(len(order))
         return cls(clusters.keys[order], places[clusters.codes])
+
+    @classmethod
+    def of_rows(cls, first: int, count: int) -> "Positions":
+        """Rows that follow as many others, in runs that no sketch of them all would split."""
+        level = level_for_rows(first + count, RUNS_OF_ROWS)
+        runs = np.arange(first, first + count) >> level
+        return cls(np.ldexp(np.arange(runs[0], runs[-1] + 1), level), runs - runs[0], level)
 
     @classmethod
     def of_times(cls, times: Floats) -> "Positions":
@@ -51,10 +60,14 @@ class Sketch:
         Where each column's range of forecasts begins.
     days : bool
         Whether the axis is in days, each of which must stay a unit of its own.
+    cells, units : int
+        About the most of each to keep.
     """
 
-    def __init__(self, cuts: Floats, *, days: bool = False) -> None:
+    def __init__(self, cuts: Floats, *, days: bool = False, cells: int = MOST_CELLS, units: int = MOST_TICKS) -> None:
         self.cuts = cuts
+        self.most_cells = cells
+        self.most_units = units
         self.days = days
         self.level = FINEST
         self.starts = np.empty(0)
@@ -62,7 +75,7 @@ class Sketch:
 
     def add(self, view: Sample, positions: Positions, questions: Ints | int, count: int) -> None:
         """Add yes-or-no rows, each to one of `count` questions."""
-        units = self._make_room(positions.values, FINEST, count)[positions.codes]
+        units = self._make_room(positions.values, positions.level, count)[positions.codes]
         units += questions * len(self.starts)
         tables = self.sums.reshape(-1, len(self.cuts), 4)
         add_to_table(view.p, view.y, view.weights, view.row_counts, units, self.cuts, tables)
@@ -72,10 +85,10 @@ class Sketch:
         units = self._make_room(positions.values, FINEST, 1)[positions.codes]
         self.sums[0] += UnitTable.of_values(values, weights, units, len(self.starts)).sums
 
-    def merge(self, other: "Sketch", questions: Ints, count: int) -> None:
+    def merge(self, other: "Sketch", questions: Ints, count: int, later_by: int = 0) -> None:
         """Add another sketch, whose questions have these places among `count`."""
         if len(other.starts):
-            units = self._make_room(other.starts, other.level, count)
+            units = self._make_room(other.starts + later_by, other.level, count)
             self._add_units(other.sums, questions[: len(other.sums)], units)
 
     def rescale(self, factor: float) -> None:
@@ -92,7 +105,7 @@ class Sketch:
         # Ticks never get finer, so positions that share one already need not be told apart.
         rounded = positions if self.level == FINEST else np.ldexp(ticks_at(positions, self.level), self.level)
         everything = np.union1d(self.starts, ascending_distinct(rounded))
-        most = int(np.clip(MOST_CELLS // (count * len(self.cuts)), FEWEST_UNITS, MOST_TICKS))
+        most = int(np.clip(self.most_cells // (count * len(self.cuts)), FEWEST_UNITS, self.most_units))
         level = level_for(everything, most, least=max(self.level, level), days=self.days)
         starts = np.ldexp(np.unique(ticks_at(everything, level)), level)
         if count != len(self.sums) or not np.array_equal(starts, self.starts):
@@ -128,10 +141,18 @@ class Sketch:
 
 
 class Sketches:
-    """A `Sketch` by cluster, one by time and one by both, of which any may be unused. The methods are a sketch's."""
+    """A `Sketch` by cluster, by time, by both and by the rows' order, of which any may be unused.
 
-    def __init__(self, cuts: Floats, *, days: bool = False) -> None:
-        self.axes = {"clusters": Sketch(cuts), "times": Sketch(cuts, days=days), "both": Sketch(np.zeros(1))}
+    The methods are a sketch's.
+    """
+
+    def __init__(self, cuts: Floats, *, days: bool = False, cells: int = MOST_CELLS) -> None:
+        self.axes = {
+            "clusters": Sketch(cuts, cells=cells),
+            "times": Sketch(cuts, days=days, cells=cells),
+            "both": Sketch(np.zeros(1), cells=cells),
+            "order": Sketch(cuts, cells=cells // 4, units=RUNS_OF_ROWS),
+        }
 
     def add(self, view: Sample, axes: dict[str, Positions], questions: Ints | int, count: int) -> None:
         for name, positions in axes.items():
@@ -141,32 +162,31 @@ class Sketches:
         for name, positions in axes.items():
             self.axes[name].add_values(values, weights, positions)
 
-    def merge(self, other: "Sketches", questions: Ints, count: int) -> None:
+    def merge(self, other: "Sketches", questions: Ints, count: int, rows_before: int) -> None:
         for name, sketch in self.axes.items():
-            sketch.merge(other.axes[name], questions, count)
+            sketch.merge(other.axes[name], questions, count, rows_before if name == "order" else 0)
 
     def rescale(self, factor: float) -> None:
         for sketch in self.axes.values():
             sketch.rescale(factor)
 
-    def tables(self, question: int) -> Tables:
-        """The sums of one question, by cluster and by time."""
-        return Tables(
-            *(sketch.table(question) if question < len(sketch.sums) else None for sketch in self.axes.values())
-        )
+    def tables(self, question: int, by_order: bool = False) -> Tables:
+        """The sums of one question, by cluster and by time, for which the order may stand."""
+        return Tables(*(each.table(question) if question < len(each.sums) else None for each in self._used(by_order)))
 
-    def side_by_side(self, questions: Ints) -> Tables:
-        """The sums by cluster and by time, with a column for each of these questions."""
+    def side_by_side(self, questions: Ints, by_order: bool = False, lowest: float = 0.0) -> Tables:
+        """The same with a column for each of these questions, of the forecasts from the `lowest` on."""
 
         def table(sketch: Sketch) -> UnitTable | None:
             if not len(sketch.starts):
                 return None
             sums = np.pad(
-                sketch.sums.sum(axis=2), ((0, max(questions.max() + 1 - len(sketch.sums), 0)), (0, 0), (0, 0))
+                sketch.sums[:, :, sketch.cuts >= lowest].sum(axis=2),
+                ((0, max(questions.max() + 1 - len(sketch.sums), 0)), (0, 0), (0, 0)),
             )
             return UnitTable(np.arange(len(questions), dtype=np.float64), sums[questions].transpose(1, 0, 2))
 
-        return Tables(*map(table, self.axes.values()))
+        return Tables(*map(table, self._used(by_order)))
 
     def dump(self) -> dict[str, Any]:
         return {name: sketch.dump() for name, sketch in self.axes.items() if len(sketch.starts)}
@@ -174,6 +194,9 @@ class Sketches:
     def restore(self, state: dict[str, Any], count: int) -> None:
         for name, saved in dict(state).items():
             self.axes[name].restore(saved, count)
+
+    def _used(self, by_order: bool) -> list[Sketch]:
+        return [self.axes[name] for name in ("clusters", "order" if by_order else "times", "both")]
 
 
 def positions_of(clusters: Clusters | None, times: Floats | None, dated: bool) -> dict[str, Positions]:

@@ -62,7 +62,7 @@ def calibration_slope(
     y, p : array-like
         The outcomes, and the forecasts: one column, or one for each class.
     clusters, times : array-like, optional
-        Which rows may move together, as in `audit`. With neither, the rows are taken as independent.
+        Which rows may move together, as in `audit`. With neither, their order tells.
     sample_weight, scale, pos_label, classes, ties
         As in `audit`.
 
@@ -79,7 +79,7 @@ def calibration_slope(
     """
     everything = with_zero_weights(y, p, sample_weight, scale, pos_label, classes, ties)
     (view,) = binary_views(without_zero_weights(everything).as_probabilities(), "top-label")
-    dependence = dependence_of(y, everything.used_rows, clusters, times)
+    dependence = dependence_of(y, everything.used_rows, clusters, times).noticing(without_zero_weights(everything))
     warn_of_few_units(dependence, view)
     tally = Tally.of(view)
     return slope_of(tally, dependence.tables(view, cuts_for_test(tally)).independent_units())

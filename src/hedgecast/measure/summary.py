@@ -14,18 +14,19 @@ from hedgecast.inputs.options import by_or_groups, real, whole
 from hedgecast.inputs.sample import Sample, Ties, with_zero_weights, without_zero_weights
 from hedgecast.inputs.trials import Trials
 from hedgecast.measure import grids
-from hedgecast.measure.audit import Audit, Priced, audit_of, group_codes
+from hedgecast.measure.audit import Audit, Priced, audit_of, can_part_classes, group_codes, with_classes_apart
 from hedgecast.measure.dependence import read_columns
 from hedgecast.measure.errors import binary_views
-from hedgecast.measure.evidence import Evidence
+from hedgecast.measure.evidence import Evidence, upper_half
 from hedgecast.measure.grids import EACH_CLASS, EACH_GROUP, MAIN, WEIGHT
+from hedgecast.measure.order import Order
 from hedgecast.measure.parts import Part
 from hedgecast.measure.periods import Period
 from hedgecast.measure.scores import ranked_errors, reference_errors, squared_errors, surprises
-from hedgecast.measure.sketch import Sketches, positions_of
+from hedgecast.measure.sketch import Positions, Sketches, positions_of
 from hedgecast.measure.tally import Tally
 from hedgecast.measure.ticks import SPANS_OF_HOURS, spans_of_hours
-from hedgecast.measure.units import Tables
+from hedgecast.measure.units import MOST_CELLS, Tables
 from hedgecast.saving import Saveable, require, stored_array
 
 # The optional columns. Every batch of one summary comes with the same ones.
@@ -37,7 +38,8 @@ class Summary(Saveable):
 
     Scores fall into 3,000 equal bins, with finer ones near 0 and 1 (300 for each class, and 60 for each group).
     The audit's `binning` states the error that this adds. More than 512 clusters are joined at random into that many
-    sets, which keeps the tests valid. Calibrators can `fit_summary` one.
+    sets, which keeps the tests valid. Calibrators can `fit_summary` one. Without clusters or times, batches and
+    summaries are taken to follow one another, and that order tells whether the rows move together.
 
     Attributes
     ----------
@@ -67,7 +69,11 @@ class Summary(Saveable):
         self._groups = grids.blank(0, EACH_GROUP)
         self._group_sums = np.zeros((0, 2))  # Rows, and weighted squared error.
         self._labels: Places = Places()
-        self._sketches = _blank_sketches(days=False)
+        self._cells = MOST_CELLS
+        self._sketches = _blank_sketches(False, self._cells)
+        self._order: Order | None = None  # It is kept without clusters or times, and if it has had every row.
+        # Given groups or times, a summary of each class against the rest. It is None once some rows are not in those.
+        self._apart: list[Summary] | None = []
 
     @by_or_groups
     def update(
@@ -125,23 +131,62 @@ class Summary(Saveable):
         self._add_losses(given, to_beat)
 
         axes = positions_of(cluster_keys, moments, dated)
+        self._add_rows(
+            sample, axes, None if codes is None else places[codes], spans_of_hours(moments) if dated else None
+        )
+        return self
+
+    @property
+    def moves_together(self) -> bool:
+        """Internal. Whether the rows' order has shown that they do."""
+        return self._order is not None and self._order.moves_together
+
+    def _add_rows(self, sample: Sample, axes: dict[str, Positions], groups: Ints | None, hours: Ints | None) -> None:
+        """Add probabilities, with weights in this summary's unit, to the bins and the sketches."""
+        for k, own in enumerate(self._parted(groups is not None or "times" in axes, sample.n_rows)):
+            one = sample.one_against_rest(k)
+            own.rows += one.n_rows
+            own._add_losses(one, None)
+            own._add_rows(one, axes, groups, hours)
+        if sample.counts is not None:
+            self._order = None
+        if self._order is not None:
+            axes = {"order": Positions.of_rows(self._order.rows, len(sample))}
+            self._order.add(sample)
         (view,) = binary_views(sample, "top-label")
         grids.add_rows(view, None, MAIN, self._main)
         self._sketches["main"].add(view, axes, 0, 1)
-        if dated:
-            self._sketches["hours"].add(view, {"times": axes["times"]}, spans_of_hours(moments), SPANS_OF_HOURS)
+        for name in ("hours", "hours by score") if hours is not None else ():
+            self._sketches[name].add(view, {"times": axes["times"]}, hours, SPANS_OF_HOURS)  # type: ignore[arg-type]
         for k in range(len(self._classes)):
             one = sample.one_against_rest(k)
             grids.add_rows(one, None, EACH_CLASS, self._classes[k : k + 1])
             self._sketches["classes"].add(one, axes, k, len(self._classes))
-        if codes is not None:
-            codes = places[codes]
-            grids.add_rows(view, codes, EACH_GROUP, self._groups)
-            self._sketches["groups"].add(view, axes, codes, len(self._labels))
-            errors = squared_errors(sample) * (1 if weights is None else weights)
+        if groups is not None:
+            grids.add_rows(view, groups, EACH_GROUP, self._groups)
+            self._sketches["groups"].add(view, axes, groups, len(self._labels))
+            errors = squared_errors(sample) * (1 if sample.weights is None else sample.weights)
             sums = (sample.row_counts, errors)
-            self._group_sums += np.column_stack([np.bincount(codes, w, len(self._labels)) for w in sums])
-        return self
+            self._group_sums += np.column_stack([np.bincount(groups, w, len(self._labels)) for w in sums])
+
+    def _parted(self, are_needed: bool, arriving: int) -> list["Summary"]:
+        """Each class's own summary, made ready for the rows that have just been counted here."""
+        if not (are_needed or self._apart) or self._apart is None:
+            return []
+        if not can_part_classes(self._n_classes, len(self._labels)) or (not self._apart and self.rows > arriving):
+            self._apart = None
+            return []
+        self._apart = self._apart or [self._blank_for_a_class() for _ in range(self._n_classes)]
+        for own in self._apart:
+            own._prepare(
+                2, [], [name for name in self._options if name != "reference"], self._labels.labels, self._unit
+            )
+        return self._apart
+
+    def _blank_for_a_class(self) -> "Summary":
+        own = Summary()
+        own._cells = MOST_CELLS // self._n_classes
+        return own
 
     def __add__(self, other: "Summary") -> Self:
         return copy.deepcopy(self).__iadd__(other)
@@ -159,6 +204,15 @@ class Summary(Saveable):
             other = copy.deepcopy(other)
             other._rescale(self._unit)
         self.rows += other.rows
+        self._apart = self._apart if other._apart or not self._apart else None
+        for own, theirs in zip(self._parted(other._apart != [], other.rows), other._apart or (), strict=False):
+            own += theirs
+        self._apart = None if other._apart is None else self._apart
+        rows_before = self._order.rows if self._order else 0
+        if self._order and other._order:
+            self._order += other._order
+        else:
+            self._order = None
         self._losses += other._losses
         self._reference_loss += other._reference_loss
         self._tied_weight += other._tied_weight
@@ -169,7 +223,8 @@ class Summary(Saveable):
         np.add.at(self._groups, places, other._groups)
         np.add.at(self._group_sums, places, other._group_sums)
         for name, count in self._counts().items():
-            self._sketches[name].merge(other._sketches[name], places if name == "groups" else np.arange(count), count)
+            questions = places if name == "groups" else np.arange(count)
+            self._sketches[name].merge(other._sketches[name], questions, count, rows_before)
         return self
 
     def audit(
@@ -196,9 +251,11 @@ class Summary(Saveable):
         weight = float(main.weight.sum())
         means = np.full(len(classes) + 1, np.nan) if self._class_losses is None else self._class_losses / weight
         ranked_score, *class_briers = means.tolist()
+        by_order = self.moves_together
+        spans = np.arange(SPANS_OF_HOURS)
 
         def part(kind: str, place: int, label: Any, rows: int, brier: float, tally: Tally) -> Part:
-            return Part.of(label, rows, brier, tally, self._sketches[kind].tables(place))
+            return Part.of(label, rows, brier, tally, self._sketches[kind].tables(place, by_order))
 
         groups = []
         for place, label in enumerate(self._labels.labels):
@@ -212,16 +269,18 @@ class Summary(Saveable):
             brier=float(self._losses[0]) / weight,
             log_loss=float(self._losses[1]) / weight,
             main=main,
-            tables=self._sketches["main"].tables(0),
+            tables=self._sketches["main"].tables(0, by_order),
             classes=[
                 part("classes", k, self._class_labels[k], self.rows, class_briers[k], tally)
                 for k, tally in enumerate(classes)
             ],
             groups=groups,
-            side_by_side=self._sketches["groups"].side_by_side(np.flatnonzero(self._group_sums[:, 0]))
+            side_by_side=self._sketches["groups"].side_by_side(np.flatnonzero(self._group_sums[:, 0]), by_order)
             if groups
             else Tables(),
-            by_hours=self._sketches["hours"].side_by_side(np.arange(SPANS_OF_HOURS)).by_tick,
+            by_hours=self._sketches["hours"].side_by_side(spans).by_tick,
+            upper_by_hours=self._sketches["hours by score"].side_by_side(spans, lowest=upper_half(main)).by_tick,
+            from_order=by_order,
             n_clusters=len(axes["clusters"].starts) or None,
             tick_starts=axes["times"].starts if len(axes["times"].starts) else None,
             dated="times as dates" in self._options,
@@ -231,7 +290,13 @@ class Summary(Saveable):
             tie_spread=self._tied_weight / weight / 4,
         )
         cost = decision.cost_in_audit(None if classes else main, None) if decision else None
-        return audit_of(evidence, cost, period, tolerance)
+        found = audit_of(evidence, cost, period, tolerance)
+        if not (classes and (groups or evidence.tick_starts is not None)):
+            return found
+        apart = self._apart
+        return with_classes_apart(
+            found, (lambda k: apart[k].audit(period=period, tolerance=tolerance)) if apart else None
+        )
 
     def _add_losses(self, given: Sample, to_beat: Floats | None) -> None:
         def total(losses: Floats) -> float:
@@ -258,7 +323,8 @@ class Summary(Saveable):
 
     def _counts(self) -> dict[str, int]:
         """The number of questions in each kind of sketch."""
-        return {"main": 1, "classes": len(self._classes), "groups": len(self._labels), "hours": SPANS_OF_HOURS}
+        hours = dict.fromkeys(("hours", "hours by score"), SPANS_OF_HOURS)
+        return {"main": 1, "classes": len(self._classes), "groups": len(self._labels)} | hours
 
     def _prepare(self, n_classes: int, names: list[Any], options: list[str], labels: list[Any], unit: float) -> Ints:
         """Refuse rows that do not belong, and then make room for them. Return the places of the groups' `labels`."""
@@ -273,7 +339,8 @@ class Summary(Saveable):
             self._n_classes = n_classes
             self._class_labels = names
             self._options = options
-            self._sketches = _blank_sketches(days="times as dates" in options)
+            self._sketches = _blank_sketches("times as dates" in options, self._cells)
+            self._order = Order(n_classes) if set(options) <= {"reference"} else None
             if n_classes > 2:
                 self._classes = grids.blank(n_classes, EACH_CLASS)
                 self._class_losses = np.zeros(n_classes + 1)
@@ -297,6 +364,10 @@ class Summary(Saveable):
             bins *= [factor, factor, factor, factor**2, factor**2]
         for sketches in self._sketches.values():
             sketches.rescale(factor)
+        if self._order:
+            self._order.rescale(factor)
+        for own in self._apart or ():
+            own._rescale(unit)
 
     def __repr__(self) -> str:
         return f"<Summary of {self.rows:,} rows>"
@@ -318,6 +389,8 @@ class Summary(Saveable):
             "groups": self._groups,
             "group_sums": self._group_sums,
             "sketches": {name: sketches.dump() for name, sketches in self._sketches.items()},
+            "order": self._order and self._order.dump(),
+            "apart": self._apart and [own.dump_state() for own in self._apart],
         }
 
     def restore_state(self, state: dict[str, Any]) -> None:
@@ -339,15 +412,24 @@ class Summary(Saveable):
         self._groups = stored_array(state, "groups", (len(self._labels), *self._groups.shape[1:]), 0)
         self._group_sums = stored_array(state, "group_sums", (len(self._labels), 2), 0)
         for name, count in self._counts().items():
-            self._sketches[name].restore(state["sketches"].get(name, {}), count)  # Format 2 has no hours.
+            self._sketches[name].restore(state["sketches"].get(name, {}), count)  # Earlier formats lack some.
+        if self._order and state.get("order"):
+            self._order.restore(state["order"])
+        elif self.rows:
+            self._order = None
+        self._apart = state.get("apart", []) and [self._blank_for_a_class() for _ in self._classes]
+        require(len(state.get("apart") or ()) == len(self._apart or ()), "its classes' summaries are not one for each")
+        for own, saved in zip(self._apart or (), state.get("apart") or (), strict=True):
+            own.restore_state(saved)
         require(bool(self.rows) == bool(self._main[0, :, WEIGHT].any()), "its counts do not add up")
 
 
-def _blank_sketches(days: bool) -> dict[str, Sketches]:
+def _blank_sketches(days: bool, cells: int) -> dict[str, Sketches]:
     """Only the whole log is shown by period, so only its sketch must keep the `days` apart."""
     coarse = grids.edges_of(grids.PART_BY_UNIT)
     main = Sketches(grids.edges_of(grids.MAIN_BY_UNIT), days=days)
-    return {"main": main, "classes": Sketches(coarse), "groups": Sketches(coarse), "hours": Sketches(np.zeros(1))}
+    parts = {name: Sketches(coarse, cells=cells) for name in ("classes", "groups", "hours by score")}
+    return {"main": main, **parts, "hours": Sketches(np.zeros(1))}
 
 
 def _from_format_1(state: dict[str, Any], n_classes: int) -> dict[str, Any]:

@@ -15,6 +15,7 @@ DAY = 86_400.0
 FINEST = -40
 COARSEST = 1024
 MOST_TICKS = 512
+RUNS_OF_ROWS = 256  # The most ticks, where there are no times and they are runs of rows.
 SPANS_OF_HOURS = 8
 WHOLE_DAYS = 10  # From this many days on, a day is never split: it is the commonest span of a shared shock.
 

@@ -3,7 +3,6 @@
 import copy
 import itertools
 import math
-import warnings
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -88,8 +87,6 @@ class StreamBacktest(Reported):
         The blocks and clusters behind the interval.
     loss_before : float
         The measure's mean for the scores as given.
-    cautions : tuple of str
-        What was warned of.
     hiding : HidingCost or None
         If the decision hides outcomes, that is played out. The `saving` then counts exploring, and `decision` does not.
     """
@@ -106,7 +103,6 @@ class StreamBacktest(Reported):
     helps: bool
     units: Units
     loss_before: float
-    cautions: tuple[str, ...]
     conclusion: GainConclusion = "cannot tell"
     hiding: HidingCost | None = None
 
@@ -354,13 +350,14 @@ class Trial:
             )
             self._recent[:] = 0
 
-    def _cautions(self) -> list[str]:
+    def _refuse_if_sorted(self) -> None:
         counts = self._outcome_counts
-        is_sorted = self._outcome_runs == len(counts) and counts.total() - max(counts.values()) >= FEWEST_SORTED
-        return [SORTED] * bool(is_sorted)
+        if self._outcome_runs == len(counts) and counts.total() - max(counts.values(), default=0) >= FEWEST_SORTED:
+            raise InputError(SORTED)
 
     def result(self, period: Period | None = None) -> StreamBacktest:
         """The figures and the verdict for all the rows so far."""
+        self._refuse_if_sorted()
         self._mark()
         before = self.before.audit(period)
         after = self.after.audit(period)
@@ -368,8 +365,6 @@ class Trial:
         if self.before.running and self.after.running:
             reviews = {"before": self.before.running.review(), "after": self.after.running.review()}
         saving = self._savings.result(before, after)
-        for caution in self._cautions():
-            warnings.warn(caution, stacklevel=4)
         return StreamBacktest(
             before=before,
             after=after,
@@ -381,7 +376,6 @@ class Trial:
             helps=saving.per_row.low > 0,
             units=saving.units,
             loss_before=saving.before,
-            cautions=tuple(self._cautions()),
             conclusion=saving.conclusion,
             hiding=self._hiding.result() if self._hiding else None,
         )

@@ -29,6 +29,8 @@ def _words_for_fit(result: Fit) -> Words:
     sentences = [result.reason]
     if result.before:
         sentences.append(f"The scores themselves: {result.before.verdict}")
+        if result.before.units.from_order:
+            step += " The gap is not the same all through the log, so a fixed map may not last."
         if changes_over_time(result.before):
             step += " The gap drifts over time, which a fixed map cannot follow, so try `hedgecast backtest`."
     if result.after and not result.left_alone:

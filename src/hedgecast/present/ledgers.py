@@ -111,9 +111,17 @@ def _conclusion(result: LedgerStatus) -> list[str]:
     if result.hidden and result.hidden.conclusion == "miscalibrated":
         rest = f"Over all the rows: {audited}" if own == "miscalibrated" else "The audit of all the rows misses it."
         return ["Miscalibrated.", *hidden, rest]
+    if result.recent and own != "miscalibrated":
+        return [f"Miscalibrated of late. In {_latest_rows(result)}: {result.recent.verdict}", *hidden]
     if result.conclusion == own:
         return [audited, *hidden]
     return ["Cannot tell. The rows that were seen are within tolerance, but that does not clear the others.", *hidden]
+
+
+def _latest_rows(result: LedgerStatus) -> str:
+    assert result.recent
+    assert result.recent_since is not None
+    return f"the latest {result.recent.rows:,} audited forecasts, from {moment(result.recent_since)} on"
 
 
 def _conclusion_of_audit(result: LedgerStatus) -> str:
@@ -165,6 +173,8 @@ def _next_step(result: LedgerStatus) -> str:
     elif result.hidden and result.hidden.conclusion == "miscalibrated":
         steps.append(hidden_side_step(result.hidden))
         steps += ["Then run `hedgecast ledger acknowledge`."] * result.hidden.alarm.on
+    elif result.recent:
+        steps.append("Look for wrong outcomes or a changed model at that time. `--window` shows those rows in full.")
     elif result.conclusion == "miscalibrated":
         steps.append(
             "Look for wrong outcomes or a changed model. `--window` shows whether the latest rows are off too."
@@ -196,6 +206,9 @@ def _headline_of_ledger_status(result: LedgerStatus) -> Headline:
     if result.hidden and result.hidden.conclusion == "miscalibrated":
         sentence = "The issued forecasts are off for the rows whose outcome your action hides."
         return Headline("alarm", "Alarm" if result.hidden.alarm.on else "Miscalibrated", sentence, figures)
+    if result.recent:
+        sentence = f"In {_latest_rows(result)}, {fault_in_brief(result.recent)}."
+        return Headline("alarm", "Miscalibrated of late", sentence, figures)
     if result.conclusion == "miscalibrated" and result.after:
         sentence = f"Do not take the issued forecasts at face value: {fault_in_brief(result.after)}."
         return Headline("alarm", "Miscalibrated", sentence, figures)

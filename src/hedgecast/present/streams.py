@@ -138,7 +138,7 @@ def _headline_of_stream_backtest(result: StreamBacktest) -> Headline:
         size = percent(saved / abs(result.loss_before)) if result.loss_before else rounded(saved)
         left = ", though they are still not fully calibrated" * (result.after.conclusion == "miscalibrated")
         sentence = f"{doing} would have {'raised' if what == 'gain' else 'cut'} the {what} by {size}{left}."
-        return Headline("doubt" if result.cautions else "good", "It helps", sentence, figures)
+        return Headline("good", "It helps", sentence, figures)
     scores = {
         "miscalibrated": "but the model's own probabilities are off",
         "within tolerance": "and the model's own probabilities are within tolerance",
@@ -209,7 +209,6 @@ def _words_for_stream_backtest(result: StreamBacktest) -> Words:
         sentences.append(f"There are too few {few} to tell much.")
     if result.forecaster.setting_needed:
         sentences.append(f"At the end of the log, {result.forecaster.why_held}.")
-    sentences += [f"Take care: {caution}." for caution in result.cautions]
     steps = [_next_step(result), _step_for_groups(result.after), threshold_to_set(result.after)]
     return Words(" ".join(sentences), " ".join(filter(None, steps)))
 

@@ -31,12 +31,29 @@ REPLAY = (
     "The gap moves, so no fixed correction will last. `hedgecast backtest` shows what a live one would gain, if you "
     "tell it when each outcome was known."
 )
+MAY_NOT_LAST = (
+    "The gap is not the same all through the log, so a fixed map may not last. Give the times (`times=`, "
+    "`--issued-at`) to see whether it drifts, or try `hedgecast backtest` with your real delay."
+)
 REPLAY_SWINGS = "`hedgecast backtest` shows whether following the swings gains, with your real delay."
 
 
 @words_of.register
 def _judge(found: Findings) -> Words:
     """Every sentence follows from `conclusion`, and from those of the groups and the classes."""
+    if found.is_one_sided:
+        which = "the same" if found.n_classes > 2 else "a yes" if found.base_rate else "a no"
+        return Words(
+            f"Cannot tell: every outcome is {which}, so the log is one-sided, and says nothing of calibration.",
+            "Give every forecast, however it came out. If each row holds the chance that was given to what happened, "
+            "give that of one side that was fixed beforehand, and whether that side won.",
+        )
+    if found.are_classes_unseen:
+        return Words(
+            "Cannot tell. The top label is within tolerance everywhere, and so is each class over the whole log. But "
+            "the classes were not looked at within each group and period.",
+            "Audit the classes that matter one at a time, or use fewer groups.",
+        )
     if fault := found.class_fault:
         own = _judge(fault.audit)
         (name,) = quoted([group_name(fault.label)])
@@ -51,6 +68,7 @@ def _judge(found: Findings) -> Words:
     }[found.conclusion](found)
     sentences = [
         opening,
+        *_of_named_outcomes(found),
         *_of_hidden_faults(found),
         *_of_groups(found),
         _sizes(found),
@@ -134,7 +152,7 @@ def _of_doubt(found: Findings) -> Words:
 
     if math.isinf(found.log_loss):
         return Words(opening, "Do not take this for an all-clear. Keep the forecasts off 0 and 1, and audit again.")
-    what = units or ("clusters" if found.units.clusters else "time" if found.units.blocks else "rows")
+    what = units or ("clusters" if found.units.clusters else "time" if found.drift else "rows")
     amount = "More data"
     if found.more_data is not None and found.more_data < MOST_TIMES:
         amount = f"About {float(f'{found.more_data:.2g}'):,g} times as much data"
@@ -143,6 +161,15 @@ def _of_doubt(found: Findings) -> Words:
     if found.drift is not None and found.drift.swings:
         step += f" {REPLAY_SWINGS}"
     return Words(opening, step)
+
+
+def _of_named_outcomes(found: Findings) -> list[str]:
+    """Of two columns, "too low" means nothing until it says which."""
+    if not found.outcome_names:
+        return []
+    first, second = quoted(list(map(group_name, found.outcome_names)))
+    other = _gap(1 - found.mean_forecast, 1 - found.base_rate)
+    return [f"The figures are those of {second}." + f" So {first} is {other}." * found.biased]
 
 
 def _of_hidden_faults(found: Findings) -> list[str]:
@@ -236,6 +263,12 @@ def threshold_to_set(found: Findings) -> str:
 
 def assumption(units: Units) -> str:
     """The sentence that says what was taken as independent."""
+    if units.from_order:
+        return (
+            f"Rows that are near each other in the log miss together, so this takes only {units.blocks} blocks of "
+            "consecutive rows as independent. For a sharper answer, pass `clusters=` or `times=` (`--cluster`, "
+            "`--issued-at`)."
+        )
     ways = []
     if units.clusters is not None:
         ways.append(counted(units.clusters, "cluster"))
@@ -243,7 +276,7 @@ def assumption(units: Units) -> str:
         ways.append(f"{counted(units.blocks, 'block')} of time")
     if not ways:
         return (
-            "This takes the rows as independent: if events repeat or share shocks, "
+            "This takes the rows as independent, as their order shows nothing else: if events repeat or share shocks, "
             "pass `clusters=` or `times=` (`--cluster`, `--issued-at`)."
         )
     return f"This allows for rows that move together within {', or within '.join(ways)}."
@@ -254,7 +287,7 @@ def too_few(units: Units) -> str | None:
     if units.effective is None or units.effective >= ENOUGH_UNITS:
         return None
     by_cluster = units.clusters is not None and (units.blocks is None or units.clusters <= units.blocks)
-    return "clusters" if by_cluster else "independent blocks of time"
+    return "clusters" if by_cluster else f"independent blocks of {'rows' if units.from_order else 'time'}"
 
 
 def group_name(label: Any) -> str:
@@ -284,7 +317,7 @@ def _whole_p_value(found: Findings) -> float:
 
 def _of_bias(found: Findings, alone: bool) -> tuple[str, str]:
     chance = _chance(found.p_value)
-    if alone and _looks_small(found):
+    if alone and _looks_small(found) and not found.units.from_order:
         opening = (
             f"Slightly miscalibrated: the gap is real ({chance}) and looks small, but a larger one is not ruled out."
         )
@@ -293,6 +326,8 @@ def _of_bias(found: Findings, alone: bool) -> tuple[str, str]:
         opening = f"Miscalibrated ({chance}): the forecasts look reversed, since the higher they are, the rarer a yes."
         return opening, "Check that the column holds the chance of yes, and not that of no, and which label means yes."
     opening = f"Miscalibrated, beyond sampling noise ({chance}): {_pattern(found)}."
+    if found.units.from_order:
+        return opening, MAY_NOT_LAST
     if found.drift is None:
         return opening, FIT_OR_REPLAY
     return opening, FIT if alone else FIT_THE_WHOLE

@@ -79,7 +79,7 @@ def write_page(
     environment.filters["printable"] = printable
     environment.filters["words"] = _as_words
     picture, sections = _take_the_telling_picture([_with_numbered_rows(section) for section in sections_of(result)])
-    cautions = [*getattr(result, "cautions", ()), *(note.removeprefix("Warning: ") for note in about.notes)]
+    cautions = [note.removeprefix("Warning: ") for note in about.notes]
     page = environment.get_template("page.html").render(
         title=title or TITLES[type(result)] + f": {about.subject}" * bool(about.subject),
         story=about.story,

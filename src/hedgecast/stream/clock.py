@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, refuse
 from hedgecast.inputs.options import choice, real, whole
-from hedgecast.inputs.times import UNIX_TIMES, Moment, Unit, moment, moments, show, warn_of_dates_as_numbers
+from hedgecast.inputs.times import UNIX_TIMES, Moment, Unit, moment, moments, refuse_dates_as_numbers, show
 
 UNIX_SECONDS = (1e9, 1e10)  # Plain numbers in this range are taken for seconds since 1970, where dates are expected.
 
@@ -62,7 +62,9 @@ class Clock:
             refuse(np.asarray(issued_at).reshape(-1), backwards, "issued_at", "rows must be sorted by it")
         self._check(issued[0], unit, n_open)
         if unit == "numbers" and self._age is not None:
-            warn_of_dates_as_numbers(issued)
+            refuse_dates_as_numbers(
+                np.append(issued, [self.now] * (self.unit == "numbers" and math.isfinite(self.now)))
+            )
         known, known_unit = (issued, unit) if known_at is None else moments(known_at, "known_at", never=True)
         if known_unit != unit and np.isfinite(known).any():
             raise InputError(f"issued_at holds {unit} and known_at holds {known_unit}: use one kind for both")

@@ -69,7 +69,7 @@ def span(text: str) -> str:
     )
 
 
-def decimal_mark(text: str, ask: Ask, column: str, semicolons: bool) -> Decimal:
+def decimal_mark(text: str, ask: Ask, column: str, semicolons: bool, is_whole: bool = False) -> Decimal:
     """Tell the decimal mark from the cells that can be read only one way. 1,234 alone could be either."""
 
     def telling(mark: str) -> str:
@@ -81,6 +81,8 @@ def decimal_mark(text: str, ask: Ask, column: str, semicolons: bool) -> Decimal:
     if points or commas:
         return "comma" if commas > points else "point"
     doubtful = doubtful_comma or (doubtful_point if semicolons else None)
+    if doubtful and is_whole and not (doubtful_comma and doubtful_point):
+        return "point" if doubtful_comma else "comma"
     if doubtful:
         raise InputError(
             f"column {column!r} has {doubtful!r}, where the mark may set off decimals or thousands: "

@@ -1,12 +1,13 @@
 """The roles of a log's columns: which hold the scores, the outcome, the groups and the times."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 
 from hedgecast.inputs.arrays import Scale
+from hedgecast.inputs.matching import in_words, own_words
 from hedgecast.tables import fields
-from hedgecast.tables.outcomes import Meanings
+from hedgecast.tables.outcomes import Meanings, spelling
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,19 @@ class Columns:
     known_at: str | None = None
     delay: timedelta | None = None
     compact: fields.Compact = "dates"
+
+    def __post_init__(self) -> None:
+        """Of two columns the second is yes. So if `positive` names the class of one, that one is put second."""
+        said = self.meanings
+        if len(self.scores) != 2 or self.models or len(self.outcome) != 1 or len(said.positive) != 1 or said.negative:
+            return
+        names, yes = own_words(self.scores), in_words(said.positive[0])
+        if said.classes:
+            names, yes = list(map(spelling, said.classes)), spelling(said.positive[0])
+        if yes in names:
+            step = 1 if names.index(yes) else -1
+            meanings = replace(said, positive=(), classes=said.classes[::step])
+            vars(self).update(scores=self.scores[::step], reference=self.reference[::step], meanings=meanings)
 
     @property
     def names(self) -> list[str]:

@@ -69,6 +69,10 @@ def score(table: Table, column: str, scale: Scale) -> Field:
             )
 
     def diagnose() -> None:
+        if table.ask(f"count(*) FILTER (starts_with(trim({name}::TEXT), '['))")[0] > table.n_rows / 2:
+            raise InputError(
+                f"column {column!r} of {table.name} has a list in each cell: to take it apart, {SEE_QUERY}"
+            )
         finite = f"FILTER (isfinite({sql}))"
         outside = (
             f"FILTER (isfinite({sql}) AND {sql} NOT BETWEEN '{low - ROUNDING}'::DOUBLE AND '{high + ROUNDING}'::DOUBLE)"
@@ -110,14 +114,18 @@ def printed_decimals(table: Table, columns: list[str], scale: Scale) -> int | No
     return max(count or 0 for count in table.ask(", ".join(counts))) or None
 
 
-def number(table: Table, column: str, low: float = -math.inf, *, optional: bool = False) -> Field:
-    """Numbers of `low` or more."""
+def number(
+    table: Table, column: str, low: float = -math.inf, *, optional: bool = False, is_whole: bool = False
+) -> Field:
+    """Numbers of `low` or more. In one that `is_whole`, a mark before three digits sets off thousands."""
     name, kind = table.find(column)
     sql = f"{name}::DOUBLE"
     if not is_numeric(kind):
         text = f"{name}::TEXT"
         semicolons = any(part.separator == ";" for part in table.holder_of(column).parts)
-        sql = cells.number(text, table.dialect.decimal or cells.decimal_mark(text, table.ask, column, semicolons))
+        sql = cells.number(
+            text, table.dialect.decimal or cells.decimal_mark(text, table.ask, column, semicolons, is_whole)
+        )
     return Field(column, sql, bounded(low, math.inf, optional), f"it must be {describe_range(low, math.inf)}")
 
 
@@ -288,6 +296,16 @@ def _kind_in_all_files(table: Table, column: str) -> str | None:
     return next(iter(kinds), None)
 
 
+def _without_unit(table: Table, column: str, text: str) -> str:
+    """SQL for the numbers in a column of such as $1.50 or 12 kg. With several units, their sizes cannot be told."""
+    has_unit = f"regexp_full_match(trim({text}), '{WITH_UNIT}')"
+    (units,) = table.ask(f"list(DISTINCT regexp_replace({text}, '[-\\d.,\\s]', '', 'g')) FILTER ({has_unit})")
+    if len(units) > 1:
+        raise InputError(f"column {column!r} has numbers in the units {sorted(units)[:5]}: write them all in one")
+    bare = f"CASE WHEN {has_unit} THEN regexp_replace({text}, '[^-\\d.,]', '', 'g') ELSE {text} END"
+    return cells.number(bare, table.dialect.decimal or cells.decimal_mark(bare, table.ask, column, False))
+
+
 def feature(table: Table, column: str) -> Field:
     """Numbers where most filled cells are numbers, and otherwise labels. Leading zeros mark a code, not a number."""
     name, kind = table.find(column)
@@ -310,10 +328,7 @@ def feature(table: Table, column: str) -> Field:
         if (share or 0) > NUMERIC_SHARE:
             value = number(table, column).sql
         elif (share_with_unit or 0) > NUMERIC_SHARE:
-            warnings.warn(
-                f"column {column!r} has numbers with a unit, which count as labels: remove it to use their sizes",
-                stacklevel=1,
-            )
+            value = _without_unit(table, column, text)
 
     def convert(pairs: Any) -> tuple[Feature, None]:
         values, texts = pairs.flatten()

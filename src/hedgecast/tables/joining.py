@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from hedgecast.inputs import InputError
 from hedgecast.tables import fields
@@ -13,6 +14,19 @@ from hedgecast.tables.table import Table
 
 ROWS_A_SHARE = 1_000_000  # Of the outcomes. The database's own join runs out of memory on many more keys of text.
 PLAIN = "FORMAT parquet, COMPRESSION uncompressed"
+
+
+class Key(NamedTuple):
+    """What each of the two tables calls a column by which they match."""
+
+    in_forecasts: str
+    in_outcomes: str
+
+    @classmethod
+    def of(cls, text: str) -> "Key":
+        """From one name, or from two with = between them."""
+        own, _, theirs = text.partition("=")
+        return cls(own, theirs) if own and theirs else cls(text, text)
 
 
 @dataclass(frozen=True)
@@ -29,7 +43,7 @@ class JoinedTable(Table):
     Several forecasts may share a key, as those of one event do. A forecast that matches nothing has empty cells there.
     """
 
-    def __init__(self, forecasts: Table, outcomes: Table, keys: Sequence[str], wanted: Sequence[str]) -> None:
+    def __init__(self, forecasts: Table, outcomes: Table, keys: Sequence[Key], wanted: Sequence[str]) -> None:
         vars(self).update(vars(forecasts))
         self._forecasts = forecasts
         self._outcomes = outcomes
@@ -60,7 +74,7 @@ class JoinedTable(Table):
             return f"{self._outcomes.name} has no row for row {row + 1:,} of the forecasts, so its {column!r} is empty"
         return self._outcomes.describe(matched, column)
 
-    def _match(self, keys: Sequence[str]) -> Path:
+    def _match(self, keys: Sequence[Key]) -> Path:
         """Store the outcomes' cells in the forecasts' order, so that the two can be read side by side."""
         forecasts = self._forecasts
         outcomes = self._outcomes
@@ -70,7 +84,7 @@ class JoinedTable(Table):
         own = _in_shares(forecasts, f"{own_key} AS key, place", n_shares)
         theirs = _in_shares(outcomes, f"{their_key} AS key, place AS matched{taken}", n_shares)
         if repeated := [places for share in theirs if (places := _first_repeat(outcomes, share))]:
-            first, second = (outcomes.describe(row, keys[0]) for row in min(repeated))
+            first, second = (outcomes.describe(row, keys[0].in_outcomes) for row in min(repeated))
             raise InputError(
                 f"a key is repeated among the outcomes: {first}; and {second}. Keep one row for each key or, if "
                 "another column tells them apart, give that as a second --key"
@@ -87,25 +101,25 @@ class JoinedTable(Table):
         )
         return file
 
-    def _count_unmatched(self, keys: Sequence[str]) -> Unmatched:
+    def _count_unmatched(self, keys: Sequence[Key]) -> Unmatched:
         n_outcomes = self._outcomes.n_rows
         used = f"bit_count(bitstring_agg(matched, 0, {max(n_outcomes - 1, 0)}))"
         found, used = self.database.execute(f"SELECT count(matched), {used} FROM {self._matches}").fetchone()
         if not found and self.n_rows and n_outcomes:
-            first = "; ".join(table.describe(0, keys[0]) for table in (self._forecasts, self._outcomes))
+            first = "; ".join(map(Table.describe, (self._forecasts, self._outcomes), (0, 0), keys[0]))
             raise InputError(f"no key of the forecasts is among the outcomes. For instance: {first}")
         return Unmatched(self.n_rows - found, n_outcomes - int(used or 0))
 
 
-def _keys_of(forecasts: Table, outcomes: Table, keys: Sequence[str]) -> tuple[str, str]:
+def _keys_of(forecasts: Table, outcomes: Table, keys: Sequence[Key]) -> tuple[str, str]:
     """SQL for each side's key, which is NULL if any part is empty. As everywhere, 7, 7.0 and "7" are one."""
     parts = []
-    for column in keys:
-        sides = [(table, *table.find(column)) for table in (forecasts, outcomes)]
+    for key in keys:
+        sides = [(table, *table.find(column)) for table, column in zip((forecasts, outcomes), key, strict=True)]
         if all(_are_plain_integers(*side) for side in sides):  # These are far quicker to match than text.
             parts.append([f"try_cast({name} AS BIGINT)" for _, name, _ in sides])
         else:
-            parts.append([_as_key(table, column) for table, _, _ in sides])
+            parts.append(list(map(_as_key, (forecasts, outcomes), key)))
     own, theirs = map(_as_one, zip(*parts, strict=True))
     return own, theirs
 

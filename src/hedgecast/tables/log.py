@@ -1,9 +1,11 @@
 """A log of forecasts in a table: scores, and perhaps outcomes, weights, groups and times."""
 
 import functools
+import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +17,7 @@ from hedgecast.inputs.trials import Trials
 from hedgecast.tables import fields, outcomes
 from hedgecast.tables.batches import Batch, Fault, Field
 from hedgecast.tables.columns import Columns
-from hedgecast.tables.outcomes import NO_OUTCOME, TIE, Meanings
+from hedgecast.tables.outcomes import NO_OUTCOME, TIE, VOID, Meanings
 from hedgecast.tables.table import FEWEST_FOR_A_COLUMN, SOME_ROWS, Table
 
 
@@ -59,17 +61,11 @@ class Log:
     ) -> None:
         self.table = table
         self.columns = columns
-        self.n_unresolved = 0
-        self.n_unforecast = 0
-        self.n_tied = 0
-        self.n_unsettled = 0
-        self.n_yeses = 0
-        self._n_trials = 0.0
         self.deadline: Deadline | None = None
-        self.span = (math.inf, -math.inf)  # The first time of issue so far, and the last.
         self.cells = table.n_rows * len(columns.scores)
         self.time_reading: fields.Compact | None = None
-        self._margins = np.zeros(2)  # The sum of the odds' margins, and their number.
+        self._is_only_judged = not in_order and bool(columns.outcome)
+        self._start_counting()
         self._check_columns(in_order)
         self._fields = {f"p{i}": fields.score(table, name, columns.scale) for i, name in enumerate(columns.scores)}
         self._fields |= {f"by{i}": fields.group(table, name) for i, name in enumerate(columns.by)} | (extra or {})
@@ -94,6 +90,22 @@ class Log:
         if columns.delay is not None and not (columns.issued_at and self.dated):
             raise InputError(f"a --delay that is a length of time needs dates in --issued-at. {UNIX_TIMES}")
 
+    def start_again(self) -> None:
+        """Make ready for another pass over the rows."""
+        self.table.start_counting()
+        self._start_counting()
+
+    def _start_counting(self) -> None:
+        self.n_unresolved = 0
+        self.n_unforecast = 0
+        self.n_tied = 0
+        self.n_void = 0
+        self.n_unsettled = 0
+        self.outcomes_seen: set[float] = set()  # It may stop growing at two.
+        self.span = (math.inf, -math.inf)  # The first time of issue so far, and the last.
+        self._n_trials = 0.0
+        self._margins = np.zeros(2)  # The sum of the odds' margins, and their number.
+
     @property
     def dated(self) -> bool:
         """Whether the times are dates."""
@@ -114,12 +126,13 @@ class Log:
             - self.n_unforecast
             - self.n_unresolved
             - self.n_unsettled
+            - self.n_void
             - dropped_ties
         )
 
     def __iter__(self) -> Iterator[Batch]:
         columns = self.columns
-        for batch in self.table.batches(self._fields, self._order):
+        for batch in self.table.batches(self._fields, self._order, self._is_left_out):
             for role, names in (("p", columns.scores), ("reference", columns.reference)):
                 if names:
                     self._join_scores(batch, role, list(names))
@@ -147,8 +160,8 @@ class Log:
                     batch.values[role] = {name: batch.values.pop(f"{stem}{i}") for i, name in enumerate(names)}
             if columns.outcome:
                 self._count_outcomes(batch)
-            if columns.issued_at and len(batch):
-                self.span = min(self.span[0], batch["issued_at"].min()), max(self.span[1], batch["issued_at"].max())
+            if columns.issued_at and len(times := batch["issued_at"][np.isfinite(batch["issued_at"])]):
+                self.span = min(self.span[0], times.min()), max(self.span[1], times.max())
             yield batch
         if self.table.n_dropped == self.table.n_rows > 0:
             raise InputError(f"every row is bad. The first: {self.table.first_dropped}")
@@ -172,6 +185,16 @@ class Log:
         cells = self.table.n_rows * len(self._fields)
         limits.within(cells, limits.CELLS_IN_MEMORY, "cells", "this job needs them all at once, so use a sample")
         return Batch.joined(list(self))
+
+    def _is_left_out(self, batch: Batch, field: str) -> Bools:
+        """The rows that will be left out whatever a field holds: for having no forecast, or no outcome to judge."""
+        forecasts = [f"p{i}" for i in range(len(self.columns.scores))]
+        left_out = np.zeros(len(batch), bool)
+        if forecasts and field not in forecasts:
+            left_out |= np.isnan([batch[name] for name in forecasts]).all(axis=0)
+        if self._is_only_judged and batch["y"] is not None and field not in (*forecasts, "y"):
+            left_out |= np.isin(batch["y"], (NO_OUTCOME, VOID))
+        return left_out
 
     def _refuse_a_remnant(self) -> None:
         """Bad rows may be few among all the rows, and yet be most of the outcomes, or hold most of the trials."""
@@ -241,25 +264,29 @@ class Log:
                 raise InputError(
                     "--trials takes one --prob, the chance of yes, one --outcome that counts the yeses, and no labels"
                 )
-            return {
-                "yeses": outcomes.count(self.table, columns.outcome[0], optional=True),
-                "trials": outcomes.count(self.table, columns.trials, optional=True),
-            }
+            trials = outcomes.count(self.table, columns.trials, optional=True)
+            return {"yeses": outcomes.yeses(self.table, columns.outcome[0], trials), "trials": trials}
         if not columns.outcome:
             return {}
         if said.classes and columns.scores and len(said.classes) != max(columns.width, 2):
             raise InputError(f"--classes names {len(said.classes)} labels for {columns.width} --prob columns")
         if said.predicted is not None:
-            if columns.width > 1 or len(columns.outcome) > 1 or said != Meanings(predicted=said.predicted):
+            if (
+                columns.width > 1
+                or len(columns.outcome) > 1
+                or replace(said, void=()) != Meanings(predicted=said.predicted)
+            ):
                 raise InputError("--predicted takes one --prob, its confidence, one --outcome, and no other labels")
-            return {"y": outcomes.hits(self.table, columns.outcome[0], said.predicted)}
+            return {"y": outcomes.hits(self.table, columns.outcome[0], said.predicted, said.void, bool(columns.scores))}
         if len(columns.outcome) == 1:
-            return {"y": outcomes.outcome(self.table, columns.outcome[0], said, columns.class_names)}
+            filled = (f"NOT isnan({self._fields[f'p{i}'].sql})" for i in range(len(columns.scores)))
+            among = " OR ".join(itertools.islice(filled, 0, None, max(columns.width, 1))) or "true"
+            return {"y": outcomes.outcome(self.table, columns.outcome[0], said, columns.class_names, among)}
 
         count = columns.width or len(said.classes) or 2
         if said.ties:
             raise InputError("--ties is for one --outcome column: give a draw a column of its own")
-        if len(columns.outcome) != count or said.positive or said.negative:
+        if len(columns.outcome) != count or said.positive or said.negative or said.void:
             raise InputError(
                 f"--outcome is given {len(columns.outcome)} times, for forecasts of {count} column{'s' * (count > 1)}: "
                 "give it once or, with no other labels, once for each class"
@@ -343,6 +370,7 @@ class Log:
         self.table.reject(batch, faults)
         yeses, trials = (np.nan_to_num(batch.values.pop(name), nan=-1) for name in ("yeses", "trials"))
         self._n_trials += float(trials.clip(0).sum())
+        limits.within(int(self._n_trials), limits.TRIALS, "trials", f"check that {column!r} holds counts")
         batch.values["y"] = np.where(yeses < 0, NO_OUTCOME, 0)
         batch.values["counts"] = Trials(np.maximum(yeses, 0), np.where(yeses < 0, 0, trials))
 
@@ -354,15 +382,26 @@ class Log:
         self.table.reject(batch, [Fault(early, column, f"an outcome needs a time{since}")])
 
     def _count_outcomes(self, batch: Batch) -> None:
+        is_void = batch["y"] == VOID
+        if is_void.any():
+            self.n_void += int(is_void.sum())
+            batch.leave_out(is_void)
         unsettled = 0
         if self.deadline is not None:
             settled = self.deadline.has_passed(batch)
             batch.values["y"] = np.where(settled, batch["y"], NO_OUTCOME)
             unsettled = int(np.count_nonzero(~settled))
         self.n_unsettled += unsettled
-        self.n_yeses += int(np.count_nonzero(batch["y"] == 1))
         self.n_unresolved += int(np.count_nonzero(batch["y"] == NO_OUTCOME)) - unsettled
+        tied = batch.values["is_tie"] = batch["y"] == TIE
         if ties := self.columns.meanings.ties:
-            tied = batch["y"] == TIE
             self.n_tied += int(tied.sum())
             batch.values["y"] = np.where(tied, 0.5 if ties == "half" else NO_OUTCOME, batch["y"])
+        if len(self.outcomes_seen) < 2:
+            self._note_outcomes(batch["y"], batch["counts"])
+
+    def _note_outcomes(self, y: Floats, counted: Trials | None) -> None:
+        known: Any = y[y >= 0]
+        if counted is not None:
+            known = np.flatnonzero([(counted.yeses < counted.trials)[y >= 0].any(), counted.yeses[y >= 0].any()])
+        self.outcomes_seen.update((float(known.min()), float(known.max())) if len(known) else ())

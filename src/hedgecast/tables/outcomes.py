@@ -4,7 +4,7 @@ import functools
 import re
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -22,13 +22,16 @@ from hedgecast.tables.table import Table
 NO_OUTCOME = -1
 BAD = -2
 TIE = -3
+VOID = -4
 YES = ("1", "true", "yes", "t", "y")
 NO = ("0", "false", "no", "f", "n")
 TIED = ("0.5", "tie", "draw")
+MOST_LABELS = 20_000
+RATE_DECIMALS = 2  # For a rate that is stored as a number, and may have been rounded.
 COMMON_SHARE = 0.1
 CURE = "Say what it means, or mend it. Leaving such rows out with --drop-bad is sound only if chance picked them"
 NAME_THEM = "name each label that means yes with --positive, and each that means no with --negative"
-COUNTS = "If the column counts each row's yeses, give their trials with --trials"
+COUNTS = f"If the column counts each row's yeses, give their trials with --trials. If it is a measurement, {SEE_QUERY}"
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,7 @@ class Meanings:
     ties: Ties | None = None
     predicted: str | None = None
     are_durations: bool = False
+    void: Sequence[str] = ()
 
 
 def _durations(table: Table, column: str) -> Field:
@@ -59,13 +63,30 @@ def _durations(table: Table, column: str) -> Field:
 
 def count(table: Table, column: str, *, optional: bool) -> Field:
     """Whole numbers of 0 or more. An empty cell is NaN."""
-    field = fields.number(table, column, 0, optional=optional)
+    field = fields.number(table, column, 0, optional=optional, is_whole=True)
 
     def convert(values: Any) -> tuple[Any, Bools]:
         numbers, is_bad = field.convert(values)
         return numbers, (numbers % 1 > 0) | (numbers > limits.TRIALS) | (False if is_bad is None else is_bad)
 
     return Field(column, field.sql, convert, "a count is a whole number of 0 or more")
+
+
+def yeses(table: Table, column: str, trials: Field) -> Field:
+    """A count or, from a column of rates, the whole number of yeses that gives each one as it is printed."""
+    field = count(table, column, optional=True)
+    sql = field.sql
+    most, fractions, ones = table.ask(
+        f"max({sql}) FILTER (isfinite({sql})), count_if({sql} % 1 > 0), count_if({sql} = 1)"
+    )
+    if most is None or most > 1 or fractions <= ones:
+        return field
+    exact = f"({field.sql}) * ({trials.sql})"
+    slack = f"0.5 * 10 ** -{fields.printed_decimals(table, [column], 'probability') or RATE_DECIMALS} * ({trials.sql})"
+    sql = f"CASE WHEN abs({exact} - round({exact})) <= {slack} + 1e-9 THEN round({exact}) ELSE {exact} END"
+    return replace(
+        field, sql=f"coalesce({sql}, {field.sql})", rule="a rate times its trials is a whole number of yeses"
+    )
 
 
 def spelling(text: str | None) -> str:
@@ -77,11 +98,15 @@ def spelling(text: str | None) -> str:
     return str(int(value)) if value.is_integer() and abs(value) < 2**53 else str(value)
 
 
-def outcome(table: Table, column: str, said: Meanings, score_names: Sequence[str] = ()) -> Field:
-    """Class numbers, NO_OUTCOME for an empty cell, and TIE. `score_names` are the scores' columns, if several."""
+def outcome(table: Table, column: str, said: Meanings, score_names: Sequence[str] = (), among: str = "true") -> Field:
+    """Class numbers, NO_OUTCOME for an empty cell, TIE and VOID.
+
+    `score_names` are the scores' columns, if several. Only the rows `among` which some SQL holds tell what labels mean.
+    """
     if said.are_durations:
         return _durations(table, column)
-    labels = _Labels(table, column)
+    void = set(map(spelling, said.void))
+    labels = _Labels(table, column, among, void)
     classes = said.classes or score_names
     if classes:
         if said.positive or said.negative:
@@ -95,21 +120,22 @@ def outcome(table: Table, column: str, said: Meanings, score_names: Sequence[str
         raise InputError("--negative needs --positive")
     else:
         meaning = dict.fromkeys(YES, 1) | dict.fromkeys(NO, 0)
-        rule = "an outcome is 1 or 0, yes or no, or true or false (name other labels with --positive)"
+        rule = "an outcome is 1 or 0, yes or no, or true or false (name other labels with --positive, or --void)"
     if said.ties:
         if len(classes) > 2:
             raise InputError("--ties is for yes-or-no outcomes: among several classes, a draw is a class of its own")
         meaning = dict.fromkeys(TIED, TIE) | meaning
+    meaning |= dict.fromkeys(void, VOID)
     is_plain = not classes and not said.positive
 
     def code_of(label: str) -> int:
         # Beside zeros, -1 may stand for "unknown", which is no outcome to guess.
-        if is_plain and label == "-1" and "0" not in labels.counts:
+        if is_plain and label == "-1" and label not in void and "0" not in labels.counts:
             return 0
         return meaning.get(label, NO_OUTCOME if label in cells.EMPTY else BAD)
 
     def convert(values: Any) -> tuple[Ints, Bools | None]:
-        if is_plain and not values.null_count and labels.are_whole_numbers:
+        if is_plain and not void and not values.null_count and labels.are_whole_numbers:
             numbers = values.to_numpy()
             if numbers.min() >= 0 and numbers.max() <= 1:
                 return numbers.astype(np.int64), None
@@ -130,16 +156,20 @@ def flag(table: Table, column: str) -> Field:
     return replace(outcome(table, column, Meanings()), rule=rule, diagnose=lambda: None)
 
 
-def hits(table: Table, column: str, predicted: str) -> Field:
+def hits(table: Table, column: str, predicted: str, void: Sequence[str], is_whole_log: bool) -> Field:
     """Whether each predicted label came true."""
+    came, guessed = (_Labels(table, name) for name in (column, predicted))
+    are_all_seen = is_whole_log and 0 < len(came.counts) < MOST_LABELS / 2 and len(guessed.counts) < MOST_LABELS / 2
+    if are_all_seen and not came.counts.keys() & guessed.counts.keys():
+        raise InputError(f"{came}, and {guessed}. They share no label, so no prediction can be right: spell them alike")
 
     def convert(pairs: Any) -> tuple[Ints, Bools]:
-        places: dict[str, int] = dict.fromkeys(cells.EMPTY, -1)
+        places: dict[str, int] = dict.fromkeys(cells.EMPTY, NO_OUTCOME) | dict.fromkeys(map(spelling, void), VOID)
         happened, said = (
             np.array([places.setdefault(spelling(label), len(places)) for label in each.labels])[each.codes]
             for each in map(coded, pairs.flatten())
         )
-        return np.where(happened < 0, NO_OUTCOME, happened == said), (said < 0) & (happened >= 0)
+        return np.where(happened < 0, happened, happened == said), (said < 0) & (happened >= 0)
 
     sql = f"{{'happened': {table.find(column)[0]}::TEXT, 'said': {table.find(predicted)[0]}::TEXT}}"
     return Field(predicted, sql, convert, "it must be filled in")
@@ -148,7 +178,9 @@ def hits(table: Table, column: str, predicted: str) -> Field:
 class _Labels:
     """A column's labels, counted only if that is needed."""
 
-    def __init__(self, table: Table, column: str) -> None:
+    def __init__(self, table: Table, column: str, among: str = "true", void: Collection[str] = ()) -> None:
+        self.among = among
+        self.void = void
         self.table = table
         self.column = column
         self.name, kind = table.find(column)
@@ -157,10 +189,11 @@ class _Labels:
     @functools.cached_property
     def counts(self) -> Counter[str]:
         """The commonest first."""
-        query = f"SELECT {self.name}::TEXT, count(*) FROM {self.table.source} GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 20000"
+        rows = f"{self.table.source} WHERE {self.among}"
+        query = f"SELECT {self.name}::TEXT, count(*) FROM {rows} GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT {MOST_LABELS}"
         counts: Counter[str] = Counter()
         for text, count in self.table.database.execute(query).fetchall():
-            if spelling(text) not in cells.EMPTY:
+            if spelling(text) not in cells.EMPTY and spelling(text) not in self.void:
                 counts[spelling(text)] += count
         return counts
 
@@ -235,6 +268,8 @@ def _diagnose(labels: _Labels, codes: dict[str, int], n_classes: int, rule: str,
         return None
     if n_classes == 2 and len(bad) > 1 and all(label.isdigit() for label in bad):
         rule = f"{rule}. {COUNTS}"
+    elif n_classes == 2 and len(bad) > 1 and all(re.fullmatch(r"-?[\d.]+", label) for label in bad):
+        rule = f"{rule}. If the outcome is whether a measurement passed some level, {SEE_QUERY}"
     elif n_classes == 2 and not any(label.isdigit() for label in bad) and not any(code >= 0 for code in codes.values()):
         rule = f"{rule}. If there is a row for each class, {SEE_QUERY}"
     ((commonest, count),) = bad.most_common(1)

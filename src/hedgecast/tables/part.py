@@ -43,7 +43,7 @@ class Request:
         """How well a row would do as the header: the wanted names in it and, failing some, its filled cells."""
         cells = set(map(loosely, row))
         found = sum(loosely(name) in cells for name in self.wanted)
-        return found, 0 if found == len(self.wanted) else sum(bool(cell.strip()) for cell in row)
+        return found, 0 if found == len(self.wanted) > 0 else sum(bool(cell.strip()) for cell in row)
 
 
 @dataclass(frozen=True)

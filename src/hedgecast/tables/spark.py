@@ -17,13 +17,14 @@ import pyarrow as pa
 
 from hedgecast.calibrate.calibrator import Calibrator
 from hedgecast.decide.decision import Decision
-from hedgecast.inputs import InputError
+from hedgecast.inputs import InputError, arrays
 from hedgecast.inputs.arrays import Floats, Scale, even_chance
 from hedgecast.inputs.errors import CellError, import_extra
 from hedgecast.inputs.labels import Classes, Coded, Label, crossed, group_labels, identity
 from hedgecast.inputs.options import by_or_groups
-from hedgecast.inputs.sample import Ties
+from hedgecast.inputs.sample import Ties, with_zero_weights
 from hedgecast.inputs.trials import counts
+from hedgecast.measure import missing
 from hedgecast.measure.audit import Audit
 from hedgecast.measure.conclusions import check_tolerance
 from hedgecast.measure.periods import Period, check_period
@@ -45,7 +46,7 @@ Names = str | Sequence[str]
 _types = import_extra("pyspark.sql.types", "spark")
 _functions = import_extra("pyspark.sql.functions", "spark")
 _UTC = ("UTC", "Etc/UTC", "GMT", "Etc/GMT", "Z", "+00:00")
-_PART = "summary string, unresolved long, error string"
+_PART = "summary string, unresolved long, answers array<double>, error string"
 
 
 @by_or_groups
@@ -92,9 +93,25 @@ def summarize(
     single = {role: _find(frame, name)[0] for role, name in named.items() if name is not None}
     of = _find(frame, trials or ())
 
+    def answers_in(batch: Any) -> Any:
+        """The sums that tell whether the rows which have outcomes can speak for the rest."""
+        known = _resolved(batch[y])
+        given = _scores(batch, scores)
+        codes = np.full(len(batch), -1)
+        if known.any():
+            answered = batch.filter(known)
+            rows = with_zero_weights(
+                _values(answered[y]), _scores(answered, scores), None, scale, pos_label, classes, ties, is_batch=True
+            )
+            codes[known] = rows.y
+        weights = None if weight is None else np.nan_to_num(_values(batch[single["sample_weight"]]).astype(float))
+        p = arrays.probabilities(arrays.scores(given, scale), scale)
+        return missing.sums_of(codes, p, weights, np.zeros(len(batch), np.int64))[..., 0]
+
     def of_partition(batches: Iterator[Any]) -> Iterator[Any]:
         summary = Summary()
         unresolved = 0
+        answers = []
         try:
             for whole in batches:
                 batch = whole.filter(_resolved(whole[y]) & _has_forecast(whole, scores))
@@ -113,7 +130,9 @@ def summarize(
                         classes=classes,
                         ties=ties,
                     )
-            yield _part(summary, unresolved, None)
+                if not of and len(forecast := whole.filter(_has_forecast(whole, scores))):
+                    answers.append(answers_in(forecast))
+            yield _part(summary, unresolved, None, np.sum(answers, axis=0) if answers else ())
         except CellError as error:
             columns = {"y": outcome, "yeses": outcome, "of": trials, "reference": reference} | named
             column = columns.get(error.name, prob)
@@ -125,6 +144,11 @@ def summarize(
     (merged,) = needed.mapInArrow(of_partition, _PART).repartition(1).mapInArrow(_merge, _PART).collect() or [None]
     if merged is None or merged.error:
         raise InputError(merged.error if merged else "the frame is empty")
+    if merged.answers and missing.may_mislead(np.reshape(merged.answers, (-1, missing.SCORES_OF_YESES + 1, 1))):
+        raise InputError(
+            "some rows have no outcome, and the others are not shown to be like them, so a gap may come only from "
+            "which outcomes are known: filter the frame to the rows whose deadline has passed, or fill in the rest"
+        )
     if merged.unresolved:
         warnings.warn(
             f"{merged.unresolved:,} rows have no outcome yet, or no forecast, and are in no figure", stacklevel=2
@@ -179,7 +203,10 @@ def fit(calibrator: C, frame: "DataFrame", **columns: Any) -> C:
     --------
     >>> fit(hc.Isotonic(), frame, prob="p", outcome="y")  # doctest: +SKIP
     """
-    return calibrator.fit_summary(summarize(frame, **columns))
+    summary = summarize(frame, **columns)
+    if summary.rows and all(tally.base_rate in (0, 1) for tally in summary.tallies()):
+        raise InputError("every outcome is the same, so the log is one-sided, and no map is fitted to it")
+    return calibrator.fit_summary(summary)
 
 
 def apply(calibrator: Calibrator, frame: "DataFrame", *, prob: Names, prefix: str = "") -> "DataFrame":
@@ -412,18 +439,21 @@ def _extended(batch: Any, count: int, parts: list[Floats], present: Any) -> Any:
     return pa.record_batch(columns, list(map(str, range(len(columns)))))
 
 
-def _part(summary: Summary, unresolved: int, error: str | None) -> Any:
+def _part(summary: Summary, unresolved: int, error: str | None, answers: Any = ()) -> Any:
+    sums = pa.array([np.ravel(answers)], pa.list_(pa.float64()))
     return pa.record_batch(
-        {"summary": [dumps(summary)], "unresolved": [unresolved], "error": pa.array([error], "string")}
+        {"summary": [dumps(summary)], "unresolved": [unresolved], "answers": sums, "error": pa.array([error], "string")}
     )
 
 
 def _merge(batches: Iterator[Any]) -> Iterator[Any]:
     total = Summary()
     unresolved = 0
+    answers = []
     error = None
     for part in (part for batch in batches for part in batch.to_pylist()):
         total += loads(part["summary"], "an executor's summary")
         unresolved = unresolved + part["unresolved"]
+        answers += [part["answers"]] if part["answers"] else []
         error = error or part["error"]
-    yield _part(total, unresolved, error)
+    yield _part(total, unresolved, error, np.sum(answers, axis=0) if answers else ())

@@ -1,14 +1,15 @@
 """One or many files as a single table, read in batches of checked columns."""
 
 import copy
+import glob
 import itertools
 import os
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ import numpy as np
 import pyarrow as pa
 
 from hedgecast.inputs import InputError
-from hedgecast.tables import queries
+from hedgecast.tables import queries, views
 from hedgecast.tables.batches import Batch, Fault, Field
 from hedgecast.tables.cells import Decimal
 from hedgecast.tables.dates import DateOrder, TimeUnit
@@ -161,8 +162,13 @@ class Table:
         """How many bad cells this pass has met in these columns."""
         return sum(count for (column, _), count in self._broken.items() if column in columns)
 
-    def batches(self, fields: dict[str, Field], order: Sequence[str] = ()) -> Iterator[Batch]:
-        """The rows in the file's order, or sorted by the fields named in `order`."""
+    def batches(
+        self, fields: dict[str, Field], order: Sequence[str] = (), excuse: Callable[[Batch, str], Any] | None = None
+    ) -> Iterator[Batch]:
+        """The rows in the file's order, or sorted by the fields named in `order`.
+
+        `excuse` marks the rows of a batch in which a field is not needed, and so cannot be bad.
+        """
         select = ", ".join(f"{field.sql} AS {identifier(name)}" for name, field in fields.items()) or "true"
         query = f"SELECT {select} FROM {self.source}"
         if order:
@@ -174,11 +180,20 @@ class Table:
             rows = chunk["place"].to_numpy() if order else np.arange(self._n_seen, self._n_seen + len(chunk))
             self._n_seen += len(chunk)
             batch = Batch(rows, {})
-            faults = []
+            bad = {}
             for name, field in fields.items():
-                batch.values[name], bad = field.convert(chunk[name])
-                if bad is not None:
-                    faults.append(Fault(bad, field.column, field.rule, field.diagnose, field.cure))
+                batch.values[name], bad[name] = field.convert(chunk[name])
+            faults = [
+                Fault(
+                    marked & ~excuse(batch, name) if excuse else marked,
+                    each.column,
+                    each.rule,
+                    each.diagnose,
+                    each.cure,
+                )
+                for name, each in fields.items()
+                if (marked := bad[name]) is not None and marked.any()
+            ]
             self.reject(batch, faults)
             yield batch
 
@@ -258,15 +273,31 @@ def table_of(pattern: str | queries.Query, request: Request, dialect: Dialect, d
     """The table of a file, a folder, a glob, `-` or a query, within a `workspace`."""
     folder = Path(tempfile.mkdtemp(dir=scratch))
     is_query = isinstance(pattern, queries.Query)
-    sources = (
-        [pattern.run(database, folder / "query")] if isinstance(pattern, queries.Query) else sources_of(pattern, folder)
-    )
+    if isinstance(pattern, queries.Query):
+        _prepare_for(pattern, request, dialect, database, scratch)
+        sources = [pattern.run(database, folder / "query", request.wanted)]
+    else:
+        sources = sources_of(pattern, folder)
     try:
         table = Table(_staged(sources, request, database, folder), request.wanted, dialect, database, scratch)
     except MissingColumn as error:
         raise MissingColumn(str(error) if is_query else f"{error}. {error.advice_for_a_file}", error.header) from None
     table.files = pattern.files if isinstance(pattern, queries.Query) else [source.path for source in sources]
     return table
+
+
+def _prepare_for(query: queries.Query, request: Request, dialect: Dialect, database: Any, scratch: Path) -> None:
+    if query.guesses_types and (dialect.date_order or dialect.decimal):
+        raise InputError(
+            "read_csv guesses at dates and numbers before --date-order and --decimal can apply: name the file "
+            "without it, as in FROM 'log.csv', or give it all_varchar = true"
+        )
+    whole = replace(request, wanted=(), carry=True)
+    for name in views.text_files_in(query.text):
+        # A file that is handed to a function is that function's to read.
+        is_a_table = re.search(rf"[\w,]\s*['\"]{re.escape(name.replace(chr(39), chr(39) * 2))}", query.text)
+        if is_a_table and glob.glob(name, recursive=True):  # noqa: PTH207
+            views.lay_over(name, lambda name: table_of(name, whole, dialect, database, scratch), database)
 
 
 def _staged(sources: list[Source], request: Request, database: Any, folder: Path) -> list[StagedFile]:

@@ -46,6 +46,9 @@ def _meanings_for(forecaster: Streaming, labels: Labels) -> Meanings:
     if not forecaster.algorithm.gives_probabilities:
         require(labels == Labels(), "a time-out's outcome is a duration, which has no label")
         return Meanings(are_durations=True)
+    require(
+        not labels.void, "a ledger keeps a void row: give those keys to `hedgecast ledger void`, in place of --void"
+    )
     labels.refuse_halves("a ledger stores each outcome as yes or no")
     n_classes = forecaster.algorithm.n_classes
     meanings = labels.meanings()

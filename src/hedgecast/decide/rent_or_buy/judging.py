@@ -1,6 +1,5 @@
 """What the two backtests of buy times share: the split of a history, and the judging of rules on its later part."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -64,7 +63,7 @@ class Split(NamedTuple):
         )
         require(not whole(delay, "delay") or known_at is None, "pass delay= or known_at=, not both")
         began, unit = (np.arange(len(lengths)), "numbers") if issued_at is None else moments(issued_at, "issued_at")
-        _warn_if_sorted(lengths[np.argsort(began, kind="stable")])
+        _refuse_if_sorted(lengths[np.argsort(began, kind="stable")])
         place = int(fraction(fit_share, "fit_share") * len(began))
         split = np.partition(began, place)[place]
         past = began < split
@@ -144,15 +143,14 @@ class LaterRows:
         return other | {"Bound": result.bound, "Worst ratio": result.worst_ratio, "Cap": result.cap}
 
 
-def _warn_if_sorted(lengths: Floats) -> None:
+def _refuse_if_sorted(lengths: Floats) -> None:
     steps = (lengths[1:] > lengths[:-1]).astype(np.int64) - (lengths[1:] < lengths[:-1])
     changes = np.count_nonzero(steps)
     # A few distinct durations, each in one long run, make few steps.
     is_in_runs = 0 < changes == abs(steps.sum()) and len(lengths) >= 10 * FEWEST_STEPS
     if is_in_runs or (changes >= FEWEST_STEPS and abs(steps.sum()) >= (2 * SORTED_SHARE - 1) * changes):
-        warnings.warn(
-            "the history seems to be sorted by duration, so the rules are fitted on one kind of need and judged on "
-            "another, and this result means little: give the time of each need (issued_at=, --issued-at), or put the "
-            "rows oldest first. If their order is lost, shuffle them",
-            stacklevel=1,
+        raise InputError(
+            "the history seems to be sorted by duration, so rules would be fitted on one kind of need and judged on "
+            "another: give the time of each need (issued_at=, --issued-at), or put the "
+            "rows oldest first. If their order is lost, shuffle them"
         )

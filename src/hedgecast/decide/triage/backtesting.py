@@ -104,7 +104,10 @@ def backtest(
     jobs = _Jobs(
         highs[order], queue, size, weights, by_queue=bool(queue.any()) and clusters is None and weights is None
     )
-    judged = Backtest(weights, dependence_of(y, order, clusters, None))
+    dependence = dependence_of(y, order, clusters, None)
+    if not (dependence or jobs.by_queue):
+        dependence = dependence.noticing(*samples.values()).take(order)
+    judged = Backtest(weights, dependence)
     if queue.any() and not jobs.by_queue:
         judged = replace(judged, also_by=Dependence(Partition(queue, int(queue[-1]) + 1)))
 

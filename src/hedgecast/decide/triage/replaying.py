@@ -16,12 +16,13 @@ from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, aligned
 from hedgecast.inputs.labels import Label
 from hedgecast.inputs.options import choice, real, whole
-from hedgecast.inputs.times import SECONDS_IN, look_like_unix_times, moments
+from hedgecast.inputs.times import SECONDS_IN, look_like_unix_times, moments, refuse_dates_as_numbers
 from hedgecast.measure.conclusions import COST_SHARE, GainConclusion, conclusion_of_gain
 from hedgecast.measure.intervals import Estimate
 from hedgecast.saving import require
 
 MOST_WORKERS = 100_000
+STRAY_SHARE = 0.05
 MANY_JOBS = 50  # With this many, no one pause between arrivals should be most of the history.
 
 
@@ -180,16 +181,16 @@ def _arrivals(issued_at: ArrayLike, unit: str | None, has_lengths: bool) -> Floa
             warnings.warn(f"no lengths were given, so each job is taken to last 1 {str(unit)[:-1]}", stacklevel=3)
     elif look_like_unix_times(arrivals) and unit != "seconds":
         doubt = "the arrivals look like Unix times, but plain numbers are taken to be in the unit of the lengths"
-        if unit is not None:
-            raise InputError(f"{doubt}, which is {unit}: give them as dates")
-        warnings.warn(f"{doubt}: if that is not so, give them as dates", stacklevel=3)
-    pauses = np.diff(np.unique(arrivals))
+        raise InputError(f"{doubt}: give them as dates or, if the lengths are in seconds, say so with the unit")
+    else:
+        refuse_dates_as_numbers(arrivals)
+    distinct = np.unique(arrivals)
+    pauses = np.diff(distinct)
     if len(pauses) >= MANY_JOBS and pauses.max() > pauses.sum() / 2:
-        warnings.warn(
-            f"one pause between arrivals is {pauses.max() / pauses.sum():.0%} of the history, which makes the load "
-            "look light: check for a mistyped time",
-            stacklevel=3,
-        )
+        problem = f"one pause between arrivals is {pauses.max() / pauses.sum():.0%} of the history"
+        before = np.mean(arrivals <= distinct[pauses.argmax()])
+        require(min(before, 1 - before) > STRAY_SHARE, f"{problem}, with hardly a job beyond it: mend a mistyped time")
+        warnings.warn(f"{problem}, so the load is far higher on either side of it than on average", stacklevel=3)
     return arrivals
 
 
