@@ -2,11 +2,13 @@
 
 import os
 import warnings
+from unittest import mock
 
 import numpy as np
 
 import hedgecast as hc
 from benchmarks.harness import SPEED, publish, race, table, within
+from hedgecast.measure.order import Order
 from tests import cases, logs
 
 RUNS = int(os.environ.get("RUNS", "300"))
@@ -48,8 +50,42 @@ def levels(rng):
         if "carry" in settings:  # Shocks that linger can be forecast, so there the gain is real.
             errors[3] = f"{rates[3]:.1%}, rightly"
         rows.append([name, f"{naive:.0%}", *errors, *(f"{rate:.1%}" for rate in rates[4:])])
-    header = ["Log", "As independent rows", "Test", "Headline", "`compare`", '"It helps"', "Band", "Slope", "Intercept"]
+    header = ["Log", "With no options", "Test", "Headline", "`compare`", '"It helps"', "Band", "Slope", "Intercept"]
     return table(header, rows)
+
+
+def orders(rng):
+    def share(conclusion, made):
+        return f"{np.mean([hc.audit(y, p).conclusion == conclusion for y, p in made]):.1%}"
+
+    def runs(make, gap=0.0, **settings):
+        return ((log.y, np.clip(log.p + gap, 0, 1)) for log in (make(rng, **settings) for _ in range(RUNS)))
+
+    kinds = {
+        "Repeated events": (logs.repeated, {}),
+        "… of unequal sizes": (logs.repeated, {"unequal": True}),
+        "Daily shocks": (logs.shocked, {}),
+        "… of unequal days": (logs.shocked, {"unequal": True}),
+        "… correlated 0.5": (logs.shocked, {"carry": 0.5}),
+    }
+    rows = [
+        [
+            name,
+            share("miscalibrated", runs(make, **settings)),
+            share("within tolerance", runs(make, 0.035, **settings)),
+            share("miscalibrated", runs(make, bias=0.5, **settings)),
+        ]
+        for name, (make, settings) in kinds.items()
+    ]
+    scores = rng.uniform(0.1, 0.9, (RUNS, 2000))
+    independent = list(zip(rng.random(scores.shape) < scores + 0.03, scores, strict=True))
+    with mock.patch.object(Order, "moves_together", False):
+        unused = share("miscalibrated", independent)
+    for name, column in (("Independent rows", None), ("… sorted by outcome", 0), ("… sorted by score", 1)):
+        places = [slice(None) if column is None else np.argsort(log[column]) for log in independent]
+        found = share("miscalibrated", ((y[own], p[own]) for (y, p), own in zip(independent, places, strict=True)))
+        rows.append([name, "", "", f"{found} ({unused})"])
+    return table(["Log", "False findings", "False all-clears", "Found"], rows)
 
 
 def conclusions(rng):
@@ -153,5 +189,5 @@ def speed(rng):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", UserWarning)
-    for part in (speed, monitors, levels, conclusions, limits, powers, groups):
+    for part in (speed, monitors, levels, orders, conclusions, limits, powers, groups):
         publish(f"verdict-{part.__name__}", part(np.random.default_rng(1)))

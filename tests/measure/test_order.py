@@ -202,3 +202,14 @@ def test_a_late_shift_in_a_long_ledger_is_dated(rng, tmp_path):
     assert status.conclusion == "miscalibrated"
     assert status.recent_since > 53_000
     assert "Miscalibrated of late" in status.to_html()
+
+
+def test_long_batches_are_summed_as_short_ones_are(rng):
+    y, p = daily_shocks(rng, days=400, each=2500)
+    weights = rng.uniform(0.5, 1, len(y))
+    short = hc.Summary()
+    for rows in np.array_split(np.arange(len(y)), 500):
+        short.update(y[rows], p[rows], weights[rows])
+    found, expected = hc.Summary().update(y, p, weights).audit(), short.audit()
+    assert found.units.from_order
+    assert (found.gap_at_most, found.slope.low) == pytest.approx((expected.gap_at_most, expected.slope.low))

@@ -163,3 +163,17 @@ def test_a_sum_in_a_query_is_a_number(run, rng):
     )
     query = "SELECT p, y, sum(a) AS total FROM 'a.csv' GROUP BY id, p, y ORDER BY id"
     assert "total is above" in run.json("audit", *ONE, "--feature", "total", "--query", query)["verdict"]
+
+
+def test_dates_as_numbers_are_refused_where_an_age_is_set(tmp_path):
+    def forecaster():
+        return hc.Recalibrator(settle_after=7)
+
+    calls = [
+        lambda: forecaster().forecast(0.5, at=20240131),
+        lambda: forecaster().replay([0.5] * 2, [0, 1], issued_at=[20240131, 20240201]),
+        lambda: hc.Ledger.create(tmp_path / "book", forecaster()).forecast("a", 0.5, at=20240131),
+    ]
+    for call in calls:
+        with pytest.raises(hc.InputError, match="20240131"):
+            call()

@@ -68,6 +68,7 @@ class AutoCalibrator(Calibrator):
     losses_: dict[str, float]
     reason_: str
     ends_: dict[float, float]
+    _heeds_dependence = True
 
     def __init__(self, *, folds: int = 5, scale: Scale = "probability", seed: int | None = None) -> None:
         whole(folds, "folds", 2, 100)

@@ -52,6 +52,8 @@ class Calibrator(Saveable):
     n_classes_ = 0
     columns_: Sequence[Any] = ()  # The names of the columns of the frame that it was fitted on.
 
+    _heeds_dependence = False  # Whether the fit is another where rows move together.
+
     def fit(
         self,
         p: ArrayLike,
@@ -86,7 +88,8 @@ class Calibrator(Saveable):
         everything = with_zero_weights(y, p, sample_weight, self._scale_of(p), pos_label, classes, ties)
         sample = without_zero_weights(everything)
         self.columns_ = [str(name) for name in column_names(p)]
-        return self.fit_sample(sample, dependence_of(y, everything.used_rows, clusters, times).noticing(sample))
+        dependence = dependence_of(y, everything.used_rows, clusters, times)
+        return self.fit_sample(sample, dependence.noticing(sample) if self._heeds_dependence else dependence)
 
     def fit_summary(self, summary: Summary) -> Self:
         """Learn from a `Summary`, as if each row had its bin's mean score. The scale must be probability.

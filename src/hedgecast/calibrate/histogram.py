@@ -45,6 +45,8 @@ class Histogram(WithIntervals):
     (array([0.398]), array([0.602]))
     """
 
+    _heeds_dependence = True
+
     def __init__(
         self, *, bins: int = 15, strategy: Strategy = "quantile", level: float = 0.95, scale: Scale = "probability"
     ) -> None:

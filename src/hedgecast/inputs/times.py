@@ -107,12 +107,15 @@ def as_times(seconds: Floats, unit: Unit) -> NDArray[Any]:
     return np.round(seconds * 1e6).astype(np.int64).astype("datetime64[us]") if unit == "dates" else seconds
 
 
-def refuse_dates_as_numbers(times: Floats) -> None:
-    """An age cannot be measured in numbers such as 20240131, which jump by 70 at a month's end."""
+def refuse_dates_as_numbers(times: Floats, may_go_on: bool = False) -> None:
+    """An age cannot be measured in numbers such as 20240131, which jump by 70 at a month's end.
+
+    Those of one month do no harm, unless they `may_go_on` into the next.
+    """
     if not 19_000_101 <= times.min() <= times.max() <= 21_991_231:
         return
     month, day = np.divmod(times % 10_000, 100)
-    if np.ptp(times // 100) and np.isin(month, range(1, 13)).all() and np.isin(day, range(1, 32)).all():
+    if (may_go_on or np.ptp(times // 100)) and np.isin(month, range(1, 13)).all() and np.isin(day, range(1, 32)).all():
         raise InputError(
             "the times look like dates written as 20240131. As plain numbers they jump at each month's end, so a "
             "length of time would be wrong: give dates, and an age such as 7d or a timedelta"

@@ -90,6 +90,7 @@ class Timing:
         if self.learner.dated is not None:
             self.clock.keep_to(unit, "ledger", ": give no times, or start a new ledger" * (self.clock.unit == "rows"))
         self.clock.check_unit(unit, self.stream.counts.n_open)
+        self.clock.check_first(latest, unit)
         if unit == "dates" and latest > time.time() + FURTHEST_AHEAD:
             raise InputError(f"the date {show(latest, unit)} is more than a year from now: mend it")
 

@@ -1,5 +1,6 @@
 """The fixed bins of a `Summary`, which are the same on every machine, and the kernels that fill them."""
 
+import itertools
 from functools import cache
 
 import numpy as np
@@ -35,6 +36,25 @@ def blank(count: int, grid: Grid) -> Floats:
 def add_rows(view: Sample, questions: Ints | None, grid: Grid, sums: Floats) -> None:
     """Add yes-or-no rows to the sums of their questions, or all to the first."""
     _add_rows(view.p, view.y, view.weights, view.counts, questions, *_edges_and_marks(*grid), sums)
+
+
+def add_runs(view: Sample, starts: Ints, sums: Floats) -> Floats:
+    """Add rows to the MAIN sums of one question. Return those of each run of them in a `UnitTable`'s layout.
+
+    This takes one pass where a sketch would take a second, and a slower one. In place of a cell's rows, which
+    nothing asks of runs, it says whether there are any.
+    """
+    edges, marks = _edges_and_marks(*MAIN)
+    columns = np.searchsorted(edges, edges_of(MAIN_BY_UNIT))
+    table = np.empty((len(starts), len(columns), 4))
+    for run, (start, stop) in enumerate(itertools.pairwise([*starts.tolist(), len(view)])):
+        own = np.zeros_like(sums)
+        weights = None if view.weights is None else view.weights[start:stop]
+        _add_rows(view.p[start:stop], view.y[start:stop], weights, None, None, edges, marks, own)
+        sums += own
+        total, weight, positive = np.add.reduceat(own[0], columns).T[:3]
+        table[run] = np.column_stack((weight > 0, weight, total, positive - total))
+    return table
 
 
 def tally_of(bins: Floats, grid: Grid) -> Tally:

@@ -27,6 +27,7 @@ BINS = 16
 MOST_CLASSES = 10  # With more, only the top label is looked at.
 RISK = 0.02  # Of taking independent rows for dependent ones, which costs some power and no more.
 GLANCE = 256
+STEPS_SEEN = 1 << 16  # Of each batch.
 ONE_WAY = 0.1  # With no more steps the other way than this share, rows of one score are sorted by outcome.
 MIXED = 1 / 3  # The share of the runs of one score that must have both outcomes, for that to count.
 
@@ -73,9 +74,10 @@ class Order:
             _add_rows(view.p, view.y, view.weights, self.rows, self._level, runs, bins)
         outcomes = sample.y if sample.tied is None else np.where(sample.tied, 0.5, sample.y)
         self._follow(np.array([_trend_of(values) for values in (outcomes, *(view.p for view in views))]))
-        same = np.flatnonzero(views[0].p[1:] == views[0].p[:-1])
+        chances = views[0].p[:STEPS_SEEN]
+        same = np.flatnonzero(chances[1:] == chances[:-1])
         steps = outcomes[same + 1] - outcomes[same]
-        self._steps += (steps > 0).sum(), (steps < 0).sum(), len(sample) - 1 - len(same)
+        self._steps += (steps > 0).sum(), (steps < 0).sum(), len(chances) - 1 - len(same)
         self.rows += len(sample)
 
     def __iadd__(self, other: "Order") -> Self:

@@ -35,10 +35,10 @@ class Positions:
 
     @classmethod
     def of_rows(cls, first: int, count: int) -> "Positions":
-        """Rows that follow as many others, in runs that no sketch of them all would split."""
-        level = level_for_rows(first + count, RUNS_OF_ROWS)
-        runs = np.arange(first, first + count) >> level
-        return cls(np.ldexp(np.arange(runs[0], runs[-1] + 1), level), runs - runs[0], level)
+        """Rows that follow as many others."""
+        starts, level = runs_among(first, count)
+        codes = np.repeat(np.arange(len(starts)), np.diff(starts, append=count))
+        return cls((first + starts).astype(np.float64), codes, level)
 
     @classmethod
     def of_times(cls, times: Floats) -> "Positions":
@@ -79,6 +79,11 @@ class Sketch:
         units += questions * len(self.starts)
         tables = self.sums.reshape(-1, len(self.cuts), 4)
         add_to_table(view.p, view.y, view.weights, view.row_counts, units, self.cuts, tables)
+
+    def add_runs(self, first: int, starts: Ints, level: int, sums: Floats) -> None:
+        """Add the sums of runs of rows, which follow the `first` so many, to a sketch of one question."""
+        units = self._make_room((first + starts).astype(np.float64), level, 1)
+        self._add_units(sums[None], np.zeros(1, np.int64), units)
 
     def add_values(self, values: Floats, weights: Floats | None, positions: Positions) -> None:
         """Add any values, one for each row, to a sketch of one question and one column."""
@@ -197,6 +202,12 @@ class Sketches:
 
     def _used(self, by_order: bool) -> list[Sketch]:
         return [self.axes[name] for name in ("clusters", "order" if by_order else "times", "both")]
+
+
+def runs_among(first: int, count: int) -> tuple[Ints, int]:
+    """For rows that follow as many others: where the runs begin that no sketch would split, and their level."""
+    level = level_for_rows(first + count, RUNS_OF_ROWS)
+    return np.maximum(np.arange(-(first % (1 << level)), count, 1 << level), 0), level
 
 
 def positions_of(clusters: Clusters | None, times: Floats | None, dated: bool) -> dict[str, Positions]:

@@ -23,7 +23,7 @@ from hedgecast.measure.order import Order
 from hedgecast.measure.parts import Part
 from hedgecast.measure.periods import Period
 from hedgecast.measure.scores import ranked_errors, reference_errors, squared_errors, surprises
-from hedgecast.measure.sketch import Positions, Sketches, positions_of
+from hedgecast.measure.sketch import Positions, Sketches, positions_of, runs_among
 from hedgecast.measure.tally import Tally
 from hedgecast.measure.ticks import SPANS_OF_HOURS, spans_of_hours
 from hedgecast.measure.units import MOST_CELLS, Tables
@@ -31,6 +31,7 @@ from hedgecast.saving import Saveable, require, stored_array
 
 # The optional columns. Every batch of one summary comes with the same ones.
 OPTIONS = ("clusters", "times as dates", "times as numbers", "reference")
+LONG_RUN = 3000  # Rows.
 
 
 class Summary(Saveable):
@@ -150,12 +151,21 @@ class Summary(Saveable):
             own._add_rows(one, axes, groups, hours)
         if sample.counts is not None:
             self._order = None
-        if self._order is not None:
-            axes = {"order": Positions.of_rows(self._order.rows, len(sample))}
-            self._order.add(sample)
         (view,) = binary_views(sample, "top-label")
-        grids.add_rows(view, None, MAIN, self._main)
-        self._sketches["main"].add(view, axes, 0, 1)
+        first = self._order.rows if self._order else 0
+        starts, level = runs_among(first, len(sample))
+        is_quicker_by_runs = self._order is not None and len(sample) >= LONG_RUN * len(starts)
+        if self._order is not None:
+            self._order.add(sample)
+            if not is_quicker_by_runs or groups is not None or len(self._classes):
+                axes = {"order": Positions.of_rows(first, len(sample))}
+        if is_quicker_by_runs:
+            self._sketches["main"].axes["order"].add_runs(
+                first, starts, level, grids.add_runs(view, starts, self._main)
+            )
+        else:
+            grids.add_rows(view, None, MAIN, self._main)
+            self._sketches["main"].add(view, axes, 0, 1)
         for name in ("hours", "hours by score") if hours is not None else ():
             self._sketches[name].add(view, {"times": axes["times"]}, hours, SPANS_OF_HOURS)  # type: ignore[arg-type]
         for k in range(len(self._classes)):

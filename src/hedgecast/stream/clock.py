@@ -34,6 +34,8 @@ class Clock:
         if at is not None:
             now, unit = moment(at, "at")
             self._check(now, unit, n_open)
+            if self.now == -math.inf:
+                self.check_first(now, unit)
             return now, unit
         if self.unit == "rows":
             return row, "rows"
@@ -94,6 +96,11 @@ class Clock:
         self.now = now
         self._lacks_zone = lacks_zone
         return now
+
+    def check_first(self, first: float, unit: Unit) -> None:
+        """Refuse to begin with a time such as 20240131. A stream that has begun so carries on."""
+        if unit == "numbers" and self._age is not None and self.now == -math.inf:
+            refuse_dates_as_numbers(np.array([first]), may_go_on=True)
 
     def keep_to(self, unit: Unit, owner: str, cure: str = "") -> None:
         """Refuse any other unit of time than its own."""
