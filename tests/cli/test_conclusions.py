@@ -62,6 +62,12 @@ def test_only_rows_past_their_deadline_count(deadline, settled, run):
     assert run.json("replay", *TIMED, "--known-at", "known", *deadline)["before"]["rows"] == settled
 
 
+def test_a_backtest_finds_the_rows_that_are_old_enough(settled, run):
+    found = run.json("backtest", *TIMED, "--known-at", "known")["before"]
+    assert found["rows"] == pytest.approx(settled, rel=0.05)
+    assert found["base_rate"] == pytest.approx(found["mean_forecast"], abs=0.015)
+
+
 def test_a_fit_refuses_early_yeses_and_can_keep_clear_of_them(settled, run):
     assert "--settle-at" in run.error("fit", *TIMED, "--out", "a.json")
     assert not Path("a.json").exists()

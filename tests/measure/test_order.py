@@ -116,7 +116,7 @@ def test_classes_that_are_swapped_in_a_group_are_found_by_a_summary(rng):
     halves = (hc.Summary().update(y[rows], p[rows], groups=shop[rows]) for rows in np.split(np.arange(len(y)), 2))
     found = loads(dumps(sum(halves)), "it").audit()
     assert found.conclusion == hc.audit(y, p, groups=shop).conclusion == "miscalibrated"
-    assert found.class_fault is not None
+    assert sum(group.rows for group in found.class_fault.audit.groups) == len(y)
 
 
 def test_classes_that_cannot_be_parted_get_no_all_clear(rng, monkeypatch):

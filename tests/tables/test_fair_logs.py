@@ -49,12 +49,20 @@ def test_how_often_missing_outcomes_are_refused(gap, chance_known, least, most, 
 
 
 @pytest.mark.parametrize(
-    "command", ["audit", "fit --out m.json", "compare --prob q", "decide --cost a=0,4 --cost b=1,1"]
+    "command",
+    [
+        "audit",
+        "fit --out m.json",
+        "compare --prob q",
+        "audit --trials n",
+        "backtest --delay 9 --save m.json",
+        "decide --cost a=0,4 --cost b=1,1",
+    ],
 )
 def test_every_command_refuses_early_yeses(command, run, rng):
     p = rng.uniform(0.1, 0.6, 4000)
     y = rng.random(len(p)) < p
-    pd.DataFrame({"p": p, "q": p / 2, "y": np.where(y | (np.arange(len(p)) < 2400), y, np.nan)}).to_csv("a.csv")
+    pd.DataFrame({"p": p, "q": p / 2, "n": 1, "y": np.where(y | (np.arange(len(p)) < 2400), y, np.nan)}).to_csv("a.csv")
     assert "not shown to be like them" in refused(run, *command.split()[:1], "a.csv", *ONE, *command.split()[1:])
     assert not Path("m.json").exists()
 
@@ -154,6 +162,13 @@ def test_a_query_is_refused_where_its_file_would_be(run):
     assert "--date-order" in refused(run, *timed, "FROM 'a.csv'")
     assert "all_varchar" in refused(run, *timed, "FROM read_csv('a.csv')", "--date-order", "mdy")
     assert "2 columns called 'p'" in refused(run, "audit", *ONE, "--query", "SELECT p, 1 - p AS p, y FROM 'a.csv'")
+
+
+def test_a_query_may_name_its_file_in_any_way(run):
+    write("p,y,t|0.2,0,01/02/2025|0.7,1,03/10/2025")
+    found = run.json("audit", *ONE, "--issued-at", "t", "--date-order", "mdy", "--query", "select * from a.csv")
+    assert found["last_issued_at"].startswith("2025-03-10")
+    assert run.json("audit", *ONE, "--query", "SELECT a.p, a.y, filename FROM 'a.csv'")["rows"] == 2
 
 
 def test_a_sum_in_a_query_is_a_number(run, rng):

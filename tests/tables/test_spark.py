@@ -170,3 +170,13 @@ def test_features_and_models_give_the_local_forecasts(session, spark, rng):
     found = spark.replay(f, frame, key="k", prob=["a", "b"], outcome="y", issued_at="at").toPandas()
     expected = f.replay(log[["a", "b"]].to_numpy(), log.y, features=log)
     np.testing.assert_allclose(found.sort_values("at").forecast, expected)
+
+
+def test_order_and_early_yeses_are_noticed_on_spark_too(session, spark, rng):
+    p = rng.uniform(0.2, 0.6, 200).repeat(30)
+    y = (rng.random(200).repeat(30) < p).astype(float)
+    columns = {"prob": "p", "outcome": "y"}
+    assert spark.audit(session.createDataFrame(pd.DataFrame({"p": p, "y": y})), **columns).units.from_order
+    unsettled = pd.DataFrame({"p": p, "y": np.where((y == 1) | (rng.random(len(y)) < 0.4), y, np.nan)})
+    with pytest.raises(hc.InputError, match="not shown to be like them"):
+        spark.audit(session.createDataFrame(unsettled), **columns)

@@ -108,7 +108,7 @@ def audit(
         issued_at=issued_at,
         settle_at=deadlines.settle_at,
         meanings=labels.meanings(),
-    )
+    ).with_positive_second()
     with open_log(file, columns, reading, apart, in_order=False) as log:
         check_targets(log.table.files, html)
         check_period(period, issued_at is not None, log.dated)

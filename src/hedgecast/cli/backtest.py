@@ -34,6 +34,7 @@ from hedgecast.cli.options import (
     parse_delay,
 )
 from hedgecast.cli.reading import accounting, batches, check_targets, open_log
+from hedgecast.cli.vetting import require_a_fair_log
 from hedgecast.inputs import InputError
 from hedgecast.measure.periods import check_period
 from hedgecast.online.backtesting import Trial, refuse_an_age_with_a_delay, require_a_delay
@@ -125,6 +126,8 @@ def backtest(
                 new = forecast_columns(forecasts, len(prob), decision, batch["data"]) if out else []
             output.add(batch, new)
         scoring.account_for(log)
+        if not scoring.is_stated:
+            require_a_fair_log(log, to_fit=model is not None)
     if model:
         save(forecaster, model)
     found = trial.result(period)

@@ -12,6 +12,7 @@ import numpy as np
 from hedgecast.cli.options import AsOf, option, parse_age, parse_moment
 from hedgecast.cli.reading import batches, require_outcomes
 from hedgecast.cli.screen import note
+from hedgecast.cli.vetting import early_outcomes_may_mislead
 from hedgecast.inputs import InputError
 from hedgecast.inputs.times import UNIX_TIMES, moment, show
 from hedgecast.online.forecaster import Forecaster
@@ -72,8 +73,9 @@ class Scoring:
     A settled row that is still silent counts as `silence`, unless that is UNKNOWN.
     """
 
-    def __init__(self, deadline: Deadline | None, silence: int) -> None:
+    def __init__(self, deadline: Deadline | None, silence: int, is_found: bool = False) -> None:
         self.deadline = deadline
+        self.is_stated = deadline is not None and not is_found
         self.silence = silence
         self.n_scored = 0
         self.n_unsettled = 0
@@ -87,7 +89,11 @@ class Scoring:
         if not (waits or log.columns.settle_at):
             if as_of is not None:
                 raise InputError("--as-of needs each row's deadline: give --settle-at or --settle-after")
-            return cls(None, UNKNOWN)
+            if not (log.columns.known_at and early_outcomes_may_mislead(log)):
+                return cls(None, UNKNOWN)
+            note("Some outcomes come sooner than others, so only rows that are old enough for either are scored.")
+            age = _longest_usual_lag(log)
+            return cls(Deadline(age, _latest(log, age)[0]), UNKNOWN, is_found=True)
         if as_of is not None:
             return cls(Deadline(settling.age, _given(as_of, log)), settling.silence)
         if log.columns.issued_at is None:
@@ -126,6 +132,17 @@ def _given(text: str, log: Log) -> float:
     if (unit == "dates") != log.dated:
         raise InputError(f"the log's times are {'dates' if log.dated else 'plain numbers'}, so --as-of must be too")
     return value
+
+
+def _longest_usual_lag(log: Log) -> float:
+    """An age by which nearly all the reports of each outcome had come."""
+    longest = 0.0
+    with warnings.catch_warnings(action="ignore"):  # The real pass gives them.
+        for batch in batches(Log(log.table.again(), log.columns, in_order=False), "Measuring the lags"):
+            lags = batch["known_at"] - batch["issued_at"]
+            for outcome in np.unique(batch["y"][batch["y"] >= 0]):
+                longest = max(longest, float(np.quantile(lags[batch["y"] == outcome], 0.99)))
+    return longest
 
 
 def _latest(log: Log, age: float) -> tuple[float, bool]:

@@ -148,7 +148,7 @@ def fit(
         rows = _fit_bins(calibrator, summary) if summary and binned else _fit_rows(calibrator, log, seed)
         looks = _looks(calibrator, log, tolerance, seed) if html or tolerance else None
     if isinstance(calibrator, Calibrator) and len(prob) > 1:
-        calibrator.columns_ = list(columns.scores)
+        calibrator.columns_ = prob
     save(calibrator, out)
     basis = "exact" if log.cells <= EXACT_CELLS else "binned" if binned else "sampled"
     how = {"exact": "", "binned": ", with scores binned to within 1/3,000", "sampled": ", a random sample of the file"}

@@ -20,6 +20,7 @@ from hedgecast.tables.queries import Query
 from hedgecast.tables.table import Dialect, Table, table_of, workspace
 from hedgecast.tables.writing import check_target
 
+EXCEL_DAYS = (36_526, 51_136)  # From 2000 to 2040.
 EXPORT_COLUMNS = ("state", "stamped_at", "outcome_batch")  # These mark a ledger's export.
 
 
@@ -132,6 +133,8 @@ def note_rows(log: Log) -> None:
     for what, count in counts.items():
         if count:
             note(f"{count:,} of {log.table.n_rows:,} rows {what}.")
+    if not log.dated and EXCEL_DAYS[0] <= log.span[0] <= log.span[1] <= EXCEL_DAYS[1]:
+        note("Warning: the times are read as plain numbers. If they are Excel's day numbers, pass --time-unit excel.")
     if log.margin is not None:
         note(f"The odds hold a margin of {log.margin:.1%} on average, which was taken out of each row in proportion.")
 

@@ -27,8 +27,8 @@ def require_a_fair_log(log: Log, *, to_fit: bool = False) -> None:
     _refuse_a_partial_export(log)
     if log.columns.trials is None:
         _refuse_another_reading(log)
-        if log.n_unresolved:
-            _refuse_early_outcomes(log)
+    if log.n_unresolved:
+        _refuse_early_outcomes(log)
     if to_fit and len(log.outcomes_seen) == 1:
         raise InputError(
             f"every outcome in {log.table.name} is the same, so the log is one-sided, and no map is fitted to it. Give "
@@ -47,7 +47,8 @@ def _refuse_a_partial_export(log: Log) -> None:
             )
 
 
-def _refuse_early_outcomes(log: Log) -> None:
+def early_outcomes_may_mislead(log: Log) -> bool:
+    """It takes a pass of its own over the rows."""
     sums: Floats | int = 0
     for batch, p in _again(log):
         # Rows that have not reached their deadline were left out by age, which is fair.
@@ -57,10 +58,18 @@ def _refuse_early_outcomes(log: Log) -> None:
             None if batch["weight"] is None else np.where(np.isfinite(batch["weight"]), batch["weight"], 0)[counts]
         )
         stretches = batch.rows[counts] * missing.STRETCHES // log.table.n_rows
-        sums = sums + missing.sums_of(batch["y"][counts], p[counts], weights, stretches)
-    if isinstance(sums, int) or not missing.may_mislead(sums, log.columns.scale != "score"):
+        y, trials = batch["y"], np.ones(len(batch))
+        if batch["counts"] is not None:
+            trials = batch["tried"]
+            y = np.where(y < 0, y, batch["counts"].yeses / np.maximum(trials, 1))
+        sums = sums + missing.sums_of(y[counts], p[counts], weights, stretches, trials[counts])
+    return not isinstance(sums, int) and missing.may_mislead(sums, log.columns.scale != "score")
+
+
+def _refuse_early_outcomes(log: Log) -> None:
+    if not early_outcomes_may_mislead(log):
         return
-    cure = "keep to the rows whose deadline has passed, with --settle-at or --settle-after in `audit` and `fit`"
+    cure = "keep to the rows whose deadline has passed, with --settle-at or --settle-after in `audit` or `fit`"
     if log.deadline is not None:
         cure = "give a later deadline or, if the log was taken earlier, say when with --as-of"
     raise InputError(

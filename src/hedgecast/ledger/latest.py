@@ -42,8 +42,10 @@ class Latest:
         while self._kept - len(self._pages[0]["issued"]) >= min(SHARES[0] * self._rows, self._most):
             self._kept -= len(self._pages.popleft()["issued"])
 
-    def fault(self, tolerance: float | None) -> tuple[Audit | None, float | None]:
-        """The audit of the latest rows that most surely shows one, and when they begin."""
+    def fault(self, whole: Audit, tolerance: float | None) -> tuple[Audit | None, float | None]:
+        """The audit of the latest rows that best shows one which the `whole` misses, and when they begin."""
+        if whole.conclusion == "miscalibrated" and not whole.groups:
+            return None, None
         columns = joined(list(self._pages))
         found = []
         for count in {min(int(share * self._rows), self._kept) for share in SHARES}:
@@ -53,6 +55,11 @@ class Latest:
                 collector = Collector(0, "probability")
                 collector.add(**own)
                 audit = collector.audit(None, tolerance)
-                if audit.conclusion == "miscalibrated" and audit.p_value * len(SHARES) < RISK:
+                is_new = whole.conclusion != "miscalibrated" or _off_groups(audit) - _off_groups(whole)
+                if is_new and audit.conclusion == "miscalibrated" and audit.p_value * len(SHARES) < RISK:
                     found.append((audit, since))
-        return min(found, key=lambda each: (each[0].p_value, each[1]), default=(None, None))
+        return min(found, key=lambda each: (not _off_groups(each[0]), each[0].p_value, each[1]), default=(None, None))
+
+
+def _off_groups(audit: Audit) -> set[Any]:
+    return {group.label for group in audit.groups if group.conclusion == "miscalibrated"}

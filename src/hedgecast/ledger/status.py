@@ -76,8 +76,7 @@ def status(
 
     has_scores = forecaster.algorithm.takes_score and forecaster.algorithm.gives_probabilities
     after = audit_of(audits.after) if audits.by_version else None
-    looks_at_latest = window is None and after is not None and after.conclusion != "miscalibrated"
-    recent, recent_since = audits.latest.fault(tolerance) if looks_at_latest else (None, None)
+    recent, recent_since = audits.latest.fault(after, tolerance) if after and window is None else (None, None)
     return LedgerStatus(
         own,
         before=audit_of(audits.before) if audits.by_version and has_scores else None,

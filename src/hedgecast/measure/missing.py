@@ -20,15 +20,21 @@ HARMLESS = 1 / 3  # Of the tolerance.
 ROWS, SCORES, SQUARES, ANSWERED, SQUARED_WEIGHTS, THEIR_SCORES, YESES, SCORES_OF_YESES = range(8)
 
 
-def sums_of(y: Floats | Ints, p: Floats, weights: Floats | None, stretches: Ints) -> Floats:
-    """Sums by class and by stretch of the log, which add up over batches. An outcome of -1 is missing."""
-    every = np.ones(len(y)) if weights is None else weights
+def sums_of(
+    y: Floats | Ints, p: Floats, weights: Floats | None, stretches: Ints, trials: Floats | float = 1.0
+) -> Floats:
+    """Sums by class and by stretch of the log, which add up over batches.
+
+    An outcome of -1 is missing. With `trials`, it is the share of those that were yeses.
+    """
+    each = np.ones(len(y)) if weights is None else weights
+    every = each * trials
     answered = every * (y >= 0)
     questions = [(p, np.maximum(y, 0))] if p.ndim == 1 else [(p[:, k], y == k) for k in range(p.shape[1])]
     found = []
     for score, came in questions:
         of_all = every, every * score, every * score**2
-        of_answered = answered, answered**2, answered * score, answered * came, answered * came * score
+        of_answered = answered, answered * each, answered * score, answered * came, answered * came * score
         found.append([np.bincount(stretches, column, STRETCHES) for column in (*of_all, *of_answered)])
     return np.array(found)
 

@@ -111,8 +111,9 @@ def _conclusion(result: LedgerStatus) -> list[str]:
     if result.hidden and result.hidden.conclusion == "miscalibrated":
         rest = f"Over all the rows: {audited}" if own == "miscalibrated" else "The audit of all the rows misses it."
         return ["Miscalibrated.", *hidden, rest]
-    if result.recent and own != "miscalibrated":
-        return [f"Miscalibrated of late. In {_latest_rows(result)}: {result.recent.verdict}", *hidden]
+    if result.recent:
+        whole = [f"Over all the rows: {audited}"] * (own == "miscalibrated")
+        return [f"Miscalibrated of late. In {_latest_rows(result)}: {result.recent.verdict}", *whole, *hidden]
     if result.conclusion == own:
         return [audited, *hidden]
     return ["Cannot tell. The rows that were seen are within tolerance, but that does not clear the others.", *hidden]

@@ -60,18 +60,19 @@ class Columns:
     delay: timedelta | None = None
     compact: fields.Compact = "dates"
 
-    def __post_init__(self) -> None:
-        """Of two columns the second is yes. So if `positive` names the class of one, that one is put second."""
+    def with_positive_second(self) -> "Columns":
+        """Of two columns the second is yes. So if `positive` names the class of one, put that one second."""
         said = self.meanings
-        if len(self.scores) != 2 or self.models or len(self.outcome) != 1 or len(said.positive) != 1 or said.negative:
-            return
+        if len(self.scores) != 2 or len(self.outcome) != 1 or len(said.positive) != 1 or said.negative:
+            return self
         names, yes = own_words(self.scores), in_words(said.positive[0])
         if said.classes:
             names, yes = list(map(spelling, said.classes)), spelling(said.positive[0])
-        if yes in names:
-            step = 1 if names.index(yes) else -1
-            meanings = replace(said, positive=(), classes=said.classes[::step])
-            vars(self).update(scores=self.scores[::step], reference=self.reference[::step], meanings=meanings)
+        if yes not in names:
+            return self
+        step = 1 if names.index(yes) else -1
+        meanings = replace(said, positive=(), classes=said.classes[::step])
+        return replace(self, scores=self.scores[::step], reference=self.reference[::step], meanings=meanings)
 
     @property
     def names(self) -> list[str]:

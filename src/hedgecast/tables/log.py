@@ -371,6 +371,7 @@ class Log:
         yeses, trials = (np.nan_to_num(batch.values.pop(name), nan=-1) for name in ("yeses", "trials"))
         self._n_trials += float(trials.clip(0).sum())
         limits.within(int(self._n_trials), limits.TRIALS, "trials", f"check that {column!r} holds counts")
+        batch.values["tried"] = np.where(trials < 0, 1, trials)  # Of the unanswered rows too.
         batch.values["y"] = np.where(yeses < 0, NO_OUTCOME, 0)
         batch.values["counts"] = Trials(np.maximum(yeses, 0), np.where(yeses < 0, 0, trials))
 

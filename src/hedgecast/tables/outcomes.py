@@ -69,7 +69,7 @@ def count(table: Table, column: str, *, optional: bool) -> Field:
         numbers, is_bad = field.convert(values)
         return numbers, (numbers % 1 > 0) | (numbers > limits.TRIALS) | (False if is_bad is None else is_bad)
 
-    return Field(column, field.sql, convert, "a count is a whole number of 0 or more")
+    return Field(column, field.sql, convert, f"a count is a whole number from 0 to a limit of {limits.TRIALS:.0e}")
 
 
 def yeses(table: Table, column: str, trials: Field) -> Field:
@@ -79,8 +79,11 @@ def yeses(table: Table, column: str, trials: Field) -> Field:
     most, fractions, ones = table.ask(
         f"max({sql}) FILTER (isfinite({sql})), count_if({sql} % 1 > 0), count_if({sql} = 1)"
     )
-    if most is None or most > 1 or fractions <= ones:
+    if most is None or most > 1 or not fractions:
         return field
+    if fractions <= ones:
+        cell = table.describe(table.ask(f"min(place) FILTER ({sql} % 1 > 0)")[0], column)
+        raise InputError(f"{cell}, but a count is a whole number. If these are rates, give the yeses: {SEE_QUERY}")
     exact = f"({field.sql}) * ({trials.sql})"
     slack = f"0.5 * 10 ** -{fields.printed_decimals(table, [column], 'probability') or RATE_DECIMALS} * ({trials.sql})"
     sql = f"CASE WHEN abs({exact} - round({exact})) <= {slack} + 1e-9 THEN round({exact}) ELSE {exact} END"
@@ -110,7 +113,9 @@ def outcome(table: Table, column: str, said: Meanings, score_names: Sequence[str
     classes = said.classes or score_names
     if classes:
         if said.positive or said.negative:
-            raise InputError("--positive and --negative are for one --prob column; name several with --classes")
+            raise InputError(
+                "--positive and --negative are for one --prob column: give only that of yes, or use --classes"
+            )
         meaning = _by_class(labels, classes)
         rule = f"an outcome is one of {list(classes)} (see --classes), or a class number"
     elif said.positive:

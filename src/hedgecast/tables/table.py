@@ -1,7 +1,6 @@
 """One or many files as a single table, read in batches of checked columns."""
 
 import copy
-import glob
 import itertools
 import os
 import re
@@ -274,8 +273,7 @@ def table_of(pattern: str | queries.Query, request: Request, dialect: Dialect, d
     folder = Path(tempfile.mkdtemp(dir=scratch))
     is_query = isinstance(pattern, queries.Query)
     if isinstance(pattern, queries.Query):
-        _prepare_for(pattern, request, dialect, database, scratch)
-        sources = [pattern.run(database, folder / "query", request.wanted)]
+        sources = [_result_of(pattern, folder / "query", request, dialect, database, scratch)]
     else:
         sources = sources_of(pattern, folder)
     try:
@@ -286,18 +284,30 @@ def table_of(pattern: str | queries.Query, request: Request, dialect: Dialect, d
     return table
 
 
-def _prepare_for(query: queries.Query, request: Request, dialect: Dialect, database: Any, scratch: Path) -> None:
-    if query.guesses_types and (dialect.date_order or dialect.decimal):
+def _result_of(
+    query: queries.Query, target: Path, request: Request, dialect: Dialect, database: Any, scratch: Path
+) -> Source:
+    says_how = dialect.date_order or dialect.decimal
+    if query.guesses_types and says_how:
         raise InputError(
             "read_csv guesses at dates and numbers before --date-order and --decimal can apply: name the file "
             "without it, as in FROM 'log.csv', or give it all_varchar = true"
         )
     whole = replace(request, wanted=(), carry=True)
-    for name in views.text_files_in(query.text):
-        # A file that is handed to a function is that function's to read.
-        is_a_table = re.search(rf"[\w,]\s*['\"]{re.escape(name.replace(chr(39), chr(39) * 2))}", query.text)
-        if is_a_table and glob.glob(name, recursive=True):  # noqa: PTH207
-            views.lay_over(name, lambda name: table_of(name, whole, dialect, database, scratch), database)
+    quoted = queries.Query(views.with_names_quoted(query.text))
+    names = views.text_files_in(quoted.text)
+    for name in names:
+        table = table_of(name, whole, dialect, database, scratch)
+        views.lay_over(name, table, " ".join([query.text, *request.wanted]))
+    try:
+        return quoted.run(database, target, request.wanted)
+    except InputError:
+        if says_how or not names:
+            raise
+    # It may rely on what only DuckDB's own reader gives, such as the columns `filename` and `column0`.
+    for name in names:
+        database.execute(f"DROP VIEW {identifier(name)}")
+    return query.run(database, target, request.wanted)
 
 
 def _staged(sources: list[Source], request: Request, database: Any, folder: Path) -> list[StagedFile]:
