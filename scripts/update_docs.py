@@ -73,7 +73,7 @@ def command_line():
         NOTE,
         "Every command takes `--json`. Results go to standard output, and progress and warnings to standard error. "
         "Bad input exits with 2 and one message, and a check that fails, such as `audit --fail-above`, with 1. "
-        "[Files](files.md) says what FILE may be.",
+        "A crash exits with 3. [Files](files.md) says what FILE may be.",
     ]
     for name, command in found.items():
         arguments = [p.metavar for p in command.params if p.param_type_name == "argument"]

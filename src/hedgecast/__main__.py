@@ -2,7 +2,10 @@
 
 import signal
 import sys
+import traceback
 from typing import Any
+
+CRASHED = 3  # Python's own code for that is 1, which here means that a check has failed.
 
 
 def main() -> None:
@@ -20,11 +23,14 @@ def main() -> None:
         from hedgecast import cli  # This takes half a second, in which a signal may come too.
 
         cli.main()
-    except BaseException:
+    except BaseException as error:
         # A library that is interrupted may raise an error of its own.
         if received:
             sys.exit(128 + received[0])
-        raise
+        if not isinstance(error, Exception):
+            raise
+        traceback.print_exc()
+        sys.exit(CRASHED)
 
 
 if __name__ == "__main__":

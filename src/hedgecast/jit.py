@@ -13,7 +13,7 @@ import threading
 import time
 import types
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -182,9 +182,31 @@ class _Kernel:
         function = _copy_of(self.py_func)
         function.__qualname__ += f"_{fingerprint(function.__module__)}{'' if has_wrapper else '_inner'}"
         try:
-            return numba.njit(cache=True, **options)(function)
+            return _with_a_forgiving_cache(numba.njit(cache=True, **options)(function))
         except RuntimeError:  # No folder for the cache is writable: compile in each process.
             return numba.njit(**options)(function)
+
+
+def _with_a_forgiving_cache(dispatcher: Any) -> Any:
+    """The cache is only an aid. What cannot be read is compiled again, and what cannot be written is not kept."""
+    if (cache := getattr(dispatcher, "_cache", None)) is None:
+        return dispatcher
+    load, save = cache.load_overload, cache.save_overload
+
+    def load_overload(*args: Any) -> Any:
+        try:
+            return load(*args)
+        except Exception:  # A damaged pickle may raise anything.
+            with suppress(OSError):
+                cache.flush()
+            return None
+
+    def save_overload(*args: Any) -> None:
+        with suppress(Exception):
+            save(*args)
+
+    vars(cache).update(load_overload=load_overload, save_overload=save_overload)
+    return dispatcher
 
 
 def _starts_with_a_state(args: tuple[Any, ...]) -> bool:

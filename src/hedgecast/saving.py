@@ -7,8 +7,10 @@ import hashlib
 import inspect
 import json
 import os
+import re
 import secrets
 import shutil
+import sqlite3
 import sys
 from abc import ABCMeta, abstractmethod
 from collections.abc import Iterator
@@ -24,6 +26,7 @@ from hedgecast.inputs import InputError, limits
 from hedgecast.inputs.arrays import plain
 
 FORMAT = "hedgecast"
+SMALLEST_DATABASE = 512  # Bytes. SQLite takes a shorter file for an empty database.
 VERSION = 4
 LONGEST_READABLE_ARRAY = 4096
 PLAIN_KINDS = ("float64", "int64", "timedelta")
@@ -244,12 +247,41 @@ def usable_text(obj: Saveable) -> str:
     return text
 
 
-@contextlib.contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield a draft path that takes the place of `path`, whole, only if the block succeeds."""
+def replaceable(path: str | os.PathLike[str]) -> Path:
+    """The file that an output of this name would be. It is never a ledger, nor one that SQLite keeps beside one."""
+    _refuse_a_url(path)
     target = Path(path).resolve()
     require(target.parent.is_dir(), f"cannot write {path}: the folder {target.parent} does not exist")
     require(target.is_file() or not target.exists(), f"cannot write {path}: it is not an ordinary file")
+    for database in {target, target.with_name(re.sub(r"(?<=.)-(journal|wal|shm)$", "", target.name))}:
+        require(
+            not _is_a_database(database),
+            f"cannot write {path}: that would destroy the ledger or database {database.name}. Choose another name",
+        )
+    return target
+
+
+def _is_a_database(file: Path) -> bool:
+    """SQLite is asked, since closing a file that we had opened ourselves would drop this process's locks on it."""
+    if not (file.is_file() and file.stat().st_size):
+        return False
+    try:
+        with contextlib.closing(sqlite3.connect(f"{file.as_uri()}?immutable=1", uri=True)) as connection:
+            connection.execute("PRAGMA schema_version")
+    except sqlite3.DatabaseError as error:
+        return error.sqlite_errorcode == sqlite3.SQLITE_CORRUPT
+    return file.stat().st_size >= SMALLEST_DATABASE
+
+
+def _refuse_a_url(path: str | os.PathLike[str]) -> None:
+    """Before any message can show its password."""
+    require(not re.match(r"\s*[\w+:]{2,}:/", os.fspath(path)), "a URL was given where a file's name is needed")
+
+
+@contextlib.contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yield a draft path that takes the place of `path`, whole, only if the block succeeds."""
+    target = replaceable(path)
     draft = target.with_name(f".hedgecast-{secrets.token_hex(6)}.part")
     try:
         yield draft
@@ -270,7 +302,7 @@ def save(obj: Saveable, path: str | os.PathLike[str]) -> None:
     Raises
     ------
     InputError
-        If the object cannot be saved, or the folder does not exist.
+        If the object cannot be saved, the folder does not exist, or the file is a ledger.
 
     Examples
     --------
@@ -299,6 +331,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     >>> hc.load("forecaster.json")
     Recalibrator(cells=5)
     """
+    _refuse_a_url(path)
     file = Path(path)
     limits.within(file.stat().st_size, limits.MODEL_FILE_BYTES, f"bytes in {path}", "is it a saved model?")
     return loads(file.read_bytes(), str(path))

@@ -1,10 +1,12 @@
 """Work on all the cores."""
 
+import functools
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from concurrent import futures
+from contextlib import contextmanager
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -18,8 +20,8 @@ def in_threads(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
     items = list(items)
     if len(items) == 1:
         return [work(items[0])]
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        return list(pool.map(work, items))
+    with _pool(os.cpu_count()) as start:
+        return [result() for result in [start(work, item) for item in items]]
 
 
 def over_blocks(work: Callable[[slice], R], rows: int, size: int = BLOCK_ROWS) -> list[R]:
@@ -29,8 +31,33 @@ def over_blocks(work: Callable[[slice], R], rows: int, size: int = BLOCK_ROWS) -
 
 def ahead(items: Iterator[T]) -> Iterator[T]:
     """The same items, each made in another thread while the one before it is used."""
-    with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(list, itertools.islice(items, 1))
-        while made := coming.result():
-            coming = pool.submit(list, itertools.islice(items, 1))
+    with _pool(1) as start:
+        coming = start(list, itertools.islice(items, 1))
+        while made := coming():
+            coming = start(list, itertools.islice(items, 1))
             yield made[0]
+
+
+@contextmanager
+def _pool(size: int | None) -> Iterator[Callable[[Callable[[Any], Any], Any], Callable[[], Any]]]:
+    """What starts some work, and returns what waits for its result.
+
+    Once the main thread has returned, Python gives no more work to a pool, so it is done by whoever waits for it.
+    """
+    pools: list[futures.Executor] = []
+
+    def start(work: Callable[[Any], Any], item: Any) -> Callable[[], Any]:
+        try:
+            if not pools:
+                pools.append(futures.ThreadPoolExecutor(size))
+            return pools[0].submit(work, item).result
+        except RuntimeError as error:
+            if "shutdown" not in str(error):
+                raise
+            return functools.partial(work, item)
+
+    try:
+        yield start
+    finally:
+        for pool in pools:
+            pool.shutdown(cancel_futures=True)

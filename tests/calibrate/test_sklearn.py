@@ -3,6 +3,8 @@ import pytest
 from sklearn import config_context
 from sklearn import model_selection as selection
 from sklearn.datasets import make_classification
+from sklearn.ensemble import VotingClassifier
+from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
@@ -110,3 +112,13 @@ def test_one_against_one_scores_are_read_as_such(n_classes):
         for shape in ("ovo", "ovr")
     )
     np.testing.assert_allclose(pairs.predict_proba(X), each.predict_proba(X), atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["vote", "search", "routed default"])
+def test_weights_reach_a_classifier_that_hands_them_on(kind, rng):
+    plain = LogisticRegression()
+    inner = {"vote": VotingClassifier([("a", plain)], voting="soft"), "search": GridSearchCV(plain, {"C": [1]})}
+    X, y = rng.normal(size=(300, 2)), np.arange(300) % 2
+    with config_context(enable_metadata_routing=kind not in inner):
+        model = CalibratedClassifier(inner.get(kind)).fit(X, y, sample_weight=1 + 3 * y)
+    assert model.estimator_.predict_proba(X)[:, 1].mean() == pytest.approx(0.8, abs=0.02)

@@ -1,5 +1,6 @@
 """scikit-learn: a calibrated classifier, and scorers. It needs the `sklearn` extra."""
 
+import inspect
 import itertools
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
@@ -180,7 +181,10 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         return params | weighted, {"groups": groups}
 
     def _estimator(self) -> Any:
-        return LogisticRegression() if self.estimator is None else self.estimator
+        if self.estimator is not None:
+            return self.estimator
+        is_routed = get_config()["enable_metadata_routing"]
+        return LogisticRegression().set_fit_request(sample_weight=True) if is_routed else LogisticRegression()
 
     def _is_prefit(self) -> bool:
         return isinstance(self.cv, str) and self.cv == "prefit"
@@ -281,7 +285,12 @@ def _weight_parameter(estimator: Any) -> str:
     if isinstance(estimator, Pipeline):
         name, last = estimator.steps[-1]
         return f"{name}__{_weight_parameter(last)}"
-    if not has_fit_parameter(estimator, "sample_weight"):
+    if hasattr(estimator, "refit") and hasattr(
+        estimator, "estimator"
+    ):  # A search hands its arguments to what it tunes.
+        return _weight_parameter(estimator.estimator)
+    passes_any_on = any(each.kind == each.VAR_KEYWORD for each in inspect.signature(estimator.fit).parameters.values())
+    if not (passes_any_on or has_fit_parameter(estimator, "sample_weight")):
         raise InputError(f'{type(estimator).__name__} takes no sample_weight: fit it yourself, and pass cv="prefit"')
     return "sample_weight"
 

@@ -153,8 +153,10 @@ def command(function: Callable[..., Result]) -> Callable[..., None]:
                 if report and html:
                     _write_page(report, html, result, options, said)
         except (InputError, OSError, ImportError) as error:
-            note(f"Error: {error}")
+            note(f"Error: {without_passwords(str(error))}")
             raise typer.Exit(2) from None
+        except EOFError as error:  # Typer would take it for the user's giving up, and exit as a failed check does.
+            raise RuntimeError("a file ended too soon") from error
         finally:
             progress.listener.reset(listening)
             progress.wait_listener.reset(waiting)

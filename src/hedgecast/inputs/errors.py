@@ -35,5 +35,5 @@ def import_extra(module: str, extra: str) -> ModuleType:
 
 
 def without_passwords(text: str) -> str:
-    """A URL or a message, with any password of a URL in it taken out."""
-    return re.sub(r"(?<=password=)[^&\s]*", "***", re.sub(r"(://[^:/@\s]*):\S*@", r"\1@", text))
+    """A URL or a message, with any password of a URL in it taken out. As a path, a URL has lost one of its slashes."""
+    return re.sub(r"(?<=password=)[^&\s]*", "***", re.sub(r"(\w\w:/+[^:/@\s]*):\S*@", r"\1@", text))

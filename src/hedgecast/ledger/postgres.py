@@ -36,6 +36,7 @@ from hedgecast.stream.algorithm import Algorithm
 
 TYPES = {"int": "bigint", "real": "double precision", "text": "text", "bytes": "bytea", "outcome": "double precision"}
 CONNECTING = {"connect_timeout": 10, "keepalives_idle": 30, "tcp_user_timeout": 60_000, "application_name": "hedgecast"}
+VARIABLES = {"connect_timeout": "PGCONNECT_TIMEOUT", "application_name": "PGAPPNAME"}  # These come before ours.
 # Every statement has an index, and a plan that was made while a table was small must not read all of it later.
 SETTINGS = f"SET LOCAL enable_seqscan = off; SET LOCAL jit = off; SET LOCAL lock_timeout = '{PATIENCE_SECONDS}s'"
 SNAPSHOT = "BEGIN ISOLATION LEVEL REPEATABLE READ"
@@ -72,7 +73,8 @@ class PostgresStore:
             which = "one" if "password=" in query else repr(min(unknown))
             raise InputError(f"of that URL's parameters, {which} is neither ledger nor known to PostgreSQL's client")
         try:
-            self._given = CONNECTING | self._psycopg.conninfo.conninfo_to_dict(f"{base}?{'&'.join(parameters)}")
+            defaults = {name: value for name, value in CONNECTING.items() if VARIABLES.get(name, "") not in os.environ}
+            self._given = defaults | self._psycopg.conninfo.conninfo_to_dict(f"{base}?{'&'.join(parameters)}")
         except self._psycopg.Error:
             raise InputError(UNREADABLE) from None
         self._was_current = False  # Whether the ledger had today's format when it was last read.
@@ -136,6 +138,7 @@ class PostgresStore:
             database.version = self._version(connection, f"ROLLBACK; {SNAPSHOT}; {settings}; LOCK TABLE format")
             if database.version < VERSION:
                 database.upgrade(TYPES | {"outcome": TYPES["int"]})
+                database.rows("ALTER TABLE format REPLICA IDENTITY FULL")  # A publication allows no update without one.
                 database.rows(f"UPDATE format SET version = {VERSION}")
         return database
 

@@ -37,6 +37,8 @@ TYPES["journal.batch"] = "INTEGER PRIMARY KEY AUTOINCREMENT"
 # On macOS, only `fullfsync` makes the disk itself write what it has been given.
 SETTINGS = "PRAGMA synchronous = EXTRA; PRAGMA fullfsync = 1; PRAGMA cache_size = -65536; PRAGMA trusted_schema = 0"
 
+_inherited: list[sqlite3.Connection] = []  # A parent's connections, which a forked child must neither use nor close.
+
 
 class _Kept(NamedTuple):
     """An idle connection, the process that it belongs to, and how its file stood when it was last used."""
@@ -59,6 +61,7 @@ class SqliteStore:
     @contextmanager
     def transaction(self, access: Access) -> Iterator[Database]:
         """A connection is kept for the next, but serves it only if nothing else has touched the file."""
+        is_new = access == Access.CREATE and not self._path.exists()
         try:
             with _forks.held_off():
                 connection = self._connection(access)
@@ -68,6 +71,8 @@ class SqliteStore:
                     file = self._file()
                 except BaseException:
                     connection.close()
+                    if is_new and self._file() and not self._path.stat().st_size:
+                        self._path.unlink()
                     raise
                 if file and os.name == "posix" and not self._idle:  # Windows could not move a file that is open.
                     self._idle.append(_Kept(connection, os.getpid(), file))
@@ -89,7 +94,7 @@ class SqliteStore:
             kept = self._idle.pop()
             if (kept.process, kept.file) == (os.getpid(), file):
                 return kept.connection
-            kept.connection.close()
+            _close_all([kept])
         if not file and access != Access.CREATE:
             raise InputError(f"there is no ledger {self._path}: make one with Ledger.create or `hedgecast ledger init`")
         address = f"{uri_of(self._path)}?mode={'rwc' if access == Access.CREATE else 'rw'}"
@@ -170,7 +175,10 @@ def _insertion(rows: Record) -> str:
 
 def _close_all(idle: list[_Kept]) -> None:
     for kept in idle:
-        kept.connection.close()
+        if kept.process == os.getpid():
+            kept.connection.close()
+        else:
+            _inherited.append(kept.connection)
 
 
 class _Forks:

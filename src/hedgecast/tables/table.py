@@ -243,9 +243,18 @@ class Table:
         return f"{place}, column {column!r} is " + (f"{text!r:.80}" if text else "empty")
 
 
-def memory_limit(columns: int) -> str:
-    """What the database may use, where it reads and writes this many columns at once. Each has buffers of its own."""
-    return f"{(DATABASE_MEGABYTES_A_CORE + columns // 2) * max(os.cpu_count() or 2, 2)}MB"
+def memory_limit(database: Any, columns: int | None) -> str:
+    """What the database may use, where it reads and writes this many columns at once. Each has buffers of its own.
+
+    That is never over half of what it would take by itself, which follows a container's limit. A user's query, whose
+    columns are not known, gets that half.
+    """
+    database.execute("RESET memory_limit")
+    ((setting,),) = database.execute("SELECT current_setting('memory_limit')").fetchall()
+    size, unit = setting.split()
+    most = int(float(size) * 1024 ** "bKMGTP".index(unit[0]) / 2e6)
+    enough = most if columns is None else (DATABASE_MEGABYTES_A_CORE + columns // 2) * max(os.cpu_count() or 2, 2)
+    return f"{min(most, enough)}MB"
 
 
 @contextmanager
@@ -257,12 +266,12 @@ def workspace(doing: str) -> Iterator[tuple[duckdb.DuckDBPyConnection, Path]]:
             "autoload_known_extensions": False,
             "python_enable_replacements": False,  # A name in a user's query is never one of our variables.
             "temp_directory": scratch,
-            "memory_limit": memory_limit(0),
             "max_expression_depth": 1_000_000,  # A union has a level for each file.
         }
         try:
             with duckdb.connect(config=config) as database:
                 database.execute("SET enable_progress_bar = false; SET GLOBAL TimeZone = 'UTC'")
+                database.execute(f"SET memory_limit = '{memory_limit(database, 0)}'")
                 yield database, Path(scratch)
         except duckdb.Error as error:
             raise InputError(f"while {doing}: {str(error).splitlines()[0]}") from None
@@ -272,21 +281,31 @@ def table_of(pattern: str | queries.Query, request: Request, dialect: Dialect, d
     """The table of a file, a folder, a glob, `-` or a query, within a `workspace`."""
     folder = Path(tempfile.mkdtemp(dir=scratch))
     is_query = isinstance(pattern, queries.Query)
+    files: list[Path] = []
     if isinstance(pattern, queries.Query):
-        sources = [_result_of(pattern, folder / "query", request, dialect, database, scratch)]
+        with queries.noting_files(database, files):
+            sources = [_result_of(pattern, folder / "query", request, dialect, database, scratch, files)]
+        database.execute(f"SET memory_limit = '{memory_limit(database, 0)}'")
     else:
         sources = sources_of(pattern, folder)
     try:
         table = Table(_staged(sources, request, database, folder), request.wanted, dialect, database, scratch)
     except MissingColumn as error:
         raise MissingColumn(str(error) if is_query else f"{error}. {error.advice_for_a_file}", error.header) from None
-    table.files = pattern.files if isinstance(pattern, queries.Query) else [source.path for source in sources]
+    table.files = [*files, *(source.path for source in sources)]
     return table
 
 
 def _result_of(
-    query: queries.Query, target: Path, request: Request, dialect: Dialect, database: Any, scratch: Path
+    query: queries.Query,
+    target: Path,
+    request: Request,
+    dialect: Dialect,
+    database: Any,
+    scratch: Path,
+    files: list[Path],
 ) -> Source:
+    """Run a query, and add to `files` those that are read for it here."""
     says_how = dialect.date_order or dialect.decimal
     if query.guesses_types and says_how:
         raise InputError(
@@ -297,8 +316,10 @@ def _result_of(
     quoted = queries.Query(views.with_names_quoted(query.text))
     names = views.text_files_in(quoted.text)
     for name in names:
-        table = table_of(name, whole, dialect, database, scratch)
+        table = table_of(views.local_name(name), whole, dialect, database, scratch)
+        files += table.files
         views.lay_over(name, table, " ".join([query.text, *request.wanted]))
+    database.execute(f"SET memory_limit = '{memory_limit(database, None)}'")
     try:
         return quoted.run(database, target, request.wanted)
     except InputError:

@@ -5,6 +5,7 @@ DuckDB would guess at their dates and decimal marks, and ignore what the user ha
 
 import glob
 import itertools
+import os
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -32,7 +33,12 @@ def text_files_in(query: str) -> list[str]:
     tokens = [token for before, token in itertools.pairwise(tokens) if not before.startswith(("(", "["))]
     quoted = (re.match(r"""('|")((?:(?!\1).|\1\1)*)\1""", token, re.DOTALL) for token in tokens)
     names = {found[2].replace(found[1] * 2, found[1]) for found in quoted if found}
-    return sorted(name for name in names if TEXT_FILE.fullmatch(name) and glob.glob(name, recursive=True))  # noqa: PTH207
+    return sorted(name for name in names if TEXT_FILE.fullmatch(name) and glob.glob(local_name(name), recursive=True))  # noqa: PTH207
+
+
+def local_name(name: str) -> str:
+    """A name as DuckDB would take it, which may begin with ~ or file://."""
+    return os.path.expanduser(name.removeprefix("file://"))  # noqa: PTH111
 
 
 def with_names_quoted(query: str) -> str:

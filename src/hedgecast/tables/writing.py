@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from hedgecast.inputs import InputError
-from hedgecast.saving import replacing
+from hedgecast.saving import replaceable, replacing
 from hedgecast.tables.batches import Batch
 from hedgecast.tables.names import distinct, literal, path_literal
 from hedgecast.tables.part import StagedFile, rows_per_group
@@ -23,10 +23,9 @@ JSON_LINES = (".jsonl", ".ndjson")
 
 def check_target(path: Path, inputs: Sequence[Path]) -> None:
     """Refuse, before any work, a path that cannot be written or that is one of the inputs."""
-    if not path.resolve().parent.is_dir():
-        raise InputError(f"cannot write {path}: its folder does not exist")
     if path.exists() and any(file.exists() and path.samefile(file) for file in inputs):
         raise InputError(f"{path} is an input, and would be destroyed: choose another name for the output")
+    replaceable(path)
 
 
 class Output:
@@ -134,7 +133,7 @@ def _write(table: Table, path: Path, names: list[str], new: str | None, sort: bo
             options = f"DELIMITER '{SEPARATORS[ending]}'"
         compression = "gzip" if path.name.lower().endswith(".gz") else "none"
         options += f", FORMAT csv, HEADER false, COMPRESSION {compression}, USE_TMP_FILE false"
-        table.database.execute(f"SET memory_limit = '{memory_limit(len(table.header))}'")
+        table.database.execute(f"SET memory_limit = '{memory_limit(table.database, len(table.header))}'")
         table.database.execute(f"COPY ({query}) TO {literal(draft)} ({options})")
 
 
