@@ -89,3 +89,22 @@ def test_a_winding_back_is_undone_on_rows_that_have_no_places_as_in_format_1(tmp
     book.rebuild(without=book.log()[-1].batch)
     after = book.status().forecaster
     assert (after.resolved + after.held, after.expired) == (counts.resolved + counts.held, counts.expired) == (150, 45)
+
+
+@pytest.mark.postgres
+def test_it_upgrades_under_a_publication_of_all_tables(server):
+    url = server.new_url()
+    dump = gzip.decompress((mended.FORMATS / "mended-2.sql.gz").read_bytes()).decode()
+    sql(url, re.sub(rf"\b{mended.SCHEMA}\b", schema_of(url), dump))
+    sql(url, "CREATE PUBLICATION everything FOR ALL TABLES")
+    try:
+        assert hc.Ledger(url).observe_many(range(235, 240), [1] * 5, at=12).new == 5
+    finally:
+        sql(url, "DROP PUBLICATION everything")
+
+
+@pytest.mark.postgres
+def test_the_environment_may_name_the_application(server, monkeypatch):
+    monkeypatch.setenv("PGAPPNAME", "ours")
+    with hc.Ledger.create(server.new_url(), hc.Recalibrator()).sessions.open() as session:
+        assert session.database.rows("SELECT current_setting('application_name')") == [("ours",)]

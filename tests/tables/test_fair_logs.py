@@ -72,6 +72,7 @@ def test_a_one_sided_log_gets_no_verdict_and_no_map(run):
     found = run.json("audit", file, *ONE)
     assert (found["conclusion"], found["miscalibrated"]) == ("cannot tell", False)
     assert "one-sided" in found["verdict"]
+    assert "this log is one-sided" in hc.audit([1] * 40, [0.6] * 40).to_html()
     assert "one-sided" in refused(run, "fit", file, *ONE, "--out", "m.json")
     assert not Path("m.json").exists()
 

@@ -180,3 +180,19 @@ def test_order_and_early_yeses_are_noticed_on_spark_too(session, spark, rng):
     unsettled = pd.DataFrame({"p": p, "y": np.where((y == 1) | (rng.random(len(y)) < 0.4), y, np.nan)})
     with pytest.raises(hc.InputError, match="not shown to be like them"):
         spark.audit(session.createDataFrame(unsettled), **columns)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_a_decision_that_needs_rows_costs_what_it_does_in_memory(session, spark, rng, n_classes):
+    truth = rng.dirichlet(np.ones(n_classes), 20_000)
+    y = (np.log(truth) + rng.gumbel(size=truth.shape)).argmax(axis=1)
+    p = truth * [2.5, *[1] * (n_classes - 1)]
+    p /= p.sum(axis=1, keepdims=True)
+    log = pd.DataFrame(p).add_prefix("p").assign(y=y, amount=rng.uniform(5, 20, len(y)), w=rng.uniform(1, 3, len(y)))
+    decision = hc.Decision.from_costs({"allow": [0, "amount"], "block": [5, 5]} if n_classes == 2 else 1 - np.eye(3))
+    names = [f"p{k}" for k in range(n_classes)]
+    found = spark.audit(session.createDataFrame(log), prob=names, outcome="y", weight="w", decision=decision)
+    expected = hc.audit(y, p, sample_weight=log.w, decision=decision, data=log if n_classes == 2 else None)
+    assert found.decision.cost == pytest.approx(expected.decision.cost)
+    assert found.decision.avoidable == pytest.approx(expected.decision.avoidable, rel=0.1)
+    assert found.is_costly

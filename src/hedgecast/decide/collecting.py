@@ -23,7 +23,7 @@ SAMPLED_CELLS = 2_000_000
 
 
 @dataclass(frozen=True)
-class _Costed:
+class Costed:
     """In place of a decision whose cost has been worked out already."""
 
     cost: DecisionCost
@@ -57,8 +57,7 @@ class Collector:
         self.summary = None if cells <= EXACT_CELLS else Summary()
         self.running = Running(decision) if decision else None
         self._parts: dict[str, list[Any]] = defaultdict(list)
-        # A summary cannot work out costs that vary by row, nor those among several classes. They need some whole rows.
-        self._needs_rows = bool(decision and (decision.columns or decision.n_classes > 2))
+        self._needs_rows = bool(decision and decision.needs_rows)
         self._share = SAMPLED_CELLS / max(cells, 1)
         self._rng = generator(0, "sample")
 
@@ -87,7 +86,7 @@ class Collector:
             columns |= self._outcomes(columns["y"], columns["p"])
             found = audit(**columns, period=period, tolerance=tolerance, decision=decision)
         elif self._needs_rows:
-            found = self.summary.audit(period=period, tolerance=tolerance, decision=_Costed(self._cost(columns)))
+            found = self.summary.audit(period=period, tolerance=tolerance, decision=Costed(self._cost(columns)))
         else:
             found = self.summary.audit(period=period, tolerance=tolerance, decision=decision)
         return with_outcome_names(found, own_words(self.class_names)) if len(self.class_names) == 2 else found

@@ -393,21 +393,26 @@ class Decision(Saveable):
         thresholds = tuple(self._thresholds.tolist())
         return DecisionCost(given, avoidable, thresholds, table, self._harmful_gap(tally), self.ladder)
 
-    def saving_by_repair(self, sample: Sample, amounts: Floats | None) -> float:
-        """Internal. The mean saving of acting on the isotonic regression of these very outcomes on their forecasts."""
+    def saving_by_repair(self, sample: Sample, amounts: Floats | None, tallies: Sequence[Tally] = ()) -> float:
+        """Internal. The mean saving of acting on the isotonic regression of the outcomes on their forecasts.
 
-        def repaired(view: Sample) -> Floats:
-            tally = Tally.of(view)
+        That is of these very rows, or else of the `tallies` of a whole log, with one for each of several classes.
+        """
+        views = [sample] if self.n_classes == 2 else list(map(sample.one_against_rest, range(self.n_classes)))
+
+        def repaired(view: Sample, tally: Tally) -> Floats:
             starts = tally.isotonic_starts()
-            return np.asarray(tally.pooled(starts).rate[np.searchsorted(tally.score[starts], view.p, side="right") - 1])
+            return np.asarray(tally.pooled(starts).rate[np.searchsorted(tally.score[starts[1:]], view.p, side="right")])
 
-        if self.n_classes == 2:
-            better = repaired(sample)
-        else:
-            better = np.column_stack([repaired(sample.one_against_rest(k)) for k in range(self.n_classes)])
-            better /= better.sum(axis=1, keepdims=True)
+        better = np.column_stack(list(map(repaired, views, tallies or map(Tally.of, views))))
+        better = better[:, 0] if self.n_classes == 2 else (better + 1e-12) / (better + 1e-12).sum(axis=1, keepdims=True)
         given, mended = (self.costs_of(sample.y, p, amounts) for p in (sample.p, better))
         return sample.mean(given - mended)
+
+    @property
+    def needs_rows(self) -> bool:
+        """Internal. Whether its cost cannot be told from a summary: if that varies by row, or classes are several."""
+        return bool(self.columns) or self.n_classes > 2
 
     @property
     def ladder(self) -> tuple[Any, ...]:

@@ -207,6 +207,9 @@ def _audit(result: Audit) -> list[Block]:
 @headline_of.register
 def _headline_of_audit(result: Audit) -> Headline:
     figures = [gap_figure(result), _where_figure(result), _worth_figure(result)]
+    if result.is_one_sided:
+        sentence = "Every outcome is the same, so this log is one-sided, and says nothing of calibration."
+        return Headline("doubt", "Cannot tell", sentence, figures[1:2])
     if result.conclusion == "miscalibrated":
         sentence = f"Do not take these probabilities at face value: {fault_in_brief(result)}."
         return Headline("alarm", "Miscalibrated", sentence, figures)

@@ -9,13 +9,14 @@ import copy
 import hashlib
 import itertools
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from hedgecast.calibrate.calibrator import Calibrator
+from hedgecast.decide.collecting import Costed
 from hedgecast.decide.decision import Decision
 from hedgecast.inputs import InputError, arrays
 from hedgecast.inputs.arrays import Floats, Scale, even_chance
@@ -33,7 +34,9 @@ from hedgecast.measure.tally import run_starts
 from hedgecast.online.forecaster import Forecaster
 from hedgecast.saving import dumps, loads
 from hedgecast.tables.batches import coded
-from hedgecast.tables.names import find_column, forecast_names
+from hedgecast.tables.names import forecast_names
+from hedgecast.tables.spark_columns import Names, by_number, has_forecast, is_filled, places_of, scores_in, values_of
+from hedgecast.tables.spark_costs import cost_of
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -41,7 +44,6 @@ if TYPE_CHECKING:
 __all__ = ["apply", "audit", "fit", "replay", "summarize"]
 
 C = TypeVar("C", bound=Calibrator)
-Names = str | Sequence[str]
 
 _types = import_extra("pyspark.sql.types", "spark")
 _functions = import_extra("pyspark.sql.functions", "spark")
@@ -88,25 +90,35 @@ def summarize(
     --------
     >>> summarize(frame, prob="p", outcome="y").rows  # doctest: +SKIP
     """
-    scores, (y,), groups, rivals = (_find(frame, names) for names in (prob, outcome, by, reference))
+    scores, (y,), groups, rivals = (places_of(frame, names) for names in (prob, outcome, by, reference))
     named = {"sample_weight": weight, "clusters": cluster, "times": issued_at}
-    single = {role: _find(frame, name)[0] for role, name in named.items() if name is not None}
-    of = _find(frame, trials or ())
+    single = {role: places_of(frame, name)[0] for role, name in named.items() if name is not None}
+    of = places_of(frame, trials or ())
 
     def answers_in(batch: Any) -> Any:
         """The sums that tell whether the rows which have outcomes can speak for the rest."""
-        known = _resolved(batch[y])
-        given = _scores(batch, scores)
+        known = is_filled(batch[y])
+        given = scores_in(batch, scores)
         codes = np.full(len(batch), -1)
-        if known.any():
+        trials: Any = np.nan_to_num(values_of(batch[of[0]]).astype(float), nan=1) if of else 1.0
+        if of:
+            codes = np.where(known, values_of(batch[y]) / np.maximum(trials, 1), -1)
+        elif known.any():
             answered = batch.filter(known)
             rows = with_zero_weights(
-                _values(answered[y]), _scores(answered, scores), None, scale, pos_label, classes, ties, is_batch=True
+                values_of(answered[y]),
+                scores_in(answered, scores),
+                None,
+                scale,
+                pos_label,
+                classes,
+                ties,
+                is_batch=True,
             )
             codes[known] = rows.y
-        weights = None if weight is None else np.nan_to_num(_values(batch[single["sample_weight"]]).astype(float))
+        weights = None if weight is None else np.nan_to_num(values_of(batch[single["sample_weight"]]).astype(float))
         p = arrays.probabilities(arrays.scores(given, scale), scale)
-        return missing.sums_of(codes, p, weights, np.zeros(len(batch), np.int64))[..., 0]
+        return missing.sums_of(codes, p, weights, np.zeros(len(batch), np.int64), trials)[..., 0]
 
     def of_partition(batches: Iterator[Any]) -> Iterator[Any]:
         summary = Summary()
@@ -114,23 +126,23 @@ def summarize(
         answers = []
         try:
             for whole in batches:
-                batch = whole.filter(_resolved(whole[y]) & _has_forecast(whole, scores))
+                batch = whole.filter(is_filled(whole[y]) & has_forecast(whole, scores))
                 unresolved += len(whole) - len(batch)
                 if len(batch):
                     labels = [_labels(batch[name], as_text=len(groups) > 1) for name in groups]
                     summary.update(
-                        counts(_values(batch[y]), of=_values(batch[of[0]])) if of else _values(batch[y]),
-                        _scores(batch, scores),
+                        counts(values_of(batch[y]), of=values_of(batch[of[0]])) if of else values_of(batch[y]),
+                        scores_in(batch, scores),
                         groups=crossed(labels) if labels else None,
-                        reference=_scores(batch, rivals) if rivals else None,
-                        **{role: _values(batch[name]) for role, name in single.items() if role != "clusters"},
+                        reference=scores_in(batch, rivals) if rivals else None,
+                        **{role: values_of(batch[name]) for role, name in single.items() if role != "clusters"},
                         clusters=batch[single["clusters"]] if cluster is not None else None,
                         scale=scale,
                         pos_label=pos_label,
                         classes=classes,
                         ties=ties,
                     )
-                if not of and len(forecast := whole.filter(_has_forecast(whole, scores))):
+                if len(forecast := whole.filter(has_forecast(whole, scores))):
                     answers.append(answers_in(forecast))
             yield _part(summary, unresolved, None, np.sum(answers, axis=0) if answers else ())
         except CellError as error:
@@ -140,7 +152,7 @@ def summarize(
         except InputError as error:
             yield _part(Summary(), 0, str(error))
 
-    needed = _numbered(frame).select(*dict.fromkeys([*scores, y, *of, *groups, *rivals, *single.values()]))
+    needed = by_number(frame).select(*dict.fromkeys([*scores, y, *of, *groups, *rivals, *single.values()]))
     (merged,) = needed.mapInArrow(of_partition, _PART).repartition(1).mapInArrow(_merge, _PART).collect() or [None]
     if merged is None or merged.error:
         raise InputError(merged.error if merged else "the frame is empty")
@@ -172,7 +184,7 @@ def audit(
     frame : DataFrame
         The rows, on Spark.
     decision : Decision, optional
-        The decision that is made on the forecasts.
+        The decision that is made on the forecasts. The columns that its costs name are the frame's.
     period, tolerance
         As in `hedgecast.audit`.
     **columns
@@ -184,7 +196,9 @@ def audit(
     """
     check_period(period, columns.get("issued_at") is not None, dated=True)
     check_tolerance(tolerance)
-    return summarize(frame, **columns).audit(decision=decision, period=period, tolerance=tolerance)
+    summary = summarize(frame, **columns)
+    priced = Costed(cost_of(decision, summary, frame, **columns)) if decision and decision.needs_rows else decision
+    return summary.audit(decision=priced, period=period, tolerance=tolerance)
 
 
 def fit(calibrator: C, frame: "DataFrame", **columns: Any) -> C:
@@ -232,18 +246,18 @@ def apply(calibrator: Calibrator, frame: "DataFrame", *, prob: Names, prefix: st
     --------
     >>> apply(calibrator, frame, prob="p").show()  # doctest: +SKIP
     """
-    scores = _find(frame, prob)
+    scores = places_of(frame, prob)
     names = forecast_names("calibrated", [frame.columns[int(place)] for place in scores], prefix)
     even = even_chance(calibrator.scale, len(scores))
     calibrator.predict(np.full((1, len(scores)), even))  # Refuse a mismatch now, not in some later action.
 
     def of_partition(batches: Iterator[Any]) -> Iterator[Any]:
         for batch in filter(len, batches):
-            present = _has_forecast(batch, scores)
-            found = [calibrator.predict(_scores(batch.filter(present), scores))] if present.any() else []
+            present = has_forecast(batch, scores)
+            found = [calibrator.predict(scores_in(batch.filter(present), scores))] if present.any() else []
             yield _extended(batch, len(names), found, present)
 
-    return _with_columns(frame, _numbered(frame), of_partition, names)
+    return _with_columns(frame, by_number(frame), of_partition, names)
 
 
 def replay(
@@ -298,24 +312,24 @@ def replay(
     --------
     >>> replay(hc.Recalibrator(), frame, key="shop", prob="p", outcome="y", issued_at="day")  # doctest: +SKIP
     """
-    scores = _find(frame, prob)
-    (stream, y, issued, known) = _find(frame, [key, outcome, issued_at, known_at or issued_at])
-    settles = _find(frame, settle_at or ())
+    scores = places_of(frame, prob)
+    (stream, y, issued, known) = places_of(frame, [key, outcome, issued_at, known_at or issued_at])
+    settles = places_of(frame, settle_at or ())
     _check_zones(frame, [issued, known, *settles])
-    features = {name: _find(frame, name)[0] for name in getattr(forecaster, "features", None) or ()}
+    features = {name: places_of(frame, name)[0] for name in getattr(forecaster, "features", None) or ()}
     # Of several models, only the first needs a score, and there is one forecast.
     main = scores[:1] if forecaster.algorithm.n_models > 1 else scores
     attributes = getattr(forecaster, "groups", None) or []
-    groups = dict(zip(attributes, _find(frame, attributes), strict=True))
+    groups = dict(zip(attributes, places_of(frame, attributes), strict=True))
     names = forecast_names("forecast", [frame.columns[int(place)] for place in main], prefix)
 
     def run(f: Forecaster, rows: Any) -> Floats:
         return f.replay(
-            _scores(rows, scores) if f.takes_score else None,
-            _values(rows[y]),
-            issued_at=_values(rows[issued]),
+            scores_in(rows, scores) if f.takes_score else None,
+            values_of(rows[y]),
+            issued_at=values_of(rows[issued]),
             known_at=_times(rows[known]),
-            resolved=_resolved(rows[y]),
+            resolved=is_filled(rows[y]),
             features={name: _feature(rows[column]) for name, column in features.items()} or None,
             settle_at=_times(rows[settles[0]]) if settles else None,
             groups={name: _labels(rows[column]) for name, column in groups.items()} or None,
@@ -328,7 +342,7 @@ def replay(
         current: Any = ()
         own = forecaster
         for batch in filter(len, batches):
-            present = _has_forecast(batch, main)
+            present = has_forecast(batch, main)
             rows = batch.filter(present)
             labels = _labels(rows[stream], as_text=True)
             parts = []
@@ -340,7 +354,7 @@ def replay(
                 parts.append(run(own, rows[start:stop]))
             yield _extended(batch, len(names), parts, present)
 
-    placed = _numbered(frame).withColumn("place", _functions.monotonically_increasing_id())
+    placed = by_number(frame).withColumn("place", _functions.monotonically_increasing_id())
     by_group = [_as_text(column).asc_nulls_last() for column in groups.values()]
     ordered = placed.repartition(_as_text(stream)).sortWithinPartitions(
         _as_text(stream), issued, *main, *by_group, "place"
@@ -348,46 +362,22 @@ def replay(
     return _with_columns(frame, ordered.drop("place"), of_partition, names)
 
 
-def _find(frame: "DataFrame", names: Names) -> list[str]:
-    wanted = [names] if isinstance(names, str) else names
-    return [str(find_column(name, frame.columns, "the frame")) for name in wanted]
-
-
-def _numbered(frame: "DataFrame") -> "DataFrame":
-    """Columns go by number while we work, since Spark reads dots and backticks in a name as syntax."""
-    return frame.toDF(*map(str, range(len(frame.columns))))
-
-
-def _values(column: Any) -> Any:
-    return (column.cast(pa.string()).cast(pa.float64()) if pa.types.is_decimal(column.type) else column).to_numpy(
-        zero_copy_only=False
-    )
-
-
 def _feature(column: Any) -> Any:
     """Whole numbers stay in Arrow, where a blank among them does not make them floats."""
     is_whole = pa.types.is_integer(column.type) or (pa.types.is_decimal(column.type) and not column.type.scale)
-    return column if is_whole else _values(column)
+    return column if is_whole else values_of(column)
 
 
 def _times(column: Any) -> Any:
-    values = _values(column)
+    values = values_of(column)
     return np.where(np.isnan(values), np.inf, values) if values.dtype.kind == "f" else values
-
-
-def _resolved(column: Any) -> Any:
-    return ~_values(column.is_null(nan_is_null=True))
-
-
-def _has_forecast(batch: Any, names: list[str]) -> Any:
-    return np.logical_or.reduce([_resolved(batch[name]) for name in names])
 
 
 def _labels(column: Any, as_text: bool = False) -> Coded:
     """Labels that can be saved: dates and decimals become text."""
     is_plain = pa.types.is_integer(column.type) or pa.types.is_floating(column.type) or pa.types.is_boolean(column.type)
     if pa.types.is_decimal(column.type) and column.type.scale:
-        column = pa.array(_values(column), from_pandas=True)
+        column = pa.array(values_of(column), from_pandas=True)
     found = coded(column if is_plain else column.cast(pa.string()))
     return group_labels(Coded(list(map(identity, found.labels)), found.codes) if as_text else found)
 
@@ -414,10 +404,6 @@ def _for_key(forecaster: Forecaster, label: str | None) -> Forecaster:
     digest = hashlib.sha256(f"{forecaster.stream.draws.entropy} {label!r}".encode()).digest()
     twin.reseed(int.from_bytes(digest[:16]))
     return twin
-
-
-def _scores(batch: Any, names: list[str]) -> Any:
-    return np.column_stack([_values(batch[name]) for name in names])
 
 
 def _with_columns(frame: "DataFrame", numbered: "DataFrame", extend: Any, names: list[str]) -> "DataFrame":
