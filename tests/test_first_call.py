@@ -20,6 +20,7 @@ from hedgecast import jit, precompiling, progress, saving
 from hedgecast.decide import rent_or_buy, triage
 from hedgecast.jit import kernel
 from hedgecast.online.kernels import tokens
+from hedgecast.stream.fairness import sums
 from tests.both_ways import KERNEL, assert_same_both_ways, both_ways
 from tests.hiding import BY_AMOUNT, hiding
 from tests.stored import FEATURES, MODELS, P, Y, examples, use
@@ -75,7 +76,15 @@ def use_every_kernel():
     hc.Recalibrator().fit(P, Y)
     hc.MulticlassRecalibrator().fit(P, Y)
     hc.Recalibrator(features=list(FEATURES)).fit(P, Y, features=FEATURES)
+    live(hc.Recalibrator(seed=0), P)
+    overdue = hc.Recalibrator(seed=0)
+    for row in range(4):
+        overdue.forecast(0.5, at=row, settle_at=row + 1)
+    sums.note_all_answered(overdue.stream.watch.sums, np.arange(2))
     live(hc.Rounder(grid=5), P)
+    rounder = hc.Rounder(grid=5)
+    for score in P[:3]:
+        rounder.observe(rounder.forecast(score).id, 1)
     for forecaster in (hc.FosterHart(), hc.TreeCal(n_classes=2), hc.SimplexHedger(n_classes=2, grid=3)):
         for outcome in Y[:9]:
             forecaster.distribution()
@@ -83,7 +92,8 @@ def use_every_kernel():
     time_outs = hc.LiveRentOrBuy(price=3, seed=0)
     for score in P:
         time_outs.observe(time_outs.start(score).id, score / 10)
-    rent_or_buy.backtest(9 * P, P, price=3)
+    mixed = np.random.default_rng(0).permutation(P)
+    rent_or_buy.backtest(9 * mixed, mixed, price=3)
     triage.backtest_queue(Y, P, hc.Triage(reveal=0.3, high=5), issued_at=np.arange(60.0), lengths=P)
 
 

@@ -184,7 +184,9 @@ def test_swap_regret_is_low_with_costs_by_row(n_classes, delay, most):
     played = duel(f, fraudster, 100_000, delay=delay)
     check_promises(f, played)
     assert f.status().regret == pytest.approx(fraudster.decision.swap_regret(played.y, played.p, data=played.data))
-    assert f.status().regret <= min(f.status().regret_bound, most)
+    is_wider_than_the_whole_cost = (n_classes, delay) == (2, 100)
+    assert (f.status().regret_bound is None) == is_wider_than_the_whole_cost
+    assert f.status().regret <= min(f.status().regret_bound or most, most)
 
 
 @pytest.mark.parametrize("rows", [[0], [3, 4], [5000]])

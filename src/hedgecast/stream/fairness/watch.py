@@ -279,7 +279,7 @@ class Watch:
         self.late = self.late[count:]
         self.note_late(self.late[:0])
 
-        in_time = float(marks[sums.IN_TIME]) - found.counted_in_time
+        in_time = max(float(marks[sums.IN_TIME]) - found.counted_in_time, 0.0)
         found.counted_in_time += in_time
         kept = math.exp(-(count + in_time) / LATE_MEMORY)
         found.lately_late = kept * found.lately_late + count
