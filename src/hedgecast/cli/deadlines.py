@@ -10,7 +10,7 @@ from typing import Annotated, Any, Self
 import numpy as np
 
 from hedgecast.cli.options import AsOf, option, parse_age, parse_moment
-from hedgecast.cli.reading import batches, require_outcomes
+from hedgecast.cli.reading import quiet_batches, require_outcomes
 from hedgecast.cli.screen import note
 from hedgecast.cli.vetting import early_outcomes_may_mislead
 from hedgecast.inputs import InputError
@@ -137,27 +137,25 @@ def _given(text: str, log: Log) -> float:
 def _longest_usual_lag(log: Log) -> float:
     """An age by which nearly all the reports of each outcome had come."""
     longest = 0.0
-    with warnings.catch_warnings(action="ignore"):  # The real pass gives them.
-        for batch in batches(Log(log.table.again(), log.columns, in_order=False), "Measuring the lags"):
-            lags = batch["known_at"] - batch["issued_at"]
-            for outcome in np.unique(batch["y"][batch["y"] >= 0]):
-                longest = max(longest, float(np.quantile(lags[batch["y"] == outcome], 0.99)))
+    for batch in quiet_batches(log.again(), "Measuring the lags"):
+        lags = batch["known_at"] - batch["issued_at"]
+        for outcome in np.unique(batch["y"][batch["y"] >= 0]):
+            longest = max(longest, float(np.quantile(lags[batch["y"] == outcome], 0.99)))
     return longest
 
 
 def _latest(log: Log, age: float) -> tuple[float, bool]:
     """The latest time at which the log is known to have been whole, and whether any row lacks an outcome."""
-    again = Log(log.table.again(), log.columns, in_order=False)
+    again = log.again()
     latest = -math.inf
     first_unmet = math.inf
-    with warnings.catch_warnings(action="ignore"):  # The real pass gives them.
-        for batch in filter(len, batches(again, "Looking for the latest time")):
-            answered = batch["y"] != NO_OUTCOME
-            first_unmet = min(first_unmet, Deadline(age, 0).of(batch)[~answered].min(initial=math.inf))
-            if batch["issued_at"] is not None:
-                latest = max(latest, np.fmax.reduce(batch["issued_at"], initial=-math.inf))
-            if log.columns.known_at is not None:
-                latest = max(latest, batch["known_at"][answered].max(initial=-math.inf))
+    for batch in quiet_batches(again, "Looking for the latest time"):
+        answered = batch["y"] != NO_OUTCOME
+        first_unmet = min(first_unmet, Deadline(age, 0).of(batch)[~answered].min(initial=math.inf))
+        if batch["issued_at"] is not None:
+            latest = max(latest, np.fmax.reduce(batch["issued_at"], initial=-math.inf))
+        if log.columns.known_at is not None:
+            latest = max(latest, batch["known_at"][answered].max(initial=-math.inf))
     if log.columns.issued_at is None:
         # With no times of issue, all that is sure is that the deadlines before the first unmet one had passed.
         latest = min(math.nextafter(first_unmet, -math.inf), time.time() if log.dated else math.inf)

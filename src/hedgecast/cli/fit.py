@@ -179,8 +179,7 @@ def _looks(
 ) -> tuple[tuple[tuple[float, float], ...], Audit | None, Audit | None, float | None]:
     """For the page: points on the map, the audits before and after, and the scores' log loss on the latter's rows."""
     columns = fitted_on.columns
-    log = Log(fitted_on.table.again(), columns, in_order=False)
-    log.deadline = fitted_on.deadline
+    log = fitted_on.again()
 
     def audit_of(parts: Iterable[tuple[Batch, Floats]], scale: Scale, cells: int) -> Audit:
         collector = Collector(cells, scale, None, columns.class_names)

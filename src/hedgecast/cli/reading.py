@@ -1,5 +1,6 @@
 """Opening a user's log, and accounting for every row of it."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -142,6 +143,12 @@ def note_rows(log: Log) -> None:
 def batches(log: Log, doing: str) -> Iterator[Batch]:
     """A log's batches, with a progress bar."""
     return tracked(log, log.table.n_rows, doing)
+
+
+def quiet_batches(log: Log, doing: str) -> Iterator[Batch]:
+    """The batches that have rows, for a pass whose warnings the real one gives."""
+    with warnings.catch_warnings(action="ignore"):
+        yield from filter(len, batches(log, doing))
 
 
 def resolved(batch: Batch) -> Batch:

@@ -2,13 +2,12 @@
 
 import math
 import shlex
-import warnings
 from collections.abc import Iterator
 
 import numpy as np
 import scipy
 
-from hedgecast.cli.reading import EXPORT_COLUMNS, batches
+from hedgecast.cli.reading import EXPORT_COLUMNS, quiet_batches
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, probabilities, scores
 from hedgecast.measure import missing
@@ -115,16 +114,13 @@ def _are_counts(log: Log, column: str) -> bool:
 
 def _again(log: Log) -> Iterator[tuple[Batch, Floats]]:
     """Another pass, with the probabilities of the first model that each row has."""
-    again = Log(log.table.again(), log.columns, in_order=False)
-    again.deadline = log.deadline
     scale = log.columns.wanted_scale or log.columns.scale
     width = log.columns.width
-    with warnings.catch_warnings(action="ignore"):  # The first pass has given them.
-        for batch in filter(len, batches(again, "Checking the outcomes")):
-            p = batch["p"].reshape(len(batch), -1, width)
-            p = p[np.arange(len(batch)), np.isnan(p[:, :, 0]).argmin(axis=1)]
-            if scale == "score":
-                yield batch, scipy.special.expit(np.arcsinh(p[:, -1] if width <= 2 else p))
-            else:
-                chances = probabilities(scores(p[:, 0] if width == 1 else p, scale), scale)
-                yield batch, chances[:, -1] if chances.shape[1:] == (2,) else chances
+    for batch in quiet_batches(log.again(), "Checking the outcomes"):
+        p = batch["p"].reshape(len(batch), -1, width)
+        p = p[np.arange(len(batch)), np.isnan(p[:, :, 0]).argmin(axis=1)]
+        if scale == "score":
+            yield batch, scipy.special.expit(np.arcsinh(p[:, -1] if width <= 2 else p))
+        else:
+            chances = probabilities(scores(p[:, 0] if width == 1 else p, scale), scale)
+            yield batch, chances[:, -1] if chances.shape[1:] == (2,) else chances

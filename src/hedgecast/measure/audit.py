@@ -269,8 +269,10 @@ def audit(
     if groups is None and times is None and features is None:
         return found
 
+    rows = everything.as_probabilities()
+
     def audit_of_class(k: int) -> Audit:
-        own = everything.as_probabilities().one_against_rest(k)
+        own = rows.one_against_rest(k)
         columns = {"groups": groups, "features": features, "clusters": clusters, "times": times}
         return audit(own.y, own.p, sample_weight=own.weights, period=period, tolerance=tolerance, **columns)
 

@@ -83,8 +83,9 @@ def reliability_curve(
     """
     check_bins(bins, strategy)
     everything = with_zero_weights(y, p, sample_weight, scale, pos_label, classes, ties)
-    (view,) = binary_views(without_zero_weights(everything).as_probabilities(), "top-label")
-    dependence = dependence_of(y, everything.used_rows, clusters, times).noticing(without_zero_weights(everything))
+    sample = without_zero_weights(everything).as_probabilities()
+    (view,) = binary_views(sample, "top-label")
+    dependence = dependence_of(y, everything.used_rows, clusters, times).noticing(sample)
     warn_of_few_units(dependence, view)
     return _curve_of_rows(view, bins, strategy, dependence, fraction(level, "level"))
 
@@ -134,8 +135,9 @@ def calibration_error_bound(
     """
     check_bins(bins, strategy)
     everything = with_zero_weights(y, p, sample_weight, scale, pos_label, classes, ties)
-    views = binary_views(without_zero_weights(everything).as_probabilities(), kind)
-    dependence = dependence_of(y, everything.used_rows, clusters, times).noticing(without_zero_weights(everything))
+    sample = without_zero_weights(everything).as_probabilities()
+    views = binary_views(sample, kind)
+    dependence = dependence_of(y, everything.used_rows, clusters, times).noticing(sample)
     warn_of_few_units(dependence, views[0])
     each = 1 - (1 - fraction(level, "level")) / len(views)
     return max(largest_gap(_curve_of_rows(view, bins, strategy, dependence, each)) for view in views)

@@ -94,8 +94,9 @@ def calibration_test(
     True
     """
     everything = with_zero_weights(y, p, sample_weight, scale, pos_label, classes, ties)
-    views = binary_views(without_zero_weights(everything).as_probabilities(), kind)
-    dependence = dependence_of(y, everything.used_rows, clusters, times).noticing(without_zero_weights(everything))
+    sample = without_zero_weights(everything).as_probabilities()
+    views = binary_views(sample, kind)
+    dependence = dependence_of(y, everything.used_rows, clusters, times).noticing(sample)
     warn_of_few_units(dependence, views[0])
     return bonferroni([judge_rows(view, Tally.of(view), dependence) for view in views])
 

@@ -78,8 +78,9 @@ def calibration_slope(
     0.50 ± 0.10
     """
     everything = with_zero_weights(y, p, sample_weight, scale, pos_label, classes, ties)
-    (view,) = binary_views(without_zero_weights(everything).as_probabilities(), "top-label")
-    dependence = dependence_of(y, everything.used_rows, clusters, times).noticing(without_zero_weights(everything))
+    sample = without_zero_weights(everything).as_probabilities()
+    (view,) = binary_views(sample, "top-label")
+    dependence = dependence_of(y, everything.used_rows, clusters, times).noticing(sample)
     warn_of_few_units(dependence, view)
     tally = Tally.of(view)
     return slope_of(tally, dependence.tables(view, cuts_for_test(tally)).independent_units())

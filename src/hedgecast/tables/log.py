@@ -90,6 +90,12 @@ class Log:
         if columns.delay is not None and not (columns.issued_at and self.dated):
             raise InputError(f"a --delay that is a length of time needs dates in --issued-at. {UNIX_TIMES}")
 
+    def again(self) -> "Log":
+        """The same rows for a second pass, in the file's order, which keeps counts of its own."""
+        twin = Log(self.table.again(), self.columns, in_order=False)
+        twin.deadline = self.deadline
+        return twin
+
     def start_again(self) -> None:
         """Make ready for another pass over the rows."""
         self.table.start_counting()
