@@ -51,6 +51,9 @@ def test_repeats_are_harmless_and_conflicts_change_nothing(path):
     assert (first.id, first.action, forecasts[0]) == (7, "check", forecasts[2])
     assert book.forecast("7", 0.4, groups={"shop": "a"}).p == first.p
     assert book.observe_many([7, 7], [True, True]).repeated == 2
+    assert contents(book)["forecasts"] == before["forecasts"]
+    before = contents(book)
+    assert book.observe_many([7, 7], [True, True]).repeated == 2
     calls = {
         "score 0.4": lambda: book.forecast_many(["new", 7], [0.5, 0.5], groups=["c", "a"]),
         "score 0.1": lambda: book.forecast_many(["new", "new"], [0.1, 0.2], groups=["a", "a"]),

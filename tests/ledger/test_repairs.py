@@ -279,16 +279,6 @@ def test_mistyped_first_batches_are_wound_back(path, options):
         assert book.history()["stamped_at"].to_pylist() == [1, 1, 1, 2]
 
 
-def test_new_settings_say_when_a_warm_start_is_lost(path):
-    warm = hc.Recalibrator()
-    warm.replay([0.8] * 99, [0] * 99)
-    book = hc.Ledger.create(path, warm)
-    book.forecast("a", 0.8)
-    with pytest.warns(UserWarning, match="warm start"):
-        book.rebuild(hc.Recalibrator(expire_after=9))
-    assert (book.log()[-1].rows, book.status().forecaster.voided) == (1, 0)
-
-
 def test_forecasts_that_were_issued_while_outcomes_were_wrong_widen_the_bound(place, rng):
     p = rng.random(4000)
     y = rng.random(4000) < p

@@ -36,7 +36,8 @@ def check_whole(book, expected, is_rebuilt=False):
     )
     status = book.status()
     counts = {name: getattr(status.forecaster, name) for name in expected["counts"]}
-    if is_rebuilt:  # A quarter of its rows never get an outcome, so learning afresh holds some.
+    # A quarter of its rows never get an outcome, so learning afresh holds some, which formats 2 and 3 did not.
+    if is_rebuilt and counts != expected["counts"]:
         counts["resolved"] += status.forecaster.held
         counts["open"] -= status.forecaster.held
     else:

@@ -22,7 +22,7 @@ from hedgecast.cli import (
     triage,
 )
 from hedgecast.cli.command import Discreet, Result, Strict, command
-from hedgecast.cli.ledger import daily, repairs, reports
+from hedgecast.cli.ledger import daily, removals, repairs, reports
 
 SYNONYMS = {"backtest": "replay", "observe": "resolve"}
 
@@ -61,7 +61,7 @@ _register(app, rent_or_buy.rent_or_buy, triage.triage, export.export, compile.co
 _ledger = _register(typer.Typer(no_args_is_help=True), daily.init, daily.forecast, daily.observe, repairs.advance)
 _register(_ledger, reports.status, reports.metrics, reports.log, reports.export, reports.copy)
 _register(_ledger, repairs.correct, repairs.void, repairs.override, repairs.rebuild)
-_register(_ledger, repairs.retrained, repairs.acknowledge)
+_register(_ledger, repairs.retrained, repairs.acknowledge, removals.erase, removals.prune)
 app.add_typer(_ledger, name="ledger", help="Keep a forecaster and its history, for a daily job or a service.")
 app.add_typer(
     _register(typer.Typer(no_args_is_help=True), study.sepsis, study.rent_or_buy),

@@ -7,7 +7,7 @@ import math
 import secrets
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -33,6 +33,7 @@ from hedgecast.stream.algorithm import Algorithm
 
 PATIENCE_SECONDS = 120
 FEW_KEYS = 100  # Up to this, a key's other spelling is asked for along with it.
+DELETED_AT_ONCE = 100_000
 GUARDED = tuple(f"'{start}" for start in "-=+@\t\r")
 PROGRESS = f"(SELECT json FROM state WHERE name = 'generation'), count(*), sum(mark) FROM {{}} WHERE {UNSAVED}"
 
@@ -76,6 +77,9 @@ class Store(Protocol):
     def transaction(self, access: Access) -> AbstractContextManager["Database"]:
         """All of the block or none of it, on one unchanging view of the ledger. A write first upgrades its format."""
 
+    def sweep(self) -> None:
+        """Write the tables afresh, so that nothing deleted is left in free space."""
+
 
 class Progress(NamedTuple):
     """The `generation` of the saved learner, the number of `batches` since, and the sum of their `marks`."""
@@ -95,6 +99,7 @@ class Database(ABC):
 
     AMONG: str  # That a column is among the values of a list, which `listed` makes.
     LONGEST_KEY = math.inf  # In bytes.
+    HAS_ONE_WRITER = False  # If so, all others wait for this one, unless it is in a `trial`.
 
     def __init__(self, location: Path | str, access: Access, version: int) -> None:
         self.location = location
@@ -142,6 +147,17 @@ class Database(ABC):
         """Take the sole right to save the learner. Unless `wait`, say no if another has it or has used it."""
 
     @abstractmethod
+    def trial(self) -> AbstractContextManager["Database"]:
+        """The ledger as it is now, to change in private. This transaction must have written nothing.
+
+        If it `HAS_ONE_WRITER`, others write meanwhile, and this transaction then goes on from what they have left.
+        """
+
+    def take_learning_from(self, trial: "Database") -> None:
+        """If it `HAS_ONE_WRITER`: take over the open forecasts and the rulings of a trial that has ended."""
+        raise NotImplementedError
+
+    @abstractmethod
     def check_pages(self) -> None:
         """Look for damage, if the store does not do so itself."""
 
@@ -159,6 +175,10 @@ class Database(ABC):
     def state(self, *names: str) -> dict[str, str]:
         """Those of these saved texts that there are."""
         return dict(self.rows(f"SELECT name, json FROM state WHERE name {self.AMONG}", self.listed(list(names))))
+
+    def drop_state(self, name: str) -> None:
+        """Drop a saved text."""
+        self.rows("DELETE FROM state WHERE name = ?", name)
 
     def state_names(self) -> list[str]:
         """The names of all the saved texts."""
@@ -188,8 +208,29 @@ class Database(ABC):
 
     def journal(self, kind: str | None = None) -> JournalRows:
         """The whole journal, or its batches of one kind."""
-        columns = "batch", "kind", "made_at", "size", "details"
+        columns = "batch", "kind", "made_at", "size", "details", "part_of"
         return self._select(JournalRows, columns, "kind = coalesce(?, kind) ORDER BY batch", kind)
+
+    def batches_with(self, column: str, value: int) -> JournalRows:
+        """The `size` and the `details` of each batch that has this `batch` or this `digest`."""
+        return self._select(JournalRows, ("size", "details"), f"{column} = ?", value)
+
+    def repeats(self) -> Iterator[JournalRows]:
+        """Each batch that has any, oldest first."""
+        columns = "batch", "kind", "part_of", "repeats"
+        for batch in self._select(JournalRows, ("batch",), "repeats IS NOT NULL ORDER BY batch").batch.tolist():
+            yield self._select(JournalRows, columns, "batch = ?", batch)
+
+    def change_batch(self, batch: int, **cells: Any) -> None:
+        """Replace some cells of one row of the journal."""
+        changes = ", ".join(f"{name} = ?" for name in cells)
+        self.rows(f"UPDATE journal SET {changes} WHERE batch = ?", *cells.values(), batch)
+
+    def drop_digests(self, batches: Collection[int] | None) -> None:
+        """Take no later call for a retry of these batches, or of any."""
+        condition = "1 = ?" if batches is None else f"coalesce(part_of, batch) {self.AMONG}"
+        value = 1 if batches is None else self.listed(list(batches))
+        self.rows(f"UPDATE journal SET digest = NULL WHERE digest IS NOT NULL AND {condition}", value)
 
     def last_id(self) -> int:
         """The highest that is stored, or NO_ID."""
@@ -237,13 +278,42 @@ class Database(ABC):
         """Some columns of those of these forecasts that there are, in the order of their ids."""
         return self._among(StoredRows, columns, ids)
 
-    def page(self, after: int, last: int, size: int, *columns: str) -> StoredRows:
+    def page(self, after: int, last: int, size: int, *columns: str, with_pruned: bool = False) -> StoredRows:
         """The first `size` forecasts after one id, and up to another."""
-        return self._select(StoredRows, columns, "id > ? AND id <= ? ORDER BY id LIMIT ?", after, last, size)
+        condition = "id > ? AND id <= ?" + " AND pruned IS NULL" * (not with_pruned)
+        return self._select(StoredRows, columns, f"{condition} ORDER BY id LIMIT ?", after, last, size)
 
-    def in_batch(self, column: str, batch: int, *columns: str) -> StoredRows:
-        """The forecasts whose `batch` or `outcome_batch` is this one. It reads every row."""
-        return self._select(StoredRows, columns, f"{column} = ? ORDER BY id", batch)
+    def pages(self, last: int, size: int, *columns: str, with_pruned: bool = False) -> Iterator[StoredRows]:
+        """All the forecasts up to an id, a page at a time."""
+        after = NO_ID
+        while page := self.page(after, last, size, *columns, with_pruned=with_pruned):
+            yield page
+            after = int(page.id[-1])
+
+    def in_batches(self, column: str, batches: Collection[int], *columns: str) -> StoredRows:
+        """The forecasts whose `batch` or `outcome_batch` is one of these. It reads every row."""
+        if not batches:
+            return StoredRows.of_tuples(columns, [])
+        return self._select(StoredRows, columns, f"{column} {self.AMONG} ORDER BY id", self.listed(list(batches)))
+
+    def ids_above(self, column: str, value: int, last: int) -> Ints:
+        """The ids, up to the `last`, of the forecasts whose `informs` or `outcome_batch` is higher than this."""
+        return self._select(StoredRows, ("id",), f"id <= ? AND {column} > ? ORDER BY id", last, value).id
+
+    def having(self, column: str, last: int, *columns: str) -> StoredRows:
+        """The forecasts, up to an id, in which this column is filled in."""
+        return self._select(StoredRows, columns, f"id <= ? AND {column} IS NOT NULL ORDER BY id", last)
+
+    def distinct_groups(self) -> list[str]:
+        """Each list of labels that a forecast in the history has."""
+        return [text for (text,) in self.rows("SELECT DISTINCT groups FROM forecasts WHERE pruned IS NULL") if text]
+
+    def delete(self, ids: Ints, *tables: type[Record]) -> None:
+        """Delete what these tables have of these forecasts."""
+        for table in tables:
+            for start in range(0, len(ids), DELETED_AT_ONCE):
+                part = self.listed(ids[start : start + DELETED_AT_ONCE].tolist())
+                self.rows(f"DELETE FROM {table.table} WHERE id {self.AMONG}", part)
 
     def with_rulings(self, stored: StoredRows) -> RuledRows:
         """The same rows, each beside its ruling."""
@@ -265,9 +335,12 @@ class Database(ABC):
         """Those on these forecasts."""
         return self._among(EarlierReports, tuple(EarlierReports.columns), ids)
 
-    def earlier_reports_in(self, batch: int) -> EarlierReports:
-        """Those that came in this batch."""
-        return self._select(EarlierReports, ("id",), "outcome_batch = ?", batch)
+    def earlier_reports_in(self, batches: Collection[int]) -> EarlierReports:
+        """Those that came in these batches."""
+        if not batches:
+            return EarlierReports.of_tuples(("id", "outcome_batch", "informs"), [])
+        condition = f"outcome_batch {self.AMONG}"
+        return self._select(EarlierReports, ("id", "outcome_batch", "informs"), condition, self.listed(list(batches)))
 
     def add_earlier_reports(self, stored: StoredRows) -> None:
         """Keep the present reports of these rows. It takes the lock on the state."""
@@ -294,12 +367,9 @@ class Database(ABC):
         """The ids of all the saved open forecasts."""
         return np.array(self.rows("SELECT id FROM open"), np.int64).reshape(-1)
 
-    def drop_open(self, ids: Ints | None) -> None:
-        """Drop these saved open forecasts, or all."""
-        if ids is None:
-            self.rows("DELETE FROM open")
-        elif len(ids):
-            self.rows(f"DELETE FROM open WHERE id {self.AMONG}", self.listed(ids.tolist()))
+    def drop_all_open(self) -> None:
+        """Drop all the saved open forecasts."""
+        self.rows("DELETE FROM open")
 
     def whole_table(self, table: type[R], size: int) -> Iterator[R]:
         """Every row of a table, a page at a time."""

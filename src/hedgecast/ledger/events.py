@@ -4,7 +4,6 @@ Each is put in the journal with its place among the forecasts, so that a rebuild
 """
 
 import base64
-import warnings
 from typing import Any
 
 import numpy as np
@@ -46,10 +45,18 @@ def retrain(session: Session, version: str | None, keys: Keys | None, scores: An
         usable = usable[np.argsort(ids[usable])]
         usable = usable[_outcomes_of(learner, ids[usable]) != UNKNOWN]
         warm = np.column_stack((ids, learner.algorithm.given_scores(scores)))[usable]
-    _happen(
-        session, "retrained", len(warm), version=version, warm=base64.b64encode(warm.astype("<f8").tobytes()).decode()
-    )
+    _happen(session, "retrained", len(warm), version=version, warm=warm_rows_as_text(warm))
     return len(warm)
+
+
+def warm_rows_as_text(warm: Floats) -> str:
+    """For the journal: the id and then the new scores of each row that a tracker is warmed up on."""
+    return base64.b64encode(warm.astype("<f8").tobytes()).decode()
+
+
+def warm_rows_in(details: dict[str, Any], size: int) -> Floats:
+    """The reverse, for a retraining of this size."""
+    return np.frombuffer(base64.b64decode(details["warm"]), "<f8").reshape(size, -1 if size else 2)
 
 
 def acknowledge(session: Session, reason: str | None) -> bool:
@@ -57,12 +64,6 @@ def acknowledge(session: Session, reason: str | None) -> bool:
     ringing = _ringing(session.learner)
     if ringing:
         _happen(session, "acknowledge", 0, reason=reason, monitors=ringing)
-        if _ringing(session.learner):  # The monitors take in outcomes only at the forecast that follows them.
-            warnings.warn(
-                "the outcomes that came after the latest forecast raise the alarm again: acknowledge it once more "
-                "after the next forecast",
-                stacklevel=2,
-            )
     return bool(ringing)
 
 
@@ -77,6 +78,7 @@ def apply(learner: Learner, kind: str, size: int, details: dict[str, Any]) -> No
         clock.now = max(clock.now, details["to"]) if details["unit"] == clock.unit else details["to"]
         clock.unit = details["unit"]
     elif kind == "acknowledge":
+        learner.take_stock()  # Or the outcomes since the last forecast would count against the fresh monitors.
         for name in details["monitors"]:
             setattr(learner.monitors, name, Monitor())
     elif kind == "retrained" and hasattr(learner.algorithm, "reset_tracker"):
@@ -84,7 +86,7 @@ def apply(learner: Learner, kind: str, size: int, details: dict[str, Any]) -> No
         learner.monitors.before = Monitor()
         learner.notes.version = details["version"]
         if size:
-            warm = np.frombuffer(base64.b64decode(details["warm"]), "<f8").reshape(size, -1)
+            warm = warm_rows_in(details, size)
             _warm_up(learner, warm[:, 0].astype(np.int64), warm[:, 1] if warm.shape[1] == 2 else warm[:, 1:])
 
 

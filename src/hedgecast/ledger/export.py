@@ -8,38 +8,45 @@ import numpy as np
 from hedgecast.inputs.arrays import Floats
 from hedgecast.inputs.times import Unit, as_times
 from hedgecast.ledger import actions, origins
-from hedgecast.ledger.database import Access, Store
+from hedgecast.ledger.database import Access, Database, Store
 from hedgecast.ledger.hiding import Acted, taken_with
 from hedgecast.ledger.learner import Present
 from hedgecast.ledger.schema import NO_BATCH, RuledRows, StoredRows
 from hedgecast.ledger.status import pages
 from hedgecast.stream.settling import UNKNOWN
+from hedgecast.stream.streaming import Streaming
 
-COLUMNS = [name for name in StoredRows.columns if name not in ("id", "features")]
+COLUMNS = [name for name in StoredRows.columns if name not in ("id", "features", "pruned", "at_checkpoint")]
 
 
 def tables(store: Store, present: Present) -> Iterator[Any]:
     """The history as PyArrow tables, a page at a time. An empty ledger gives one with no rows."""
     with store.transaction(Access.READ) as database:
-        decisions = map(
-            actions.decision_of, [present.forecaster, *(each for _, each in origins.earlier_ones(database))]
-        )
-        names = [name for decision in decisions if decision for name in decision.actions]
+        names = action_names(database, present.forecaster)
     is_empty = True
     for stored, issued in pages(store, present, *COLUMNS):
         is_empty = False
-        yield _table(present, stored, issued, names)
+        yield table_of(present, stored, issued, names)
     if is_empty:
-        yield _table(present, RuledRows(dict.fromkeys([*StoredRows.columns, *RuledRows.columns], ())), [], names)
+        yield table_of(present, RuledRows(dict.fromkeys([*StoredRows.columns, *RuledRows.columns], ())), [], names)
 
 
-def _table(present: Present, stored: RuledRows, issued: list[Any], names: list[Any]) -> Any:
+def action_names(database: Database, forecaster: Streaming) -> list[Any]:
+    """Those of every decision that a ledger has had."""
+    decisions = map(actions.decision_of, [forecaster, *(each for _, each in origins.earlier_ones(database))])
+    return [name for decision in decisions if decision for name in decision.actions]
+
+
+def table_of(present: Present, stored: RuledRows, issued: list[Any], names: list[Any]) -> Any:
+    """Some rows' `COLUMNS`, given the actions that were `issued` with them, and the `action_names`."""
     import pyarrow as pa  # It is slow to import, and a service may never need it.
 
     forecaster = present.forecaster
     algorithm = forecaster.algorithm
     unit = forecaster.stream.clock.unit
-    columns = {"key": pa.array(stored.key, pa.string())}
+    columns = {
+        "key": pa.array([freed or key for key, freed in zip(stored.key, stored.freed_key, strict=True)], pa.string())
+    }
     if algorithm.takes_score:
         columns |= _numbered("score", stored.score)
     columns |= _numbered("forecast" if algorithm.gives_probabilities else "buy_time", stored.forecast)
@@ -70,9 +77,9 @@ def _table(present: Present, stored: RuledRows, issued: list[Any], names: list[A
     groups: dict[str, Any] = {}
     for name, coded in (stored.labels(algorithm) or {}).items():
         texts = pa.array([None if label is None else str(label) for label in coded.labels], pa.string())
-        groups[_unused(name, "group_", [*columns, *groups])] = texts.take(coded.codes)
+        groups[unused(name, "group_", [*columns, *groups])] = texts.take(coded.codes)
     for place, name in enumerate(forecaster.amount_columns):
-        columns[_unused(name, "data_", [*columns, *groups])] = stored.amounts[:, place] if stored else np.empty(0)
+        columns[unused(name, "data_", [*columns, *groups])] = stored.amounts[:, place] if stored else np.empty(0)
     return pa.table({"key": columns["key"]} | groups | columns)
 
 
@@ -97,7 +104,8 @@ def _times(times: Floats, unit: Unit) -> Any:
     return pa.array(as_times(np.where(is_blank, 0, times), unit), mask=is_blank)
 
 
-def _unused(name: str, prefix: str, taken: list[str]) -> str:
+def unused(name: str, prefix: str, taken: list[str]) -> str:
+    """A column's name, with the prefix in front for as long as another column has it."""
     while name.lower() in map(str.lower, taken):
         name = prefix + name
     return name

@@ -1,7 +1,7 @@
 """The journal's batches: as `log` lists them, and the work in each that another process's learner must take in."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any, NamedTuple, Self
 
@@ -9,7 +9,10 @@ import numpy as np
 
 from hedgecast.inputs.arrays import Bools, Floats, Ints
 from hedgecast.ledger.database import Database
-from hedgecast.ledger.schema import JournalRows
+from hedgecast.ledger.schema import NO_BATCH, JournalRows
+
+# The details that are for a rebuild alone.
+UNLISTED = ("warm", "again", "checkpoint", "dated")
 
 
 @dataclass(frozen=True)
@@ -21,12 +24,14 @@ class Entry:
     batch : int
         Its number, for `rebuild(without=...)`.
     kind : str
-        One of forecast, outcome, correct, void, override, advance, retrained, acknowledge and rebuild.
+        One of forecast, outcome, correct, void, override, advance, retrained, acknowledge, rebuild, erase and prune.
     made_at : datetime
         By the wall clock, in UTC.
     rows : int
+        Those that it changed.
     details : dict
-        For a repair: its `reason`, its `keys`, and what each one `was` and is `now`.
+        For a repair: its `reason`, its `keys`, and what each one `was` and is `now`. For any call, `repeated` counts
+        the rows that were so already.
     """
 
     batch: int
@@ -68,22 +73,34 @@ NO_REPORTS = Reports.of_work(np.empty(0))
 
 def work_in(rows: JournalRows) -> Floats:
     """All the numbers in some batches' work."""
-    return np.frombuffer(b"".join(rows.work), "<f8").astype(np.float64)
+    return np.frombuffer(b"".join(filter(None, rows.work)), "<f8").astype(np.float64)
 
 
 def entries(database: Database, kind: str | None = None) -> list[Entry]:
-    """Every batch that the journal has, or those of one kind, oldest first."""
+    """Every batch that the journal has, or those of one kind, oldest first. The parts of a file make one."""
     rows = database.journal(kind)
-    columns = rows.batch.tolist(), rows.kind, rows.made_at.tolist(), rows.size.tolist(), rows.details
-    return [
-        Entry(batch, str(kind), datetime.fromtimestamp(made_at, UTC), size, json.loads(details or "{}"))
-        for batch, kind, made_at, size, details in zip(*columns, strict=True)
-    ]
+    numbers = np.where(rows.part_of == NO_BATCH, rows.batch, rows.part_of).tolist()
+    found: dict[int, Entry] = {}
+    for batch, own_kind, made_at, size, text in zip(
+        numbers, rows.kind, rows.made_at.tolist(), rows.size.tolist(), rows.details, strict=True
+    ):
+        entry = Entry(batch, str(own_kind), datetime.fromtimestamp(made_at, UTC), size, json.loads(text or "{}"))
+        found[batch] = _joined(found[batch], entry) if batch in found else entry
+    return list(found.values())
 
 
 def log(database: Database, kind: str | None = None) -> tuple[Entry, ...]:
     """Of those, every repair and every call for more than one row."""
-    listed = [entry for entry in entries(database, kind) if entry.details or entry.rows > 1]
-    for entry in listed:
-        entry.details.pop("warm", None)  # The scores of a retraining, which are for a rebuild alone.
+    listed = []
+    for entry in entries(database, kind):
+        for name in UNLISTED:
+            entry.details.pop(name, None)
+        if entry.details.keys() - {"repeated"} or entry.rows + entry.details.get("repeated", 0) > 1:
+            listed.append(entry)
     return tuple(listed)
+
+
+def _joined(first: Entry, part: Entry) -> Entry:
+    both = first.details.keys() & part.details.keys() - {"reason"}
+    details = first.details | part.details | {name: first.details[name] + part.details[name] for name in both}
+    return replace(first, rows=first.rows + part.rows, details=details)

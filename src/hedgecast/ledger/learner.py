@@ -8,7 +8,7 @@ import copy
 import json
 import math
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -16,7 +16,7 @@ import numpy as np
 from hedgecast.inputs.arrays import Bools, Floats, Ints
 from hedgecast.inputs.times import Unit
 from hedgecast.ledger import actions, hiding
-from hedgecast.ledger.database import Database, Progress, new_generation
+from hedgecast.ledger.database import Conflict, Database, Progress, new_generation
 from hedgecast.ledger.journal import NO_REPORTS, Reports
 from hedgecast.ledger.monitors import Monitors
 from hedgecast.ledger.open_forecasts import OpenForecasts
@@ -27,7 +27,7 @@ from hedgecast.online.promises import status_of
 from hedgecast.online.results import Status
 from hedgecast.saving import dumps, loads
 from hedgecast.stream.pending import Rows
-from hedgecast.stream.settling import VOID, is_held
+from hedgecast.stream.settling import UNKNOWN, VOID, is_held
 from hedgecast.stream.stream import Stream
 from hedgecast.stream.streaming import Streaming
 
@@ -63,7 +63,15 @@ class Notes:
     extra_open : int
         Over all forecasts, the outcomes that each had missed or had wrong. The bound counts these as open.
     skipped : int
-        The forecasts of a warm start that a rebuild has lost. The stream counts them as void.
+        The forecasts that the stream counts as void, although they were not: those from before its settings.
+    withdrawn : int
+        Those whose batches have been taken out. The stream does not count them at all.
+    counted_twice : int
+        Those that were open at a checkpoint which had other settings, and which the stream has issued again.
+    last_removed : int
+        The highest id that has been erased or pruned.
+    vacancies : list
+        The places of the outcomes that have been taken out, each as a `Vacancy`.
     """
 
     last_id: int = -1
@@ -75,6 +83,10 @@ class Notes:
     unlearned_ids: int = 0
     extra_open: int = 0
     skipped: int = 0
+    withdrawn: int = 0
+    counted_twice: int = 0
+    last_removed: int = -1
+    vacancies: list[Any] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -141,9 +153,11 @@ class Learner:
         self._save_every = SAVE_EVERY
 
     @classmethod
-    def loaded(cls, database: Database) -> Self:
-        """The learner as it was last saved."""
-        texts = database.state("forecaster", "before", "after", "explored", "dated", "notes", "identity", "upgraded at")
+    def loaded(cls, database: Database, prefix: str = "") -> Self:
+        """The learner as it was last saved, or else one whose texts were saved under names with this prefix."""
+        own = database.state(*(prefix + name for name in ("forecaster", "before", "after", "explored", "notes")))
+        texts = database.state("dated", "identity", "upgraded at")
+        texts |= {name.removeprefix(prefix): text for name, text in own.items()}
         parts = {}
         kinds = {"forecaster": Streaming, "before": Monitor, "after": Monitor}
         for name, kind in (kinds | ({"explored": Monitor} if "explored" in texts else {})).items():
@@ -152,7 +166,7 @@ class Learner:
                 raise database.damaged(f"its {name} is something else")
         learner = cls(database, parts.pop("forecaster"))
         learner.monitors = Monitors(**parts)
-        learner.dated = texts["dated"] == "true" if "dated" in texts else None
+        learner.dated = {"true": True, "false": False}.get(texts.get("dated", ""))
         learner.identity = texts.get("identity")
         learner.generation = database.progress.generation
         learner._note_size(texts)
@@ -162,7 +176,7 @@ class Learner:
             learner.first_kept = FirstKept(*first_kept) if database.version >= 3 else FirstKept(math.inf, math.inf)
         except (ValueError, TypeError):
             raise database.damaged("its notes are unsound") from None
-        if NO_ID < database.last_id() < learner.notes.last_id:
+        if NO_ID < database.last_id() < learner.notes.last_id > learner.notes.last_removed:
             raise database.damaged("its forecasts and its state disagree")
         return learner
 
@@ -222,6 +236,11 @@ class Learner:
         """Whether it has taken in just the batches that a ledger has."""
         return progress == (self.generation, len(self.unsaved_batches), self.unsaved_marks)
 
+    def must_know_all(self) -> None:
+        """If it is behind, have the call tried again with a learner that is not."""
+        if self.is_behind:
+            raise Conflict(f"{self.database.location} has changed meanwhile. Nothing was changed: try again")
+
     def note_batch(self, batch: int, mark: int | None) -> None:
         """It has taken a batch in. Others can take in one that has a `mark`, and must load this learner otherwise."""
         self.notes.last_batch = max(self.notes.last_batch, batch)
@@ -280,16 +299,23 @@ class Learner:
             self._answer_pending(reports._replace(known=np.maximum(reports.known, self.stream.caught_up_to)))
             self._count(0, len(reports.id))
 
+    def restate(self, said: Rows) -> None:
+        """Give the open ones among these forecasts their outcomes, or their lack of one, and their times."""
+        for start in range(0, len(said), self.most_held):
+            piece = said.take(slice(start, start + self.most_held))
+            had = self.peek(piece.id)
+            differs = had.outcome != piece.outcome[np.searchsorted(piece.id, had.id)]
+            rows = self.pending.take(had.id[differs])
+            own = piece.take(np.searchsorted(piece.id, rows.id))
+            # A held outcome cannot be made unknown again.
+            own.outcome[is_held(rows.known) & (own.outcome == UNKNOWN)] = VOID
+            self._write_outcomes(rows, np.arange(len(rows)), own.outcome, own.known)
+            self.pending.keep(rows, self.stream.due_times(rows))
+            self.flush()
+
     def peek(self, ids: Ints) -> Rows:
         """Those of these forecasts that are open, without their records."""
         return self.pending.peek(ids)
-
-    def count_as_void(self, forecasts: int) -> None:
-        """This many were issued, of which it is to know nothing else."""
-        counts = self.stream.counts
-        counts.issued += forecasts
-        counts.voided += forecasts
-        counts.dropped += forecasts
 
     def count_as_unlearned(self, ids: Ints) -> None:
         """It has these forecasts wrong until a rebuild."""
@@ -305,6 +331,7 @@ class Learner:
         """After a rebuild, carry on where the old learner stood in the journal."""
         self.notes.reports = old.notes.reports
         self.notes.last_batch = old.notes.last_batch
+        self.notes.last_removed = old.notes.last_removed
         self.identity = old.identity
         self.must_be_saved = True
         if keeps_promise:
@@ -327,6 +354,8 @@ class Learner:
         self._show_late(monitors)
         status = status_of(twin, voided=twin.counts.voided - self.notes.skipped)
         notes = copy.copy(self.notes)
+        issued = status.issued + notes.withdrawn - notes.counted_twice
+        status = replace(status, issued=issued, voided=status.voided + notes.withdrawn)
         return Present(
             self.forecaster,
             status,
@@ -338,6 +367,14 @@ class Learner:
             self.first_kept,
             mute_actions_of(twin) if status.setting_needed == "hides" else [],
         )
+
+    def take_stock(self) -> None:
+        """Take for good the steps that `present` takes on copies, and `flush`."""
+        now = self.stream.present
+        for _ in self._in_pieces(self.stream, self.pending, now):
+            self.flush()
+        self.stream.take_stock(now, self.pending)
+        self.flush()
 
     def flush(self) -> None:
         """Show the monitors what has closed, and store the expiries and the open forecasts. It must be saved then."""
@@ -366,15 +403,19 @@ class Learner:
         database.lock_state(wait=True)
         self.flush()
         self.generation = new_generation()
-        texts = {name: dumps(part) for name, part in ({"forecaster": self.forecaster} | vars(self.monitors)).items()}
-        texts |= {"notes": json.dumps(asdict(self.notes)), "generation": str(self.generation)}
-        database.put_state(texts | ({} if self.dated is None else {"dated": json.dumps(self.dated)}))
+        texts = self.texts() | {"generation": str(self.generation), "dated": json.dumps(self.dated)}
+        database.put_state(texts)
         database.mark_saved()
         self.unsaved_batches = {}
         self.unsaved_marks = 0
         self.must_be_saved = False
         self._unsaved_rows = 0
         self._note_size(texts)
+
+    def texts(self, prefix: str = "") -> dict[str, str]:
+        """All but its open forecasts, as `loaded` reads it."""
+        texts = {name: dumps(part) for name, part in ({"forecaster": self.forecaster} | vars(self.monitors)).items()}
+        return {prefix + name: text for name, text in (texts | {"notes": json.dumps(asdict(self.notes))}).items()}
 
     def _in_pieces(self, stream: Stream, pending: OpenForecasts, now: float) -> Iterator[None]:
         """If too many forecasts are due before now to hold, take their steps in order, and pause after each piece."""
@@ -435,15 +476,17 @@ class Learner:
     def _answer(self, rows: Rows, reports: Reports) -> None:
         """Write into these rows whichever of the outcomes are theirs."""
         _, own, theirs = np.intersect1d(rows.id, reports.id, return_indices=True)
-        rows.outcome[own] = reports.outcome[theirs]
-        # A held outcome that is corrected keeps its turn, and one that is made void closes.
-        was_held = is_held(rows.known[own])
-        is_void = reports.outcome[theirs] == VOID
-        self.stream.watch.take_back(int(np.count_nonzero(was_held & is_void)))
-        own = own[~was_held | is_void]
-        theirs = theirs[~was_held | is_void]
-        rows.known[own] = np.maximum(reports.known[theirs], rows.issued[own])
-        rows.known[own] = self.stream.times_of_answers(rows.take(own))
+        answered = self._write_outcomes(rows, own, reports.outcome[theirs], reports.known[theirs])
+        rows.known[answered] = self.stream.times_of_answers(rows.take(answered))
+
+    def _write_outcomes(self, rows: Rows, places: Ints, outcomes: Floats, known: Floats) -> Ints:
+        """Return the places that have taken their times too. A held outcome keeps its turn, unless it is made void."""
+        rows.outcome[places] = outcomes
+        was_held = is_held(rows.known[places])
+        self.stream.watch.take_back(int(np.count_nonzero(was_held & (outcomes == VOID))))
+        is_timed = ~was_held | (outcomes == VOID)
+        rows.known[places[is_timed]] = np.maximum(known, rows.issued[places])[is_timed]
+        return np.asarray(places[is_timed])
 
     def _show_closed(self, monitors: Monitors, stream: Stream, pending: OpenForecasts) -> Ints:
         """Show monitors what has closed since they last looked, and return the ids that have expired."""

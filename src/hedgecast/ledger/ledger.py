@@ -3,7 +3,7 @@
 import json
 import os
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Set
 from typing import Any, Self
 
 import numpy as np
@@ -15,13 +15,15 @@ from hedgecast.inputs.arrays import Floats, aligned, plain
 from hedgecast.inputs.labels import Classes, Label, identity
 from hedgecast.inputs.options import by_or_groups, whole
 from hedgecast.inputs.times import Age, Moment, moment
-from hedgecast.ledger import actions, compiling, events, export, journal, overrides, repairs, write
+from hedgecast.ledger import actions, compiling, erasing, events, export, journal, overrides, pruning, repairs, write
+from hedgecast.ledger.archive import checked_path
 from hedgecast.ledger.database import Access, new_identity
 from hedgecast.ledger.keys import Keys
 from hedgecast.ledger.learner import Learner, Present
 from hedgecast.ledger.metrics import exposition
 from hedgecast.ledger.rebuild import rebuild
-from hedgecast.ledger.results import Forecasts, LedgerStatus, Observed, Repaired
+from hedgecast.ledger.redoing import redo
+from hedgecast.ledger.results import Forecasts, LedgerStatus, Observed, Removed, Repaired
 from hedgecast.ledger.schema import TABLES
 from hedgecast.ledger.session import Needs, Session, Sessions, store_at
 from hedgecast.ledger.status import status
@@ -422,12 +424,15 @@ class Ledger:
         """
         aligned(keys=keys, y=y, at=at if np.ndim(at) else None)
 
-        def work(session: Session) -> Observed:
+        def work(session: Session) -> tuple[Observed, bool]:
             names = Keys(keys, "keys", drop_bad)
             outcomes = session.learner.algorithm.read_outcomes(y, pos_label, classes)
-            return write.observe(session, names, outcomes, Times.of(at, len(names)), allow_jump)
+            return write.observe(session, names, outcomes, Times.of(at, len(names)), allow_jump), session.is_to_relearn
 
-        return self.sessions.run(work)
+        found, is_to_relearn = self.sessions.run(work)
+        if is_to_relearn and not self.sessions.is_in_use:
+            relearn(self)
+        return found
 
     resolve = observe
     resolve_many = observe_many
@@ -577,11 +582,11 @@ class Ledger:
         Parameters
         ----------
         forecaster : Forecaster, optional
-            A fresh one with other settings, and the same groups, features, models and scale. It goes through the
-            history as if it had run from the start, and its error and its promise count the forecasts of that run.
+            A fresh one with other settings, and the same groups, features, models and scale. It keeps any warm start,
+            and goes through the history as if it had run from the start. Its error and its promise count that run.
         without : int or iterable of int, optional
-            Batches from `log` to take out. Their outcomes no longer count, and may be reported again. Their forecasts
-            become void, and their times no longer count. A repair is undone, and so is an earlier rebuild.
+            Batches from `log` to take out, as if those calls had never been made. Their forecasts stay on record as
+            void, and the keys may be forecast again. A repair is undone, and so is an earlier rebuild.
         back_to : float or datetime, optional
             Winds the clock back. Every later time is taken for a slip, and gives way to the last good one before it.
         reason : str, optional
@@ -608,17 +613,87 @@ class Ledger:
             whole(batch, "without", 1, 2**62) for batch in (without if isinstance(without, Iterable) else [without])
         }
         require(isinstance(forecaster, Streaming | None), f"rebuild needs a forecaster, not {forecaster!r:.80}")
-        sessions = Sessions(self.sessions.store)  # Of its own, so that this process's other threads carry on.
-        with sessions.open(Access.READ, Needs.SETTINGS) as session:
-            streams = [session.learner.stream, *([forecaster.stream] if forecaster else [])]
-            was_retrained = journal.entries(session.database, "retrained")
-        for stream in streams:
-            compiling.for_stream(stream)
-            if was_retrained:
-                compiling.for_retraining(stream)
-        sessions.run(
-            lambda session: rebuild(session, forecaster, batches, back_to, _text(reason), allow_jump), Access.SAVE
-        )
+
+        def change(session: Session) -> None:
+            rebuild(session, forecaster, batches, back_to, _text(reason), allow_jump)
+
+        relearn(self, change, forecaster)
+
+    def erase(self, keys: Any, *, reason: str | None = None, drop_bad: bool = False) -> Removed:
+        """Delete all that the ledger has of some keys, for good, and learn again without them.
+
+        The key, the inputs, the forecast and the outcome leave every table, the log and the free space, and the
+        learner forgets any label that only these rows had. It takes as long as `rebuild`, so erase many keys at once.
+        It cannot reach a backup, an export or an archive.
+
+        Parameters
+        ----------
+        keys : str, int or array-like
+            One key, or several.
+        reason : str, optional
+            For the log, which says how many rows were erased, and not whose.
+        drop_bad : bool, default False
+            Erase the others even if some keys are unknown. The result lists those as `dropped`.
+
+        Raises
+        ------
+        InputError
+            If a key has no forecast.
+
+        Examples
+        --------
+        >>> import hedgecast as hc
+        >>> book = hc.Ledger.create("orders.db", hc.Recalibrator())
+        >>> _ = book.forecast_many(["a", "b"], [0.3, 0.6])
+        >>> book.erase(["a"], reason="asked to be forgotten").rows
+        1
+        >>> book.history()["key"].to_pylist()
+        ['b']
+        """
+        erasing.sweep_if_due(self.sessions.store)
+        names = _keys(list(keys) if isinstance(keys, Set) else keys, drop_bad)
+        with self.sessions.open(Access.READ) as session:
+            ids, dropped = erasing.ids_of(session, names)
+        if len(ids):
+            relearn(self, lambda session: erasing.erase(session, ids, _text(reason)))
+            erasing.sweep_if_due(self.sessions.store)
+        return Removed(len(ids), dropped=dropped)
+
+    def prune(self, *, before: Moment, archive: str | os.PathLike[str]) -> Removed:
+        """Move the closed forecasts that were issued before a time to an archive. The forecaster keeps what it learned.
+
+        The archive is read back and compared before anything is deleted. Later rows can still be repaired and rebuilt.
+        The audits then cover the rows that are left, and the pruned keys are unknown.
+
+        Parameters
+        ----------
+        before : float or datetime
+            In a ledger without times, a row's number.
+        archive : str or path
+            A new Parquet file. It is not written if no row is to go.
+
+        Raises
+        ------
+        InputError
+            If the file exists, or the time is of another kind than the ledger's.
+
+        Examples
+        --------
+        >>> import hedgecast as hc
+        >>> book = hc.Ledger.create("orders.db", hc.Recalibrator())
+        >>> _ = book.forecast_many(["a", "b", "c"], [0.3, 0.6, 0.1], at=[1, 2, 9])
+        >>> book.observe("a", 1)
+        >>> book.prune(before=5, archive="old.parquet")
+        Removed(rows=1, still_open=1)
+        """
+        path = checked_path(archive)
+        found = _sessions_to_relearn(self).run(lambda session: pruning.prune(session, before, path), Access.SAVE)
+        try:
+            if found.rows:
+                self.sessions.store.sweep()
+        except OSError:
+            warnings.warn("the space of the pruned rows could not be given back, so new rows will use it", stacklevel=2)
+        return found
 
     def retrained(
         self, version: str | None = None, *, keys: ArrayLike | None = None, p: ArrayLike | None = None
@@ -804,6 +879,27 @@ def present_of(book: Ledger) -> Present:
     """Where a ledger stands now."""
     with book.sessions.open(Access.READ) as session:
         return session.learner.present()
+
+
+def relearn(
+    book: Ledger, change: Callable[[Session], None] = lambda session: None, forecaster: Streaming | None = None
+) -> None:
+    """Make a change to a ledger's history, which may bring in another forecaster, and learn from all of it again."""
+    sessions = _sessions_to_relearn(book, forecaster)
+    sessions.run(lambda session: redo(session, change, keeps_promise=forecaster is None), Access.SAVE)
+
+
+def _sessions_to_relearn(book: Ledger, forecaster: Streaming | None = None) -> Sessions:
+    """Sessions of its own, so that this process's other threads carry on, with all that they need compiled."""
+    sessions = Sessions(book.sessions.store)
+    with sessions.open(Access.READ, Needs.SETTINGS) as session:
+        streams = [session.learner.stream, *([forecaster.stream] if forecaster else [])]
+        was_retrained = journal.entries(session.database, "retrained")
+    for stream in streams:
+        compiling.for_stream(stream)
+        if was_retrained:
+            compiling.for_retraining(stream)
+    return sessions
 
 
 def _issued(key: str | int, answers: write.Answers) -> Issued:

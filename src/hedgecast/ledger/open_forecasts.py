@@ -208,7 +208,7 @@ class OpenForecasts:
         due_at = self._in_memory.due_at[~np.isnan(self._in_memory.due_at)]
         rows = self._in_memory.take(~np.isnan(self._in_memory.due_at))
         rows.record[:, self.stream.algorithm.feature_places()] = 0
-        self.database.drop_open(self._taken)
+        self.database.delete(self._taken, OpenRows)
         self.database.insert(
             OpenRows.of(
                 id=rows.id,
@@ -245,9 +245,9 @@ class OpenForecasts:
         if len(saved) > self.stream.counts.n_open:
             raise self.database.damaged("it has too many open forecasts")
         self._taken = np.concatenate((self._taken, saved.id))
-        return self._checked(saved)
+        return self.checked(saved)
 
-    def _checked(self, saved: OpenRows) -> Rows:
+    def checked(self, saved: OpenRows) -> Rows:
         """A kernel trusts its records, so those from a database are checked first."""
         algorithm = self.stream.algorithm
         try:

@@ -44,7 +44,6 @@ def earlier_ones(database: Database) -> Iterator[tuple[int, Streaming]]:
 
 def replace(database: Database, current: Streaming, new: Streaming, rebuild: int) -> None:
     """Put another in its place, and keep the one that was there."""
-    _check_same_inputs(current, new)
     had, has = (
         set(decision.hides) if (decision := getattr(each, "decision", None)) else set() for each in (current, new)
     )
@@ -53,14 +52,34 @@ def replace(database: Database, current: Streaming, new: Streaming, rebuild: int
             f"the history has forecasts for which {sorted(had, key=str)} hid the outcome, and which were explored for "
             "that. So the new decision must hide just those: for another, start a new ledger"
         )
-    old = present_one(database, current)
-    if _is_warm(old) and not _is_warm(new):
-        warnings.warn(
-            "this ledger began from a warm start, which the new settings lack: it has learned its own rows alone. "
-            "To keep one, pass a forecaster that `fit` has warmed up",
-            stacklevel=1,
-        )
+    present_one(database, current)
     database.put_state({f"{EARLIER}{rebuild - 1}": database.state("origin")["origin"], "origin": usable_text(new)})
+
+
+def warmed(database: Database, current: Streaming, new: Streaming, start: Streaming | None) -> Streaming:
+    """A forecaster with new settings, with what the ledger had learned before its first row unless it has its own.
+
+    That is in `start`, or else in the present one. Only the tracker carries over, since the promise starts afresh.
+    """
+    _check_same_inputs(current, new)
+    start = start or present_one(database, current)
+    if _is_warm(new) or not _is_warm(start):
+        return new
+    found: Streaming = loads(usable_text(new), "it")
+    if not (hasattr(found.algorithm, "take_tracker_of") and type(found) is type(start)):
+        raise InputError(
+            f"this ledger has learned from rows that it does not hold, by a warm start or before a pruning, and a "
+            f"{type(new).__name__} with other settings cannot take that over. Nothing was changed. Start a new ledger"
+        )
+    found.algorithm.take_tracker_of(start.algorithm)
+    found.stream.counts.add_void(start.stream.counts.issued)
+    return found
+
+
+def warm_ones(database: Database) -> dict[str, Streaming]:
+    """The present one and those that it has replaced, if they had learned anything, by their saved texts' names."""
+    found = {name: _loaded(database, name) for name in database.state_names() if name.startswith("origin")}
+    return {name: forecaster for name, forecaster in found.items() if _is_warm(forecaster)}
 
 
 def _loaded(database: Database, name: str) -> Streaming:

@@ -96,6 +96,15 @@ class PostgresStore:
             if connection is not None:
                 self._give_back(connection)
 
+    def sweep(self) -> None:
+        """CLUSTER rewrites a table as VACUUM FULL does, but in a transaction, which has a limit on waiting."""
+        for table in TABLES:
+            with self.transaction(Access.CREATE) as database:
+                index = "SELECT indexrelid::regclass::text FROM pg_index WHERE indisprimary AND indrelid = ?::regclass"
+                ((name,),) = database.rows(index, table.table)
+                database.rows(f"CLUSTER {table.table} USING {name}")
+                database.rows(f"ANALYZE {table.table}")  # The planner's statistics hold sample values.
+
     def _start_pool(self) -> None:
         self._process = os.getpid()
         self._idle: list[Any] = []
@@ -313,6 +322,12 @@ class PostgresDatabase(Database):
             return False
         self._has_lock = True
         return True
+
+    @contextmanager
+    def trial(self) -> Iterator[Database]:
+        self.send("SAVEPOINT trial")
+        yield self
+        self.send("ROLLBACK TO trial")
 
     def check_pages(self) -> None:
         """The server does."""

@@ -1,17 +1,16 @@
-"""Learning again from a ledger's whole history, perhaps with other settings, or without some of it."""
+"""Changing what counts of a ledger's history, or its settings, and putting that on record."""
 
-from dataclasses import replace
+import json
 from typing import Any
 
 from hedgecast.inputs import InputError
 from hedgecast.inputs.times import Moment, moment, show
-from hedgecast.ledger import events, journal, origins, overrides, undoing
+from hedgecast.ledger import journal, origins, overrides, undoing
+from hedgecast.ledger.checkpoint import Checkpoint
 from hedgecast.ledger.journal import Entry
 from hedgecast.ledger.learner import Learner
-from hedgecast.ledger.relearning import Relearning
 from hedgecast.ledger.session import Session
 from hedgecast.ledger.undoing import InForce
-from hedgecast.online.context import ContextRecalibration
 from hedgecast.saving import require
 from hedgecast.stream.streaming import Streaming
 
@@ -27,10 +26,9 @@ def rebuild(
     reason: str | None,
     allow_jump: bool,
 ) -> None:
-    """Put a rebuild on record, and replace the session's learner by one that has been through the history."""
+    """All that a rebuild does to the history and the journal. The learner must then relearn."""
     old = session.learner
     database = session.database
-    database.lock_state(wait=True)
     entries = journal.entries(database)
     before = InForce.of(entries)
     size = database.count_forecasts()
@@ -40,35 +38,34 @@ def rebuild(
             entry.batch for entry in entries if entry.kind == "advance" and entry.details["to"] > latest
         }
     without = without - before.left_out
-    restored = None if forecaster else _settings_to_restore(old, entries, without)
-    forecaster = forecaster or restored
+    after = InForce.of(entries, without)
+    _check_batches(old, entries, without)
+    _check_against_pruning(old, entries, before.left_out ^ after.left_out, latest)
+    restored = None if forecaster or after.choice == before.choice else _settings_of(old, entries, after.choice)
 
     details: dict[str, Any] = {
         "reason": reason,
         "before_id": old.next_id,
-        "settings": forecaster and repr(forecaster),
+        "settings": (forecaster or restored) and repr(forecaster or restored),
         "is_restored": restored is not None,
         "without": sorted(without),
         "back_to": None if latest is None else show(latest, old.stream.clock.unit),
         "latest": latest,
-        "removed": _outcomes_in(old, entries, without),
+        "dated": old.dated,
     }
     batch = session.record("rebuild", size, **details)
     entries = journal.entries(database)
-    in_force = InForce.of(entries)
-    repairs = {entry.batch for entry in entries if entry.kind in ("correct", "void")}
-    undoing.choose_reports(database, before.left_out ^ in_force.left_out, in_force.left_out, repairs)
-    overrides.choose_overrides(database, entries, before.left_out ^ in_force.left_out, in_force.left_out)
-    for taken_out in in_force.left_out - before.left_out:
-        undoing.void_forecasts_of(database, taken_out, batch)
-    if forecaster is not None:
-        origins.replace(database, old.forecaster, forecaster, batch)
-
-    session.learner = learner = _first_learner(old, size)
-    _relearn(learner, old, entries, in_force)
-    if in_force == before:  # Format 1 has no record of the calls that only moved the clock.
-        learner.stream.clock.restore(old.stream.clock.dump())
-    learner.take_over_from(old, keeps_promise=forecaster is None)
+    database.drop_digests(after.left_out - before.left_out)
+    taken_out = undoing.choose_reports(database, entries, before.left_out, after.left_out, batch)
+    overrides.choose_overrides(database, entries, before.left_out ^ after.left_out, after.left_out)
+    details |= {"removed": taken_out.removed, "stand": sorted(taken_out.stand.items())}
+    database.change_batch(batch, details=json.dumps(details))
+    if restored is not None:
+        origins.replace(database, old.forecaster, restored, batch)
+    elif forecaster is not None:
+        checkpoint = Checkpoint.of(database)
+        start = checkpoint.learner(database).forecaster if checkpoint and checkpoint.choice == before.choice else None
+        origins.replace(database, old.forecaster, origins.warmed(database, old.forecaster, forecaster, start), batch)
 
 
 def _checked_time(old: Learner, back_to: Moment, size: int, allow_jump: bool) -> float:
@@ -88,61 +85,53 @@ def _checked_time(old: Learner, back_to: Moment, size: int, allow_jump: bool) ->
     return latest
 
 
-def _settings_to_restore(old: Learner, entries: list[Entry], without: set[int]) -> Streaming | None:
-    """If taking these batches out changes which choice of settings is the latest in force, the forecaster of that."""
-    changes = [entry for entry in entries if entry.kind == "rebuild" and entry.details["settings"]]
-    choices = {entry.batch for entry in changes if not entry.details.get("is_restored")}
-    was, now = (max(choices - InForce.of(entries, taken_out).left_out, default=0) for taken_out in ((), without))
-    if now == was:
-        return None
-    # Each forecaster is kept by the change that replaced it.
-    replacing = min((entry.batch for entry in changes if entry.batch > now), default=None)
+def _settings_of(old: Learner, entries: list[Entry], choice: int) -> Streaming | None:
+    """The forecaster that this rebuild chose. It is kept by the change that replaced it."""
+    later = (entry for entry in entries if entry.kind == "rebuild" and entry.batch > choice)
+    replacing = min((entry.batch for entry in later if entry.details["settings"]), default=None)
     return None if replacing is None else origins.replaced_by(old.database, replacing)
 
 
-def _outcomes_in(old: Learner, entries: list[Entry], without: set[int]) -> dict[str | None, float]:
-    """The outcomes that these batches brought, by key. Refuse any batch that cannot be taken out."""
+def _check_batches(old: Learner, entries: list[Entry], without: set[int]) -> None:
+    """Refuse any batch that cannot be taken out."""
     database = old.database
-    kinds = {entry.batch: entry.kind for entry in entries}
-    removed: dict[str | None, float] = {}
-    for batch in without:
-        kind = kinds.get(batch)  # The journal forgets a call for a single row.
-        if kind in ("correct", "void", "rebuild") and batch < old.first_kept.batch:
-            raise InputError(
-                f"batch {batch} is a repair by an earlier release, which kept too little: undo it with another"
-            )
-        told = database.in_batch("outcome_batch", batch, "key", "outcome")
-        is_known = kind or told or database.earlier_reports_in(batch) or database.in_batch("batch", batch, "id")
-        require(is_known, f"{database.location} has no batch {batch}: `hedgecast ledger log` lists them")
-        if kind in (None, "outcome"):
-            removed |= zip(told.key, told.outcome.astype(old.algorithm.outcome_type).tolist(), strict=True)
-    return removed
+    listed = {entry.batch: entry for entry in entries}
+    unlisted = without - listed.keys()  # The journal forgets a call for a single row.
+    found = {
+        *database.in_batches("batch", unlisted, "batch").batch,
+        *database.in_batches("outcome_batch", unlisted, "outcome_batch").outcome_batch,
+        *database.earlier_reports_in(unlisted).outcome_batch,
+    }
+    for batch in sorted(unlisted - found):
+        raise InputError(f"{database.location} has no batch {batch}: `hedgecast ledger log` lists them")
+    for entry in (listed[batch] for batch in sorted(without - unlisted)):
+        require(entry.kind not in ("erase", "prune"), f"batch {entry.batch} deleted rows, which cannot be undone")
+        require(
+            entry.kind not in ("correct", "void", "rebuild") or entry.batch >= old.first_kept.batch,
+            f"batch {entry.batch} is a repair by an earlier release, which kept too little: undo it with another",
+        )
+        require(
+            not (entry.details.get("dated") is False and old.dated),
+            f"batch {entry.batch} took out forecasts that had no times, and those since have: send them again instead",
+        )
 
 
-def _first_learner(old: Learner, size: int) -> Learner:
-    """The ledger's learner as it was before its first row. It has `size` rows now."""
-    database = old.database
-    database.drop_open(None)
-    learner = Learner(database, origins.present_one(database, old.forecaster))
-    learner.dated = old.dated
-    learner.stream.watch.is_upgraded = False  # The whole history is learned fairly.
-    learner.first_kept = old.first_kept
-    if isinstance(learner.algorithm, ContextRecalibration) and isinstance(old.algorithm, ContextRecalibration):
-        learner.algorithm.learned_as_labels = old.algorithm.learned_as_labels  # The history was stored that way.
-
-    # Row numbers go on from those of a warm start, even if it is gone.
-    skipped = old.stream.counts.issued - size - learner.stream.counts.issued
-    require(skipped >= 0, "the new forecaster must be a fresh one, or one that only `fit` has warmed up")
-    learner.count_as_void(skipped)
-    learner.notes = replace(learner.notes, skipped=skipped, last_id=learner.stream.counts.issued - 1)
-    return learner
-
-
-def _relearn(learner: Learner, old: Learner, entries: list[Entry], in_force: InForce) -> None:
-    # A forecaster with other settings would have issued other forecasts, and it is those that its promise is about.
-    relearning = Relearning(learner, old, undoing.first_with_its_settings(entries), in_force)
-    for entry in entries:
-        if entry.kind in events.EVENTS and entry.batch not in in_force.left_out:
-            relearning.run_to(entry.details["before_id"] - 1)
-            events.apply(learner, entry.kind, entry.rows, entry.details)
-    relearning.finish()
+def _check_against_pruning(old: Learner, entries: list[Entry], changed: frozenset[int], latest: float | None) -> None:
+    """Refuse to change what the checkpoint has learned, since the rows that it learned from are gone."""
+    if (checkpoint := Checkpoint.of(old.database)) is None:
+        return
+    settings = {entry.batch for entry in entries if entry.kind == "rebuild" and entry.details["settings"]}
+    for batch in sorted(changed):
+        require(
+            batch > checkpoint.last_batch,
+            f"batch {batch} is as old as the rows that have been pruned, so it cannot be taken out or put back. "
+            "`correct` and `void` still mend the rows that are left",
+        )
+        require(
+            batch > checkpoint.batch or batch not in settings,
+            f"rows have been pruned since batch {batch} changed the settings: give `rebuild` those that you want",
+        )
+    if latest is not None and latest < (clock := checkpoint.learner(old.database).stream.clock).now:
+        raise InputError(
+            f"the rows up to {show(clock.now, clock.unit)} have been pruned, so the clock cannot go back before that"
+        )

@@ -8,10 +8,11 @@ from hedgecast.inputs.arrays import Bools, Floats, Ints
 from hedgecast.ledger.journal import Reports
 from hedgecast.ledger.keys import Keys
 from hedgecast.ledger.learner import Learner
+from hedgecast.ledger.reports import Said, keep_reports, put_reports
 from hedgecast.ledger.results import Repaired
+from hedgecast.ledger.retries import counted, digest_of, is_retry
 from hedgecast.ledger.schema import NO_ID, RuledRows, StoredRows
-from hedgecast.ledger.session import Session
-from hedgecast.ledger.undoing import keep_reports
+from hedgecast.ledger.session import Call, Session
 from hedgecast.ledger.write import look_up
 from hedgecast.stream.settling import UNKNOWN, VOID, Outcomes
 
@@ -32,12 +33,23 @@ def repair(session: Session, keys: Keys, outcomes: Outcomes, reason: str | None)
     # An outcome that came too late to be learned from is changed by saying it again.
     is_made_to_count = _is_late(learner, stored) & ~stored.outcome_came_from_repair & (outcomes != VOID)
     differs = stored.reported(learner.algorithm) != outcomes
-    changed = np.flatnonzero(keys.good & (firsts == np.arange(len(keys))) & (differs | is_made_to_count))
-    had_closed = _replace(session, stored.take(changed), outcomes[changed], reason) if len(changed) else 0
+    is_first = keys.good & (firsts == np.arange(len(keys)))
+    changed = np.flatnonzero(is_first & (differs | is_made_to_count))
+    again = np.flatnonzero(is_first & ~differs & ~is_made_to_count)
+    kind = "void" if (outcomes == VOID).all() else "correct"
+    call = Call(digest_of(kind, keys, outcomes), _as_said(learner, stored.take(again), outcomes[again]).packed())
+    had_closed = 0
+    if len(changed):
+        details = {"reason": reason} | counted(len(again))
+        had_closed = _replace(session, kind, stored.take(changed), outcomes[changed], call, details)
+    elif len(again) and not is_retry(session.database, call.digest):
+        session.record(kind, 0, np.empty(0), call, **counted(len(again)))
     return Repaired(len(changed), len(keys) - len(changed) - len(dropped), had_closed, dropped)
 
 
-def _replace(session: Session, stored: RuledRows, outcomes: Outcomes, reason: str | None) -> int:
+def _replace(
+    session: Session, kind: str, stored: RuledRows, outcomes: Outcomes, call: Call, details: dict[str, Any]
+) -> int:
     """Store the new outcomes, and hand the learner those of open forecasts. Return how many it has wrong."""
     learner = session.learner
     had = stored.reported(learner.algorithm)
@@ -51,28 +63,31 @@ def _replace(session: Session, stored: RuledRows, outcomes: Outcomes, reason: st
         session.database.lock_state(wait=True)
         keep_reports(session.database, stored.id)
 
-    known_at, informs = _place_in_history(learner, stored)
-    heard_at = np.minimum(known_at, learner.stream.clock.now)
+    said = _as_said(learner, stored, outcomes)
+    heard_at = np.minimum(said.known_at, learner.stream.clock.now)
     reports = Reports(stored.id, outcomes, heard_at, np.full(len(stored), learner.next_id)).take(is_open)
-    is_void = outcomes == VOID
-    details: dict[str, Any] = {"reason": reason, "keys": stored.key, "was": _named(had), "now": _named(outcomes)}
-    batch = session.record(
-        "void" if is_void.all() else "correct", len(stored), None if rewrites else reports.work(), **details
-    )
-    changes = StoredRows.of(
-        outcome=None if is_void.all() else outcomes,  # A void row keeps any outcome that it had.
-        void=is_void,
-        known_at=known_at,
-        undated=stored.undated | np.isnan(stored.known_at),
-        reported_at=stored.given_known_at,
-        informs=informs,
-        outcome_batch=np.full(len(stored), batch),
-    )
-    session.database.update(stored.id, changes)
+    details = details | {"keys": stored.key, "was": _named(had), "now": _named(outcomes)}
+    batch = session.record(kind, len(stored), None if rewrites else reports.work(), call, **details)
+    changes = said._replace(batch=np.full(len(stored), batch)).as_stored()
+    # A void row keeps any outcome that it had.
+    put_reports(session.database, changes | StoredRows.of(outcome=stored.outcome if kind == "void" else None))
 
     learner.hand_in(reports)
     learner.count_as_unlearned(stored.id[has_closed])
     return int(np.count_nonzero(has_closed))
+
+
+def _as_said(learner: Learner, stored: RuledRows, outcomes: Outcomes) -> Said:
+    known_at, informs = _place_in_history(learner, stored)
+    undated = stored.undated | np.isnan(stored.known_at)
+    return Said.of(
+        stored.id,
+        outcome=outcomes,
+        known_at=known_at,
+        undated=undated,
+        informs=informs,
+        reported_at=stored.given_known_at,
+    )
 
 
 def _place_in_history(learner: Learner, stored: RuledRows) -> tuple[Floats, Ints]:

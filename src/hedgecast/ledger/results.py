@@ -52,6 +52,25 @@ class Repaired:
 
 
 @dataclass(frozen=True)
+class Removed:
+    """What an erasure or a pruning did.
+
+    Attributes
+    ----------
+    rows : int
+        The forecasts that have left the ledger.
+    still_open : int
+        For a pruning: those that are old enough, but stay because they have not closed.
+    dropped : tuple of BadRow
+        For an erasure: the unknown keys that `drop_bad` left out.
+    """
+
+    rows: int
+    still_open: int = 0
+    dropped: tuple[BadRow, ...] = field(default=(), repr=False)
+
+
+@dataclass(frozen=True)
 class Alarm:
     """A `Monitor`'s reading. `row` counts the outcomes that it had seen before it came `on`.
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+import secrets
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Generic, Self, TypeAlias, TypeVar
@@ -14,7 +15,7 @@ from hedgecast.inputs.labels import Coded, factorize
 from hedgecast.stream.algorithm import Algorithm
 from hedgecast.stream.settling import UNKNOWN, VOID, Outcomes
 
-VERSION = 3
+VERSION = 4
 NO_ID = -1
 NO_BATCH = 0
 LONGEST_PLAIN_VECTOR = 64  # A longer one is compressed.
@@ -53,9 +54,19 @@ def wholes(blank: int, constraint: str = "") -> Column[Ints]:
     return Column("int", lambda cells: _unpacked(cells, blank).astype(np.int64), _leaving_out(blank), constraint)
 
 
-def reals(blank: float = math.nan, constraint: str = "", kind: str = "real") -> Column[Floats]:
+def reals(blank: float = math.nan, constraint: str = "") -> Column[Floats]:
     """Any numbers, of which an empty cell reads as `blank`."""
-    return Column(kind, lambda cells: _unpacked(cells, blank), _leaving_out(blank), constraint)
+    return Column("real", lambda cells: _unpacked(cells, blank), _leaving_out(blank), constraint)
+
+
+def outcomes() -> Column[Floats]:
+    """Classes or durations. Whole ones are written as such, since a column for classes takes no other."""
+
+    def write(values: Floats) -> Cells:
+        are_whole = values.dtype.kind == "f" and ((values == np.floor(values)) & (values < 2**53)).all()
+        return _leaving_out(UNKNOWN)(values.astype(np.int64) if are_whole else values)
+
+    return Column("outcome", lambda cells: _unpacked(cells, UNKNOWN), write)
 
 
 def flags(constraint: str = "") -> Column[Bools]:
@@ -66,6 +77,11 @@ def flags(constraint: str = "") -> Column[Bools]:
 def texts(constraint: str = "") -> Column[Sequence[str | None]]:
     """Text, or None."""
     return Column("text", list, list, constraint)
+
+
+def blobs() -> Column[Sequence[bytes | None]]:
+    """Bytes, or None."""
+    return Column("bytes", list, list)
 
 
 def vectors(kind: str = "bytes", constraint: str = "") -> Column[Floats]:
@@ -150,7 +166,7 @@ class StoredRows(Record, table="forecasts"):
     groups = texts()  # A JSON list of the row's labels.
     forecast = vectors("forecast", "NOT NULL")
     issued_at = reals(constraint="NOT NULL")  # The time that it was stamped with, which does not run backwards.
-    outcome = reals(UNKNOWN, kind="outcome")
+    outcome = outcomes()
     known_at = reals()
     settle_at = reals().added_in(2)
     dated_at = reals().added_in(2)  # The time that it came with, if that was before its stamp.
@@ -167,6 +183,10 @@ class StoredRows(Record, table="forecasts"):
     propensity = reals().added_in(3)  # The outcome's chance of being seen, if the decision hid any.
     explored = flags().added_in(3)
     taken = texts().added_in(3)  # The action of an override, as JSON.
+    # A row that has given up its key has a random `key`. If it was withdrawn and another took it, this is what it had.
+    freed_key = texts().added_in(4)
+    pruned = flags().added_in(4)  # It is in an archive. It stays, without its key, while a learner still needs it.
+    at_checkpoint = blobs().added_in(4)  # If it was open at the checkpoint, what `OpenRows` had of it.
 
     # All that a learner needs in order to go through a row again.
     INPUTS = ("id", "score", "groups", "features", "amounts", "forecast", "issued_at", "dated_at", "settle_at")
@@ -208,12 +228,12 @@ class StoredRows(Record, table="forecasts"):
 
 
 class EarlierReports(Record, table="reports", since=3):
-    """Each word on an outcome that a repair or a rebuild has replaced. Rows are only ever added."""
+    """Each word on an outcome that a repair or a rebuild has replaced. It stays for as long as its forecast does."""
 
     number = wholes(NO_ID, "PRIMARY KEY")
     id = wholes(NO_ID)
     outcome_batch = wholes(NO_BATCH)
-    outcome = reals(UNKNOWN, kind="outcome")
+    outcome = outcomes()
     void = flags()
     known_at = reals()
     undated = flags()
@@ -269,7 +289,7 @@ class OpenRows(Record, table="open"):
     memo = vectors(constraint="NOT NULL")  # The algorithm's record, with 0 for the features that the history has.
     issued_at = reals()
     known_at = reals(math.inf)
-    outcome = reals(UNKNOWN, kind="outcome")
+    outcome = outcomes()
     settle_at = reals()
 
 
@@ -281,8 +301,11 @@ class JournalRows(Record, table="journal", since=2):
     made_at = reals()
     size = wholes(-1)
     details = texts()  # JSON.
-    work = Column[Sequence[bytes]]("bytes", list, list)  # What the saved learner does not know yet, as float64s.
+    work = blobs()  # What the saved learner does not know yet, as float64s.
     mark = wholes(0).added_in(3)  # A random number, by which a learner knows the batch from any other of its number.
+    part_of = wholes(NO_BATCH).added_in(4)  # A large file is stored in parts. Its rows all name the first.
+    digest = wholes(-1).added_in(4)  # Of the call's inputs, by which a retry is known.
+    repeats = blobs().added_in(4)  # What the call said that the ledger had already, as `Said.packed` gives it.
 
 
 class StateRows(Record, table="state"):
@@ -298,7 +321,14 @@ INDEXES = (
     "CREATE INDEX IF NOT EXISTS due ON open (deadline) WHERE deadline IS NOT NULL",
     f"CREATE INDEX IF NOT EXISTS marks ON journal (batch, mark) WHERE {UNSAVED}",
     "CREATE INDEX IF NOT EXISTS reported ON reports (id)",
+    "CREATE INDEX IF NOT EXISTS retries ON journal (digest) WHERE digest IS NOT NULL",
 )
+
+
+def random_keys(count: int) -> list[str]:
+    """For rows that give up their own."""
+    stem = secrets.token_hex(8)
+    return [f"{stem}-{number}" for number in range(count)]
 
 
 def definition(table: type[Record], types: Mapping[str, str]) -> str:

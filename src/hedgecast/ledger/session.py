@@ -13,7 +13,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats
@@ -54,15 +54,44 @@ class Needs(enum.IntEnum):
     ALL = 2
 
 
+class Call(NamedTuple):
+    """What the journal keeps of a call's inputs: their `digest`, and its `repeats`, as `Said.packed` gives them."""
+
+    digest: int
+    repeats: bytes | None = None
+
+
 class Session:
-    """One transaction. A rebuild replaces its `learner`."""
+    """One transaction. A rebuild replaces its `learner`.
+
+    Attributes
+    ----------
+    is_to_relearn : bool
+        Whether it has put outcomes in the place of a file that was taken out, which the learner has gone past.
+    """
 
     def __init__(self, learner: Learner) -> None:
         self.learner = learner
         self.database = learner.database
+        self.is_to_relearn = False
+        self._first_parts: dict[str, int] = {}
 
-    def record(self, kind: str, size: int, work: Floats | None = None, *, is_known: bool = True, **details: Any) -> int:
-        """Put a batch in the journal, and return its number.
+    @classmethod
+    def on(cls, database: Database) -> Self:
+        """With a learner of its own, which knows all that the transaction sees."""
+        return cls(caught_up(Learner.loaded(database)))
+
+    def record(
+        self,
+        kind: str,
+        size: int,
+        work: Floats | None = None,
+        call: Call | None = None,
+        *,
+        is_known: bool = True,
+        **details: Any,
+    ) -> int:
+        """Put a batch in the journal, and return its number. Those of one kind in one session are parts of the first.
 
         `work` is what other learners need in order to take it in. Without any, this one is saved before the commit.
         Unless the batch `is_known`, this one will take it in as they do.
@@ -71,10 +100,14 @@ class Session:
         cells = {"kind": kind, "made_at": time.time(), "size": size, "mark": mark}
         cells["details"] = json.dumps(details) if details else None
         cells["work"] = None if work is None else work.astype("<f8").tobytes()
+        if call is not None:
+            cells |= call._asdict()
+        if kind in self._first_parts:
+            cells["part_of"] = self._first_parts[kind]
         batch = self.database.add_batch(JournalRows({name: [cell] for name, cell in cells.items()}))
         if is_known:
             self.learner.note_batch(batch, None if work is None else mark)
-        return batch
+        return self._first_parts.setdefault(kind, batch)
 
 
 class Sessions:
@@ -116,6 +149,11 @@ class Sessions:
             if access:
                 _last_writers[self.store.location] = self
 
+    @property
+    def is_in_use(self) -> bool:
+        """Whether this thread has a session open."""
+        return getattr(self._thread, "session", None) is not None
+
     def run(self, work: Callable[[Session], T], access: Access = Access.WRITE, needs: Needs = Needs.ALL) -> T:
         """Do some writing in a session. If another writer gets to the same rows first, do it again."""
         give_up = time.monotonic() + PATIENCE_SECONDS
@@ -124,7 +162,7 @@ class Sessions:
                 with self.open(access, needs) as session:
                     return work(session)
             except Conflict as conflict:
-                if getattr(self._thread, "session", None) or time.monotonic() > give_up:
+                if self.is_in_use or time.monotonic() > give_up:
                     raise
                 access = Access.SAVE if conflict.is_over_saving else access
                 needs = Needs.ALL

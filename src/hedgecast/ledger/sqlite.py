@@ -7,7 +7,7 @@ import stat
 import threading
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -17,7 +17,17 @@ import numpy as np
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Ints
 from hedgecast.ledger.database import PATIENCE_SECONDS, Access, Database, Exists, check_version, damaged, upsert_clause
-from hedgecast.ledger.schema import INDEXES, TABLES, VERSION, JournalRows, Record, Rulings, StoredRows, definition
+from hedgecast.ledger.schema import (
+    INDEXES,
+    TABLES,
+    VERSION,
+    JournalRows,
+    OpenRows,
+    Record,
+    Rulings,
+    StoredRows,
+    definition,
+)
 from hedgecast.stream.algorithm import Algorithm
 
 APPLICATION_ID = int.from_bytes(b"hdgc")
@@ -36,6 +46,16 @@ TYPES["journal.batch"] = "INTEGER PRIMARY KEY AUTOINCREMENT"
 
 # On macOS, only `fullfsync` makes the disk itself write what it has been given.
 SETTINGS = "PRAGMA synchronous = EXTRA; PRAGMA fullfsync = 1; PRAGMA cache_size = -65536; PRAGMA trusted_schema = 0"
+SETTINGS += "; PRAGMA secure_delete = 1"  # What is deleted is overwritten with zeros, in the same transaction.
+# A trial notes the rulings that it begins with. Other writers may add to those of the open forecasts meanwhile.
+BEGIN_A_TRIAL = """
+    PRAGMA cache_size = -65536; BEGIN;
+    CREATE TABLE were_open AS SELECT id FROM open;
+    CREATE TABLE old_rulings AS SELECT * FROM rulings WHERE id NOT IN (SELECT id FROM open)"""
+END_A_TRIAL = (
+    "CREATE TABLE unruled AS SELECT id FROM old_rulings EXCEPT SELECT id FROM rulings UNION SELECT id FROM were_open",
+    "CREATE TABLE new_rulings AS SELECT * FROM rulings EXCEPT SELECT * FROM old_rulings",
+)
 
 _inherited: list[sqlite3.Connection] = []  # A parent's connections, which a forked child must neither use nor close.
 
@@ -81,6 +101,13 @@ class SqliteStore:
         except sqlite3.DatabaseError as error:
             raise _explained(error, self._path) from None
 
+    def sweep(self) -> None:
+        try:
+            with _forks.held_off(), closing(self._connection(Access.WRITE)) as connection:
+                connection.execute("VACUUM")
+        except sqlite3.DatabaseError as error:
+            raise _explained(error, self._path) from None
+
     def _file(self) -> tuple[int, ...]:
         with suppress(FileNotFoundError, NotADirectoryError):
             found = self._path.stat()
@@ -121,6 +148,7 @@ class SqliteDatabase(Database):
     """One transaction on a file."""
 
     AMONG = "IN (SELECT value FROM json_each(?))"
+    HAS_ONE_WRITER = True
 
     def __init__(self, connection: sqlite3.Connection, path: Path, access: Access, version: int) -> None:
         super().__init__(path, access, version)
@@ -163,6 +191,35 @@ class SqliteDatabase(Database):
 
     def lock_state(self, wait: bool) -> bool:
         return self.access != Access.READ  # A writer has the whole file.
+
+    @contextmanager
+    def trial(self) -> Iterator[Database]:
+        """It is made on a copy, in a temporary file that has no name and so outlasts no crash."""
+        trial = SqliteDatabase(sqlite3.connect("", isolation_level=None), self._path, self.access, self.version)
+        weakref.finalize(trial, trial._connection.close)
+        self.rows("COMMIT")
+        self._connection.backup(trial._connection)
+        trial._connection.executescript(BEGIN_A_TRIAL)
+        yield trial
+        for statement in END_A_TRIAL:
+            trial.rows(statement)
+        self.rows("BEGIN IMMEDIATE")
+        _version_of(self._connection, self._path)
+        vars(self).pop("progress", None)
+
+    def take_learning_from(self, trial: Database) -> None:
+        self.drop_all_open()
+        for statement, source in (
+            (f"INSERT INTO open VALUES ({', '.join('?' * len(OpenRows.columns))})", "open"),
+            ("DELETE FROM rulings WHERE id = ?", "unruled"),
+            (f"INSERT OR REPLACE INTO rulings VALUES ({', '.join('?' * len(Rulings.columns))})", "new_rulings"),
+        ):
+            last = 0
+            while page := trial.rows(
+                f"SELECT rowid + 1, * FROM {source} WHERE rowid >= ? ORDER BY rowid LIMIT 50000", last
+            ):
+                self._connection.executemany(statement, (row[1:] for row in page))
+                last = page[-1][0]
 
     def check_pages(self) -> None:
         if self._path.stat().st_size <= CHECKED_BYTES and self.rows("PRAGMA quick_check(1)") != [("ok",)]:

@@ -1,6 +1,5 @@
 """A ledger's status, from its history."""
 
-import bisect
 import math
 from collections import Counter
 from collections.abc import Iterator
@@ -25,7 +24,8 @@ from hedgecast.ledger.latest import Latest
 from hedgecast.ledger.learner import Present
 from hedgecast.ledger.results import MOST_UNSEEN, Alarm, HiddenStatus, LedgerStatus, TimeOutStatus, VersionStatus
 from hedgecast.ledger.schema import NO_ID, RuledRows, StoredRows
-from hedgecast.ledger.undoing import InForce, first_with_its_settings
+from hedgecast.ledger.times import last_id_before, stamp_from
+from hedgecast.ledger.undoing import InForce, first_with_its_settings, is_withdrawn
 from hedgecast.measure.audit import Audit
 from hedgecast.measure.conclusions import check_tolerance
 from hedgecast.measure.periods import Period, check_period
@@ -224,7 +224,7 @@ class _Conduct:
     def __init__(self, present: Present, left_out: frozenset[int], own_from: int) -> None:
         self.present = present
         self.own_from = own_from
-        self.left_out = list(left_out)
+        self.left_out = left_out
         decision = actions.decision_of(present.forecaster)
         self.costs = None if decision is None else Costs(decision, present.forecaster.stream.clock.unit)
         self.counts: Counter[str] = Counter()
@@ -233,7 +233,7 @@ class _Conduct:
 
     def add(self, page: _Page) -> None:
         stored, issued, acted = page
-        counts = ~(np.isin(stored.batch, self.left_out) & stored.void)
+        counts = ~is_withdrawn(stored, self.left_out)
         closed = counts & ~np.isin(stored.id, self.present.open)
         if acted and self.present.forecaster.algorithm.choice_at:
             # A hidden row counts from when it would have closed, or else the latest rows would all be hidden ones.
@@ -345,19 +345,13 @@ def _window(store: Store, present: Present, window: float | timedelta | None) ->
     end = present.now + (stream.clock.unit == "rows") - (stream.settling.age if stream.settling.waits else 0)
     last = present.notes.last_id
     with store.transaction(Access.READ) as database:
-
-        def stamp_from(first: int) -> float:
-            """That of the first forecast from this id on."""
-            found = database.with_rulings(database.page(first - 1, last, 1, "id", "issued_at"))
-            return float(found.counts_as_issued_at.min(initial=np.inf))
-
         # Where rows have settling times of their own, it ends at the last one before the run of those that wait.
         latest = database.last_ids(len(present.open) + 1, last)
         waiting = latest[np.logical_and.accumulate(np.isin(latest, present.open))]
         if 0 < len(waiting) < len(latest) and not np.isnan(database.by_id(waiting[-1:], "settle_at").settle_at[0]):
-            end = stamp_from(int(waiting[-1]))
+            end = stamp_from(database, int(waiting[-1]), last)
         since = max(end - length, -6e10)  # No date is earlier.
-        return since, bisect.bisect_left(range(last + 1), since, key=stamp_from) - 1
+        return since, last_id_before(database, since, last)
 
 
 def _squared_errors(y: Ints, p: Floats) -> Floats:

@@ -1,5 +1,6 @@
 """A ledger's time. Only a rebuild winds it back, so a slip that would move it far is refused before it does."""
 
+import bisect
 import time
 import warnings
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ import numpy as np
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Bools, Floats, Ints
 from hedgecast.inputs.times import Unit, moment, moments, show
+from hedgecast.ledger.database import Database
 from hedgecast.ledger.learner import Learner
 
 DAY = 86_400
@@ -41,6 +43,17 @@ def is_before_its_forecast(known: Times, issued: Floats) -> Bools:
     if known.unit != "dates":
         return known.values < issued
     return np.where(known.values % DAY == 0, known.values + DAY <= issued, known.values + SKEW < issued)
+
+
+def stamp_from(database: Database, first_id: int, last_id: int) -> float:
+    """That of the first forecast from one id to another, or infinity."""
+    found = database.with_rulings(database.page(first_id - 1, last_id, 1, "id", "issued_at", with_pruned=True))
+    return float(found.counts_as_issued_at.min(initial=np.inf))
+
+
+def last_id_before(database: Database, moment: float, last_id: int) -> int:
+    """Up to an id, the last that is stamped before a time, or NO_ID."""
+    return bisect.bisect_left(range(last_id + 1), moment, key=lambda first: stamp_from(database, first, last_id)) - 1
 
 
 class Timing:
@@ -80,6 +93,17 @@ class Timing:
         if times and not allow_jump:
             self._refuse_jump(np.sort(known), unit, are_forecasts=False)
         return known
+
+    def of_repeats(self, times: Times | None) -> tuple[Floats | float, bool]:
+        """The same for outcomes that are stored already, and whether that is the clock's time.
+
+        They move no clock, so their times are not checked, and any that could not be used gives way to the clock's.
+        """
+        if times and times.unit == self.clock.unit:
+            return times.values, False
+        if times or self.takes_the_clocks_time(times):
+            return float(self.clock.now), True
+        return self._present(1).values, False
 
     def takes_the_clocks_time(self, times: Times | None) -> bool:
         """Whether outcomes count as known at the ledger's latest time: they have none, and the wall's is of no use."""

@@ -1,16 +1,19 @@
-"""Taking batches out of the history, and putting them back. Nothing is erased: the journal says which ones count."""
+"""Taking batches out of the history, and putting them back. Nothing is lost: the journal says which ones count."""
 
-import math
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections import Counter
+from collections.abc import Collection, Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Ints
+from hedgecast.ledger import journal
 from hedgecast.ledger.database import Database
 from hedgecast.ledger.journal import Entry
-from hedgecast.ledger.schema import NO_ID, EarlierReports, StoredRows
-from hedgecast.stream.settling import UNKNOWN
+from hedgecast.ledger.reports import Said, all_said_of, put_reports, repeats_of, standing_reports
+from hedgecast.ledger.schema import NO_ID, StoredRows
+from hedgecast.stream.settling import UNKNOWN, VOID
 
 
 class WindBack(NamedTuple):
@@ -22,87 +25,122 @@ class WindBack(NamedTuple):
 
 
 class InForce(NamedTuple):
-    """What the rebuilds that have not been undone come to: the batches that are `left_out`, and the `wind_backs`."""
+    """What the rebuilds that have not been undone come to.
+
+    Attributes
+    ----------
+    left_out : frozenset of int
+        The batches that no longer count.
+    wind_backs : tuple of WindBack
+    choice : int
+        The rebuild that chose the present settings, or 0 if they are those that the ledger began with.
+    """
 
     left_out: frozenset[int]
     wind_backs: tuple[WindBack, ...]
+    choice: int
 
     @classmethod
     def of(cls, entries: list[Entry], without: Iterable[int] = ()) -> "InForce":
         """From the journal, and then `without` some more. A rebuild undoes earlier batches, so the latest decides."""
         left_out = set(without)
         wind_backs = []
+        choice = 0
         for entry in reversed(entries):
             if entry.kind == "rebuild" and entry.batch not in left_out:
                 left_out.update(entry.details["without"])
                 # Format 2 has no such time, since it wrote the new ones over the old.
                 if (latest := entry.details.get("latest")) is not None:
                     wind_backs.append(WindBack(latest, entry.details["before_id"], entry.batch))
-        return cls(frozenset(left_out), tuple(wind_backs))
+                if entry.details["settings"] and not entry.details.get("is_restored"):
+                    choice = max(choice, entry.batch)
+        return cls(frozenset(left_out), tuple(wind_backs), choice)
+
+    @classmethod
+    def now(cls, database: Database) -> "InForce":
+        """As the journal stands."""
+        return cls.of(journal.entries(database, "rebuild"))
 
 
-def keep_reports(database: Database, ids: Ints) -> None:
-    """Keep what these rows now say of their outcomes, before that is replaced."""
-    stored = database.by_id(ids, "id", *StoredRows.REPORT)
-    earlier = database.earlier_reports(ids)
-    kept = set(zip(earlier.id.tolist(), earlier.outcome_batch.tolist(), strict=True))
-    is_new = np.array(
-        [pair not in kept for pair in zip(stored.id.tolist(), stored.outcome_batch.tolist(), strict=True)], bool
-    )
-    if (is_new := is_new & stored.has_report).any():
-        database.add_earlier_reports(stored.take(is_new))
+class TakenOut(NamedTuple):
+    """The outcomes that have been `removed`, by key, and how many `stand` on the word of each other batch."""
+
+    removed: dict[str | None, Any]
+    stand: Counter[int]
 
 
-def void_forecasts_of(database: Database, batch: int, rebuild: int) -> None:
-    """The forecasts of a batch stay as they were issued, but a `rebuild` says that they are void."""
-    stored = database.in_batch("batch", batch, "id", *StoredRows.REPORT)
-    ids = stored.id
-    keep_reports(database, ids)
-    count = len(ids)
-    report = StoredRows.of(
-        outcome_batch=np.full(count, rebuild),
-        void=np.ones(count, bool),
-        known_at=np.full(count, math.nan),
-        reported_at=stored.given_known_at,
-        informs=np.full(count, NO_ID),
-    )
-    database.update(ids, report)
+def forecasts_sent_again(database: Database, left_out: Collection[int]) -> Said:
+    """The forecasts of batches that are left out which a batch that counts has repeated, each with its time there."""
+    ids = database.in_batches("batch", left_out, "id").id
+    repeats = repeats_of(database, "forecast") if len(ids) else ()
+    again = (said.take(np.isin(said.id, ids)) for said in repeats if said.batch[0] not in left_out)
+    return Said.joined(Said.of(ids[:0]), *again)
 
 
-def choose_reports(database: Database, changed: frozenset[int], left_out: frozenset[int], repairs: set[int]) -> None:
-    """For each row that some `changed` batch has reported on, let the latest report that is not left out stand.
+def choose_reports(
+    database: Database, entries: list[Entry], before: frozenset[int], left_out: frozenset[int], rebuild: int
+) -> TakenOut:
+    """Other batches are left out than `before`, by this `rebuild`. Give each row the report that it has without them.
 
-    The batches that are `repairs` took their times from the report before them, and lose those if it is left out.
+    A forecast whose batch is left out stays as it was issued, but is *withdrawn*: a rebuild says that it is void.
     """
+    changed = before ^ left_out
+    were_withdrawn, withdrawn = (_withdrawn(database, batches) for batches in (before, left_out))
+    _refuse_keys_taken_since(database, np.setdiff1d(were_withdrawn, withdrawn))
     touched = [
-        rows.id
-        for batch in changed
-        for rows in (database.in_batch("outcome_batch", batch, "id"), database.earlier_reports_in(batch))
+        database.in_batches("outcome_batch", changed, "id").id,
+        database.earlier_reports_in(changed).id,
+        *(said.id for said in repeats_of(database, "outcome", "correct", "void") if said.batch[0] in changed),
+        np.setxor1d(were_withdrawn, withdrawn),
     ]
-    if not len(ids := np.unique(np.concatenate([np.empty(0, np.int64), *touched]))):
-        return
-    keep_reports(database, ids)
-    reports: EarlierReports = database.earlier_reports(ids)
-    latest = dict.fromkeys(ids.tolist(), -1)  # The place of each row's report, where -1 stands for a blank one.
-    has_lost_its_source = dict.fromkeys(latest, False)
-    for place in np.argsort(reports.outcome_batch).tolist():
-        row, batch = reports.id[place], reports.outcome_batch[place]
-        if batch not in repairs:
-            has_lost_its_source[row] = batch in left_out and (latest[row] < 0 or has_lost_its_source[row])
-        if batch not in left_out:
-            latest[row] = place
-    blank_last = {name: [*reports.cells[name], None] for name in StoredRows.REPORT}
-    chosen = StoredRows(blank_last).take(np.array(list(latest.values())))
-    is_orphan = np.array(list(has_lost_its_source.values())) & chosen.has_report
-    chosen |= StoredRows.of(
-        outcome=np.where(is_orphan & chosen.void, UNKNOWN, chosen.outcome),
-        undated=chosen.undated | is_orphan,
-        reported_at=np.where(is_orphan, math.nan, chosen.reported_at),
+    columns = "id", "key", "outcome", "outcome_batch", "freed_key", "pruned"
+    had = database.by_id(np.unique(np.concatenate(touched)), *columns)
+    had = had.take(~had.pruned & np.equal(np.array(had.freed_key, object), None))  # type: ignore[call-overload]
+
+    said = Said.joined(
+        all_said_of(database, had.id),
+        Said.of(np.intersect1d(had.id, np.setdiff1d(withdrawn, were_withdrawn)), batch=rebuild, outcome=VOID),
     )
-    database.update(ids, chosen)
+    is_by_rebuild = np.isin(said.batch, batches_of(entries, "rebuild"))
+    counts = np.where(is_by_rebuild, np.isin(said.id, withdrawn), ~np.isin(said.batch, list(left_out)))
+    reports = standing_reports(had.id, said.take(counts), batches_of(entries, "correct", "void", "rebuild"))
+    put_reports(database, reports)
+
+    was_taken_out = np.isin(had.outcome_batch, list(left_out - before)) & (had.outcome != UNKNOWN)
+    removed = had.take(was_taken_out & (reports.outcome == UNKNOWN))
+    stand = was_taken_out & (reports.outcome == had.outcome) & (reports.outcome_batch > had.outcome_batch)
+    return TakenOut(
+        dict(zip(removed.key, removed.cells["outcome"], strict=True)),
+        Counter(reports.outcome_batch[stand & ~reports.void].tolist()),
+    )
+
+
+def batches_of(entries: list[Entry], *kinds: str) -> list[int]:
+    """The numbers of the batches of these kinds."""
+    return [entry.batch for entry in entries if entry.kind in kinds]
 
 
 def first_with_its_settings(entries: list[Entry]) -> int:
     """The id of the first forecast that was issued with the present settings."""
     changes = (entry for entry in entries if entry.kind == "rebuild" and entry.details["settings"])
     return max((int(entry.details["before_id"]) for entry in changes), default=0)
+
+
+def is_withdrawn(stored: StoredRows, left_out: Collection[int]) -> Any:
+    """Whether each of these rows leaves no trace in a learner. It reads their `batch` and `void`."""
+    return np.isin(stored.batch, list(left_out)) & stored.void
+
+
+def _withdrawn(database: Database, left_out: frozenset[int]) -> Ints:
+    ids = database.in_batches("batch", left_out, "id").id
+    return np.setdiff1d(ids, forecasts_sent_again(database, left_out).id) if len(ids) else ids
+
+
+def _refuse_keys_taken_since(database: Database, ids: Ints) -> None:
+    if keys := list(filter(None, database.by_id(ids, "freed_key").freed_key)):
+        holder = database.by_key(keys[:1], "id", "batch")
+        which = f"batch {holder.batch[0]}" if holder.id[0] != NO_ID else "the later forecasts"
+        raise InputError(
+            f"that would put back {len(keys):,} forecasts whose keys, such as {keys[0]!r}, have been forecast again "
+            f"since. Nothing was changed. To go back to them, take out {which}, and then send them again"
+        )

@@ -12,14 +12,16 @@ from numpy.typing import NDArray
 from hedgecast.decide.capacity import Capacity
 from hedgecast.inputs.arrays import Bools, Floats, Ints
 from hedgecast.inputs.times import show
-from hedgecast.ledger import actions, hiding
-from hedgecast.ledger.database import Conflict
+from hedgecast.ledger import actions, hiding, resending
+from hedgecast.ledger.database import Database
 from hedgecast.ledger.journal import Reports
 from hedgecast.ledger.keys import BadRow, Keys
 from hedgecast.ledger.learner import Learner
+from hedgecast.ledger.reports import Said
 from hedgecast.ledger.results import Observed
+from hedgecast.ledger.retries import counted, digest_of, is_retry
 from hedgecast.ledger.schema import NO_ID, StoredRows
-from hedgecast.ledger.session import Session
+from hedgecast.ledger.session import Call, Session
 from hedgecast.ledger.times import Times, Timing, is_before_its_forecast
 from hedgecast.stream.algorithm import Algorithm, RecordMaker
 from hedgecast.stream.clock import settling_times
@@ -82,7 +84,12 @@ def forecast(session: Session, keys: Keys, batch: NewForecasts) -> tuple[Answers
     """Issue a forecast for each new key, and give the stored one for each other. The rows that it drops come second."""
     learner = session.learner
     given, records = _as_stored(learner, keys, batch)
-    stored = session.database.by_key(keys.texts, "score", "groups", "features", *answer_columns(learner))
+    stored = session.database.by_key(
+        keys.texts, "score", "groups", "features", "void", "batch", *answer_columns(learner)
+    )
+    is_free = resending.are_free(session.database, stored)
+    withdrawn_ids = stored.id.copy()
+    stored.id[is_free] = NO_ID
     is_stored = stored.id != NO_ID
     is_first = keys.first == np.arange(len(keys))
     _refuse_conflicts(learner, keys, given, stored, np.flatnonzero(is_stored | ~is_first))
@@ -94,17 +101,29 @@ def forecast(session: Session, keys: Keys, batch: NewForecasts) -> tuple[Answers
         answers.put_stored(is_repeated, learner, stored.take(is_repeated))
     limits = actions.room_left(learner.forecaster, batch.capacity, answers.actions[is_repeated])
     new = np.flatnonzero(~is_stored & is_first & keys.good)
+    call = None
+    if len(keys) > 1:  # A single forecast that is asked for again is a retry, or a look at what was issued.
+        times = batch.times and batch.times.values
+        repeats = Said.of(stored.id[is_repeated], known_at=math.nan if times is None else times[is_repeated])
+        call = Call(digest_of("forecast", keys, times), repeats.packed())
+    details = counted(int(np.count_nonzero(is_repeated)))
+    if len(heirs := new[is_free[new]]):
+        resending.free_keys(learner, withdrawn_ids[heirs])
     if len(new) == len(keys) > 0:
-        return _issue(session, given, records, batch, limits), dropped
-    if len(new):
-        issued = _issue(
-            session, given.take(new), None if records is None else records[new], _part_of(batch, new), limits
-        )
+        answers = _issue(session, given, records, batch, limits, call, details)
+    elif len(new):
+        own_records = None if records is None else records[new]
+        issued = _issue(session, given.take(new), own_records, _part_of(batch, new), limits, call, details)
         for column, values in zip(answers, issued, strict=True):
             column[new] = values
-    repeats = np.flatnonzero(~is_first & keys.good)
-    for column in answers:
-        column[repeats] = column[keys.first[repeats]]
+    elif call and details and not is_retry(session.database, call.digest):
+        session.record("forecast", 0, np.empty(0), call, is_known=not learner.is_behind, **details)
+    if len(heirs):
+        new_ids = session.database.by_key([keys.texts[place] for place in heirs], "id").id
+        resending.hand_on_outcomes(learner, withdrawn_ids[heirs], new_ids)
+    if len(twice := np.flatnonzero(~is_first & keys.good)):
+        for column in answers:
+            column[twice] = column[keys.first[twice]]
     return answers, dropped
 
 
@@ -114,7 +133,7 @@ def observe(session: Session, keys: Keys, outcomes: Outcomes, times: Times | Non
     A learner that is behind leaves them for when it catches up, and then counts none as late.
     """
     learner = session.learner
-    stored = look_up(session, keys, "outcome", "void", "dated_at", "issued_at")
+    stored = look_up(session, keys, "outcome", "outcome_batch", "void", "dated_at", "issued_at")
     is_new = stored.outcome == UNKNOWN
     if times and times.unit == learner.stream.clock.unit:
         _refuse_early_outcomes(session, keys, stored, times, is_new)
@@ -127,21 +146,41 @@ def observe(session: Session, keys: Keys, outcomes: Outcomes, times: Times | Non
         keys.refuse(place, f"key {keys.texts[place]!r} has {what}" + " (see `correct`)" * (not is_new[place]))
     dropped = keys.settle()
 
-    new = np.flatnonzero(keys.good & is_new & (firsts == np.arange(len(keys))))
+    is_first = keys.good & (firsts == np.arange(len(keys)))
+    new = np.flatnonzero(is_first & is_new)
+    again = np.flatnonzero(is_first & ~is_new)
     repeated = len(keys) - len(new) - len(dropped)
-    if not len(new):
-        return Observed(0, repeated, 0, dropped)
     timing = Timing(learner)
+    next_id = max(session.database.last_id() + 1 if learner.is_behind else 0, learner.next_id)
+    call = None
+    if len(keys) > 1 or len(again):
+        then, is_the_clocks = timing.of_repeats(times and times.take(again))
+        said = Said.of(stored.id[again], outcome=outcomes[again], known_at=then, undated=is_the_clocks, informs=next_id)
+        call = Call(digest_of("outcome", keys, outcomes, times and times.values), said.packed())
+    if not len(new):
+        if call and len(again) and not _is_retry(session.database, call, stored):
+            session.record("outcome", 0, np.empty(0), call, is_known=not learner.is_behind, **counted(len(again)))
+        return Observed(0, repeated, 0, dropped)
+
     known_at = timing.of_outcomes(times and times.take(new), len(new), allow_jump)
-    next_id = session.database.last_id() + 1 if learner.is_behind else learner.next_id
     reports = Reports(stored.id[new], outcomes[new], known_at, np.full(len(new), next_id))
-    to_learn = reports if learner.algorithm.choice_at is None else reports.take(~learner.is_unseen(reports.id))
-    batch = session.record("outcome", len(new), to_learn.work(), is_known=not learner.is_behind)
+    to_learn = reports
+    undated = np.full(len(new), timing.takes_the_clocks_time(times))
+    if learner.notes.vacancies:
+        filling = resending.fill_vacancies(learner, reports, times is not None)
+        session.is_to_relearn |= bool(filling.fills.any())
+        to_learn = reports.take(~filling.fills)
+        reports = reports._replace(known=filling.known_at, informs=filling.informs)
+        undated |= filling.fills & (times is None)
+    if learner.algorithm.choice_at is not None:
+        to_learn = to_learn.take(~learner.is_unseen(to_learn.id))
+    details = counted(len(again))
+    batch = session.record("outcome", len(new), to_learn.work(), call, is_known=not learner.is_behind, **details)
     report = StoredRows.of(
         outcome_batch=np.full(len(new), batch),
         outcome=reports.outcome,
-        known_at=known_at,
-        undated=np.full(len(new), timing.takes_the_clocks_time(times)),
+        known_at=reports.known,
+        undated=undated,
         informs=reports.informs,
     )
     session.database.update(reports.id, report)
@@ -213,7 +252,13 @@ def _part_of(batch: NewForecasts, places: Ints) -> NewForecasts:
 
 
 def _issue(
-    session: Session, given: StoredRows, records: Floats | None, batch: NewForecasts, limits: Capacity | None
+    session: Session,
+    given: StoredRows,
+    records: Floats | None,
+    batch: NewForecasts,
+    limits: Capacity | None,
+    call: Call | None,
+    details: dict[str, Any],
 ) -> Answers:
     """Issue and store a forecast and an action for each of the `given` rows."""
     learner = session.learner
@@ -226,8 +271,8 @@ def _issue(
     must_save = learner.dated != (batch.times is not None) or count > learner.most_held
     must_save |= learner.stream.watch.is_upgraded
     ids = database.new_ids(learner.notes.last_id, count)
-    if learner.is_behind and (must_save or ids[0] < learner.next_id):
-        raise Conflict(f"{database.location} has changed meanwhile. Nothing was changed: try again")
+    if must_save or ids[0] < learner.next_id:
+        learner.must_know_all()
     if must_save:
         database.lock_state(wait=True)
     learner.dated = batch.times is not None
@@ -235,7 +280,7 @@ def _issue(
     version = batch.version or learner.notes.version
     given |= StoredRows.of(
         id=ids,
-        batch=np.full(count, session.record("forecast", count, work)),
+        batch=np.full(count, session.record("forecast", count, work, call, **details)),
         settle_at=settle_at,
         version=[version] * count if version else None,
     )
@@ -279,6 +324,15 @@ def _started(learner: Learner, rows: StoredRows, records: Floats | None, dated: 
     if amounts is not None:
         learner.algorithm.note_amounts(records, amounts)
     return Rows.unanswered(rows.id, dated.copy(), records, rows.settle_at.copy(), learner.algorithm)
+
+
+def _is_retry(database: Database, call: Call, stored: StoredRows) -> bool:
+    """For outcomes that are all stored. The journal forgets a call for one row, so any other for that row is one."""
+    if len(stored) == 1:
+        source = database.batches_with("batch", int(stored.outcome_batch[0]))
+        if not source or (source.details[0] is None and source.size[0] == 1):
+            return True
+    return is_retry(database, call.digest)
 
 
 def _refuse_early_outcomes(session: Session, keys: Keys, stored: StoredRows, times: Times, is_new: Bools) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hedgecast.inputs.arrays import Floats, Ints, Scale, aligned
-from hedgecast.inputs.labels import Classes, Label, group_labels, identity
+from hedgecast.inputs.labels import Classes, Label, Places, group_labels, identity
 from hedgecast.inputs.options import by_or_groups, fraction, real, whole
 from hedgecast.inputs.sample import Sample, Ties, with_zero_weights, without_zero_weights
 from hedgecast.inputs.times import Unit, moments
@@ -267,6 +267,13 @@ class Monitor(Saveable):
     def amend(self, was: Sample, now: Sample, groups: Any) -> None:
         """Internal. Put right, in the open batch, the outcomes of rows that earlier batches had wrong."""
         self._bets.amend(now.y - was.y, now.p, self._series(groups, now.y))
+
+    def rename_groups(self, new_labels: Mapping[tuple[str, str], str]) -> None:
+        """Internal. Give some groups other labels, by their column's name and their `identity`."""
+        names = {f"{column}: {label}": f"{column}: {new}" for (column, label), new in new_labels.items()}
+        self._bets.labels = Places(names.get(name, name) for name in self._bets.labels.labels)
+        if self._finding:
+            self._finding = replace(self._finding, group=names.get(self._finding.group, self._finding.group))
 
     def _series(self, groups: Any, y: Any) -> list[Ints]:
         """For each column of groups, the series of each row."""

@@ -10,7 +10,7 @@ import scipy
 
 from hedgecast.decide.decision import Decision
 from hedgecast.inputs import InputError
-from hedgecast.inputs.arrays import Floats, Ints, floats, on_working_scale, within_scale
+from hedgecast.inputs.arrays import Bools, Floats, Ints, floats, on_working_scale, within_scale
 from hedgecast.inputs.features import IS_NUMBER, Feature, is_label, label_key, number_spelled, read_features, read_value
 from hedgecast.inputs.labels import LONG_ID, identity
 from hedgecast.online.kernels import context as loops
@@ -119,6 +119,39 @@ class ContextRecalibration(Recalibration):
         labels, values = np.reshape([first, second], (2, -1, 2)).transpose(2, 0, 1)
         labels = np.where(labels == loops.SPELLED, 0, labels)  # A number is the same if it came as text.
         return np.array_equal(*labels) and np.array_equal(*values)
+
+    def feature_values(self, features: Floats) -> Floats:
+        labels, values = features[:, loops.LABEL :: 2], features[:, loops.NUMBER :: 2]
+        return np.where(labels > 0, labels, values)
+
+    def feature_columns(self, features: Floats) -> dict[str, Floats]:
+        endings = "_hash", ""
+        return dict(zip((f"feature_{name}{end}" for name in self.features for end in endings), features.T, strict=True))
+
+    def forget_features(self, records: Floats, is_theirs: Bools) -> None:
+        state = self.state
+        for record, marks in zip(records, is_theirs, strict=True):
+            parts = record[self._features_start :].reshape(-1, loops.PER_FEATURE)
+            for feature, own in enumerate(parts):
+                loops.name_tokens(state, own, feature)
+                _drop_number(state.samples[feature], own[loops.NUMBER])
+                _drop_number(state.windows[feature, numbers_kernel.LATEST :], own[loops.NUMBER])
+            if len(keys := np.trim_zeros(np.sort(parts[: len(marks), loops.KEYS][marks]))):
+                pairs = state.pairs[: loops.name_pairs(state, record)]
+                for slot in {token_table.find_slot(state, int(key)) for key in (*keys, *pairs)} - {-1}:
+                    state.keys[slot] = 0
+
+    def take_tracker_of(self, other: Any) -> None:
+        super().take_tracker_of(other)
+        if not isinstance(other, ContextRecalibration) or len(other.state.keys) != len(self.state.keys):
+            return
+        self.learned_as_labels = other.learned_as_labels
+        for name in ("keys", "tokens", "swing", "stack"):
+            getattr(self.state, name)[:] = getattr(other.state, name)
+        shared = min(self._n_features, len(other.state.samples))  # An earlier release had no cost features.
+        for name in ("numbers", "samples", "windows", "labelled", "trust"):
+            getattr(self.state, name)[:shared] = getattr(other.state, name)[:shared]
+        self.state.numbers[-1] = other.state.numbers[-1]
 
     def with_features(self, check_the_rest: Callable[[], RecordMaker], features: Any, y: Any) -> RecordMaker:
         if not self.features:
@@ -286,3 +319,9 @@ class ContextRecalibration(Recalibration):
     def _doubt_the_weights(self) -> None:
         self.state.trust[..., token_table.VARIANCE] = loops.TRUST_VARIANCE
         self.state.stack[:-2] = np.diag([STACK_VARIANCE] * loops.MODELS + [MODEL_VARIANCE] * (self.n_models - 1))
+
+
+def _drop_number(sample: Floats, number: float) -> None:
+    """If only one row can have put a number in a sorted sample, let its neighbour stand in for it."""
+    if len(places := np.flatnonzero(sample == number)) == 1:
+        sample[places] = sample[places - 1 if places[0] else 1]

@@ -111,6 +111,16 @@ class MulticlassRecalibration(Algorithm):
         state.gates[:] = 0
         state.scalars[[guard.UPDATES, guard.UPDATES_AT_RESET]] = state.scalars[guard.UPDATES] + 1
 
+    def take_tracker_of(self, other: Any) -> None:
+        """For a fresh one: start from the tracker of another, which has as many classes."""
+        if not self.knows_classes:
+            self._lay_out(other.n_classes)
+        has_same_regions = np.array_equal(self.state.utility, other.state.utility)
+        for name in ("experts", "biases", "gates", "tested", *["residuals"] * has_same_regions):
+            getattr(self.state, name)[:] = getattr(other.state, name)
+        counts = [guard.UPDATES, guard.UPDATES_AT_RESET]
+        self.state.scalars[counts] = other.state.scalars[counts]
+
     @property
     def score_at(self) -> slice:
         return slice(self._ticket_start - self.n_classes, self._ticket_start)

@@ -149,6 +149,18 @@ class Recalibration(Algorithm):
         state.shifts[:] = _fresh_shifts(len(state.shifts))
         state.scalars[:] = _fresh_scalars(state.scalars[loops.UPDATES] + 1, self.scale == "logit")
 
+    def take_tracker_of(self, other: Any) -> None:
+        """For a fresh one: start from the tracker of another, which takes the same inputs."""
+        self.groups.restore([list(key) for key in other.groups.numbers])
+        self._make_room()
+        used = 1 + len(self.groups.numbers)
+        self.state.shifts[:used] = other.state.shifts[:used]
+        for name in ("experts", "scalars", "gates"):
+            getattr(self.state, name)[:] = getattr(other.state, name)
+        # Another decision may cut the cells elsewhere. Each of these takes the sums of those whose middles it holds.
+        middles = (other.state.edges[:-1] + other.state.edges[1:]) / 2
+        np.add.at(self.state.residuals, self.cells_of(middles), other.state.residuals)
+
     def upgraded(self, records: Floats) -> Floats:
         missing = self.record_width - records.shape[1]
         guard_width = self._groups_start - loops.GUARD

@@ -355,4 +355,8 @@ def _details(entry: Entry) -> str:
         said.append(f"without batch {', '.join(map(str, details['without']))}")
     if details.get("back_to"):
         said.append(f"back to {details['back_to']}")
+    if details.get("repeated"):
+        said.append(f"{details['repeated']:,} more were so already")
+    if details.get("archive"):
+        said.append(f"before {details['before']}, to {details['archive']}")
     return "; ".join(filter(None, said))

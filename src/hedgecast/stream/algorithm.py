@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 import numpy as np
 
 from hedgecast.inputs import InputError
-from hedgecast.inputs.arrays import Floats, Ints, Scale, binary_scores, on_working_scale, one_score, scores
+from hedgecast.inputs.arrays import Bools, Floats, Ints, Scale, binary_scores, on_working_scale, one_score, scores
 from hedgecast.inputs.labels import Classes, Label, one_outcome, outcomes
 from hedgecast.saving import stored_array
 from hedgecast.stream.draws import Draws
@@ -115,6 +115,12 @@ class Counts:
     def resolved(self) -> int:
         """The forecasts that have been learned from."""
         return self.issued - self.n_open - self.dropped
+
+    def add_void(self, forecasts: int) -> None:
+        """This many were issued, of which nothing else is known."""
+        self.issued += forecasts
+        self.voided += forecasts
+        self.dropped += forecasts
 
 
 @dataclass(frozen=True)
@@ -322,6 +328,17 @@ class Algorithm(ABC):
     def are_same_features(self, first: Floats, second: Floats) -> bool:
         """Whether two rows have the same features, given what each has in those places."""
         return np.array_equal(first, second)
+
+    def feature_values(self, features: Floats) -> Floats:
+        """For rows of what those places hold: a number for each feature, which tells its values apart."""
+        return features
+
+    def feature_columns(self, features: Floats) -> dict[str, Floats]:
+        """The same rows, as columns for a person to read."""
+        return {f"feature_{place}": column for place, column in enumerate(features.T)}
+
+    def forget_features(self, records: Floats, is_theirs: Bools) -> None:  # noqa: B027
+        """Keep nothing that shows these records' numbers, nor their features' values where `is_theirs` alone."""
 
     def with_features(self, check_the_rest: Callable[[], RecordMaker], features: Any, y: Any) -> RecordMaker:
         """Check a batch's features, and then its other inputs. Return a function that starts records with both."""

@@ -77,9 +77,16 @@ class Groups:
 
     def restore(self, keys: list[list[Any]]) -> None:
         """Take back the keys of `numbers`, in order."""
+        self.numbers = {}
+        self._by_identity = {}
         self._check([(i, label) for i, label in keys])
         self.numbers = {(range(len(self.attributes))[i], label): n for n, (i, label) in enumerate(keys, 1)}
         self._by_identity = {(i, identity(label)): n for (i, label), n in reversed(self.numbers.items())}
+
+    def rename(self, new_labels: Mapping[tuple[int, str], str]) -> None:
+        """Give some groups other labels, by their attribute's place and their `identity`."""
+        self.restore([[i, new_labels.get((i, identity(label) or ""), label)] for i, label in self.numbers])
+        self._texts = self._texts[:1]
 
     def _find(self, key: tuple[int, Any]) -> int | None:
         return self.numbers.get(key) or self._by_identity.get((key[0], identity(key[1])))

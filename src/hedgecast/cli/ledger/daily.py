@@ -41,7 +41,7 @@ from hedgecast.inputs.errors import without_passwords
 from hedgecast.inputs.options import whole
 from hedgecast.ledger.actions import decision_of
 from hedgecast.ledger.database import Exists
-from hedgecast.ledger.ledger import Ledger, forecaster_of
+from hedgecast.ledger.ledger import Ledger, forecaster_of, relearn
 from hedgecast.saving import load, require
 from hedgecast.stream.streaming import Streaming
 from hedgecast.tables.columns import Columns
@@ -225,12 +225,14 @@ def observe(
     forecaster = forecaster_of(book)
     counts = Counter(new=0, repeated=0, late=0)
     columns = outcome_columns(forecaster, outcome, labels, known_at)
-    with keyed_log(file, key, columns, reading) as log, storing(book, log):
+    with keyed_log(file, key, columns, reading) as log, storing(book, log) as session:
         for batch in filter(len, map(resolved, batches(log, "Storing"))):
             times = log.moments(batch["known_at"])
             found = book.observe_many(batch["key"], batch["y"], at=times, allow_jump=allow_jump, drop_bad=True)
             drop(log, batch, key, found.dropped)
             counts.update(new=found.new, repeated=found.repeated, late=found.late)
+    if session.is_to_relearn:
+        relearn(book)
     extras = {"were stored already": counts["repeated"], "came after their forecast had expired": counts["late"]}
     extras["rows have no outcome yet"] = log.n_unresolved
     extras["are ties, and stay open"] = log.n_tied

@@ -39,6 +39,8 @@ from hedgecast.tables.batches import Batch
 from hedgecast.tables.columns import Columns
 from hedgecast.tables.log import Log
 
+MOST_NAMED = 5
+
 Reason = Annotated[str | None, option("Why, for the log.", "TEXT")]
 
 
@@ -136,6 +138,8 @@ def rebuild(
     said = f"Relearned from {entry.rows:,} forecasts, with {now!r}."
     if without:
         said += f" Took out {len(entry.details['removed']):,} outcomes. Any forecasts of those batches are void."
+        for batch, count in entry.details["stand"][:MOST_NAMED]:
+            said += f" {count:,} outcomes stand, since batch {batch} reported them too."
     if without or back_to or new:
         said += f" `--without {entry.batch}` undoes this."
     if now.stream.clock.unit != "rows" and entry.rows:

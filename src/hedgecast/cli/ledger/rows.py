@@ -79,17 +79,24 @@ def keyed_log(
 def storing(book: Ledger, log: Log, is_saved: bool = False) -> Iterator[Session]:
     """One transaction for a whole file. Without --drop-bad, it stores nothing if any row is bad."""
     # A large file is saved as it goes. It could not be tried again if another writer saved first.
-    with book.sessions.open(Access.SAVE if is_saved or log.table.n_rows >= SAVE_EVERY else Access.WRITE) as session:
-        try:
-            yield session
-        finally:
-            _list_faults(log)
-        if log.table.faults and not log.table.dialect.drop_bad:
-            count = log.table.n_dropped
-            raise InputError(
-                f"{count:,} of {log.table.n_rows:,} rows {'are' if count > 1 else 'is'} bad, so nothing was stored. "
-                "Mend them, or store the rest with --drop-bad"
-            )
+    access = Access.SAVE if is_saved or log.table.n_rows >= SAVE_EVERY else Access.WRITE
+    with book.sessions.open(access) as session, refusing_bad_rows(log, "stored", "store"):
+        yield session
+
+
+@contextmanager
+def refusing_bad_rows(log: Log, done: str, do: str) -> Iterator[None]:
+    """List the rows that the block finds bad. Without --drop-bad, any of them is an error."""
+    try:
+        yield
+    finally:
+        _list_faults(log)
+    if log.table.faults and not log.table.dialect.drop_bad:
+        count = log.table.n_dropped
+        raise InputError(
+            f"{count:,} of {log.table.n_rows:,} rows {'are' if count > 1 else 'is'} bad, so nothing was {done}. "
+            f"Mend them, or {do} the rest with --drop-bad"
+        )
 
 
 def drop(log: Log, batch: Batch, key: str, bad: Sequence[BadRow]) -> None:

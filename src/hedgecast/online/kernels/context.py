@@ -149,7 +149,7 @@ def _feature_of(state: ContextState, record: Floats, feature: int) -> slice:
 
 
 @lean
-def _name_tokens(state: ContextState, own: Floats, feature: int) -> None:
+def name_tokens(state: ContextState, own: Floats, feature: int) -> None:
     """Write a feature's tokens, where 0 is none, and how many deviations its number is from the mean."""
     number = own[NUMBER]
     own[KEYS] = 0.0
@@ -170,7 +170,7 @@ def _name_tokens(state: ContextState, own: Floats, feature: int) -> None:
 
 
 @lean
-def _name_pairs(state: ContextState, record: Floats) -> int:
+def name_pairs(state: ContextState, record: Floats) -> int:
     """Write the tokens of the row's pairs of labels into `state.pairs`, and return how many there are."""
     labels = state.pairs[-PAIRED:]
     n_labels = 0
@@ -225,7 +225,7 @@ def _sharpened(state: ContextState, record: Floats) -> float:
         inputs[POOLED + memory] = 0.0
     for feature in range(len(state.samples)):
         _add_feature(state, record[_feature_of(state, record, feature)], feature, inputs)
-    for pair in range(_name_pairs(state, record)):
+    for pair in range(name_pairs(state, record)):
         slot = find_slot(state, state.pairs[pair])
         if slot >= 0:
             inputs[ADDITIVE] += state.tokens[slot, WEIGHTS]
@@ -259,7 +259,7 @@ def _add_feature(state: ContextState, own: Floats, feature: int, inputs: Floats)
     weights = state.stack[-1]
     now = state.gates[ISSUED]
     pooling = 1 / len(state.samples)
-    _name_tokens(state, own, feature)
+    name_tokens(state, own, feature)
     slow = state.numbers[feature, NUMBER_WEIGHTS] * own[DEVIATION]
     fast = state.numbers[feature, NUMBER_WEIGHTS + 2] * own[DEVIATION]
     trusted = 0.0
@@ -379,7 +379,7 @@ def _note_errors(state: ContextState, record: Floats, base: float, outcome: int)
     tracker = expit(base)
     information = max(tracker * (1 - tracker), abs(outcome - tracker) / 2)
     note_error(state.tokens[0], now, age, outcome - tracker, information)
-    n_pairs = _name_pairs(state, record)
+    n_pairs = name_pairs(state, record)
     for pair in range(n_pairs):
         slot = admit(state, state.pairs[pair])
         state.tokens[slot, WEIGHTS - 1] += information / PAIRED  # So that the common ones keep their slots.
