@@ -1,10 +1,12 @@
 """No slip in the name of an output, and no query, destroys a ledger or an input. And the machine stops no work."""
 
+import inspect
 import os
 import subprocess
 import sys
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import pytest
 import typer
@@ -12,9 +14,13 @@ import typer
 import hedgecast as hc
 from hedgecast.cli import app
 from hedgecast.ledger.learner import Learner
+from hedgecast.ledger.postgres import PostgresStore
+from hedgecast.tables.table import memory_limit
+from tests.ledger.crashes import FORK
 
 ONE = "--prob p --outcome y"
 COSTS = "--cost a=0,4 --cost b=1,1"
+ONLY_READ = {"--from", "--data"}  # Any other option that takes a path is held to write it.
 # Each command, with its input and all else that it needs. A later option takes the place of an earlier one.
 COMMANDS = {
     "demo": ("", None),
@@ -31,7 +37,8 @@ COMMANDS = {
     "ledger status": ("own.db", "own.db"),
     "ledger metrics": ("own.db", "own.db"),
     "ledger export": ("own.db --out new.csv", "own.db"),
-    "study sepsis": None,
+    "ledger prune": ("own.db --before 1 --archive new.parquet --yes", "own.db"),
+    "study sepsis": ("--data a.csv", "a.csv"),
     "study rent-or-buy": ("", None),
 }
 
@@ -41,10 +48,9 @@ def outputs(group=None, before=""):
         if hasattr(command, "commands"):
             yield from outputs(command, f"{name} ")
         elif not command.hidden:
-            flags = {flag for param in command.params for flag in param.opts}
-            yield from (
-                (before + name, flag) for flag in sorted(flags & {"--out", "--save", "--html", "--plot", "--log"})
-            )
+            types = inspect.unwrap(command.callback, stop=lambda each: hasattr(each, "__signature__")).__annotations__
+            flags = {param.opts[0] for param in command.params if "Path" in str(types[param.name])}
+            yield from ((before + name, flag) for flag in sorted(flags - ONLY_READ) if flag.startswith("--"))
 
 
 @pytest.fixture
@@ -58,7 +64,7 @@ def files(run, rng):
     return lambda: {file: file.read_bytes() for file in map(Path, ("a.csv", "m.json", "own.db", "other.csv"))}
 
 
-@pytest.mark.parametrize(("command", "flag"), [each for each in outputs() if COMMANDS[each[0]]])
+@pytest.mark.parametrize(("command", "flag"), list(outputs()))
 def test_no_output_replaces_a_ledger_or_an_input(command, flag, files, run):
     before = files()
     words, own = COMMANDS[command][0].split(), COMMANDS[command][1]
@@ -168,3 +174,33 @@ def test_a_large_audit_works_once_the_main_thread_has_returned():
     )
     done = python(code)
     assert done.stdout == "1000000\n", done.stderr
+
+
+def test_the_tables_memory_follows_what_is_there(monkeypatch):
+    monkeypatch.setattr(os, "cpu_count", lambda: 64)
+    small = duckdb.connect()
+    there = small.execute("SELECT current_setting('memory_limit')").fetchone()[0]
+    assert there.endswith("GiB")
+    assert int(memory_limit(small, 10**6).removesuffix("MB")) == pytest.approx(float(there[:-3]) * 2**30 / 2e6, abs=1)
+    assert int(memory_limit(small, 0).removesuffix("MB")) <= float(there[:-3]) * 2**30 / 2e6
+
+
+def test_the_environment_may_set_the_time_to_connect(monkeypatch):
+    url = "postgresql://127.0.0.1:1/none"
+    assert PostgresStore(url)._given["connect_timeout"] == 10
+    monkeypatch.setenv("PGCONNECT_TIMEOUT", "3")
+    assert "connect_timeout" not in PostgresStore(url)._given
+
+
+def test_a_forked_child_leaves_its_parents_connection_open(files):
+    book = hc.Ledger("own.db")
+    (kept,) = book.sessions.store._idle
+
+    def use():
+        book.forecast("child", 0.5)
+        sys.exit(kept.connection.in_transaction)  # A closed one raises.
+
+    child = FORK.Process(target=use)
+    child.start()
+    child.join()
+    assert (child.exitcode, book.get("child").id) == (0, "child")

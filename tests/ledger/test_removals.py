@@ -287,7 +287,8 @@ def test_one_that_is_killed_at_any_point_happens_whole_or_not_at_all(place, job,
         time.sleep(seconds * 1.5 * (turn + rng.random()) / 10)
         child.kill()
         child.join()
-        assert (found := state_of(hc.Ledger(address))) in states
+        found = state_of(hc.Ledger(address))
+        assert found in states
         if job == "prune" and (found == states[1] or file.exists()):
             assert pq.read_table(file) == pq.read_table(tmp_path / "whole.parquet")
         work(address, file)

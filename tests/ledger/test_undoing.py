@@ -177,11 +177,11 @@ def test_new_settings_keep_the_warm_start(tmp_path, inputs, by_replay, rng):
     score = [0.1, 0.6, 0.3] if inputs == "classes" else 0.8
     n_classes = max(np.size(score), 2)
     warm = kind(decision=costs(2, n_classes), **settings)
-    getattr(warm, "replay" if by_replay else "fit")([score] * 4000, y, **dict.fromkeys(settings, {"shop": shops}))
+    getattr(warm, "replay" if by_replay else "fit")([score] * 4000, y, **{name: {"shop": shops} for name in settings})
     book = hc.Ledger.create(tmp_path / "a.db", warm)
 
     def forecast(key):
-        return np.ravel(book.forecast(key, score, **dict.fromkeys(settings, {"shop": "north"})).p)[:2][-1]
+        return np.ravel(book.forecast(key, score, **{name: {"shop": "north"} for name in settings}).p)[:2][-1]
 
     before = forecast("a")
     assert before < 0.4
@@ -260,4 +260,4 @@ def test_an_alarm_that_is_acknowledged_just_after_a_large_file_stays_off(path, r
     assert book.acknowledge("the old model")
     for step in (lambda: None, lambda: book.forecast("a", 0.2, at=60), book.rebuild):
         step()
-        assert not (book.status().alarm.on or book.status().score_alarm.on)
+        assert (book.status().alarm.on, book.status().score_alarm.on) == (False, False)

@@ -303,6 +303,17 @@ def test_a_backtest_plays_the_hiding_out_beside_a_twin_that_sees_all(kind):
     assert "What hiding the outcomes costs" in result.to_html()
 
 
+def test_a_backtest_weighs_what_hiding_costs(rng):
+    f = hc.Recalibrator(decision=hiding(), explore=0.1, seed=0)
+    p, y, _ = rows_for(f, 2000)
+    weights = rng.exponential(size=len(y)) * (1 + 4 * y)
+    result = hc.backtest(f, p, y, delay=5, sample_weight=weights).hiding
+    found = f.replay(p, y, delay=5)
+    costs = -f.decision.table.realised(y, None)[np.arange(len(y)), f.decision.numbers_of(found.action.tolist())]
+    assert result.cost == pytest.approx(np.average(costs, weights=weights))
+    assert result.excess.value == pytest.approx(result.cost - result.cost_seeing_all)
+
+
 def test_a_backtest_with_dates_and_silence_never_takes_a_block_for_a_no():
     log = payments(0, days=60)
     paid = np.datetime64("2025-01-01") + log.day

@@ -41,6 +41,7 @@ def sepsis(
     """Triage of hospital admissions: a two-valued predictor against a calibrated one, at both thresholds."""
     if data is None or not data.exists():
         raise InputError(f"{f'there is no file {data}' if data else 'the study needs its data'}. {WHERE_TO_GET_IT}")
+    check_targets([data], plot, html)
     with opened(str(data), SEPSIS.names, reading) as table:
         check_targets(table.files, plot, html)
         log = Log(table, SEPSIS)

@@ -16,7 +16,7 @@ from hedgecast.ledger.schema import NO_ID, EarlierReports, StoredRows, random_ke
 from hedgecast.ledger.session import Session
 from hedgecast.ledger.shedding import delete_rows, drop_from_journal
 from hedgecast.ledger.times import last_id_before
-from hedgecast.ledger.undoing import InForce, is_withdrawn
+from hedgecast.ledger.undoing import InForce, Withdrawals
 
 PAGE_ROWS = 100_000
 
@@ -103,12 +103,12 @@ def _delete(session: Session, ids: Ints, made: _Made) -> None:
     learner.flush()
     last_id = made.checkpoint.last_id
     keys: set[str] = set()
-    left_out = InForce.now(database).left_out
+    withdrawals = Withdrawals.of(database)
     for start in range(0, len(ids), PAGE_ROWS):
-        page = database.by_id(ids[start : start + PAGE_ROWS], "key", "batch", "void", "at_checkpoint")
+        page = database.by_id(ids[start : start + PAGE_ROWS], "id", "key", "batch", "void", "at_checkpoint")
         keys.update(filter(None, page.key))
         # One that was withdrawn after the last checkpoint had issued it is counted by the stream.
-        uncounted = is_withdrawn(page, left_out) & [cell is None for cell in page.at_checkpoint]
+        uncounted = withdrawals.among(page) & [cell is None for cell in page.at_checkpoint]
         learner.notes.withdrawn = max(learner.notes.withdrawn - int(np.count_nonzero(uncounted)), 0)
     drop_from_journal(database, ids, keys)
 

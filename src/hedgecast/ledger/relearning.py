@@ -14,7 +14,7 @@ from hedgecast.ledger.journal import NO_REPORTS, Entry, Reports
 from hedgecast.ledger.learner import Learner
 from hedgecast.ledger.open_forecasts import NO_IDS
 from hedgecast.ledger.schema import NO_BATCH, NO_ID, RuledRows, Rulings, StoredRows
-from hedgecast.ledger.undoing import InForce, first_with_its_settings, forecasts_sent_again, is_withdrawn
+from hedgecast.ledger.undoing import InForce, Withdrawals, first_with_its_settings
 from hedgecast.stream.pending import Rows
 from hedgecast.stream.settling import UNKNOWN, VOID
 
@@ -49,17 +49,17 @@ class Relearning:
 
     def move_to(self, old: Learner, batch: int) -> None:
         """Leave a trial that saw up to this batch for the ledger itself, and take what has changed meanwhile."""
-        sent_again = self._sent_again.id
+        sent_again = self._withdrawals.sent_again.id
         self.learner.pending.database = database = old.database
         self._read_the_journal(old)
-        if len(np.setxor1d(sent_again, self._sent_again.id)):
+        if len(np.setxor1d(sent_again, self._withdrawals.sent_again.id)):
             raise Conflict(
                 f"forecasts were sent again to {database.location} meanwhile. Nothing was changed: try again"
             )
         later = [entry.details.get("ids", ()) for entry in self.entries if entry.batch > batch]
         changed = np.concatenate([database.ids_above("outcome_batch", batch, self._done), *later]).astype(np.int64)
         stored = database.by_id(np.unique(changed[changed <= self._done]), "id", "batch", "void")
-        ids = stored.id[~is_withdrawn(stored, self.in_force.left_out)]
+        ids = stored.id[~self._withdrawals.among(stored)]
         self._waiting = self._waiting.take(~np.isin(self._waiting.id, ids))
         self._look_again(ids)
         self.learner.count_as_unlearned(np.setdiff1d(ids, np.append(self.learner.peek(ids).id, self._waiting.id)))
@@ -94,7 +94,7 @@ class Relearning:
         self.entries = journal.entries(old.database)
         self.in_force = InForce.of(self.entries)
         self.own_from = first_with_its_settings(self.entries)
-        self._sent_again = forecasts_sent_again(old.database, self.in_force.left_out)
+        self._withdrawals = Withdrawals.of(old.database, self.in_force.left_out)
         self.learner.dated = old.dated
 
     def _events(self, last_id: int) -> list[Entry]:
@@ -149,7 +149,7 @@ class Relearning:
     def _take(self, stored: RuledRows) -> None:
         learner = self.learner
         # What is withdrawn leaves no trace in the learner: no label, no feature and no time.
-        counts = ~is_withdrawn(stored, self.in_force.left_out)
+        counts = ~self._withdrawals.among(stored)
         self._has_forecasts |= bool(counts.any())
         times = self._times_of(stored, counts)
         own = stored if counts.all() else stored.take(counts)
@@ -175,7 +175,8 @@ class Relearning:
         given = stored.given_at
         is_left_out = np.isin(stored.batch, list(self.in_force.left_out))
         # A time is good after all if a batch that counts has repeated the forecast, with that time or a later one.
-        again = self._sent_again.take(np.isin(self._sent_again.id, stored.id))
+        again = self._withdrawals.sent_again
+        again = again.take(np.isin(again.id, stored.id))
         places = np.searchsorted(stored.id, again.id)
         is_left_out[places[~(again.known_at < given[places])]] = False
         latest = np.full(len(stored), math.inf)

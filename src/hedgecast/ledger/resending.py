@@ -12,7 +12,7 @@ from hedgecast.ledger.learner import Learner
 from hedgecast.ledger.reports import all_said_of, put_reports, standing_reports
 from hedgecast.ledger.schema import NO_ID, StoredRows, random_keys
 from hedgecast.ledger.times import stamp_from
-from hedgecast.ledger.undoing import InForce, batches_of, is_withdrawn
+from hedgecast.ledger.undoing import InForce, Withdrawals, batches_of
 from hedgecast.stream.settling import UNKNOWN
 
 
@@ -34,7 +34,7 @@ class Filling(NamedTuple):
 
 def are_free(database: Database, stored: StoredRows) -> Bools:
     """Whether each of these rows has been withdrawn, so that another may have its key."""
-    return is_withdrawn(stored, InForce.now(database).left_out) if stored.void.any() else stored.void
+    return Withdrawals.of(database).among(stored) if stored.void.any() else stored.void
 
 
 def free_keys(learner: Learner, ids: Ints) -> None:

@@ -25,7 +25,7 @@ from hedgecast.ledger.learner import Present
 from hedgecast.ledger.results import MOST_UNSEEN, Alarm, HiddenStatus, LedgerStatus, TimeOutStatus, VersionStatus
 from hedgecast.ledger.schema import NO_ID, RuledRows, StoredRows
 from hedgecast.ledger.times import last_id_before, stamp_from
-from hedgecast.ledger.undoing import InForce, first_with_its_settings, is_withdrawn
+from hedgecast.ledger.undoing import Withdrawals, first_with_its_settings
 from hedgecast.measure.audit import Audit
 from hedgecast.measure.conclusions import check_tolerance
 from hedgecast.measure.periods import Period, check_period
@@ -51,9 +51,10 @@ def status(
     with store.transaction(Access.READ) as database:
         entries = journal.log(database, "acknowledge")
         rebuilds = journal.entries(database, "rebuild")
+        withdrawals = Withdrawals.of(database)
         was_capped = bool(database.state(actions.CAPPED))
     audits = _Audits(forecaster, present.notes.last_id - after_id)
-    conduct = _Conduct(present, InForce.of(rebuilds).left_out, first_with_its_settings(rebuilds))
+    conduct = _Conduct(present, withdrawals, first_with_its_settings(rebuilds))
     time_outs = None
     if isinstance(forecaster, LiveRentOrBuy):
         time_outs = _time_outs(forecaster, (page.stored for page in _closed(store, present, after_id)))
@@ -221,10 +222,10 @@ class _Audits:
 class _Conduct:
     """Goes through what was done with each row: the `costs`, and the counts of those whose outcomes are not seen."""
 
-    def __init__(self, present: Present, left_out: frozenset[int], own_from: int) -> None:
+    def __init__(self, present: Present, withdrawals: Withdrawals, own_from: int) -> None:
         self.present = present
         self.own_from = own_from
-        self.left_out = left_out
+        self.withdrawals = withdrawals
         decision = actions.decision_of(present.forecaster)
         self.costs = None if decision is None else Costs(decision, present.forecaster.stream.clock.unit)
         self.counts: Counter[str] = Counter()
@@ -233,7 +234,7 @@ class _Conduct:
 
     def add(self, page: _Page) -> None:
         stored, issued, acted = page
-        counts = ~is_withdrawn(stored, self.left_out)
+        counts = ~self.withdrawals.among(stored)
         closed = counts & ~np.isin(stored.id, self.present.open)
         if acted and self.present.forecaster.algorithm.choice_at:
             # A hidden row counts from when it would have closed, or else the latest rows would all be hidden ones.

@@ -1,13 +1,13 @@
 """Taking batches out of the history, and putting them back. Nothing is lost: the journal says which ones count."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hedgecast.inputs import InputError
-from hedgecast.inputs.arrays import Ints
+from hedgecast.inputs.arrays import Bools, Ints
 from hedgecast.ledger import journal
 from hedgecast.ledger.database import Database
 from hedgecast.ledger.journal import Entry
@@ -69,12 +69,31 @@ class TakenOut(NamedTuple):
     stand: Counter[int]
 
 
-def forecasts_sent_again(database: Database, left_out: Collection[int]) -> Said:
-    """The forecasts of batches that are left out which a batch that counts has repeated, each with its time there."""
-    ids = database.in_batches("batch", left_out, "id").id
-    repeats = repeats_of(database, "forecast") if len(ids) else ()
-    again = (said.take(np.isin(said.id, ids)) for said in repeats if said.batch[0] not in left_out)
-    return Said.joined(Said.of(ids[:0]), *again)
+class Withdrawals(NamedTuple):
+    """The batches that are `left_out`, and those of their forecasts that another has `sent_again`, with its times."""
+
+    left_out: frozenset[int]
+    sent_again: Said
+
+    @classmethod
+    def of(cls, database: Database, left_out: frozenset[int] | None = None) -> "Withdrawals":
+        """By default, as the journal stands."""
+        left_out = InForce.now(database).left_out if left_out is None else left_out
+        repeats = repeats_of(database, "forecast") if left_out else ()
+        again = [Said.of(np.empty(0, np.int64))]
+        ids = None
+        for said in (said for said in repeats if said.batch[0] not in left_out):
+            ids = database.in_batches("batch", left_out, "id").id if ids is None else ids
+            again.append(said.take(np.isin(said.id, ids)))
+        return cls(left_out, Said.joined(*again))
+
+    def ids(self, database: Database) -> Ints:
+        """Those of the forecasts that no call which counts has asked for."""
+        return np.setdiff1d(database.in_batches("batch", self.left_out, "id").id, self.sent_again.id)
+
+    def among(self, stored: StoredRows) -> Bools:
+        """Whether each row is one of those, and no repair has brought it back. It reads `id`, `batch` and `void`."""
+        return np.isin(stored.batch, list(self.left_out)) & stored.void & ~np.isin(stored.id, self.sent_again.id)
 
 
 def choose_reports(
@@ -85,7 +104,7 @@ def choose_reports(
     A forecast whose batch is left out stays as it was issued, but is *withdrawn*: a rebuild says that it is void.
     """
     changed = before ^ left_out
-    were_withdrawn, withdrawn = (_withdrawn(database, batches) for batches in (before, left_out))
+    were_withdrawn, withdrawn = (Withdrawals.of(database, batches).ids(database) for batches in (before, left_out))
     _refuse_keys_taken_since(database, np.setdiff1d(were_withdrawn, withdrawn))
     touched = [
         database.in_batches("outcome_batch", changed, "id").id,
@@ -124,16 +143,6 @@ def first_with_its_settings(entries: list[Entry]) -> int:
     """The id of the first forecast that was issued with the present settings."""
     changes = (entry for entry in entries if entry.kind == "rebuild" and entry.details["settings"])
     return max((int(entry.details["before_id"]) for entry in changes), default=0)
-
-
-def is_withdrawn(stored: StoredRows, left_out: Collection[int]) -> Any:
-    """Whether each of these rows leaves no trace in a learner. It reads their `batch` and `void`."""
-    return np.isin(stored.batch, list(left_out)) & stored.void
-
-
-def _withdrawn(database: Database, left_out: frozenset[int]) -> Ints:
-    ids = database.in_batches("batch", left_out, "id").id
-    return np.setdiff1d(ids, forecasts_sent_again(database, left_out).id) if len(ids) else ids
 
 
 def _refuse_keys_taken_since(database: Database, ids: Ints) -> None:
