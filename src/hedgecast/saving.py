@@ -26,6 +26,7 @@ from hedgecast.inputs import InputError, limits
 from hedgecast.inputs.arrays import plain
 
 FORMAT = "hedgecast"
+ARCHIVE_MARK = b"hedgecast archive"  # A key in the metadata of a Parquet file.
 SMALLEST_DATABASE = 512  # Bytes. SQLite takes a shorter file for an empty database.
 VERSION = 4
 LONGEST_READABLE_ARRAY = 4096
@@ -248,7 +249,7 @@ def usable_text(obj: Saveable) -> str:
 
 
 def replaceable(path: str | os.PathLike[str]) -> Path:
-    """The file that an output of this name would be. It is never a ledger, nor one that SQLite keeps beside one."""
+    """The file that an output of this name would be. It is never a ledger, its side file or its archive."""
     _refuse_a_url(path)
     target = Path(path).resolve()
     require(target.parent.is_dir(), f"cannot write {path}: the folder {target.parent} does not exist")
@@ -258,7 +259,22 @@ def replaceable(path: str | os.PathLike[str]) -> Path:
             not _is_a_database(database),
             f"cannot write {path}: that would destroy the ledger or database {database.name}. Choose another name",
         )
+    require(
+        not is_an_archive(target),
+        f"cannot write {path}: that would destroy the only copy of a ledger's pruned rows. Choose another name",
+    )
     return target
+
+
+def is_an_archive(file: Path) -> bool:
+    """Whether a ledger has been pruned to this file. It must not be a database."""
+    with contextlib.suppress(OSError), file.open("rb") as opened:
+        if opened.read(4) == b"PAR1":
+            import pyarrow.parquet as pq  # It is slow to import, and a service may never need it.
+
+            with contextlib.suppress(ValueError):
+                return ARCHIVE_MARK in (pq.read_metadata(opened).metadata or {})
+    return False
 
 
 def _is_a_database(file: Path) -> bool:

@@ -145,7 +145,45 @@ def test_it_reaches_the_checkpoint_of_a_pruning(path, waiting, tmp_path):
     book.erase(f"{KEY}-8")
     assert not traces_in(book)
     run_days(book, range(10, 16))
-    assert (book.status().forecaster.voided, book.status().forecaster.issued) == (0, issued + 6 * ROWS)
+    assert (book.status().forecaster.voided, book.status().forecaster.issued) == (0, issued - 1 + 6 * ROWS)
+
+
+def test_a_label_that_many_pruned_rows_had_is_no_persons(tmp_path):
+    book = hc.Ledger.create(tmp_path / "a.db", forecaster(expire_after=4))
+    run_days(book, range(30))
+    book.advance(40)
+    book.forecast(KEY, 0.5, at=40, **inputs_of("n", 20))
+    book.prune(before=41, archive=tmp_path / "old.parquet")
+    book.erase(KEY)
+    assert key_of(0, 0, label_key("n")) in forecaster_of(book).algorithm.state.keys
+    status = book.status().forecaster
+    assert ({group.label for group in status.groups}, status.issued) == ({"n", "s"}, 30 * ROWS)
+
+
+def test_no_reason_spells_a_key_or_a_label(tmp_path):
+    book = hc.Ledger.create(tmp_path / "a.db", hc.Recalibrator(features=["mail"]))
+    book.forecast_many([17, 18], [0.5] * 2, features={"mail": [LABEL, "b"]})
+    book.void(18, reason=f"17 days after {LABEL}.")
+    book.erase(17, reason=f"customer 17 ({LABEL}), under article 17")
+    reasons = [entry.details["reason"] for entry in book.log()[1:]]
+    assert reasons == ["17 days after [erased].", "customer [erased] ([erased]), under article 17"]
+
+
+@pytest.mark.filterwarnings("ignore:.* known in time")
+def test_a_late_outcome_stays_late_where_the_last_pruned_rows_were_withdrawn(tmp_path):
+    book = hc.Ledger.create(tmp_path / "a.db", hc.Recalibrator(expire_after=3))
+    book.forecast_many(range(30), [0.3] * 30, at=1)
+    book.observe_many(range(30), [1] * 30, at=5)
+    book.forecast_many(["x", "y"], [0.3] * 2, at=6)
+    book.rebuild(without=book.log()[-1].batch)
+    book.forecast("z", 0.3, at=7)
+    book.prune(before=7, archive=tmp_path / "old.parquet")
+    book.rebuild()
+    assert book.status().forecaster.expired == 30
+    with pytest.raises(hc.InputError, match="pruned rows"):
+        hc.save(hc.Recalibrator(), tmp_path / "old.parquet")
+    with pytest.raises(hc.InputError, match="destroy"):
+        book.copy_to(tmp_path / "a.db-journal")
 
 
 @pytest.mark.parametrize("hides", [(), "block"])

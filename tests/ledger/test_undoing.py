@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import hedgecast as hc
-from hedgecast.ledger.ledger import forecaster_of
+from hedgecast.ledger.ledger import forecaster_of, present_of
 from hedgecast.ledger.relearning import Relearning
 from hedgecast.tables import table
 from tests.ledger.crashes import contents
@@ -115,6 +115,25 @@ def test_the_right_forecasts_get_the_keys_and_the_outcomes_of_wrong_ones(path):
     assert book.history()["outcome"][1000:].null_count == 1000
 
 
+@pytest.mark.parametrize("cure", ["take out", "erase"])
+def test_later_rows_are_learned_in_the_order_that_they_would_have_had(place, cure, rng):
+    slipped, calm = pair(place)
+    for day in range(6):
+        keys, p = np.arange(200) + 200 * day, rng.random(200)
+        if day == 2:
+            slipped.forecast_many(["x", "y"], [0.5] * 2, at=day)
+            take_out_the_last(slipped) if cure == "take out" else slipped.erase(["x", "y"])
+        for book in (hc.Ledger(slipped.sessions.store.address), calm):
+            book.forecast_many(keys, p, at=day)
+            book.observe_many(keys, p > 0.7, at=day)
+    for _ in range(2):
+        np.testing.assert_array_equal(
+            *(present_of(book).forecaster.algorithm.state.experts for book in (slipped, calm))
+        )
+        for book in (slipped, calm):
+            book.rebuild()
+
+
 def test_a_first_file_that_lacked_its_times_is_sent_again_with_them(path):
     book = hc.Ledger.create(path, hc.Recalibrator())
     book.forecast_many(["a", "b"], [0.5, 0.5])
@@ -148,6 +167,18 @@ def test_a_void_that_is_undone_brings_back_no_outcome_that_was_taken_out_or_neve
     book.rebuild(without=outcomes)
     book.rebuild(without=void)
     assert (book.history()["state"].to_pylist(), book.status().forecaster.open) == (["open"] * 3, 3)
+
+
+def test_a_void_and_its_undoing_leave_a_row_that_was_brought_back_as_it_was(path):
+    book = hc.Ledger.create(path, hc.Recalibrator())
+    book.forecast_many(["a", "b"], [0.5] * 2, at=0)
+    take_out_the_last(book)
+    book.correct("a", 1)
+    book.rebuild()
+    before = book.status().forecaster
+    book.void("a")
+    take_out_the_last(book)
+    assert book.status().forecaster == before
 
 
 def test_a_file_that_is_stored_in_parts_is_one_batch(path, run, tmp_path, monkeypatch):

@@ -4,6 +4,7 @@ import filecmp
 import itertools
 import json
 import os
+import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -19,7 +20,7 @@ from hedgecast.ledger import actions, export, journal
 from hedgecast.ledger.database import Database
 from hedgecast.ledger.learner import Present
 from hedgecast.ledger.schema import StoredRows
-from hedgecast.saving import replaceable, replacing, require
+from hedgecast.saving import ARCHIVE_MARK, is_an_archive, replaceable, replacing, require
 from hedgecast.stream.settling import UNKNOWN
 
 PAGE_CELLS = 200_000
@@ -28,7 +29,9 @@ _EXISTS = "{} exists already, and may be the only copy of other rows: choose ano
 
 def checked_path(archive: str | os.PathLike[str]) -> Path:
     """Where an archive of this name would be."""
-    path = replaceable(archive)
+    path = Path(archive)
+    if not (path.suffix.lower() == ".parquet" and is_an_archive(path)):
+        replaceable(archive)
     require(
         path.suffix.lower() == ".parquet",
         f"an archive is a Parquet file, which keeps every value as it is: end the name {path.name} in .parquet",
@@ -38,10 +41,15 @@ def checked_path(archive: str | os.PathLike[str]) -> Path:
 
 @contextmanager
 def drafting(path: Path) -> Iterator[Path]:
-    """Yield a draft, which is on the disk under this name after the block. It replaces only its own equal."""
+    """Yield a draft, which is on the disk under this name after the block. It replaces no file."""
+    if path.exists():
+        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+            yield Path(scratch, path.name)
+            require(filecmp.cmp(Path(scratch, path.name), path, shallow=False), _EXISTS.format(path))
+        return
     with replacing(path) as draft:
         yield draft
-        require(not path.exists() or filecmp.cmp(draft, path, shallow=False), _EXISTS.format(path))
+        require(not path.exists(), _EXISTS.format(path))
     if os.name == "posix":  # Its name must be on the disk too, before the rows are deleted.
         folder = os.open(path.parent, os.O_RDONLY)
         try:
@@ -67,7 +75,8 @@ def write(draft: Path, database: Database, present: Present, ids: Ints) -> None:
 
     tables = _tables(database, present, ids)
     first = next(tables)
-    with pq.ParquetWriter(draft, first.schema, compression="zstd", write_page_checksum=True) as writer:
+    schema = first.schema.with_metadata({ARCHIVE_MARK: b"1"})
+    with pq.ParquetWriter(draft, schema, compression="zstd", write_page_checksum=True) as writer:
         for table in itertools.chain([first], tables):
             writer.write_table(table)
     if not _holds(draft, _tables(database, present, ids)):

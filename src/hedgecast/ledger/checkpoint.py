@@ -69,6 +69,7 @@ def close_as_void(learner: Learner, stored: StoredRows) -> None:
     pending.keep(rows, stream.due_times(rows))
     stream.catch_up(stream.caught_up_to, pending, is_all=False)
     learner.notes.skipped += len(rows)
+    learner.notes.surplus += len(rows)
 
 
 def _as_open(stored: StoredRows) -> OpenRows:

@@ -1,6 +1,7 @@
 """Erasing a person: their rows, what the journal says of those, and the labels that only they had."""
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,7 +16,7 @@ from hedgecast.ledger.keys import BadRow, Keys
 from hedgecast.ledger.learner import Learner
 from hedgecast.ledger.schema import StoredRows
 from hedgecast.ledger.session import Session
-from hedgecast.ledger.shedding import delete_rows, drop_from_journal, telling, without_names
+from hedgecast.ledger.shedding import delete_rows, drop_from_journal, without_names
 from hedgecast.ledger.write import look_up
 from hedgecast.saving import dumps, require
 from hedgecast.stream.algorithm import Algorithm
@@ -48,12 +49,18 @@ def erase(session: Session, ids: Ints, reason: str | None) -> None:
     delete_rows(learner, ids)
 
     new_labels = _new_labels(database, stored)
-    _forget_labels(learner, earlier, stored, new_labels)
+    is_theirs = _features_of_theirs_alone(learner, stored)
+    _forget_labels(learner, earlier, stored, new_labels, is_theirs)
     names = {*keys, *map(short_key, keys), *(label for _, label in new_labels)}
+    if is_theirs.any():  # A feature's label is stored as a hash, so it is known only when a reason spells it.
+        values = set(learner.algorithm.feature_values(stored.features)[is_theirs].tolist())
+        reasons = [reason, *(entry.details.get("reason") for entry in journal.entries(database))]
+        words = {word.rstrip(".:!?") for text in reasons for word in re.findall(r"[^\s,;()<>\"']+", text or "")}
+        names |= {word for word in words if word and learner.algorithm.feature_value_of(word) in values}
     drop_from_journal(database, ids, keys, names)
     _drop_from_retrainings(database, ids)
     database.drop_digests(None)
-    session.record("erase", len(stored), reason=reason and without_names(reason, telling(names)))
+    session.record("erase", len(stored), reason=reason and without_names(reason, names))
     database.put_state({UNSWEPT: "true"})
 
 
@@ -87,16 +94,25 @@ def _new_labels(database: Database, erased: StoredRows) -> dict[tuple[int, str],
 
 
 def _forget_labels(
-    learner: Learner, earlier: Learner | None, erased: StoredRows, new_labels: Mapping[tuple[int, str], str]
+    learner: Learner,
+    earlier: Learner | None,
+    erased: StoredRows,
+    new_labels: Mapping[tuple[int, str], str],
+    is_theirs: Bools,
 ) -> None:
-    """Relearning starts from a warm start or from the checkpoint's learner, either of which may know them."""
+    """Relearning starts from a warm start or from the checkpoint's learner, either of which may know them.
+
+    If it knows a label well, that is from many other rows, and so it keeps it.
+    """
     database = learner.database
     warm = origins.warm_ones(database)
     if not (warm or earlier):
         return
-    is_theirs = _features_of_theirs_alone(learner, erased)
-    for forecaster in [*warm.values(), *([earlier.forecaster] if earlier else [])]:
-        algorithm = forecaster.algorithm
+    algorithms = [each.algorithm for each in warm.values()] + ([earlier.algorithm] if earlier else [])
+    new_labels = {
+        key: new for key, new in new_labels.items() if not any(_knows_well(each, *key) for each in algorithms)
+    }
+    for algorithm in algorithms:
         if algorithm.groups:
             algorithm.groups.rename(new_labels)
         algorithm.forget_features(_records_for(algorithm, erased), is_theirs)
@@ -110,6 +126,11 @@ def _forget_labels(
     pruned = database.having("pruned", learner.notes.last_id, "id", "groups")
     if new_labels and pruned:
         database.update(pruned.id, StoredRows.of(groups=[_renamed(text or "", new_labels) for text in pruned.groups]))
+
+
+def _knows_well(algorithm: Algorithm, place: int, label: str) -> bool:
+    number = algorithm.groups and algorithm.groups.number_of(place, label)
+    return bool(number and algorithm.knows_well(number))
 
 
 def _renamed(groups: str, new_labels: Mapping[Any, str]) -> str:

@@ -66,8 +66,10 @@ class Notes:
         The forecasts that the stream counts as void, although they were not: those from before its settings.
     withdrawn : int
         Those whose batches have been taken out. The stream does not count them at all.
-    counted_twice : int
-        Those that were open at a checkpoint which had other settings, and which the stream has issued again.
+    surplus : int
+        Those that the stream counts and should not. They were open at a checkpoint, and then erased or issued again.
+    gaps : list
+        The stream's `gaps`, as of the last rebuild.
     last_removed : int
         The highest id that has been erased or pruned.
     vacancies : list
@@ -84,7 +86,8 @@ class Notes:
     extra_open: int = 0
     skipped: int = 0
     withdrawn: int = 0
-    counted_twice: int = 0
+    surplus: int = 0
+    gaps: list[Any] = field(default_factory=list)
     last_removed: int = -1
     vacancies: list[Any] = field(default_factory=list)
 
@@ -172,6 +175,7 @@ class Learner:
         learner._note_size(texts)
         try:
             learner.notes = Notes(**json.loads(texts["notes"])) if "notes" in texts else learner.notes
+            learner.stream.gaps = np.array(learner.notes.gaps, np.int64).reshape(-1, 2)
             first_kept = json.loads(texts.get("upgraded at", "[0, 0]"))
             learner.first_kept = FirstKept(*first_kept) if database.version >= 3 else FirstKept(math.inf, math.inf)
         except (ValueError, TypeError):
@@ -317,6 +321,21 @@ class Learner:
         """Those of these forecasts that are open, without their records."""
         return self.pending.peek(ids)
 
+    def close_gaps_before(self, ids: Ints) -> None:
+        """These are the next forecasts. Have the stream order them as it would if no id before them were missing."""
+        gaps = self.stream.gaps
+        missing = ids - self.stream.counts.issued - np.arange(len(ids))
+        is_new = np.diff(missing, prepend=gaps[-1, 1] if len(gaps) else 0) != 0
+        self.stream.gaps = np.concatenate((gaps, np.column_stack((ids, missing))[is_new]))
+        self.notes.gaps = self.stream.gaps.tolist()
+
+    def forget_old_gaps(self) -> None:
+        """Those that matter to no open forecast."""
+        if len(gaps := self.stream.gaps) > 1:
+            first = np.searchsorted(gaps[:, 0], self.pending.ids().min(initial=self.next_id), side="right")
+            self.stream.gaps = gaps[max(first - 1, 0) :]
+            self.notes.gaps = self.stream.gaps.tolist()
+
     def count_as_unlearned(self, ids: Ints) -> None:
         """It has these forecasts wrong until a rebuild."""
         self.notes.unlearned += len(ids)
@@ -354,7 +373,7 @@ class Learner:
         self._show_late(monitors)
         status = status_of(twin, voided=twin.counts.voided - self.notes.skipped)
         notes = copy.copy(self.notes)
-        issued = status.issued + notes.withdrawn - notes.counted_twice
+        issued = status.issued + notes.withdrawn - notes.surplus
         status = replace(status, issued=issued, voided=status.voided + notes.withdrawn)
         return Present(
             self.forecaster,

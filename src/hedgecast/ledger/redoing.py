@@ -39,8 +39,9 @@ def redo(session: Session, change: Callable[[Session], None], keeps_promise: boo
 
     session.learner = learner = relearning.learner
     # Format 1 has no record of the calls that only moved the clock.
-    if relearning.in_force[:2] == before[:2] and old.stream.clock.unit != "rows":
-        learner.stream.clock.restore(old.stream.clock.dump())
+    clock = old.stream.clock
+    if relearning.in_force[:2] == before[:2] and clock.unit != "rows" and clock.now > learner.stream.clock.now:
+        learner.stream.clock.restore(clock.dump())
     learner.take_over_from(old, keeps_promise)
     learner.notes.vacancies = [*vacancies_in(database, relearning.entries, relearning.in_force.left_out, old.next_id)]
     usable_text(learner.forecaster)
@@ -51,7 +52,7 @@ def begun(session: Session, change: Callable[[Session], None] = lambda session: 
     old = session.learner
     database = session.database
     counted = database.count_forecasts() - old.notes.withdrawn
-    before_first = old.stream.counts.issued - old.notes.counted_twice - counted
+    before_first = old.stream.counts.issued - old.notes.surplus - counted
     change(session)
     database.drop_all_open()
     checkpoint = Checkpoint.of(database)
@@ -86,7 +87,7 @@ def _first_learner(old: Learner, before_first: int, checkpoint: Checkpoint | Non
     require(missing >= 0 or checkpoint, "the new forecaster must be a fresh one, or one that only `fit` has warmed up")
     counts.add_void(max(missing, 0))
     learner.notes.skipped = counts.voided
-    learner.notes.counted_twice = max(-missing, 0)
+    learner.notes.surplus = max(-missing, 0)
     if checkpoint:
         learner.notes.version = checkpoint.learner(database).notes.version
     return learner

@@ -81,6 +81,8 @@ class Relearning:
         self.run_to(self.old.notes.last_id, with_next_events=True)
         learner.hand_in(self._no_later_than_the_clock(self._waiting, NO_IDS, np.empty(0)))
         learner.notes.last_id = self.old.notes.last_id
+        learner.close_gaps_before(np.array([learner.next_id]))
+        learner.forget_old_gaps()
         clock = learner.stream.clock
         if self.old.dated is not None and clock.unit != self.unit:  # Every forecast has been left out.
             clock.unit = self.unit
@@ -139,7 +141,8 @@ class Relearning:
             self._waiting = self._waiting.followed_by(reports.take(~has_come))
             places = np.searchsorted(rows.id, reports.id[has_come])
             rows.outcome[places] = reports.outcome[has_come]
-            rows.known[places] = np.minimum(reports.known[has_come], learner.stream.clock.now)
+            latest = np.where(stored.undated[places], learner.stream.clock.now, math.inf)
+            rows.known[places] = np.minimum(reports.known[has_come], latest)
             learner.restate(rows)
 
     @functools.cached_property
@@ -158,9 +161,10 @@ class Relearning:
         rows.issued[:] = times[counts]
 
         reports = self._waiting.followed_by(self._place_outcomes(own, rows, acted))
-        is_due = reports.informs <= (rows.id[-1] if len(rows) else NO_ID)
+        is_due = reports.informs <= stored.id[-1]
         self._waiting = reports.take(~is_due)
         due = self._no_later_than_the_clock(reports.take(is_due), rows.id, rows.issued)
+        learner.close_gaps_before(rows.id)
         learner.play_stored(rows, self.unit, due, own.forecast if stored.id[0] >= self.own_from else None)
         learner.notes.withdrawn += len(stored) - len(own)
 

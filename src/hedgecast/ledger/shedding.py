@@ -22,8 +22,8 @@ def delete_rows(learner: Learner, ids: Ints) -> None:
     learner.notes.last_removed = int(ids.max(initial=learner.notes.last_removed))
 
 
-def drop_from_journal(database: Database, ids: Ints, keys: set[str], names: Collection[str] | None = None) -> None:
-    """Drop what the journal says of these forecasts. Given `names`, drop those from its reasons too."""
+def drop_from_journal(database: Database, ids: Ints, keys: set[str], names: Collection[str] = ()) -> None:
+    """Drop what the journal says of these forecasts. Any `names` are blanked in its other reasons."""
     for row in database.repeats():
         said = Said.of_repeats(row)
         if (is_theirs := np.isin(said.id, ids)).any():
@@ -33,25 +33,22 @@ def drop_from_journal(database: Database, ids: Ints, keys: set[str], names: Coll
     for batch, text in zip(rows.batch.tolist(), rows.details, strict=True):
         had = json.loads(text or "{}")
         details = _without_rows(had, gone, keys)
-        if names is not None and had.get("reason"):
+        if had.get("reason"):
             is_about_them = details != had
             is_only_about_them = is_about_them and not (details.get("keys") or "without" in details)
-            sought = names if is_about_them else telling(names)
+            # In a reason for other rows, a short number is more likely a count or a day.
+            sought = names if is_about_them else [name for name in names if not re.fullmatch(r"\d{1,3}", name)]
             details["reason"] = None if is_only_about_them else without_names(had["reason"], sought)
         if details != had:
             database.change_batch(batch, details=json.dumps(details))
 
 
-def telling(names: Collection[str]) -> list[str]:
-    """Those that stand for nothing else in a text. A letter may be a word, and a short number a day or a law."""
-    return [name for name in names if not re.fullmatch(r"\w|\d{1,3}", name)]
-
-
 def without_names(text: str, names: Collection[str]) -> str:
-    """The text with a mark in place of each of these names."""
+    """The text with a mark in place of each of these names, but for the word "a" and the number of a law's article."""
     folded = text.casefold()
-    for name in sorted((name for name in names if name.casefold() in folded), key=len, reverse=True):
-        text = re.sub(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])", "[erased]", text, flags=re.IGNORECASE)
+    for name in sorted((name for name in names if name != "a" and name.casefold() in folded), key=len, reverse=True):
+        whole_word = rf"(?<![^\W_])(?<!article )(?<!art\. ){re.escape(name)}(?![^\W_])"
+        text = re.sub(whole_word, "[erased]", text, flags=re.IGNORECASE)
     return text
 
 

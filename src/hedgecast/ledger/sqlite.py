@@ -28,6 +28,7 @@ from hedgecast.ledger.schema import (
     StoredRows,
     definition,
 )
+from hedgecast.saving import replaceable
 from hedgecast.stream.algorithm import Algorithm
 
 APPLICATION_ID = int.from_bytes(b"hdgc")
@@ -82,6 +83,8 @@ class SqliteStore:
     def transaction(self, access: Access) -> Iterator[Database]:
         """A connection is kept for the next, but serves it only if nothing else has touched the file."""
         is_new = access == Access.CREATE and not self._path.exists()
+        if is_new and self._path.parent.is_dir():
+            replaceable(self._path)  # It must not be the side file of another.
         try:
             with _forks.held_off():
                 connection = self._connection(access)

@@ -17,7 +17,7 @@ from hedgecast.online.kernels import context as loops
 from hedgecast.online.kernels import numbers as numbers_kernel
 from hedgecast.online.kernels import tokens as token_table
 from hedgecast.online.kernels.states import ContextState
-from hedgecast.online.recalibration import HUGE, WARM_UP_ROWS, Recalibration
+from hedgecast.online.recalibration import HUGE, WARM_UP_ROWS, WELL_KNOWN, Recalibration
 from hedgecast.online.results import InputStatus
 from hedgecast.saving import require, stored_array
 from hedgecast.stream.algorithm import Assessment, Counts, Kernels, Ranges, RecordMaker
@@ -124,6 +124,9 @@ class ContextRecalibration(Recalibration):
         labels, values = features[:, loops.LABEL :: 2], features[:, loops.NUMBER :: 2]
         return np.where(labels > 0, labels, values)
 
+    def feature_value_of(self, label: str) -> float:
+        return label_key(identity(label))
+
     def feature_columns(self, features: Floats) -> dict[str, Floats]:
         endings = "_hash", ""
         return dict(zip((f"feature_{name}{end}" for name in self.features for end in endings), features.T, strict=True))
@@ -136,10 +139,14 @@ class ContextRecalibration(Recalibration):
                 loops.name_tokens(state, own, feature)
                 _drop_number(state.samples[feature], own[loops.NUMBER])
                 _drop_number(state.windows[feature, numbers_kernel.LATEST :], own[loops.NUMBER])
-            if len(keys := np.trim_zeros(np.sort(parts[: len(marks), loops.KEYS][marks]))):
-                pairs = state.pairs[: loops.name_pairs(state, record)]
-                for slot in {token_table.find_slot(state, int(key)) for key in (*keys, *pairs)} - {-1}:
-                    state.keys[slot] = 0
+            slots = self._little_known(parts[: len(marks), loops.KEYS][marks])
+            if slots:
+                state.keys[[*slots, *self._little_known(state.pairs[: loops.name_pairs(state, record)])]] = 0
+
+    def _little_known(self, keys: Floats | Ints) -> list[int]:
+        """The slots of those of these tokens that have one, and little information."""
+        slots = (token_table.find_slot(self.state, int(key)) for key in keys if key)
+        return [slot for slot in slots if slot >= 0 and self.state.tokens[slot, token_table.WEIGHTS - 1] < WELL_KNOWN]
 
     def take_tracker_of(self, other: Any) -> None:
         super().take_tracker_of(other)

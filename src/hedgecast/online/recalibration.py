@@ -32,6 +32,9 @@ from hedgecast.stream.settling import STAGES
 RARE_EDGES = np.array([0.0005, 0.001, 0.002, 0.005, 0.01, 0.02])
 WARM_UP_ROWS = 1 << 15
 HUGE = 1e100
+# The information on a label, about that of 100 rows at even odds, from which it is taken for no one person's. A lower
+# one leaves more labels after an erasure, and a higher one loses more of what was learned.
+WELL_KNOWN = 25.0
 TICKET = loops.GUARD + guard.TICKET  # Where the claims' part of a record begins.
 
 
@@ -148,6 +151,10 @@ class Recalibration(Algorithm):
         state.experts[:] = _fresh_experts()
         state.shifts[:] = _fresh_shifts(len(state.shifts))
         state.scalars[:] = _fresh_scalars(state.scalars[loops.UPDATES] + 1, self.scale == "logit")
+
+    def knows_well(self, group: int) -> bool:
+        information = 1 / self.state.shifts[group, 1] - 1 / loops.SHIFT_START_VARIANCE
+        return bool(information >= WELL_KNOWN)
 
     def take_tracker_of(self, other: Any) -> None:
         """For a fresh one: start from the tracker of another, which takes the same inputs."""

@@ -333,12 +333,20 @@ class Algorithm(ABC):
         """For rows of what those places hold: a number for each feature, which tells its values apart."""
         return features
 
+    def feature_value_of(self, label: str) -> float:
+        """That number for a label."""
+        return math.nan
+
     def feature_columns(self, features: Floats) -> dict[str, Floats]:
         """The same rows, as columns for a person to read."""
         return {f"feature_{place}": column for place, column in enumerate(features.T)}
 
+    def knows_well(self, group: int) -> bool:
+        """Whether it has learned much of the group with this number, and so from many rows."""
+        return False
+
     def forget_features(self, records: Floats, is_theirs: Bools) -> None:  # noqa: B027
-        """Keep nothing that shows these records' numbers, nor their features' values where `is_theirs` alone."""
+        """Keep nothing that shows these records' numbers, nor a value that `is_theirs`, unless it is well known."""
 
     def with_features(self, check_the_rest: Callable[[], RecordMaker], features: Any, y: Any) -> RecordMaker:
         """Check a batch's features, and then its other inputs. Return a function that starts records with both."""

@@ -83,6 +83,10 @@ class Groups:
         self.numbers = {(range(len(self.attributes))[i], label): n for n, (i, label) in enumerate(keys, 1)}
         self._by_identity = {(i, identity(label)): n for (i, label), n in reversed(self.numbers.items())}
 
+    def number_of(self, place: int, label: Any) -> int | None:
+        """That of a label of the attribute at this place, if it has one."""
+        return self._find((place, label))
+
     def rename(self, new_labels: Mapping[tuple[int, str], str]) -> None:
         """Give some groups other labels, by their attribute's place and their `identity`."""
         self.restore([[i, new_labels.get((i, identity(label) or ""), label)] for i, label in self.numbers])

@@ -66,6 +66,7 @@ class Stream:
         self.watch = Watch(algorithm, settling)
         self.memory = PendingInMemory(notes_silence=settling.silence != UNKNOWN)
         self.hidden = IdSet()  # Of the forecasts that were issued in memory. An outcome for one of them is no mistake.
+        self.gaps = np.empty((0, 2), np.int64)  # In a ledger's ids: from which id on how many before it do not count.
         self._overshoot_told = 0.0
         self._has_deadline = settling.has_deadline  # A single step is too short to afford the property.
         self.caught_up_to = -math.inf  # Every step before this time has been taken.
@@ -415,6 +416,8 @@ class Stream:
         # NumPy sorts short integers by radix, so this takes a third of the time of one sort by both keys.
         ranks = np.zeros(len(ids), np.min_scalar_type(np.count_nonzero(is_later)))
         ranks[order[1:]] = np.cumsum(is_later)
+        if len(self.gaps):
+            ids = ids - np.append(0, self.gaps[:, 1])[np.searchsorted(self.gaps[:, 0], ids, side="right")]
         order = np.argsort(shuffled(ids))
         return order[np.argsort(ranks[order], kind="stable")]
 

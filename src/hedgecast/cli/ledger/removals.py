@@ -11,7 +11,7 @@ from hedgecast.cli.command import Result
 from hedgecast.cli.ledger.repairs import Reason
 from hedgecast.cli.ledger.rows import Book, Key, drop, keyed_log, refusing_bad_rows
 from hedgecast.cli.options import File, Reading, option, parse_moment
-from hedgecast.cli.reading import accounting, check_targets, note_rows
+from hedgecast.cli.reading import accounting, note_rows
 from hedgecast.cli.screen import note
 from hedgecast.inputs import InputError
 from hedgecast.ledger import erasing, pruning
@@ -64,7 +64,6 @@ def prune(
 ) -> Result:
     """Move old, closed rows to an archive. The forecaster keeps what it has learned from them."""
     book = Ledger(ledger)
-    check_targets([Path(ledger)], archive)
     checked_path(archive)
     moment = parse_moment(before, "--before")
     with book.sessions.open(Access.READ) as session:
