@@ -10,7 +10,7 @@ import pandas as pd
 import hedgecast as hc
 from benchmarks.harness import DATA, SPEED, publish, race, seconds, table, within
 from hedgecast.decide import rent_or_buy as rb
-from hedgecast.decide.triage import replay
+from hedgecast.decide.triage import backtest_queue
 from tests.decide.test_queue import arriving
 
 
@@ -80,7 +80,7 @@ def queues():
         for workers, load in itertools.product((1, 3), (0.6, 0.9)):
             log = arriving(np.random.default_rng(0), 300_000, load * workers, spread)
             triage = hc.Triage(reveal=0.3, high=5, resume=resume)
-            own, by_probability, _ = replay(**log, triage=triage, workers=workers).policies
+            own, by_probability, _ = backtest_queue(**log, triage=triage, workers=workers).policies
             changes.append(f"{own.cost / by_probability.cost - 1:+.1%}")
         rows.append(["Log-normal" if spread else "Equal", f"{resume:.0%}", *changes])
     return table(["Lengths", "Resuming", "1 worker, 60% busy", "90%", "3 workers, 60%", "90%"], rows)
@@ -112,7 +112,7 @@ def speed():
         "`review`, with both": lambda: fraud.review(log["y"], p, data=data, **limit),
         "`LiveRentOrBuy.replay`": lambda: hc.LiveRentOrBuy(price=1).replay(p, lengths),
         "`plan`, with lengths": lambda: triage.plan(p, lengths=lengths),
-        "`triage.backtest_queue`, all three policies": lambda: replay(**log, triage=triage),
+        "`triage.backtest_queue`, all three policies": lambda: backtest_queue(**log, triage=triage),
     }
     rows = [within(job, "np.argsort", *race(work, p.argsort)) for job, work in jobs.items()]
     small, large = (per_job(waiting, rng) for waiting in (1000, 10**6))

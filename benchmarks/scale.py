@@ -48,7 +48,7 @@ def files(folder):
             [
                 "backtest, sorted by time",
                 size,
-                *command("replay", big, *COLUMNS, "--issued-at", "at", "--delay=0", "--out", out),
+                *command("backtest", big, *COLUMNS, "--issued-at", "at", "--delay=0", "--out", out),
             ]
         )
     cells = [[f"`{name}`", f"{size:,}", seconds(took), f"{peak:.0f}"] for name, size, took, peak in rows]

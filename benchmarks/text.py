@@ -46,7 +46,7 @@ def against_duckdb(folder):
     command("fit", log, *COLUMNS, "--method", "platt", "--out", model)()
     jobs = {
         "`backtest --issued-at --known-at --out`": (
-            command("replay", log, *COLUMNS, "--issued-at", "issued", "--known-at", "known", "--out", out),
+            command("backtest", log, *COLUMNS, "--issued-at", "issued", "--known-at", "known", "--out", out),
             ("DuckDB reads, sorts, writes", f"COPY (FROM '{log}' ORDER BY issued) TO '{out}'"),
         ),
         "`audit`": (

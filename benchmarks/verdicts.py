@@ -39,7 +39,8 @@ def levels(rng):
                     audit.test.p_value < 0.05,
                     audit.miscalibrated,
                     hc.compare(log.y, logs.rivals(rng, log), **units).conclusion == "better",
-                    logs.backtest(log, **({"clusters": log.cluster} if option == "clusters" else {})).helps,
+                    logs.backtest(log, **({"clusters": log.cluster} if option == "clusters" else {})).conclusion
+                    == "better",
                     ((audit.curve.low <= audit.curve.forecast) & (audit.curve.forecast <= audit.curve.high)).all(),
                     audit.slope.low <= 1 <= audit.slope.high,
                     audit.intercept.low <= 0 <= audit.intercept.high,
@@ -129,7 +130,7 @@ def powers(rng):
         "… by `times=`": lambda: biased("times"),
         "… with shocks correlated 0.5": lambda: biased("times", carry=0.5),
         "… `compare` prefers the true model": better_model,
-        "… the backtest says that it helps": lambda: logs.backtest(logs.shocked(rng, bias=0.4)).helps,
+        "… the backtest says that it helps": lambda: logs.backtest(logs.shocked(rng, bias=0.4)).conclusion == "better",
         "A bias of 0.4, with the noes sampled down": lambda: sampled_down(0.4),
         "No bias, with the noes sampled down (false rejections)": lambda: sampled_down(0),
     }

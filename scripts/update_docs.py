@@ -51,7 +51,7 @@ def commands(group, prefix):
     for name, command in group.commands.items():
         if hasattr(command, "commands"):
             yield from commands(command, f"{prefix} {name}")
-        elif not command.hidden:
+        else:
             yield f"{prefix} {name}", command
 
 
@@ -60,8 +60,7 @@ def row(option):
     choices = [choice for part in (kind, *get_args(kind)) for choice in get_args(part) if isinstance(choice, str)]
     value = "" if option.is_flag else f" {' / '.join(choices) or option.metavar}"
     default = "required" if option.required else f"`{option.default}`" if option.default not in (None, "") else ""
-    also = "".join(f" Also `{name}`." for name in option.opts[1:])
-    return f"| `{option.opts[0]}{value}` | {option.help}{also} | {'' if option.is_flag else default} |"
+    return f"| `{option.opts[0]}{value}` | {option.help} | {'' if option.is_flag else default} |"
 
 
 def command_line():

@@ -55,7 +55,7 @@ def test_the_reference_is_current():
     assert (ROOT / "docs" / "cli.md").read_text(encoding="utf-8") == command_line(), "run `make docs-update`"
     api = "".join(page.read_text(encoding="utf-8") for page in ROOT.glob("docs/api/*.md"))
     listed = re.findall(r"^::: .*\.(\w+)$", api, re.MULTILINE)
-    assert set(hc.__all__) - set(listed) <= {"replay"}  # It is another word for `backtest`.
+    assert set(hc.__all__) <= set(listed)
 
 
 def test_the_shapley_example():

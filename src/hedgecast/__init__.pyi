@@ -37,7 +37,6 @@ from .measure.slope import calibration_slope as calibration_slope
 from .measure.smooth import smooth_calibration_error as smooth_calibration_error
 from .measure.summary import Summary as Summary
 from .online.backtesting import backtest as backtest
-from .online.backtesting import replay as replay
 from .online.forecaster import Forecaster as Forecaster
 from .online.hedging import Calibeater as Calibeater
 from .online.hedging import FosterHart as FosterHart

@@ -30,10 +30,10 @@ def too_big(monkeypatch):
 
 
 def test_audit_by_group_and_weight(run, log):
-    found = run.json("audit", "log.csv", *COLUMNS, "--by", "side", "--weight", "w")
+    found = run.json("audit", "log.csv", *COLUMNS, "--groups", "side", "--weight", "w")
     expected = hc.audit(log.y, log.p, groups=log.side, sample_weight=log.w).to_dict()
     assert {name: found[name] for name in expected} == expected
-    assert len(run.json("audit", "log.csv", *COLUMNS, "--by", "side", "--by", "k")["groups"]) == 6
+    assert len(run.json("audit", "log.csv", *COLUMNS, "--groups", "side", "--groups", "k")["groups"]) == 6
 
 
 def test_fail_above(run, log):
@@ -69,9 +69,9 @@ def test_apply_to_classes_with_intervals(run, log):
 
 
 def test_large_files_are_binned_or_sampled_and_say_so(run, log, too_big):
-    found = run.json("audit", "log.csv", *COLUMNS, "--by", "side")
+    found = run.json("audit", "log.csv", *COLUMNS, "--groups", "side")
     assert found["brier"] == pytest.approx(hc.brier_score(log.y, log.p))
-    assert "Scores were binned" in run("replay", "log.csv", *COLUMNS, "--delay=0").stdout
+    assert "Scores were binned" in run("backtest", "log.csv", *COLUMNS, "--delay=0").stdout
     assert run.json("fit", "log.csv", *COLUMNS, "--out", "m.json")["basis"] == "binned"
     assert run.json("fit", "log.csv", *THREE, "--outcome", "k", "--out", "m.json")["basis"] == "sampled"
     costs = ("--cost", "a=0,1,1", "--cost", "b=1,0,0")
@@ -94,7 +94,7 @@ def test_clusters_periods_and_a_reference_are_as_in_python(run, log):
     assert found["reference_skill"] == pytest.approx(expected.reference_skill)
     assert [period["rows"] for period in found["periods"]] == [279, 261, 279, 81]
     assert "300 clusters" in run.json("compare", "log.csv", *COLUMNS, "--prob", "home", *units)["verdict"]
-    assert "300 clusters" in run.json("replay", "log.csv", *COLUMNS, *units, "--delay", 9)["verdict"]
+    assert "300 clusters" in run.json("backtest", "log.csv", *COLUMNS, *units, "--delay", 9)["verdict"]
     run("fit", "log.csv", *COLUMNS, *units[:4], "--out", "m.json")
     assert "--issued-at" in run.error("audit", "log.csv", *COLUMNS, "--period", "month")
 

@@ -59,7 +59,7 @@ def test_only_rows_past_their_deadline_count(deadline, settled, run):
     found = run.json("audit", *TIMED, *deadline)
     assert found["rows"] == settled
     assert found["base_rate"] == pytest.approx(found["mean_forecast"], abs=0.015)
-    assert run.json("replay", *TIMED, "--known-at", "known", *deadline)["before"]["rows"] == settled
+    assert run.json("backtest", *TIMED, "--known-at", "known", *deadline)["before"]["rows"] == settled
 
 
 def test_a_backtest_finds_the_rows_that_are_old_enough(settled, run):
@@ -90,7 +90,7 @@ def test_a_fit_is_audited_as_saved_on_rows_that_it_did_not_see(run, rng):
 
 
 def test_lags_are_told_in_days(settled, run):
-    said = run.json("replay", *TIMED, "--known-at", "known")["forecaster"]["why_held"]
+    said = run.json("backtest", *TIMED, "--known-at", "known")["forecaster"]["why_held"]
     assert "or are 275 days old" in said
 
 

@@ -45,7 +45,7 @@ def test_triage_writes_the_order_and_backtests(run, history):
     plan = pd.read_csv("plan.csv")
     assert plan.p.is_monotonic_decreasing
     assert plan.set_aside_if_low.tolist() == (plan.p > 0.3 / 0.7 / 4).tolist()
-    found = run.json(*TRIAGE, "--prob", "noise", "--prob", "p", "--outcome", "high", "--by", "day")
+    found = run.json(*TRIAGE, "--prob", "noise", "--prob", "p", "--outcome", "high", "--groups", "day")
     assert (found["models"][0]["name"], found["queue_size"]) == ("p", 50)
     assert "high must be above low" in run.error(*TRIAGE, "--prob", "p", "--low", 9)
 

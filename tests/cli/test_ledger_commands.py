@@ -7,11 +7,23 @@ import pytest
 import hedgecast as hc
 
 FORECAST = ["ledger", "forecast", "book.db", "new.csv", "--key", "id", "--out", "out.csv"]
-RESOLVE = ["ledger", "resolve", "book.db", "told.csv", "--key", "id", "--outcome", "y"]
+RESOLVE = ["ledger", "observe", "book.db", "told.csv", "--key", "id", "--outcome", "y"]
 
 
 def test_a_daily_job_can_run_twice(run):
-    init = ["ledger", "init", "book.db", "--by", "shop", "--expire-after", "7d", "--cost", "a=0,4", "--cost", "b=1,1"]
+    init = [
+        "ledger",
+        "init",
+        "book.db",
+        "--groups",
+        "shop",
+        "--expire-after",
+        "7d",
+        "--cost",
+        "a=0,4",
+        "--cost",
+        "b=1,1",
+    ]
     assert [run.json(*init)["created"] for _ in range(2)] == [True, False]
     assert "other settings" in run.error(*init[:3])
     Path("new.csv").write_text("ID;p;shop;day\n=1+1;20%;x;2024-01-20\n007;0,5;y;2024-01-01\n8;.9;y;2024-01-20\n")
@@ -58,7 +70,7 @@ def test_a_day_with_no_rows_is_no_failure(run):
 
 def test_a_warm_start_gets_a_fresh_seed_and_reports_what_cannot_be_resolved(run):
     Path("past.csv").write_text("p,y\n0.2,0\n0.6,1\n0.9,\n")
-    run("replay", "past.csv", "--prob", "p", "--outcome", "y", "--delay=0", "--save", "warm.json")
+    run("backtest", "past.csv", "--prob", "p", "--outcome", "y", "--delay=0", "--save", "warm.json")
     started = run("ledger", "init", "book.db", "--from", "warm.json")
     assert "Recalibrator()" in started.stdout
     assert "1 earlier forecasts have no outcome" in started.stderr
@@ -133,10 +145,10 @@ def test_a_replay_plays_the_hiding_out_and_its_file_can_be_audited_by_its_chance
     p = rng.random(3000)
     pd.DataFrame({"p": p, "y": (rng.random(3000) < p).astype(int)}).to_csv("log.csv", index=False)
     log = ["log.csv", "--prob", "p", "--outcome", "y", "--delay", "5"]
-    found = run.json("replay", *log, *HIDING, "--explore", "0.1", "--out", "out.csv")["hiding"]
+    found = run.json("backtest", *log, *HIDING, "--explore", "0.1", "--out", "out.csv")["hiding"]
     out = pd.read_csv("out.csv")
     assert (found["hidden"], found["explored"]) == ((out.action == "block").sum(), out.explored.sum())
     assert found["cost"] == pytest.approx(np.where(out.action == "block", 30 - 30 * out.y, 70 * out.y).mean())
-    assert "for the recalibrator" in run.error("replay", *log, *HIDING, "--method", "calibeater")
-    assert "give each action with --cost" in run.error("replay", *log, "--hides", "block")
-    assert "name it with hides= (--hides)" in run.error("replay", *log, *HIDING[:4], "--explore", "0.1")
+    assert "for the recalibrator" in run.error("backtest", *log, *HIDING, "--method", "calibeater")
+    assert "give each action with --cost" in run.error("backtest", *log, "--hides", "block")
+    assert "name it with hides= (--hides)" in run.error("backtest", *log, *HIDING[:4], "--explore", "0.1")

@@ -34,7 +34,7 @@ def test_an_infinite_log_loss_is_valid_json(run):
 
 
 def test_replay_agrees_with_the_library_and_saves(run, log):
-    found = run.json("replay", "log.csv", *COLUMNS, *COSTS, "--delay", 5, "--out", "o.parquet", "--save", "f.json")
+    found = run.json("backtest", "log.csv", *COLUMNS, *COSTS, "--delay", 5, "--out", "o.parquet", "--save", "f.json")
     decision = hc.Decision.from_costs({"wait": [0, 4], "act": [1, 1]})
     forecasts = hc.Recalibrator(decision=decision, seed=0).replay(log.p, log.y, delay=5)
     written = pd.read_parquet("o.parquet")
@@ -50,14 +50,14 @@ def test_replay_takes_rows_in_time_order_and_writes_them_in_the_files(run, log):
     log["known"] = log.t + 3
     log[::-1].to_csv("newest_first.csv", index=False)
     run(
-        "replay",
+        "backtest",
         "newest_first.csv",
         *COLUMNS,
         "--issued-at",
         "t",
         "--known-at",
         "known",
-        "--by",
+        "--groups",
         "side",
         "--out",
         "o.csv",
@@ -68,7 +68,7 @@ def test_replay_takes_rows_in_time_order_and_writes_them_in_the_files(run, log):
 
 @pytest.mark.parametrize("method", ["calibeater", "foster-hart"])
 def test_replay_with_the_other_forecasters(run, log, method):
-    assert run.json("replay", "log.csv", *COLUMNS, "--delay=0", "--method", method)["forecaster"]["resolved"] == 500
+    assert run.json("backtest", "log.csv", *COLUMNS, "--delay=0", "--method", method)["forecaster"]["resolved"] == 500
 
 
 def test_decide(run, log):

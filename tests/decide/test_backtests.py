@@ -41,8 +41,8 @@ def test_a_gain_within_its_noise_does_not_help(backtest, rng):
     found = [backtest(*needs(rng, 60)) for _ in range(40)]
     unsure = [each for each in found if each.conclusion == "cannot tell"]
     assert len(unsure) > 5
-    assert not any(each.helps for each in unsure)
-    assert backtest(*needs(rng, 4000)).helps
+    assert not any(each.conclusion == "better" for each in unsure)
+    assert backtest(*needs(rng, 4000)).conclusion == "better"
 
 
 TRIAGE = hc.Triage(reveal=0.3, high=5)
@@ -88,7 +88,7 @@ def of_strategies(log, **options):
 
 
 def of_daily_strategies(log, **options):
-    return gaps(triage.backtest(log.y, log.p, TRIAGE, queues=log.index // 20, **options))
+    return gaps(triage.backtest(log.y, log.p, TRIAGE, groups=log.index // 20, **options))
 
 
 LEARNERS = [of_forecaster, of_models, of_rules, of_live_rule]
@@ -261,7 +261,7 @@ def test_a_queues_weight_is_how_much_it_counts(rng):
     log = history(rng, 1200).assign(day=lambda log: log.index // 30)
 
     def figures(log, **options):
-        own = triage.backtest(log.y, log.p, TRIAGE, queues=log.day, **options).strategies[0]
+        own = triage.backtest(log.y, log.p, TRIAGE, groups=log.day, **options).strategies[0]
         return np.array([own.regret.value, own.cost, own.regret.high - own.regret.low])
 
     first, second = figures(log[:600]), figures(log[600:])
@@ -276,7 +276,7 @@ def test_queues_stay_a_unit_where_clusters_cross_them(rng):
     p = rng.random(3000)
     y = rng.random(3000) < np.where(day % 2, p, 1 - p)
     plain, crossed = (
-        triage.backtest(y, p, TRIAGE, queues=day, clusters=each).strategies[0].regret for each in (None, range(3000))
+        triage.backtest(y, p, TRIAGE, groups=day, clusters=each).strategies[0].regret for each in (None, range(3000))
     )
     assert crossed.high - crossed.low == pytest.approx(plain.high - plain.low, rel=0.05)
 

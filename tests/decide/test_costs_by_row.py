@@ -115,7 +115,7 @@ def test_the_commands(run, rng):
     assert run.json("decide", *options)["cost"] == cost
     assert run.json("audit", *options, "--html", "a.html")["decision"]["cost"] == cost
     assert run.json("compare", *options)["models"][0]["cost"] == cost
-    assert run.json("replay", *options, "--delay", 0, "--out", "r.csv", "--html", "r.html")["loss_before"] == cost
+    assert run.json("backtest", *options, "--delay", 0, "--out", "r.csv", "--html", "r.html")["loss_before"] == cost
     said = run("decide", *options, "--capacity", "block=5", "--issued-at", "day", "--out", "out.csv").stdout
     assert "one more 'block'" in said
     assert pd.read_csv("out.csv").query("action == 'block'").groupby("day").size().tolist() == [5] * 20

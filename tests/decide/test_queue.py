@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import hedgecast as hc
-from hedgecast.decide.triage import replay
+from hedgecast.decide.triage import backtest_queue
 from hedgecast.saving import dumps, loads
 
 TRIAGE = hc.Triage(reveal=0.3, high=5)
@@ -78,7 +78,7 @@ def test_equal_lengths_give_the_plain_plan(rng):
     assert (scaled.order.tolist(), scaled.set_aside.tolist()) == (plain.order.tolist(), plain.set_aside.tolist())
     assert scaled.expected_cost == pytest.approx(3 * plain.expected_cost)
     y, p = rng.random(200) < p, rng.random(200)
-    assert replay(y, p, TRIAGE).policies[0].cost == pytest.approx(TRIAGE.cost(y, p) / 200)
+    assert backtest_queue(y, p, TRIAGE).policies[0].cost == pytest.approx(TRIAGE.cost(y, p) / 200)
 
 
 @pytest.mark.parametrize(("workers", "resume", "max_wait"), [(1, 0, None), (3, 0.02, None), (2, 0, 6)])
@@ -105,7 +105,7 @@ def test_the_replay_does_what_a_live_queue_does(workers, resume, max_wait, rng):
         else:
             heapq.heappush(free, (now + 0.3 * lengths[task.job], task.job))
     stays = np.array([finished[job] for job in range(1500)]) - arrivals
-    found = replay(**log, triage=triage, workers=workers, max_wait=max_wait).policies[0]
+    found = backtest_queue(**log, triage=triage, workers=workers, max_wait=max_wait).policies[0]
     assert found.cost == pytest.approx(np.mean(np.where(y, 5, 1) * stays))
     assert found.low.p95 == pytest.approx(np.quantile((stays - lengths)[~y], 0.95))
 
@@ -113,15 +113,15 @@ def test_the_replay_does_what_a_live_queue_does(workers, resume, max_wait, rng):
 @pytest.mark.parametrize(("resume", "spread", "most"), [(0, 0, 0.97), (0.05, 0, 1.01), (0.1, 0, 1.01), (0, 1, 0.7)])
 def test_it_is_not_dearer_than_sorting_by_probability(resume, spread, most, rng):
     triage = hc.Triage(reveal=0.3, high=5, resume=resume)
-    own, by_probability, in_turn = replay(**arriving(rng, 100_000, 0.9, spread), triage=triage).policies
+    own, by_probability, in_turn = backtest_queue(**arriving(rng, 100_000, 0.9, spread), triage=triage).policies
     assert own.cost <= most * by_probability.cost < in_turn.cost
 
 
 def test_first_come_first_served_waits_as_the_formula_says_and_max_wait_cuts_the_tail(rng):
     log = arriving(rng, 200_000, 0.8)
-    free, _, in_turn = replay(**log, triage=TRIAGE).policies
+    free, _, in_turn = backtest_queue(**log, triage=TRIAGE).policies
     assert in_turn.low.mean == pytest.approx(0.8 / (2 * 0.2), rel=0.08)
-    assert replay(**log, triage=TRIAGE, max_wait=5).policies[0].low.p95 < 0.7 * free.low.p95
+    assert backtest_queue(**log, triage=TRIAGE, max_wait=5).policies[0].low.p95 < 0.7 * free.low.p95
 
 
 def test_rescoring_cancelling_and_a_worker_who_vanishes():
@@ -204,7 +204,7 @@ def test_the_command(run, rng):
     live = [*options, "--outcome", "y", "--issued-at", "came", "--workers", 2]
     assert "--unit" in run.error(*live)
     found = run.json(*live, "--unit", "minutes")["policies"][0]
-    assert found["cost"] == pytest.approx(replay(**log, triage=TRIAGE, workers=2).policies[0].cost, rel=1e-3)
+    assert found["cost"] == pytest.approx(backtest_queue(**log, triage=TRIAGE, workers=2).policies[0].cost, rel=1e-3)
     assert "less than working by probability" in run(*live, "--unit", "minutes").stdout
     run(*options, "--out", "plan.csv")
     plan = pd.read_csv("plan.csv")
@@ -216,13 +216,15 @@ def test_arrivals_that_would_mislead_are_named(rng):
     log = arriving(rng, 300, 1.7, 1)
     unix = log | {"issued_at": 1.7e9 + 60 * log["issued_at"]}
     with pytest.raises(hc.InputError, match="look like Unix times"):
-        replay(**unix, triage=TRIAGE, unit="minutes")
+        backtest_queue(**unix, triage=TRIAGE, unit="minutes")
     with pytest.raises(hc.InputError, match="look like Unix times"):
-        replay(**unix, triage=TRIAGE)
+        backtest_queue(**unix, triage=TRIAGE)
     with pytest.raises(hc.InputError, match="mistyped time"):
-        replay(**log | {"issued_at": np.append(log["issued_at"][1:], 1e7)}, triage=TRIAGE)
+        backtest_queue(**log | {"issued_at": np.append(log["issued_at"][1:], 1e7)}, triage=TRIAGE)
     with pytest.warns(UserWarning, match="taken to last 1 minute"):
-        replay(log["y"], log["p"], TRIAGE, issued_at=pd.date_range("2024", periods=300, freq="min"), unit="minutes")
+        backtest_queue(
+            log["y"], log["p"], TRIAGE, issued_at=pd.date_range("2024", periods=300, freq="min"), unit="minutes"
+        )
 
 
 def test_the_command_says_that_jobs_left_out_shorten_the_waits(run, rng):

@@ -178,7 +178,7 @@ def test_the_commands(run, rng):
     expected = hc.LiveRentOrBuy(price=10, seed=0).replay(score, minutes, issued_at=np.arange(4000))
     np.testing.assert_allclose(pd.read_csv("a.csv").buy_time, expected)
     found = run.json(*options, "--feature", "score")
-    assert (found["rules"][-1]["name"], found["helps"]) == ("learned, with features", True)
+    assert (found["rules"][-1]["name"], found["conclusion"]) == ("learned, with features", "better")
     run("apply", "m.json", "log.csv", "--out", "b.csv")
     assert pd.read_csv("a.csv").buy_time.tolist() == pd.read_csv("b.csv").buy_time.tolist()
 

@@ -98,7 +98,7 @@ def test_an_arrival_goes_before_set_aside_work_and_the_queue_saves(tmp_path):
 def test_a_backtest_is_exact_and_ignores_row_order(rng):
     p = rng.choice([0.05, 0.3, 0.8], 9)
     y, day = rng.random(9) < p, np.arange(9) % 2
-    by_day = backtest(y, p, TRIAGE, queues=day).strategies[0]
+    by_day = backtest(y, p, TRIAGE, groups=day).strategies[0]
     assert by_day.regret.value * 9 == pytest.approx(sum(TRIAGE.regret(y[day == d], p[day == d]) for d in (0, 1)))
     assert by_day.cost * 9 == pytest.approx(sum(TRIAGE.cost(y[day == d], p[day == d]) for d in (0, 1)))
     drawn = backtest(y, p, TRIAGE, queue_size=3).strategies[0]

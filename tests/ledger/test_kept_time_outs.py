@@ -84,7 +84,7 @@ def test_the_commands(run, needs):
         "needs.csv",
         "--duration",
         "minutes",
-        "--score",
+        "--prob",
         "score",
         "--price",
         10,
@@ -93,7 +93,7 @@ def test_the_commands(run, needs):
         "m.json",
     )
     run("ledger", "init", "book.db", "--from", "m.json")
-    issue = ["ledger", "forecast", "book.db", "needs.csv", "--key", "key", "--score", "score", "--row-price", "price"]
+    issue = ["ledger", "forecast", "book.db", "needs.csv", "--key", "key", "--prob", "score", "--row-price", "price"]
     run(*issue, "--out", "out.csv")
     out = pd.read_csv("out.csv")
     assert rb.worst_ratio(out.buy_time, price=out.price).max() <= 10 + 1e-9

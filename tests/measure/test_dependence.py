@@ -122,4 +122,8 @@ def test_noes_that_were_sampled_down_leave_both_level_and_power(bias, least, mos
 
 @pytest.mark.parametrize(("bias", "least", "most"), [(0, 0, 0.08), (0.8, 0.9, 1)])
 def test_a_backtest_says_that_it_helps_only_when_it_does(bias, least, most, rng):
-    assert least <= np.mean([logs.backtest(logs.shocked(rng, 200, 20, bias=bias)).helps for _ in range(25)]) <= most
+    assert (
+        least
+        <= np.mean([logs.backtest(logs.shocked(rng, 200, 20, bias=bias)).conclusion == "better" for _ in range(25)])
+        <= most
+    )

@@ -15,7 +15,7 @@ def three_times_too_high(rng):
 
 def test_rare_events_are_judged_by_the_log_loss(three_times_too_high):
     found = hc.backtest(hc.Recalibrator(seed=0), *three_times_too_high, delay=100)
-    assert (found.measure, found.helps) == ("log loss", True)
+    assert (found.measure, found.conclusion) == ("log loss", "better")
     assert found.saving.value == pytest.approx(found.before.log_loss - found.after.log_loss)
     assert found.next_step.startswith("It helps")
 
@@ -23,7 +23,7 @@ def test_rare_events_are_judged_by_the_log_loss(three_times_too_high):
 def test_a_decision_is_judged_by_its_cost(three_times_too_high):
     decision = hc.Decision.from_costs({"allow": [0, 500], "check": [1, 1]})
     found = hc.backtest(hc.Recalibrator(decision=decision, seed=0), *three_times_too_high, delay=100)
-    assert (found.measure, found.helps) == ("cost", True)
+    assert (found.measure, found.conclusion) == ("cost", "better")
     assert found.saving.value == pytest.approx(found.decision["before"].cost - found.decision["after"].cost)
     assert str(found.saving) in found.verdict
 

@@ -66,10 +66,10 @@ def test_the_command_line_agrees(run, rng):
     f = hc.Recalibrator(features=FEATURES[:2], models=2, seed=0)
     expected = f.replay(scores[:, :2], y, features=frame, delay=9)
     options = "--prob a --model b --outcome y --feature shop --feature price --delay 9"
-    said = run("replay", "log.csv", *options.split(), "--out", "out.parquet").stdout
+    said = run("backtest", "log.csv", *options.split(), "--out", "out.parquet").stdout
     np.testing.assert_allclose(pd.read_parquet("out.parquet").forecast, expected, atol=1e-9)
     assert "price" in said
-    assert "not known when" in run.error("replay", "log.csv", *options.split(), "--feature", "y")
+    assert "not known when" in run.error("backtest", "log.csv", *options.split(), "--feature", "y")
 
 
 def test_more_ids_than_there_is_room_for_keep_the_common_ones(rng, monkeypatch):

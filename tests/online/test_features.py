@@ -111,7 +111,7 @@ def test_long_ids_in_single_calls_files_trees_and_slices(rng, run):
     frame.to_parquet("log.parquet")
     for name in ("log.csv", "log.parquet"):
         run(
-            "replay",
+            "backtest",
             name,
             *["--prob", "p", "--outcome", "y", "--feature", "shop", "--delay", "0", "--out", "out.parquet"],
         )

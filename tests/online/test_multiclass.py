@@ -184,7 +184,7 @@ def test_the_commands_take_a_column_a_class(run, rng, method):
     frame.to_csv("log.csv", index=False)
     options = ["--outcome", "y", "--utility", "x=1,0,0", "--utility", "z=0,1,1"]
     found = run.json(
-        "replay",
+        "backtest",
         "log.csv",
         *(f"--prob={c}" for c in "abc"),
         *options,

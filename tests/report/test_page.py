@@ -43,7 +43,7 @@ def results():
         "short stream": lambda: hc.backtest(hc.FosterHart(seed=0), [0.0, 1.0], [0, 1], delay=5),
         "rent or buy": lambda: rent_or_buy.backtest(rng.lognormal(2 * p), models, price=3),
         "live": lambda: rent_or_buy.backtest_live(hc.LiveRentOrBuy(price=3, seed=0), p, rng.lognormal(2 * p)),
-        "queue": lambda: triage.replay(y, p, hc.Triage(reveal=0.3, high=5), issued_at=1.1 * np.arange(3000)),
+        "queue": lambda: triage.backtest_queue(y, p, hc.Triage(reveal=0.3, high=5), issued_at=1.1 * np.arange(3000)),
         "compare": lambda: hc.compare(y, models, decision=CREW, times=days, seed=0),
         "long names": lambda: hc.audit(y, p, groups=np.char.add(LONG, (np.arange(3000) % 9).astype(str))),
         "triage": lambda: triage.backtest(y, models, hc.Triage(reveal=0.3, high=5)),

@@ -71,7 +71,7 @@ def test_every_row_is_accounted_for(run):
 
 def replayed(run, frame, *options):
     frame.to_csv("a.csv", index=False)
-    run("replay", "a.csv", *AUDIT, "--issued-at", "at", "--known-at", "known", "--out", "b.csv", *options)
+    run("backtest", "a.csv", *AUDIT, "--issued-at", "at", "--known-at", "known", "--out", "b.csv", *options)
     return pd.read_csv("b.csv").sort_values("p").forecast.tolist()
 
 
@@ -106,7 +106,7 @@ def test_neither_the_spelling_of_dates_nor_the_order_of_rows_matters(run, dated,
 def test_an_ambiguous_day_and_month_is_an_error_with_a_cure(run):
     frame = FRAME.assign(at=["01/02/2024", "02/01/2024", "03/01/2024"], known="05/05/2024")
     frame.to_csv("a.csv", index=False)
-    assert "--date-order" in run.error("replay", "a.csv", *AUDIT, "--issued-at", "at", "--delay=0")
+    assert "--date-order" in run.error("backtest", "a.csv", *AUDIT, "--issued-at", "at", "--delay=0")
     assert np.isfinite(replayed(run, frame, "--date-order", "dmy")).all()
 
 
@@ -152,7 +152,7 @@ def test_a_folder_gives_columns_but_overrides_none(run):
     Path("out/_SUCCESS").touch()
     Path("out/.part-0.crc").write_text("x")
     for source in ("out", "out/**/*.parquet"):
-        found = run.json("audit", source, *AUDIT, "--by", "shop")
+        found = run.json("audit", source, *AUDIT, "--groups", "shop")
         assert found["brier"] == pytest.approx(0.07)
         assert {group["label"] for group in found["groups"]} == {"a b", "c"}
 
@@ -199,11 +199,11 @@ def test_an_empty_json_lines_file_is_a_day_without_rows(run):
         run.json("ledger", "forecast", "a.db", "a.jsonl", "--key", "k", "--prob", "p", "--out", "b.jsonl")["new"] == 0
     )
     assert (
-        run.json("ledger", "resolve", "a.db", "a.jsonl", "--key", "k", "--outcome", "y", "--known-at", "at")["new"] == 0
+        run.json("ledger", "observe", "a.db", "a.jsonl", "--key", "k", "--outcome", "y", "--known-at", "at")["new"] == 0
     )
 
 
 def test_two_spellings_of_a_group_are_warned_of(run):
     FRAME.assign(shop=["Café", "Cafe\u0301", "CAFÉ"]).to_csv("a.csv", index=False)
-    found = run("audit", "a.csv", *AUDIT, "--by", "shop")
+    found = run("audit", "a.csv", *AUDIT, "--groups", "shop")
     assert "both 'Café' and 'CAFÉ'" in found.stderr

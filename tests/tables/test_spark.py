@@ -119,7 +119,7 @@ def test_equal_times_go_as_on_the_command_line(session, spark, run, rng):
     rows = pd.DataFrame(columns).assign(side=rng.choice(["a", "B", None], 900), shop=1, row=np.arange(900))
     rows.to_parquet("a.parquet")
     run(
-        "replay",
+        "backtest",
         "--delay=0",
         "a.parquet",
         "--prob",
@@ -128,7 +128,7 @@ def test_equal_times_go_as_on_the_command_line(session, spark, run, rng):
         "y",
         "--issued-at",
         "at",
-        "--by",
+        "--groups",
         "side",
         "--out",
         "b.parquet",

@@ -24,8 +24,6 @@ from hedgecast.cli import (
 from hedgecast.cli.command import Discreet, Result, Strict, command
 from hedgecast.cli.ledger import daily, removals, repairs, reports
 
-SYNONYMS = {"backtest": "replay", "observe": "resolve"}
-
 app = typer.Typer(
     cls=Discreet,
     no_args_is_help=True,
@@ -51,8 +49,6 @@ def _options(
 def _register(group: typer.Typer, *functions: Callable[..., Result]) -> typer.Typer:
     for function in functions:
         group.command(cls=Strict)(command(function))
-        if synonym := SYNONYMS.get(function.__name__):
-            group.command(synonym, cls=Strict, hidden=True)(command(function))
     return group
 
 

@@ -6,12 +6,12 @@ from hedgecast.cli.command import Result
 from hedgecast.cli.deadlines import Deadlines
 from hedgecast.cli.options import (
     Apart,
-    By,
     Cluster,
     FailOn,
     Features,
     File,
     Gap,
+    Groups,
     Html,
     Labels,
     Outcome,
@@ -55,7 +55,7 @@ def audit(
     file: File = None,
     prob: Prob,
     outcome: Outcome,
-    by: By = None,
+    groups: Groups = None,
     feature: Features = None,
     cluster: Cluster = None,
     issued_at: Annotated[
@@ -102,7 +102,7 @@ def audit(
         weight=weight,
         trials=trials,
         amounts=amount_columns(decision),
-        by=by or (),
+        groups=groups or (),
         features=feature or (),
         cluster=cluster,
         issued_at=issued_at,

@@ -73,7 +73,7 @@ def backtest(
     apart: Apart,
     reading: Reading,
 ) -> Result:
-    """Recalibrate a log as if live: each forecast uses only the outcomes known by then. Also `replay`."""
+    """Recalibrate a log as if live: each forecast uses only the outcomes known by then."""
     given = parse_delay(delay)
     rows_late, time_late = (None, given) if isinstance(given, timedelta) else (given, None)
     if (given and known_at) or (rows_late and settle_at):
@@ -87,7 +87,7 @@ def backtest(
         prob,
         outcome,
         scale,
-        by=forecasting.by or (),
+        groups=forecasting.groups or (),
         features=forecasting.feature or (),
         other_models=other_models or (),
         amounts=amount_columns(decision),

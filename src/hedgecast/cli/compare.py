@@ -7,10 +7,10 @@ import numpy as np
 from hedgecast.cli.command import Result
 from hedgecast.cli.options import (
     Apart,
-    By,
     Cluster,
     Delay,
     File,
+    Groups,
     Html,
     Labels,
     Outcome,
@@ -54,7 +54,7 @@ def compare(
         option("In place of --prob: a model's name, and its column for each class. Repeat it.", "NAME=A,B,C"),
     ] = None,
     outcome: Outcome,
-    by: By = None,
+    groups: Groups = None,
     cluster: Cluster = None,
     issued_at: Annotated[
         str | None, option("The time of each forecast: allow for shared shocks, and calibrate on earlier rows.", "COL")
@@ -87,7 +87,7 @@ def compare(
         weight=weight,
         trials=trials,
         amounts=amount_columns(decision),
-        by=by or (),
+        groups=groups or (),
         cluster=cluster,
         issued_at=issued_at,
         meanings=labels.meanings(),

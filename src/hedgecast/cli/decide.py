@@ -35,7 +35,8 @@ from hedgecast.cli.reading import (
 from hedgecast.cli.vetting import require_a_fair_log
 from hedgecast.decide.advice import Costs
 from hedgecast.decide.capacity import Capacity
-from hedgecast.decide.decision import Decision, Review, Running
+from hedgecast.decide.decision import Decision, Running
+from hedgecast.decide.reviews import Review
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Ints, probabilities, scores
 from hedgecast.inputs.sample import with_zero_weights

@@ -13,7 +13,7 @@ ROLES = {
     "length": "lengths",
     "weight": "weights",
     "trials": "trials",
-    "by": "groups",
+    "groups": "groups",
     "feature": "features",
     "cluster": "clusters",
     "issued_at": "times",

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 
-from hedgecast.cli.options import GROUPS, Hiding, option, parse_age
+from hedgecast.cli.options import Hiding, option, parse_age
 from hedgecast.decide.decision import Decision
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, scores
@@ -30,8 +30,9 @@ class Forecasting:
         Literal["recalibrator", "calibeater", "foster-hart", "simplex-hedger", "tree-cal"],
         option("Which forecaster to run.", None, _PANEL),
     ] = "recalibrator"
-    by: Annotated[
-        list[str] | None, option("Keep each group of this column calibrated too. Repeatable.", "COL", _PANEL, *GROUPS)
+    groups: Annotated[
+        list[str] | None,
+        option("Keep each group of this column calibrated too. Repeatable.", "COL", _PANEL, "--groups"),
     ] = None
     feature: Annotated[
         list[str] | None, option("Sharpen the forecasts with this column. Repeatable.", "COL", _PANEL)
@@ -59,8 +60,8 @@ class Forecasting:
             raise InputError(f"each action needs {n_classes} numbers, one per outcome, and has {decision.n_classes}")
         if (self.feature or models > 1) and (n_classes > 2 or self.method != "recalibrator"):
             raise InputError("features and further models are for the recalibrator, with yes-or-no outcomes")
-        if n_classes > 2 and (self.by or self.method in ("calibeater", "foster-hart")):
-            raise InputError(f"{'--groups' if self.by else f'--method {self.method}'} is for yes-or-no outcomes")
+        if n_classes > 2 and (self.groups or self.method in ("calibeater", "foster-hart")):
+            raise InputError(f"{'--groups' if self.groups else f'--method {self.method}'} is for yes-or-no outcomes")
         if hiding != Hiding() and self.method != "recalibrator":
             raise InputError("--hides and --explore are for the recalibrator")
         shared |= hiding.settings()
@@ -68,9 +69,9 @@ class Forecasting:
             return MulticlassRecalibrator(decision=decision, n_classes=n_classes, scale=scale, **shared)
         if self.method == "recalibrator":
             return Recalibrator(
-                decision=decision, groups=self.by, features=self.feature, models=models, scale=scale, **shared
+                decision=decision, groups=self.groups, features=self.feature, models=models, scale=scale, **shared
             )
-        if self.by or scale != "probability":
+        if self.groups or scale != "probability":
             raise InputError(f"--method {self.method} takes neither --groups nor --scale")
         if self.method in ("calibeater", "foster-hart"):
             return (Calibeater if self.method == "calibeater" else FosterHart)(**shared)

@@ -21,8 +21,6 @@ def option(text: str, metavar: str | None = None, panel: str | None = None, *nam
     return typer.Option(*names, help=text, metavar=metavar, rich_help_panel=panel)
 
 
-GROUPS = ("--groups", "--by")
-
 File = Annotated[
     str | None,
     typer.Argument(
@@ -61,8 +59,9 @@ FailOn = Annotated[
     option("Exit with 1 on this conclusion. cannot-tell takes in miscalibrated too."),
 ]
 Periods = Annotated[Period | None, option("With --issued-at: the periods to show. By default they suit the log.")]
-By = Annotated[
-    list[str] | None, option("Also judge each group of this column. Repeat it to cross columns.", "COL", None, *GROUPS)
+Groups = Annotated[
+    list[str] | None,
+    option("Also judge each group of this column. Repeat it to cross columns.", "COL", None, "--groups"),
 ]
 TimeUnit = Annotated[
     Literal["seconds", "minutes", "hours", "days"] | None,

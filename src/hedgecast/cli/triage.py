@@ -7,7 +7,6 @@ import numpy as np
 
 from hedgecast.cli.command import Result
 from hedgecast.cli.options import (
-    GROUPS,
     Apart,
     Cluster,
     File,
@@ -50,9 +49,9 @@ def triage(
         str, option("optimal, published, preemptive, non-preemptive or a number.", "WHAT")
     ] = "optimal",
     outcome: Annotated[str | None, option("Whether each job proved high, to backtest the strategies.", "COL")] = None,
-    by: Annotated[
+    groups: Annotated[
         str | None,
-        option("Each label of this column, such as a day, is a queue of its own.", "COL", None, *GROUPS, "--queues"),
+        option("Each label of this column, such as a day, is a queue of its own.", "COL", None, "--groups"),
     ] = None,
     queue_size: Annotated[int | None, option("Backtest on queues of this many jobs, drawn from the file.", "N")] = None,
     cluster: Cluster = None,
@@ -84,7 +83,7 @@ def triage(
     if is_live and (outcome is None or out):
         mend = "give --outcome" if outcome is None else "leave out --out, since a replay has no plan to write"
         raise InputError(f"--issued-at, --workers and --max-wait replay a history: {mend}")
-    if replays and (len(prob) > 1 or by or queue_size):
+    if replays and (len(prob) > 1 or groups or queue_size):
         raise InputError("a replay is of one queue, with one --prob: leave out --groups and --queue-size")
     if outcome is None and (len(prob) > 1 or html or queue_size or cluster or weight):
         raise InputError("several --prob columns, --queue-size, --cluster, --weight and --html need --outcome")
@@ -98,7 +97,7 @@ def triage(
         issued_at=issued_at,
         cluster=cluster,
         weight=weight,
-        by=[by] if by else (),
+        groups=[groups] if groups else (),
         meanings=labels.meanings(),
     )
     with opened(
@@ -117,7 +116,7 @@ def triage(
             require_a_fair_log(log)
             known = resolved(rows)
             models = dict(zip(prob, known["p"].T, strict=True))
-            queues = known["groups"][by] if by else None
+            queues = known["groups"][groups] if groups else None
             judging = {"clusters": known["cluster"], "sample_weight": known["weight"]}
             if replays:
                 if log.n_unresolved or log.n_unforecast:
@@ -133,10 +132,10 @@ def triage(
                 arrivals = log.moments(known["issued_at"])
                 found = backtest_queue(known["y"], models[best], strategy, issued_at=arrivals, **queue, **judging)
             else:
-                found = backtest(known["y"], models, strategy, queues=queues, queue_size=queue_size, **judging)
+                found = backtest(known["y"], models, strategy, groups=queues, queue_size=queue_size, **judging)
                 best = found.models[0].name
         p = rows["p"][:, prob.index(best)]
-        codes = factorize(rows["groups"][by], by)[1] if by else np.zeros(len(p), np.int64)
+        codes = factorize(rows["groups"][groups], groups)[1] if groups else np.zeros(len(p), np.int64)
         turn, resume_after, cost = _turns(strategy, p, rows["length"], codes)
         new = {"turn": turn, "set_aside_if_low": resume_after > 0}
         if length or resume:

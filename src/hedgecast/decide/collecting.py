@@ -14,7 +14,8 @@ from hedgecast.inputs.labels import Coded
 from hedgecast.inputs.matching import own_words
 from hedgecast.inputs.options import generator
 from hedgecast.inputs.sample import with_zero_weights, without_zero_weights
-from hedgecast.measure.audit import Audit, DecisionCost, audit, with_outcome_names
+from hedgecast.measure.audit import Audit, audit, with_outcome_names
+from hedgecast.measure.findings import DecisionCost
 from hedgecast.measure.periods import Period
 from hedgecast.measure.summary import Summary
 

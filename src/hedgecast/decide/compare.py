@@ -19,17 +19,16 @@ from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Bools, Floats, Ints, Scale, aligned, as_array, even_chance, floats
 from hedgecast.inputs.labels import Classes, Label, is_missing
 from hedgecast.inputs.matching import classes_for
-from hedgecast.inputs.options import by_or_groups, generator, whole
+from hedgecast.inputs.options import generator, whole
 from hedgecast.inputs.sample import Sample, Ties, with_zero_weights, without_zero_weights
 from hedgecast.inputs.times import Delay, delay_in_seconds, moments
 from hedgecast.inputs.trials import Trials
 from hedgecast.measure.audit import group_codes
-from hedgecast.measure.conclusions import Tolerance, conclusion_of_gains, gain_that_matters
+from hedgecast.measure.conclusions import LEVEL, Tolerance, conclusion_of_gains, gain_that_matters
 from hedgecast.measure.decomposition import decomposition_of
 from hedgecast.measure.dependence import Dependence, dependence_of
 from hedgecast.measure.errors import binary_views, binned_error
 from hedgecast.measure.evidence import units_of
-from hedgecast.measure.findings import LEVEL
 from hedgecast.measure.gaps import QUARTERS
 from hedgecast.measure.periods import Period, check_period, label_ticks, period_starts
 from hedgecast.measure.scores import squared_errors, surprises
@@ -38,7 +37,6 @@ from hedgecast.measure.tally import Tally, run_starts
 from hedgecast.saving import require
 
 
-@by_or_groups
 def compare(
     y: ArrayLike | Trials,
     models: Mapping[Any, ArrayLike],

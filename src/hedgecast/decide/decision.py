@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from hedgecast.decide import reviews
 from hedgecast.decide.capacity import Capacity
 from hedgecast.decide.objective import CostObjective
-from hedgecast.decide.reviews import Review, Swap
+from hedgecast.decide.reviews import Review
 from hedgecast.decide.tables import hiding_actions, read_table
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Bools, Floats, Ints, Scale, class_count, probabilities, scores
@@ -19,15 +19,13 @@ from hedgecast.inputs.labels import Classes, Label, outcomes
 from hedgecast.inputs.matching import column_names, refuse_class_numbers_out_of_order
 from hedgecast.inputs.sample import Sample, Ties, with_zero_weights, without_zero_weights
 from hedgecast.inputs.trials import Trials
-from hedgecast.measure.audit import DecisionCost
 from hedgecast.measure.conclusions import COST_SHARE
+from hedgecast.measure.findings import DecisionCost
 from hedgecast.measure.order import Order
 from hedgecast.measure.periods import Period
 from hedgecast.measure.tally import Tally
 from hedgecast.saving import Saveable
 from hedgecast.threads import BLOCK_ROWS
-
-__all__ = ["Decision", "Review", "Running", "Swap"]
 
 # Expected utilities this close, as a share of the largest stake, are a tie; rounding must not pick the action.
 TIE = 1e-12

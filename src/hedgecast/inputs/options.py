@@ -1,11 +1,9 @@
 """Checks of single values: counts, rates and named choices."""
 
-import functools
-import inspect
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from numbers import Integral, Real
-from typing import Any, ParamSpec, TypeVar
+from typing import ParamSpec, TypeVar
 
 import numpy as np
 
@@ -58,26 +56,6 @@ def choice(value: T, name: str, options: Collection[T]) -> T:
     if np.ndim(value) or value not in options:  # type: ignore[arg-type]
         raise InputError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}")
     return value
-
-
-def by_or_groups(function: Callable[P, T]) -> Callable[P, T]:
-    """Let a function that takes one of the words `by` and `groups` take the other too."""
-    own, other = ("groups", "by") if "groups" in inspect.signature(function).parameters else ("by", "groups")
-
-    @functools.wraps(function)
-    def call(*args: P.args, **options: P.kwargs) -> T:
-        if other in options:
-            options[own] = either(options.get(own), options.pop(other), "by= and groups=")
-        return function(*args, **options)
-
-    return call
-
-
-def either(first: object, second: object, names: str) -> Any:
-    """The value of an option that has two `names`."""
-    if first is not None and second is not None:
-        raise InputError(f"{names} are two words for one option: pass one of them")
-    return first if second is None else second
 
 
 def seed_or_none(seed: object) -> int | None:

@@ -13,7 +13,7 @@ from hedgecast.decide.rent_or_buy.live import LiveRentOrBuy, TimeOut
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, aligned, plain
 from hedgecast.inputs.labels import Classes, Label, identity
-from hedgecast.inputs.options import by_or_groups, whole
+from hedgecast.inputs.options import whole
 from hedgecast.inputs.times import Age, Moment, moment
 from hedgecast.ledger import actions, compiling, erasing, events, export, journal, overrides, pruning, repairs, write
 from hedgecast.ledger.archive import checked_path
@@ -23,7 +23,7 @@ from hedgecast.ledger.learner import Learner, Present
 from hedgecast.ledger.metrics import exposition
 from hedgecast.ledger.rebuild import rebuild
 from hedgecast.ledger.redoing import redo
-from hedgecast.ledger.results import Forecasts, LedgerStatus, Observed, Removed, Repaired
+from hedgecast.ledger.results import LedgerStatus, Observed, Removed, Repaired
 from hedgecast.ledger.schema import TABLES
 from hedgecast.ledger.session import Needs, Session, Sessions, store_at
 from hedgecast.ledger.status import status
@@ -31,7 +31,7 @@ from hedgecast.ledger.times import Times
 from hedgecast.measure.audit import Audit
 from hedgecast.measure.periods import Period
 from hedgecast.online.forecaster import Forecaster, records_for
-from hedgecast.online.results import Issued
+from hedgecast.online.results import Forecasts, Issued
 from hedgecast.saving import loads, require, usable_text
 from hedgecast.stream.algorithm import Algorithm
 from hedgecast.stream.settling import UNKNOWN, VOID
@@ -142,7 +142,6 @@ class Ledger:
                 copy.put_state({"upgraded at": json.dumps([first_id, first_batch])})
         return type(self)(path)
 
-    @by_or_groups
     def forecast(
         self,
         key: str | int,
@@ -256,7 +255,6 @@ class Ledger:
 
         return self.sessions.run(work, needs=Needs.MOST)
 
-    @by_or_groups
     def forecast_many(
         self,
         keys: ArrayLike,
@@ -433,9 +431,6 @@ class Ledger:
         if is_to_relearn and not self.sessions.is_in_use:
             relearn(self)
         return found
-
-    resolve = observe
-    resolve_many = observe_many
 
     def advance(self, to: Moment) -> None:
         """Let time pass without a forecast, so that rows settle or expire. A jump needs no confirming here.

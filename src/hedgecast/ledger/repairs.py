@@ -16,8 +16,6 @@ from hedgecast.ledger.session import Call, Session
 from hedgecast.ledger.write import look_up
 from hedgecast.stream.settling import UNKNOWN, VOID, Outcomes
 
-__all__ = ["Repaired", "repair"]
-
 COLUMNS = ("key", "issued_at", "dated_at", "settle_at", *StoredRows.REPORT)
 
 

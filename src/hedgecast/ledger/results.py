@@ -10,7 +10,6 @@ from hedgecast.measure.audit import Audit
 from hedgecast.measure.conclusions import Conclusion
 from hedgecast.measure.intervals import Estimate
 from hedgecast.measure.monitor import Monitor
-from hedgecast.online.results import Forecasts as Forecasts
 from hedgecast.online.results import Status
 from hedgecast.results import Reported, in_words
 

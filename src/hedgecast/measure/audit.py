@@ -12,7 +12,6 @@ from hedgecast.inputs.arrays import Floats, Ints, Scale, aligned, plain
 from hedgecast.inputs.features import read_features
 from hedgecast.inputs.labels import Classes, Label, class_labels, group_labels
 from hedgecast.inputs.matching import classes_for, in_words
-from hedgecast.inputs.options import by_or_groups
 from hedgecast.inputs.sample import Sample, Ties, with_zero_weights, without_zero_weights
 from hedgecast.inputs.trials import Trials
 from hedgecast.measure.conclusions import LEVEL, check_tolerance
@@ -20,7 +19,7 @@ from hedgecast.measure.decomposition import decomposition_of
 from hedgecast.measure.dependence import Dependence, dependence_of
 from hedgecast.measure.errors import binary_views
 from hedgecast.measure.evidence import Evidence, cuts_for_audit, findings_of, upper_half
-from hedgecast.measure.findings import Binning, ClassFault, DecisionCost, Findings, GroupAudit
+from hedgecast.measure.findings import ClassFault, DecisionCost, Findings
 from hedgecast.measure.parts import Part
 from hedgecast.measure.periods import Period
 from hedgecast.measure.scores import ranked_errors, reference_errors, squared_errors, surprises
@@ -31,8 +30,6 @@ from hedgecast.measure.ticks import SPANS_OF_HOURS
 from hedgecast.measure.units import Tables, UnitTable
 from hedgecast.results import Reported
 from hedgecast.saving import require
-
-__all__ = ["Audit", "Binning", "DecisionCost", "GroupAudit", "Priced", "audit", "audit_of", "group_codes"]
 
 # Each class may need an audit of its own, with all the groups in it.
 MOST_CLASSES_APART = 50
@@ -138,7 +135,6 @@ class Audit(Findings, Reported):
     next_step: str = field(init=False)
 
 
-@by_or_groups
 def audit(
     y: ArrayLike | Trials,
     p: ArrayLike,

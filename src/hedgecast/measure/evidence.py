@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from hedgecast.inputs.arrays import Floats
-from hedgecast.measure.conclusions import COST_SHARE, Tolerance, conclusion_of
+from hedgecast.measure.conclusions import COST_SHARE, LEVEL, Tolerance, conclusion_of
 from hedgecast.measure.costs import costs_of
 from hedgecast.measure.cycles import CycleAudit, worst_hours, worst_weekday
 from hedgecast.measure.decomposition import Decomposition, split
 from hedgecast.measure.errors import binned_error
-from hedgecast.measure.findings import LEVEL, Binning, ClassAudit, DecisionCost, Findings, GroupAudit, Units
+from hedgecast.measure.findings import Binning, ClassAudit, DecisionCost, Findings, GroupAudit, Units
 from hedgecast.measure.gaps import Bound, Gap, bound_of
 from hedgecast.measure.grids import PART_BY_UNIT, edges_of
 from hedgecast.measure.noise import effective_rows, independent_rows

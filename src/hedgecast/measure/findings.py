@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from hedgecast.measure.conclusions import LEVEL, Conclusion
+from hedgecast.measure.conclusions import Conclusion
 from hedgecast.measure.costs import CostCurve
 from hedgecast.measure.cycles import CycleAudit
 from hedgecast.measure.decomposition import Decomposition
@@ -15,8 +15,6 @@ from hedgecast.measure.reliability import ReliabilityCurve
 from hedgecast.measure.significance import CalibrationTest
 from hedgecast.measure.slices import SliceAudit
 from hedgecast.measure.tally import Tally
-
-__all__ = ["LEVEL", "Binning", "ClassAudit", "DecisionCost", "Findings", "GroupAudit", "Units"]
 
 
 @dataclass(frozen=True)

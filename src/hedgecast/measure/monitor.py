@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from hedgecast.inputs.arrays import Floats, Ints, Scale, aligned
 from hedgecast.inputs.labels import Classes, Label, Places, group_labels, identity
-from hedgecast.inputs.options import by_or_groups, fraction, real, whole
+from hedgecast.inputs.options import fraction, real, whole
 from hedgecast.inputs.sample import Sample, Ties, with_zero_weights, without_zero_weights
 from hedgecast.inputs.times import Unit, moments
 from hedgecast.inputs.trials import Trials
@@ -176,7 +176,6 @@ class Monitor(Saveable):
         self._row_bets += len(view)
         return self
 
-    @by_or_groups
     def update_batch(
         self,
         y: ArrayLike | Trials,

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from hedgecast.inputs import InputError, limits
 from hedgecast.inputs.arrays import Floats, Ints, Scale
 from hedgecast.inputs.labels import Classes, Label, Places, class_labels
-from hedgecast.inputs.options import by_or_groups, real, whole
+from hedgecast.inputs.options import real, whole
 from hedgecast.inputs.sample import Sample, Ties, with_zero_weights, without_zero_weights
 from hedgecast.inputs.trials import Trials
 from hedgecast.measure import grids
@@ -76,7 +76,6 @@ class Summary(Saveable):
         # Given groups or times, a summary of each class against the rest. It is None once some rows are not in those.
         self._apart: list[Summary] | None = []
 
-    @by_or_groups
     def update(
         self,
         y: ArrayLike | Trials,

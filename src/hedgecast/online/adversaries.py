@@ -18,7 +18,7 @@ from hedgecast.inputs import limits
 from hedgecast.inputs.arrays import Floats, Ints, scores
 from hedgecast.inputs.options import generator, positive, real, whole
 
-__all__ = ["Adversary", "Contrarian", "Drift", "Drifting", "Game", "RegimeSwitch", "Regretful", "play"]
+__all__ = ["Adversary", "Contrarian", "Drifting", "Game", "RegimeSwitch", "Regretful", "play"]
 
 
 class Adversary(Protocol):
@@ -237,6 +237,3 @@ class RegimeSwitch(_Shifted):
 
     def outcome(self, t: int, score: Any, values: Floats, chances: Floats, rng: np.random.Generator) -> int:
         return self._draw(t // self.period, score, rng)
-
-
-Drift = Drifting  # Its released name.

@@ -13,14 +13,15 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hedgecast.decide.collecting import Collector
-from hedgecast.decide.decision import Decision, Review
+from hedgecast.decide.decision import Decision
 from hedgecast.decide.policies import read_weights
+from hedgecast.decide.reviews import Review
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, Scale, aligned, class_count, probabilities, scores
 from hedgecast.inputs.clusters import read_clusters
 from hedgecast.inputs.features import read_features
 from hedgecast.inputs.labels import Classes, Label, class_labels, group_labels
-from hedgecast.inputs.options import by_or_groups, whole
+from hedgecast.inputs.options import whole
 from hedgecast.inputs.sample import Ties, matched_outcomes, tied_rows
 from hedgecast.inputs.times import Delay, Unit, as_times, in_rows_or_times, moments
 from hedgecast.measure.audit import Audit
@@ -81,8 +82,6 @@ class StreamBacktest(Reported):
         What the verdict goes by: the decision's cost if there is one, and otherwise the log loss for rare events.
     saving : Estimate
         The fall in that measure per row, with a 95% interval by blocks of time and by clusters.
-    helps : bool
-        Whether that interval lies above zero.
     units : Units
         The blocks and clusters behind the interval.
     loss_before : float
@@ -100,14 +99,12 @@ class StreamBacktest(Reported):
     history: tuple[Checkpoint, ...]
     measure: str
     saving: Estimate
-    helps: bool
     units: Units
     loss_before: float
     conclusion: GainConclusion = "cannot tell"
     hiding: HidingCost | None = None
 
 
-@by_or_groups
 def backtest(
     forecaster: Forecaster,
     p: ArrayLike,
@@ -127,7 +124,7 @@ def backtest(
     classes: Classes | None = None,
     ties: Ties | None = None,
 ) -> StreamBacktest:
-    """Run a log through a forecaster as if live, and say whether that helps. `replay` is another word for it.
+    """Run a log through a forecaster as if live, and say whether that helps.
 
     Each forecast is made before its outcome is learned from (prequential evaluation, or progressive validation).
 
@@ -162,8 +159,8 @@ def backtest(
     --------
     >>> import hedgecast as hc
     >>> found = backtest(hc.Recalibrator(seed=0), [0.9] * 1000, [0, 1] * 500, delay=10)
-    >>> round(found.before.brier, 2), round(found.after.brier, 1), found.helps
-    (0.41, 0.3, True)
+    >>> round(found.before.brier, 2), round(found.after.brier, 1), found.conclusion
+    (0.41, 0.3, 'better')
     """
     aligned(p=p, y=y, issued_at=issued_at, known_at=known_at, settle_at=settle_at, clusters=clusters)
     if delay is not None:
@@ -214,9 +211,6 @@ def backtest(
     trial = Trial(copy.deepcopy(forecaster), len(codes), values.size, forecaster.decision, delay, names)
     trial.run(log)
     return trial.result(period)
-
-
-replay = backtest
 
 
 def require_a_delay(forecaster: Forecaster, *given: Any) -> None:
@@ -373,7 +367,6 @@ class Trial:
             history=tuple(self._history),
             measure=saving.measure,
             saving=saving.per_row,
-            helps=saving.per_row.low > 0,
             units=saving.units,
             loss_before=saving.before,
             conclusion=saving.conclusion,

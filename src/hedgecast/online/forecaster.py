@@ -9,7 +9,7 @@ from hedgecast.decide.decision import Decision
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Bools, Floats, Ints, Scale, aligned, column, plain, scores
 from hedgecast.inputs.labels import Classes, Label, one_outcome, outcomes
-from hedgecast.inputs.options import by_or_groups, choice, either, seed_or_none
+from hedgecast.inputs.options import choice, seed_or_none
 from hedgecast.inputs.sample import Ties, matched_outcomes, tied_rows
 from hedgecast.inputs.times import Age, Delay, Moment, age, in_rows_or_times
 from hedgecast.online.promises import status_of
@@ -96,7 +96,6 @@ class Forecaster(Streaming):
             self.stream.change_decision(value)
         object.__setattr__(self, name, value)
 
-    @by_or_groups
     def distribution(
         self, score: Any = None, *, groups: Any = None, features: Any = None, at: Moment | None = None, data: Any = None
     ) -> tuple[Floats, Floats]:
@@ -123,7 +122,6 @@ class Forecaster(Streaming):
         at: Moment | None = None,
         settle_at: Moment | None = None,
         data: Any = None,
-        by: Any = None,
     ) -> Issued:
         """Issue one forecast. Ids count up from 0, through `replay` too.
 
@@ -141,8 +139,6 @@ class Forecaster(Streaming):
             This row's own settling time, in place of `settle_after`: a booking's arrival date, say.
         data : mapping, optional
             The row's value of each column that the decision's table names.
-        by : label, sequence or mapping, optional
-            Another word for `groups`.
 
         Raises
         ------
@@ -157,8 +153,6 @@ class Forecaster(Streaming):
         >>> issued.id, round(issued.p, 6)
         (0, 0.3)
         """
-        if by is not None:  # A single step is too short to afford `by_or_groups`.
-            groups = either(groups, by, "by= and groups=")
         decision = self.decision
         amounts = None if decision is None and data is None else self.amounts_in(data, [score])
         key, p = self.stream.issue(score, groups, features, amounts, at, settle_at)
@@ -205,8 +199,6 @@ class Forecaster(Streaming):
             y = one_outcome(y, self.algorithm.n_classes, pos_label, classes)
         self.stream.observe(id, y, at)
 
-    resolve = observe
-
     def advance(self, to: Moment) -> None:
         """Let time pass without a forecast, so that all that is due before `to` settles or expires.
 
@@ -231,7 +223,6 @@ class Forecaster(Streaming):
         """
         self.stream.advance(to)
 
-    @by_or_groups
     def replay(
         self,
         p: ArrayLike | None = None,

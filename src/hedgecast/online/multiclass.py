@@ -23,7 +23,7 @@ from hedgecast.inputs.arrays import (
     scores,
 )
 from hedgecast.inputs.labels import Classes
-from hedgecast.inputs.options import by_or_groups, choice, whole
+from hedgecast.inputs.options import choice, whole
 from hedgecast.inputs.times import Age, Moment
 from hedgecast.online.claims import NEW_IN_FORMAT_4, Claims, Growth, from_format_3, head_start, promise_on
 from hedgecast.online.exploring import Exploring
@@ -399,7 +399,6 @@ class MulticlassRecalibrator(Forecaster):
         """
         self.algorithm.reset_tracker()
 
-    @by_or_groups
     def distribution(
         self, score: Any = None, *, groups: Any = None, features: Any = None, at: Moment | None = None, data: Any = None
     ) -> tuple[Floats, Floats]:

@@ -11,7 +11,7 @@ from hedgecast.inputs import limits
 from hedgecast.inputs.arrays import READABLE, Floats, Scale, aligned, plain
 from hedgecast.inputs.features import feature_names
 from hedgecast.inputs.labels import Label
-from hedgecast.inputs.options import by_or_groups, choice, whole
+from hedgecast.inputs.options import choice, whole
 from hedgecast.inputs.times import Age
 from hedgecast.online.context import ContextRecalibration
 from hedgecast.online.exploring import Exploring
@@ -75,7 +75,6 @@ class Recalibrator(Forecaster):
 
     algorithm: Recalibration
 
-    @by_or_groups
     def __init__(
         self,
         *,
@@ -130,7 +129,6 @@ class Recalibrator(Forecaster):
         """The edges of the cells on which the error is promised, from 0 to 1."""
         return np.array(self.algorithm.state.edges)
 
-    @by_or_groups
     def fit(
         self,
         p: ArrayLike,

@@ -6,8 +6,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from hedgecast.measure.audit import Audit
+from hedgecast.measure.conclusions import LEVEL
 from hedgecast.measure.costs import CostCurve
-from hedgecast.measure.findings import LEVEL, Findings
+from hedgecast.measure.findings import Findings
 from hedgecast.measure.intervals import Estimate
 from hedgecast.measure.ranking import RocCurve
 from hedgecast.measure.reliability import ReliabilityCurve

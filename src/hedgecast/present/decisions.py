@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from hedgecast.decide.decision import Review
+from hedgecast.decide.reviews import Review
 from hedgecast.decide.triage.strategy import Plan
 from hedgecast.present.blocks import MOST_ROWS, Block, Grid, blocks_of, formatted
 

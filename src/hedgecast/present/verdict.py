@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from hedgecast.measure.conclusions import Conclusion
-from hedgecast.measure.findings import LEVEL, ClassAudit, Findings, GroupAudit, Units
+from hedgecast.measure.conclusions import LEVEL, Conclusion
+from hedgecast.measure.findings import ClassAudit, Findings, GroupAudit, Units
 from hedgecast.measure.periods import Period
 from hedgecast.measure.scores import is_rare
 from hedgecast.measure.slices import Condition, SliceAudit

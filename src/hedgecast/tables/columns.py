@@ -49,7 +49,7 @@ class Columns:
     meanings: Meanings = field(default_factory=Meanings)
     weight: str | None = None
     trials: str | None = None
-    by: Sequence[str] = ()
+    groups: Sequence[str] = ()
     features: Sequence[str] = ()
     other_models: Sequence[str] = ()
     amounts: Sequence[str] = ()
@@ -89,7 +89,7 @@ class Columns:
         return [
             *self.scores,
             *self.reference,
-            *self.by,
+            *self.groups,
             *self.outcome,
             *self.features,
             *self.other_models,

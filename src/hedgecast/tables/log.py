@@ -68,7 +68,7 @@ class Log:
         self._start_counting()
         self._check_columns(in_order)
         self._fields = {f"p{i}": fields.score(table, name, columns.scale) for i, name in enumerate(columns.scores)}
-        self._fields |= {f"by{i}": fields.group(table, name) for i, name in enumerate(columns.by)} | (extra or {})
+        self._fields |= {f"by{i}": fields.group(table, name) for i, name in enumerate(columns.groups)} | (extra or {})
         first = "issued_at" if columns.issued_at else "known_at" if columns.known_at else None
         self._order = [first, *self._fields] if first and in_order else []
         for i, name in enumerate(columns.reference):
@@ -158,7 +158,7 @@ class Log:
                 batch.values["p"] = np.column_stack((batch["p"], *others))
             named = (
                 ("features", "feature", columns.features),
-                ("groups", "by", columns.by),
+                ("groups", "by", columns.groups),
                 ("data", "amount", columns.amounts),
             )
             for role, stem, names in named:

@@ -22,7 +22,6 @@ from hedgecast.inputs import InputError, arrays
 from hedgecast.inputs.arrays import Floats, Scale, even_chance
 from hedgecast.inputs.errors import CellError, import_extra
 from hedgecast.inputs.labels import Classes, Coded, Label, crossed, group_labels, identity
-from hedgecast.inputs.options import by_or_groups
 from hedgecast.inputs.sample import Ties, with_zero_weights
 from hedgecast.inputs.trials import counts
 from hedgecast.measure import missing
@@ -51,7 +50,6 @@ _UTC = ("UTC", "Etc/UTC", "GMT", "Etc/GMT", "Z", "+00:00")
 _PART = "summary string, unresolved long, answers array<double>, error string"
 
 
-@by_or_groups
 def summarize(
     frame: "DataFrame",
     *,

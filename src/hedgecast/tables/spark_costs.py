@@ -12,7 +12,7 @@ from hedgecast.decide.reviews import review_of
 from hedgecast.inputs import InputError
 from hedgecast.inputs.sample import with_zero_weights, without_zero_weights
 from hedgecast.inputs.trials import counts
-from hedgecast.measure.audit import DecisionCost
+from hedgecast.measure.findings import DecisionCost
 from hedgecast.measure.summary import Summary
 from hedgecast.tables.spark_columns import by_number, has_forecast, is_filled, places_of, scores_in, values_of
 

@@ -116,9 +116,7 @@ def forecast(
     ledger: Book,
     file: File = None,
     key: Key,
-    prob: Annotated[
-        list[str] | None, option("The column of scores, or one for each class.", "COL", None, "--prob", "--score")
-    ] = None,
+    prob: Annotated[list[str] | None, option("The column of scores, or one for each class.", "COL")] = None,
     out: Annotated[Path, option("Write the rows, with their forecasts, to this file.", "FILE")],
     issued_at: IssuedAt = None,
     settle_at: SettleAt = None,
@@ -148,7 +146,7 @@ def forecast(
         (),
         scale or algorithm.scale,
         algorithm.scale,
-        by=getattr(forecaster, "groups", None) or (),
+        groups=getattr(forecaster, "groups", None) or (),
         features=getattr(forecaster, "features", None) or (),
         other_models=other_models or (),
         amounts=[row_price] if row_price else amount_columns(decision),
@@ -220,7 +218,7 @@ def observe(
     labels: Labels,
     reading: Reading,
 ) -> Result:
-    """Store outcomes, and learn from them. A key that was never forecast is a bad row. Also `resolve`."""
+    """Store outcomes, and learn from them. A key that was never forecast is a bad row."""
     book = Ledger(ledger)
     forecaster = forecaster_of(book)
     counts = Counter(new=0, repeated=0, late=0)

@@ -23,8 +23,6 @@ from hedgecast.inputs.times import Delay, in_rows_or_times, moments
 from hedgecast.measure.conclusions import COST_SHARE, GainConclusion, conclusion_of_gain
 from hedgecast.measure.intervals import Estimate
 
-__all__ = ["RentOrBuyBacktest", "RuleResult", "backtest"]
-
 RISK = 0.1  # Of the conformal intervals.
 DOUBT = 0.5
 
@@ -33,8 +31,8 @@ DOUBT = 0.5
 class RentOrBuyBacktest(Backtested):
     """`models` are ranked by the learned rule's objective, and `rules` use the first. Intervals are 95%.
 
-    `helps` is whether the learned rule beats breaking even by more than noise. `conclusion` is "no gain that
-    matters" if the gain is shown to be under 1%, or else "better" if it helps, and otherwise "cannot tell".
+    `conclusion` is "no gain that matters" if the learned rule's gain over breaking even is shown to be under 1%, or
+    else "better" if it is more than noise, and otherwise "cannot tell".
     `without_cap` is the learned rule with no `max_ratio`, if that is "better" and the capped one is not.
     """
 
@@ -46,7 +44,6 @@ class RentOrBuyBacktest(Backtested):
     objective: Objective
     rules: tuple[RuleResult, ...]
     models: tuple[Ranked, ...]
-    helps: bool
     # The learned rule, fitted on all the history with the first model's score. It has none if it uses features.
     edges: tuple[float, ...] = ()
     buy_times: tuple[float, ...] = ()
@@ -177,7 +174,6 @@ def backtest(
         objective=objective,
         rules=results,
         models=models,
-        helps=gain.low > 0,
         conclusion=conclusion,
         edges=tuple(learned.edges_.tolist()) if features is None else (),
         buy_times=tuple(learned.buy_times_.tolist()) if features is None else (),

@@ -145,8 +145,6 @@ class LiveRentOrBuy(Streaming):
         """
         self.stream.observe(id, self.algorithm.read_outcome(duration, None, None), None)
 
-    resolve = observe
-
     def replay(
         self,
         score: ArrayLike | None,

@@ -23,14 +23,13 @@ from hedgecast.stream.clock import Clock
 class LiveBacktest(Backtested):
     """Three `rules` on the last `test_rows`: breaking even, a frozen rule, and the live one. Intervals are 95%.
 
-    `helps` says whether the live rule beats breaking even, in its `objective`, by more than noise. `conclusion` is as
-    in `RentOrBuyBacktest`. `without_cap` is a frozen rule with no `max_ratio`, if only that one is "better".
+    `conclusion` is as in `RentOrBuyBacktest`, for the live rule in its `objective`. `without_cap` is a frozen rule with
+    no `max_ratio`, if only that one is "better".
     """
 
     test_rows: int
     objective: Objective
     rules: tuple[RuleResult, ...]
-    helps: bool
     conclusion: GainConclusion = "cannot tell"
     without_cap: RuleResult | None = None
 
@@ -63,8 +62,8 @@ def backtest_live(
 
     Examples
     --------
-    >>> backtest_live(LiveRentOrBuy(price=10, seed=0), [0, 1] * 500, [3, 60] * 500).helps
-    True
+    >>> backtest_live(LiveRentOrBuy(price=10, seed=0), [0, 1] * 500, [3, 60] * 500).conclusion
+    'better'
     """
     aligned(durations=durations, issued_at=issued_at, known_at=known_at)
     delay, known_at = in_rows_or_times(delay, issued_at, known_at)
@@ -96,7 +95,6 @@ def backtest_live(
             Rule("live", later.paid_at(live[test]), capped.cap),
         ]
     )
-    helps = standings.policies[0].gap.low > 0
     may_be_the_cap = standings.conclusion != "better" and rule.max_ratio and not later.if_it_helps(capped)
     without_cap = later.if_it_helps(frozen(None)) if may_be_the_cap else None
-    return LiveBacktest(len(b), rule.objective, rules, helps, standings.conclusion, without_cap, standings=standings)
+    return LiveBacktest(len(b), rule.objective, rules, standings.conclusion, without_cap, standings=standings)

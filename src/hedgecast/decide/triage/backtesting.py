@@ -12,7 +12,7 @@ from hedgecast.decide.triage.strategy import STRATEGIES, Triage, jobs_of
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, Ints, aligned
 from hedgecast.inputs.labels import Label, factorize
-from hedgecast.inputs.options import by_or_groups, either, whole
+from hedgecast.inputs.options import whole
 from hedgecast.measure.conclusions import GainConclusion
 from hedgecast.measure.dependence import Dependence, Partition, dependence_of
 from hedgecast.measure.intervals import Estimate
@@ -45,13 +45,11 @@ class TriageBacktest(Backtested):
     conclusion: GainConclusion = "cannot tell"
 
 
-@by_or_groups
 def backtest(
     y: ArrayLike,
     p: Any,
     triage: Triage,
     *,
-    queues: ArrayLike | None = None,
     queue_size: int | None = None,
     groups: ArrayLike | None = None,
     clusters: ArrayLike | None = None,
@@ -71,8 +69,8 @@ def backtest(
         The chance that each job is high, or rival models by name.
     triage : Triage
         The strategy to judge.
-    queues, groups : array-like, optional
-        Under either word, a label for each row's queue.
+    groups : array-like, optional
+        A label for each row's queue.
     queue_size : int, optional
         Asks for the exact mean over all queues of this size that can be drawn from the rows.
     clusters, sample_weight, pos_label
@@ -86,13 +84,12 @@ def backtest(
     0.375
     """
     triage.require_free_resuming()
-    queues = either(queues, groups, "queues= and groups=")
-    aligned(y=y, queues=queues)
+    aligned(y=y, groups=groups)
     samples = {name: jobs_of(y, values, pos_label) for name, values in named_columns(p, "p").items()}
-    if not samples or (queues is not None and queue_size is not None):
-        raise InputError("give one model or more, and at most one of queues and queue_size")
+    if not samples or (groups is not None and queue_size is not None):
+        raise InputError("give one model or more, and at most one of groups and queue_size")
     highs = next(iter(samples.values())).y
-    labels, queue = factorize(np.zeros(len(highs)) if queues is None else queues, "queues")
+    labels, queue = factorize(np.zeros(len(highs)) if groups is None else groups, "groups")
     queue = np.argsort(np.argsort(list(map(str, labels))))[queue]
     # One fixed order of rows, so that not even the rounding of a sum depends on the one given.
     order = np.lexsort((highs, *(sample.p for sample in samples.values()), queue))

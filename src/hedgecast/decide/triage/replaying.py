@@ -168,9 +168,6 @@ def backtest_queue(
     )
 
 
-replay = backtest_queue
-
-
 def _arrivals(issued_at: ArrayLike, unit: str | None, has_lengths: bool) -> Floats:
     """When the jobs arrived, in the unit of their lengths."""
     arrivals, kind = moments(issued_at, "issued_at")

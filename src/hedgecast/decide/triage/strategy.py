@@ -56,9 +56,6 @@ class PairCounts:
     N: float
 
 
-Counts = PairCounts  # Its released name.
-
-
 class Triage(Saveable):
     """How to work jobs that each cost `high` or `low` (w₁, w₀) for every unit of time until they are done.
 

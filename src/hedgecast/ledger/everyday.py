@@ -1,5 +1,0 @@
-"""A released import path."""
-
-from hedgecast.ledger.results import Forecasts
-
-__all__ = ["Forecasts"]

@@ -1,5 +1,0 @@
-"""A released import path."""
-
-from hedgecast.ledger.results import Observed
-
-__all__ = ["Observed"]
