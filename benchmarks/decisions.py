@@ -7,8 +7,8 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 import hedgecast as hc
 from benchmarks.harness import DATA, SPEED, publish, race, table, within
 from hedgecast.decide import rent_or_buy as rb
-from hedgecast.present import blocks_of
-from hedgecast.studies import sepsis
+from hedgecast.theory import sepsis
+from hedgecast.views import blocks_of
 
 
 def speed():

@@ -11,9 +11,10 @@ from scipy.optimize import linprog
 
 import hedgecast as hc
 from benchmarks.harness import DATA, SPEED, faster, publish, race, seconds, table
-from hedgecast.online import games
-from hedgecast.online.adversaries import Contrarian, Regretful, play
-from hedgecast.online.kernels import multiclass, simplex
+from hedgecast.online.kernels import multiclass
+from hedgecast.theory import games
+from hedgecast.theory.adversaries import Contrarian, Regretful, play
+from hedgecast.theory.kernels import simplex
 from tests import streams
 
 rng = np.random.default_rng(0)

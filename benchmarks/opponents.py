@@ -6,7 +6,7 @@ import numpy as np
 
 import hedgecast as hc
 from benchmarks.harness import publish, table
-from hedgecast.online.adversaries import Contrarian
+from hedgecast.theory.adversaries import Contrarian
 from tests.opponents import Fraudster, Pinner, Punisher, duel
 
 ROUNDS, RUNS = 100_000, 3

@@ -10,8 +10,8 @@ from sklearn.linear_model import LogisticRegression
 
 import hedgecast as hc
 from benchmarks.harness import DATA, ROOT, publish, table
-from hedgecast.online.adversaries import Contrarian, play
 from hedgecast.report import plot_brier, plot_error
+from hedgecast.theory.adversaries import Contrarian, play
 
 REFITS, WINDOW = 100, 0.1
 

@@ -1,11 +1,14 @@
-"""A forecaster of your own, in one file: the observed rate in each bin of the score. It can be saved like any other."""
+"""Two forecasters of your own. Each can be saved, backtested and kept in a ledger like any other.
+
+The first is of a yes or a no: the observed rate in each bin of the score. The second is of a real number.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
 import hedgecast as hc
-from hedgecast.online.algorithm import FORECAST, SCORE, Algorithm, Assessment, Kernels, kernel
+from hedgecast.online.algorithm import FORECAST, SCORE, Algorithm, Assessment, Kernels, Quantity, kernel
 
 
 class State(NamedTuple):
@@ -66,6 +69,46 @@ class BinRates(hc.Forecaster):
         )
 
 
+class Level(NamedTuple):
+    """The model's recent mean error."""
+
+    shift: np.ndarray
+    speed: np.ndarray
+
+
+@kernel
+def issue_shifted(state, record, draw, most_open):
+    record[FORECAST] = record[SCORE] + state.shift[0]
+    return record[FORECAST]
+
+
+@kernel
+def update_shift(state, record, outcome, n_open):
+    state.shift[0] += state.speed[0] * (outcome - record[SCORE] - state.shift[0])
+
+
+class Shifting(Algorithm):
+    kind = Quantity()  # Its scores, forecasts and outcomes are any numbers, and it is judged by its squared error.
+    kernels = Kernels(None, issue_shifted, update_shift)
+
+    def __init__(self, memory):
+        self.state = Level(np.zeros(1), np.array([1 / memory]))
+
+    def assess(self, counts):
+        return Assessment(error=float("nan"))
+
+
+@hc.register
+class RecentError(hc.Forecaster):
+    """Adds to a model's forecast of a number its mean error over about the last `memory` outcomes."""
+
+    def __init__(self, *, memory=50, seed=None, settle_after=None, expire_after=None):
+        if memory < 1:
+            raise hc.InputError(f"memory must be 1 or more, not {memory}")
+        self.memory = memory
+        super().__init__(Shifting(memory), seed=seed, settle_after=settle_after, expire_after=expire_after)
+
+
 if __name__ == "__main__":
     log = hc.flights()
     forecaster = BinRates(bins=20)
@@ -73,3 +116,8 @@ if __name__ == "__main__":
     print(hc.brier_score(log["late"], forecasts))
     hc.save(forecaster, "bin_rates.json")
     print(hc.load("bin_rates.json").status())
+
+    # A thermometer's forecasts run two degrees too warm.
+    rng = np.random.default_rng(0)
+    degrees = np.round(rng.normal(0, 5, 2000))
+    print(hc.backtest(RecentError(), degrees + rng.normal(2, 1, 2000), degrees, delay=3).verdict)

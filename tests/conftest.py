@@ -1,6 +1,7 @@
 import itertools
 import json
 import os
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -34,10 +35,14 @@ def pytest_collection_modifyitems(config, items):
     items[:] = [item for item in items if not is_repeat(item)]
 
 
+def pytest_addoption(parser):
+    parser.addoption("--machine-code", action="store_true", help="compile each kernel, however little it has to do")
+
+
 @pytest.fixture(autouse=True)
-def machine_code():
-    """Which way a kernel runs would otherwise depend on the tests before it. test_first_call.py has the other way."""
-    with jit.as_machine_code():
+def machine_code(request):
+    """Small cases run as plain Python, as they do for a user. test_first_call.py holds both ways to the same bits."""
+    with jit.as_machine_code() if request.config.getoption("--machine-code") else nullcontext():
         yield
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import hedgecast as hc
-from hedgecast.online.adversaries import Contrarian
+from hedgecast.theory.adversaries import Contrarian
 
 
 def draw_from(score, rng):

@@ -27,7 +27,7 @@ def with_code():
         marks = []
         if any("pyspark" in code for _, code in blocks(page)):
             marks.append(pytest.mark.spark)
-        if page.name == "guide-late-labels.md":
+        if page.name.startswith("guide-"):
             marks.append(pytest.mark.slow)
         yield pytest.param(page, id=page.name, marks=marks)
 

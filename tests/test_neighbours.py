@@ -56,5 +56,6 @@ def test_a_feature_that_lightgbm_cannot_tell_from_zero(rng):
     assert calibrator.n_trees_ == 0
 
 
+@pytest.mark.slow
 def test_a_model_with_trees_works_after_a_fork(tmp_path):
     subprocess.run([sys.executable, "-c", FORKING], cwd=tmp_path, env=os.environ | {"OMP_NUM_THREADS": "4"}, check=True)

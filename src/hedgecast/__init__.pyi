@@ -38,19 +38,19 @@ from .measure.smooth import smooth_calibration_error as smooth_calibration_error
 from .measure.summary import Summary as Summary
 from .online.backtesting import backtest as backtest
 from .online.forecaster import Forecaster as Forecaster
-from .online.hedging import Calibeater as Calibeater
-from .online.hedging import FosterHart as FosterHart
-from .online.hedging import Rounder as Rounder
 from .online.multiclass import MulticlassRecalibrator as MulticlassRecalibrator
-from .online.planning import rounds_needed as rounds_needed
 from .online.recalibrator import Recalibrator as Recalibrator
-from .online.simplex import SimplexHedger as SimplexHedger
-from .online.tree import TreeCal as TreeCal
 from .precompiling import precompile as precompile
 from .saving import load as load
 from .saving import register as register
 from .saving import save as save
 from .sql.export import to_sql as to_sql
 from .tables.flights import flights as flights
+from .theory.hedging import Calibeater as Calibeater
+from .theory.hedging import FosterHart as FosterHart
+from .theory.hedging import Rounder as Rounder
+from .theory.planning import rounds_needed as rounds_needed
+from .theory.simplex import SimplexHedger as SimplexHedger
+from .theory.tree import TreeCal as TreeCal
 
 __version__: str

@@ -5,7 +5,6 @@ Both ways give the same bits. Numba is imported only when some kernel first need
 
 import functools
 import hashlib
-import inspect
 import logging  # noqa: F401
 import os
 import sys
@@ -13,7 +12,7 @@ import threading
 import time
 import types
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -21,6 +20,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from hedgecast import interpreting, progress
+from hedgecast.caching import fingerprint, with_a_forgiving_cache
 
 F = TypeVar("F", bound=Callable[..., Any])
 R = TypeVar("R")
@@ -182,31 +182,9 @@ class _Kernel:
         function = _copy_of(self.py_func)
         function.__qualname__ += f"_{fingerprint(function.__module__)}{'' if has_wrapper else '_inner'}"
         try:
-            return _with_a_forgiving_cache(numba.njit(cache=True, **options)(function))
+            return with_a_forgiving_cache(numba.njit(cache=True, **options)(function))
         except RuntimeError:  # No folder for the cache is writable: compile in each process.
             return numba.njit(**options)(function)
-
-
-def _with_a_forgiving_cache(dispatcher: Any) -> Any:
-    """The cache is only an aid. What cannot be read is compiled again, and what cannot be written is not kept."""
-    if (cache := getattr(dispatcher, "_cache", None)) is None:
-        return dispatcher
-    load, save = cache.load_overload, cache.save_overload
-
-    def load_overload(*args: Any) -> Any:
-        try:
-            return load(*args)
-        except Exception:  # A damaged pickle may raise anything.
-            with suppress(OSError):
-                cache.flush()
-            return None
-
-    def save_overload(*args: Any) -> None:
-        with suppress(Exception):
-            save(*args)
-
-    vars(cache).update(load_overload=load_overload, save_overload=save_overload)
-    return dispatcher
 
 
 def _starts_with_a_state(args: tuple[Any, ...]) -> bool:
@@ -227,23 +205,6 @@ def _copy_of(function: Any, **names: Any) -> Any:
     copy.__qualname__ = function.__qualname__
     copy.__defaults__ = function.__defaults__
     return copy
-
-
-@functools.cache
-def fingerprint(module: str) -> str:
-    """A hash of a module's source, of the constants that it imports, and of the modules whose kernels it imports."""
-    found = sys.modules[module]
-    try:
-        digest = hashlib.sha256(inspect.getsource(found).encode())
-    except (OSError, TypeError):  # Code that was typed into a notebook has no file, so it matches no other run's.
-        return os.urandom(6).hex()
-    for name, value in sorted(vars(found).items()):
-        if isinstance(value, _Kernel):
-            if value.py_func.__module__ != module and value.py_func.__module__ in sys.modules:
-                digest.update(fingerprint(value.py_func.__module__).encode())
-        elif name.isupper() and (isinstance(value, int | float | tuple) or hasattr(value, "tolist")):
-            digest.update(repr(value.tolist() if hasattr(value, "tolist") else value).encode())
-    return digest.hexdigest()[:12]
 
 
 def kernel(function: F) -> F:

@@ -67,7 +67,7 @@ def _for_stream(forecaster: Streaming) -> None:
 
     algorithm = forecaster.algorithm
     kernels = algorithm.kernels
-    outcome = algorithm.outcome_type(0).item()
+    outcome = algorithm.kind.outcome_type(0)
     single_steps = [
         (kernels.distribution, (0,)),
         (kernels.issue, (0.0, 0)),

@@ -10,7 +10,7 @@ import numpy as np
 
 def in_words(value: Any) -> str:
     """A small value, such as an estimate, as people write it."""
-    from hedgecast.present import text_of
+    from hedgecast.views import text_of
 
     return text_of(value)
 
@@ -47,12 +47,12 @@ class Shown:
         return dict(jsonable(self))
 
     def __repr__(self) -> str:
-        from hedgecast.present import plain_text
+        from hedgecast.views import plain_text
 
         return plain_text(self)
 
     def _repr_html_(self) -> str:
-        from hedgecast.present import notebook_html
+        from hedgecast.views import notebook_html
 
         return notebook_html(self)
 
@@ -63,7 +63,7 @@ class Judged(Shown):
     verdict: str
 
     def __post_init__(self) -> None:
-        from hedgecast.present import worded_fields
+        from hedgecast.views import worded_fields
 
         vars(self).update(worded_fields(self))
 

@@ -177,7 +177,7 @@ def _encode(value: Any) -> Any:
     return plain(value)
 
 
-def _decode(fields: dict[str, Any]) -> Any:
+def _decode(fields: dict[str, Any], version: int) -> Any:
     kind = fields.get("$")
     if kind is None:
         return fields
@@ -192,7 +192,12 @@ def _decode(fields: dict[str, Any]) -> Any:
     if cls is None:
         raise InputError(f"{kind!r} is not a class of this release. If it is your own, register it before loading")
     obj = cls(**fields["settings"])
-    obj.restore_state(fields["state"])
+    if version == VERSION:
+        obj.restore_state(fields["state"])
+    else:
+        from hedgecast.migrate.models import restore  # It imports every class that has had another format.
+
+        restore(obj, fields["state"])
     return obj
 
 
@@ -226,7 +231,7 @@ def loads(text: str | bytes, source: str) -> Any:
         )
         body = _canonical(document["object"])
         require(_checksum(body) == document["sha256"], "it was damaged or edited: restore it from a copy")
-        obj = json.loads(body, object_hook=_decode)
+        obj = json.loads(body, object_hook=functools.partial(_decode, version=version))
         require(isinstance(obj, Saveable), "it holds no model")
     except InputError as error:
         raise InputError(f"{source} is not a usable hedgecast model: {error}") from None

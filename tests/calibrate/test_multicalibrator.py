@@ -33,6 +33,7 @@ def test_with_nothing_to_find_it_is_platt_scaling(rng):
     np.testing.assert_allclose(found.predict(p, features=frame), hc.Platt().fit(p, y).predict(p))
 
 
+@pytest.mark.slow
 def test_repeated_events_are_not_learned_by_heart(rng):
     log = logs.repeated(rng, 200, 60)
     features = {"trait": rng.normal(size=200)[log.cluster]}

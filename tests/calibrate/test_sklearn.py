@@ -16,6 +16,7 @@ import hedgecast as hc
 from hedgecast.calibrate.sklearn import CalibratedClassifier, scorer
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @parametrize_with_checks([CalibratedClassifier(), CalibratedClassifier(calibrator=hc.Platt())])
 def test_estimator_checks(estimator, check):

@@ -113,6 +113,7 @@ def test_an_alarm_can_set_the_exit_status(run):
 HIDING = ["--cost", "allow=0,70", "--cost", "block=30,0", "--hides", "block"]
 
 
+@pytest.mark.slow
 def test_a_daily_job_explores_overrides_and_keeps_its_hiding_through_new_costs(run):
     Path("day.csv").write_text("id,p\n" + "".join(f"k{row},{0.9 if row else 0.1}\n" for row in range(200)))
     run("ledger", "init", "a.db", *HIDING, "--explore", "0.25", "--explore-up-to", "100", "--seed", "0")

@@ -140,6 +140,7 @@ def python(code, **variables):
     )
 
 
+@pytest.mark.slow
 def test_a_damaged_or_full_cache_stops_nothing(tmp_path):
     work = (
         "import numpy as np, hedgecast as hc; print(hc.Summary().update(np.arange(10**6) % 2, np.full(10**6, .5)).rows)"

@@ -8,10 +8,10 @@ import pytest
 from sklearn.isotonic import IsotonicRegression
 
 import hedgecast as hc
+from hedgecast.backtesting.runner import Backtest, Policy
 from hedgecast.decide import rent_or_buy as rb
 from hedgecast.decide import triage
-from hedgecast.decide.policies import Backtest, Policy
-from hedgecast.present import blocks_of
+from hedgecast.views import blocks_of
 
 
 def needs(rng, rows):
@@ -19,6 +19,7 @@ def needs(rng, rows):
     return score, rng.lognormal(2.3 + 1.5 * score)
 
 
+@pytest.mark.slow
 def test_the_fitted_rules_are_those_of_the_earlier_rows_alone(rng):
     score, durations = needs(rng, 4000)
     durations[2000:] = np.where(score[2000:] > 0, 3, 60)  # A fit that saw these would do far better on them.
@@ -99,6 +100,7 @@ def values(estimates):
     return [each.value for each in estimates]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backtest", [*LEARNERS, of_queue])
 def test_changing_later_rows_changes_no_earlier_choice(backtest, rng):
     log = history(rng)
@@ -154,7 +156,7 @@ def test_a_job_of_twice_the_weight_stands_for_two(queues, rng):
     twice = pd.concat([log, log[~log.y]])
 
     def regrets(log, **options):
-        options |= {"queues": log.day} if "queues" in queues else queues
+        options |= {"groups": log.day} if "queues" in queues else queues
         found = triage.backtest(log.y, log.p, TRIAGE, **options)
         return np.array([each.regret.value for each in found.strategies]) / found.queue_size
 

@@ -45,6 +45,7 @@ def run_days(book, rng, days, rate, lag, settle_at=None):
         yeses[day] = rows[rng.random(200) < rate(day)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("by_row", [False, True])
 def test_an_alarm_and_a_window_go_by_the_forecasts_own_dates(by_row, tmp_path, rng):
     age = timedelta(days=100 if by_row else 60)

@@ -16,13 +16,14 @@ import numpy as np
 import pytest
 
 import hedgecast as hc
-from hedgecast.ledger import sqlite, upgrades
+from hedgecast.ledger import sqlite
 from hedgecast.ledger.sqlite import uri_of
+from hedgecast.migrate import tables
 from tests.ledger.crashes import FORK, contents, kill_repeatedly, work
 from tests.stored import FORMATS
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-UPGRADE = upgrades.statements_from(1, sqlite.TYPES)
+UPGRADE = tables.statements_from(1, sqlite.TYPES)
 
 
 @pytest.fixture
@@ -147,7 +148,7 @@ def old(tmp_path):
 
 def die_after(statements, path):
     steps = itertools.chain(UPGRADE[:statements], iter(lambda: os.kill(os.getpid(), signal.SIGKILL), 1))
-    upgrades.statements_from = lambda version, types: steps
+    tables.statements_from = lambda version, types: steps
     sqlite.SETTINGS += "; PRAGMA cache_size = 0"  # So that the file itself has been changed by then.
     hc.Ledger(path).forecast("new", 0.5, groups="True")
 

@@ -56,6 +56,7 @@ class Drawn:
         return self.log["settle_at"][rows] if "settle_at" in self.log else None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(33))
 def test_single_steps_equal_replay(seed):
     case = Drawn(seed)
@@ -77,6 +78,7 @@ def test_single_steps_equal_replay(seed):
     assert f.status() == whole.status()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.* known in time")
 @pytest.mark.parametrize("seed", range(0, 44, 3))
 def test_a_ledger_equals_replay_in_little_memory_and_after_a_rebuild(seed, path, monkeypatch):

@@ -23,6 +23,7 @@ def counts(book):
     return {name: getattr(found, name) for name in ("resolved", "open", "hidden", "voided") if getattr(found, name)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("waiting", [{}, SILENCE_IS_NO], ids=str)
 @pytest.mark.parametrize("kind", KINDS)
 def test_two_processes_and_a_rebuild_issue_what_a_replay_does(path, kind, waiting, monkeypatch):
@@ -249,6 +250,7 @@ MISHAPS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MISHAPS)
 def test_explored_rows_with_no_outcome_bar_an_all_clear_and_a_cost(tmp_path, name):
     mishap, options = MISHAPS[name]
@@ -264,6 +266,7 @@ def test_explored_rows_with_no_outcome_bar_an_all_clear_and_a_cost(tmp_path, nam
     assert ("nothing is promised" in found.forecaster.promise.lower()) == (name != "left open")
 
 
+@pytest.mark.slow
 def test_explored_rows_that_are_as_late_as_the_others_are_not_overdue(tmp_path, rng):
     book = hc.Ledger.create(tmp_path / "a.db", hc.Recalibrator(decision=hiding(), explore=0.3, seed=0))
     log = payments(0, days=300)  # With fewer, it is not shown that the half which is reported is like the rest.

@@ -84,7 +84,7 @@ def test_the_commands(run, needs):
         "needs.csv",
         "--duration",
         "minutes",
-        "--prob",
+        "--score",
         "score",
         "--price",
         10,

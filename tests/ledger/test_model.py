@@ -329,6 +329,7 @@ def run_model(path, folder, seed, monkeypatch, steps):
         model.check()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [1, 2, 3])
 def test_what_was_issued_never_changes_and_each_undoing_is_exact(path, tmp_path, seed, monkeypatch):
     run_model(path, tmp_path, seed, monkeypatch, steps=30)

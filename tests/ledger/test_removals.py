@@ -14,7 +14,7 @@ import hedgecast as hc
 from hedgecast.inputs.features import label_key
 from hedgecast.ledger import archive, erasing, pruning
 from hedgecast.ledger.database import Access
-from hedgecast.ledger.ledger import forecaster_of
+from hedgecast.ledger.handle import forecaster_of
 from hedgecast.online.kernels.tokens import key_of
 from hedgecast.saving import loads
 from tests.ledger.crashes import FORK, contents
@@ -186,6 +186,7 @@ def test_a_late_outcome_stays_late_where_the_last_pruned_rows_were_withdrawn(tmp
         book.copy_to(tmp_path / "a.db-journal")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hides", [(), "block"])
 @pytest.mark.parametrize("waiting", WAITING)
 def test_a_pruned_ledger_forecasts_repairs_and_rebuilds_to_the_bit_as_a_whole_one(place, waiting, hides, tmp_path):
@@ -296,6 +297,7 @@ def test_a_time_out_and_a_ledger_without_times_are_pruned_and_erased(path, tmp_p
     assert hc.Ledger(path).start("next", 0.5).buy_time >= 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("job", ["erase", "prune"])
 def test_one_that_is_killed_at_any_point_happens_whole_or_not_at_all(place, job, tmp_path, rng):
     original = hc.Ledger.create(tmp_path / "original.db", hc.Recalibrator(groups="who", expire_after=4, seed=0))

@@ -10,7 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 import hedgecast as hc
 from hedgecast.ledger import learner, relearning
 from hedgecast.ledger.database import Access
-from hedgecast.ledger.ledger import present_of
+from hedgecast.ledger.handle import present_of
 from tests.forecasters import FORECASTERS, WAITING, Case
 from tests.ledger.crashes import contents
 
@@ -38,6 +38,7 @@ def run_days(book, days, rng, rows=40):
             book.observe_many(told[-3], np.ones(len(told[-3]), int), at=START + np.timedelta64(day, "D"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("waiting", WAITING)
 @pytest.mark.parametrize("name", ["Recalibrator", "FosterHart", "TreeCal", "MulticlassRecalibrator with a decision"])
 def test_saving_catching_up_and_rebuilding_all_give_the_same_learner(place, name, waiting, rng, monkeypatch):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import hedgecast as hc
-from hedgecast.ledger.ledger import forecaster_of, present_of
+from hedgecast.ledger.handle import forecaster_of, present_of
 from hedgecast.ledger.relearning import Relearning
 from hedgecast.tables import table
 from tests.ledger.crashes import contents

@@ -6,7 +6,7 @@ import pytest
 from scipy.special import expit, logit
 
 import hedgecast as hc
-from hedgecast.measure.conclusions import conclusion_of_gain
+from hedgecast.backtesting.concluding import Gain
 from hedgecast.measure.intervals import Estimate
 from tests import cases, logs
 
@@ -77,6 +77,7 @@ def random_log(rng):
     return log | {name: value for name, value in options.items() if rng.random() < 0.4}
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("seed", range(4))
 def test_nothing_contradicts_the_conclusion(seed):
@@ -250,8 +251,8 @@ def test_a_backtest_has_three_conclusions(rng):
 
 
 def test_a_gain_is_ruled_out_by_its_interval_alone():
-    assert conclusion_of_gain(Estimate(0, -2, 2), matters=1) == "cannot tell"
-    assert conclusion_of_gain(Estimate(0.5, 0.2, 0.8), matters=1) == "no gain that matters"
+    assert Gain(Estimate(0, -2, 2), loss=100).conclusion == "cannot tell"
+    assert Gain(Estimate(0.5, 0.2, 0.8), loss=100).conclusion == "no gain that matters"
 
 
 def test_a_model_that_is_far_off_is_not_offered_as_it_is(real_data):

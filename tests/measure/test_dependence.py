@@ -29,6 +29,7 @@ def simulated(kind, rng, runs=RUNS):
     return (make(rng, **settings) for _ in range(runs))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_clusters_restore_the_tests_level(kind, rng):
     p_values = [
@@ -40,6 +41,7 @@ def test_clusters_restore_the_tests_level(kind, rng):
     assert 0.01 < clustered <= 0.08
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_bands_and_intervals_cover(kind, rng):
     covered = []
@@ -53,6 +55,7 @@ def test_bands_and_intervals_cover(kind, rng):
     assert (np.mean(covered, axis=0) >= 0.92).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_compare_seldom_names_a_winner_between_equals(kind, rng):
     verdicts = [hc.compare(log.y, logs.rivals(rng, log), clusters=log.cluster).verdict for log in simulated(kind, rng)]
@@ -81,6 +84,7 @@ def test_a_bias_is_found_under_daily_shocks(option, rng):
     assert (np.mean(found, axis=0) >= 0.9).all()
 
 
+@pytest.mark.slow
 def test_the_headline_keeps_its_level_over_groups_and_periods(rng):
     alarms = []
     for log in simulated("daily shocks", rng):
@@ -120,6 +124,7 @@ def test_noes_that_were_sampled_down_leave_both_level_and_power(bias, least, mos
     assert least <= np.mean(found) <= most
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("bias", "least", "most"), [(0, 0, 0.08), (0.8, 0.9, 1)])
 def test_a_backtest_says_that_it_helps_only_when_it_does(bias, least, most, rng):
     assert (

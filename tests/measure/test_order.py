@@ -28,6 +28,7 @@ def share(conclusion, logs):
     return np.mean([hc.audit(y, p).conclusion == conclusion for y, p in logs])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [repeated_events, daily_shocks])
 def test_false_findings_false_all_clears_and_power(kind, rng):
     assert share("miscalibrated", (kind(rng) for _ in range(200))) <= 0.08
@@ -35,6 +36,7 @@ def test_false_findings_false_all_clears_and_power(kind, rng):
     assert share("miscalibrated", (kind(rng, 0.12) for _ in range(50))) >= 0.85
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", [None, "p", "y"])
 def test_independent_rows_keep_their_power_in_any_order(key, rng, monkeypatch):
     logs = []
@@ -178,6 +180,7 @@ def test_real_logs_get_no_advice_to_fit_a_map_that_will_not_last(real_data):
     assert "hedgecast fit" not in found.next_step
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_dated", [True, False])
 def test_a_ledger_finds_a_recent_fault_by_itself(is_dated, rng, tmp_path):
     days = np.arange(60).repeat(800)

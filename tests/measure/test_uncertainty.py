@@ -17,6 +17,7 @@ SOURCES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", SOURCES)
 @pytest.mark.parametrize("weighted", [False, True])
 def test_the_test_keeps_its_level(source, weighted, rng):

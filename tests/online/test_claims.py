@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import hedgecast as hc
-from hedgecast.online.adversaries import Contrarian
 from hedgecast.online.kernels import claims, guard, multiclass, multiclass_guard, recalibrator
+from hedgecast.theory.adversaries import Contrarian
 from tests.naive.claims import Claims, Row
 from tests.opponents import Fraudster, Pinner, Punisher, duel
 
@@ -101,6 +101,7 @@ class Follower:
         return row, values, chances, risks
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("delay", [0, 3])
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_each_round_keeps_to_the_proof(n_classes, delay, rng):
@@ -232,11 +233,13 @@ def test_the_pressure_that_an_earlier_format_brought_widens_the_bounds(n_classes
     assert f.status().harm_bound == pytest.approx(before + math.sqrt(2) * 100 / 5000)
 
 
+@pytest.mark.slow
 def test_the_pinner_with_groups():
     f = recalibrator_for(2, groups="side")
     check_promises(f, duel(f, Pinner(), 20_000, groups=3))
 
 
+@pytest.mark.slow
 def test_the_fraudster_beats_a_forecaster_that_is_only_calibrated():
     class Blind(hc.Recalibrator):
         def distribution(self, score, data):
@@ -269,6 +272,7 @@ def test_the_unit_of_the_costs_changes_no_forecast(n_classes, rng):
         assert bound == pytest.approx(found[0][1], rel=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("by_row", [False, True])
 @pytest.mark.parametrize("kind", ["one column", "two columns", "three columns"])
 def test_at_a_tie_the_regret_is_that_of_the_action_played(kind, by_row):

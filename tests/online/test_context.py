@@ -7,8 +7,8 @@ from scipy.special import expit, logit
 
 import hedgecast as hc
 from hedgecast.online import context
-from hedgecast.online.adversaries import Contrarian, play
 from hedgecast.saving import dumps, loads
+from hedgecast.theory.adversaries import Contrarian, play
 from tests import streams
 
 FEATURES = ["shop", "price", "noise"]
@@ -90,6 +90,7 @@ def test_an_outcome_not_yet_known_changes_no_forecast(rng):
     assert np.flatnonzero(found[0] != found[1])[0] == 1101
 
 
+@pytest.mark.slow
 def test_the_guard_holds_with_context():
     class Twice(Contrarian):
         def score(self, t, rng):

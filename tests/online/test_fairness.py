@@ -15,6 +15,7 @@ EARLY_YES = "A yes after 3 days on average, a no after 30"
 CREDIT = {"approve": [0, 10], "decline": [3, 3]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_classes", [2, 5])
 @pytest.mark.parametrize("lags", streams.LAGS)
 def test_a_calibrated_model_is_left_alone_however_its_outcomes_come(lags, n_classes, rng):
@@ -28,6 +29,7 @@ def test_those_streams_would_do_harm_if_each_outcome_were_learned_as_it_came(lag
     assert streams.rise_in_brier(streams.on_arrival(streams.reported(rng, lags, rows=30_000))) > 0.004
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_classes", [2, 5])
 @pytest.mark.parametrize("lags", streams.BLIND | streams.TELLING)
 def test_a_biased_model_is_still_mended(lags, n_classes, rng):
@@ -69,6 +71,7 @@ def test_the_hotel_file(real_data):
     assert hc.brier_score(log.cancelled, forecasts) <= 0.222
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"settle_after": 30}, {"expire_after": 30}])
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_where_no_age_is_fair_the_raw_score_passes_and_status_names_the_cure(n_classes, options, rng):
@@ -133,6 +136,7 @@ def test_with_a_deadline_what_is_held_does_not_pile_up(rng, monkeypatch):
     assert status.resolved < 5
 
 
+@pytest.mark.slow
 def test_hidden_rows_hold_nothing_up(rng):
     stream = streams.reported(rng, EARLY_YES, rows=40_000, shift=0.8)
     decision = hc.Decision.from_costs(CREDIT, hides="decline")
@@ -164,6 +168,7 @@ def test_one_late_file_is_forgotten(rng):
     assert forecasts[-10_000:].mean() == pytest.approx(stream["y"][-10_000:].mean(), abs=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_an_action_after_which_no_yes_comes_teaches_nothing(n_classes, rng):
     stream = streams.reported(rng, "All after 2 days", rows=12_000, n_classes=n_classes)

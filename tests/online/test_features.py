@@ -38,6 +38,7 @@ COLUMNS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", COLUMNS)
 def test_a_label_is_one_label_however_it_is_typed(kind, rng, tmp_path):
     shop, p, y = by_shop(rng)

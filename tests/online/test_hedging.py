@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import hedgecast as hc
-from hedgecast.online.adversaries import Contrarian, Drifting, RegimeSwitch, play
+from hedgecast.theory.adversaries import Contrarian, Drifting, RegimeSwitch, play
 from tests.naive.forecasters import hedging_errors
 
 
@@ -42,6 +42,7 @@ def test_no_bound_is_claimed_under_delay(rng):
     assert f.status().bound is None
 
 
+@pytest.mark.slow
 def test_calibeating_keeps_the_refinement_of_a_wrong_model(rng):
     score = rng.random(100_000)
     y = rng.random(len(score)) < (1 - score) ** 2

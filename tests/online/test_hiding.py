@@ -65,6 +65,7 @@ def test_what_cannot_work_is_refused(make, message):
         make()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("waiting", [{}, {"expire_after": 4}, {"settle_after": 9, "on_expiry": 0}], ids=str)
 @pytest.mark.parametrize("kind", KINDS)
 def test_single_steps_a_replay_and_saved_pieces_agree_to_the_bit(kind, waiting):
@@ -91,6 +92,7 @@ def test_single_steps_a_replay_and_saved_pieces_agree_to_the_bit(kind, waiting):
     assert stepped.status().to_dict() == pieces.status().to_dict() == whole.status().to_dict()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_hidden_outcome_changes_nothing_whatever_it_is(kind):
     options = {"explore": 0.2, "seed": 3, "settle_after": 9, "on_expiry": 0}
@@ -191,6 +193,7 @@ def sums_of(f):
     return np.concatenate((biases.ravel(), state.claims[:, claims.TOTAL] + state.claims[:, claims.OUTSIZED]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_over_the_exploring_draw_each_claim_steps_as_if_the_outcome_were_seen(kind):
     f = KINDS[kind](explore=0.2, seed=0)
@@ -282,6 +285,7 @@ def test_a_storm_that_hides_every_outcome_is_seen_to_pass(kind, rng):
     assert (found.action[~storms] == "block").mean() < 0.12 < (found.action[storms] == "block").mean()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_backtest_plays_the_hiding_out_beside_a_twin_that_sees_all(kind):
     f = KINDS[kind](explore=0.1, seed=0)

@@ -8,11 +8,11 @@ from scipy.optimize import linprog
 from scipy.special import softmax
 
 import hedgecast as hc
-from hedgecast.online import games
-from hedgecast.online.adversaries import Contrarian, RegimeSwitch, Regretful, play
 from hedgecast.online.kernels import claims, game, multiclass_guard
-from hedgecast.online.tree import tree_bound
 from hedgecast.saving import dumps
+from hedgecast.theory import games
+from hedgecast.theory.adversaries import Contrarian, RegimeSwitch, Regretful, play
+from hedgecast.theory.tree import tree_bound
 from tests import streams
 from tests.naive.forecasters import tree_levels
 
@@ -106,6 +106,7 @@ def test_the_same_adversary_defeats_the_raw_scores(rng):
     assert decision.swap_regret(y, p) > 0.3
 
 
+@pytest.mark.slow
 def test_a_solver_that_gives_up_warns_and_widens_the_bound():
     sound, broken = (hc.MulticlassRecalibrator(n_classes=3, seed=0) for _ in range(2))
     broken.algorithm.state.scalars[multiclass_guard.MOST_TRIES] = 0
@@ -219,6 +220,7 @@ def replay_calibrated_scores(rng, n_classes):
     return forecaster, p
 
 
+@pytest.mark.slow
 def test_calibrated_scores_of_ten_classes_seldom_leave_the_guard_hedging(rng):
     """Of 100 biases, one is always near its allowance. Leaning against them must not use up the Brier allowance."""
     are_hedging = []
@@ -231,6 +233,7 @@ def test_calibrated_scores_of_ten_classes_seldom_leave_the_guard_hedging(rng):
     assert np.median(harms) < 0.0001
 
 
+@pytest.mark.slow
 def test_calibrated_scores_of_twenty_classes_come_to_little_harm(rng):
     """The guard does hedge here. Taking that for an adversary's work would narrow the allowances, and add harm."""
     harms = []

@@ -13,6 +13,7 @@ from tests import streams
 from tests.forecasters import FORECASTERS, Case
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FORECASTERS)
 def test_the_order_in_which_outcomes_come_changes_nothing(name, tmp_path):
     case = Case(*FORECASTERS[name])
@@ -41,7 +42,7 @@ def test_a_log_sorted_by_outcome_within_each_day_does_no_harm(rng):
 
 def gate_regret(weigh, delay, rounds, rng):
     """Against the better of no correction and all of it, where the outcomes always go against the weight."""
-    sums = np.zeros(gates.SUMS)
+    sums = np.zeros(gates.GATES.width)
     d = rng.uniform(0.2, 0.5, rounds)
     weights, errors = np.zeros((2, rounds))
     for t in range(rounds):
@@ -105,6 +106,7 @@ def test_early_yeses_win_back_half_of_the_blind_month(rng):
     assert hc.log_loss(stream["y"][calm], forecasts[calm]) < hc.log_loss(stream["y"][calm], truth[calm]) + 0.001
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FORECASTERS)
 def test_each_row_settles_at_its_own_time(name, rng, tmp_path):
     case = Case(*FORECASTERS[name])
@@ -138,6 +140,7 @@ def rise(stream, f):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_classes", [2, 3, 5, 10])
 @pytest.mark.parametrize("kind", streams.DEPENDENT)
 def test_classes_whose_errors_move_together_come_to_no_harm(kind, n_classes, rng):

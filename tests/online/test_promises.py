@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import hedgecast as hc
-from hedgecast.ledger.ledger import forecaster_of
+from hedgecast.ledger.handle import forecaster_of
 from hedgecast.online.kernels import claims
 from hedgecast.saving import dumps, loads
 from tests.online.test_claims import recalibrator_for
@@ -112,6 +112,7 @@ def test_a_dropped_row_is_open_on_no_claim(payments):
     assert not f.algorithm.state.versus[claims.OPEN]
 
 
+@pytest.mark.slow
 def test_forecasts_that_this_guard_did_not_choose_widen_its_bounds(payments, path):
     """They were issued while most outcomes were wrong, so no proof covers them but by what they risked."""
     wrong = payments.y.copy()

@@ -7,9 +7,9 @@ import pytest
 from scipy.special import expit, logit
 
 import hedgecast as hc
-from hedgecast.online.adversaries import Contrarian, play
 from hedgecast.online.kernels import recalibrator as kernel
 from hedgecast.saving import dumps, loads
+from hedgecast.theory.adversaries import Contrarian, play
 from tests.naive.forecasters import tracker
 
 
@@ -65,6 +65,7 @@ def test_nfl(real_data):
     assert excess(games.result1, games.elo_prob1) <= 0.0005
 
 
+@pytest.mark.slow
 def test_the_contrarian():
     f = hc.Recalibrator(seed=0)
     game = play(f, Contrarian(), 100_000, seed=0)
@@ -90,6 +91,7 @@ class Pusher:
         return y
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("delay", [0, 10])
 def test_the_bound_holds_against_an_adversary_who_knows_the_cells(delay):
     decision = hc.Decision.from_costs([[0, 3], [1, 1]])

@@ -68,6 +68,7 @@ def page(run, log):
     return made_by
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "tone", "expected"),
     [
@@ -115,7 +116,7 @@ def test_no_command_is_printed_for_a_file_that_cannot_be_read_again(page):
 
 def test_every_command_and_option_that_any_advice_names_exists():
     program = typer.main.get_command(app)
-    source = "".join(path.read_text(encoding="utf-8") for path in Path(hc.__file__).parent.glob("present/*.py"))
+    source = "".join(path.read_text(encoding="utf-8") for path in Path(hc.__file__).parent.glob("views/*.py"))
     mentions = set(re.findall(r"`hedgecast ([^`]*)`", source))
     assert len(mentions) > 8
     for mention in mentions:
@@ -127,6 +128,7 @@ def test_every_command_and_option_that_any_advice_names_exists():
                 command = command.commands[word]
 
 
+@pytest.mark.slow
 def test_a_ledgers_alarm_does_not_look_like_its_all_clear(run, page, log):
     log["shifted"] = log["right"] * (log["key"] < ROWS - 3000)
     log.to_csv("my log.csv", index=False)
@@ -140,7 +142,8 @@ def test_a_ledgers_alarm_does_not_look_like_its_all_clear(run, page, log):
     assert (found["right"].tone, found["shifted"].tone) == ("good", "alarm")
     assert not re.search(r"\d\.\d{7}", found["shifted"].headline)
     (acknowledge,) = found["shifted"].commands
-    assert "raise the alarm again" in run(*shlex.split(acknowledge)[1:]).stderr
+    assert "The alarm is off" in run(*shlex.split(acknowledge)[1:]).stdout
+    assert not hc.Ledger("shifted").status().alarm.on
     hc.Ledger("shifted").forecast("next", 0.5, at=np.datetime64("2024-07-20"))
     assert not run(*shlex.split(acknowledge)[1:]).stderr
     assert "since about" in found["shifted"].headline

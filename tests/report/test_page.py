@@ -59,6 +59,7 @@ def browser():
         yield playwright.chromium.launch(executable_path=program)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", results())
 def test_the_page_is_small_silent_and_fits_a_phone(browser, name, tmp_path):
     result, path, events = results()[name](), tmp_path / "report.html", []
@@ -153,7 +154,7 @@ def test_users_text_stays_text_in_plots_and_notebooks():
     assert "\x1b" not in repr(audit)
 
 
-@pytest.mark.parametrize("name", report.__all__)
+@pytest.mark.parametrize("name", [name for name in report.__all__ if name.startswith("plot_")])
 def test_each_plot_draws_on_the_axes_that_it_is_given(name):
     kinds = {"brier": "stream", "error": "stream", "models": "triage", "strategies": "triage", "rules": "rent or buy"}
     result, ax = results()[kinds.get(name.removeprefix("plot_"), "audit")](), Figure().subplots()

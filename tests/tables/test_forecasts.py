@@ -42,7 +42,7 @@ def saved(rows, name="a.csv"):
         ("p,y/.9,1/.2,0", f"{ONE} --scale probability --scale probability", 0.025),
     ],
 )
-@pytest.mark.parametrize("command", ["audit", "replay --delay=0"])
+@pytest.mark.parametrize("command", ["audit", "backtest --delay=0"])
 def test_the_right_number(run, command, rows, options, brier):
     found = run.json(*command.split(), saved(rows), *options.split())
     assert found.get("before", found)["brier"] == pytest.approx(brier, abs=1e-6)
@@ -86,7 +86,7 @@ def test_every_command_reads_percentages_and_ties(run, rng):
     commands = [
         f"compare FILE {ONE} --ties half {costs}",
         f"decide FILE {ONE} --ties half {costs}",
-        f"replay FILE {ONE} --ties half --delay 5 {costs}",
+        f"backtest FILE {ONE} --ties half --delay 5 {costs}",
         f"triage FILE {ONE} --ties drop --reveal 0.3 --high 5",
         "rent-or-buy FILE --prob p --duration minutes --price 30",
     ]

@@ -30,6 +30,7 @@ def without_accounts(found):
     return {name: value for name, value in found.items() if name not in ACCOUNTS}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("beyond_memory", [False, True])
 @pytest.mark.parametrize(
     "command",

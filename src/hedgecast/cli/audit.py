@@ -45,9 +45,9 @@ from hedgecast.measure.audit import Audit
 from hedgecast.measure.conclusions import check_tolerance
 from hedgecast.measure.periods import check_period
 from hedgecast.measure.scores import ratio_of
-from hedgecast.present import blocks_of
-from hedgecast.present.blocks import formatted
 from hedgecast.tables.columns import Columns
+from hedgecast.views import blocks_of
+from hedgecast.views.blocks import formatted
 
 
 def audit(

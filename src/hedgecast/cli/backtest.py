@@ -39,11 +39,11 @@ from hedgecast.inputs import InputError
 from hedgecast.measure.periods import check_period
 from hedgecast.online.backtesting import Trial, refuse_an_age_with_a_delay, require_a_delay
 from hedgecast.online.stretches import Stretch
-from hedgecast.present import blocks_of
 from hedgecast.saving import save
 from hedgecast.tables.columns import Columns
 from hedgecast.tables.names import forecast_names
 from hedgecast.tables.writing import extending
+from hedgecast.views import blocks_of
 
 
 def backtest(

@@ -22,8 +22,8 @@ from hedgecast.cli.next_commands import STAND_IN_DELAY, Given, commands_for, giv
 from hedgecast.cli.screen import note, notes, show, while_waiting, with_progress
 from hedgecast.inputs import InputError
 from hedgecast.inputs.errors import without_passwords
-from hedgecast.present.blocks import Block, printable
 from hedgecast.results import Reported, jsonable
+from hedgecast.views.blocks import Block, printable
 
 _JSON = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 _running: ContextVar[Any] = ContextVar("running")  # Typer's context for the command.

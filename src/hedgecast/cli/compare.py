@@ -38,9 +38,9 @@ from hedgecast.cli.reading import (
 from hedgecast.cli.vetting import require_a_fair_log
 from hedgecast.decide.compare import compare as compare_models
 from hedgecast.inputs import InputError
-from hedgecast.present import blocks_of
-from hedgecast.present.comparisons import needs_calibration
 from hedgecast.tables.columns import Columns
+from hedgecast.views import blocks_of
+from hedgecast.views.comparisons import needs_calibration
 
 
 def compare(

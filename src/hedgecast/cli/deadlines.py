@@ -73,10 +73,10 @@ class Scoring:
     A settled row that is still silent counts as `silence`, unless that is UNKNOWN.
     """
 
-    def __init__(self, deadline: Deadline | None, silence: int, is_found: bool = False) -> None:
+    def __init__(self, deadline: Deadline | None, silence: float, is_found: bool = False) -> None:
         self.deadline = deadline
         self.is_stated = deadline is not None and not is_found
-        self.silence = silence
+        self.silence = NO_OUTCOME if silence == UNKNOWN else int(silence)
         self.n_scored = 0
         self.n_unsettled = 0
         self.n_silent = 0
@@ -110,7 +110,7 @@ class Scoring:
         is_silent = settled & (batch["y"] == NO_OUTCOME)
         y = np.where(settled, np.where(is_silent, self.silence, batch["y"]), NO_OUTCOME)
         self.n_unsettled += int(np.count_nonzero(~settled))
-        self.n_silent += int(np.count_nonzero(is_silent)) * (self.silence != UNKNOWN)
+        self.n_silent += int(np.count_nonzero(is_silent)) * (self.silence != NO_OUTCOME)
         self.n_scored += int(np.count_nonzero(y >= 0))
         return y
 

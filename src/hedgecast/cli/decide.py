@@ -35,19 +35,20 @@ from hedgecast.cli.reading import (
 from hedgecast.cli.vetting import require_a_fair_log
 from hedgecast.decide.advice import Costs
 from hedgecast.decide.capacity import Capacity
-from hedgecast.decide.decision import Decision, Running
+from hedgecast.decide.decision import Decision
 from hedgecast.decide.reviews import Review
+from hedgecast.decide.running import Running
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Ints, probabilities, scores
 from hedgecast.inputs.sample import with_zero_weights
 from hedgecast.measure.periods import Period
-from hedgecast.present import blocks_of
-from hedgecast.present.blocks import Block, formatted
-from hedgecast.present.decisions import capacity_notes
 from hedgecast.tables.batches import Batch
 from hedgecast.tables.columns import Columns
 from hedgecast.tables.log import Log
 from hedgecast.tables.writing import Output, extending
+from hedgecast.views import blocks_of
+from hedgecast.views.blocks import Block, formatted
+from hedgecast.views.decisions import capacity_notes
 
 
 def decide(

@@ -57,11 +57,11 @@ from hedgecast.measure.audit import Audit
 from hedgecast.measure.conclusions import check_tolerance
 from hedgecast.measure.dependence import dependence_of
 from hedgecast.measure.summary import Summary
-from hedgecast.present.blocks import Block, Grid, counted
 from hedgecast.saving import save
 from hedgecast.tables.batches import Batch
 from hedgecast.tables.columns import Columns
 from hedgecast.tables.log import Log
+from hedgecast.views.blocks import Block, Grid, counted
 
 CURVE_POINTS = 201
 # The calibrator is fitted again for each fold, so its own audit is of at most this many scores.

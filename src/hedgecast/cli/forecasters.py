@@ -10,14 +10,14 @@ from hedgecast.decide.decision import Decision
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, scores
 from hedgecast.online.forecaster import Forecaster
-from hedgecast.online.hedging import Calibeater, FosterHart
 from hedgecast.online.multiclass import MulticlassRecalibrator
 from hedgecast.online.recalibrator import Recalibrator
 from hedgecast.online.results import Forecasts
-from hedgecast.online.simplex import SimplexHedger
-from hedgecast.online.tree import TreeCal
 from hedgecast.stream.streaming import Streaming
 from hedgecast.tables.fields import Compact
+from hedgecast.theory.hedging import Calibeater, FosterHart
+from hedgecast.theory.simplex import SimplexHedger
+from hedgecast.theory.tree import TreeCal
 
 _PANEL = "The forecaster"
 

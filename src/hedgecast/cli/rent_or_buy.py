@@ -34,9 +34,6 @@ from hedgecast.decide.rent_or_buy.live import LiveRentOrBuy
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats
 from hedgecast.inputs.times import SECONDS_IN
-from hedgecast.present import blocks_of
-from hedgecast.present.blocks import Block
-from hedgecast.present.rent_or_buy import rule_table
 from hedgecast.saving import require, save
 from hedgecast.tables import fields, outcomes
 from hedgecast.tables.batches import Batch
@@ -44,6 +41,9 @@ from hedgecast.tables.columns import Columns
 from hedgecast.tables.log import Log
 from hedgecast.tables.table import Table
 from hedgecast.tables.writing import extending
+from hedgecast.views import blocks_of
+from hedgecast.views.blocks import Block
+from hedgecast.views.rent_or_buy import rule_table
 
 NO_BACKTEST = "Some rows were cut short before break-even, so a backtest cannot tell what other rules would have paid."
 

@@ -12,7 +12,7 @@ from rich.progress import Progress, track
 from rich.table import Table
 
 from hedgecast.inputs.errors import without_passwords
-from hedgecast.present.blocks import Block, printable
+from hedgecast.views.blocks import Block, printable
 
 if TYPE_CHECKING:
     from hedgecast.tables.batches import Batch

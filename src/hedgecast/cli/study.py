@@ -10,12 +10,12 @@ from hedgecast.cli.options import Html, IssuedAt, Reading, Seed, TimeUnit, optio
 from hedgecast.cli.reading import accounting, check_targets, opened, require_outcomes, resolved
 from hedgecast.cli.rent_or_buy import read_history
 from hedgecast.inputs import InputError
-from hedgecast.present import blocks_of
-from hedgecast.studies import rent_or_buy as rent_or_buy_study
-from hedgecast.studies import sepsis as sepsis_study
 from hedgecast.tables.columns import Columns
 from hedgecast.tables.flights import flights
 from hedgecast.tables.log import Log
+from hedgecast.theory import rent_or_buy as rent_or_buy_study
+from hedgecast.theory import sepsis as sepsis_study
+from hedgecast.views import blocks_of
 
 Plot = Annotated[Path | None, option("Also draw the results, to a PNG, SVG or PDF file.", "FILE")]
 

@@ -26,13 +26,13 @@ from hedgecast.decide.triage.strategy import Triage
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, Ints
 from hedgecast.inputs.labels import factorize
-from hedgecast.present import blocks_of
-from hedgecast.present.blocks import Block, Grid, formatted
 from hedgecast.tables import fields
 from hedgecast.tables.batches import Fault
 from hedgecast.tables.columns import Columns
 from hedgecast.tables.log import Log
 from hedgecast.tables.writing import extending
+from hedgecast.views import blocks_of
+from hedgecast.views.blocks import Block, Grid, formatted
 
 FIRST_JOBS = 10
 _QUEUE = "A real queue"

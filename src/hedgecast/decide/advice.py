@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import scipy
 
+from hedgecast.backtesting.concluding import Gain, GainConclusion
 from hedgecast.decide.decision import Decision
 from hedgecast.decide.reviews import Review
 from hedgecast.inputs.arrays import Floats, Ints
-from hedgecast.measure.conclusions import COST_SHARE, GainConclusion, conclusion_of_gain
 from hedgecast.measure.intervals import Estimate
 from hedgecast.results import Reported
 from hedgecast.saving import require
@@ -112,7 +112,7 @@ class Costs:
         alternatives = tuple(sorted(found.values(), key=lambda each: each.cost))
         conclusion: GainConclusion = "cannot tell"
         if review and alternatives:
-            conclusion = conclusion_of_gain(alternatives[0].saving, COST_SHARE * abs(alternatives[0].cost))
+            conclusion = Gain(alternatives[0].saving, alternatives[0].cost).conclusion
         shares = dict(zip(actions, (self._taken / rows).tolist(), strict=True))
         idle = found.get(self._idle_place())
         return Advice(

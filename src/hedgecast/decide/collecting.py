@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from hedgecast.decide.decision import Decision, Running
+from hedgecast.decide.decision import Decision
+from hedgecast.decide.pricing import saving_by_repair
+from hedgecast.decide.running import Running
 from hedgecast.inputs.arrays import Floats, Scale, probabilities, scores
 from hedgecast.inputs.clusters import joined
 from hedgecast.inputs.labels import Coded
@@ -104,7 +106,7 @@ class Collector:
         rows = with_zero_weights(how["y"], p, weights, self.scale, None, how.get("classes"), how.get("ties"))
         amounts = self.decision.amounts_in(sampled.get("data"), y)
         sample = without_zero_weights(rows).as_probabilities()
-        saved = self.decision.saving_by_repair(sample, None if amounts is None else amounts[rows.used_rows])
+        saved = saving_by_repair(self.decision, sample, None if amounts is None else amounts[rows.used_rows])
         return DecisionCost(review.cost, max(review.swap_regret, saved))
 
     def _outcomes(self, y: Any, p: Floats) -> dict[str, Any]:

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hedgecast.backtesting.concluding import Gain, conclusion_of_gains
+from hedgecast.backtesting.runner import Backtest, Policy
 from hedgecast.calibrate.auto import AutoCalibrator
 from hedgecast.calibrate.folds import Folds, cut_into_folds, out_of_fold
 from hedgecast.decide.comparison import Comparison, ModelResult, PartComparison
 from hedgecast.decide.decision import Decision
-from hedgecast.decide.policies import Backtest, Policy
 from hedgecast.decide.ranking import named_columns
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Bools, Floats, Ints, Scale, aligned, as_array, even_chance, floats
@@ -24,7 +25,7 @@ from hedgecast.inputs.sample import Sample, Ties, with_zero_weights, without_zer
 from hedgecast.inputs.times import Delay, delay_in_seconds, moments
 from hedgecast.inputs.trials import Trials
 from hedgecast.measure.audit import group_codes
-from hedgecast.measure.conclusions import LEVEL, Tolerance, conclusion_of_gains, gain_that_matters
+from hedgecast.measure.conclusions import LEVEL, Tolerance
 from hedgecast.measure.decomposition import decomposition_of
 from hedgecast.measure.dependence import Dependence, dependence_of
 from hedgecast.measure.errors import binary_views, binned_error
@@ -156,7 +157,7 @@ def compare(
 
     in_groups = [within(*group) for group in by_group]
     ways = dependence.totals(np.nan_to_num(first.brier.losses), sample.weights).independent_units()
-    matters = gain_that_matters("cost" if decision else "Brier score", results[0].calibrated_cost or 0.0, rate)
+    terms = results[0].calibrated_cost or 0.0, "cost" if decision else "Brier score", rate
     return Comparison(
         rows=_rows_with_any(sample, [model.brier for model in ranked]),
         models=results,
@@ -165,7 +166,9 @@ def compare(
         groups=tuple(sorted(in_groups, key=lambda part: (not part.better, -part.rows, str(part.label)))),
         periods=tuple(within(*each) for each in by_period),
         period=period,
-        conclusion=conclusion_of_gains((each.calibrated_cost_gap or each.brier_gap, matters) for each in results[1:]),
+        conclusion=conclusion_of_gains(
+            Gain(each.calibrated_cost_gap or each.brier_gap, *terms) for each in results[1:]
+        ),
     )
 
 

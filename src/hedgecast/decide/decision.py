@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from hedgecast.decide import reviews
+from hedgecast.decide import pricing, reviews
 from hedgecast.decide.capacity import Capacity
 from hedgecast.decide.objective import CostObjective
 from hedgecast.decide.reviews import Review
@@ -19,7 +19,6 @@ from hedgecast.inputs.labels import Classes, Label, outcomes
 from hedgecast.inputs.matching import column_names, refuse_class_numbers_out_of_order
 from hedgecast.inputs.sample import Sample, Ties, with_zero_weights, without_zero_weights
 from hedgecast.inputs.trials import Trials
-from hedgecast.measure.conclusions import COST_SHARE
 from hedgecast.measure.findings import DecisionCost
 from hedgecast.measure.order import Order
 from hedgecast.measure.periods import Period
@@ -29,7 +28,6 @@ from hedgecast.threads import BLOCK_ROWS
 
 # Expected utilities this close, as a share of the largest stake, are a tie; rounding must not pick the action.
 TIE = 1e-12
-GAP_BINS = 2000
 
 
 class Decision(Saveable):
@@ -372,40 +370,8 @@ class Decision(Saveable):
         return self.table.amounts_in(data, like)
 
     def cost_in_audit(self, tally: Tally | None, sample: Sample | None, amounts: Floats | None = None) -> DecisionCost:
-        """Internal. For an audit: from the tally of a binary forecast, and otherwise from the rows."""
-        if tally is None:
-            if sample is None:
-                raise InputError("a summary of several classes does not keep what a decision needs: use review")
-            totals = reviews.totals_of(self.table, sample, self.choose(sample.p, amounts), amounts)
-            review = reviews.review_of(self.table, totals)
-            return DecisionCost(review.cost, max(review.swap_regret, self.saving_by_repair(sample, amounts)))
-
-        def cost(rows: Tally, forecast: Floats) -> float:
-            no, yes = self.utility[self.choose(forecast)].T
-            return 0.0 - float((no @ (rows.weight - rows.positive) + yes @ rows.positive) / rows.weight.sum())
-
-        levels = tally.isotonic()
-        given = cost(tally, tally.score)
-        avoidable = max(given - cost(levels, levels.rate), 0.0)
-        table = tuple(map(tuple, (0.0 - self.utility[self._ladder]).tolist())) if len(self._ladder) == 2 else ()
-        thresholds = tuple(self._thresholds.tolist())
-        return DecisionCost(given, avoidable, thresholds, table, self._harmful_gap(tally), self.ladder)
-
-    def saving_by_repair(self, sample: Sample, amounts: Floats | None, tallies: Sequence[Tally] = ()) -> float:
-        """Internal. The mean saving of acting on the isotonic regression of the outcomes on their forecasts.
-
-        That is of these very rows, or else of the `tallies` of a whole log, with one for each of several classes.
-        """
-        views = [sample] if self.n_classes == 2 else list(map(sample.one_against_rest, range(self.n_classes)))
-
-        def repaired(view: Sample, tally: Tally) -> Floats:
-            starts = tally.isotonic_starts()
-            return np.asarray(tally.pooled(starts).rate[np.searchsorted(tally.score[starts[1:]], view.p, side="right")])
-
-        better = np.column_stack(list(map(repaired, views, tallies or map(Tally.of, views))))
-        better = better[:, 0] if self.n_classes == 2 else (better + 1e-12) / (better + 1e-12).sum(axis=1, keepdims=True)
-        given, mended = (self.costs_of(sample.y, p, amounts) for p in (sample.p, better))
-        return sample.mean(given - mended)
+        """Internal. What an audit asks of it."""
+        return pricing.cost_in_audit(self, tally, sample, amounts)
 
     @property
     def needs_rows(self) -> bool:
@@ -416,27 +382,6 @@ class Decision(Saveable):
     def ladder(self) -> tuple[Any, ...]:
         """Internal. The best action below the first of the `thresholds`, and from each one on."""
         return tuple(self.actions[place] for place in self._ladder)
-
-    def _harmful_gap(self, tally: Tally) -> float | None:
-        """The least shift of the true rates at which acting on the forecasts loses COST_SHARE of what it costs."""
-        bins = tally.pooled(tally.quantile_starts(GAP_BINS))
-        no, yes = self.relative_utility[self._ladder].T
-        played = np.searchsorted(self._thresholds, bins.score, side="right")
-
-        def values(rates: Floats) -> Floats:
-            return np.asarray(no + np.multiply.outer(rates, yes - no))
-
-        def loss(shift: float) -> float:
-            shifted = values(np.clip(bins.score + shift, 0, 1))
-            return float(bins.weight @ (shifted.max(axis=1) - shifted[np.arange(len(bins)), played]))
-
-        # The cost is counted from what foresight would pay, so that adding a constant to the table changes nothing.
-        matters = COST_SHARE * -float(bins.weight @ values(bins.score).max(axis=1))
-        if not matters > 0:
-            return None
-        gaps = np.geomspace(1e-9, 1, 400)
-        place = bisect_right(gaps, matters, key=lambda gap: max(loss(gap), loss(-gap)))
-        return float(gaps[min(place, len(gaps) - 1)])
 
     def _require_numbers(self) -> None:
         if self.columns:
@@ -477,37 +422,3 @@ def _upper_envelope(utility: Floats) -> tuple[Floats, Ints]:
             thresholds.append(float(crossings[first]))
         ladder.append(int(steeper[first]))
     return np.array(thresholds), np.array(ladder, np.int64)
-
-
-class Running:
-    """A `Review` gathered batch by batch."""
-
-    def __init__(self, decision: Decision) -> None:
-        self.decision = decision
-        self._totals: Floats | None = None
-        self._order = Order(decision.n_classes)
-        self._unit = 0.0  # Of the weights there.
-
-    def update(
-        self, y: ArrayLike | Trials, p: ArrayLike, sample_weight: ArrayLike | None = None, data: Any = None
-    ) -> None:
-        """Add rows, whose outcomes are class numbers, or 0.5 for half a yes."""
-        decision = self.decision
-        ties: Ties | None = "half" if decision.n_classes == 2 else None
-        sample = with_zero_weights(y, scores(p), sample_weight, "probability", None, None, ties, is_batch=True)
-        if sample.weights is None or sample.weights.any():
-            amounts = decision.table.amounts_in(data, p)
-            totals = decision.totals_of(sample, decision.choose(sample.p, amounts), amounts)
-            totals *= sample.weight_unit
-            if sample.weight_unit > self._unit:
-                self._order.rescale(self._unit / sample.weight_unit)
-                self._unit = sample.weight_unit
-            rows = without_zero_weights(sample)
-            self._order.add(replace(rows, weights=rows.weight_each * (sample.weight_unit / self._unit)))
-            self._totals = totals if self._totals is None else reviews.added_up(self._totals, totals)
-
-    def review(self) -> Review:
-        """The review of all the rows so far."""
-        if self._totals is None or not self._totals.any():
-            raise InputError("no row has both an outcome and a weight above zero")
-        return reviews.review_of(self.decision.table, self._totals, self._order.widening)

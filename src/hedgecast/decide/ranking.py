@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from hedgecast.decide.policies import Backtest, Policy
+from hedgecast.backtesting.runner import Backtest, Policy
 from hedgecast.inputs.arrays import Floats, Ints
 from hedgecast.inputs.sample import Sample
 from hedgecast.measure.decomposition import decomposition_of

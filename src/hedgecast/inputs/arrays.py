@@ -249,3 +249,11 @@ def _are_out_of_line(first: Any, second: Any) -> bool:
     if one.equals(other):
         return False
     return getattr(first, "dims", ())[:1] == getattr(second, "dims", ())[:1] or bool(one.isin(other).all())
+
+
+def times(values: object, name: str) -> Floats:
+    """One length of time for all rows, or one for each. Infinity means never."""
+    array = floats(values, name)
+    if not array.min() >= 0:
+        refuse(array, ~(array >= 0), name, "it must be a number of 0 or more")
+    return one_dimensional(array, name) if array.ndim else array

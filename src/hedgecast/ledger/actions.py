@@ -1,5 +1,6 @@
 """The action that was issued with each forecast: choosing it, and reading it back."""
 
+import itertools
 import json
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,6 +15,7 @@ from hedgecast.inputs.arrays import Floats, Ints, scores
 from hedgecast.ledger import origins
 from hedgecast.ledger.database import Database
 from hedgecast.ledger.schema import StoredRows
+from hedgecast.migrate.histories import issuers_of_old_rows
 from hedgecast.online.forecaster import Forecaster
 from hedgecast.stream.hiding import Choices
 from hedgecast.stream.streaming import Streaming
@@ -70,16 +72,11 @@ def issued_with(database: Database, stored: StoredRows, first_kept: float, curre
     """Each row's action, or None. Before the id `first_kept` none was stored, so the costs of its day decide."""
     names = {text: json.loads(text) for text in set(stored.action) if text}
     actions = [names.get(text or "") for text in stored.action]
-    is_left = stored.id < first_kept
-    if not is_left.any():
-        return actions
-    for before_id, forecaster in [*origins.earlier_ones(database), (np.inf, current)]:
-        own = np.flatnonzero(is_left & (stored.id < before_id))
-        is_left[own] = False
-        if len(own) and (decision := decision_of(forecaster)):
+    issuers = itertools.chain(origins.earlier_ones(database), [(np.inf, current)])
+    for own, forecaster in issuers_of_old_rows(stored, first_kept, issuers):
+        if decision := decision_of(forecaster):
             rows = stored.take(own)
-            for place, action in zip(
-                own, best(decision, rows.forecast, rows.amounts if decision.columns else None), strict=True
-            ):
+            worked_out = best(decision, rows.forecast, rows.amounts if decision.columns else None)
+            for place, action in zip(own, worked_out, strict=True):
                 actions[place] = action
     return actions

@@ -7,7 +7,8 @@ import numpy as np
 from hedgecast.ledger.journal import Reports, work_in
 from hedgecast.ledger.learner import Learner
 from hedgecast.ledger.schema import JournalRows
-from hedgecast.stream.settling import VOID
+from hedgecast.migrate.histories import with_todays_void
+from hedgecast.stream.settling import are_possible
 
 BURST = 30
 SECONDS_APART = 1.0
@@ -60,8 +61,8 @@ def _take_in(learner: Learner, batches: JournalRows) -> None:
     made = work_in(batches.take(are_forecasts)).reshape(-1, 2).astype(np.int64)
     ids, reports_seen = made[np.argsort(made[:, 0])].T
     stored = learner.database.by_id(ids, *learner.columns)
-    is_outcome = (reports.outcome >= VOID) & (reports.outcome <= learner.algorithm.highest_outcome())
-    if len(stored) != len(ids) or not is_outcome.all():
+    reports = reports._replace(outcome=with_todays_void(reports.outcome, learner.algorithm.kind))
+    if len(stored) != len(ids) or not are_possible(reports.outcome, learner.algorithm.kind):
         raise learner.database.damaged("its forecasts and its journal disagree")
     for batch, mark in zip(batches.batch.tolist(), batches.mark.tolist(), strict=True):
         learner.note_batch(batch, mark)

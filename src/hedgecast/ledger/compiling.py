@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from hedgecast.jit import as_machine_code
+from hedgecast.online.guarded import Guarded
 from hedgecast.online.kernels.multiclass import note_scores
 from hedgecast.online.kernels.states import MulticlassState
 from hedgecast.stream.algorithm import Algorithm, Kernels
@@ -22,8 +23,7 @@ _done: set[tuple[Kernels, bool]] = set()
 @as_machine_code()
 def for_loading() -> None:
     """What it takes to load a saved forecaster."""
-    for outcome_type in (np.int64, np.float64):
-        Settling().closing(np.empty(0), np.empty(0), np.empty(0, outcome_type), np.empty(0))
+    Settling().closing(*np.empty((4, 0)))
 
 
 def is_done_for(algorithm: Algorithm) -> bool:
@@ -53,7 +53,7 @@ def for_stream(stream: Stream) -> None:
 def for_retraining(stream: Stream) -> None:
     """What it takes to warm a tracker up, if the algorithm has one."""
     algorithm = copy.deepcopy(stream.algorithm)
-    if hasattr(algorithm, "warm_up"):
+    if isinstance(algorithm, Guarded):
         algorithm.warm_up(lambda rows: np.empty((0, algorithm.record_width)), np.zeros(1, np.int64))
 
 

@@ -16,7 +16,7 @@ from hedgecast.ledger.results import MOST_UNSEEN, ActionStatus
 from hedgecast.ledger.schema import RuledRows
 from hedgecast.measure.intervals import Estimate
 from hedgecast.measure.running import RunningMean, axes_of
-from hedgecast.stream.settling import UNKNOWN
+from hedgecast.stream.settling import NO_CLASS, UNKNOWN, as_classes
 
 FEWEST_EXPLORED = 30  # Rows of equal weight, before their spread is trusted for the interval of a saving.
 
@@ -28,13 +28,13 @@ class _Prices:
         table = 0.0 - decision.table.by_outcome(actions, stored.amounts[rows] if decision.columns else None)
         p = scores(stored.forecast[rows])
         chances = np.column_stack((1 - p, p)) if p.ndim == 1 else p
-        outcomes = stored.outcome[rows].astype(np.int64)
+        outcomes = as_classes(stored.outcome[rows])
         self.least = table.min(axis=1)
         self.most = table.max(axis=1)
         self.expected = self.least + ((table - self.least[:, None]) * chances).sum(axis=1)
         self.variance = ((table - self.expected[:, None]) ** 2 * chances).sum(axis=1)
         # Without an outcome it is what was expected.
-        self.realised = np.where(outcomes == UNKNOWN, self.expected, table[np.arange(len(rows)), outcomes])
+        self.realised = np.where(outcomes == NO_CLASS, self.expected, table[np.arange(len(rows)), outcomes])
 
 
 class Costs:

@@ -16,7 +16,6 @@ import numpy as np
 
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Ints
-from hedgecast.ledger import upgrades
 from hedgecast.ledger.schema import (
     NO_ID,
     UNSAVED,
@@ -29,6 +28,7 @@ from hedgecast.ledger.schema import (
     Rulings,
     StoredRows,
 )
+from hedgecast.migrate import tables as upgrades
 from hedgecast.stream.algorithm import Algorithm
 
 PATIENCE_SECONDS = 120
@@ -247,11 +247,6 @@ class Database(ABC):
     def has_propensities(self) -> bool:
         """Whether any forecast was issued under a decision that hides outcomes."""
         return bool(self.rows("SELECT 1 FROM forecasts WHERE propensity IS NOT NULL LIMIT 1"))
-
-    def end_of_format_1(self) -> tuple[int, float]:
-        """The id after the last forecast that was stored without a batch, and that forecast's time."""
-        ((last_id, time),) = self.rows("SELECT max(id), max(issued_at) FROM forecasts WHERE batch IS NULL")
-        return int(last_id) + 1, float(time)
 
     def dated_after(self, time: float) -> DatedAfter:
         """The forecasts that came with a later time than this. It reads every row."""

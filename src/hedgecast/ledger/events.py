@@ -17,8 +17,9 @@ from hedgecast.ledger.session import Session
 from hedgecast.ledger.times import Timing
 from hedgecast.ledger.write import look_up
 from hedgecast.measure.monitor import Monitor
+from hedgecast.online.guarded import Guarded
 from hedgecast.saving import require
-from hedgecast.stream.settling import UNKNOWN
+from hedgecast.stream.settling import NO_CLASS, UNKNOWN, as_classes
 
 EVENTS = ("advance", "retrained", "acknowledge")
 
@@ -43,7 +44,7 @@ def retrain(session: Session, version: str | None, keys: Keys | None, scores: An
         has_closed = keys.good & (keys.first == np.arange(len(keys))) & ~np.isin(ids, learner.present().open)
         usable = np.flatnonzero(has_closed)
         usable = usable[np.argsort(ids[usable])]
-        usable = usable[_outcomes_of(learner, ids[usable]) != UNKNOWN]
+        usable = usable[_outcomes_of(learner, ids[usable]) != NO_CLASS]
         warm = np.column_stack((ids, learner.algorithm.given_scores(scores)))[usable]
     _happen(session, "retrained", len(warm), version=version, warm=warm_rows_as_text(warm))
     return len(warm)
@@ -81,7 +82,7 @@ def apply(learner: Learner, kind: str, size: int, details: dict[str, Any]) -> No
         learner.take_stock()  # Or the outcomes since the last forecast would count against the fresh monitors.
         for name in details["monitors"]:
             setattr(learner.monitors, name, Monitor())
-    elif kind == "retrained" and hasattr(learner.algorithm, "reset_tracker"):
+    elif kind == "retrained" and isinstance(learner.algorithm, Guarded):
         learner.algorithm.reset_tracker()
         learner.monitors.before = Monitor()
         learner.notes.version = details["version"]
@@ -101,7 +102,7 @@ def _happen(session: Session, kind: str, size: int, **details: Any) -> None:
 def _warm_up(learner: Learner, ids: Ints, scores: Floats) -> None:
     """Train the tracker on stored rows, with other scores."""
     outcomes = _outcomes_of(learner, ids)
-    known = outcomes != UNKNOWN
+    known = outcomes != NO_CLASS
     if known.any():
         stored = learner.database.by_id(ids[known], *StoredRows.INPUTS) | StoredRows.of(score=scores[known])
         algorithm: Any = learner.algorithm
@@ -112,4 +113,4 @@ def _outcomes_of(learner: Learner, ids: Ints) -> Ints:
     """What closed forecasts came to, for rising ids."""
     stored = learner.database.by_id(ids, "outcome", "void")
     outcomes = np.where(stored.outcome == UNKNOWN, learner.stream.settling.silence, stored.outcome)
-    return np.where(stored.void | learner.is_unseen(ids), UNKNOWN, outcomes).astype(np.int64)
+    return as_classes(np.where(stored.void | learner.is_unseen(ids), UNKNOWN, outcomes))

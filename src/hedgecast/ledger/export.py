@@ -49,10 +49,12 @@ def table_of(present: Present, stored: RuledRows, issued: list[Any], names: list
     }
     if algorithm.takes_score:
         columns |= _numbered("score", stored.score)
-    columns |= _numbered("forecast" if algorithm.gives_probabilities else "buy_time", stored.forecast)
+    columns |= _numbered(algorithm.kind.forecast_name, stored.forecast)
     columns["action"] = _actions(issued, names)
     is_silent = stored.outcome == UNKNOWN
-    columns["outcome"] = pa.array(stored.outcome.astype(algorithm.outcome_type), mask=is_silent)
+    columns["outcome"] = pa.array(
+        np.where(is_silent, 0, stored.outcome).astype(algorithm.kind.outcome_type), mask=is_silent
+    )
     decision = actions.decision_of(forecaster)
     acted = Acted.of(decision, stored, issued) if decision and decision.hides else None
     is_hidden = np.zeros(len(stored), bool) if acted is None else acted.is_unseen

@@ -9,7 +9,7 @@ import json
 import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -22,12 +22,13 @@ from hedgecast.ledger.monitors import Monitors
 from hedgecast.ledger.open_forecasts import OpenForecasts
 from hedgecast.ledger.schema import NO_ID, Rulings, StoredRows, with_time_to_wait
 from hedgecast.measure.monitor import Monitor
+from hedgecast.migrate.histories import FirstKept
 from hedgecast.online.holding import mute_actions_of
 from hedgecast.online.promises import status_of
 from hedgecast.online.results import Status
 from hedgecast.saving import dumps, loads
 from hedgecast.stream.pending import Rows
-from hedgecast.stream.settling import UNKNOWN, VOID, is_held
+from hedgecast.stream.settling import UNKNOWN, VOID, is_held, is_outcome
 from hedgecast.stream.stream import Stream
 from hedgecast.stream.streaming import Streaming
 
@@ -35,13 +36,6 @@ SAVE_EVERY = 1000  # Rows. A large state is saved less often, down to a fifth as
 BYTES_PER_ROW = 5000
 HELD_NUMBERS = 4_000_000  # In the records of open forecasts.
 MOST_HELD = 100_000
-
-
-class FirstKept(NamedTuple):
-    """The first `id` and `batch` that were stored in format 3 or later, and so with all that those keep."""
-
-    id: float
-    batch: float
 
 
 @dataclass
@@ -159,7 +153,7 @@ class Learner:
     def loaded(cls, database: Database, prefix: str = "") -> Self:
         """The learner as it was last saved, or else one whose texts were saved under names with this prefix."""
         own = database.state(*(prefix + name for name in ("forecaster", "before", "after", "explored", "notes")))
-        texts = database.state("dated", "identity", "upgraded at")
+        texts = database.state("dated", "identity")
         texts |= {name.removeprefix(prefix): text for name, text in own.items()}
         parts = {}
         kinds = {"forecaster": Streaming, "before": Monitor, "after": Monitor}
@@ -176,8 +170,7 @@ class Learner:
         try:
             learner.notes = Notes(**json.loads(texts["notes"])) if "notes" in texts else learner.notes
             learner.stream.gaps = np.array(learner.notes.gaps, np.int64).reshape(-1, 2)
-            first_kept = json.loads(texts.get("upgraded at", "[0, 0]"))
-            learner.first_kept = FirstKept(*first_kept) if database.version >= 3 else FirstKept(math.inf, math.inf)
+            learner.first_kept = FirstKept.of(database)
         except (ValueError, TypeError):
             raise database.damaged("its notes are unsound") from None
         if NO_ID < database.last_id() < learner.notes.last_id > learner.notes.last_removed:
@@ -205,7 +198,7 @@ class Learner:
             records[:, places] = stored.features
         if self.forecaster.amount_columns:
             algorithm.note_amounts(records, stored.amounts)
-        return Rows.unanswered(stored.id, stored.given_at, records, stored.settle_at.copy(), algorithm)
+        return Rows.unanswered(stored.id, stored.given_at, records, stored.settle_at.copy())
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -487,7 +480,7 @@ class Learner:
             rows = self.pending.take(piece.id)
             self._answer(rows, piece)
             self.pending.keep(rows, self.stream.due_times(rows))
-            if len(rows) < len(piece.id) and (is_late := ~np.isin(piece.id, rows.id) & (piece.outcome >= 0)).any():
+            if len(rows) < len(piece.id) and (is_late := ~np.isin(piece.id, rows.id) & is_outcome(piece.outcome)).any():
                 self._late.append(piece.take(is_late))
                 self.stream.watch.note_late(piece.known[is_late & self.stream.settling.belies_silence(piece.outcome)])
             self.spill()

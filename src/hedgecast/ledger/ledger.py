@@ -1,46 +1,39 @@
-"""The ledger's public face. Each call checks its inputs, and hands them to one transaction."""
+"""The ledger's public face, and its everyday calls. Each checks its inputs, and hands them to one transaction."""
 
-import json
 import os
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Set
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from hedgecast.decide.rent_or_buy.live import LiveRentOrBuy, TimeOut
-from hedgecast.inputs import InputError
-from hedgecast.inputs.arrays import Floats, aligned, plain
-from hedgecast.inputs.labels import Classes, Label, identity
-from hedgecast.inputs.options import whole
-from hedgecast.inputs.times import Age, Moment, moment
-from hedgecast.ledger import actions, compiling, erasing, events, export, journal, overrides, pruning, repairs, write
-from hedgecast.ledger.archive import checked_path
+from hedgecast.inputs.arrays import Floats, aligned
+from hedgecast.inputs.labels import Classes, Label
+from hedgecast.inputs.times import Moment, moment
+from hedgecast.ledger import actions, events, write
 from hedgecast.ledger.database import Access, new_identity
+from hedgecast.ledger.handle import relearn, version_name
 from hedgecast.ledger.keys import Keys
-from hedgecast.ledger.learner import Learner, Present
-from hedgecast.ledger.metrics import exposition
-from hedgecast.ledger.rebuild import rebuild
-from hedgecast.ledger.redoing import redo
-from hedgecast.ledger.results import LedgerStatus, Observed, Removed, Repaired
+from hedgecast.ledger.learner import Learner
+from hedgecast.ledger.mending import Mending
+from hedgecast.ledger.reporting import Reporting
+from hedgecast.ledger.results import Observed
 from hedgecast.ledger.schema import TABLES
 from hedgecast.ledger.session import Needs, Session, Sessions, store_at
-from hedgecast.ledger.status import status
 from hedgecast.ledger.times import Times
-from hedgecast.measure.audit import Audit
-from hedgecast.measure.periods import Period
 from hedgecast.online.forecaster import Forecaster, records_for
 from hedgecast.online.results import Forecasts, Issued
 from hedgecast.saving import loads, require, usable_text
 from hedgecast.stream.algorithm import Algorithm
-from hedgecast.stream.settling import UNKNOWN, VOID
+from hedgecast.stream.settling import UNKNOWN
 from hedgecast.stream.streaming import Streaming
 
 COPIED_ROWS = 20_000
 
 
-class Ledger:
+class Ledger(Mending, Reporting):
     """A forecaster, each forecast that it issued and each outcome, under your own keys, in SQLite or PostgreSQL.
 
     A forecast is committed before it is returned. Repeating a call is harmless, a conflicting
@@ -66,12 +59,6 @@ class Ledger:
     >>> _ = book.forecast("a", 0.3)
     >>> Ledger("orders.db").observe("a", 1)  # Perhaps in another process.
     """
-
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.sessions = Sessions(store_at(path))
-        self.path = self.sessions.store.location  # Without any password.
-        with self.sessions.open(Access.READ, Needs.SETTINGS) as session:
-            session.database.check_pages()
 
     @classmethod
     def create(cls, path: str | os.PathLike[str], forecaster: Forecaster | LiveRentOrBuy) -> Self:
@@ -138,8 +125,7 @@ class Ledger:
             first_id, first_batch = learner.next_id, learner.notes.last_batch + 1
             copy.count_from(first_id, first_batch)
             copy.put_state({"generation": str(learner.generation), "identity": learner.identity or new_identity()})
-            if session.database.version < 3:
-                copy.put_state({"upgraded at": json.dumps([first_id, first_batch])})
+            copy.put_state(learner.first_kept.as_text(first_id, first_batch))
         return type(self)(path)
 
     def forecast(
@@ -192,7 +178,7 @@ class Ledger:
                 forecaster.amounts_in(data, [key]),
                 Times.of(at, 1),
                 None if settle_at is None else [settle_at],
-                _version_name(version),
+                version_name(version),
                 allow_jump,
             )
             answers, _ = write.forecast(session, Keys([key], "key"), batch)
@@ -320,7 +306,7 @@ class Ledger:
                 forecaster.amounts_in(data, keys),
                 Times.of(at, len(names)),
                 settle_at,
-                _version_name(version),
+                version_name(version),
                 allow_jump,
                 capacity,
             )
@@ -376,8 +362,8 @@ class Ledger:
         """
 
         def work(session: Session) -> None:
-            outcome = session.learner.algorithm.read_outcome(y, pos_label, classes)
-            write.observe(session, Keys([key], "key"), np.array([outcome]), Times.of(at, 1), allow_jump)
+            outcome = session.learner.algorithm.kind.read_outcome(y, pos_label, classes)
+            write.observe(session, Keys([key], "key"), np.array([outcome], np.float64), Times.of(at, 1), allow_jump)
 
         self.sessions.run(work, needs=Needs.MOST)
 
@@ -424,7 +410,7 @@ class Ledger:
 
         def work(session: Session) -> tuple[Observed, bool]:
             names = Keys(keys, "keys", drop_bad)
-            outcomes = session.learner.algorithm.read_outcomes(y, pos_label, classes)
+            outcomes = session.learner.algorithm.kind.read_outcomes(y, pos_label, classes)
             return write.observe(session, names, outcomes, Times.of(at, len(names)), allow_jump), session.is_to_relearn
 
         found, is_to_relearn = self.sessions.run(work)
@@ -454,448 +440,6 @@ class Ledger:
         """
         self.sessions.run(lambda session: events.advance(session, *moment(to, "to")))
 
-    def correct(
-        self,
-        key: Any,
-        y: Any,
-        *,
-        reason: str | None = None,
-        pos_label: Label | None = None,
-        classes: Classes | None = None,
-        drop_bad: bool = False,
-    ) -> Repaired:
-        """Replace an outcome, or give one to a forecast that has expired or is void. No forecast changes.
-
-        The audits use it at once. So does the learner if the forecast is still open, and otherwise after `rebuild`.
-
-        Parameters
-        ----------
-        key : str, int or array-like
-            One key, or several.
-        y : outcome or array-like
-            What really happened to each.
-        reason : str, optional
-            For the log.
-        pos_label, classes, drop_bad
-            As in `observe_many`.
-
-        Examples
-        --------
-        >>> import hedgecast as hc
-        >>> book = hc.Ledger.create("orders.db", hc.Recalibrator())
-        >>> _ = book.forecast("a", 0.3)
-        >>> book.observe("a", 1)
-        >>> book.correct("a", 0, reason="the charge-back was withdrawn")
-        Repaired(changed=1, unchanged=0, need_rebuild=0)
-        """
-
-        def work(session: Session) -> Repaired:
-            algorithm = session.learner.algorithm
-            if np.ndim(key):
-                aligned(key=key, y=y)
-                outcomes = algorithm.read_outcomes(y, pos_label, classes)
-            else:
-                outcomes = np.array([algorithm.read_outcome(y, pos_label, classes)])
-            return repairs.repair(session, _keys(key, drop_bad), outcomes, _text(reason))
-
-        return self.sessions.run(work)
-
-    def void(self, key: Any, *, reason: str | None = None, drop_bad: bool = False) -> Repaired:
-        """Say that a forecast has no outcome and will get none, as for an order that was only a test.
-
-        It is in no audit, and is not taken for silence. If it has been learned from already, `rebuild` undoes that.
-        A row whose action the decision `hides` needs no such call.
-
-        Parameters
-        ----------
-        key : str, int or array-like
-            One key, or several.
-        reason, drop_bad
-            As in `correct`.
-
-        Examples
-        --------
-        >>> import hedgecast as hc
-        >>> book = hc.Ledger.create("orders.db", hc.Recalibrator())
-        >>> _ = book.forecast("a", 0.9)
-        >>> book.void("a", reason="a test").changed, book.status().forecaster.open
-        (1, 0)
-        """
-
-        def work(session: Session) -> Repaired:
-            keys = _keys(key, drop_bad)
-            return repairs.repair(session, keys, np.full(len(keys), VOID), _text(reason))
-
-        return self.sessions.run(work)
-
-    def override(self, key: Any, action: Any, *, reason: str | None = None, drop_bad: bool = False) -> Repaired:
-        """Say that a person or a rule took another action than the one issued, which stays on record.
-
-        The costs use it at once. If it hides the outcome, the row teaches nothing. Nor does a row that it lets through,
-        since whoever picked that row may have known more than the forecast did.
-
-        Parameters
-        ----------
-        key : str, int or array-like
-            One key, or several.
-        action : name or array-like
-            What was done: to all of them, or to each.
-        reason, drop_bad
-            As in `correct`.
-
-        Examples
-        --------
-        >>> import hedgecast as hc
-        >>> costs = hc.Decision.from_costs({"allow": [0, 70], "block": [30, 0]}, hides="block")
-        >>> book = hc.Ledger.create("payments.db", hc.Recalibrator(decision=costs))
-        >>> book.forecast("a", 0.1).action
-        'allow'
-        >>> book.override("a", "block", reason="a stolen card").changed, book.status().forecaster.open
-        (1, 0)
-        """
-
-        def work(session: Session) -> Repaired:
-            keys = _keys(key, drop_bad)
-            if np.ndim(action):
-                aligned(key=key if np.ndim(key) else [key], action=action)
-            names = np.asarray(action, object).tolist() if np.ndim(action) else [action] * len(keys)
-            return overrides.override(session, keys, [plain(name) for name in names], _text(reason))
-
-        return self.sessions.run(work)
-
-    def rebuild(
-        self,
-        forecaster: Forecaster | LiveRentOrBuy | None = None,
-        *,
-        without: int | Iterable[int] = (),
-        back_to: Moment | None = None,
-        reason: str | None = None,
-        allow_jump: bool = False,
-    ) -> None:
-        """Learn again from the whole history as it now stands. Nothing that was given or issued changes.
-
-        Parameters
-        ----------
-        forecaster : Forecaster, optional
-            A fresh one with other settings, and the same groups, features, models and scale. It keeps any warm start,
-            and goes through the history as if it had run from the start. Its error and its promise count that run.
-        without : int or iterable of int, optional
-            Batches from `log` to take out, as if those calls had never been made. Their forecasts stay on record as
-            void, and the keys may be forecast again. A repair is undone, and so is an earlier rebuild.
-        back_to : float or datetime, optional
-            Winds the clock back. Every later time is taken for a slip, and gives way to the last good one before it.
-        reason : str, optional
-            For the log.
-        allow_jump : bool, default False
-            Confirms a `back_to` that would take many times for slips.
-
-        Raises
-        ------
-        InputError
-            If there is no such batch, or the forecaster does not suit the history.
-
-        Examples
-        --------
-        >>> import hedgecast as hc
-        >>> book = hc.Ledger.create("orders.db", hc.Recalibrator())
-        >>> _ = book.forecast_many(["a", "b"], [0.3, 0.6])
-        >>> _ = book.observe_many(["a", "b"], [1, 1])
-        >>> book.rebuild(without=book.log()[-1].batch)
-        >>> book.status().forecaster.open
-        2
-        """
-        batches = {
-            whole(batch, "without", 1, 2**62) for batch in (without if isinstance(without, Iterable) else [without])
-        }
-        require(isinstance(forecaster, Streaming | None), f"rebuild needs a forecaster, not {forecaster!r:.80}")
-
-        def change(session: Session) -> None:
-            rebuild(session, forecaster, batches, back_to, _text(reason), allow_jump)
-
-        relearn(self, change, forecaster)
-
-    def erase(self, keys: Any, *, reason: str | None = None, drop_bad: bool = False) -> Removed:
-        """Delete all that the ledger has of some keys, for good, and learn again without them.
-
-        The key, the inputs, the forecast and the outcome leave every table, the log and the free space, and the
-        learner forgets any label that only these rows had. It takes as long as `rebuild`, so erase many keys at once.
-        It cannot reach a backup, an export or an archive.
-
-        Parameters
-        ----------
-        keys : str, int or array-like
-            One key, or several.
-        reason : str, optional
-            For the log, which says how many rows were erased, and not whose.
-        drop_bad : bool, default False
-            Erase the others even if some keys are unknown. The result lists those as `dropped`.
-
-        Raises
-        ------
-        InputError
-            If a key has no forecast.
-
-        Examples
-        --------
-        >>> import hedgecast as hc
-        >>> book = hc.Ledger.create("orders.db", hc.Recalibrator())
-        >>> _ = book.forecast_many(["a", "b"], [0.3, 0.6])
-        >>> book.erase(["a"], reason="asked to be forgotten").rows
-        1
-        >>> book.history()["key"].to_pylist()
-        ['b']
-        """
-        erasing.sweep_if_due(self.sessions.store)
-        names = _keys(list(keys) if isinstance(keys, Set) else keys, drop_bad)
-        with self.sessions.open(Access.READ) as session:
-            ids, dropped = erasing.ids_of(session, names)
-        if len(ids):
-            relearn(self, lambda session: erasing.erase(session, ids, _text(reason)))
-            erasing.sweep_if_due(self.sessions.store)
-        return Removed(len(ids), dropped=dropped)
-
-    def prune(self, *, before: Moment, archive: str | os.PathLike[str]) -> Removed:
-        """Move the closed forecasts that were issued before a time to an archive. The forecaster keeps what it learned.
-
-        The archive is read back and compared before anything is deleted. Later rows can still be repaired and rebuilt.
-        The audits then cover the rows that are left, and the pruned keys are unknown.
-
-        Parameters
-        ----------
-        before : float or datetime
-            In a ledger without times, a row's number.
-        archive : str or path
-            A new Parquet file. It is not written if no row is to go.
-
-        Raises
-        ------
-        InputError
-            If the file exists, or the time is of another kind than the ledger's.
-
-        Examples
-        --------
-        >>> import hedgecast as hc
-        >>> book = hc.Ledger.create("orders.db", hc.Recalibrator())
-        >>> _ = book.forecast_many(["a", "b", "c"], [0.3, 0.6, 0.1], at=[1, 2, 9])
-        >>> book.observe("a", 1)
-        >>> book.prune(before=5, archive="old.parquet")
-        Removed(rows=1, still_open=1)
-        """
-        path = checked_path(archive)
-        found = _sessions_to_relearn(self).run(lambda session: pruning.prune(session, before, path), Access.SAVE)
-        try:
-            if found.rows:
-                self.sessions.store.sweep()
-        except OSError:
-            warnings.warn("the space of the pruned rows could not be given back, so new rows will use it", stacklevel=2)
-        return found
-
-    def retrained(
-        self, version: str | None = None, *, keys: ArrayLike | None = None, p: ArrayLike | None = None
-    ) -> int:
-        """Say that the model is a new one. The tracker and the scores' monitor start again. The promise holds.
-
-        Parameters
-        ----------
-        version : str, optional
-            What to record with the forecasts from now on.
-        keys, p : array-like, optional
-            The new model's scores for recent rows of this ledger that did not train it. The tracker is warmed up on
-            those that have closed with an outcome, so that it need not wait for new ones.
-
-        Returns
-        -------
-        int
-            The number of rows that it was warmed up on.
-
-        Examples
-        --------
-        >>> import hedgecast as hc
-        >>> book = hc.Ledger.create("orders.db", hc.Recalibrator())
-        >>> _ = book.forecast("a", 0.3)
-        >>> book.observe("a", 1)
-        >>> book.retrained("v2", keys=["a"], p=[0.8])
-        1
-        """
-        require((keys is None) == (p is None), "keys and p go together: the new model's score for each key")
-        aligned(keys=keys, p=p)
-        name = _version_name(version)
-        if keys is not None:
-            compiling.for_retraining(forecaster_of(self).stream)
-        return self.sessions.run(
-            lambda session: events.retrain(session, name, None if keys is None else Keys(keys, "keys"), p)
-        )
-
-    def reset_tracker(self) -> None:
-        """`retrained`, with no version and no scores.
-
-        Examples
-        --------
-        >>> import hedgecast as hc
-        >>> book = hc.Ledger.create("orders.db", hc.Recalibrator())
-        >>> book.reset_tracker()
-        """
-        self.retrained()
-
-    def acknowledge(self, reason: str | None = None) -> bool:
-        """Turn off any alarm that is on. Its monitor starts again, so a fault that lasts raises it again.
-
-        Parameters
-        ----------
-        reason : str, optional
-            For the log.
-
-        Returns
-        -------
-        bool
-            Whether an alarm was on.
-
-        Examples
-        --------
-        >>> import hedgecast as hc
-        >>> book = hc.Ledger.create("orders.db", hc.Recalibrator())
-        >>> book.acknowledge()
-        False
-        """
-        return self.sessions.run(lambda session: events.acknowledge(session, _text(reason)))
-
-    def audit(self) -> Audit:
-        """The audit of the issued forecasts that have an outcome. `status` has that of the scores too.
-
-        Raises
-        ------
-        InputError
-            If no forecast has an outcome yet, or none that it is fair to count.
-
-        Examples
-        --------
-        >>> import hedgecast as hc
-        >>> book = Ledger.create("orders.db", hc.Recalibrator())
-        >>> _ = book.forecast("a", 0.3)
-        >>> book.observe("a", 1)
-        >>> round(book.audit().brier, 6)
-        0.49
-        """
-        found = self.status()
-        require(not found.time_outs, f"{self.path} keeps a time-out, which issues no probabilities: see `status`")
-        if found.after is None:
-            why = found.forecaster.why_held or "no forecast has an outcome yet, or has settled"
-            raise InputError(f"there is nothing to audit in {self.path}: {why}")
-        return found.after
-
-    def status(
-        self, *, window: Age | None = None, period: Period | None = None, tolerance: float | None = None
-    ) -> LedgerStatus:
-        """The counts, the promised bound, the alarms, and calibration before and after: by period, group and version.
-
-        Parameters
-        ----------
-        window : float or timedelta, optional
-            Audit only this much of the latest time, which is far quicker. The window ends where forecasts have
-            had time to settle. By default it reads every row.
-        period, tolerance
-            As in `audit`.
-
-        Raises
-        ------
-        InputError
-            If the window or the period does not suit the ledger's kind of time.
-
-        Examples
-        --------
-        >>> import hedgecast as hc
-        >>> book = Ledger.create("orders.db", hc.Recalibrator())
-        >>> _ = book.forecast("a", 0.3)
-        >>> book.status().forecaster.open
-        1
-        """
-        return status(self.sessions.store, present_of(self), window, period, tolerance)
-
-    def history(self) -> Any:
-        """Every forecast as a PyArrow table, with its inputs, its action, its outcome and its times.
-
-        `issued_at` and `known_at` are as they were given, and `stamped_at` is the time that a forecast counts as. The
-        groups and the columns of the costs come under their own names, with `group_` or `data_` in front if a name
-        is taken. `taken` is the action with any override. Where actions hide outcomes, there are `propensity` and
-        `explored` too. It all goes into memory, where `hedgecast ledger export` writes a file of any size.
-
-        Examples
-        --------
-        >>> import hedgecast as hc
-        >>> book = Ledger.create("orders.db", hc.Recalibrator())
-        >>> _ = book.forecast("a", 0.3)
-        >>> book.history().select(["key", "score", "state"]).to_pylist()
-        [{'key': 'a', 'score': 0.3, 'state': 'open'}]
-        """
-        import pyarrow as pa  # It is slow to import, and a service may never need it.
-
-        return pa.concat_tables(export.tables(self.sessions.store, present_of(self)))
-
-    def metrics(self, *, window: Age | None = None) -> str:
-        """The status in Prometheus's text format. `window` is as in `status`.
-
-        Examples
-        --------
-        >>> import hedgecast as hc
-        >>> book = Ledger.create("orders.db", hc.Recalibrator())
-        >>> f'hedgecast_alarm{{ledger="{book.path}",of="forecasts"}} 0.0' in book.metrics()
-        True
-        """
-        return exposition(self.status(window=window), str(self.path))
-
-    def log(self) -> tuple[journal.Entry, ...]:
-        """Every repair, retraining and acknowledgement, and every batch of more than one row, oldest first.
-
-        Examples
-        --------
-        >>> import hedgecast as hc
-        >>> book = Ledger.create("orders.db", hc.Recalibrator())
-        >>> _ = book.forecast_many(["a", "b"], [0.3, 0.6])
-        >>> [(entry.batch, entry.kind, entry.rows) for entry in book.log()]
-        [(1, 'forecast', 2)]
-        """
-        with self.sessions.open(Access.READ, Needs.SETTINGS) as session:
-            return journal.log(session.database)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.sessions.store.address,)
-
-    def __repr__(self) -> str:
-        return f"Ledger({str(self.path)!r})"
-
-
-def forecaster_of(book: Ledger) -> Streaming:
-    """A ledger's forecaster, for its settings."""
-    with book.sessions.open(Access.READ, Needs.SETTINGS) as session:
-        return session.learner.forecaster
-
-
-def present_of(book: Ledger) -> Present:
-    """Where a ledger stands now."""
-    with book.sessions.open(Access.READ) as session:
-        return session.learner.present()
-
-
-def relearn(
-    book: Ledger, change: Callable[[Session], None] = lambda session: None, forecaster: Streaming | None = None
-) -> None:
-    """Make a change to a ledger's history, which may bring in another forecaster, and learn from all of it again."""
-    sessions = _sessions_to_relearn(book, forecaster)
-    sessions.run(lambda session: redo(session, change, keeps_promise=forecaster is None), Access.SAVE)
-
-
-def _sessions_to_relearn(book: Ledger, forecaster: Streaming | None = None) -> Sessions:
-    """Sessions of its own, so that this process's other threads carry on, with all that they need compiled."""
-    sessions = Sessions(book.sessions.store)
-    with sessions.open(Access.READ, Needs.SETTINGS) as session:
-        streams = [session.learner.stream, *([forecaster.stream] if forecaster else [])]
-        was_retrained = journal.entries(session.database, "retrained")
-    for stream in streams:
-        compiling.for_stream(stream)
-        if was_retrained:
-            compiling.for_retraining(stream)
-    return sessions
-
 
 def _issued(key: str | int, answers: write.Answers) -> Issued:
     p = answers.forecasts[0] if answers.forecasts.ndim > 1 else float(answers.forecasts[0])
@@ -907,18 +451,3 @@ def _scores(algorithm: Algorithm, p: Any, rows: int) -> Floats | None:
     if not algorithm.takes_score:
         return None
     return np.zeros(rows) if p is None else algorithm.given_scores(p)
-
-
-def _version_name(version: Any) -> str | None:
-    """A model's version, as it is stored."""
-    name = None if version is None else identity(version)
-    require(name is None or name.isprintable(), f"version must be a line of text, not {version!r:.80}")
-    return name
-
-
-def _keys(key: Any, drop_bad: bool) -> Keys:
-    return Keys(key, "keys", drop_bad) if np.ndim(key) else Keys([key], "key", drop_bad)
-
-
-def _text(reason: Any) -> str | None:
-    return None if reason is None else str(reason)

@@ -46,7 +46,8 @@ def exposition(status: LedgerStatus, ledger: str) -> str:
     gauges = _Gauges(ledger)
     gauge = gauges.add
     conclusions = {name: status.conclusion == name for name in get_args(Conclusion)}
-    gauge("conclusion", "1 for the conclusion about the issued forecasts.", "conclusion", conclusions)
+    if status.losses is None:
+        gauge("conclusion", "1 for the conclusion about the issued forecasts.", "conclusion", conclusions)
     own = status.forecaster
     states = {state: getattr(own, state) for state in ("issued", "resolved", "open", "expired", "voided", "hidden")}
     gauge("forecasts", "The forecasts so far.", "state", states)
@@ -61,6 +62,9 @@ def exposition(status: LedgerStatus, ledger: str) -> str:
     gauge("regret", "The swap regret per row, in the decision's units.", "", {"": own.regret})
     gauge("regret_bound", "What is promised for that regret.", "", {"": own.regret_bound})
     gauge("rows_needing_rebuild", "Repaired rows that the learner has wrong.", "", {"": status.need_rebuild})
+    if status.losses:
+        gauge("loss", "The mean loss of the forecasts that have closed.", "", {"": status.losses.loss})
+        return gauges.text()
     if status.time_outs:
         gauge("time_out_cost", "What a need has cost, on average.", "", {"": status.time_outs.cost})
         gauge("time_out_share", "The share of the needs that were bought for.", "", {"": status.time_outs.bought})

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from hedgecast.inputs.arrays import Floats, Scale
+from hedgecast.inputs.arrays import Floats, Ints, Scale
 from hedgecast.inputs.sample import Sample
 from hedgecast.inputs.times import as_times
 from hedgecast.ledger.database import Database
@@ -14,7 +14,7 @@ from hedgecast.ledger.schema import RuledRows, StoredRows
 from hedgecast.measure.monitor import Monitor, view_of
 from hedgecast.stream.algorithm import Algorithm
 from hedgecast.stream.pending import Rows
-from hedgecast.stream.settling import AT_ONCE, UNKNOWN, Closing, Outcomes, is_held
+from hedgecast.stream.settling import AT_ONCE, UNKNOWN, Closing, as_classes, is_held, is_outcome
 from hedgecast.stream.stream import Stream
 
 
@@ -33,13 +33,13 @@ class Monitors:
         """Show them forecasts that have closed, whose records are the numbers of their groups."""
         algorithm = stream.algorithm
         learned = np.flatnonzero(closing.outcome != UNKNOWN)
-        if not (len(learned) and algorithm.gives_probabilities):
+        if not (len(learned) and algorithm.kind.is_probability):
             return
         learned = learned[np.argsort(rows.id[learned])]
         rows = rows.take(learned)
         closing = closing.take(learned)
         # An outcome that came too late to be learned from is still what happened.
-        outcomes = np.where(closing.expired & (rows.outcome >= 0), rows.outcome, closing.outcome)
+        outcomes = as_classes(np.where(closing.expired & is_outcome(rows.outcome), rows.outcome, closing.outcome))
         stored = database.with_rulings(
             database.by_id(rows.id, "id", "score", "forecast", "known_at", "batch", "outcome_batch", "explored")
         )
@@ -63,7 +63,7 @@ class Monitors:
         algorithm = stream.algorithm
         late = late.take(np.argsort(late.id))
         stored = database.by_id(late.id, "score", "forecast", "groups", "explored")
-        silences = np.full(len(stored), stream.settling.silence)
+        silences = np.full(len(stored), int(stream.settling.silence))
         for monitor, p, scale in self._watched(algorithm, stored):
             was, now = (_view(algorithm, y, p, scale) for y in (silences, late.outcome.astype(np.int64)))
             monitor.amend(was, now, stored.labels(algorithm))
@@ -91,5 +91,5 @@ def _times_of_batches(stream: Stream, rows: Rows, closing: Closing, stored: Rule
     return np.where(stream.settling.waits & np.isnan(rows.settle_at), rows.issued, when)
 
 
-def _view(algorithm: Algorithm, outcomes: Outcomes, p: Floats, scale: Scale) -> Sample:
+def _view(algorithm: Algorithm, outcomes: Ints, p: Floats, scale: Scale) -> Sample:
     return view_of(outcomes, p, scale, classes=range(algorithm.n_classes) if algorithm.n_classes > 2 else None)

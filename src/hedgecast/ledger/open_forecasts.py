@@ -10,9 +10,11 @@ import numpy as np
 from hedgecast.inputs.arrays import Bools, Floats, Ints
 from hedgecast.ledger.database import Database
 from hedgecast.ledger.schema import OpenRows
+from hedgecast.migrate.histories import with_todays_void
+from hedgecast.migrate.records import upgraded
 from hedgecast.stream.algorithm import Algorithm
 from hedgecast.stream.pending import Rows
-from hedgecast.stream.settling import HELD_FROM, VOID, Closing, held_until, id_held_until, is_held
+from hedgecast.stream.settling import HELD_FROM, Closing, are_possible, held_until, id_held_until, is_held
 from hedgecast.stream.stream import Stream
 
 NO_IDS = np.empty(0, np.int64)
@@ -131,7 +133,7 @@ class OpenForecasts:
         if len(held) == len(ids):
             return held
         saved = self.database.open_by_id(ids, "id", "issued_at", "known_at", "outcome", "settle_at")
-        outcomes = saved.outcome.astype(held.outcome.dtype)
+        outcomes = with_todays_void(saved.reported, self.stream.algorithm.kind)
         rows = Rows(saved.id, saved.issued_at, saved.known_at, outcomes, np.empty((len(saved), 0)), saved.settle_at)
         return held + rows.take(~np.isin(rows.id, self._taken))
 
@@ -198,7 +200,7 @@ class OpenForecasts:
     def all_closed(self) -> tuple[Rows, Closing]:
         """`closed`, in one piece."""
         if not self.closed:
-            return Rows.none(self.stream.algorithm), Closing(np.empty(0), np.empty(0, bool), NO_IDS, np.empty(0))
+            return Rows.none(self.stream.algorithm), Closing(np.empty(0), np.empty(0, bool), np.empty(0), np.empty(0))
         rows, closings = zip(*self.closed, strict=True)
         columns = zip(*(each.columns() for each in rows), strict=True)
         return Rows(*map(np.concatenate, columns)), Closing(*map(np.concatenate, zip(*closings, strict=True)))
@@ -252,12 +254,9 @@ class OpenForecasts:
         algorithm = self.stream.algorithm
         try:
             records = self._records_of(saved)
-            outcomes = saved.outcome.astype(algorithm.outcome_type)
+            outcomes = with_todays_void(saved.reported, algorithm.kind)
             low, high = algorithm.record_range()
-            is_sound = bool(
-                ((records >= low) & (records <= high)).all()
-                and ((outcomes >= VOID) & (outcomes <= algorithm.highest_outcome())).all()
-            )
+            is_sound = bool(((records >= low) & (records <= high)).all() and are_possible(outcomes, algorithm.kind))
         except (TypeError, ValueError, zlib.error):
             is_sound = False
         if not is_sound:
@@ -274,7 +273,7 @@ class OpenForecasts:
             memos = (saved if alike.all() else saved.take(alike)).memo
             if memos.shape[1] < 2:  # A record of one number would fill a whole row.
                 raise ValueError
-            records[alike] = algorithm.upgraded(memos)
+            records[alike] = upgraded(algorithm, memos)
         if len(places := algorithm.feature_places()):
             features = self.database.by_id(saved.id, "features").features
             records[np.argsort(saved.id)[:, None], places] = features

@@ -1,6 +1,5 @@
 """The forecaster that a ledger's history is learned from, and those that it has replaced."""
 
-import warnings
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,6 +7,8 @@ import numpy as np
 from hedgecast.inputs import InputError
 from hedgecast.ledger import journal
 from hedgecast.ledger.database import Database
+from hedgecast.migrate.histories import lost_origin
+from hedgecast.online.guarded import Guarded
 from hedgecast.saving import dumps, loads, require, usable_text
 from hedgecast.stream.streaming import Streaming
 
@@ -17,19 +18,12 @@ EARLIER = "origin until batch "  # And then the last batch before the rebuild th
 def present_one(database: Database, current: Streaming) -> Streaming:
     """The forecaster as it was before the ledger's first row."""
     if "origin" not in database.state("origin"):
-        warnings.warn(
-            "this ledger began in format 1, which kept neither a warm start nor a reset of the tracker, so it is "
-            "relearned from its rows alone",
-            stacklevel=1,
-        )
-        fresh = type(current)(**current.settings())
-        fresh.stream.draws = fresh.algorithm.draws_from(current.stream.draws.entropy)
-        database.put_state({"origin": dumps(fresh)})
+        database.put_state({"origin": dumps(lost_origin(current))})
     return _loaded(database, "origin")
 
 
 def replaced_by(database: Database, rebuild: int) -> Streaming | None:
-    """The one that the rebuild of this batch replaced. Format 2 lost it if the ledger had begun in format 1."""
+    """The one that the rebuild of this batch replaced. An earlier release may have lost it."""
     kept = [int(name.removeprefix(EARLIER)) for name in database.state_names() if name.startswith(EARLIER)]
     last = max((batch for batch in kept if batch < rebuild), default=None)
     return None if last is None else _loaded(database, f"{EARLIER}{last}")
@@ -66,7 +60,7 @@ def warmed(database: Database, current: Streaming, new: Streaming, start: Stream
     if _is_warm(new) or not _is_warm(start):
         return new
     found: Streaming = loads(usable_text(new), "it")
-    if not (hasattr(found.algorithm, "take_tracker_of") and type(found) is type(start)):
+    if not (isinstance(found.algorithm, Guarded) and type(found) is type(start)):
         raise InputError(
             f"this ledger has learned from rows that it does not hold, by a warm start or before a pruning, and a "
             f"{type(new).__name__} with other settings cannot take that over. Nothing was changed. Start a new ledger"
@@ -89,13 +83,15 @@ def _loaded(database: Database, name: str) -> Streaming:
 
 def _is_warm(forecaster: Streaming) -> bool:
     fresh = type(forecaster)(**forecaster.settings())
-    pairs = zip(forecaster.algorithm.state, fresh.algorithm.state, strict=False)  # An earlier format may have less.
+    pairs = zip(forecaster.algorithm.state, fresh.algorithm.state, strict=False)  # Their features may differ.
     return not all(np.array_equal(own, new) for own, new in pairs if own.shape == new.shape)
 
 
 def _check_same_inputs(old: Streaming, new: Streaming) -> None:
-    shapes = {(each.n_classes, each.gives_vector, each.gives_probabilities) for each in (old.algorithm, new.algorithm)}
-    require(len(shapes) == 1, f"the new forecaster must be of the same kind as {old!r}, with as many classes")
+    require(
+        old.algorithm.kind == new.algorithm.kind,
+        f"the new forecaster must be of the same kind as {old!r}, with as many classes",
+    )
     for name in ("groups", "features", "models", "scale", "takes_score"):
         had, has = (getattr(each, name, 1 if name == "models" else None) for each in (old, new))
         require(had == has, f"the history was stored with {name}={had!r}, so the new forecaster cannot have {has!r}")

@@ -279,8 +279,8 @@ class PostgresDatabase(Database):
         has_vectors = algorithm.n_classes > 2 or algorithm.n_models > 1 or not getattr(algorithm, "knows_classes", True)
         types = TYPES | {
             "score": TYPES["bytes" if has_vectors else "real"],
-            "forecast": TYPES["bytes" if algorithm.gives_vector else "real"],
-            "outcome": TYPES["int" if algorithm.gives_probabilities else "real"],
+            "forecast": TYPES["bytes" if algorithm.kind.shape else "real"],
+            "outcome": TYPES["int" if algorithm.kind.outcome_type is int else "real"],
             "journal.batch": "bigint PRIMARY KEY",
         }
         tables = [definition(table, types) for table in TABLES]

@@ -1,6 +1,5 @@
 """Taking a new learner through a ledger's history, a page at a time."""
 
-import functools
 import math
 
 import numpy as np
@@ -13,8 +12,9 @@ from hedgecast.ledger.hiding import Acted
 from hedgecast.ledger.journal import NO_REPORTS, Entry, Reports
 from hedgecast.ledger.learner import Learner
 from hedgecast.ledger.open_forecasts import NO_IDS
-from hedgecast.ledger.schema import NO_BATCH, NO_ID, RuledRows, Rulings, StoredRows
+from hedgecast.ledger.schema import NO_ID, RuledRows, Rulings, StoredRows
 from hedgecast.ledger.undoing import InForce, Withdrawals, first_with_its_settings
+from hedgecast.migrate import histories
 from hedgecast.stream.pending import Rows
 from hedgecast.stream.settling import UNKNOWN, VOID
 
@@ -92,6 +92,7 @@ class Relearning:
 
     def _read_the_journal(self, old: Learner) -> None:
         self.old = old
+        self._places = histories.Places(old.database)
         self.unit = old.stream.clock.unit
         self.entries = journal.entries(old.database)
         self.in_force = InForce.of(self.entries)
@@ -133,9 +134,7 @@ class Relearning:
             page = learner.database.by_id(ids[start : start + self._page_size], *self._columns)
             stored = learner.database.with_rulings(page)
             no_records = np.empty((len(stored), 0))
-            rows = Rows.unanswered(
-                stored.id, stored.counts_as_issued_at, no_records, stored.settle_at, learner.algorithm
-            )
+            rows = Rows.unanswered(stored.id, stored.counts_as_issued_at, no_records, stored.settle_at)
             reports = self._place_outcomes(stored, rows, learner.acted(stored))
             has_come = reports.informs <= self._done
             self._waiting = self._waiting.followed_by(reports.take(~has_come))
@@ -144,10 +143,6 @@ class Relearning:
             latest = np.where(stored.undated[places], learner.stream.clock.now, math.inf)
             rows.known[places] = np.minimum(reports.known[has_come], latest)
             learner.restate(rows)
-
-    @functools.cached_property
-    def _end_of_format_1(self) -> tuple[int, float]:
-        return self.learner.database.end_of_format_1()
 
     def _take(self, stored: RuledRows) -> None:
         learner = self.learner
@@ -207,18 +202,14 @@ class Relearning:
         known[is_slip] = rows.issued[is_slip]
         self._rule_on(stored.id[is_slip], known[is_slip])
 
-        outcomes = stored.reported(self.learner.algorithm)
-        informs = stored.informs.copy()
+        outcomes = stored.reported
+        informs = self._places.informs(stored, stored.has_report & ~stored.void)
         if acted is not None:
             outcomes[acted.issued.hidden] = UNKNOWN
             overridden = acted.is_hidden_by_override  # Each of these is void from the start.
             outcomes[overridden] = VOID
             known[overridden] = rows.issued[overridden]
             informs[overridden] = NO_ID
-        # Format 1 kept no places. Its outcomes go by their times, but for those that came after its last forecast.
-        if (has_no_place := (outcomes >= 0) & (stored.outcome_batch == NO_BATCH)).any():
-            next_id, last_time = self._end_of_format_1
-            informs[has_no_place & (stored.known_at >= last_time)] = next_id
         by_time = (outcomes != UNKNOWN) & (informs == NO_ID)
         rows.outcome[by_time] = outcomes[by_time]
         rows.known[by_time] = known[by_time]

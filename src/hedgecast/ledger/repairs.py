@@ -30,7 +30,7 @@ def repair(session: Session, keys: Keys, outcomes: Outcomes, reason: str | None)
 
     # An outcome that came too late to be learned from is changed by saying it again.
     is_made_to_count = _is_late(learner, stored) & ~stored.outcome_came_from_repair & (outcomes != VOID)
-    differs = stored.reported(learner.algorithm) != outcomes
+    differs = stored.reported != outcomes
     is_first = keys.good & (firsts == np.arange(len(keys)))
     changed = np.flatnonzero(is_first & (differs | is_made_to_count))
     again = np.flatnonzero(is_first & ~differs & ~is_made_to_count)
@@ -50,7 +50,7 @@ def _replace(
 ) -> int:
     """Store the new outcomes, and hand the learner those of open forecasts. Return how many it has wrong."""
     learner = session.learner
-    had = stored.reported(learner.algorithm)
+    had = stored.reported
     is_unseen = learner.is_unseen(stored.id)
     is_open = np.isin(stored.id, learner.peek(stored.id).id) & ~is_unseen
     has_closed = ~is_open & ~is_unseen
@@ -64,7 +64,7 @@ def _replace(
     said = _as_said(learner, stored, outcomes)
     heard_at = np.minimum(said.known_at, learner.stream.clock.now)
     reports = Reports(stored.id, outcomes, heard_at, np.full(len(stored), learner.next_id)).take(is_open)
-    details = details | {"keys": stored.key, "was": _named(had), "now": _named(outcomes)}
+    details = details | {"keys": stored.key, "was": _named(learner, had), "now": _named(learner, outcomes)}
     batch = session.record(kind, len(stored), None if rewrites else reports.work(), call, **details)
     changes = said._replace(batch=np.full(len(stored), batch)).as_stored()
     # A void row keeps any outcome that it had.
@@ -114,6 +114,6 @@ def _is_late(learner: Learner, stored: RuledRows) -> Bools:
     )
 
 
-def _named(outcomes: Outcomes) -> list[float | str | None]:
+def _named(learner: Learner, outcomes: Outcomes) -> list[float | str | None]:
     names: dict[float, str | None] = {UNKNOWN: None, VOID: "void", np.inf: "timed out"}
-    return [names.get(outcome, outcome) for outcome in outcomes.tolist()]
+    return [names[each] if each in names else learner.algorithm.kind.outcome_type(each) for each in outcomes.tolist()]

@@ -60,7 +60,7 @@ def hand_on_outcomes(learner: Learner, old_ids: Ints, new_ids: Ints) -> None:
     reports = standing_reports(np.unique(said.id), said, batches_of(entries, "correct", "void"))
     put_reports(database, reports)
     heard_at = np.minimum(reports.known_at, learner.stream.clock.now)
-    handed = Reports(reports.id, reports.reported(learner.algorithm), heard_at, reports.informs)
+    handed = Reports(reports.id, reports.reported, heard_at, reports.informs)
     learner.hand_in(handed.take(~learner.is_unseen(reports.id)))
 
 

@@ -184,6 +184,16 @@ class TimeOutStatus:
     cost: float
 
 
+@dataclass(frozen=True)
+class LossStatus:
+    """The mean `loss` of the forecasts that have closed, and the `saving` over their scores, with a 95% interval."""
+
+    rows: int
+    measure: str
+    loss: float
+    saving: Estimate | None
+
+
 @dataclass(frozen=True, repr=False)
 class LedgerStatus(Reported):
     """Where a ledger stands.
@@ -212,6 +222,8 @@ class LedgerStatus(Reported):
         The last time that an alarm was turned off.
     time_outs : TimeOutStatus or None
         For a ledger that keeps a `LiveRentOrBuy`. It issues no probabilities, so it has no audit and no alarm.
+    losses : LossStatus or None
+        The same, for any other forecaster of a number.
     actions : tuple of ActionStatus
         Those that were taken, open and void rows' too.
     cost : Estimate or None
@@ -251,6 +263,7 @@ class LedgerStatus(Reported):
     age_needed: float | timedelta | None = None
     recent: Audit | None = None
     recent_since: datetime | float | None = None
+    losses: LossStatus | None = None
     conclusion: Conclusion = field(init=False)
 
     def __post_init__(self) -> None:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from hedgecast.inputs.arrays import Bools, Floats, Ints
 from hedgecast.inputs.labels import Coded, factorize
 from hedgecast.stream.algorithm import Algorithm
-from hedgecast.stream.settling import UNKNOWN, VOID, Outcomes
+from hedgecast.stream.settling import UNKNOWN, VOID, Outcomes, is_outcome
 
 VERSION = 4
 NO_ID = -1
@@ -60,11 +60,14 @@ def reals(blank: float = math.nan, constraint: str = "") -> Column[Floats]:
 
 
 def outcomes() -> Column[Floats]:
-    """Classes or durations. Whole ones are written as such, since a column for classes takes no other."""
+    """Those of any kind, or UNKNOWN. Whole ones are written as such, since a column for classes takes no other."""
 
     def write(values: Floats) -> Cells:
-        are_whole = values.dtype.kind == "f" and ((values == np.floor(values)) & (values < 2**53)).all()
-        return _leaving_out(UNKNOWN)(values.astype(np.int64) if are_whole else values)
+        is_blank = ~is_outcome(values)
+        filled = np.where(is_blank, 0, values)
+        are_whole = ((filled == np.floor(filled)) & (np.abs(filled) < 2**53)).all()
+        cells = filled.astype(np.int64) if are_whole else filled
+        return list((np.where(is_blank, np.array(None), cells) if is_blank.any() else cells).tolist())
 
     return Column("outcome", lambda cells: _unpacked(cells, UNKNOWN), write)
 
@@ -212,9 +215,10 @@ class StoredRows(Record, table="forecasts"):
         """Whether a repair has made a late outcome count. Such a row has a batch, but no place among the forecasts."""
         return np.asarray((self.informs == NO_ID) & (self.outcome_batch != NO_BATCH))
 
-    def reported(self, algorithm: Algorithm) -> Outcomes:
-        """Each outcome as the algorithm takes it, or UNKNOWN, or VOID."""
-        return np.where(self.void, VOID, self.outcome).astype(algorithm.outcome_type)
+    @property
+    def reported(self) -> Outcomes:
+        """Each outcome, or UNKNOWN, or VOID."""
+        return np.where(self.void, VOID, self.outcome)
 
     def labels(self, algorithm: Algorithm) -> dict[str, Coded] | None:
         """The groups, as a column of labels for each of the algorithm's attributes."""
@@ -291,6 +295,11 @@ class OpenRows(Record, table="open"):
     known_at = reals(math.inf)
     outcome = outcomes()
     settle_at = reals()
+
+    @property
+    def reported(self) -> Outcomes:
+        """Each outcome, or UNKNOWN, or VOID. A void one has a time, and no value."""
+        return np.where((self.outcome == UNKNOWN) & (self.known_at < math.inf), VOID, self.outcome)
 
 
 class JournalRows(Record, table="journal", since=2):

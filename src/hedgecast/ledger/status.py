@@ -11,7 +11,6 @@ import numpy as np
 
 from hedgecast.decide.collecting import Collector
 from hedgecast.decide.rent_or_buy.live import LiveRentOrBuy
-from hedgecast.decide.rent_or_buy.terms import time_paid
 from hedgecast.inputs.arrays import Bools, Floats, Ints, probabilities, scores
 from hedgecast.inputs.clusters import Clusters, read_clusters
 from hedgecast.inputs.labels import crossed, factorize
@@ -22,7 +21,8 @@ from hedgecast.ledger.database import Access, Store
 from hedgecast.ledger.hiding import Acted, Unanswered
 from hedgecast.ledger.latest import Latest
 from hedgecast.ledger.learner import Present
-from hedgecast.ledger.results import MOST_UNSEEN, Alarm, HiddenStatus, LedgerStatus, TimeOutStatus, VersionStatus
+from hedgecast.ledger.losses import losses_in, time_outs_in
+from hedgecast.ledger.results import MOST_UNSEEN, Alarm, HiddenStatus, LedgerStatus, VersionStatus
 from hedgecast.ledger.schema import NO_ID, RuledRows, StoredRows
 from hedgecast.ledger.times import last_id_before, stamp_from
 from hedgecast.ledger.undoing import Withdrawals, first_with_its_settings
@@ -55,11 +55,14 @@ def status(
         was_capped = bool(database.state(actions.CAPPED))
     audits = _Audits(forecaster, present.notes.last_id - after_id)
     conduct = _Conduct(present, withdrawals, first_with_its_settings(rebuilds))
-    time_outs = None
+    time_outs = losses = None
+    closed = _closed(store, present, after_id)
     if isinstance(forecaster, LiveRentOrBuy):
-        time_outs = _time_outs(forecaster, (page.stored for page in _closed(store, present, after_id)))
+        time_outs = time_outs_in(forecaster, (page.stored for page in closed))
+    elif not forecaster.algorithm.kind.is_probability:
+        losses = losses_in(forecaster.algorithm, unit, (page.stored for page in closed))
     else:
-        for page in _closed(store, present, after_id):
+        for page in closed:
             audits.add(page.stored, page.acted if forecaster.algorithm.choice_at else None)
             conduct.add(page)
     own = present.status
@@ -75,7 +78,7 @@ def status(
         is_of_all = cost is not None and not forecaster.algorithm.choice_at
         return found if is_of_all or found.decision is None else replace(found, decision=None)
 
-    has_scores = forecaster.algorithm.takes_score and forecaster.algorithm.gives_probabilities
+    has_scores = forecaster.algorithm.takes_score and forecaster.algorithm.kind.is_probability
     after = audit_of(audits.after) if audits.by_version else None
     recent, recent_since = audits.latest.fault(after, tolerance) if after and window is None else (None, None)
     return LedgerStatus(
@@ -92,6 +95,7 @@ def status(
         late=audits.late,
         acknowledged=entries[-1] if entries else None,
         time_outs=time_outs,
+        losses=losses,
         actions=conduct.costs.by_action(conduct.unanswered.stand_for) if conduct.costs else (),
         cost=cost,
         hidden=conduct.hidden_side(audits.explored.audit(None, tolerance) if audits.n_explored else None),
@@ -315,21 +319,6 @@ def _days_of(times: Floats, unit: Unit) -> Clusters | None:
 
 def _is_past_deadline(stored: RuledRows, present: Present) -> Bools:
     return np.asarray(stored.deadline(present.forecaster.stream.settling.age) < present.now)
-
-
-def _time_outs(rule: LiveRentOrBuy, closed: Iterator[RuledRows]) -> TimeOutStatus:
-    rows = bought = buy_times = paid = 0.0
-    for stored in closed:
-        judged = stored.outcome != UNKNOWN
-        durations = stored.outcome[judged]
-        rows += len(durations)
-        bought += np.count_nonzero(durations > stored.forecast[judged])
-        buy_times += stored.forecast[judged].sum()
-        paid += time_paid(durations, stored.forecast[judged], stored.amounts[judged, 0] / rule.rent).sum()
-    per_row = 1 / rows if rows else np.nan
-    return TimeOutStatus(
-        int(rows), float(bought * per_row), float(buy_times * per_row), float(rule.rent * paid * per_row)
-    )
 
 
 def _window(store: Store, present: Present, window: float | timedelta | None) -> tuple[float | None, int]:

@@ -23,10 +23,11 @@ from hedgecast.ledger.retries import counted, digest_of, is_retry
 from hedgecast.ledger.schema import NO_ID, StoredRows
 from hedgecast.ledger.session import Call, Session
 from hedgecast.ledger.times import Times, Timing, is_before_its_forecast
-from hedgecast.stream.algorithm import Algorithm, RecordMaker
+from hedgecast.stream.algorithm import Algorithm
 from hedgecast.stream.clock import settling_times
 from hedgecast.stream.hiding import Choices
 from hedgecast.stream.pending import Rows
+from hedgecast.stream.records import RecordMaker
 from hedgecast.stream.settling import UNKNOWN, Outcomes
 
 COMPARED = {"score": "another score", "groups": "other groups", "features": "other features", "amounts": "other costs"}
@@ -57,7 +58,7 @@ class Answers(NamedTuple):
     @classmethod
     def blank(cls, algorithm: Algorithm, count: int) -> Self:
         """For rows that have yet to be answered."""
-        forecasts = np.full((count, algorithm.n_classes) if algorithm.gives_vector else count, np.nan)
+        forecasts = np.full((count, *algorithm.kind.shape), np.nan)
         return cls(forecasts, np.full(count, None), np.full(count, np.nan), np.zeros(count, bool))
 
     def put(self, places: Any, forecasts: Floats, names: Any, choices: Choices | None) -> None:
@@ -140,9 +141,10 @@ def observe(session: Session, keys: Keys, outcomes: Outcomes, times: Times | Non
     for place in np.flatnonzero(is_new & stored.void):
         keys.refuse(place, f"key {keys.texts[place]!r} is void: to give it an outcome after all, use `correct`")
     firsts = keys.first_good()
-    earlier = np.where(is_new, outcomes[firsts], stored.outcome).astype(outcomes.dtype)
+    earlier = np.where(is_new, outcomes[firsts], stored.outcome)
+    plain = learner.algorithm.kind.outcome_type
     for place in np.flatnonzero(earlier != outcomes):
-        what = f"the outcome {earlier[place]}, not {outcomes[place]}"
+        what = f"the outcome {plain(earlier[place])}, not {plain(outcomes[place])}"
         keys.refuse(place, f"key {keys.texts[place]!r} has {what}" + " (see `correct`)" * (not is_new[place]))
     dropped = keys.settle()
 
@@ -295,6 +297,7 @@ def _issue(
         new = _started(learner, rows, None if records is None else records[part], dated[part], amounts)
         played = learner.play(new, unit)
         forecasts = learner.algorithm.forecasts_in(played)
+        learner.algorithm.kind.check_issued(forecasts)
         choices = learner.algorithm.choices_in(played)
         names = None
         if decision and limits is None:
@@ -323,7 +326,7 @@ def _started(learner: Learner, rows: StoredRows, records: Floats | None, dated: 
         return learner.rows_of(rows | StoredRows.of(issued_at=dated, dated_at=dated))
     if amounts is not None:
         learner.algorithm.note_amounts(records, amounts)
-    return Rows.unanswered(rows.id, dated.copy(), records, rows.settle_at.copy(), learner.algorithm)
+    return Rows.unanswered(rows.id, dated.copy(), records, rows.settle_at.copy())
 
 
 def _is_retry(database: Database, call: Call, stored: StoredRows) -> bool:

@@ -18,8 +18,9 @@ from hedgecast.measure.conclusions import LEVEL, check_tolerance
 from hedgecast.measure.decomposition import decomposition_of
 from hedgecast.measure.dependence import Dependence, dependence_of
 from hedgecast.measure.errors import binary_views
-from hedgecast.measure.evidence import Evidence, cuts_for_audit, findings_of, upper_half
-from hedgecast.measure.findings import ClassFault, DecisionCost, Findings
+from hedgecast.measure.evidence import Evidence, cuts_for_audit, upper_half
+from hedgecast.measure.figures import figures_of
+from hedgecast.measure.findings import ClassFault, DecisionCost, Figures
 from hedgecast.measure.parts import Part
 from hedgecast.measure.periods import Period
 from hedgecast.measure.scores import ranked_errors, reference_errors, squared_errors, surprises
@@ -47,7 +48,7 @@ class Priced(Protocol):
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Audit(Findings, Reported):
+class Audit(Figures, Reported):
     """How far some probabilities can be trusted.
 
     For three classes or more, the rates, errors, curves, groups and periods are of the top label.
@@ -59,6 +60,8 @@ class Audit(Findings, Reported):
         miscalibrated, if anything is wrong beyond noise. Otherwise the log cannot tell.
     verdict, next_step : str
         That conclusion in words, with what it assumed, and what to do about it.
+    findings : tuple of Finding
+        Each fault that is shown, the largest first: where it is, which way, and by how much.
     tolerance : float
         The gap that would matter, for the log as a whole.
     gap_at_most : float
@@ -307,12 +310,22 @@ def with_classes_apart(found: Audit, audit_of_class: Callable[[int], Audit] | No
         return found
     worst = min(faults, key=lambda fault: fault.audit.p_value)
     failing = {group.label for fault in faults for group in fault.audit.groups if group.conclusion == "miscalibrated"}
+    in_classes = [
+        replace(
+            each,
+            where=f"for the class {fault.label!r}, {each.where}",
+            p_value=each.p_value and min(each.p_value * correction, 1.0),
+        )
+        for fault in faults
+        for each in fault.audit.findings
+    ]
     changes = {
         "conclusion": "miscalibrated",
         "miscalibrated": True,
         "p_value": min(found.p_value, worst.audit.p_value * correction),
         "groups": tuple(replace(g, conclusion="miscalibrated") if g.label in failing else g for g in found.groups),
         "class_fault": worst,
+        "findings": tuple(sorted((*found.findings, *in_classes), key=lambda finding: -finding.size)),
         "more_data": None,
     }
     return replace(found, **changes)  # type: ignore[arg-type]
@@ -322,7 +335,7 @@ def audit_of(
     evidence: Evidence, decision: DecisionCost | None, period: Period | None, tolerance: float | None
 ) -> Audit:
     """The figures that follow from the evidence, with their verdict."""
-    return Audit(**vars(findings_of(evidence, decision, period, tolerance)))
+    return Audit(**vars(figures_of(evidence, decision, period, tolerance)))
 
 
 def group_codes(groups: Any, y: Any, rows: Sample) -> tuple[list[Any], Ints]:

@@ -170,22 +170,9 @@ class BatchBets:
         """Take back what `dump` gave."""
         self.rounds = whole(state["rounds"], "rounds", 0, 2**62)
         self.series_of(state["labels"])
-        if "changes" not in state:
-            state = self._from_format_2(state)
         self.sums = stored_array(state, "sums", self.sums.shape)
         self.gamblers = stored_array(state, "gamblers", self.gamblers.shape, 0)
         self.forecasts = stored_array(state, "forecasts", (2,), 0)
         self.changes.runs = stored_array(state, "changes", self.changes.runs.shape)
         counts = self.sums[:, [VARIANCE, ROWS, MOST_ABOVE, MOST_BELOW, RECENT_VARIANCE]]
         require((counts >= 0).all(), "a count is negative")
-
-    def _from_format_2(self, state: dict[str, Any]) -> dict[str, Any]:
-        """Its gamblers keep their wealth. Its open batch is given all the room that its variance allows."""
-        old = stored_array(state, "sums", self.sums.shape)
-        gamblers = stored_array(state, "gamblers", (3, *self.gamblers.shape[1:]))
-        residual, variance, opened_at = old.T[:3]
-        rows = 4 * variance
-        room = WORST_RATIO * variance
-        sums = np.column_stack((residual, variance, rows, rows * opened_at, room, room, opened_at, old[:, -2:]))
-        self.changes.start_from(gamblers[2].max(axis=1))
-        return state | {"sums": sums, "gamblers": gamblers[:2].copy(), "changes": self.changes.runs}

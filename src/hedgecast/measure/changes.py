@@ -23,11 +23,6 @@ class Changes:
         """Add series."""
         self.runs = np.pad(self.runs, ((0, 0), (0, n_series), (0, 0)))
 
-    def start_from(self, dates: Floats) -> None:
-        """Take each series to have been wrong since a date, until its batches say otherwise."""
-        self.runs[BEGAN] = dates[:, None]
-        self.runs[EVIDENCE] = 1.0
-
     def add(self, series: Bools, residual: Floats, variance: Floats, rows: Floats, dates: Floats) -> None:
         """Take one batch of each of these series."""
         runs = self.runs[:, series]

@@ -1,14 +1,11 @@
 """The three conclusions, and the tolerance that parts them. All wording, pages and exit codes follow from these."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, Self, TypeAlias
 
 from hedgecast.inputs.options import real
-from hedgecast.measure.intervals import Estimate
 
 Conclusion: TypeAlias = Literal["miscalibrated", "within tolerance", "cannot tell"]
-GainConclusion: TypeAlias = Literal["better", "no gain that matters", "cannot tell"]
 
 LEVEL = 0.05
 
@@ -58,28 +55,3 @@ def conclusion_of(is_cleared: bool, p_value: float) -> Conclusion:
     if is_cleared:
         return "within tolerance"
     return "miscalibrated" if p_value < LEVEL else "cannot tell"
-
-
-def conclusion_of_gain(gain: Estimate, matters: float) -> GainConclusion:
-    """The same for a gain, given the least one that `matters`."""
-    if gain.high <= matters:
-        return "no gain that matters"
-    return "better" if gain.low > 0 else "cannot tell"
-
-
-def conclusion_of_gains(gains: Iterable[tuple[Estimate, float]]) -> GainConclusion:
-    """The same over several rivals. It is "better" only if it is so against every one."""
-    found = {conclusion_of_gain(gain, matters) for gain, matters in gains}
-    if "cannot tell" in found or not found:
-        return "cannot tell"
-    return "better" if found == {"better"} else "no gain that matters"
-
-
-def gain_that_matters(measure: str, loss: float, rate: float) -> float:
-    """The least fall in a mean `loss` that matters. For a score, it is what a gap at the tolerance would cost."""
-    gap = Tolerance().overall(rate)
-    if measure == "Brier score":
-        return gap**2
-    if measure == "log loss":
-        return gap**2 / (2 * rate * (1 - rate)) if gap else 0.0
-    return COST_SHARE * abs(loss)

@@ -1,20 +1,54 @@
 """What an audit found, as data."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, Self
 
 from hedgecast.measure.conclusions import Conclusion
 from hedgecast.measure.costs import CostCurve
 from hedgecast.measure.cycles import CycleAudit
 from hedgecast.measure.decomposition import Decomposition
 from hedgecast.measure.intervals import Estimate
-from hedgecast.measure.obstacles import RangeAudit
 from hedgecast.measure.periods import Drift, Period, PeriodAudit
+from hedgecast.measure.ranges import RangeAudit
 from hedgecast.measure.ranking import RocCurve
 from hedgecast.measure.reliability import ReliabilityCurve
 from hedgecast.measure.significance import CalibrationTest
 from hedgecast.measure.slices import SliceAudit
 from hedgecast.measure.tally import Tally
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A fault that an audit has shown.
+
+    Attributes
+    ----------
+    check : str
+        What found it, such as "whole", "class", "range", "group", "period" or "slice".
+    where : str
+        In which rows, as words that can follow "they are off".
+    direction : {"too high", "too low", "both ways"}
+    size : float
+        The mean gap there, in probability.
+    p_value : float or None
+        It is corrected for all that the audit looked at. A range has none, since its band shows it.
+    """
+
+    check: str
+    where: str
+    direction: Literal["too high", "too low", "both ways"]
+    size: float
+    p_value: float | None
+
+    @classmethod
+    def of(
+        cls, check: str, where: str, forecast: float, observed: float, p_value: float | None, error: float = 0.0
+    ) -> Self:
+        """From a mean forecast and an observed rate, and any calibration `error`, which they may hide."""
+        gap = abs(forecast - observed)
+        if gap < error / 2:
+            return cls(check, where, "both ways", error, p_value)
+        return cls(check, where, "too high" if forecast > observed else "too low", gap, p_value)
 
 
 @dataclass(frozen=True)
@@ -129,7 +163,7 @@ class Units:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Findings:
+class Figures:
     """The figures of an `Audit`, which describes them."""
 
     miscalibrated: bool
@@ -183,6 +217,7 @@ class Findings:
     is_one_sided: bool
     are_classes_unseen: bool
     outcome_names: tuple[Any, ...]
+    findings: tuple[Finding, ...]
     spread: Tally = field(compare=False, metadata={"plain": False})  # The forecasts in fine bins, for a histogram.
 
 
@@ -191,4 +226,4 @@ class ClassFault:
     """A class that is miscalibrated in some groups, times or slices, with its `audit` against the rest."""
 
     label: Any
-    audit: Findings
+    audit: Figures

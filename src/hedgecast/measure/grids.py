@@ -67,12 +67,6 @@ def tally_of(bins: Floats, grid: Grid) -> Tally:
     return Tally(np.clip(total / weight, edges[used], highest[used]), weight, *others)
 
 
-def with_positive_squares(bins: Floats) -> Floats:
-    """Sums of format 1, which lacks the last one. It is filled in as if weights did not depend on the outcome."""
-    rate = bins[..., POSITIVE] / np.maximum(bins[..., WEIGHT], np.maximum(bins[..., POSITIVE], 1e-300))
-    return np.concatenate((bins, (bins[..., SQUARE] * rate)[..., None]), axis=-1)
-
-
 @cache
 def _edges_and_marks(equal: int, per_decade: int) -> tuple[Floats, Ints]:
     """Lower edges, and the last of them at or below each multiple of 1/equal."""

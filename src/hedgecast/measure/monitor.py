@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from datetime import datetime
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from hedgecast.inputs.arrays import Floats, Ints, Scale, aligned
 from hedgecast.inputs.labels import Classes, Label, Places, group_labels, identity
-from hedgecast.inputs.options import fraction, real, whole
+from hedgecast.inputs.options import choice, fraction, real, whole
 from hedgecast.inputs.sample import Sample, Ties, with_zero_weights, without_zero_weights
 from hedgecast.inputs.times import Unit, moments
 from hedgecast.inputs.trials import Trials
@@ -29,13 +29,6 @@ PATIENCE = 1000.0
 MOST_WEALTH = 1e300
 FEWEST_ROWS = 50  # In a batch that is cut by times.
 FEWEST_BATCHES = 20  # Before these, only a gross fault can have raised the alarm.
-SAVED_UNITS: dict[str | None, Unit] = {
-    None: "rows",
-    "batches": "rows",
-    "rows": "rows",
-    "numbers": "numbers",
-    "dates": "dates",
-}
 
 
 class Monitor(Saveable):
@@ -329,19 +322,17 @@ class Monitor(Saveable):
 
     def restore_state(self, state: dict[str, Any]) -> None:
         self.rows = whole(state["rows"], "rows", 0, 2**62)
-        self._row_bets = whole(state.get("row_bets", self.rows), "row_bets", 0, self.rows)
+        self._row_bets = whole(state["row_bets"], "row_bets", 0, self.rows)
         self.alarm_row = None if state["alarm_row"] is None else whole(state["alarm_row"], "alarm_row", 0, self.rows)
         self._wealth = stored_array(state, "wealth", (BETS,), 0, MOST_WEALTH)
-        if "batches" not in state:  # Format 1 has none.
-            return
         batches = state["batches"]
         self.batches = whole(batches["count"], "batches", 0, self.rows)
         self.alarm_batch = None if batches["alarm"] is None else whole(batches["alarm"], "alarm_batch", 0, self.batches)
         self._bets.restore(batches["bets"])
         if finding := batches["finding"]:
-            gap = None if finding.get("gap") is None else real(finding["gap"], "gap")
+            gap = None if finding["gap"] is None else real(finding["gap"], "gap")
             self._finding = Finding(real(finding["since"], "since"), str(finding["direction"]), finding["group"], gap)
-        self._clock.unit = SAVED_UNITS[batches["clock"]]
+        self._clock.unit = choice(batches["clock"], "clock", get_args(Unit))
         self._open_rows = whole(batches["open_rows"], "open_rows", 0, self.rows)
         self._open_until = real(batches["open_until"], "open_until")
 

@@ -1,11 +1,13 @@
 """The groups and the classes of an audit: each one's test, interval and conclusion."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from hedgecast.measure.conclusions import LEVEL, Tolerance, conclusion_of
 from hedgecast.measure.errors import binned_error, pooled
-from hedgecast.measure.findings import ClassAudit, GroupAudit
+from hedgecast.measure.findings import ClassAudit, Finding, GroupAudit
 from hedgecast.measure.gaps import Bound, Gap, bound_of
 from hedgecast.measure.peers import Difference, differences, with_borrowed_noise
 from hedgecast.measure.ranking import area_and_ties
@@ -70,6 +72,27 @@ def class_audits(parts: list[Part], tolerance: Tolerance, share: float) -> tuple
         )
         for part in parts
     )
+
+
+def needs_of(parts: Sequence[GroupAudit | ClassAudit]) -> list[float]:
+    """For each that is not cleared, how many times as much data would settle it."""
+    return [part.more_data or math.inf for part in parts if part.conclusion != "within tolerance"]
+
+
+def findings_among(parts: Sequence[GroupAudit | ClassAudit], what: str) -> list[Finding]:
+    """One for each that is miscalibrated."""
+    return [
+        Finding.of(
+            what,
+            f"in the {what} {part.label!r}",
+            part.mean_forecast,
+            part.base_rate,
+            part.p_value,
+            part.calibration_error,
+        )
+        for part in parts
+        if part.conclusion == "miscalibrated"
+    ]
 
 
 def _is_to_blame(gap: Gap, difference: Difference) -> bool:

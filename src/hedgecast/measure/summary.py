@@ -63,7 +63,7 @@ class Summary(Saveable):
         self._losses = np.zeros(2)  # The weighted sums of squared errors and of log losses.
         self._reference_loss = 0.0
         self._tied_weight = 0.0
-        # For three classes or more: the ranked score's sum, then each class's squared errors. Format 1 lacks them.
+        # For three classes or more: the ranked score's sum, then each class's squared errors. None if not known.
         self._class_losses: Floats | None = None
         self._main = grids.blank(1, MAIN)
         self._classes = grids.blank(0, EACH_CLASS)
@@ -404,8 +404,6 @@ class Summary(Saveable):
 
     def restore_state(self, state: dict[str, Any]) -> None:
         n_classes = whole(state["n_classes"], "n_classes", 0, limits.CLASSES)
-        if "options" not in state:
-            state = _from_format_1(state, n_classes)
         self.rows = whole(state["rows"], "rows", 0, 2**62)
         options = [name for name in OPTIONS if name in state["options"]]
         self._prepare(n_classes, list(state["class_labels"]), options, state["labels"], real(state["unit"], "unit", 0))
@@ -421,14 +419,14 @@ class Summary(Saveable):
         self._groups = stored_array(state, "groups", (len(self._labels), *self._groups.shape[1:]), 0)
         self._group_sums = stored_array(state, "group_sums", (len(self._labels), 2), 0)
         for name, count in self._counts().items():
-            self._sketches[name].restore(state["sketches"].get(name, {}), count)  # Earlier formats lack some.
-        if self._order and state.get("order"):
+            self._sketches[name].restore(state["sketches"][name], count)
+        if self._order and state["order"]:
             self._order.restore(state["order"])
         elif self.rows:
             self._order = None
-        self._apart = state.get("apart", []) and [self._blank_for_a_class() for _ in self._classes]
-        require(len(state.get("apart") or ()) == len(self._apart or ()), "its classes' summaries are not one for each")
-        for own, saved in zip(self._apart or (), state.get("apart") or (), strict=True):
+        self._apart = state["apart"] and [self._blank_for_a_class() for _ in self._classes]
+        require(len(state["apart"] or ()) == len(self._apart or ()), "its classes' summaries are not one for each")
+        for own, saved in zip(self._apart or (), state["apart"] or (), strict=True):
             own.restore_state(saved)
         require(bool(self.rows) == bool(self._main[0, :, WEIGHT].any()), "its counts do not add up")
 
@@ -439,22 +437,3 @@ def _blank_sketches(days: bool, cells: int) -> dict[str, Sketches]:
     main = Sketches(grids.edges_of(grids.MAIN_BY_UNIT), days=days)
     parts = {name: Sketches(coarse, cells=cells) for name in ("classes", "groups", "hours by score")}
     return {"main": main, **parts, "hours": Sketches(np.zeros(1))}
-
-
-def _from_format_1(state: dict[str, Any], n_classes: int) -> dict[str, Any]:
-    bins = {
-        name: grids.with_positive_squares(stored_array(state, name, (None, None, 4), 0))
-        for name in ("main", "classes", "groups")
-    }
-    return (
-        state
-        | bins
-        | {
-            "class_labels": list(range(n_classes)) if n_classes > 2 else [],
-            "options": [],
-            "reference_loss": 0.0,
-            "tied_weight": 0.0,
-            "class_losses": None,
-            "sketches": {name: {} for name in bins},
-        }
-    )

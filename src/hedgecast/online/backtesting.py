@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from hedgecast.backtesting.concluding import GainConclusion
+from hedgecast.backtesting.runner import read_weights
 from hedgecast.decide.collecting import Collector
 from hedgecast.decide.decision import Decision
-from hedgecast.decide.policies import read_weights
 from hedgecast.decide.reviews import Review
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, Scale, aligned, class_count, probabilities, scores
@@ -25,12 +26,12 @@ from hedgecast.inputs.options import whole
 from hedgecast.inputs.sample import Ties, matched_outcomes, tied_rows
 from hedgecast.inputs.times import Delay, Unit, as_times, in_rows_or_times, moments
 from hedgecast.measure.audit import Audit
-from hedgecast.measure.conclusions import GainConclusion
 from hedgecast.measure.findings import Units
 from hedgecast.measure.intervals import Estimate
 from hedgecast.measure.periods import Period, check_period
 from hedgecast.online.forecaster import Forecaster
 from hedgecast.online.hiding_trial import HidingCost, HidingTrial
+from hedgecast.online.loss_backtesting import LossBacktest, backtest_losses
 from hedgecast.online.results import Forecasts, Status
 from hedgecast.online.savings import Savings, losses_of
 from hedgecast.online.stretches import Stretch
@@ -123,10 +124,11 @@ def backtest(
     pos_label: Label | None = None,
     classes: Classes | None = None,
     ties: Ties | None = None,
-) -> StreamBacktest:
+) -> StreamBacktest | LossBacktest:
     """Run a log through a forecaster as if live, and say whether that helps.
 
-    Each forecast is made before its outcome is learned from (prequential evaluation, or progressive validation).
+    Each forecast is made before its outcome is learned from (prequential evaluation, or progressive validation). A
+    forecaster of a number has no audits, so its result is a `LossBacktest`.
 
     Parameters
     ----------
@@ -166,6 +168,13 @@ def backtest(
     if delay is not None:
         delay, known_at = in_rows_or_times(delay, issued_at, known_at)
     algorithm = forecaster.algorithm
+    if not algorithm.kind.is_probability:
+        require_a_delay(forecaster, delay, known_at, settle_at)
+        require(period is None, "period= is for the audits, which only probabilities have")
+        times = {"delay": delay or 0, "issued_at": issued_at, "known_at": known_at, "settle_at": settle_at}
+        inputs = {"groups": groups, "features": features, "data": data}
+        reading = {"pos_label": pos_label, "classes": classes, "ties": ties}
+        return backtest_losses(forecaster, p, y, clusters, sample_weight, **times, **inputs, **reading)
     given = algorithm.given_scores(p)
     values = algorithm.main_scores(given)
     main = p if algorithm.n_models == 1 else values

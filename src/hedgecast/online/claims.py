@@ -4,7 +4,6 @@
 """
 
 import math
-import sys
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -17,15 +16,17 @@ from hedgecast.online.exploring import Exploring
 from hedgecast.online.kernels import claims as loops
 from hedgecast.online.kernels import exploring as explorer
 from hedgecast.online.kernels.states import GuardedState
-from hedgecast.stream.algorithm import FAIR_DRAW, Actions, Assessment, Counts, Ranges
+from hedgecast.stream.algorithm import FAIR_DRAW, Assessment
+from hedgecast.stream.counts import Counts
 from hedgecast.stream.fairness.watch import Advice
-from hedgecast.stream.hiding import CHOICE_WIDTH, HIDDEN
+from hedgecast.stream.hiding import CHOICE
+from hedgecast.stream.layout import LARGEST, Layout
+from hedgecast.stream.records import Actions
+from hedgecast.stream.storing import Ranges
 
-LARGEST = sys.float_info.max
 MUCH_OF_A_BOUND = 0.1
 MOST_UNANSWERED = 0.1  # As a share of the explored rows.
 ACTIONS = [loops.ACTION, loops.RAW_ACTION, loops.PROPOSED_ACTION]  # In a ticket.
-NEW_IN_FORMAT_4 = 2  # The last two of those.
 ROUNDING = 1e-9
 RISK = 0.05  # That the interval for the saving ever misses.
 
@@ -60,8 +61,8 @@ class Claims:
     ----------
     unit : float
         What a utility of 1 in the kernels is, in the decision's units.
-    ticket_width : int
-        That of the claims' part of a record, which starts as zeros.
+    ticket : Layout
+        The claims' part of a record, which starts as zeros.
     """
 
     def __init__(
@@ -95,15 +96,18 @@ class Claims:
             self._ideal = np.maximum(-decision.utility.max(axis=0), 0) / self.unit
         self.n_actions = len(self._stakes)
         self._choices = exploring.table(decision, self.unit) if exploring and decision else np.empty((0, 0))
-        self.ticket_width = loops.VALUES + len(self._terms) + (CHOICE_WIDTH if exploring else 0)
+        self.ticket = Layout(loops.TICKET)
+        self.ticket.field(width=len(self._terms))
+        self._choice_at = self.ticket.part(CHOICE) if exploring else None
+        self._tallies = explorer.ALL_TALLIES if exploring else loops.TALLIES
 
     def fresh_arrays(self) -> dict[str, Any]:
         """The claims' part of a new state."""
-        tallies = np.zeros(explorer.ALL_TALLIES if self.exploring else loops.TALLIES)
+        tallies = np.zeros(self._tallies.width)
         tallies[loops.SCALE] = self._fixed_stake
         varying: Ints = np.array([(term.action, term.outcome) for term in self._terms], np.int64).reshape(-1, 2)
         return {
-            "claims": np.zeros((loops.SWAPS + self.n_actions**2, 3)),
+            "claims": np.zeros((loops.SWAPS + self.n_actions**2, loops.CLAIM.width)),
             "open_claims": np.zeros(loops.SWAPS + self.n_actions),
             "tallies": tallies,
             "stakes": self._stakes.copy(),
@@ -126,8 +130,9 @@ class Claims:
 
     def choice_in(self, ticket_start: int) -> slice | None:
         """The `choice_at` of an algorithm whose records have their ticket here."""
-        end = ticket_start + self.ticket_width
-        return slice(end - CHOICE_WIDTH, end) if self.exploring else None
+        if self._choice_at is None:
+            return None
+        return slice(ticket_start + self._choice_at, ticket_start + self._choice_at + CHOICE.width)
 
     def with_hidden(self, state: GuardedState, counts: Counts, resolved: int) -> tuple[Counts, int]:
         """The counts and a number of resolved rows as the claims have them, which take in hidden rows too."""
@@ -157,7 +162,7 @@ class Claims:
 
     def unpriced_tickets(self, cells: Floats) -> Floats:
         """Tickets for rows in these cells that were not issued for this decision."""
-        tickets = np.zeros((len(cells), self.ticket_width))
+        tickets = np.zeros((len(cells), self.ticket.width))
         tickets[:, loops.CELL] = cells
         tickets[:, ACTIONS] = loops.UNPRICED
         return tickets
@@ -170,43 +175,18 @@ class Claims:
 
     def ranges(self) -> Ranges:
         """As in `Algorithm`."""
-        least = np.where(np.arange(explorer.ALL_TALLIES) == explorer.PAID, -LARGEST, 0) if self.exploring else 0
-        signed = [
-            loops.TOTAL,
-            loops.OUTSIZED,
-            loops.RAW_COST,
-            loops.RAW_BRIER,
-            loops.COMPARED_PAID,
-            loops.PROPOSED_TOTAL,
-        ]
+        versus = Layout(loops.VERSUS)
+        versus.field(0, width=len(self._ideal))
         return {
-            "claims": ([-LARGEST, 0, -LARGEST], LARGEST),
+            "claims": loops.CLAIM.range(),
             "open_claims": (0, LARGEST),
-            "tallies": (least, LARGEST),
-            "versus": (np.where(np.isin(np.arange(loops.IDEAL + len(self._ideal)), signed), -LARGEST, 0), LARGEST),
+            "tallies": self._tallies.range(),
+            "versus": versus.range(),
         }
 
-    def restored(self, saved: dict[str, Any]) -> dict[str, Any]:
-        """A saved state, with `versus` if it is from before format 4. The weights of its lost rows are not known."""
-        versus = self.fresh_arrays()["versus"]
-        if self.exploring and "versus" not in saved:
-            tallies = saved["tallies"]
-            reach = 2  # On the harm, for a vector. That of one probability is less.
-            versus[loops.HARM_BLUR] = (2 * reach) ** 2 * tallies[explorer.BLUR]
-            lost = tallies[explorer.LOST] / (self.exploring.share * explorer.LEAST_SHARE or 1)
-            versus[loops.LOST_WEIGHT] = lost
-            versus[[loops.LOST_HARM, loops.LOST_STAKES]] = 2 * reach * lost, 2 * lost * tallies[loops.SCALE]
-        return {"versus": versus} | saved
-
-    def ticket_range(self, n_cells: int) -> Floats:
-        """The least and the most of each place in a ticket."""
-        ends = np.tile([-LARGEST, LARGEST], (self.ticket_width, 1))
-        ends[loops.CELL] = loops.UNGUARDED, n_cells - 1
-        ends[ACTIONS] = loops.UNPRICED, self.n_actions - 1
-        ends[[loops.STAKE, loops.SCALE_AT_ISSUE], 0] = 0
-        if self.exploring:
-            ends[-CHOICE_WIDTH:] = (0, HIDDEN - 1), (0, 1), (-1, len(self._choices) - 1)
-        return ends
+    def limits_of_ticket(self, n_cells: int) -> dict[str, int]:
+        """Those that its fields name."""
+        return {"last_cell": n_cells - 1, "last_action": self.n_actions - 1, "last_choice": len(self._choices) - 1}
 
     def growth(self, state: GuardedState, counts: Counts, resolved: int) -> Growth:
         """That of the rows so far or, for more `resolved` rows than there are, of as many like them."""
@@ -350,11 +330,6 @@ class Claims:
         )
 
 
-def from_format_3(records: Floats, ticket_start: int) -> Floats:
-    """Its records knew only of the action that was issued."""
-    return np.insert(records, [ticket_start + loops.RAW_ACTION] * NEW_IN_FORMAT_4, loops.UNPRICED, axis=1)
-
-
 def _margin_of_draws(spread: float, jump: float) -> float:
     """How far the draws may ever take an estimated total, given its standard deviation and its largest step.
 
@@ -386,8 +361,3 @@ def promise_on(cells: str) -> str:
     return (
         f"whatever the outcomes, each figure is expected to stay within its bound, {FAIR_DRAW}. The error is on {cells}"
     )
-
-
-def head_start(biases: Floats, allowances: Floats, n_open: int, reach: float) -> float:
-    """For a state from before the claims: the root of its squared pressures, and all that its open rows could add."""
-    return float(np.linalg.norm(np.maximum(np.abs(biases) - allowances, 0)) + n_open * reach)

@@ -17,10 +17,14 @@ from hedgecast.online.kernels import context as loops
 from hedgecast.online.kernels import numbers as numbers_kernel
 from hedgecast.online.kernels import tokens as token_table
 from hedgecast.online.kernels.states import ContextState
-from hedgecast.online.recalibration import HUGE, WARM_UP_ROWS, WELL_KNOWN, Recalibration
+from hedgecast.online.recalibration import WELL_KNOWN, Recalibration
 from hedgecast.online.results import InputStatus
 from hedgecast.saving import require, stored_array
-from hedgecast.stream.algorithm import Assessment, Counts, Kernels, Ranges, RecordMaker
+from hedgecast.stream.algorithm import Assessment, Kernels
+from hedgecast.stream.counts import Counts
+from hedgecast.stream.layout import HUGE, Layout
+from hedgecast.stream.records import RecordMaker
+from hedgecast.stream.storing import Ranges
 
 SLOTS = 1 << 19  # Of tokens. When they are full, the least informative are forgotten.
 FEW_SLOTS = 1 << 12  # Where the only features are the columns of the costs.
@@ -42,7 +46,7 @@ class ContextRecalibration(Recalibration):
     Attributes
     ----------
     learned_as_labels : list of str
-        The features of which format 2 had learned only labels. For those it is the other way round, and a whole
+        The features of which an earlier release learned only labels. For those it is the other way round, and a whole
         number is read as a label, so that nothing learned is lost.
     """
 
@@ -63,7 +67,7 @@ class ContextRecalibration(Recalibration):
             **self.state._asdict(),
             keys=np.zeros(slots, np.int64),
             tokens=np.zeros((slots, token_table.TOKEN_COLUMNS)),
-            numbers=np.zeros((count + 1, numbers_kernel.NUMBER_WEIGHTS + 4)),
+            numbers=np.zeros((count + 1, numbers_kernel.MOMENTS.width)),
             swing=np.zeros(4),
             samples=np.zeros((count, SAMPLE)),
             windows=np.zeros((count, numbers_kernel.LATEST + SAMPLE)),
@@ -190,17 +194,14 @@ class ContextRecalibration(Recalibration):
     def main_scores(self, given: Floats) -> Floats:
         return given[:, 0] if self.n_models > 1 else given
 
-    def group_numbers_in(self, records: Floats) -> Ints:
-        return super().group_numbers_in(records[:, : self.core_width])
-
     def warm_up(self, start_records: RecordMaker, outcomes: Ints) -> None:
-        for start in range(0, len(outcomes), WARM_UP_ROWS):
-            rows = slice(start, min(start + WARM_UP_ROWS, len(outcomes)))
-            loops.warm_up(self.state, start_records(rows), outcomes[rows])
+        super().warm_up(start_records, outcomes)
         # History without its delays flatters the short memories, so the live stream must judge those afresh.
-        self.even_out_maps()
         self._doubt_the_weights()
         self.state.worth[:] = 0
+
+    def track(self, records: Floats, outcomes: Ints) -> None:
+        loops.warm_up(self.state, records, outcomes)
 
     def reset_tracker(self) -> None:
         super().reset_tracker()
@@ -216,24 +217,15 @@ class ContextRecalibration(Recalibration):
 
     def ranges(self, counts: Counts) -> Ranges:
         return super().ranges(counts) | {
-            "numbers": ([0, -HUGE, 0, *[-HUGE, 0] * 2], [2.0**62, HUGE, HUGE**3, *[HUGE] * 4]),
-            "swing": ([-HUGE, 0] * 2, HUGE),
+            "numbers": numbers_kernel.MOMENTS.range(),
+            "swing": numbers_kernel.WEIGHTS_OF_MODELS.range(),
             "samples": (-HUGE, HUGE),
             "windows": (-HUGE, HUGE),
             "labelled": (0, 1),
             "trust": ([-HUGE, 0], HUGE),
             "stack": (-HUGE, HUGE),
-            "worth": ([-HUGE, 0, 0], HUGE),
+            "worth": loops.WORTH.range(),
         }
-
-    def record_range(self) -> tuple[Floats, Floats]:
-        ends = np.tile([-HUGE, HUGE], (self.record_width, 1))
-        ends[: self.core_width] = np.transpose(super().record_range())
-        for start in range(self._features_start, self.record_width, loops.PER_FEATURE):
-            ends[start + loops.NUMBER, 1] = np.inf
-            ends[start + loops.LABEL] = loops.ABSENT, 2.0**53
-            ends[[start + loops.KEYS, start + loops.KEYS + 1]] = 0, 2.0**53
-        return ends[:, 0], ends[:, 1]
 
     def dump(self, counts: Counts) -> dict[str, Any]:
         used = np.append(0, np.flatnonzero(self.state.keys))
@@ -248,9 +240,7 @@ class ContextRecalibration(Recalibration):
         )
 
     def restore(self, saved: dict[str, Any], counts: Counts) -> None:
-        # Format 2 learned its other weights without the swing's, so those start as sure to be 0, and come in by drift.
-        new_in_format_3 = {"windows": self.state.windows, "labelled": self.state.labelled, "swing": np.zeros(4)}
-        super().restore(new_in_format_3 | saved, counts)
+        super().restore(saved, counts)
         counters = self.state.windows[:, : numbers_kernel.LATEST]
         require(((counters >= 0) & (counters < SAMPLE)).all(), "a feature's window is unsound")
         slots = stored_array(saved, "slots", (None,), 0, len(self.state.keys) - 1, np.int64)
@@ -260,11 +250,7 @@ class ContextRecalibration(Recalibration):
             (tokens[:, token_table.INFORMATION : token_table.WEIGHTS] >= 0).all(), "a token's information is negative"
         )
         self.state.tokens[slots] = tokens
-        if "learned_as_labels" in saved:
-            self.learned_as_labels = [name for name in self.features if name in saved["learned_as_labels"]]
-        elif counts.issued or self.state.keys.any():
-            had_numbers = self.state.numbers[: len(self.features), numbers_kernel.COUNT] > 0
-            self.learned_as_labels = [name for name, had in zip(self.features, had_numbers, strict=True) if not had]
+        self.learned_as_labels = [name for name in self.features if name in saved["learned_as_labels"]]
 
     def _read_cell(self, name: str, value: Any) -> tuple[float, float]:
         """A value's LABEL and NUMBER in a record."""
@@ -289,8 +275,9 @@ class ContextRecalibration(Recalibration):
 
     def _lay_out_records(self, decision: Decision | None) -> None:
         super()._lay_out_records(decision)
-        self._features_start = self.core_width + loops.MODELS + self.n_models - 1
-        self.record_width = self._features_start + self._n_features * loops.PER_FEATURE
+        self.record.field(-HUGE, HUGE, loops.MODELS + self.n_models - 1)  # The stack's inputs.
+        self._features_start = self.record.part(Layout(*[loops.FEATURE] * self._n_features))
+        self.record_width = self.record.width
         starts = np.arange(self._starts().stop, self.record_width, loops.PER_FEATURE)
         columns = decision.columns if decision else ()  # A later decision may name others.
         named = zip(self.cost_features, starts.tolist(), strict=True)

@@ -8,17 +8,20 @@ from numpy.typing import ArrayLike
 from hedgecast.decide.decision import Decision
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Bools, Floats, Ints, Scale, aligned, column, plain, scores
-from hedgecast.inputs.labels import Classes, Label, one_outcome, outcomes
+from hedgecast.inputs.labels import Classes, Label, outcomes
 from hedgecast.inputs.options import choice, seed_or_none
 from hedgecast.inputs.sample import Ties, matched_outcomes, tied_rows
 from hedgecast.inputs.times import Age, Delay, Moment, age, in_rows_or_times
 from hedgecast.online.promises import status_of
 from hedgecast.online.results import Forecasts, Issued, Status
-from hedgecast.stream.algorithm import Algorithm, RecordMaker
+from hedgecast.saving import require
+from hedgecast.stream.algorithm import Algorithm
+from hedgecast.stream.batching import Arrivals
 from hedgecast.stream.clock import settling_times
 from hedgecast.stream.hiding import EXPLORED, PROPENSITY, SIGHT, TAKEN
-from hedgecast.stream.settling import OnExpiry, Settling
-from hedgecast.stream.stream import Arrivals, Stream
+from hedgecast.stream.records import RecordMaker
+from hedgecast.stream.settling import UNKNOWN, OnExpiry, Outcomes, Settling
+from hedgecast.stream.stream import Stream
 from hedgecast.stream.streaming import Streaming
 
 
@@ -71,7 +74,7 @@ class Forecaster(Streaming):
         self.settle_after = age(settle_after, "settle_after")
         self.expire_after = age(expire_after, "expire_after")
         self.on_expiry: OnExpiry = plain(on_expiry)
-        choice(self.on_expiry, "on_expiry", ("drop", *range(algorithm.n_classes)))
+        choice(self.on_expiry, "on_expiry", ("drop", *algorithm.kind.silences))
         self.run(algorithm)
 
     def run(self, algorithm: Algorithm) -> None:
@@ -196,7 +199,7 @@ class Forecaster(Streaming):
         1
         """
         if not (type(y) is int and 0 <= y < self.algorithm.n_classes and pos_label is None and classes is None):
-            y = one_outcome(y, self.algorithm.n_classes, pos_label, classes)
+            y = self.algorithm.kind.read_outcome(y, pos_label, classes)
         self.stream.observe(id, y, at)
 
     def advance(self, to: Moment) -> None:
@@ -295,17 +298,9 @@ class Forecaster(Streaming):
         if resolved is not None:
             known = np.where(column(resolved, "resolved", 0, 1) > 0, known, np.inf)
 
-        # Only the outcomes that ever come are read.
-        answered = np.isfinite(known)
-        tied = tied_rows(y, ties, self.algorithm.classes_in(p))
-        readable = answered if tied is None else answered & ~tied
-        codes = outcomes_for(self.algorithm, p, y, pos_label, classes, None if readable.all() else readable)
-        if tied is not None and ties == "half":
-            codes[tied & answered] = stream.draws.coins(ids.start, len(ids))[tied & answered]
-        elif tied is not None:
-            known = np.where(tied, np.inf, known)
-
-        log = Arrivals(issued, known, codes, settling_times(settle_at, issued, unit))
+        outcomes = self._outcomes_in(p, y, np.isfinite(known), pos_label, classes, ties)
+        known = np.where(outcomes == UNKNOWN, np.inf, known)
+        log = Arrivals(issued, known, outcomes, settling_times(settle_at, issued, unit))
         stream.check_room_for(log)
         amounts = self.amounts_in(data, y)
         forecasts, choices = stream.replay(log, unit, records_for(self.algorithm, p, groups, features, y, amounts))
@@ -317,6 +312,22 @@ class Forecaster(Streaming):
         found.propensity = choices.propensity
         found.explored = choices.explored
         return found
+
+    def _outcomes_in(
+        self, p: Any, y: Any, answered: Bools, pos_label: Label | None, classes: Classes | None, ties: Ties | None
+    ) -> Outcomes:
+        """Those of the next rows. Only the ones that are ever `answered` are read."""
+        kind = self.algorithm.kind
+        if not kind.is_probability:
+            require(ties is None, "ties= is for an outcome that is yes or no")
+            return np.where(answered, kind.read_outcomes(y, pos_label, classes, answered), UNKNOWN)
+        tied = tied_rows(y, ties, self.algorithm.classes_in(p))
+        readable = answered if tied is None else answered & ~tied
+        codes = outcomes_for(self.algorithm, p, y, pos_label, classes, None if readable.all() else readable)
+        outcomes = np.where(readable, codes, UNKNOWN)
+        if tied is not None and ties == "half":
+            outcomes[tied & answered] = self.stream.draws.coins(self.stream.counts.issued, len(tied))[tied & answered]
+        return outcomes
 
     def status(self) -> Status:
         """The counts so far; the harm, the regret and the calibration error; and the bound that is promised for each.

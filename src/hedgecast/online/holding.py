@@ -32,7 +32,7 @@ def holding_of(stream: Stream) -> Holding:
 def _of_silence(stream: Stream) -> Holding:
     watch = stream.watch
     found = watch.findings
-    silence = _outcome(stream, stream.settling.silence)
+    silence = _outcome(stream, int(stream.settling.silence))
     other = "a yes" if silence == "a no" else "a no" if silence == "a yes" else "another outcome"
     longer = "set a longer settle_after (--settle-after)"
     if stream.clock.unit == "rows":

@@ -41,7 +41,7 @@ def status_of(stream: Stream, voided: int | None = None) -> Status:
         groups = tuple(replace(group, bound=None) for group in found.groups)
         no_bounds: dict[str, Any] = dict.fromkeys(("bound", "harm_bound", "regret_bound", "extra_cost_bound"))
         found = replace(found, promise=found.lapse, groups=groups, **no_bounds)
-    worst = 2 if algorithm.gives_vector or algorithm.n_classes > 2 else 1
+    worst = algorithm.kind.worst_error
     most_cost = min(found.mean_stake, found.whole_cost)
     # An error on any cells is at most the root of the Brier score, or of K times that for a vector.
     most_error = math.sqrt((algorithm.n_classes if worst == 2 else 1) * (found.whole_brier + max(found.harm or 0, 0)))
@@ -117,7 +117,7 @@ def _with_set_aside(found: Assessment, stream: Stream, resolved: int) -> Assessm
     """The guard never saw those rows, so each adds the most that a row can."""
     if not (share := _set_aside_by_action(stream) / max(resolved, 1)):
         return found
-    worst = 2 if stream.algorithm.gives_vector else 1
+    worst = stream.algorithm.kind.worst_error
     most = {"bound": worst, "harm_bound": worst, "regret_bound": found.mean_stake, "extra_cost_bound": found.mean_stake}
     wider = {name: bound + share * most[name] for name in most if (bound := getattr(found, name)) is not None}
     return replace(found, groups=tuple(replace(group, bound=None) for group in found.groups), **wider)

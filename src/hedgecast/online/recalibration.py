@@ -8,34 +8,28 @@ import numpy as np
 
 from hedgecast.decide.decision import Decision
 from hedgecast.inputs.arrays import Floats, Ints, Scale, one_score
-from hedgecast.online.claims import NEW_IN_FORMAT_4, Claims, Growth, from_format_3, head_start, promise_on
+from hedgecast.online.claims import Claims, Growth, promise_on
 from hedgecast.online.exploring import Exploring
-from hedgecast.online.kernels import claims, gates, guard
+from hedgecast.online.guarded import Guarded
+from hedgecast.online.kernels import gates, guard
 from hedgecast.online.kernels import recalibrator as loops
 from hedgecast.online.kernels.states import BinaryState
 from hedgecast.online.results import GroupStatus
-from hedgecast.saving import require, stored_array
-from hedgecast.stream.algorithm import (
-    SCORE,
-    Algorithm,
-    Assessment,
-    Counts,
-    Kernels,
-    Ranges,
-    RecordMaker,
-)
+from hedgecast.saving import require
+from hedgecast.stream.algorithm import Assessment, Kernels
+from hedgecast.stream.counts import Counts
 from hedgecast.stream.fairness import ages
 from hedgecast.stream.fairness.watch import Advice
 from hedgecast.stream.groups import Groups
+from hedgecast.stream.layout import HUGE, Layout
+from hedgecast.stream.records import SCORE, RecordMaker
 from hedgecast.stream.settling import STAGES
+from hedgecast.stream.storing import Ranges
 
 RARE_EDGES = np.array([0.0005, 0.001, 0.002, 0.005, 0.01, 0.02])
-WARM_UP_ROWS = 1 << 15
-HUGE = 1e100
 # The information on a label, about that of 100 rows at even odds, from which it is taken for no one person's. A lower
 # one leaves more labels after an erasure, and a higher one loses more of what was learned.
 WELL_KNOWN = 25.0
-TICKET = loops.GUARD + guard.TICKET  # Where the claims' part of a record begins.
 
 
 def guard_bound(
@@ -49,7 +43,7 @@ def guard_bound(
     return (allowed + math.sqrt(cells) * (growth.root + blur) + open_reach) / np.maximum(rounds, 1)
 
 
-class Recalibration(Algorithm):
+class Recalibration(Guarded):
     """The algorithm of `Recalibrator`, which describes its arguments: a tracker, corrected by a guard."""
 
     kernels = Kernels(
@@ -57,6 +51,7 @@ class Recalibration(Algorithm):
     )
     saved_as: ClassVar = {"scalars": "dials", "residuals": "residue"}
     groups: Groups
+    WARM_UP_ROWS = 1 << 15
 
     def __init__(
         self, decision: Decision | None, groups: Groups, cells: int, scale: Scale, exploring: Exploring | None = None
@@ -69,14 +64,14 @@ class Recalibration(Algorithm):
         edges = np.unique(np.concatenate((np.arange(cells + 1) / cells, RARE_EDGES, 1 - RARE_EDGES, thresholds)))
         self.state = BinaryState(
             experts=_fresh_experts(),
-            cells=np.zeros((1, len(edges) - 1, 3)),
+            cells=np.zeros((1, len(edges) - 1, guard.CELL_SUMS.width)),
             shifts=_fresh_shifts(1),
             edges=edges,
             scalars=_fresh_scalars(0, scale == "logit"),
-            residuals=np.zeros((len(edges) - 1, 2)),
+            residuals=np.zeros((len(edges) - 1, guard.ERRORS.width)),
             spare=np.zeros(1),
-            gates=np.zeros(gates.SUMS),
-            runs=np.zeros((len(edges), 2)),
+            gates=np.zeros(gates.GATES.width),
+            runs=np.zeros((len(edges), guard.RUN.width)),
             open_cells=np.zeros((1, len(edges) - 1)),
             **self.claims.fresh_arrays(),
         )
@@ -104,45 +99,38 @@ class Recalibration(Algorithm):
 
         return start
 
-    def note_amounts(self, records: Floats, amounts: Floats) -> None:
-        self.claims.note_amounts(records[:, TICKET:], amounts)
-
     def change_decision(self, decision: Decision | None, records: Floats) -> Floats:
         check_decision(decision)
         rest = records[:, self._groups_start :]
         self._lay_out_records(decision)
-        self.state = self.claims.carried_over(self.state)
-        return np.hstack((records[:, :TICKET], self.claims.unpriced_tickets(records[:, TICKET + claims.CELL]), rest))
+        return self._with_new_tickets(records, rest)
+
+    @property
+    def n_cells(self) -> int:
+        return len(self.state.edges) - 1
+
+    @property
+    def learned(self) -> float:
+        return float(self.state.scalars[loops.UPDATES] - self.state.scalars[loops.UPDATES_AT_RESET])
+
+    def track(self, records: Floats, outcomes: Ints) -> None:
+        loops.warm_up(self.state, records, outcomes)
+
+    def group_numbers_in(self, records: Floats) -> Ints:
+        return records[:, self._groups_start : self.core_width].astype(np.int64)
 
     @property
     def score_at(self) -> slice:
         return slice(loops.GUARD + guard.PROBABILITY, loops.GUARD + guard.PROBABILITY + 1)
 
     def heed(self, advice: Advice) -> None:
-        scalars = self.state.scalars
-        self.claims.heed(self.state, advice, scalars[loops.UPDATES] - scalars[loops.UPDATES_AT_RESET])
+        super().heed(advice)
         if advice.early is not None:
             places = [gates.SEEN, gates.EXPOSURE, gates.EXPECTED, gates.SPREAD]
             self.state.gates[places] = advice.early[[ages.SEEN, ages.EXPOSURE, ages.EXPECTED, ages.SCATTER]]
             self.state.gates[gates.YESES_BY_STAGE + gates.NOT_SEEN] = min(advice.early[ages.YESES], gates.YES_MEMORY)
 
-    def passes_the_score(self) -> bool:
-        return bool(self.state.versus[claims.PASSES])
-
-    def warm_up(self, start_records: RecordMaker, outcomes: Ints) -> None:
-        """Train the tracker on history."""
-        for start in range(0, len(outcomes), WARM_UP_ROWS):
-            rows = slice(start, start + WARM_UP_ROWS)
-            loops.warm_up(self.state, start_records(rows), outcomes[rows])
-        self.even_out_maps()
-
-    def even_out_maps(self) -> None:
-        """History without its delays flatters the fast maps, so it decides only how far to trust the raw score."""
-        weights = self.state.experts[:, loops.WEIGHT]
-        weights[1:] = weights[1:].mean()
-
     def reset_tracker(self) -> None:
-        """Forget all but the guard's sums."""
         state = self.state
         state.residuals[:] = 0
         issued = state.gates[gates.ISSUED]
@@ -157,7 +145,6 @@ class Recalibration(Algorithm):
         return bool(information >= WELL_KNOWN)
 
     def take_tracker_of(self, other: Any) -> None:
-        """For a fresh one: start from the tracker of another, which takes the same inputs."""
         self.groups.restore([list(key) for key in other.groups.numbers])
         self._make_room()
         used = 1 + len(self.groups.numbers)
@@ -167,24 +154,6 @@ class Recalibration(Algorithm):
         # Another decision may cut the cells elsewhere. Each of these takes the sums of those whose middles it holds.
         middles = (other.state.edges[:-1] + other.state.edges[1:]) / 2
         np.add.at(self.state.residuals, self.cells_of(middles), other.state.residuals)
-
-    def upgraded(self, records: Floats) -> Floats:
-        missing = self.record_width - records.shape[1]
-        guard_width = self._groups_start - loops.GUARD
-        if missing == NEW_IN_FORMAT_4:
-            return from_format_3(records, TICKET)
-        if missing == guard_width + loops.GUARD - loops.TRACKED:
-            # Format 1 has nothing for the gates. With no correction on record, these rows teach them nothing.
-            added = np.zeros((len(records), loops.GUARD - loops.TRACKED))
-            added[:, : loops.NUMBER - loops.TRACKED] = records[:, [loops.PREDICTIONS + loops.RAW]]
-            added[:, -1] = loops.NEVER_GLIMPSED
-            records = np.hstack((records[:, : loops.TRACKED], added, records[:, loops.TRACKED :]))
-        elif missing != guard_width:
-            return records
-        # Before format 3, a forecast was guarded for its cell alone.
-        tickets = self.claims.unpriced_tickets(np.full(len(records), claims.UNGUARDED))
-        no_hints = np.zeros((len(records), guard.TICKET))
-        return np.hstack((records[:, : loops.GUARD], no_hints, tickets, records[:, loops.GUARD :]))
 
     def cells_of(self, p: Floats) -> Ints:
         return np.searchsorted(self.state.edges[1:-1], p, side="right")
@@ -197,7 +166,7 @@ class Recalibration(Algorithm):
         judged, resolved = self.claims.with_hidden(state, counts, counts.resolved)
         growth = self.claims.growth(state, judged, resolved)
         open_reach = state.open_cells[:used].sum(axis=1) + self.claims.lost_weight(state, judged, resolved)
-        widening = self._widening(counts) * self._weighting(used)
+        widening = self.widening(counts) * self._weighting(used)
         blur = self.claims.blur(state, judged, resolved)
         bounds = guard_bound(state.cells.shape[1], rounds, growth, widening, open_reach, blur)
         groups = [
@@ -218,7 +187,7 @@ class Recalibration(Algorithm):
         n_cells = state.cells.shape[1]
         counts, resolved = self.claims.with_hidden(state, counts, resolved)
         growth = self.claims.growth(state, counts, resolved)
-        widening = self._widening(counts) * self._weighting(1)[0]
+        widening = self.widening(counts) * self._weighting(1)[0]
         blur = self.claims.blur(state, counts, resolved)
         open_reach = state.open_cells[0].sum() + self.claims.lost_weight(state, counts, resolved)
         found = Assessment(
@@ -231,30 +200,17 @@ class Recalibration(Algorithm):
     def ranges(self, counts: Counts) -> Ranges:
         most = counts.issued
         most_weighted = HUGE if self.exploring else most
-        takes_logits = self.scale == "logit"
         return self.claims.ranges() | {
-            "experts": ([0, *[-HUGE] * 5], [1 + 1e-9, *[HUGE] * 5]),
-            "cells": ([-most_weighted, 0, 0], most_weighted),
-            "shifts": ([-HUGE, 0], [HUGE, loops.SHIFT_START_VARIANCE]),
-            "residuals": ([-most, 0], most),
+            "experts": loops.EXPERT.range(),
+            "cells": guard.CELL_SUMS.range(rows=most_weighted),
+            "shifts": loops.GROUP.range(),
+            "residuals": guard.ERRORS.range(rows=most),
             "spare": (0, most),
-            "runs": ([-HUGE, 0], HUGE),
+            "runs": guard.RUN.range(),
             "open_cells": (0, most_weighted),
-            "gates": ([-most, 0] * 3 + [-1] + [0] * (gates.SUMS - gates.ISSUED), STAGES * most),
-            "scalars": ([0, 0, takes_logits, -HUGE, 0, -HUGE, 0], [HUGE, HUGE, takes_logits, *[HUGE] * 4]),
+            "gates": gates.GATES.range(rows=most, stages=STAGES * most),
+            "scalars": loops.SCALARS.range(takes_logits=self.scale == "logit"),
         }
-
-    def record_range(self) -> tuple[Floats, Floats]:
-        ends = np.tile([0.0, 1.0], (self.core_width, 1))
-        ends[SCORE] = -np.inf, np.inf
-        ends[loops.LOGIT] = -loops.MOST_LOGIT, loops.MOST_LOGIT
-        ends[loops.UPDATES_AT_ISSUE] = 0, np.inf
-        ends[loops.PREDICTIONS : loops.NUMBER] = 1e-12, 1 - 1e-12
-        ends[loops.NUMBER] = 0, HUGE
-        ends[loops.YES_STAGE] = loops.NEVER_GLIMPSED, gates.NOT_SEEN
-        ends[TICKET : self._groups_start] = self.claims.ticket_range(len(self.state.edges) - 1)
-        ends[self._groups_start :] = 1, len(self.groups.numbers)
-        return ends[:, 0], ends[:, 1]
 
     def dump(self, counts: Counts) -> dict[str, Any]:
         used = 1 + len(self.groups.numbers)
@@ -269,19 +225,7 @@ class Recalibration(Algorithm):
     def restore(self, saved: dict[str, Any], counts: Counts) -> None:
         self.groups.restore(saved["labels"])
         self._add_rows(len(self.groups.numbers))
-        if "gates" not in saved:  # Format 1 has no gates, and the spare variance follows from its cells.
-            cells = stored_array(saved, "cells", self.state.cells.shape)
-            spare = np.maximum((cells[:, :, guard.COUNT] / 4 - cells[:, :, guard.NOISE]).sum(axis=1), 0)
-            self.state.gates[gates.ISSUED] = counts.issued
-            saved = saved | {"spare": spare, "gates": self.state.gates, "runs": self.state.runs}
-        super().restore(self._new_in_format_3() | self.claims.restored(saved), counts)
-        if "claims" not in saved:
-            variances = self.state.cells[:, :, guard.NOISE] + self.state.spare[:, None] / self.state.cells.shape[1]
-            allowances = guard.SIGMAS * np.sqrt((variances + 1) * self._widening(counts))
-            reach = math.sqrt(1 + len(self.groups.attributes))
-            biases = self.state.cells[:, :, guard.BIAS]
-            self.state.tallies[claims.HEAD_START] = head_start(biases, allowances, counts.n_open, reach)
-        require(abs(self.state.experts[:, loops.WEIGHT].sum() - 1) < 1e-9, "the experts' weights do not sum to 1")
+        super().restore(saved, counts)
         _, resolved = self.claims.with_hidden(self.state, counts, counts.resolved)
         require(self.state.cells[0, :, guard.COUNT].sum() == resolved, "its counts do not add up")
 
@@ -293,22 +237,17 @@ class Recalibration(Algorithm):
         variances = sums[:, guard.NOISE] + self.state.spare[:n_groups]
         return np.asarray(np.maximum(4 * variances / np.maximum(sums[:, guard.COUNT], 1), 1))
 
-    def _widening(self, counts: Counts) -> float:
+    def widening(self, counts: Counts) -> float:
         """The factor on the variance in each cell's allowance."""
         measured = float(self.state.runs[guard.ALL_CELLS, guard.WIDENING])
         return max(1 + counts.most_open / (len(self.state.edges) - 1), measured)
 
-    def _new_in_format_3(self) -> dict[str, Floats]:
-        return {name: getattr(self.state, name) for name in ("open_cells", *self.claims.ranges())}
-
     def _lay_out_records(self, decision: Decision | None) -> None:
         """A record has the tracker's part, the guard's, and the groups. Those are its core, and any context follows."""
-        self.claims = Claims(decision, 2, top_label=False, swap_weight=guard.SWAP_WEIGHT, exploring=self.exploring)
-        self.choice_at = self.claims.choice_in(TICKET)
-        self.actions = self.claims.actions_in(TICKET)
-        self._groups_start = TICKET + self.claims.ticket_width
-        self.core_width = self._groups_start + len(self.groups.attributes)
-        self.record_width = self.core_width
+        self.record = Layout(loops.RECORD, guard.GUARDS_PART)
+        self._add_ticket(Claims(decision, 2, top_label=False, swap_weight=guard.SWAP_WEIGHT, exploring=self.exploring))
+        self._groups_start = self.record.field(1, "last_group", len(self.groups.attributes))
+        self.core_width = self.record_width = self.record.width
         self._blank_record = np.zeros(self.core_width)
 
     def _make_room(self) -> None:
@@ -333,7 +272,7 @@ def check_decision(decision: Any) -> None:
 
 
 def _fresh_experts() -> Floats:
-    experts = np.zeros((loops.EXPERTS, 6))
+    experts = np.zeros((loops.EXPERTS, loops.EXPERT.width))
     experts[:, loops.WEIGHT] = 0.5 / (loops.EXPERTS - 1)
     experts[loops.RAW, loops.WEIGHT] = 0.5
     experts[:, loops.SLOPE] = 1

@@ -118,11 +118,13 @@ class Recalibrator(Forecaster):
         return Recalibration(*core)
 
     def restore_state(self, state: dict[str, Any]) -> None:
-        # Its cost features are those that it has learned with: of its first decision, and none before format 4.
-        cost_features = feature_names(state.get("cost_features") or None)
+        self.learn_from_costs(feature_names(state.get("cost_features") or None))  # They are its first decision's.
+        super().restore_state(state)
+
+    def learn_from_costs(self, cost_features: list[str]) -> None:
+        """Internal. For a fresh one: take just these columns of the costs as features."""
         if cost_features != getattr(self.algorithm, "cost_features", []):
             self.run(self._new_algorithm(cost_features))
-        super().restore_state(state)
 
     @property
     def edges(self) -> Floats:

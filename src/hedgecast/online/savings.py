@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from hedgecast.backtesting.concluding import Gain, GainConclusion
 from hedgecast.decide.decision import Decision
 from hedgecast.inputs.arrays import Floats, Ints
 from hedgecast.inputs.sample import Sample
 from hedgecast.inputs.times import Unit
 from hedgecast.measure.audit import Audit
-from hedgecast.measure.conclusions import GainConclusion, conclusion_of_gain, gain_that_matters
 from hedgecast.measure.evidence import units_of
 from hedgecast.measure.findings import Units
 from hedgecast.measure.intervals import Estimate
@@ -64,12 +64,10 @@ class Savings:
         saved = running.estimate()
         units = units_of(running.tables.independent_units(), before.units.clusters)
         rate = before.base_rate if before.n_classes == 2 else 0.5
-        conclusion = conclusion_of_gain(saved, gain_that_matters(measure, old, rate))
         has_barely_begun = running.rows * min(rate, 1 - rate) < FEWEST_EVENTS and saved.high >= 0
         has_not_begun = max(saved.high, -saved.low) <= 1e-12 * abs(old) and before.conclusion != "within tolerance"
-        if conclusion == "no gain that matters" and (has_barely_begun or has_not_begun):
-            conclusion = "cannot tell"
-        return Saving(measure, old, saved, units, conclusion)
+        gain = Gain(saved, old, measure, rate, may_grow=has_barely_begun or has_not_begun)
+        return Saving(measure, old, saved, units, gain.conclusion)
 
 
 def losses_of(

@@ -8,30 +8,7 @@ Those of an audit also take a mapping from names to audits, to draw several toge
 'Forecast'
 """
 
-from hedgecast.report.audits import (
-    plot_costs,
-    plot_decomposition,
-    plot_groups,
-    plot_periods,
-    plot_reliability,
-    plot_roc,
-    plot_scores,
-    plot_value,
-)
-from hedgecast.report.backtests import plot_brier, plot_error, plot_models, plot_rules, plot_strategies
+import lazy_loader
 
-__all__ = [
-    "plot_brier",
-    "plot_costs",
-    "plot_decomposition",
-    "plot_error",
-    "plot_groups",
-    "plot_models",
-    "plot_periods",
-    "plot_reliability",
-    "plot_roc",
-    "plot_rules",
-    "plot_scores",
-    "plot_strategies",
-    "plot_value",
-]
+# Matplotlib takes half a second to import, and a view needs it only for a page. The stub lists the names.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -15,10 +15,10 @@ from hedgecast.measure.audit import Audit
 from hedgecast.measure.costs import CostCurve
 from hedgecast.measure.ranking import RocCurve
 from hedgecast.measure.reliability import ReliabilityCurve
-from hedgecast.present.blocks import formatted
-from hedgecast.present.verdict import group_name
 from hedgecast.report import canvas
 from hedgecast.report.canvas import BLUE, GREEN, GREY, ORANGE, PURPLE, VERMILION
+from hedgecast.views.blocks import formatted
+from hedgecast.views.verdict import group_name
 
 Audits: TypeAlias = Audit | Mapping[str, Audit]
 

@@ -16,7 +16,7 @@ from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
 
 from hedgecast.measure.intervals import Estimate
-from hedgecast.present.blocks import printable, shortened, without_what_all_share
+from hedgecast.views.blocks import printable, shortened, without_what_all_share
 
 # Okabe and Ito's palette. Lines differ in dash or marker too, so that grey print keeps them apart.
 BLUE = "#0072B2"

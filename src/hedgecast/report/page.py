@@ -4,55 +4,26 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 import jinja2
 from markupsafe import Markup, escape
 
 import hedgecast
-from hedgecast.calibrate.fitting import Fit
-from hedgecast.decide.advice import Advice
-from hedgecast.decide.comparison import Comparison
-from hedgecast.decide.rent_or_buy.backtesting import RentOrBuyBacktest
-from hedgecast.decide.rent_or_buy.live_backtesting import LiveBacktest
-from hedgecast.decide.triage.backtesting import TriageBacktest
-from hedgecast.decide.triage.replaying import QueueReplay
-from hedgecast.ledger.results import LedgerStatus
-from hedgecast.measure.audit import Audit
-from hedgecast.online.backtesting import StreamBacktest
-from hedgecast.present.blocks import (
+from hedgecast.results import Reported
+from hedgecast.saving import replacing
+from hedgecast.views.blocks import (
     LONGEST_CELL,
     Block,
     Grid,
     as_html,
-    headline_of,
     printable,
     shortened_apart,
-    worth_of,
 )
-from hedgecast.present.verdict import period_name
-from hedgecast.report import audit_sections, decision_sections, terms  # noqa: F401 (They register their sections.)
-from hedgecast.report.sections import Picture, Section, sections_of
-from hedgecast.results import Reported
-from hedgecast.saving import replacing
-from hedgecast.studies import sepsis
-from hedgecast.studies.rent_or_buy import RentOrBuyStudy
+from hedgecast.views.sections import Picture, Section
+from hedgecast.views.verdict import period_name
+from hedgecast.views.view import Page, view_of
 
-WITH_AUDITS = (Audit, StreamBacktest, Fit, LedgerStatus, Comparison)
-TITLES = {
-    Advice: "A decision",
-    Audit: "Calibration audit",
-    StreamBacktest: "Online recalibration",
-    RentOrBuyBacktest: "Rent or buy",
-    TriageBacktest: "Triage",
-    Comparison: "Models compared",
-    Fit: "Calibrator",
-    LedgerStatus: "Ledger",
-    LiveBacktest: "A live time-out",
-    QueueReplay: "A queue, replayed",
-    sepsis.SepsisStudy: "Triage of sepsis admissions",
-    RentOrBuyStudy: "Rent or buy across prices",
-}
 OPTION = re.compile(r"(?<![\w-])--[a-z][a-z-]{1,24}")
 
 
@@ -75,27 +46,28 @@ def write_page(
 ) -> str:
     """The page as text, which is also written to `path` if there is one."""
     about = about or About()
+    own = cast(Page[Any], view_of(result).page)
     environment = jinja2.Environment(loader=jinja2.PackageLoader("hedgecast.report", "."), autoescape=True)
     environment.filters["printable"] = printable
     environment.filters["words"] = _as_words
-    picture, sections = _take_the_telling_picture([_with_numbered_rows(section) for section in sections_of(result)])
+    picture, sections = _take_the_telling_picture([_with_numbered_rows(section) for section in own.sections(result)])
     cautions = [note.removeprefix("Warning: ") for note in about.notes]
     page = environment.get_template("page.html").render(
-        title=title or TITLES[type(result)] + f": {about.subject}" * bool(about.subject),
+        title=title or own.title + f": {about.subject}" * bool(about.subject),
         story=about.story,
         facts=about.facts | {name: text for name, text in _own_facts(result).items() if name not in about.facts},
-        headline=headline_of(result),
+        headline=own.headline(result),
         picture=picture,
         verdict=result.verdict,
-        worth=worth_of(result),
+        worth=own.worth(result),
         next_step=result.next_step,
         commands=about.commands,
         notes=dict.fromkeys(f"{note[:1].upper()}{note[1:].rstrip('.')}." for note in cautions),
-        scores=result.before.verdict if isinstance(result, StreamBacktest | LedgerStatus) and result.before else "",
+        scores=own.scores(result),
         sections=sections,
         draw=lambda table: Markup(as_html(table)),
         is_table=lambda block: isinstance(block, Grid),
-        reading=terms.VERDICT if isinstance(result, WITH_AUDITS) and not getattr(result, "time_outs", None) else "",
+        reading=own.reading(result),
         version=hedgecast.__version__,
     )
     if path is not None:

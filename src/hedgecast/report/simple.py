@@ -8,9 +8,9 @@ from matplotlib.ticker import PercentFormatter
 
 from hedgecast.measure.audit import Audit
 from hedgecast.measure.intervals import Estimate
-from hedgecast.present.blocks import MOST_ROWS, rounded
 from hedgecast.report import canvas
 from hedgecast.report.canvas import BLUE, GREY, VERMILION
+from hedgecast.views.blocks import MOST_ROWS, rounded
 
 MOST_NAMED = 12
 

@@ -9,8 +9,8 @@ from hedgecast.report import canvas
 from hedgecast.report.backtests import plot_rules
 from hedgecast.report.canvas import BLUE, GREEN, GREY, ORANGE, PURPLE, VERMILION
 from hedgecast.saving import replacing
-from hedgecast.studies import sepsis
-from hedgecast.studies.rent_or_buy import RentOrBuyStudy
+from hedgecast.theory import sepsis
+from hedgecast.theory.rent_or_buy import RentOrBuyStudy
 
 RULES = {
     "break-even": (GREY, "x"),

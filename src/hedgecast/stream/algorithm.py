@@ -1,35 +1,23 @@
 """What a forecasting algorithm provides. It knows nothing of time, ids or files."""
 
 import math
-import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, ClassVar
 
-import numpy as np
-
-from hedgecast.inputs import InputError
-from hedgecast.inputs.arrays import Bools, Floats, Ints, Scale, binary_scores, on_working_scale, one_score, scores
-from hedgecast.inputs.labels import Classes, Label, one_outcome, outcomes
-from hedgecast.saving import stored_array
+from hedgecast.inputs.arrays import Floats
+from hedgecast.stream.counts import Counts
 from hedgecast.stream.draws import Draws
-from hedgecast.stream.groups import Groups
-from hedgecast.stream.hiding import Choices
-from hedgecast.stream.settling import Outcomes
+from hedgecast.stream.features import TakingFeatures
+from hedgecast.stream.records import Recording
+from hedgecast.stream.storing import Storing
 
 if TYPE_CHECKING:
-    from hedgecast.decide.decision import Decision
     from hedgecast.measure.intervals import Estimate
     from hedgecast.online.results import GroupStatus, InputStatus
     from hedgecast.stream.fairness.watch import Advice
 
-RecordMaker: TypeAlias = Callable[[slice], Floats]
-Ranges: TypeAlias = dict[str, tuple[Any, Any]]
-
-# The places in the default record.
-FORECAST = 0
-SCORE = 1
 
 FAIR_DRAW = "if no outcome, nor whether it is reported, depends on the forecast's random draw"
 NEEDS_NO_DELAY = "no promise: the proof needs each outcome before the next forecast, and some were delayed"
@@ -52,7 +40,7 @@ class Kernels:
         others are open.
     glimpse : callable, optional
         `(state, record, stage, outcome, most_open)` hears, at each checkpoint of a forecast that waits to settle,
-        its outcome if that is known by then, and otherwise -1.
+        its outcome if that is known by then, and otherwise -1 for a class or minus infinity for a number.
     drop : callable, optional
         `(state, record)` hears that a forecast has closed with nothing to learn.
     overrule : callable, optional
@@ -71,56 +59,6 @@ class Kernels:
     drop: Callable[..., None] | None = None
     overrule: Callable[..., None] | None = None
     act: Callable[..., bool] | None = None
-
-
-class Actions(NamedTuple):
-    """The `place` in a record of the best action's number, or of -1. For each number, its name and whether it hides."""
-
-    place: int
-    names: tuple[Any, ...]
-    hide: tuple[bool, ...]
-
-
-@dataclass(slots=True)
-class Counts:
-    """What a stream has done so far.
-
-    Attributes
-    ----------
-    issued, n_open, expired : int
-        The forecasts issued, those that are open now, and those that closed without an outcome.
-    voided : int
-        Those that a ledger was told would get no outcome.
-    dropped : int
-        Those, the hidden ones, those set aside, and the expired ones from which nothing was learned.
-    most_open, sum_open : int
-        The largest number that were open when one was issued, and the sum of those numbers.
-    hidden : int
-        Those whose action hid their outcome. They close as they are issued.
-    set_aside : int
-        Those that closed with an outcome, or with silence for one, which it was not fair to learn.
-    """
-
-    issued: int = 0
-    n_open: int = 0
-    expired: int = 0
-    voided: int = 0
-    dropped: int = 0
-    most_open: int = 0
-    sum_open: int = 0
-    hidden: int = 0
-    set_aside: int = 0
-
-    @property
-    def resolved(self) -> int:
-        """The forecasts that have been learned from."""
-        return self.issued - self.n_open - self.dropped
-
-    def add_void(self, forecasts: int) -> None:
-        """This many were issued, of which nothing else is known."""
-        self.issued += forecasts
-        self.voided += forecasts
-        self.dropped += forecasts
 
 
 @dataclass(frozen=True)
@@ -158,7 +96,7 @@ class Assessment:
     whole_brier: float = math.inf
 
 
-class Algorithm(ABC):
+class Algorithm(Recording, TakingFeatures, Storing, ABC):
     """The mathematics of a forecaster. A subclass sets `kernels`, makes its `state` in `__init__`, and writes `assess`.
 
     The rest suits a yes-or-no forecast from one score, whose *record* is `[forecast, score]`. A record is a row of
@@ -176,8 +114,9 @@ class Algorithm(ABC):
         What the scores are.
     groups : Groups or None
         The labels that it tells apart.
-    outcome_type : type
-        An outcome is a class's number, in int64, or else a quantity of 0 or more, in float64.
+    kind : Kind
+        What it forecasts. By default that is `Binary` or, if it `gives_vector`, `Classes`. For a number, set it to
+        `Quantity()`.
     learns_on_arrival : bool
         Whether it learns outcomes in the order in which they come. Otherwise their order is the stream's own.
     saved_as : mapping
@@ -190,7 +129,9 @@ class Algorithm(ABC):
     Examples
     --------
     >>> from collections import namedtuple
+    >>> import numpy as np
     >>> import hedgecast as hc
+    >>> from hedgecast.online.algorithm import FORECAST
     >>> def say_half(state, record, draw, most_open):
     ...     record[FORECAST] = 0.5
     ...     return 0.5
@@ -205,20 +146,7 @@ class Algorithm(ABC):
     """
 
     kernels: ClassVar[Kernels]
-    saved_as: ClassVar[Mapping[str, str]] = {}
-    outcome_type: ClassVar[type[np.number[Any]]] = np.int64
     learns_on_arrival: ClassVar[bool] = False
-    state: Any
-    takes_score = True
-    gives_vector = False
-    takes_features = False
-    n_models = 1
-    n_classes = 2
-    record_width = 2
-    scale: Scale = "probability"
-    groups: Groups | None = None
-    choice_at: slice | None = None
-    actions: Actions | None = None
 
     @abstractmethod
     def assess(self, counts: Counts) -> Assessment:
@@ -229,18 +157,7 @@ class Algorithm(ABC):
         issued = counts.issued + resolved - counts.resolved
         return self.assess(replace(counts, issued=issued, sum_open=counts.sum_open * issued // max(counts.issued, 1)))
 
-    @property
-    def gives_probabilities(self) -> bool:
-        """Whether its outcomes are classes, so that what it issues can be audited."""
-        return self.outcome_type is np.int64
-
-    @property
-    def score_at(self) -> slice | None:
-        """The places of an issued record that hold the raw score: the chance of a yes, or that of each class."""
-        is_chance = self.takes_score and self.n_classes == 2 and self.scale != "logit" and not self.gives_vector
-        return slice(SCORE, SCORE + 1) if is_chance and self.record_width > SCORE else None
-
-    def heed(self, advice: "Advice") -> None:  # noqa: B027
+    def heed(self, advice: "Advice") -> None:
         """Hear what the stream has found of how outcomes come. It is handed only those that are fair in any case."""
 
     def passes_the_score(self) -> bool:
@@ -251,155 +168,13 @@ class Algorithm(ABC):
         """The random draws that `issue` is given."""
         return Draws(seed)
 
-    def read_outcome(self, y: Any, pos_label: Label | None, classes: Classes | None) -> float:
-        """Check one outcome."""
-        return one_outcome(y, self.n_classes, pos_label, classes)
-
-    def read_outcomes(self, y: Any, pos_label: Label | None, classes: Classes | None) -> Outcomes:
-        """Check a column of them."""
-        return outcomes(y, self.n_classes, pos_label, classes)
-
-    def highest_outcome(self) -> float:
-        """A kernel does not check an outcome, so one that is loaded must not be higher."""
-        return self.n_classes - 1
-
-    def start_record(self, score: Any, groups: Any, remember: bool) -> Floats:
-        """Check one row's inputs, and start its record. Only with `remember` may a new label be kept."""
-        self.refuse_unused(score, groups)
-        record = np.zeros(self.record_width)
-        if self.takes_score:
-            record[SCORE] = one_score(score, self.scale)
-        return record
-
-    def start_records(self, p: Any, groups: Any, y: Any) -> RecordMaker:
-        """Check a batch's inputs, which line up with `y`. Return a function that starts the records of a slice."""
-        self.refuse_unused(p, groups)
-        checked = self.checked_scores(p) if self.takes_score else None
-
-        def start(rows: slice) -> Floats:
-            records = np.zeros((rows.stop - rows.start, self.record_width))
-            if checked is not None:
-                records[:, SCORE] = checked[rows]
-            return records
-
-        return start
-
-    def ranges(self, counts: Counts) -> Ranges:
-        """The arrays of `state` to save, each with the least and the most that it can hold.
-
-        A kernel does not check its indexes, so these must rule out any loaded value that would lead it astray.
-        """
-        return dict.fromkeys(self.state._fields, (-sys.float_info.max, sys.float_info.max))
-
-    def record_range(self) -> tuple[Floats, Floats]:
-        """Two arrays as wide as a record: the least that each place can hold, and the most. See `ranges`."""
-        return np.zeros(self.record_width), np.ones(self.record_width)
-
-    def dump(self, counts: Counts) -> dict[str, Any]:
-        """What has been learned, as plain values and arrays."""
-        return {self.saved_as.get(name, name): getattr(self.state, name) for name in self.ranges(counts)}
-
-    def restore(self, saved: dict[str, Any], counts: Counts) -> None:
-        """Take back what `dump` gave, or raise `InputError`."""
-        for name, (low, high) in self.ranges(counts).items():
-            array = getattr(self.state, name)
-            array[...] = stored_array(saved, self.saved_as.get(name, name), array.shape, low, high, array.dtype)
-
-    def upgraded(self, records: Floats) -> Floats:
-        """Stored records in today's layout, where an earlier release had another."""
-        return records
-
-    def note_features(self, record: Floats, features: Any) -> None:
-        """Check one row's features, and write them into its record."""
-        if features is not None:
-            raise InputError("this forecaster takes no features: Recalibrator(features=[...]) does")
-
-    def note_amounts(self, records: Floats, amounts: Floats) -> None:  # noqa: B027
-        """Write the checked columns that a decision's costs name into these records, if the algorithm uses them."""
-
-    def change_decision(self, decision: "Decision | None", records: Floats) -> Floats:
-        """Hear that another decision chooses the actions from now on. Return the open `records`, laid out for it."""
-        return records
-
-    def feature_places(self) -> Ints:
-        """The places of a record that `note_features` writes."""
-        return np.empty(0, np.int64)
-
-    def are_same_features(self, first: Floats, second: Floats) -> bool:
-        """Whether two rows have the same features, given what each has in those places."""
-        return np.array_equal(first, second)
-
-    def feature_values(self, features: Floats) -> Floats:
-        """For rows of what those places hold: a number for each feature, which tells its values apart."""
-        return features
-
-    def feature_value_of(self, label: str) -> float:
-        """That number for a label."""
-        return math.nan
-
-    def feature_columns(self, features: Floats) -> dict[str, Floats]:
-        """The same rows, as columns for a person to read."""
-        return {f"feature_{place}": column for place, column in enumerate(features.T)}
-
     def knows_well(self, group: int) -> bool:
         """Whether it has learned much of the group with this number, and so from many rows."""
         return False
 
-    def forget_features(self, records: Floats, is_theirs: Bools) -> None:  # noqa: B027
-        """Keep nothing that shows these records' numbers, nor a value that `is_theirs`, unless it is well known."""
-
-    def with_features(self, check_the_rest: Callable[[], RecordMaker], features: Any, y: Any) -> RecordMaker:
-        """Check a batch's features, and then its other inputs. Return a function that starts records with both."""
-        self.note_features(np.empty(0), features)
-        return check_the_rest()
-
-    def given_scores(self, p: Any) -> Floats:
-        """All of a batch's scores, checked and on their stated scale, as a ledger stores them."""
-        return scores(p, self.scale)
-
-    def main_scores(self, given: Floats) -> Floats:
-        """Of those, the ones that the forecasts are judged against."""
-        return given
-
-    def classes_in(self, p: Any) -> int:
-        """The number of classes for these scores. It differs from `n_classes` only until that is settled."""
-        return self.n_classes
-
-    def cells_of(self, p: Floats) -> Ints:
-        """The cells on which a backtest sets a model's own error beside this algorithm's."""
-        return (p * 20).astype(np.int64) if p.ndim == 1 else p.argmax(axis=1)
-
-    def forecasts_in(self, records: Floats) -> Floats:
-        """The forecasts that these records hold."""
-        return records[:, : self.n_classes] if self.gives_vector else records[:, FORECAST]
-
-    def choices_in(self, records: Floats) -> Choices | None:
-        """The choices that these records hold, if it makes any."""
-        return None if self.choice_at is None else Choices.of_cells(records[:, self.choice_at])
-
-    def group_numbers_in(self, records: Floats) -> Ints:
-        """The numbers of each row's groups, which are at the end of its record."""
-        count = len(self.groups.attributes) if self.groups else 0
-        return records[:, records.shape[1] - count :].astype(np.int64)
-
     def overshoot(self) -> float:
         """How far a solver has fallen short so far. The promised bound must allow for it."""
         return 0.0
-
-    def checked_scores(self, p: Any) -> Floats:
-        """A batch of yes-or-no scores, as probabilities or as logits."""
-        if p is None:
-            raise InputError("this forecaster needs the scores p")
-        return on_working_scale(binary_scores(p, self.scale), self.scale)[0]
-
-    def refuse_unused(self, score: Any, groups: Any) -> None:
-        """Refuse groups and, unless it `takes_score`, a score."""
-        if groups is not None:
-            raise InputError("this forecaster takes no groups: Recalibrator(groups=[...]) does")
-        if score is not None and not self.takes_score:
-            raise InputError(
-                "this forecaster takes no score: call forecast(), distribution() and replay(y=y) without one"
-            )
 
 
 def promise_without_delay(error: float, bound: float, counts: Counts) -> Assessment:

@@ -16,7 +16,7 @@ from hedgecast.stream.schedule import Schedule
 from hedgecast.stream.settling import NO_TIME, UNKNOWN, VOID, Closing, held_until
 
 if TYPE_CHECKING:
-    from hedgecast.stream.stream import Stream
+    from hedgecast.stream.batching import Batching
 
 BACKLOG_NUMBERS = 2_000_000  # In the records of the held rows that are in memory at once.
 NO_END = 2**62
@@ -26,7 +26,7 @@ class Batch:
     """The `rows` that are due or new, which close as `closing` says unless the watch holds them, and their `steps`."""
 
     def __init__(
-        self, stream: "Stream", pending: Pending, rows: Rows, closing: Closing, steps: Schedule, now: float
+        self, stream: "Batching", pending: Pending, rows: Rows, closing: Closing, steps: Schedule, now: float
     ) -> None:
         self.stream = stream
         self.pending = pending
@@ -48,6 +48,7 @@ class Batch:
         rows stay so after the last step.
         """
         stream = self.stream
+        algorithm = stream.algorithm
         counts = stream.counts
         cursor = self._cursor
         cursor[[driver.N_OPEN, driver.MOST_OPEN, driver.SUM_OPEN]] = counts.n_open, counts.most_open, counts.sum_open
@@ -67,7 +68,7 @@ class Batch:
                 else:
                     return
 
-        drive = driver.driver_for(stream.algorithm.kernels, stream.algorithm.choice_at is not None)
+        drive = driver.driver_for(algorithm.kernels, algorithm.choice_at is not None, algorithm.kind.outcome_type)
         args = stream.algorithm.state, stream.watch.sums, self._own, self._old, inputs, self.steps, cursor, 0
         paced(drive, args, len(self.steps.rows), take_steps)
 
@@ -154,5 +155,6 @@ class Batch:
 
 
 def _closable(rows: Rows, fate: int) -> Closable:
-    ids, records, outcomes = map(np.ascontiguousarray, (rows.id, rows.record, rows.outcome))
+    ids = np.ascontiguousarray(rows.id)
+    records, outcomes = map(np.ascontiguousarray, (rows.record, rows.outcome))
     return Closable(ids, records, outcomes, np.full(len(rows), fate), np.full(len(rows), math.nan))

@@ -24,7 +24,7 @@ from hedgecast.stream.fairness.sums import (
     note_overdue,
 )
 from hedgecast.stream.schedule import CLOSE, ISSUE, OVERDUE, Schedule
-from hedgecast.stream.settling import UNKNOWN, Outcomes
+from hedgecast.stream.settling import NO_CLASS, UNKNOWN, VOID, VOID_CLASS, Outcomes
 
 # A row's fate is the watch's LEARN, HOLD or DROP, or one of these.
 OPEN, HIDDEN = range(3, 5)
@@ -42,6 +42,7 @@ glimpse: Any = None
 drop: Any = None
 overrule: Any = None
 act: Any = None
+as_given: Any = None  # An outcome, in the type that those kernels take.
 
 
 class Closable(NamedTuple):
@@ -68,7 +69,7 @@ class Inputs(NamedTuple):
 
 
 @functools.cache
-def driver_for(kernels: Kernels, hides: bool) -> Callable[..., int]:
+def driver_for(kernels: Kernels, hides: bool, outcome_type: type) -> Callable[..., int]:
     """The loop, compiled together with an algorithm's kernels. Only one that `hides` has to compile what that takes."""
     return specialised(
         _drive,
@@ -78,6 +79,7 @@ def driver_for(kernels: Kernels, hides: bool) -> Callable[..., int]:
         drop=kernels.drop or _forget,
         overrule=kernels.overrule or _overwrite,
         act=kernels.act if hides and kernels.act else _show,
+        as_given=_as_class if outcome_type is int else _as_it_is,
     )
 
 
@@ -132,14 +134,14 @@ def _drive(
             elif stage == OVERDUE:
                 note_overdue(sums, record, own.ids[row])
             elif not is_mute(sums, record):
-                glimpse(state, record, stage, steps.outcomes[step], cursor[MOST_OPEN])
+                glimpse(state, record, stage, as_given(steps.outcomes[step]), cursor[MOST_OPEN])
             cursor[STEP] += 1
 
         if fate != OPEN:
             rows.fates[row] = fate
             cursor[N_OPEN] -= fate != HOLD
         if fate == LEARN:
-            update(state, rows.records[row], rows.outcomes[row], cursor[N_OPEN])
+            update(state, rows.records[row], as_given(rows.outcomes[row]), cursor[N_OPEN])
         elif fate == DROP:
             drop(state, rows.records[row])
 
@@ -161,9 +163,9 @@ def _fate_of(sums: Sums, own: Closable, inputs: Inputs, steps: Schedule, cursor:
     step = cursor[STEP]
     row = steps.rows[step]
     if not cursor[IS_WATCHED]:
-        return LEARN if steps.outcomes[step] >= 0 else DROP
+        return LEARN if steps.outcomes[step] > VOID else DROP
     lag = steps.times[step] - inputs.issued[row]
-    outcome = int(steps.outcomes[step])
+    outcome = _as_class(steps.outcomes[step])
     fate = note_closed(
         sums, own.records[row], own.ids[row], lag, inputs.waits[row], inputs.settles_in_time[row], outcome
     )
@@ -186,6 +188,18 @@ def _next_to_let_go(sums: Sums, own: Closable, old: Closable, inputs: Inputs, cu
             return row, False
     cursor[NEXT_OLD] += is_old
     return (cursor[NEXT_OLD] - 1 if is_old else -1), is_old
+
+
+@pasted
+def _as_class(outcome: float) -> int:
+    if outcome > VOID:
+        return int(outcome)
+    return VOID_CLASS if outcome == VOID else NO_CLASS
+
+
+@pasted
+def _as_it_is(outcome: float) -> float:
+    return outcome
 
 
 @pasted

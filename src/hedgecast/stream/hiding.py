@@ -5,10 +5,15 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from hedgecast.inputs.arrays import Bools, Floats, Ints
+from hedgecast.stream.layout import Layout
 
-# The places of a record's *choice*, and what its SIGHT may be. A choice starts as zeros.
-SIGHT, PROPENSITY, TAKEN, CHOICE_WIDTH = range(4)
-UNDECIDED, SHOWN, EXPLORED, HIDDEN = range(4)
+UNDECIDED, SHOWN, EXPLORED, HIDDEN = range(4)  # What may have become of a row's outcome.
+
+CHOICE = Layout()  # A part of a record. It starts as zeros, and a hidden row is never kept open.
+SIGHT = CHOICE.field(UNDECIDED, EXPLORED)
+PROPENSITY = CHOICE.field(0, 1)
+TAKEN = CHOICE.field(-1, "last_choice")
+CHOICE_WIDTH = CHOICE.width
 
 
 class Choices(NamedTuple):

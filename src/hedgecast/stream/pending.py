@@ -49,7 +49,7 @@ class Rows:
             np.array([key for key, _ in items], np.int64),
             np.array(issued, np.float64),
             np.array(known, np.float64),
-            np.array(outcomes, algorithm.outcome_type),
+            np.array(outcomes, np.float64),
             np.array(records, np.float64).reshape(len(items), algorithm.record_width),
             np.array(settle_at, np.float64),
         )
@@ -60,9 +60,9 @@ class Rows:
         return cls.of_entries([], algorithm)
 
     @classmethod
-    def unanswered(cls, ids: Ints, issued: Floats, records: Floats, settle_at: Floats, algorithm: Algorithm) -> Self:
+    def unanswered(cls, ids: Ints, issued: Floats, records: Floats, settle_at: Floats) -> Self:
         """Forecasts whose outcomes have not come."""
-        outcomes = np.full(len(ids), UNKNOWN, algorithm.outcome_type)
+        outcomes = np.full(len(ids), UNKNOWN)
         return cls(ids, issued, np.full(len(ids), math.inf), outcomes, records, settle_at)
 
     def __len__(self) -> int:

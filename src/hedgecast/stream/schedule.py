@@ -50,7 +50,7 @@ def schedule(
         by_report = (closing.time[own] == AT_ONCE) | (rows.outcome[own] == VOID)
         earliest[own] = np.maximum(earliest[own], placed[1][theirs] * by_report)
     places, stages = _in_order(rows.issued, first_new, times, order, earliest)
-    steps = Schedule(places, stages, np.empty(len(places), rows.outcome.dtype), np.empty(len(places)))
+    steps = Schedule(places, stages, np.empty(len(places)), np.empty(len(places)))
     _fill_in(*steps, times, rows.issued, rows.known, rows.outcome, closing.outcome, float(now))
     return steps
 
@@ -116,13 +116,13 @@ def _place_steps(times: Floats, order: Ints, next_forecasts: Ints, places: Ints,
 def _fill_in(
     rows: Ints,
     stages: Ints,
-    outcomes: Ints,
+    outcomes: Outcomes,
     step_times: Floats,
     times: Floats,
     issued: Floats,
     known: Floats,
-    reported: Ints,
-    learned: Ints,
+    reported: Outcomes,
+    learned: Outcomes,
     now: float,
 ) -> None:
     """Write each step's outcome and time."""

@@ -8,22 +8,25 @@ checkpoints, at which an algorithm may glimpse whether the outcome is known yet.
 """
 
 import math
+import sys
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from hedgecast.inputs import InputError
-from hedgecast.inputs.arrays import Bools, Floats
+from hedgecast.inputs.arrays import Bools, Floats, Ints
 from hedgecast.jit import lean
+from hedgecast.kinds import Kind
 
-Outcomes: TypeAlias = NDArray[Any]  # In an algorithm's `outcome_type`.
+Outcomes: TypeAlias = Floats  # Of any kind. In place of one there may be UNKNOWN or VOID.
 OnExpiry: TypeAlias = Literal["drop"] | int
 
-UNKNOWN = -1  # In place of an outcome.
-VOID = -2  # In place of an outcome that is known never to come. Its forecast closes then, and teaches nothing.
+# These two lie below the outcomes of every kind.
+UNKNOWN = -math.inf
+VOID = -sys.float_info.max  # The outcome is known never to come. Its forecast closes then, and teaches nothing.
+NO_CLASS, VOID_CLASS = -1, -2  # What a kernel that takes a class's number gets for them.
 AT_ONCE = -math.inf  # In place of the time of an outcome that has been handed in, and informs the very next forecast.
 NO_TIME = math.nan  # In place of a forecast's own settling time.
 # An outcome that is held counts as known after all real times, and in the order of the ids. So whatever keeps open
@@ -61,13 +64,13 @@ class Settling:
         How long an outcome is waited for, in the stream's unit of time. It is infinite if there is no deadline.
     waits : bool
         Whether a forecast stays open until that age even if its outcome has come.
-    silence : int
+    silence : float
         The outcome that an expired forecast is taken to have had, or UNKNOWN to learn nothing from it.
     """
 
     age: float = math.inf
     waits: bool = False
-    silence: int = UNKNOWN
+    silence: float = UNKNOWN
 
     @classmethod
     def of(
@@ -93,7 +96,7 @@ class Settling:
 
     def belies_silence(self, outcome: Any) -> Any:
         """Whether silence stands for an outcome and this one, or each of an array, is another."""
-        return (self.silence != UNKNOWN) & (outcome >= 0) & (outcome != self.silence)
+        return (self.silence != UNKNOWN) & is_outcome(outcome) & (outcome != self.silence)
 
     def closing_of(self, issued: float, known: float, settle_at: float) -> tuple[float, bool, float]:
         """For one forecast: the `time`, `expired` and `settles` of `Closing`."""
@@ -109,6 +112,21 @@ class Settling:
             time[void] = np.nextafter(np.minimum(time, known)[void], -math.inf)
             return Closing(time, expired & ~void, np.where(void, UNKNOWN, learned), settles)
         return Closing(time, expired, learned, settles)
+
+
+def is_outcome(outcomes: Any) -> Any:
+    """Whether a value, or each of an array, is neither UNKNOWN nor VOID."""
+    return outcomes > VOID
+
+
+def are_possible(outcomes: Outcomes, kind: Kind) -> bool:
+    """Whether each is one that this kind can have, or stands in for one."""
+    return bool((((outcomes >= kind.lowest) & (outcomes <= kind.highest)) | (outcomes <= VOID)).all())
+
+
+def as_classes(outcomes: Outcomes) -> Ints:
+    """Each class's number, or NO_CLASS."""
+    return np.where(is_outcome(outcomes), outcomes, NO_CLASS).astype(np.int64)
 
 
 def held_until(ids: Any) -> Any:

@@ -16,6 +16,7 @@ from hedgecast.stream.settling import AT_ONCE, UNKNOWN
 from hedgecast.stream.stream import Stream
 
 COUNTS = ("issued", "n_open", "expired", "most_open", "sum_open")
+BLANK = -1
 COLUMNS = ("ids", "issued_at", "known_at", "outcomes", "memos", "settle_at")
 
 
@@ -50,12 +51,14 @@ class Streaming(Saveable):
 def _dump(stream: Stream) -> dict[str, Any]:
     """The state of a stream and of its algorithm, as plain values and arrays."""
     rows = Rows.of_entries(sorted(stream.memory.entries.items()), stream.algorithm)
+    # Its time says whether an outcome has come, so any number can fill the place of one that has not.
+    outcomes: Any = np.where(rows.outcome == UNKNOWN, BLANK, rows.outcome).astype(stream.algorithm.kind.outcome_type)
     counts = {name: getattr(stream.counts, name) for name in (*COUNTS, "voided", "set_aside")}
     own: dict[str, Any] = {
         "entropy": str(stream.draws.entropy),
         "clock": stream.clock.dump(),
         "caught_up_to": float(stream.caught_up_to) if stream.caught_up_to > -math.inf else None,
-        "book": counts | dict(zip(COLUMNS, rows.columns(), strict=True)),
+        "book": counts | dict(zip(COLUMNS, rows.columns(), strict=True)) | {"outcomes": outcomes},
     }
     if stream.watch.is_on:
         own["watch"] = stream.watch.dump()
@@ -71,8 +74,8 @@ def _restore(stream: Stream, saved: dict[str, Any]) -> None:
     counts = stream.counts
     for name in COUNTS:
         setattr(counts, name, whole(saved["book"][name], name, 0, 2**62))
-    counts.voided = whole(saved["book"].get("voided", 0), "voided", 0, counts.issued)
-    counts.set_aside = whole(saved["book"].get("set_aside", 0), "set_aside", 0, counts.issued)
+    counts.voided = whole(saved["book"]["voided"], "voided", 0, counts.issued)
+    counts.set_aside = whole(saved["book"]["set_aside"], "set_aside", 0, counts.issued)
     if stream.algorithm.choice_at:
         counts.hidden = whole(saved["hidden"]["count"], "hidden", 0, counts.issued)
         stream.hidden = IdSet(stored_array(saved["hidden"], "ids", (None,), dtype=np.int64))
@@ -82,12 +85,10 @@ def _restore(stream: Stream, saved: dict[str, Any]) -> None:
     stream.draws = stream.algorithm.draws_from(whole(int(saved["entropy"]), "entropy"))
     stream.clock.restore(saved["clock"])
     require(stream.clock.unit != "rows" or stream.clock.now < counts.issued, "its clock is ahead")
-    caught_up_to = saved.get("caught_up_to", saved["clock"]["now"])  # Format 1 was always up to date.
-    stream.caught_up_to = -math.inf if caught_up_to is None else real(caught_up_to, "caught_up_to")
-    stream.watch.is_upgraded = stream.watch.is_on
-    if "watch" in saved:
+    stream.caught_up_to = -math.inf if saved["caught_up_to"] is None else real(saved["caught_up_to"], "caught_up_to")
+    if stream.watch.is_on:
         stream.watch.restore(saved["watch"], counts.n_open)
-    if "taken_for_silent" in saved:
+    if stream.memory.notes_silence:
         stream.memory.taken_for_silent = IdSet(stored_array(saved, "taken_for_silent", (None,), dtype=np.int64))
     rows = _open_rows(stream, saved["book"])
     stream.memory.keep(rows, stream.due_times(rows))
@@ -99,18 +100,18 @@ def _open_rows(stream: Stream, saved: dict[str, Any]) -> Rows:
     ids = stored_array(saved, "ids", (None,), 0, counts.issued - 1, np.int64)
     issued = stored_array(saved, "issued_at", ids.shape)
     known = stored_array(saved, "known_at", ids.shape, AT_ONCE, np.inf)
-    outcomes = stored_array(saved, "outcomes", ids.shape, UNKNOWN, algorithm.highest_outcome(), algorithm.outcome_type)
-    settle_at = np.asarray(saved.get("settle_at", np.full(len(ids), np.nan)), np.float64)
+    kind = algorithm.kind
+    outcomes = stored_array(saved, "outcomes", ids.shape, -np.inf, np.inf, kind.outcome_type)
+    is_sound = np.where(np.isposinf(known), outcomes == BLANK, (outcomes >= kind.lowest) & (outcomes <= kind.highest))
+    settle_at = np.asarray(saved["settle_at"], np.float64)
     require(
         (np.diff(ids) > 0).all()
         and len(ids) <= counts.n_open <= counts.issued - counts.expired
-        and ((outcomes == UNKNOWN) == np.isposinf(known)).all()
-        and ((outcomes == UNKNOWN) | (outcomes >= 0)).all()
+        and is_sound.all()
         and ((known >= issued) | (known == AT_ONCE)).all()
         and settle_at.shape == ids.shape
         and not (np.isinf(settle_at) | (settle_at < issued)).any(),
         "its open forecasts contradict its counts",
     )
-    records = {"memos": algorithm.upgraded(stored_array(saved, "memos", (len(ids), None), -np.inf, np.inf))}
-    checked = stored_array(records, "memos", (len(ids), algorithm.record_width), *algorithm.record_range())
-    return Rows(ids, issued, known, outcomes, checked, settle_at)
+    records = stored_array(saved, "memos", (len(ids), algorithm.record_width), *algorithm.record_range())
+    return Rows(ids, issued, known, np.where(np.isposinf(known), UNKNOWN, outcomes), records, settle_at)

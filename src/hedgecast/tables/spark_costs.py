@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from hedgecast.decide.decision import Decision
+from hedgecast.decide.pricing import saving_by_repair
 from hedgecast.decide.reviews import review_of
 from hedgecast.inputs import InputError
 from hedgecast.inputs.sample import with_zero_weights, without_zero_weights
@@ -40,7 +41,7 @@ def cost_of(decision: Decision, summary: Summary, frame: "DataFrame", **columns:
         data = decision.amounts_in(named or None, rows.p)
         totals = decision.totals_of(rows, decision.choose(rows.p, data), data) * rows.weight_unit
         own = None if data is None else data[rows.used_rows]
-        saving = decision.saving_by_repair(without_zero_weights(rows), own, classes or [main])
+        saving = saving_by_repair(decision, without_zero_weights(rows), own, classes or [main])
         return [(totals, saving * totals[2, :, 0].sum())]
 
     def of_partition(batches: Iterator[Any]) -> Iterator[Any]:

@@ -41,7 +41,8 @@ from hedgecast.inputs.errors import without_passwords
 from hedgecast.inputs.options import whole
 from hedgecast.ledger.actions import decision_of
 from hedgecast.ledger.database import Exists
-from hedgecast.ledger.ledger import Ledger, forecaster_of, relearn
+from hedgecast.ledger.handle import forecaster_of, relearn
+from hedgecast.ledger.ledger import Ledger
 from hedgecast.saving import load, require
 from hedgecast.stream.streaming import Streaming
 from hedgecast.tables.columns import Columns
@@ -136,7 +137,7 @@ def forecast(
     decision = decision_of(forecaster)
     n_classes = algorithm.n_classes
     prob = prob or []
-    if algorithm.gives_probabilities:
+    if algorithm.kind.is_probability:
         require(prob, "give the column of probabilities with --prob")
         require(not row_price, "--row-price is for a ledger that keeps a time-out")
     if max(len(prob), 2) != n_classes:
@@ -154,7 +155,7 @@ def forecast(
         settle_at=settle_at,
         compact=compact_times(forecaster),
     )
-    names = forecast_names("forecast", prob, prefix) if algorithm.gives_probabilities else [prefix + "buy_time"]
+    names = forecast_names(algorithm.kind.forecast_name, prob or [""], prefix)
     names += action_names(decision, prefix)
     # The ledger commits before the output appears.
     with (
@@ -182,7 +183,7 @@ def forecast(
                 drop(log, batch, key, found.dropped)
                 bad = [row.place for row in found.dropped]
                 kept = np.delete(found.p, bad, axis=0)
-                if len(kept) and algorithm.gives_probabilities:
+                if len(kept) and algorithm.kind.is_probability:
                     new_columns = forecast_columns(kept, len(prob), None, None)
                     if decision:
                         new_columns.append(_as_column(np.delete(found.action, bad).tolist()))

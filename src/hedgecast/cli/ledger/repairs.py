@@ -31,8 +31,9 @@ from hedgecast.inputs.labels import identity
 from hedgecast.inputs.times import show
 from hedgecast.ledger import compiling
 from hedgecast.ledger.actions import decision_of
+from hedgecast.ledger.handle import forecaster_of
 from hedgecast.ledger.keys import Keys
-from hedgecast.ledger.ledger import Ledger, forecaster_of
+from hedgecast.ledger.ledger import Ledger
 from hedgecast.ledger.results import Repaired
 from hedgecast.ledger.write import look_up
 from hedgecast.tables.batches import Batch

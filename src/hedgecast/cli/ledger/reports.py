@@ -10,11 +10,12 @@ from hedgecast.cli.ledger.rows import Book
 from hedgecast.cli.options import FailOn, Gap, Html, Periods, fails_on, option, parse_age
 from hedgecast.cli.reading import check_targets
 from hedgecast.ledger.export import tables
-from hedgecast.ledger.ledger import Ledger, present_of
-from hedgecast.present import blocks_of
-from hedgecast.present.ledgers import log_table
+from hedgecast.ledger.handle import present_of
+from hedgecast.ledger.ledger import Ledger
 from hedgecast.saving import replacing
 from hedgecast.tables.writing import write_tables
+from hedgecast.views import blocks_of
+from hedgecast.views.log import log_table
 
 Window = Annotated[str | None, option("Audit only the latest forecasts: rows, or such as 30d.", "AGE")]
 

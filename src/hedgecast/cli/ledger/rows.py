@@ -43,7 +43,7 @@ def outcome_columns(
 
 def _meanings_for(forecaster: Streaming, labels: Labels) -> Meanings:
     """What the outcomes in a file mean to this forecaster."""
-    if not forecaster.algorithm.gives_probabilities:
+    if not forecaster.algorithm.kind.is_probability:
         require(labels == Labels(), "a time-out's outcome is a duration, which has no label")
         return Meanings(are_durations=True)
     require(

@@ -7,8 +7,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hedgecast.backtesting.concluding import Gain, GainConclusion
+from hedgecast.backtesting.runner import Backtest, Backtested, Policy
 from hedgecast.calibrate.histogram import Histogram
-from hedgecast.decide.policies import Backtest, Backtested, Policy
 from hedgecast.decide.ranking import Ranked, named_columns, rank, weighted
 from hedgecast.decide.rent_or_buy import guarantees, rules
 from hedgecast.decide.rent_or_buy.judging import LaterRows, Rule, RuleResult, Split
@@ -20,7 +21,6 @@ from hedgecast.inputs.features import read_features
 from hedgecast.inputs.options import choice
 from hedgecast.inputs.sample import Sample
 from hedgecast.inputs.times import Delay, in_rows_or_times, moments
-from hedgecast.measure.conclusions import COST_SHARE, GainConclusion, conclusion_of_gain
 from hedgecast.measure.intervals import Estimate
 
 RISK = 0.1  # Of the conformal intervals.
@@ -158,7 +158,7 @@ def backtest(
     results, standings = later.judge(tried)
     plain = Policy("break-even", later.losses(tried[0].paid))
     gain = _gain_of_the_winner(judged, candidates, plain)
-    conclusion = conclusion_of_gain(gain, COST_SHARE * judged.mean(plain.losses))
+    conclusion = Gain(gain, judged.mean(plain.losses)).conclusion
     without_cap = None
     if conclusion != "better" and max_ratio is not None:
         uncapped: dict[str, Any] = terms | {"max_ratio": None}

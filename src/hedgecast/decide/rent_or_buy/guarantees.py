@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hedgecast.decide.rent_or_buy.rules import conformal_plan, randomized_plan
-from hedgecast.decide.rent_or_buy.terms import break_even_time, chances, one_or_each, same_rows, times
-from hedgecast.inputs.arrays import Floats
+from hedgecast.decide.rent_or_buy.terms import break_even_time, chances, one_or_each, same_rows
+from hedgecast.inputs.arrays import Floats, times
 from hedgecast.inputs.options import positive, real
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hedgecast.decide.policies import Backtest, Policy, Standings
+from hedgecast.backtesting.runner import Backtest, Policy, Standings
 from hedgecast.decide.rent_or_buy.learned import Objective
 from hedgecast.decide.rent_or_buy.terms import over_hindsight, time_paid
 from hedgecast.inputs import InputError

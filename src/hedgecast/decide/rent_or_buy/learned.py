@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 
 from hedgecast.decide.rent_or_buy.boosted import BoostedTimes, times_within
 from hedgecast.decide.rent_or_buy.censoring import Survival, judged_until
-from hedgecast.decide.rent_or_buy.terms import break_even_time, over_hindsight, same_rows, stretch_of, time_paid, times
+from hedgecast.decide.rent_or_buy.terms import break_even_time, over_hindsight, same_rows, stretch_of, time_paid
 from hedgecast.inputs import InputError, limits
-from hedgecast.inputs.arrays import Bools, Floats, Ints, aligned, binary_scores, column, refuse
+from hedgecast.inputs.arrays import Bools, Floats, Ints, aligned, binary_scores, column, refuse, times
 from hedgecast.inputs.features import read_features
 from hedgecast.inputs.options import choice, generator, positive, real, seed_or_none, whole
 from hedgecast.inputs.sample import Sample
@@ -251,8 +251,7 @@ class RentOrBuy(Saveable):
             self.edges_ = stored_array(state, "edges", (None,))
             self.buy_times_ = stored_array(state, "buy_times", (len(self.edges_) + 1,), *self._span())
             require((np.diff(self.edges_) > 0).all(), "its edges are out of order")
-            known = {"judged_until": np.full(len(self.buy_times_), np.inf)} | state  # Format 1 did not keep it.
-            self.judged_until_ = stored_array(known, "judged_until", self.buy_times_.shape, 0, np.inf)
+            self.judged_until_ = stored_array(state, "judged_until", self.buy_times_.shape, 0, np.inf)
 
 
 def _first_column(features: Any, names: list[str]) -> Any:

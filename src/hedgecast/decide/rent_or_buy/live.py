@@ -10,16 +10,16 @@ from numpy.typing import ArrayLike
 from hedgecast.decide.rent_or_buy import live_kernels as loops
 from hedgecast.decide.rent_or_buy.learned import Objective
 from hedgecast.decide.rent_or_buy.live_algorithm import TimeOuts
-from hedgecast.decide.rent_or_buy.terms import LEAST, MOST, break_even_time, same_rows, times
+from hedgecast.decide.rent_or_buy.terms import LEAST, MOST, break_even_time, same_rows
 from hedgecast.inputs import InputError
-from hedgecast.inputs.arrays import Floats, aligned
+from hedgecast.inputs.arrays import Floats, aligned, times
 from hedgecast.inputs.options import choice, positive, real, seed_or_none, whole
 from hedgecast.inputs.times import Delay, Moment, Unit, in_rows_or_times
-from hedgecast.saving import require, stored_array
+from hedgecast.saving import require
 from hedgecast.stream.clock import Clock
 from hedgecast.stream.draws import HashedDraws
-from hedgecast.stream.pending import OpenRow, Rows
-from hedgecast.stream.settling import NO_TIME, UNKNOWN, Settling
+from hedgecast.stream.pending import Rows
+from hedgecast.stream.settling import NO_TIME, Settling
 from hedgecast.stream.stream import Stream
 from hedgecast.stream.streaming import Streaming
 
@@ -143,7 +143,7 @@ class LiveRentOrBuy(Streaming):
         >>> rule.observe(rule.start().id, 3.5)  # It ended by itself.
         >>> rule.observe(rule.start().id)  # It timed out.
         """
-        self.stream.observe(id, self.algorithm.read_outcome(duration, None, None), None)
+        self.stream.observe(id, self.algorithm.kind.read_outcome(duration), None)
 
     def replay(
         self,
@@ -225,42 +225,12 @@ class LiveRentOrBuy(Streaming):
         return super().dump_state() | {"salt": self._draws.salt}
 
     def restore_state(self, state: dict[str, Any]) -> None:
-        if "waiting" in state:
-            self._restore_format_2(state)
-        else:
-            super().restore_state(state)
+        super().restore_state(state)
         self._draws.salt = whole(state["salt"], "salt", 0, 2**32)
 
     @property
     def _draws(self) -> HashedDraws:
         return cast(HashedDraws, self.stream.draws)
-
-    def _restore_format_2(self, state: dict[str, Any]) -> None:
-        """It has no stream, but the single rows that are `open`, and the replayed results that are `waiting`."""
-        stream = self.stream
-        self.algorithm.restore(state, stream.counts)
-        stream.counts.issued = int(self.algorithm.state.scalars[loops.ISSUED])
-        stream.clock.unit = choice(state["unit"], "unit", ("rows", "numbers", "dates"))
-        last_id = stream.counts.issued - 1
-        opened = stored_array(state, "open", (None, 3), 0, [last_id, self.bins - 1, np.inf])
-        waiting = stored_array(
-            state, "waiting", (None, 5), [-MOST, 0, 0, 0, 0], [MOST, last_id, self.bins - 1, MOST, 1]
-        )
-        entries: list[tuple[int, OpenRow]] = []
-        for key, place, buy_time in opened.tolist():
-            entries.append(
-                (int(key), (0.0, math.inf, UNKNOWN, np.array([buy_time, 0, self.break_even, place]), NO_TIME))
-            )
-        for known, key, place, time, has_ended in waiting.tolist():
-            record = np.array([time * self.break_even, 0, self.break_even, place])
-            entries.append(
-                (int(key), (known, known, record[loops.BUY_TIME] if has_ended else math.inf, record, NO_TIME))
-            )
-        rows = Rows.of_entries(entries, self.algorithm)
-        stream.memory.keep(rows, rows.known)
-        stream.counts.n_open = len(stream.memory.entries)
-        if stream.clock.unit == "numbers":  # It did not keep its time, which was no later than the first result's.
-            stream.clock.now = rows.known.min(initial=0.0)
 
 
 def _pace(lengths: Floats, began: Floats, ended: Floats | None, unit: Unit) -> float:

@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 
 from hedgecast.decide.rent_or_buy import live_kernels as loops
-from hedgecast.decide.rent_or_buy.terms import stretch_of, times
-from hedgecast.inputs.arrays import Floats, binary_scores
-from hedgecast.inputs.labels import Classes, Label
+from hedgecast.decide.rent_or_buy.terms import stretch_of
+from hedgecast.inputs.arrays import Floats
 from hedgecast.inputs.options import real
-from hedgecast.saving import require
-from hedgecast.stream.algorithm import Algorithm, Assessment, Counts, Kernels, Ranges, RecordMaker
+from hedgecast.kinds import Duration
+from hedgecast.stream.algorithm import Algorithm, Assessment, Kernels
+from hedgecast.stream.counts import Counts
 from hedgecast.stream.draws import HashedDraws
+from hedgecast.stream.records import RecordMaker
+from hedgecast.stream.storing import Ranges
 
 LARGEST = sys.float_info.max
 
@@ -22,7 +24,7 @@ class TimeOuts(Algorithm):
     """A need that was still going at its buy time has an infinite duration, or any that is longer than that time."""
 
     kernels = Kernels(None, loops.issue, loops.update)
-    outcome_type = np.float64
+    kind = Duration()
     learns_on_arrival = True
     record_width = 4
     scale = "score"
@@ -51,18 +53,6 @@ class TimeOuts(Algorithm):
     def draws_from(self, seed: int | None) -> HashedDraws:
         return HashedDraws(seed)
 
-    def read_outcome(self, y: Any, pos_label: Label | None, classes: Classes | None) -> float:
-        require(pos_label is None and classes is None, "a time-out's outcome is a duration, which has no label")
-        is_endless = y is None or (isinstance(y, float | np.floating) and y == math.inf)
-        return math.inf if is_endless else real(y, "duration", 0)
-
-    def read_outcomes(self, y: Any, pos_label: Label | None, classes: Classes | None) -> Floats:
-        self.read_outcome(None, pos_label, classes)
-        return times(y, "durations").reshape(-1)
-
-    def highest_outcome(self) -> float:
-        return math.inf
-
     def start_record(self, score: Any, groups: Any, remember: bool) -> Floats:
         self.refuse_unused(score, groups)
         return np.array([0.0, 0.0 if score is None else real(score, "score"), self.break_even, 0.0])
@@ -78,9 +68,6 @@ class TimeOuts(Algorithm):
             return records
 
         return start
-
-    def given_scores(self, p: Any) -> Floats:
-        return binary_scores(p, "score", "score")
 
     def note_amounts(self, records: Floats, amounts: Floats) -> None:
         records[:, loops.BREAK_EVEN] = amounts[:, 0] / self.rent

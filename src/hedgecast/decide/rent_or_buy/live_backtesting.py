@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hedgecast.decide.policies import Backtest, Backtested
+from hedgecast.backtesting.concluding import GainConclusion
+from hedgecast.backtesting.runner import Backtest, Backtested
 from hedgecast.decide.rent_or_buy.judging import LaterRows, Rule, RuleResult, Split
 from hedgecast.decide.rent_or_buy.learned import Objective, RentOrBuy
 from hedgecast.decide.rent_or_buy.live import LiveRentOrBuy
-from hedgecast.decide.rent_or_buy.terms import break_even_time, times
-from hedgecast.inputs.arrays import aligned, binary_scores
+from hedgecast.decide.rent_or_buy.terms import break_even_time
+from hedgecast.inputs.arrays import aligned, binary_scores, times
 from hedgecast.inputs.times import Delay, in_rows_or_times
-from hedgecast.measure.conclusions import GainConclusion
 from hedgecast.saving import require
 from hedgecast.stream.clock import Clock
 

@@ -5,8 +5,8 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hedgecast.decide.rent_or_buy.terms import break_even_time, chances, one_or_each, same_rows, times
-from hedgecast.inputs.arrays import Bools, Floats, aligned, column, numbers, refuse
+from hedgecast.decide.rent_or_buy.terms import break_even_time, chances, one_or_each, same_rows
+from hedgecast.inputs.arrays import Bools, Floats, aligned, column, numbers, refuse, times
 from hedgecast.inputs.options import fraction, generator, real
 from hedgecast.jit import lean
 from hedgecast.threads import over_blocks

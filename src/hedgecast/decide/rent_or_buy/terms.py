@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hedgecast.inputs.arrays import Floats, aligned, binary_scores, floats, numbers, one_dimensional, refuse
+from hedgecast.inputs.arrays import Floats, aligned, binary_scores, numbers, one_dimensional, refuse, times
 from hedgecast.inputs.options import real
 
 # Of a price or a rent, so that no ratio of times overflows.
@@ -17,14 +17,6 @@ MOST = 1e100
 def one_or_each(values: ArrayLike, name: str, low: float = 0, high: float = math.inf) -> Floats:
     """One finite number for all rows, or one for each."""
     array = numbers(values, name, low, high)
-    return one_dimensional(array, name) if array.ndim else array
-
-
-def times(values: ArrayLike, name: str) -> Floats:
-    """As `one_or_each`, where infinity means never."""
-    array = floats(values, name)
-    if not array.min() >= 0:
-        refuse(array, ~(array >= 0), name, "it must be a number of 0 or more")
     return one_dimensional(array, name) if array.ndim else array
 
 

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hedgecast.decide.policies import Backtest, Backtested, Policy, read_weights
+from hedgecast.backtesting.concluding import GainConclusion
+from hedgecast.backtesting.runner import Backtest, Backtested, Policy, read_weights
 from hedgecast.decide.ranking import Ranked, named_columns, rank, weighted
 from hedgecast.decide.triage.strategy import STRATEGIES, Triage, jobs_of
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, Ints, aligned
 from hedgecast.inputs.labels import Label, factorize
 from hedgecast.inputs.options import whole
-from hedgecast.measure.conclusions import GainConclusion
 from hedgecast.measure.dependence import Dependence, Partition, dependence_of
 from hedgecast.measure.intervals import Estimate
 from hedgecast.measure.tally import running_sums

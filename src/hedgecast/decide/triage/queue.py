@@ -327,25 +327,18 @@ class TriageQueue(Saveable):
         }
 
     def restore_state(self, state: dict[str, Any]) -> None:
-        if "jobs" not in state:  # Format 1 has only ids and chances.
-            stages = {"waiting": None, "aside": False, "opened": None}
-            rows = [[name, p, 1, 0, stage, high, 0] for stage, high in stages.items() for name, p in state[stage]]
-            state = {"jobs": rows, "idle_share": 1, "has_begun": False}
         for name, p, length, arrived, stage, high, since in state["jobs"]:
             job = self._jobs[name] = self._new_job(name, p, length)
             job.arrived = real(arrived, "arrived")
             job.high = choice(high, "high", (None, True, False))
-            # Formats 1 and 2 have no clock, and a 0 for a job that was never handed out.
-            was_never_out = since is None or ("clock" not in state and (stage, since) == ("waiting", 0))
-            job.since = None if was_never_out else real(since, "since")
+            job.since = None if since is None else real(since, "since")
             if choice(stage, "stage", STAGES) in ("waiting", "aside"):
                 self._queue(name)
             else:
                 self._hand_out(name, real(since, "since"))
         self._load.idle_share = real(state["idle_share"], "idle_share", 1e-300, 1)
         self._load.has_begun = bool(state["has_begun"])
-        if "clock" in state:
-            self._clock.restore(state["clock"])
+        self._clock.restore(state["clock"])
 
 
 def _span(length: float | timedelta | None) -> float:

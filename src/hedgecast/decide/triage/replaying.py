@@ -8,7 +8,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hedgecast.decide.policies import Backtest, Backtested, Policy
+from hedgecast.backtesting.concluding import Gain, GainConclusion
+from hedgecast.backtesting.runner import Backtest, Backtested, Policy
 from hedgecast.decide.triage.indexes import Terms, opening_rate
 from hedgecast.decide.triage.simulation import finishing_times
 from hedgecast.decide.triage.strategy import Triage, jobs_of, lengths_of
@@ -17,7 +18,6 @@ from hedgecast.inputs.arrays import Floats, aligned
 from hedgecast.inputs.labels import Label
 from hedgecast.inputs.options import choice, real, whole
 from hedgecast.inputs.times import SECONDS_IN, look_like_unix_times, moments, refuse_dates_as_numbers
-from hedgecast.measure.conclusions import COST_SHARE, GainConclusion, conclusion_of_gain
 from hedgecast.measure.intervals import Estimate
 from hedgecast.saving import require
 
@@ -67,7 +67,7 @@ class QueueReplay(Backtested):
     def rival(self) -> PolicyResult:
         """The policy that triage is least sure to beat."""
         rivals = self.policies[1:]
-        telling = [each for each in rivals if conclusion_of_gain(each.gap, COST_SHARE * each.cost) == self.conclusion]
+        telling = [each for each in rivals if Gain(each.gap, each.cost).conclusion == self.conclusion]
         return min(telling or rivals, key=lambda policy: policy.gap.low)
 
 

@@ -29,35 +29,56 @@ from hedgecast.inputs.arrays import Floats
 from hedgecast.jit import lean
 from hedgecast.online.kernels.states import GuardedState
 from hedgecast.stream.hiding import CHOICE_WIDTH, HIDDEN, PROPENSITY, SIGHT, UNDECIDED
+from hedgecast.stream.layout import Layout
 
-TOTAL, SQUARES, OUTSIZED = range(3)  # OUTSIZED is the rest of the steps that were too large to count in full.
-AGAINST_HINT, AGAINST_SCORE, SWAPS = range(3)
+CLAIM = Layout()
+TOTAL = CLAIM.field()
+SQUARES = CLAIM.field(0)
+OUTSIZED = CLAIM.field()  # The rest of the steps that were too large to count in full.
+AGAINST_HINT, AGAINST_SCORE, SWAPS = range(3)  # The rows of `claims`.
 
-# OVERLAP and SHORTFALL make up the growth of the squared pressures, and HEAD_START is what an earlier format brought.
-# JUDGED counts the resolved rows in the Brier claims, and PRICED those in the swaps, whose stakes sum to PRICED_STAKES.
-# STAKES_ROOT is the root of the squared stakes of the STAKED rows that have been issued, within MOST_SCALES.
-OVERLAP, SHORTFALL, HEAD_START, JUDGED, PRICED, PRICED_STAKES, STAKED, STAKES_ROOT, FIRST_STAKE, SCALE = range(10)
-TALLIES = SCALE + 1
+TALLIES = Layout()
+OVERLAP = TALLIES.field(0)  # This and the next make up the growth of the squared pressures.
+SHORTFALL = TALLIES.field(0)
+HEAD_START = TALLIES.field(0)  # What a state from before the claims has brought to that.
+JUDGED = TALLIES.field(0)  # The resolved rows in the Brier claims.
+PRICED = TALLIES.field(0)  # Those in the swaps.
+PRICED_STAKES = TALLIES.field(0)
+STAKED = TALLIES.field(0)  # The rows that have been issued with a stake.
+STAKES_ROOT = TALLIES.field(0)  # The root of the sum of their squared stakes, each within MOST_SCALES.
+FIRST_STAKE = TALLIES.field(0)
+SCALE = TALLIES.field(0)
 
-# The first three places of `versus` are those of the claim on the extra cost, and OPEN is the reach of its open rows.
-# The raw score's actions have cost RAW_COST on the COMPARED rows, and it has lost RAW_BRIER on the SCORED ones.
-# It PASSES, and is issued as it is, while the stream finds no fair age.
-OPEN, COMPARED, RAW_COST, SCORED, RAW_BRIER, PASSES = range(3, 9)
+VERSUS = Layout(CLAIM)  # The claim on the extra cost, and all else that sets the forecasts against the raw score.
+OPEN = VERSUS.field(0)  # The reach of its open rows.
+COMPARED = VERSUS.field(0)
+RAW_COST = VERSUS.field()  # That of the raw score's actions, on those rows.
+SCORED = VERSUS.field(0)
+RAW_BRIER = VERSUS.field()  # The raw score's loss, on those.
+PASSES = VERSUS.field(0)  # Whether the raw score is issued as it is, since the stream finds no fair age.
 # Where outcomes are hidden: the variances that the draws may give the harm and the extra cost, and the most that one
-# draw can add to the latter. The explored rows that were lost had these weights, reaches on the harm, and stakes.
-HARM_BLUR, COST_BLUR, COST_JUMP, LOST_WEIGHT, LOST_HARM, LOST_STAKES, COMPARED_PAID = range(9, 16)
+# draw can add to the latter.
+HARM_BLUR, COST_BLUR, COST_JUMP = (VERSUS.field(0) for _ in range(3))
+# The explored rows that were lost had these weights, reaches on the harm, and stakes.
+LOST_WEIGHT, LOST_HARM, LOST_STAKES = (VERSUS.field(0) for _ in range(3))
+COMPARED_PAID = VERSUS.field()
 # The gate on costs sums what the actions of the proposed hints would have cost beyond the raw score's, and its squares.
-PROPOSED_TOTAL, PROPOSED_SQUARES = range(16, 18)
-UNPAID = (
-    PROPOSED_SQUARES + 1
-)  # The stakes of the explored rows that are open. What exploring lost there is not known yet.
-IDEAL = UNPAID + 1  # From here on: for each outcome, the least utility that counts as no cost at all.
+PROPOSED_TOTAL = VERSUS.field()
+PROPOSED_SQUARES = VERSUS.field(0)
+UNPAID = VERSUS.field(0)  # The stakes of the explored rows that are open. What exploring lost there is not known yet.
+IDEAL = VERSUS.width  # From here on: for each outcome, the least utility that counts as no cost at all.
 
-# A *ticket* is the part of a record that the claims need. From VALUES on, it has the row's value of each varying cell.
-# Until the row is priced, its ACTION is only whether those values have been given. Any choice comes last.
-CELL, ACTION, STAKE, SCALE_AT_ISSUE, RAW_ACTION, PROPOSED_ACTION, VALUES = range(7)
-UNGUARDED = -1  # In place of the cell, for a forecast that an earlier format issued.
+UNGUARDED = -1  # In place of the cell, for a forecast that was issued before there were claims.
 UNPRICED = -1  # In place of any action, for a row whose costs are not known.
+# A *ticket* is the part of a record that the claims need. The row's value of each varying cell follows, and any choice.
+TICKET = Layout()
+CELL = TICKET.field(UNGUARDED, "last_cell")
+ACTION = TICKET.field(UNPRICED, "last_action")  # Until the row is priced, only whether its values have been given.
+STAKE = TICKET.field(0)
+SCALE_AT_ISSUE = TICKET.field(0)
+RAW_ACTION = TICKET.field(UNPRICED, "last_action")
+PROPOSED_ACTION = TICKET.field(UNPRICED, "last_action")
+VALUES = TICKET.width
 
 BRIER_WEIGHT = 0.5
 BRIER_SIGMAS = 3.0

@@ -44,6 +44,7 @@ from hedgecast.online.kernels.tokens import (
     note_error,
     signal_of,
 )
+from hedgecast.stream.layout import HUGE, Layout
 
 # The two additive models: one that settles down, and one that keeps adapting.
 DRIFTS = (1e-6, 1e-3)
@@ -61,14 +62,25 @@ POOLED = OVERALL + N_MEMORIES
 MODELS = POOLED + N_MEMORIES
 STACK_DRIFT = 1e-8
 
-# After the core's record come the stack's inputs, and then these places for each feature. The caller writes the
-# first two. A number has a LABEL of 0, and a label an infinite NUMBER. A long whole number has both.
-LABEL, NUMBER, DEVIATION, PART, KEYS, _, SIGNALS = range(7)
-PER_FEATURE = SIGNALS + 2 * N_MEMORIES
 SPELLED = -1.0  # The LABEL of a number that came as text or as a category.
 ABSENT = -2.0  # That of a column of the costs, in a row that came without it.
+
+# After the core's record come the stack's inputs, and then these places for each feature. The caller writes the
+# first two. A number has a LABEL of 0, and a label an infinite NUMBER. A long whole number has both.
+FEATURE = Layout()
+LABEL = FEATURE.field(ABSENT, 2.0**53)
+NUMBER = FEATURE.field(-HUGE, math.inf)
+DEVIATION = FEATURE.field(-HUGE, HUGE)
+PART = FEATURE.field(-HUGE, HUGE)
+KEYS = FEATURE.field(0, 2.0**53, 2)
+SIGNALS = FEATURE.field(-HUGE, HUGE, 2 * N_MEMORIES)
+PER_FEATURE = FEATURE.width
 CODE_GRAIN = 2.0**24  # Codes such as 250.01 are told apart to within its inverse.
-GAIN, GAIN_SQUARES, ROWS = range(3)
+
+WORTH = Layout()
+GAIN = WORTH.field(-HUGE, HUGE)
+GAIN_SQUARES = WORTH.field(0, HUGE)
+ROWS = WORTH.field(0, HUGE)
 
 
 @kernel

@@ -29,21 +29,27 @@ from hedgecast.online.kernels.claims import (
 )
 from hedgecast.online.kernels.states import GuardedState
 from hedgecast.stream.hiding import EXPLORED, HIDDEN, PROPENSITY, SHOWN, SIGHT, TAKEN, UNDECIDED
+from hedgecast.stream.layout import Layout
 
 # The columns of `choices`: whether the action HIDES the outcome, the usual SHARE of its rows to explore, the MOST_STAKE
 # at which to do so, and its UTILITIES. In row k, OF_GUARD is the number of the action that the guard numbers k.
 HIDES, SHARE, MOST_STAKE, OF_GUARD, UTILITIES = range(5)
 
 SHIFTS = (0.7, 1.5, 3.0)  # In log odds, by which the explored rows may be safer than forecast.
-# Further tallies. The hidden rows are ESTIMATED in the claims, or else UNEXPLORABLE. The WEIGHED rows could have been
-# explored, and MEAN_PRICE and MEAN_EASE are over the latest of them.
-ESTIMATED, UNEXPLORABLE, WEIGHED, MEAN_PRICE, MEAN_EASE = range(TALLIES, TALLIES + 5)
-# BLUR is Σ(1/π − 1), and SWAP_BLUR the root of that sum with each row's squared swings. The explored rows have cost
-# PAID more than the best action would have, and can have added at most MOST_PAID to the regret.
-BLUR, SWAP_BLUR, PAID, MOST_PAID = range(TALLIES + 5, TALLIES + 9)
-# Of the explored rows, these are the ones LET_THROUGH in all, those ANSWERED, and those LOST: closed with no outcome.
-LET_THROUGH, ANSWERED, LOST, CUSUMS = range(TALLIES + 9, TALLIES + 13)
-ALL_TALLIES = CUSUMS + len(SHIFTS)
+ALL_TALLIES = Layout(TALLIES)
+ESTIMATED = ALL_TALLIES.field(0)  # The hidden rows that are in the claims.
+UNEXPLORABLE = ALL_TALLIES.field(0)  # The other hidden rows.
+WEIGHED = ALL_TALLIES.field(0)  # The rows that could have been explored. The next two are over the latest of them.
+MEAN_PRICE = ALL_TALLIES.field(0)
+MEAN_EASE = ALL_TALLIES.field(0)
+BLUR = ALL_TALLIES.field(0)  # Σ(1/π − 1)
+SWAP_BLUR = ALL_TALLIES.field(0)  # The root of that sum, with each row's squared swings.
+PAID = ALL_TALLIES.field()  # What the explored rows have cost beyond their best actions.
+MOST_PAID = ALL_TALLIES.field(0)  # The most that they can have added to the regret.
+LET_THROUGH = ALL_TALLIES.field(0)  # The explored rows,
+ANSWERED = ALL_TALLIES.field(0)  # those that got an outcome,
+LOST = ALL_TALLIES.field(0)  # and those that closed without one.
+CUSUMS = ALL_TALLIES.field(0, width=len(SHIFTS))
 
 PRICE_MEMORY = 1000.0  # In rows.
 LEAST_PRICE = 0.5  # As a share of the mean. It is added to each price, or free rows would take all the exploring.

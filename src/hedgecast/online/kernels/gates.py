@@ -8,14 +8,26 @@ import math
 
 from hedgecast.inputs.arrays import Floats
 from hedgecast.jit import lean
+from hedgecast.stream.layout import Layout
 from hedgecast.stream.settling import STAGES
 
-# The sums. A gate's are Σ d(y − base) and then Σ d².
-TRACKER_GATE, _, EARLY_GATE, _, PROVEN_GATE, _ = range(6)
-# Then come the tracker's mean correction of late, and the number of forecasts. Over the recent checkpoints, SEEN counts
-# the new yeses, EXPOSURE the share of yeses that their stages bring, and EXPECTED what the raw scores make of that.
-CORRECTION, ISSUED, SEEN, EXPOSURE, EXPECTED, SPREAD, YESES_BY_STAGE = range(6, 13)
-SUMS = YESES_BY_STAGE + STAGES + 1
+GATE = Layout()
+GATE.field("-rows", "stages")  # Σ d(y − base)
+GATE.field(0, "stages")  # Σ d²
+
+GATES = Layout()
+TRACKER_GATE = GATES.part(GATE)
+EARLY_GATE = GATES.part(GATE)
+PROVEN_GATE = GATES.part(GATE)
+CORRECTION = GATES.field(-1, "stages")  # The tracker's mean correction of late.
+ISSUED = GATES.field(0, "stages")
+# Over the recent checkpoints: the new yeses, the share of yeses that their stages bring, and what the raw scores make
+# of that.
+SEEN = GATES.field(0, "stages")
+EXPOSURE = GATES.field(0, "stages")
+EXPECTED = GATES.field(0, "stages")
+SPREAD = GATES.field(0, "stages")
+YESES_BY_STAGE = GATES.field(0, "stages", STAGES + 1)
 
 PULL = 0.01  # The pull towards a weight of 1, in units of Σ d².
 PULL_PER_OPEN = 0.002  # The proven gate may be bolder under delay, since its bound grows with delay anyway.

@@ -45,15 +45,24 @@ from hedgecast.online.kernels.exploring import choose, note_explored, note_lost
 from hedgecast.online.kernels.gates import ISSUED
 from hedgecast.online.kernels.states import AnyBinaryState
 from hedgecast.stream.hiding import HIDDEN, PROPENSITY, SIGHT
+from hedgecast.stream.layout import HUGE, Layout
 
-HINT = 0
-PROBABILITY = 1
-TICKET = 2
+GUARDS_PART = Layout()  # Of a record. The claims' ticket follows.
+HINT = GUARDS_PART.field(0, 1)
+PROBABILITY = GUARDS_PART.field(0, 1)
+TICKET = GUARDS_PART.width
 
-# BIAS is Σ(y − f) and NOISE is Σ f(1 − f), over a cell's resolved forecasts f, with each row's weight in them.
-BIAS, NOISE, COUNT = range(3)
-RECENT_BIAS, LAST_UPDATE = range(2)
-ALL_CELLS = -1
+# Over some resolved forecasts f, with each row's weight in them.
+ERRORS = Layout()
+BIAS = ERRORS.field("-rows", "rows")  # Σ(y − f)
+NOISE = ERRORS.field(0, "rows")  # Σ f(1 − f)
+CELL_SUMS = Layout(ERRORS)
+COUNT = CELL_SUMS.field(0, "rows")
+
+RUN = Layout()
+RECENT_BIAS = RUN.field(-HUGE, HUGE)
+LAST_UPDATE = RUN.field(0, HUGE)
+ALL_CELLS = -1  # The row of `runs` that has these two instead:
 COVARIATION, WIDENING = range(2)
 
 SIGMAS = 3.0  # A bias within this many standard deviations is put down to noise.

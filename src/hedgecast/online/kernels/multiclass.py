@@ -32,13 +32,19 @@ from hedgecast.online.kernels.multiclass_guard import (
     take_action,
 )
 from hedgecast.online.kernels.states import MulticlassState
+from hedgecast.stream.layout import HUGE, Layout
 
 # Expert 0 is the raw score. Each other is softmax(slope·log score + bias), whose biases drift by this variance a row.
 DRIFTS = (0.0, 1e-7, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1)
 EXPERTS = len(DRIFTS)
 SLOW = 1
-WEIGHT, SLOPE, SLOPE_VARIANCE = range(3)
-VALUE, VARIANCE = range(2)
+EXPERT = Layout()
+WEIGHT = EXPERT.field(0, 1 + 1e-9)
+SLOPE = EXPERT.field(-HUGE, HUGE)
+SLOPE_VARIANCE = EXPERT.field(0, HUGE)
+CLASS_BIAS = Layout()
+VALUE = CLASS_BIAS.field(-HUGE, HUGE)
+VARIANCE = CLASS_BIAS.field(0, HUGE)
 START_VARIANCE = 0.1
 SLOPE_SHARE = 0.01
 LONGEST_STEP = 0.1
@@ -48,14 +54,27 @@ RESIDUAL_SIGMAS = 2.0
 UNTESTED_TRUST = 0.25
 DOUBT = 0.5
 
-# A record's core has a vector in each of these slots, and one more for each further expert. Then come three numbers,
-# and after the core the guard's own part.
-FORECAST, LOG_SCORE, PREDICTIONS = range(3)
-MIXTURE, TRACKED, SLOTS = range(PREDICTIONS + EXPERTS, PREDICTIONS + EXPERTS + 3)
-NUMBERS = 3
-GATE_WEIGHT, MIXTURE_REGION, UPDATES_AT_ISSUE = range(-NUMBERS, 0)
-
 LEAST_LOG = -30.0
+CHANCE = (1e-300, 1 + 1e-9)
+
+# A record's core has a vector in each of these slots, and then some numbers. The guard's own part follows.
+VECTORS = Layout()
+FORECAST = VECTORS.field(0, 1 + 1e-9)  # It may be a raw score with a 0 in it.
+LOG_SCORE = VECTORS.field(LEAST_LOG, 0)
+PREDICTIONS = VECTORS.field(*CHANCE, EXPERTS)
+MIXTURE = VECTORS.field(*CHANCE)
+TRACKED = VECTORS.field(*CHANCE)
+SLOTS = VECTORS.width
+AFTER_VECTORS = Layout()
+NUMBERS = 3  # The places of these count back from the core's end, since its length goes by the classes.
+GATE_WEIGHT = AFTER_VECTORS.field(0, 1) - NUMBERS
+MIXTURE_REGION = AFTER_VECTORS.field(0, "last_cell") - NUMBERS
+UPDATES_AT_ISSUE = AFTER_VECTORS.field(0, math.inf) - NUMBERS
+
+GATE = Layout()
+GATE.field("-rows", "rows")
+GATE.field(0, "rows")
+GATES = Layout(GATE, GATE, GATE)
 
 
 @lean

@@ -49,12 +49,22 @@ from hedgecast.online.kernels.exploring import choose, note_explored, note_lost
 from hedgecast.online.kernels.game import pick, solve, worst_row
 from hedgecast.online.kernels.states import MulticlassState
 from hedgecast.stream.hiding import HIDDEN, PROPENSITY, SIGHT
+from hedgecast.stream.layout import HUGE, Layout
 
 # A row has a vector in each of these slots. The first two are the rivals of the Brier claims of the same numbers.
 HINT, PROBABILITIES, TICKET = AGAINST_HINT, AGAINST_SCORE, 2
 
-BIAS, NOISE = range(2)
-UPDATES, UPDATES_AT_RESET, OVERSHOOT, ALERT, MOST_TRIES = range(5)  # The scalars. The first two are the tracker's.
+GUARDS_PART = Layout()  # Of a record, with a vector in each place. The claims' ticket follows.
+GUARDS_PART.field(0, 1 + 1e-9, TICKET)
+
+REGION_SUMS = Layout()
+BIAS = REGION_SUMS.field("-rows", "rows")
+NOISE = REGION_SUMS.field(0, "rows")
+
+SCALARS = Layout()  # The first two are the tracker's.
+UPDATES, UPDATES_AT_RESET, OVERSHOOT = (SCALARS.field(0, HUGE) for _ in range(3))
+ALERT = SCALARS.field(0, "alert_rounds")
+MOST_TRIES = SCALARS.field(0, "most_tries")
 # A region's run is its recent bias for each class, and then the time of that. The last row is for all the regions.
 LAST_UPDATE = -1
 ALL_REGIONS = -1

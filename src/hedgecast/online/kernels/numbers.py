@@ -8,9 +8,18 @@ import math
 
 from hedgecast.inputs.arrays import Floats
 from hedgecast.jit import lean
+from hedgecast.stream.layout import HUGE, Layout
 
-# A feature's moments. Its weights follow.
-COUNT, MEAN, SQUARES, NUMBER_WEIGHTS = range(4)
+WEIGHTS_OF_MODELS = Layout()  # For each of the two additive models, a weight and its variance.
+for _ in range(2):
+    WEIGHTS_OF_MODELS.field(-HUGE, HUGE)
+    WEIGHTS_OF_MODELS.field(0, HUGE)
+
+MOMENTS = Layout()  # A feature's.
+COUNT = MOMENTS.field(0, 2.0**62)
+MEAN = MOMENTS.field(-HUGE, HUGE)
+SQUARES = MOMENTS.field(0, HUGE**3)
+NUMBER_WEIGHTS = MOMENTS.part(WEIGHTS_OF_MODELS)
 # A window has TAKEN so many numbers, and SKIPPED so many since the last. CHANGES counts the windows that fitted badly.
 # The numbers follow, sorted.
 TAKEN, SKIPPED, CHANGES, LATEST = range(4)

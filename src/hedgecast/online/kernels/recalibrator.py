@@ -41,6 +41,7 @@ from hedgecast.online.kernels.guard import (
     take_action,
 )
 from hedgecast.online.kernels.states import AnyBinaryState
+from hedgecast.stream.layout import HUGE, Layout
 
 # Expert 0 is the raw score. Each other is a map σ(slope·logit + offset), whose offset drifts by this
 # variance per row. It falls back towards the SLOW map at the same rate, since what comes fast tends to go fast.
@@ -48,30 +49,52 @@ DRIFTS = (0.0, 0.0, 1e-7, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1)
 EXPERTS = len(DRIFTS)
 RAW = 0
 SLOW = 2
-WEIGHT, SLOPE, OFFSET, SLOPE_VARIANCE, COVARIANCE, OFFSET_VARIANCE = range(6)
+EXPERT = Layout()
+WEIGHT = EXPERT.field(0, 1 + 1e-9)
+SLOPE, OFFSET, SLOPE_VARIANCE, COVARIANCE, OFFSET_VARIANCE = (EXPERT.field(-HUGE, HUGE) for _ in range(5))
 START_VARIANCE = 0.25
 SLOPE_SHARE = 0.1  # A slope drifts by this share of its offset's variance.
 
-SHIFT, SHIFT_VARIANCE = range(2)
 SHIFT_START_VARIANCE = 0.02
+GROUP = Layout()
+SHIFT = GROUP.field(-HUGE, HUGE)
+SHIFT_VARIANCE = GROUP.field(0, SHIFT_START_VARIANCE)
 SHIFT_DRIFT = 1e-6
 
-# The scalars. A score of exactly 0 or 1 has no logit, and a huge stand-in would wreck the slopes. Votes and forests
-# give such scores freely, so each of the two has a learned logit of its own, followed by its variance.
-UPDATES, UPDATES_AT_RESET, TAKES_LOGITS, LOGIT_OF_ZERO, _, LOGIT_OF_ONE, _ = range(7)
+# A score of exactly 0 or 1 has no logit, and a huge stand-in would wreck the slopes. Votes and forests give such scores
+# freely, so each of the two has a learned logit of its own.
+ESTIMATE = Layout()
+ESTIMATE.field(-HUGE, HUGE)
+ESTIMATE.field(0, HUGE)  # Its variance.
+SCALARS = Layout()
+UPDATES = SCALARS.field(0, HUGE)
+UPDATES_AT_RESET = SCALARS.field(0, HUGE)
+TAKES_LOGITS = SCALARS.field("takes_logits", "takes_logits")
+LOGIT_OF_ZERO = SCALARS.part(ESTIMATE)
+LOGIT_OF_ONE = SCALARS.part(ESTIMATE)
 CERTAINTY = 1e-3  # How far from its end such a score is taken to be at first.
 END_START_VARIANCE = 4.0
 END_DRIFT = 1e-4
 
-# A record. Each expert's prediction stands from PREDICTIONS on, and the guard's own part from GUARD on.
-FORECAST, SCORE, LOGIT, UPDATES_AT_ISSUE, MIXTURE, PREDICTIONS = range(6)
-# In between stand the tracker's forecast, that after its gate, after the early yeses, and after their gate; then the
-# forecast's number, and the stage at which its yes was first seen.
-TRACKED, GATED, SHIFTED, PROPOSED, NUMBER, YES_STAGE = range(PREDICTIONS + EXPERTS, PREDICTIONS + EXPERTS + 6)
-GUARD: int = YES_STAGE + 1
-NEVER_GLIMPSED = -1
-
 MOST_LOGIT = 20.0
+NEVER_GLIMPSED = -1
+CHANCE = (1e-12, 1 - 1e-12)
+
+RECORD = Layout()  # The tracker's part. The guard's follows, and then the groups.
+FORECAST = RECORD.field(0, 1)
+SCORE = RECORD.field(-math.inf, math.inf)
+LOGIT = RECORD.field(-MOST_LOGIT, MOST_LOGIT)
+UPDATES_AT_ISSUE = RECORD.field(0, math.inf)
+MIXTURE = RECORD.field(0, 1)
+PREDICTIONS = RECORD.field(*CHANCE, EXPERTS)
+TRACKED = RECORD.field(*CHANCE)  # The tracker's forecast,
+GATED = RECORD.field(*CHANCE)  # after its gate,
+SHIFTED = RECORD.field(*CHANCE)  # after the early yeses,
+PROPOSED = RECORD.field(*CHANCE)  # and after their gate.
+NUMBER = RECORD.field(0, HUGE)
+YES_STAGE = RECORD.field(NEVER_GLIMPSED, NOT_SEEN)  # That at which its yes was first seen.
+GUARD = RECORD.width
+
 RESIDUAL_MEMORY = 20_000.0  # In rows of one cell.
 
 

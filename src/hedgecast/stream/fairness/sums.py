@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from hedgecast.inputs.arrays import Floats, Ints
 from hedgecast.jit import lean
-from hedgecast.stream.settling import UNKNOWN, VOID
+from hedgecast.stream.settling import NO_CLASS, VOID_CLASS
 
 
 class Sums(NamedTuple):
@@ -226,21 +226,21 @@ def _count_settled(sums: Sums, record: Floats) -> None:
 
 @lean
 def note_closed(sums: Sums, record: Floats, key: int, lag: float, waits: bool, settles_now: bool, outcome: int) -> int:
-    """Count a row's outcome, which may be UNKNOWN or VOID, and say whether to LEARN, HOLD or DROP the row."""
+    """Count a row's outcome, which may be NO_CLASS or VOID_CLASS, and say whether to LEARN, HOLD or DROP the row."""
     marks = sums.marks
-    if outcome != UNKNOWN:
+    if outcome != NO_CLASS:
         note_answered(sums, key)
-    if settles_now and outcome != VOID:
+    if settles_now and outcome != VOID_CLASS:
         _count_settled(sums, record)
     cohort = int(marks[N_COHORTS]) - 1 if waits else _cohort_of(sums, key)
-    if outcome == VOID:
+    if outcome == VOID_CLASS:
         if not waits and cohort != NOWHERE:
             _count_row(sums, record, cohort, -1)
         return DROP
-    if outcome == UNKNOWN:
+    if outcome == NO_CLASS:
         marks[AFTER_LAST_LOST] = max(marks[AFTER_LAST_LOST], key + 1)
         return DROP
-    if sums.layout[SILENCE] != UNKNOWN:
+    if sums.layout[SILENCE] != NO_CLASS:
         # Of the rows that were open before the watch began, an earlier release has taken all but the silent ones.
         return LEARN if key < sums.cohorts[0, FIRST_ID] else _against_silence(sums, record, outcome)
     if cohort != NOWHERE:

@@ -13,7 +13,7 @@ from hedgecast.inputs.times import Unit
 from hedgecast.saving import require, stored_array
 from hedgecast.stream.fairness import ages, sums
 from hedgecast.stream.fairness.sums import LARGE, NOWHERE, Sums
-from hedgecast.stream.settling import UNKNOWN, Settling
+from hedgecast.stream.settling import UNKNOWN, Settling, as_classes
 
 if TYPE_CHECKING:
     from hedgecast.stream.algorithm import Algorithm
@@ -88,7 +88,7 @@ class Watch:
     n_classes: int
 
     def __init__(self, algorithm: "Algorithm", settling: Settling) -> None:
-        self.is_on = algorithm.gives_probabilities and not algorithm.learns_on_arrival
+        self.is_on = algorithm.kind.is_probability and not algorithm.learns_on_arrival
         self.settling = settling
         self._start_afresh(algorithm)
 
@@ -247,7 +247,7 @@ class Watch:
         marks[[sums.NEXT_REVIEW, sums.N_COHORTS, sums.FIRST_BIN]] = sums.SHORTEST_COHORT, 1, sums.BINS
         marks[[sums.NEXT_ID, sums.PASSED, sums.NEXT_LATE]] = LARGE, LARGE, math.inf
         self.sums = Sums(
-            layout=np.array([0, 0, NOWHERE, self.settling.silence, 0]),
+            layout=np.array([0, 0, NOWHERE, *as_classes(np.array([self.settling.silence])), 0]),
             marks=marks,
             silent=np.zeros(0, bool),
             cohorts=np.zeros((sums.COHORTS, 3)),

@@ -1,0 +1,1 @@
+"""What all backtests share: the runner that sets policies side by side, and the one rule for concluding."""

@@ -1,1 +1,0 @@
-"""Experiments from the literature, rerun with this library's own rules."""

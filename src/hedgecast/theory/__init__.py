@@ -1,0 +1,1 @@
+"""The published forecasters, the opponents and the games that test them, and two studies from the literature."""

@@ -1,0 +1,64 @@
+"""What is said of each result. The module of each ends with its `View`."""
+
+import dataclasses
+from typing import Any
+
+from hedgecast.views import (
+    advice,
+    audits,
+    comparisons,
+    curves,
+    decisions,
+    fits,
+    ledgers,
+    losses,
+    needs,
+    rent_or_buy,
+    status,
+    stream_backtests,
+    studies,
+    triage,
+)
+from hedgecast.views.blocks import as_html, as_text
+from hedgecast.views.view import blocks_of, view_of
+
+__all__ = [
+    "advice",
+    "audits",
+    "blocks_of",
+    "comparisons",
+    "curves",
+    "decisions",
+    "fits",
+    "ledgers",
+    "losses",
+    "needs",
+    "rent_or_buy",
+    "status",
+    "stream_backtests",
+    "studies",
+    "triage",
+]
+
+
+def plain_text(result: Any) -> str:
+    """A result as it prints."""
+    return "\n\n".join(map(as_text, blocks_of(result)))
+
+
+def text_of(value: Any) -> str:
+    """A small value, such as an estimate, within a sentence or a cell."""
+    return "".join(map(str, blocks_of(value)))
+
+
+def notebook_html(result: Any) -> str:
+    """A result as a notebook shows it."""
+    # The classes ask Jupyter not to typeset users' dollar signs as mathematics.
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(map(as_html, blocks_of(result)))}</div>'
+
+
+def worded_fields(result: Any) -> dict[str, str]:
+    """The text of those of a result's fields that are words."""
+    fields = {field.name for field in dataclasses.fields(result)}
+    words = view_of(result).words
+    return {name: text for name, text in words(result)._asdict().items() if name in fields} if words else {}
