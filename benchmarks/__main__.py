@@ -26,6 +26,7 @@ NAMES = [
     "decisions",
     "practice",
     "multiclass",
+    "quantities",
     "scale",
     "text",
     "ledger",

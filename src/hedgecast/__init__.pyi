@@ -11,6 +11,7 @@ from .calibrate.temperature import Temperature as Temperature
 from .calibrate.venn_abers import VennAbers as VennAbers
 from .decide.compare import compare as compare
 from .decide.decision import Decision as Decision
+from .decide.quantity import QuantityDecision as QuantityDecision
 from .decide.rent_or_buy.learned import RentOrBuy as RentOrBuy
 from .decide.rent_or_buy.live import LiveRentOrBuy as LiveRentOrBuy
 from .decide.triage.queue import TriageQueue as TriageQueue
@@ -24,6 +25,9 @@ from .measure.costs import cost_curve as cost_curve
 from .measure.decomposition import decompose as decompose
 from .measure.errors import calibration_error as calibration_error
 from .measure.monitor import Monitor as Monitor
+from .measure.quantile_scores import coverage as coverage
+from .measure.quantile_scores import interval_score as interval_score
+from .measure.quantile_scores import pinball_loss as pinball_loss
 from .measure.ranking import auc as auc
 from .measure.ranking import roc_curve as roc_curve
 from .measure.reliability import calibration_error_bound as calibration_error_bound
@@ -39,6 +43,7 @@ from .measure.summary import Summary as Summary
 from .online.backtesting import backtest as backtest
 from .online.forecaster import Forecaster as Forecaster
 from .online.multiclass import MulticlassRecalibrator as MulticlassRecalibrator
+from .online.quantiles import QuantileRecalibrator as QuantileRecalibrator
 from .online.recalibrator import Recalibrator as Recalibrator
 from .precompiling import precompile as precompile
 from .saving import load as load

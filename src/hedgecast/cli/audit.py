@@ -2,9 +2,11 @@
 
 from typing import Annotated
 
+from hedgecast.cli import quantities as of_quantities
 from hedgecast.cli.command import Result
 from hedgecast.cli.deadlines import Deadlines
 from hedgecast.cli.options import (
+    AnyProb,
     Apart,
     Cluster,
     FailOn,
@@ -16,7 +18,6 @@ from hedgecast.cli.options import (
     Labels,
     Outcome,
     Periods,
-    Prob,
     ProbabilityScale,
     Reading,
     Stakes,
@@ -26,6 +27,7 @@ from hedgecast.cli.options import (
     fails_on,
     option,
 )
+from hedgecast.cli.quantities import Amounts, Quantities, Source, is_quantity
 from hedgecast.cli.reading import (
     accounting,
     batches,
@@ -53,7 +55,7 @@ from hedgecast.views.blocks import formatted
 def audit(
     *,
     file: File = None,
-    prob: Prob,
+    prob: AnyProb = None,
     outcome: Outcome,
     groups: Groups = None,
     feature: Features = None,
@@ -81,11 +83,17 @@ def audit(
     html: Html = None,
     deadlines: Deadlines,
     stakes: Stakes,
+    quantities: Quantities,
+    amounts: Amounts,
     labels: Labels,
     apart: Apart,
     reading: Reading,
 ) -> Result:
-    """Measure how far a log's probabilities can be trusted."""
+    """Measure how far a log's probabilities or quantiles can be trusted."""
+    if is_quantity(quantities, amounts, prob, "--settle-at", "--settle-after", "--known-at"):
+        source = Source(file, quantities, amounts, reading, apart)
+        roles = {"weight": weight, "cluster": cluster, "issued_at": issued_at}
+        return of_quantities.audit(source, outcome, groups, html, fail_on, period, tolerance, **roles)
     if fail_above is not None:
         real(fail_above, "--fail-above", 0, 1)
     if fail_ratio is not None:
@@ -95,7 +103,7 @@ def audit(
     check_tolerance(tolerance, "--tolerance")
     decision = stakes.decision()
     columns = Columns(
-        prob,
+        prob or (),
         outcome,
         scale,
         reference=reference or (),

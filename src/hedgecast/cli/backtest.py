@@ -4,10 +4,12 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Annotated
 
+from hedgecast.cli import quantities as of_quantities
 from hedgecast.cli.command import Result
 from hedgecast.cli.deadlines import Scoring
 from hedgecast.cli.forecasters import Forecasting, action_names, compact_times, forecast_columns
 from hedgecast.cli.options import (
+    AnyProb,
     Apart,
     AsOf,
     Cluster,
@@ -22,7 +24,6 @@ from hedgecast.cli.options import (
     Outcome,
     Periods,
     Prefix,
-    Prob,
     ProbabilityScale,
     Reading,
     Seed,
@@ -33,11 +34,13 @@ from hedgecast.cli.options import (
     option,
     parse_delay,
 )
+from hedgecast.cli.quantities import Amounts, Quantities, Source, is_quantity
 from hedgecast.cli.reading import accounting, batches, check_targets, open_log
 from hedgecast.cli.vetting import require_a_fair_log
 from hedgecast.inputs import InputError
 from hedgecast.measure.periods import check_period
-from hedgecast.online.backtesting import Trial, refuse_an_age_with_a_delay, require_a_delay
+from hedgecast.online.backtesting import Trial
+from hedgecast.online.delays import refuse_an_age_with_a_delay, require_a_delay
 from hedgecast.online.stretches import Stretch
 from hedgecast.saving import save
 from hedgecast.tables.columns import Columns
@@ -49,7 +52,7 @@ from hedgecast.views import blocks_of
 def backtest(
     *,
     file: File = None,
-    prob: Prob,
+    prob: AnyProb = None,
     outcome: Outcome,
     delay: Delay = None,
     issued_at: IssuedAt = None,
@@ -69,11 +72,26 @@ def backtest(
     forecasting: Forecasting,
     stakes: Stakes,
     hiding: Hiding,
+    quantities: Quantities,
+    amounts: Amounts,
     labels: Labels,
     apart: Apart,
     reading: Reading,
 ) -> Result:
     """Recalibrate a log as if live: each forecast uses only the outcomes known by then."""
+    prob = prob or []
+    if is_quantity(quantities, amounts, prob):
+        source = Source(file, quantities, amounts, reading, apart)
+        roles = {
+            "weight": weight,
+            "cluster": cluster,
+            "issued_at": issued_at,
+            "known_at": known_at,
+            "settle_at": settle_at,
+        }
+        return of_quantities.backtest(
+            source, outcome, forecasting, seed, delay, period, prefix, out, model, html, **roles
+        )
     given = parse_delay(delay)
     rows_late, time_late = (None, given) if isinstance(given, timedelta) else (given, None)
     if (given and known_at) or (rows_late and settle_at):

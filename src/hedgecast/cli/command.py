@@ -89,6 +89,11 @@ class Discreet(TyperGroup):
             raise
 
 
+def typed_options() -> set[str]:
+    """Those that the user gave to the command that is running."""
+    return set(given_in(_running.get()))
+
+
 def _takes_one_value(param: Any) -> bool:
     return param.param_type_name == "option" and not (param.multiple or param.is_flag)
 

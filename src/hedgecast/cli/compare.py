@@ -4,6 +4,7 @@ from typing import Annotated
 
 import numpy as np
 
+from hedgecast.cli import quantities as of_quantities
 from hedgecast.cli.command import Result
 from hedgecast.cli.options import (
     Apart,
@@ -25,6 +26,7 @@ from hedgecast.cli.options import (
     option,
     parse_delay,
 )
+from hedgecast.cli.quantities import Amounts, Quantities, Source, is_quantity
 from hedgecast.cli.reading import (
     accounting,
     as_read,
@@ -67,6 +69,8 @@ def compare(
     html: Html = None,
     seed: Seed = 0,
     stakes: Stakes,
+    quantities: Quantities,
+    amounts: Amounts,
     labels: Labels,
     apart: Apart,
     reading: Reading,
@@ -75,6 +79,9 @@ def compare(
 
     A model's cell may be empty. Two models are compared on the rows that both have.
     """
+    if is_quantity(quantities, amounts, prob or model, "--groups", "--series", "--period", "--delay"):
+        source = Source(file, quantities, amounts, reading, apart)
+        return of_quantities.compare(source, outcome, html, weight=weight, cluster=cluster, issued_at=issued_at)
     decision = stakes.decision()
     names, scores = _models(prob or [], model or [])
     columns = Columns(

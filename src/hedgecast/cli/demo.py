@@ -11,6 +11,7 @@ from hedgecast.cli.command import Result
 from hedgecast.cli.facts import facts_of
 from hedgecast.cli.forecasters import Forecasting
 from hedgecast.cli.options import Apart, Hiding, Html, Labels, Reading, Stakes, option
+from hedgecast.cli.quantities import Amounts, Quantities
 from hedgecast.cli.reading import check_targets
 from hedgecast.tables.flights import FLIGHTS
 from hedgecast.tables.writing import write_tables
@@ -45,6 +46,8 @@ def demo(
         hiding=Hiding(),
         stakes=Stakes(cost=COSTS),
         apart=Apart(),
+        quantities=Quantities(),
+        amounts=Amounts(),
         labels=Labels(),
         reading=Reading(),
     )

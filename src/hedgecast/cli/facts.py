@@ -6,6 +6,10 @@ from typing import Any
 
 ROLES = {
     "prob": "probabilities",
+    "quantiles": "quantiles",
+    "quantile": "quantiles",
+    "point": "point forecasts",
+    "series": "series",
     "score": "scores",
     "other_models": "further models",
     "outcome": "outcomes",
@@ -32,6 +36,9 @@ SETTINGS = (
     "max_wait",
     "unit",
     "delay",
+    "under",
+    "over",
+    "lowest",
 )
 LEFT_OUT = {
     "rows_without_outcome": "with no outcome yet",

@@ -30,6 +30,9 @@ File = Annotated[
     ),
 ]
 Prob = Annotated[list[str], option("The column of probabilities. Repeat it to give one for each class.", "COL")]
+AnyProb = Annotated[
+    list[str] | None, option("The column of probabilities. Repeat it to give one for each class.", "COL")
+]
 Outcome = Annotated[
     list[str], option("The column of outcomes, or one for each class. An empty cell is not known yet.", "COL")
 ]
@@ -189,7 +192,7 @@ class Stakes:
         rows = []
         for text in self.cost or self.utility or ():
             name, _, numbers = text.rpartition("=")
-            rows.append([_number_or_column(cell) for cell in numbers.split(",")])
+            rows.append([number_or_column(cell) for cell in numbers.split(",")])
             if not name.strip() or "" in rows[-1]:
                 raise InputError(f"{text!r} must be an action's name and a number for each outcome, as in review=1,1")
             names.append(name.strip())
@@ -247,7 +250,8 @@ def amount_columns(decision: Decision | None) -> tuple[str, ...]:
     return decision.columns if decision else ()
 
 
-def _number_or_column(cell: str) -> float | str:
+def number_or_column(cell: str) -> float | str:
+    """A cost, as it is typed."""
     try:
         return float(cell)
     except ValueError:

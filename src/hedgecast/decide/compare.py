@@ -4,7 +4,7 @@ import itertools
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,6 +15,7 @@ from hedgecast.calibrate.auto import AutoCalibrator
 from hedgecast.calibrate.folds import Folds, cut_into_folds, out_of_fold
 from hedgecast.decide.comparison import Comparison, ModelResult, PartComparison
 from hedgecast.decide.decision import Decision
+from hedgecast.decide.quantile_comparison import QuantileComparison, compare_quantiles
 from hedgecast.decide.ranking import named_columns
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Bools, Floats, Ints, Scale, aligned, as_array, even_chance, floats
@@ -32,17 +33,23 @@ from hedgecast.measure.errors import binary_views, binned_error
 from hedgecast.measure.evidence import units_of
 from hedgecast.measure.gaps import QUARTERS
 from hedgecast.measure.periods import Period, check_period, label_ticks, period_starts
+from hedgecast.measure.quantile_audit import check_kind
 from hedgecast.measure.scores import squared_errors, surprises
 from hedgecast.measure.significance import judge_rows
 from hedgecast.measure.tally import Tally, run_starts
 from hedgecast.saving import require
 
 
-def compare(
+@overload
+def compare(y: ArrayLike | Trials, models: Any, *, levels: None = None, **options: Any) -> Comparison: ...
+@overload
+def compare(y: ArrayLike, models: Any, *, levels: ArrayLike, **options: Any) -> QuantileComparison: ...
+def compare(  # type: ignore[misc]
     y: ArrayLike | Trials,
     models: Mapping[Any, ArrayLike],
     *,
-    decision: Decision | None = None,
+    levels: ArrayLike | None = None,
+    decision: Any = None,
     data: Any = None,
     groups: ArrayLike | None = None,
     clusters: ArrayLike | None = None,
@@ -56,7 +63,7 @@ def compare(
     pos_label: Label | None = None,
     classes: Classes | None = None,
     ties: Ties | None = None,
-) -> Comparison:
+) -> Comparison | QuantileComparison:
     """Rank models by score, sharpness, miscalibration and the cost of a decision.
 
     Parameters
@@ -66,6 +73,9 @@ def compare(
     models : mapping or data frame
         Each model's forecasts, under its name: one column, or one for each class. A forecast may be missing (NaN
         or None). Two models are compared on the rows that both have, so that skipping hard rows gains nothing.
+    levels : array-like, optional
+        For a quantity: the level of each column of a model's quantiles. They are ranked as given, by pinball loss or
+        by a decision's cost, on the rows that they all have. The result is a `QuantileComparison`.
     decision : Decision, optional
         A sharp model that is badly calibrated can lose as given and win once repaired. So with a decision, models
         are ranked by its cost after a cross-validated `AutoCalibrator`.
@@ -97,6 +107,9 @@ def compare(
     >>> compare([0, 1] * 20, {"coin": [0.5] * 40, "oracle": [0.1, 0.9] * 20}).models[0].name
     'oracle'
     """
+    check_kind(levels, decision, scale, groups=groups, period=period, pos_label=pos_label, classes=classes, ties=ties)
+    if levels is not None:
+        return compare_quantiles(y, models, levels, decision, data, clusters, times, sample_weight)
     whole(folds, "folds", 2, 100)
     seconds = delay_in_seconds(delay, times, "times")
     rows_late = 0 if seconds is not None else whole(delay, "delay")

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from hedgecast.decide import pricing, reviews
 from hedgecast.decide.capacity import Capacity
 from hedgecast.decide.objective import CostObjective
+from hedgecast.decide.quantity import QuantityDecision
 from hedgecast.decide.reviews import Review
 from hedgecast.decide.tables import hiding_actions, read_table
 from hedgecast.inputs import InputError
@@ -102,6 +103,22 @@ class Decision(Saveable):
         """
         table = read_table(costs, actions, "costs")
         return cls(table.cells(-1) if table.columns else 0.0 - table.constants, actions=table.actions, hides=hides)
+
+    @staticmethod
+    def for_quantity(*, under: float | str, over: float | str) -> QuantityDecision:
+        """A decision whose action is a number, such as the stock to order or the time to promise.
+
+        Parameters
+        ----------
+        under, over : float or str
+            The cost of each unit too few, and of each too many. Either may name a column, as in `"0.9*price"`.
+
+        Examples
+        --------
+        >>> Decision.for_quantity(under=4, over=1).level
+        0.8
+        """
+        return QuantityDecision(under=under, over=over)
 
     @property
     def utility(self) -> Floats:

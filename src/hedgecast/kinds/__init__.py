@@ -3,6 +3,7 @@
 from hedgecast.kinds.classes import Binary, Classes
 from hedgecast.kinds.duration import Duration
 from hedgecast.kinds.kind import Kind
+from hedgecast.kinds.quantiles import Quantiles
 from hedgecast.kinds.quantity import Quantity
 
-__all__ = ["Binary", "Classes", "Duration", "Kind", "Quantity"]
+__all__ = ["Binary", "Classes", "Duration", "Kind", "Quantiles", "Quantity"]

@@ -8,9 +8,8 @@ import numpy as np
 from hedgecast.inputs.arrays import Bools, Floats, as_array, column
 from hedgecast.inputs.labels import Classes, Label
 from hedgecast.inputs.options import real
+from hedgecast.inputs.quantiles import LARGEST
 from hedgecast.kinds.kind import Kind
-
-LARGEST = 1e100  # So that sums of squares cannot overflow.
 
 
 @dataclass(frozen=True)
@@ -29,15 +28,15 @@ class Quantity(Kind):
 
     def read_outcome(self, y: Any, pos_label: Label | None = None, classes: Classes | None = None) -> float:
         self.refuse_labels(pos_label, classes)
-        return real(y, "y", -LARGEST, LARGEST)
+        return real(y, "y", self.lowest, self.highest)
 
     def read_outcomes(
         self, y: Any, pos_label: Label | None = None, classes: Classes | None = None, only: Bools | None = None
     ) -> Floats:
         self.refuse_labels(pos_label, classes)
         if only is not None and not only.all():
-            y = np.where(only, as_array(y, "y").astype(object), 0)
-        return column(y, "y", -LARGEST, LARGEST)
+            y = np.where(only, as_array(y, "y").astype(object), self.highest)
+        return column(y, "y", self.lowest, self.highest)
 
     def read_score(self, score: Any, scale: object) -> float:
         return real(score, "score", -LARGEST, LARGEST)

@@ -16,7 +16,6 @@ from hedgecast.ledger import origins
 from hedgecast.ledger.database import Database
 from hedgecast.ledger.schema import StoredRows
 from hedgecast.migrate.histories import issuers_of_old_rows
-from hedgecast.online.forecaster import Forecaster
 from hedgecast.stream.hiding import Choices
 from hedgecast.stream.streaming import Streaming
 
@@ -25,8 +24,9 @@ CAPPED = "capped"  # A saved text, which is there once a capacity has kept a row
 
 
 def decision_of(forecaster: Streaming) -> Decision | None:
-    """A time-out has none."""
-    return forecaster.decision if isinstance(forecaster, Forecaster) else None
+    """Its choice among named actions, if it has one."""
+    decision = getattr(forecaster, "decision", None)
+    return decision if isinstance(decision, Decision) else None
 
 
 def best(decision: Decision, forecasts: Floats, amounts: Floats | None, limits: Capacity | None = None) -> list[Any]:

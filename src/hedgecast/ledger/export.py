@@ -7,12 +7,14 @@ import numpy as np
 
 from hedgecast.inputs.arrays import Floats
 from hedgecast.inputs.times import Unit, as_times
+from hedgecast.kinds import Kind, Quantiles
 from hedgecast.ledger import actions, origins
 from hedgecast.ledger.database import Access, Database, Store
 from hedgecast.ledger.hiding import Acted, taken_with
 from hedgecast.ledger.learner import Present
 from hedgecast.ledger.schema import NO_BATCH, RuledRows, StoredRows
 from hedgecast.ledger.status import pages
+from hedgecast.online.quantiles import QuantileRecalibrator
 from hedgecast.stream.settling import UNKNOWN
 from hedgecast.stream.streaming import Streaming
 
@@ -33,6 +35,8 @@ def tables(store: Store, present: Present) -> Iterator[Any]:
 
 def action_names(database: Database, forecaster: Streaming) -> list[Any]:
     """Those of every decision that a ledger has had."""
+    if isinstance(forecaster, QuantileRecalibrator):
+        return [0.0]  # Any number.
     decisions = map(actions.decision_of, [forecaster, *(each for _, each in origins.earlier_ones(database))])
     return [name for decision in decisions if decision for name in decision.actions]
 
@@ -48,8 +52,8 @@ def table_of(present: Present, stored: RuledRows, issued: list[Any], names: list
         "key": pa.array([freed or key for key, freed in zip(stored.key, stored.freed_key, strict=True)], pa.string())
     }
     if algorithm.takes_score:
-        columns |= _numbered("score", stored.score)
-    columns |= _numbered(algorithm.kind.forecast_name, stored.forecast)
+        columns |= _numbered("score", stored.score, algorithm.kind)
+    columns |= _numbered(algorithm.kind.forecast_name, stored.forecast, algorithm.kind)
     columns["action"] = _actions(issued, names)
     is_silent = stored.outcome == UNKNOWN
     columns["outcome"] = pa.array(
@@ -95,8 +99,11 @@ def _actions(issued: Sequence[Any], names: list[Any]) -> Any:
     return pa.array([None if action is None else str(action) for action in issued], pa.string())
 
 
-def _numbered(stem: str, values: Floats) -> dict[str, Floats]:
-    return {stem: values} if values.ndim == 1 else {f"{stem}_{place}": each for place, each in enumerate(values.T)}
+def _numbered(stem: str, values: Floats, kind: Kind) -> dict[str, Floats]:
+    if values.ndim == 1:
+        return {stem: values}
+    suffixes = kind.suffixes if isinstance(kind, Quantiles) else range(values.shape[1])
+    return {f"{stem}_{suffix}": each for suffix, each in zip(suffixes, values.T, strict=True)}
 
 
 def _times(times: Floats, unit: Unit) -> Any:

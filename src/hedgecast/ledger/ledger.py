@@ -27,6 +27,7 @@ from hedgecast.online.forecaster import Forecaster, records_for
 from hedgecast.online.results import Forecasts, Issued
 from hedgecast.saving import loads, require, usable_text
 from hedgecast.stream.algorithm import Algorithm
+from hedgecast.stream.groups import Series
 from hedgecast.stream.settling import UNKNOWN
 from hedgecast.stream.streaming import Streaming
 
@@ -135,6 +136,7 @@ class Ledger(Mending, Reporting):
         *,
         groups: Any = None,
         features: Any = None,
+        series: Any = None,
         at: Moment | None = None,
         settle_at: Moment | None = None,
         data: Any = None,
@@ -149,6 +151,8 @@ class Ledger(Mending, Reporting):
             Your own id for the forecast.
         score, groups, features, at, settle_at, data
             As in `Forecaster.forecast`. For a time-out, `data` may give the row's "price", and `p` is the buy time.
+        series
+            As in `QuantileRecalibrator.forecast`.
         version : str, optional
             That of the model. By default, the one that `retrained` last named.
         allow_jump : bool, default False
@@ -170,7 +174,7 @@ class Ledger(Mending, Reporting):
         def work(session: Session) -> Issued:
             forecaster = session.learner.forecaster
             algorithm = forecaster.algorithm
-            record = algorithm.start_record(score, groups, True)
+            record = algorithm.start_record(score, _labels(algorithm, groups, series), True)
             algorithm.note_features(record, features)
             batch = write.NewForecasts(
                 _scores(algorithm, None if score is None else [score], 1),
@@ -248,6 +252,7 @@ class Ledger(Mending, Reporting):
         *,
         groups: Any = None,
         features: Any = None,
+        series: Any = None,
         at: Any = None,
         settle_at: ArrayLike | None = None,
         data: Any = None,
@@ -266,6 +271,8 @@ class Ledger(Mending, Reporting):
             The model's scores, oldest first.
         groups, features, settle_at, data
             As in `Forecaster.replay`.
+        series
+            As in `QuantileRecalibrator.replay`.
         at : time or array-like, optional
             One time for all the rows, or one per row.
         capacity : mapping, optional
@@ -299,7 +306,7 @@ class Ledger(Mending, Reporting):
             forecaster = session.learner.forecaster
             algorithm = forecaster.algorithm
             names = Keys(keys, "keys", drop_bad)
-            records = records_for(algorithm, p, groups, features, keys)
+            records = records_for(algorithm, p, _labels(algorithm, groups, series), features, keys)
             batch = write.NewForecasts(
                 _scores(algorithm, p, len(names)),
                 records,
@@ -444,6 +451,15 @@ class Ledger(Mending, Reporting):
 def _issued(key: str | int, answers: write.Answers) -> Issued:
     p = answers.forecasts[0] if answers.forecasts.ndim > 1 else float(answers.forecasts[0])
     return Issued(key, p, answers.actions[0], float(answers.propensity[0]), bool(answers.explored[0]))
+
+
+def _labels(algorithm: Algorithm, groups: Any, series: Any) -> Any:
+    """A ledger stores a row's series as it does its groups."""
+    if isinstance(algorithm.groups, Series):
+        require(groups is None, "this ledger forecasts a quantity: give series= in place of groups=")
+        return series
+    require(series is None, "series= is for a ledger that keeps a QuantileRecalibrator")
+    return groups
 
 
 def _scores(algorithm: Algorithm, p: Any, rows: int) -> Floats | None:

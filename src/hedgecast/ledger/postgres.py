@@ -19,6 +19,7 @@ import numpy as np
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Ints
 from hedgecast.inputs.errors import import_extra, without_passwords
+from hedgecast.kinds import Quantiles
 from hedgecast.ledger.database import (
     PATIENCE_SECONDS,
     PROGRESS,
@@ -277,6 +278,7 @@ class PostgresDatabase(Database):
         if not self.rows("SELECT 1 FROM pg_namespace WHERE nspname = ?", self._schema):
             self.rows(f'CREATE SCHEMA "{self._schema}"')
         has_vectors = algorithm.n_classes > 2 or algorithm.n_models > 1 or not getattr(algorithm, "knows_classes", True)
+        has_vectors |= isinstance(algorithm.kind, Quantiles)
         types = TYPES | {
             "score": TYPES["bytes" if has_vectors else "real"],
             "forecast": TYPES["bytes" if algorithm.kind.shape else "real"],

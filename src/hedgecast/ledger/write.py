@@ -303,6 +303,9 @@ def _issue(
         if decision and limits is None:
             names = actions.chosen(decision, forecasts, amounts, choices)
             rows |= StoredRows.of(action=actions.as_cells(names))
+        elif (numbers := learner.forecaster.amounts_for(forecasts, amounts)) is not None:
+            names = numbers.tolist()
+            rows |= StoredRows.of(action=actions.as_cells(names))
         if choices is not None:
             rows |= StoredRows.of(propensity=choices.propensity, explored=choices.explored)
         answers.put(part, forecasts, names, choices)

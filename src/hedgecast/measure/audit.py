@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import Any, Protocol, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,6 +23,7 @@ from hedgecast.measure.figures import figures_of
 from hedgecast.measure.findings import ClassFault, DecisionCost, Figures
 from hedgecast.measure.parts import Part
 from hedgecast.measure.periods import Period
+from hedgecast.measure.quantile_audit import QuantileAudit, audit_quantiles, check_kind
 from hedgecast.measure.scores import ranked_errors, reference_errors, squared_errors, surprises
 from hedgecast.measure.significance import cuts_for_test
 from hedgecast.measure.slices import worst_slice
@@ -138,17 +139,22 @@ class Audit(Figures, Reported):
     next_step: str = field(init=False)
 
 
-def audit(
+@overload
+def audit(y: ArrayLike | Trials, p: ArrayLike, *, levels: None = None, **options: Any) -> Audit: ...
+@overload
+def audit(y: ArrayLike, p: ArrayLike, *, levels: ArrayLike, **options: Any) -> QuantileAudit: ...
+def audit(  # type: ignore[misc]
     y: ArrayLike | Trials,
     p: ArrayLike,
     *,
+    levels: ArrayLike | None = None,
     groups: ArrayLike | None = None,
     features: Any = None,
     clusters: ArrayLike | None = None,
     times: ArrayLike | None = None,
     period: Period | None = None,
     reference: ArrayLike | None = None,
-    decision: Priced | None = None,
+    decision: Any = None,
     data: Any = None,
     tolerance: float | None = None,
     sample_weight: ArrayLike | None = None,
@@ -156,7 +162,7 @@ def audit(
     pos_label: Label | None = None,
     classes: Classes | None = None,
     ties: Ties | None = None,
-) -> Audit:
+) -> Audit | QuantileAudit:
     """Measure everything, and conclude: miscalibrated, within tolerance, or cannot tell.
 
     It gives the expected calibration error (ECE), the reliability diagram and the rest. With `clusters` or `times`, its
@@ -168,6 +174,8 @@ def audit(
         The outcomes, or a 1 in the column of each, or `counts`.
     p : array-like of shape (n,) or (n, classes)
         The forecasts.
+    levels : array-like, optional
+        For a quantity: the level of each column of `p`, which then holds quantiles. The result is a `QuantileAudit`.
     groups : array-like, optional
         A label for each row. Each group gets results of its own.
     features : data frame or mapping, optional
@@ -218,6 +226,23 @@ def audit(
     """
     check_tolerance(tolerance)
     require(decision or data is None, "data= gives the columns that a decision's costs name: pass decision= too")
+    check_kind(
+        levels, decision, scale, features=features, reference=reference, pos_label=pos_label, classes=classes, ties=ties
+    )
+    if levels is not None:
+        return audit_quantiles(
+            y,
+            p,
+            levels,
+            groups=groups,
+            clusters=clusters,
+            times=times,
+            period=period,
+            decision=decision,
+            data=data,
+            tolerance=tolerance,
+            sample_weight=sample_weight,
+        )
     everything = with_zero_weights(y, p, sample_weight, scale, pos_label, classes, ties)
     given = without_zero_weights(everything)
     sample = given.as_probabilities()
@@ -272,8 +297,10 @@ def audit(
 
     def audit_of_class(k: int) -> Audit:
         own = rows.one_against_rest(k)
-        columns = {"groups": groups, "features": features, "clusters": clusters, "times": times}
-        return audit(own.y, own.p, sample_weight=own.weights, period=period, tolerance=tolerance, **columns)
+        columns: dict[str, Any] = {"groups": groups, "features": features, "clusters": clusters, "times": times}
+        return audit(
+            own.y, own.p, levels=None, sample_weight=own.weights, period=period, tolerance=tolerance, **columns
+        )
 
     return with_classes_apart(found, audit_of_class if can_part_classes(sample.n_classes, len(parts)) else None)
 

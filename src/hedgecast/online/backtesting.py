@@ -29,9 +29,12 @@ from hedgecast.measure.audit import Audit
 from hedgecast.measure.findings import Units
 from hedgecast.measure.intervals import Estimate
 from hedgecast.measure.periods import Period, check_period
+from hedgecast.online.delays import refuse_an_age_with_a_delay, require_a_delay
 from hedgecast.online.forecaster import Forecaster
 from hedgecast.online.hiding_trial import HidingCost, HidingTrial
-from hedgecast.online.loss_backtesting import LossBacktest, backtest_losses
+from hedgecast.online.loss_backtesting import LossBacktest, Replayed, judge_losses, timing_of
+from hedgecast.online.quantile_backtesting import judge_quantiles
+from hedgecast.online.quantiles import QuantileRecalibrator
 from hedgecast.online.results import Forecasts, Status
 from hedgecast.online.savings import Savings, losses_of
 from hedgecast.online.stretches import Stretch
@@ -41,10 +44,6 @@ from hedgecast.stream.clock import Clock
 from hedgecast.stream.hiding import Choices
 
 CHECKPOINTS = 40
-NO_DELAY = (
-    "say when the outcomes became known, since a backtest that learns them too soon flatters the result: pass "
-    "known_at= or delay= (--known-at, --delay). If each was truly known before the next forecast, pass delay=0"
-)
 SORTED = "the rows seem to be sorted by outcome, which shows the forecaster the future: put them in time order"
 FEWEST_SORTED = 30  # Rows of other outcomes than the commonest, before their coming in one run looks like sorting.
 
@@ -116,6 +115,7 @@ def backtest(
     known_at: ArrayLike | None = None,
     groups: Any = None,
     features: Any = None,
+    series: Any = None,
     settle_at: ArrayLike | None = None,
     data: Any = None,
     clusters: ArrayLike | None = None,
@@ -127,8 +127,8 @@ def backtest(
 ) -> StreamBacktest | LossBacktest:
     """Run a log through a forecaster as if live, and say whether that helps.
 
-    Each forecast is made before its outcome is learned from (prequential evaluation, or progressive validation). A
-    forecaster of a number has no audits, so its result is a `LossBacktest`.
+    Each forecast is made before its outcome is learned from (prequential evaluation, or progressive validation). For
+    quantiles the result is a `QuantileBacktest`, and for any other number a `LossBacktest`.
 
     Parameters
     ----------
@@ -138,6 +138,8 @@ def backtest(
         The scores and the outcomes, oldest first.
     delay, issued_at, known_at, groups, features, settle_at, pos_label, classes, ties
         As in `Forecaster.replay`. `issued_at` also gives the audits their `times`, and with a `delay` only that.
+    series
+        As in `QuantileRecalibrator.replay`.
     clusters, period, sample_weight
         As in `audit`. Weights count in the figures, and the forecaster learns from every row alike.
     data : data frame or mapping, optional
@@ -168,13 +170,19 @@ def backtest(
     if delay is not None:
         delay, known_at = in_rows_or_times(delay, issued_at, known_at)
     algorithm = forecaster.algorithm
+    require(series is None or isinstance(forecaster, QuantileRecalibrator), "series= is for a QuantileRecalibrator")
     if not algorithm.kind.is_probability:
-        require_a_delay(forecaster, delay, known_at, settle_at)
-        require(period is None, "period= is for the audits, which only probabilities have")
-        times = {"delay": delay or 0, "issued_at": issued_at, "known_at": known_at, "settle_at": settle_at}
-        inputs = {"groups": groups, "features": features, "data": data}
-        reading = {"pos_label": pos_label, "classes": classes, "ties": ties}
-        return backtest_losses(forecaster, p, y, clusters, sample_weight, **times, **inputs, **reading)
+        own = copy.deepcopy(forecaster)
+        times = timing_of(own, delay, issued_at, known_at, settle_at)
+        judging = {"issued_at": issued_at, "clusters": clusters, "sample_weight": sample_weight}
+        others = {"groups": groups, "features": features, "pos_label": pos_label, "classes": classes, "ties": ties}
+        if isinstance(own, QuantileRecalibrator):
+            for name in (name for name, value in others.items() if value is not None):
+                raise InputError(f"{name}= is for probabilities. A QuantileRecalibrator takes series=")
+            replayed = Replayed.of(own, p, y, series=series, data=data, **times)
+            return judge_quantiles(own, replayed, series=series, data=data, period=period, **judging)
+        require(period is None, "period= is for the audits, which only probabilities and quantiles have")
+        return judge_losses(own, Replayed.of(own, p, y, data=data, **times, **others), **judging)
     given = algorithm.given_scores(p)
     values = algorithm.main_scores(given)
     main = p if algorithm.n_models == 1 else values
@@ -220,21 +228,6 @@ def backtest(
     trial = Trial(copy.deepcopy(forecaster), len(codes), values.size, forecaster.decision, delay, names)
     trial.run(log)
     return trial.result(period)
-
-
-def require_a_delay(forecaster: Forecaster, *given: Any) -> None:
-    """Refuse to guess when outcomes are known. One of the options that are `given`, or an age to settle, must say."""
-    require(forecaster.stream.settling.waits or any(each is not None for each in given), NO_DELAY)
-
-
-def refuse_an_age_with_a_delay(forecaster: Forecaster) -> None:
-    """For a log that has both a delay and times. The forecaster would then count in rows, and the age with it."""
-    if forecaster.stream.settling.has_deadline:
-        raise InputError(
-            "a delay counts rows, so the age at which forecasts settle or expire could be in rows or in the log's "
-            "time. For rows, leave out issued_at (--issued-at). For time, give known_at (--known-at), or a "
-            "delay such as 7d"
-        )
 
 
 def _how_to_read(y: NDArray[Any], p: Floats) -> dict[str, Any]:

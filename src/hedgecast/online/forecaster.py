@@ -11,7 +11,7 @@ from hedgecast.inputs.arrays import Bools, Floats, Ints, Scale, aligned, column,
 from hedgecast.inputs.labels import Classes, Label, outcomes
 from hedgecast.inputs.options import choice, seed_or_none
 from hedgecast.inputs.sample import Ties, matched_outcomes, tied_rows
-from hedgecast.inputs.times import Age, Delay, Moment, age, in_rows_or_times
+from hedgecast.inputs.times import Age, Delay, Moment, Unit, age, in_rows_or_times
 from hedgecast.online.promises import status_of
 from hedgecast.online.results import Forecasts, Issued, Status
 from hedgecast.saving import require
@@ -290,6 +290,34 @@ class Forecaster(Streaming):
         """
         if y is None:
             raise InputError("replay needs the outcomes y" + ("" if self.takes_score else ": call replay(y=y)"))
+        stream = self.stream
+        first = stream.counts.issued
+        log, unit = self.arrivals(p, y, delay, issued_at, known_at, resolved, settle_at, pos_label, classes, ties)
+        amounts = self.amounts_in(data, y)
+        forecasts, choices = stream.replay(log, unit, records_for(self.algorithm, p, groups, features, y, amounts))
+        if choices is None or self.decision is None:
+            return forecasts
+        found = forecasts.view(Forecasts)
+        found.id = first + np.arange(len(forecasts))
+        found.action = self.decision.names_of(choices.action)
+        found.propensity = choices.propensity
+        found.explored = choices.explored
+        return found
+
+    def arrivals(
+        self,
+        p: Any,
+        y: Any,
+        delay: Delay,
+        issued_at: Any,
+        known_at: Any,
+        resolved: Any,
+        settle_at: Any,
+        pos_label: Label | None = None,
+        classes: Classes | None = None,
+        ties: Ties | None = None,
+    ) -> tuple[Arrivals, Unit]:
+        """Internal. The checked times and outcomes of a log that is to be replayed."""
         aligned(p=p, y=y, issued_at=issued_at, known_at=known_at, resolved=resolved, settle_at=settle_at)
         delay, known_at = in_rows_or_times(delay, issued_at, known_at)
         stream = self.stream
@@ -297,21 +325,11 @@ class Forecaster(Streaming):
         issued, known, unit = stream.clock.read_batch(ids, stream.counts.n_open, delay, issued_at, known_at)
         if resolved is not None:
             known = np.where(column(resolved, "resolved", 0, 1) > 0, known, np.inf)
-
         outcomes = self._outcomes_in(p, y, np.isfinite(known), pos_label, classes, ties)
         known = np.where(outcomes == UNKNOWN, np.inf, known)
         log = Arrivals(issued, known, outcomes, settling_times(settle_at, issued, unit))
         stream.check_room_for(log)
-        amounts = self.amounts_in(data, y)
-        forecasts, choices = stream.replay(log, unit, records_for(self.algorithm, p, groups, features, y, amounts))
-        if choices is None or self.decision is None:
-            return forecasts
-        found = forecasts.view(Forecasts)
-        found.id = np.arange(ids.start, ids.stop)
-        found.action = self.decision.names_of(choices.action)
-        found.propensity = choices.propensity
-        found.explored = choices.explored
-        return found
+        return log, unit
 
     def _outcomes_in(
         self, p: Any, y: Any, answered: Bools, pos_label: Label | None, classes: Classes | None, ties: Ties | None
@@ -353,7 +371,7 @@ class Forecaster(Streaming):
             raise InputError(
                 "data= gives the columns that a decision's costs name, and this forecaster has no decision"
             )
-        return None if self.decision is None else self.decision.table.amounts_in(data, like)
+        return None if self.decision is None else self.decision.amounts_in(data, like)
 
 
 def records_for(

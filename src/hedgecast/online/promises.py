@@ -15,6 +15,7 @@ from hedgecast.stream.fairness.sums import SET_ASIDE
 from hedgecast.stream.settling import UNKNOWN
 from hedgecast.stream.stream import Stream
 
+WORST_COVERAGE = 0.5  # A bound on a level's error says nothing unless it is less.
 MOST_ROWS = 1e15  # A bound that needs more is said never to come.
 STEPS_PER_TENFOLD = 50
 MANY_EXPIRED = 0.05
@@ -45,6 +46,7 @@ def status_of(stream: Stream, voided: int | None = None) -> Status:
     most_cost = min(found.mean_stake, found.whole_cost)
     # An error on any cells is at most the root of the Brier score, or of K times that for a vector.
     most_error = math.sqrt((algorithm.n_classes if worst == 2 else 1) * (found.whole_brier + max(found.harm or 0, 0)))
+    most_error = most_error if algorithm.kind.is_probability else WORST_COVERAGE
     extra = Promised("the extra cost", lambda each: _ratio(each.extra_cost_bound, most_cost))
     harm = Promised("the harm", lambda each: _ratio(each.harm_bound, min(worst, found.whole_brier)))
     regret = Promised("the regret", lambda each: _ratio(each.regret_bound, most_cost))
@@ -99,6 +101,7 @@ def status_of(stream: Stream, voided: int | None = None) -> Status:
         why_held=holding.reason,
         setting_needed=holding.setting,
         is_stalled=holding.needs_a_person,
+        measure=algorithm.kind.measure,
     )
 
 

@@ -19,7 +19,7 @@ class Issued:
     id : int or key
         For `observe`.
     p : float or array of float
-    action : name or None
+    action : name, number or None
         What to do, under a decision.
     propensity : float
         The chance that the outcome had of being seen. It is below 1 only where the best action `hides` it.
@@ -41,6 +41,11 @@ class Issued:
         fields["action"] = action
         fields["propensity"] = propensity
         fields["explored"] = explored
+
+    @property
+    def quantiles(self) -> Floats:
+        """A `QuantileRecalibrator`'s forecast: `p`, which has a value for each level."""
+        return np.asarray(self.p)
 
 
 class Forecasts(np.ndarray[Any, np.dtype[np.float64]]):
@@ -167,6 +172,8 @@ class Status(Shown):
         The one setting that would help: "on_expiry", "settle_after" or "hides".
     is_stalled : bool
         Whether some learning has stopped for a plain cause, so that a person should look.
+    measure : str
+        That of the harm. For quantiles it is the pinball loss, and the `error` is that of the worst level's coverage.
     """
 
     issued: int
@@ -191,3 +198,4 @@ class Status(Shown):
     why_held: str = ""
     setting_needed: str | None = None
     is_stalled: bool = False
+    measure: str = "Brier score"

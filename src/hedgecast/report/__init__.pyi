@@ -16,3 +16,5 @@ from .backtests import plot_error as plot_error
 from .backtests import plot_models as plot_models
 from .backtests import plot_rules as plot_rules
 from .backtests import plot_strategies as plot_strategies
+from .quantiles import plot_coverage as plot_coverage
+from .quantiles import plot_fan as plot_fan

@@ -9,11 +9,14 @@ import numpy as np
 
 from hedgecast.inputs import InputError, limits
 from hedgecast.inputs.arrays import Ints, aligned, as_array
-from hedgecast.inputs.labels import Coded, as_label, factorize, identity
+from hedgecast.inputs.labels import Coded, as_label, crossed, factorize, identity
 
 
 class Groups:
     """`attributes` are the names of the columns, and `numbers` maps (an attribute's place, a label) to its number."""
+
+    most = limits.GROUPS
+    plural = "groups"
 
     def __init__(self, attributes: str | Sequence[str] | None) -> None:
         self.attributes = [attributes] if isinstance(attributes, str) else list(attributes or ())
@@ -118,7 +121,39 @@ class Groups:
             if not (label is None or isinstance(label, str | int) or (isinstance(label, float) and np.isfinite(label))):
                 raise InputError(f"a group's label must be text or a number, not {label!r}")
         total = len(self.numbers) + sum(self._find(key) is None for key in keys)
-        limits.within(total, limits.GROUPS, "groups", "merge the small ones")
+        limits.within(total, self.most, self.plural, "merge the small ones")
+
+
+class Series(Groups):
+    """The series of a stream of quantities. Several columns may name one together, and rows may name none."""
+
+    most = limits.SERIES
+    plural = "series"
+
+    def __init__(self) -> None:
+        super().__init__("series")
+
+    def of_row(self, groups: Any, remember: bool) -> list[int]:
+        parts = list(groups.values()) if isinstance(groups, Mapping) else groups
+        if isinstance(parts, list | tuple):
+            parts = parts[0] if len(parts) == 1 else " / ".join(identity(as_label(part)) or "" for part in parts)
+        return super().of_row([parts], remember)
+
+    def columns(self, groups: Any, y: Any) -> list[Any]:
+        if groups is None:
+            return [Coded([None], np.zeros(len(np.atleast_1d(y)), np.int64))]
+        if _is_named(groups):
+            found = [groups[name] for name in getattr(groups, "columns", groups)]
+        elif isinstance(groups, Coded) or np.ndim(groups) < 2:
+            found = [groups]
+        else:
+            found = list(np.array(groups, dtype=object).T)
+        for values in found:
+            aligned(y=y, series=values)
+        if len(found) == 1:
+            return found
+        coded = (factorize(values, "series") for values in found)
+        return [crossed([Coded([identity(label) for label in labels], codes) for labels, codes in coded])]
 
 
 def _is_named(groups: Any) -> bool:

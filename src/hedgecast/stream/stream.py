@@ -44,6 +44,7 @@ class Stream(Batching):
         self, algorithm: Algorithm, settling: Settling, age: float | timedelta | None, seed: int | None
     ) -> None:
         super().__init__(algorithm, settling, age, seed)
+        self._gives_vector = bool(algorithm.kind.shape)
         self._as_given = algorithm.kind.outcome_type
         self._unseen = NO_CLASS if algorithm.kind.is_probability else UNKNOWN  # In place of an outcome, for a kernel.
         self._forget_machine_code()
@@ -144,8 +145,8 @@ class Stream(Batching):
         counts.sum_open += counts.n_open
         counts.n_open += 1
         counts.issued += 1
-        if algorithm.gives_vector:
-            forecast = record[: algorithm.n_classes].copy()
+        if self._gives_vector:
+            forecast = algorithm.forecasts_in(record[None])[0].copy()
             self.warn()
         elif some_are_due:
             self.warn()

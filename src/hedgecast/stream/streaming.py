@@ -36,6 +36,10 @@ class Streaming(Saveable):
     def amounts_in(self, data: Any, like: Any) -> Floats | None:
         """Internal. Those columns of a frame or a mapping, checked and lined up with `like`. None if there are none."""
 
+    def amounts_for(self, forecasts: Floats, amounts: Floats | None) -> Floats | None:
+        """Internal. Each row's action, if that is a number."""
+        return None
+
     def reseed(self, seed: int | None) -> None:
         """Internal. Take other draws from here on."""
         vars(self)["seed"] = seed_or_none(seed)

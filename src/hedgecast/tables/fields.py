@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from hedgecast.inputs import InputError, limits
-from hedgecast.inputs.arrays import NO_CHANCE, RANGES, ROUNDING, Bools, Scale
+from hedgecast.inputs.arrays import NO_CHANCE, RANGES, ROUNDING, Bools, Floats, Scale
 from hedgecast.inputs.clusters import read_clusters
 from hedgecast.inputs.features import IS_NUMBER, Feature
 from hedgecast.inputs.labels import LONG_ID, identity
@@ -232,6 +232,17 @@ def times(table: Table, columns: dict[str, bool], compact: Compact) -> tuple[lis
         for column, optional in columns.items()
     ]
     return fields, reading
+
+
+def as_moments(seconds: Floats | None, dated: bool) -> np.ndarray | None:
+    """Times that were read, as the library takes them: dates or numbers, with an empty cell as never."""
+    if seconds is None:
+        return None
+    never = np.isnan(seconds)
+    if not dated:
+        return np.where(never, np.inf, seconds)
+    found = np.round(np.where(never, 0, seconds) * 1e6).astype(np.int64).astype("datetime64[us]")
+    return np.where(never, np.datetime64("NaT", "us"), found)
 
 
 def _counted_seconds(table: Table, field: Field, unit: dates.TimeUnit) -> str:

@@ -178,13 +178,7 @@ class Log:
 
     def moments(self, seconds: Floats | None) -> np.ndarray | None:
         """A batch's times as the library takes them: dates or numbers, with an empty cell as never."""
-        if seconds is None:
-            return None
-        never = np.isnan(seconds)
-        if not self.dated:
-            return np.where(never, np.inf, seconds)
-        dates = np.round(np.where(never, 0, seconds) * 1e6).astype(np.int64).astype("datetime64[us]")
-        return np.where(never, np.datetime64("NaT", "us"), dates)
+        return fields.as_moments(seconds, self.dated)
 
     def whole(self) -> Batch:
         """All rows at once, for the jobs that need them together."""

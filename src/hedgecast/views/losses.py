@@ -6,7 +6,7 @@ from hedgecast.backtesting.concluding import Gain
 from hedgecast.ledger.results import LossStatus
 from hedgecast.online.loss_backtesting import LossBacktest
 from hedgecast.views.backtests import Remarks, blocks_of_backtest, sections_of_backtest
-from hedgecast.views.blocks import Headline, KeyFigure, Tone, Words, formatted, rounded
+from hedgecast.views.blocks import Block, Headline, KeyFigure, Tone, Words, formatted, rounded
 from hedgecast.views.sections import Section
 from hedgecast.views.status import promise_of
 from hedgecast.views.view import Page, View
@@ -58,15 +58,31 @@ def _gain_of(result: LossBacktest) -> Gain:
     return Gain(result.saving, result.loss_before, result.measure)
 
 
-def _sections(result: LossBacktest) -> Iterator[Section]:
+def sections_of_losses(result: LossBacktest) -> Iterator[Section]:
+    """Those of a backtest. The last is its promise."""
     losses = {each.name: each.loss.value for each in reversed(result.standings.policies)}
     yield from sections_of_backtest(result, Remarks("Forecasts"), "", result.standings.measure, losses)
     yield Section("What is promised?", "", [], promise_of(result.forecaster, None))
 
 
+def blocks_of_losses(result: LossBacktest) -> list[Block]:
+    """A backtest, for the terminal."""
+    return blocks_of_backtest(result, Remarks("Forecasts")) + promise_of(result.forecaster, None)
+
+
+def words_of_backtest(result: LossBacktest) -> Words:
+    """Its verdict."""
+    return _words(result.rows, _gain_of(result))
+
+
+def headline_of_backtest(result: LossBacktest) -> Headline:
+    """The top of its page."""
+    return _headline(result.rows, _gain_of(result))
+
+
 View(
     LossBacktest,
-    lambda result: blocks_of_backtest(result, Remarks("Forecasts")) + promise_of(result.forecaster, None),
-    lambda result: _words(result.rows, _gain_of(result)),
-    Page("Correcting forecasts as if live", lambda result: _headline(result.rows, _gain_of(result)), _sections),
+    blocks_of_losses,
+    words_of_backtest,
+    Page("Correcting forecasts as if live", headline_of_backtest, sections_of_losses),
 )

@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 
+from hedgecast.kinds import Quantiles
 from hedgecast.measure.audit import Audit
 from hedgecast.online.results import Status
 from hedgecast.views.blocks import (
@@ -26,9 +27,12 @@ def _status(result: Status) -> list[Block]:
     counts |= {"Held": result.held} if result.held else {}
     figures_and_bounds = {
         "Extra cost: the actions', less the raw score's": (result.extra_cost, result.extra_cost_bound),
-        "Harm: Brier score, less the raw score's": (result.harm, result.harm_bound),
+        f"Harm: {result.measure}, less the raw score's": (result.harm, result.harm_bound),
         "Swap regret, in the decision's units": (result.regret, result.regret_bound),
-        "Calibration error": (None if math.isnan(result.error) else result.error, result.bound),
+        "Coverage error at the worst level" if result.measure == Quantiles.measure else "Calibration error": (
+            None if math.isnan(result.error) else result.error,
+            result.bound,
+        ),
     }
     promises = [[name, *pair] for name, pair in figures_and_bounds.items() if pair != (None, None)]
     return [

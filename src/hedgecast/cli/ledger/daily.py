@@ -8,6 +8,7 @@ import numpy as np
 
 from hedgecast.cli.command import Result
 from hedgecast.cli.forecasters import Forecasting, action_names, compact_times, forecast_columns
+from hedgecast.cli.ledger import quantities as of_quantities
 from hedgecast.cli.ledger.rows import (
     AllowJump,
     Book,
@@ -35,6 +36,7 @@ from hedgecast.cli.options import (
     option,
     parse_capacity,
 )
+from hedgecast.cli.quantities import Amounts, Quantities, refuse_options
 from hedgecast.cli.reading import accounting, batches, note_rows, resolved
 from hedgecast.inputs import InputError
 from hedgecast.inputs.errors import without_passwords
@@ -43,6 +45,7 @@ from hedgecast.ledger.actions import decision_of
 from hedgecast.ledger.database import Exists
 from hedgecast.ledger.handle import forecaster_of, relearn
 from hedgecast.ledger.ledger import Ledger
+from hedgecast.online.quantiles import QuantileRecalibrator
 from hedgecast.saving import load, require
 from hedgecast.stream.streaming import Streaming
 from hedgecast.tables.columns import Columns
@@ -64,9 +67,15 @@ def init(
     forecasting: Forecasting,
     stakes: Stakes,
     hiding: Hiding,
+    amounts: Amounts,
 ) -> Result:
     """Start a ledger. If it exists already with these settings, nothing changes."""
-    forecaster = chosen_forecaster(model, n_classes, models, scale, seed, forecasting, stakes, hiding)
+    if amounts == Amounts():
+        forecaster = chosen_forecaster(model, n_classes, models, scale, seed, forecasting, stakes, hiding)
+    else:
+        require(model is None, "--from brings its own settings: leave out the other options")
+        refuse_options()
+        forecaster = amounts.forecaster(amounts.levels, forecasting, seed)
     shown = without_passwords(ledger)
     try:
         Ledger.create(ledger, forecaster)
@@ -128,11 +137,28 @@ def forecast(
     allow_jump: AllowJump = False,
     scale: OtherScale = None,
     prefix: Prefix = "",
+    quantities: Quantities,
     reading: Reading,
 ) -> Result:
     """Issue and store a forecast for each row. A key that has one already gets the same again."""
     book = Ledger(ledger)
     forecaster = forecaster_of(book)
+    if isinstance(forecaster, QuantileRecalibrator):
+        return of_quantities.forecast(
+            book,
+            forecaster,
+            file,
+            key,
+            quantities,
+            reading,
+            out,
+            prefix,
+            issued_at,
+            settle_at,
+            version=version,
+            allow_jump=allow_jump,
+        )
+    require(quantities == Quantities(), f"{book.path} forecasts no quantity: start one that does with --level")
     algorithm = forecaster.algorithm
     decision = decision_of(forecaster)
     n_classes = algorithm.n_classes
@@ -222,6 +248,8 @@ def observe(
     """Store outcomes, and learn from them. A key that was never forecast is a bad row."""
     book = Ledger(ledger)
     forecaster = forecaster_of(book)
+    if isinstance(forecaster, QuantileRecalibrator):
+        return of_quantities.observe(book, forecaster, file, key, outcome, reading, known_at, allow_jump)
     counts = Counter(new=0, repeated=0, late=0)
     columns = outcome_columns(forecaster, outcome, labels, known_at)
     with keyed_log(file, key, columns, reading) as log, storing(book, log) as session:

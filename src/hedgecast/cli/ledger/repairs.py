@@ -9,8 +9,9 @@ import typer
 
 from hedgecast.cli.command import Result
 from hedgecast.cli.forecasters import Forecasting
+from hedgecast.cli.ledger import quantities as of_quantities
 from hedgecast.cli.ledger.daily import chosen_forecaster
-from hedgecast.cli.ledger.rows import Book, Key, drop, keyed_log, outcome_columns, storing
+from hedgecast.cli.ledger.rows import Book, Key, drop, keyed_log, outcome_columns, storing, what_was_mended
 from hedgecast.cli.options import (
     File,
     Hiding,
@@ -36,6 +37,7 @@ from hedgecast.ledger.keys import Keys
 from hedgecast.ledger.ledger import Ledger
 from hedgecast.ledger.results import Repaired
 from hedgecast.ledger.write import look_up
+from hedgecast.online.quantiles import QuantileRecalibrator
 from hedgecast.tables.batches import Batch
 from hedgecast.tables.columns import Columns
 from hedgecast.tables.log import Log
@@ -57,7 +59,9 @@ def correct(
 ) -> Result:
     """Replace the outcomes of the keys in a file. No forecast changes."""
     book = Ledger(ledger)
-    columns = outcome_columns(forecaster_of(book), outcome, labels)
+    if isinstance(forecaster := forecaster_of(book), QuantileRecalibrator):
+        return of_quantities.correct(book, forecaster, file, key, outcome, reading, reason)
+    columns = outcome_columns(forecaster, outcome, labels)
     with keyed_log(file, key, columns, reading) as log:
         return _repair(book, log, key, lambda rows: book.correct(rows["key"], rows["y"], reason=reason, drop_bad=True))
 
@@ -228,9 +232,4 @@ def _repair(book: Ledger, log: Log, key: str, mend: Callable[[Batch], Repaired])
                 drop(log, rows, key, found.dropped)
                 counts.update(changed=found.changed, unchanged=found.unchanged, need_rebuild=found.need_rebuild)
     note_rows(log)
-    said = f"Changed {counts['changed']:,} rows" + f", and {counts['unchanged']:,} were so already" * bool(
-        counts["unchanged"]
-    )
-    if counts["need_rebuild"]:
-        said += f". {counts['need_rebuild']:,} had closed, so run `hedgecast ledger rebuild` to relearn them"
-    return Result(dict(counts) | accounting(log), [f"{said}."])
+    return Result(dict(counts) | accounting(log), [what_was_mended(**counts)])

@@ -25,6 +25,7 @@ from hedgecast.tables.batches import Batch
 from hedgecast.tables.columns import Columns
 from hedgecast.tables.log import Log
 from hedgecast.tables.outcomes import Meanings
+from hedgecast.tables.quantities import QuantityLog
 
 Book = Annotated[str, typer.Argument(metavar="LEDGER", help="The ledger's file, or its postgresql:// URL.")]
 Key = Annotated[str, option("The column of your own ids, one for each forecast.", "COL")]
@@ -76,7 +77,7 @@ def keyed_log(
 
 
 @contextmanager
-def storing(book: Ledger, log: Log, is_saved: bool = False) -> Iterator[Session]:
+def storing(book: Ledger, log: Log | QuantityLog, is_saved: bool = False) -> Iterator[Session]:
     """One transaction for a whole file. Without --drop-bad, it stores nothing if any row is bad."""
     # A large file is saved as it goes. It could not be tried again if another writer saved first.
     access = Access.SAVE if is_saved or log.table.n_rows >= SAVE_EVERY else Access.WRITE
@@ -85,7 +86,7 @@ def storing(book: Ledger, log: Log, is_saved: bool = False) -> Iterator[Session]
 
 
 @contextmanager
-def refusing_bad_rows(log: Log, done: str, do: str) -> Iterator[None]:
+def refusing_bad_rows(log: Log | QuantityLog, done: str, do: str) -> Iterator[None]:
     """List the rows that the block finds bad. Without --drop-bad, any of them is an error."""
     try:
         yield
@@ -99,7 +100,7 @@ def refusing_bad_rows(log: Log, done: str, do: str) -> Iterator[None]:
         )
 
 
-def drop(log: Log, batch: Batch, key: str, bad: Sequence[BadRow]) -> None:
+def drop(log: Log | QuantityLog, batch: Batch, key: str, bad: Sequence[BadRow]) -> None:
     """Take the rows that the ledger refused out of a batch."""
     table = log.table
     if bad and table.faults is not None:
@@ -109,7 +110,17 @@ def drop(log: Log, batch: Batch, key: str, bad: Sequence[BadRow]) -> None:
         batch.leave_out(np.isin(np.arange(len(batch)), [row.place for row in bad]))
 
 
-def _list_faults(log: Log) -> None:
+def what_was_mended(changed: int, unchanged: int, need_rebuild: int) -> str:
+    """The sentence that ends a repair."""
+    said = f"Changed {changed:,} rows" + f", and {unchanged:,} were so already" * bool(unchanged)
+    return (
+        said
+        + f". {need_rebuild:,} had closed, so run `hedgecast ledger rebuild` to relearn them" * bool(need_rebuild)
+        + "."
+    )
+
+
+def _list_faults(log: Log | QuantityLog) -> None:
     for count, (row, column, rule) in enumerate(sorted(log.table.faults or ())):
         # Finding a cell's text takes a pass over the file.
         where = log.table.describe(row, column) if count < MOST_LISTED else f"Row {row + 1:,} of the data"
