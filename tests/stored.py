@@ -53,7 +53,11 @@ def examples():
     live.replay(P, 9 * P, delay=3)
     is_long = many["shop"] == "a"
     trained = hc.RentOrBuy(price=3, max_ratio=2.5, seed=0).fit(None, 9 * is_long + 0.5, features=many)
+    stock = hc.Decision.for_quantity(under=4, over=1)
+    found["QuantileRecalibrator"] = hc.QuantileRecalibrator(decision=stock, lowest=0, seed=0)
+    found["QuantileRecalibrator"].replay(P, 2 * P * Y, series=P > 0.5, cut_short=P > 0.9, delay=3)
     return found | {
+        "QuantityDecision": stock,
         "Temperature": hc.Temperature(bias=True, scale="probability").fit(VECTORS, np.where(Y, np.arange(60) % 2, 2)),
         "RentOrBuy": hc.RentOrBuy(price=3, bins=2).fit(P, 9 * P),
         "RentOrBuy with features": trained,
@@ -74,6 +78,8 @@ def use(obj):
     """Numbers that show what a loaded object does. All but the last few kinds are probabilities."""
     if isinstance(obj, hc.Multicalibrator):
         return obj.predict(P, features=FEATURES)[::10]
+    if isinstance(obj, hc.QuantileRecalibrator):
+        return np.tanh(np.abs(obj.replay(P, 2 * P * Y, series=P > 0.5, delay=3)[::10]) / 100)
     if getattr(obj, "features", None):
         return obj.replay(MODELS, Y, features=FEATURES, delay=3)[::10]
     if isinstance(obj, hc.Forecaster | hc.Calibrator):
@@ -91,6 +97,7 @@ def use(obj):
         hc.Summary: lambda: use_summary(obj),
         hc.Monitor: lambda: use_monitor(obj),
         hc.Decision: lambda: [obj.swap_regret(Y, P, data=FEATURES if obj.columns else None)],
+        hc.QuantityDecision: lambda: [obj.cost(Y, P)],
         hc.Triage: lambda: [obj.expected_cost(P)],
         hc.TriageQueue: lambda: [task.p for task in iter(lambda: obj.next(at=9), None)],
     }

@@ -39,7 +39,7 @@ def test_levels_are_read_from_names(prefix, header):
 
 
 @pytest.mark.parametrize(
-    "header", [["q0.5", "q90"], ["q025", "q975"], ["q0.1", "q0.10"], ["q1", "q5", "q9x", "q100"], ["x"]]
+    "header", [["q0.5", "q90"], ["q025", "q975"], ["q0.1", "q0.10"], ["q1", "q5", "q9"], ["q50", "q100"], ["x"]]
 )
 def test_names_that_can_be_read_two_ways_are_refused(header):
     with pytest.raises(hc.InputError):
@@ -54,6 +54,8 @@ def test_an_audit_and_a_comparison_are_those_of_python(run, log):
     expected = hc.pinball_loss(log.y[3:], log[NAMES][3:], levels=LEVELS)
     assert (found["pinball_loss"], found["rows_without_outcome"]) == (pytest.approx(expected), 3)
     assert "too low" in Path("a.html").read_text(encoding="utf-8")
+    run("audit", *LOG, "--groups", "shop", "--html", "a.html")
+    assert "--series" in Path("a.html").read_text(encoding="utf-8")
     best = run.json("compare", *LOG, "--point", "q0.1", "--html", "c.html")["models"][0]
     assert (best["name"], best["loss"]["value"]) == ("q", pytest.approx(expected))
 

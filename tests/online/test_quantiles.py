@@ -126,6 +126,41 @@ def test_a_sale_that_emptied_the_stock_is_not_learned_as_the_demand(is_told, lea
     assert least <= np.mean(are_met[10_000:]) <= most
 
 
+@pytest.mark.parametrize("row", [5, 300])
+@pytest.mark.parametrize("column", [0, 1])
+@pytest.mark.parametrize("is_rare", [False, True])
+def test_a_typo_does_not_spoil_the_other_rows(is_rare, column, row, rng):
+    y = 4.0 * (np.arange(900) % 31 == 0) if is_rare else rng.normal(50, 5, 900)
+    log = np.array([np.full(900, 0.0 if is_rare else 50), y])
+    log[column, row] = 1e9
+    found = np.delete(new(lowest=0).replay(*log, series=np.arange(900) % 4), row, axis=0)
+    q, y = np.delete(log, row, axis=1)
+    assert loss(y, found) < (1.2 if is_rare else 0.8) * loss(y, q)
+
+
+@pytest.mark.parametrize("q", [20.0, 0.0])
+def test_an_order_that_always_sells_out_rises(q):
+    forecaster = hc.QuantileRecalibrator(decision=hc.Decision.for_quantity(under=4, over=1), lowest=0, seed=0)
+    for _ in range(50):
+        issued = forecaster.forecast(q)
+        forecaster.observe(issued.id, issued.action, cut_short=True)
+    assert issued.action > q + 3
+
+
+def test_the_unit_changes_neither_the_forecasts_nor_the_bound(rng):
+    y = rng.normal(size=400)
+    small, large = new(), new()
+    assert large.replay(0 * y, 2**20 * y) == pytest.approx(2**20 * small.replay(0 * y, y))
+    assert large.status().bound == pytest.approx(small.status().bound)
+
+
+@pytest.mark.slow
+def test_outcomes_that_never_come_do_not_shut_the_gate(rng):
+    y, q, _ = calibrated(rng, 100_000)
+    found = new().replay(q, y + 1, resolved=rng.random(100_000) < 0.4)
+    assert coverage_error(y + 1, found) < 0.02
+
+
 @pytest.mark.parametrize("q", [0.0, [0.0] * 7])
 def test_a_series_that_is_always_zero_stays_so(q):
     forecaster = new()
@@ -142,6 +177,7 @@ def test_a_series_that_is_always_zero_stays_so(q):
         (lambda: new().forecast(np.nan), "nan"),
         (lambda: new(lowest=0).replay([1], [-1]), "y"),
         (lambda: new(decision=hc.Decision([[0, 1], [1, 0]])), "for_quantity"),
+        (lambda: new(decision=STOCK, levels=[0.5]), "one level"),
         (lambda: new(decision=STOCK).forecast(1), "price"),
         (lambda: new(decision=STOCK).forecast(1, data={"price": -1}), "0 or more"),
         (lambda: hc.Recalibrator(decision=STOCK), "[Dd]ecision"),
@@ -154,7 +190,7 @@ def test_bad_input_is_refused(call, message):
         call()
 
 
-@pytest.mark.parametrize("levels", [[0.8], LEVELS])
+@pytest.mark.parametrize("levels", [[0.2, 0.8], LEVELS])
 def test_a_ledger_issues_what_a_replay_does_and_can_be_mended(path, levels, rng):
     y, q, days = calibrated(rng, 240, 20)
     y, q, shops, prices = np.round(y + 2), q[:, 3], rng.choice(["a", "b"], 240), rng.uniform(1, 9, 240)

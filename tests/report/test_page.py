@@ -36,6 +36,8 @@ def results():
         "audit": lambda: hc.audit(y, p, groups=groups, times=days, decision=CREW),
         "rare": lambda: hc.audit(rng.random(100_000) < 2 * rare, rare),
         "classes": lambda: hc.audit(classes, vectors),
+        "quantiles": lambda: hc.audit(p + y, np.c_[p, p + 1], levels=[0.1, 0.9], groups=groups, times=days),
+        "stream of quantiles": lambda: hc.backtest(hc.QuantileRecalibrator(), p, p + y, series=groups, delay=5),
         "one row": lambda: hc.audit([1], [1.0]),
         "many groups": lambda: hc.Summary().update(y, p, groups=np.arange(3000)).audit(),
         "stream": lambda: hc.backtest(hc.Recalibrator(groups="g", decision=CREW, seed=0), p, y, groups=groups, delay=5),
@@ -157,6 +159,7 @@ def test_users_text_stays_text_in_plots_and_notebooks():
 @pytest.mark.parametrize("name", [name for name in report.__all__ if name.startswith("plot_")])
 def test_each_plot_draws_on_the_axes_that_it_is_given(name):
     kinds = {"brier": "stream", "error": "stream", "models": "triage", "strategies": "triage", "rules": "rent or buy"}
+    kinds |= {"coverage": "quantiles", "fan": "stream of quantiles"}
     result, ax = results()[kinds.get(name.removeprefix("plot_"), "audit")](), Figure().subplots()
     assert getattr(report, name)(result, ax=ax) is ax
     assert ax.has_data()

@@ -15,6 +15,7 @@ NOT_CARRIED = {"--out", "--html", "--json", "--save", "--prefix", "--method", "-
 STAND_IN_DELAY = "1000"  # Rows, for a backtest, which refuses to run without one. The page says to replace it.
 # Without these, the next command would misread the file.
 ESSENTIAL = {"--trials", "--weight"}
+QUANTITIES = {"--quantiles", "--quantile", "--point"}
 
 
 def given_in(context: Any) -> Given:
@@ -46,6 +47,10 @@ def _written_out(name: str, command: Any, flags: list[str], given: Given) -> str
     chosen = {option: given[option] for option in given if option in accepted and option not in NOT_CARRIED}
     chosen |= _additions(name, given)
     needed = {option for option, param in accepted.items() if param.required} | {*flags}
+    if name in ("audit", "backtest"):
+        needed.add(next(iter(QUANTITIES & given.keys()), "--prob"))
+    if name == "backtest" and QUANTITIES & given.keys() and "--groups" in chosen:
+        chosen["--series"] = [*chosen.get("--series", ()), *chosen.pop("--groups")]
     if "--outcome" in accepted:
         needed |= ESSENTIAL & given.keys()
     if name == "backtest" and not chosen.keys() & {"--delay", "--known-at", "--settle-at", "--settle-after"}:

@@ -52,7 +52,7 @@ class QuantityDecision(Saveable):
         Parameters
         ----------
         q : array-like of shape (levels,) or (n, levels)
-            The quantiles.
+            The quantiles. Point forecasts need no such call, since each is its own amount.
         levels : array-like
             Their levels, ascending.
         lowest : float, optional
@@ -66,7 +66,7 @@ class QuantityDecision(Saveable):
         array([12.,  2.])
         """
         checked = read_levels(levels)
-        is_single = np.ndim(q) == 1
+        is_single = np.shape(q) in ((), checked.shape)
         rows = read_quantiles([q] if is_single else q, len(checked))
         least = -LARGEST if lowest is None else real(lowest, "lowest")
         found = self.amounts_for(rows, checked, least, self.amounts_in(data, rows if is_single else q))

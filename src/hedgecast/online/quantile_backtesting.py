@@ -53,6 +53,8 @@ def judge_quantiles(
     name = "The latest rows" if labels[largest] is None else f"Series {labels[largest]}"
     fan = Fan(name, _places(issued_at, drawn), outcomes[drawn], both[1][drawn], np.array(kind.levels))
     found = fields_of(forecaster, replayed, measure, losses, clusters, issued_at, sample_weight)
+    if found["conclusion"] == "no gain that matters" and after.conclusion != "within tolerance":
+        found["conclusion"] = "cannot tell"  # The gates may have had too little evidence to open.
     return QuantileBacktest(**found, before=before, after=after, fan=fan)
 
 

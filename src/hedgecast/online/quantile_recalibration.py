@@ -52,6 +52,7 @@ class QuantileRecalibration(Algorithm):
             limits=np.array([kind.lowest, kind.highest], np.float64),
             means=_fresh_means(4),
             tracks=np.zeros((2, s.TRACK.width)),
+            gates=np.zeros((2, 2, s.GATE.width)),
             weights=weights,
             accounts=np.zeros((2, s.ACCOUNT.width)),
             claims=np.zeros((count, s.CLAIM.width)),
@@ -139,7 +140,14 @@ class QuantileRecalibration(Algorithm):
         return replace(found, **later)
 
     def ranges(self, counts: Counts) -> Ranges:
-        layouts = {"means": s.MEANS, "tracks": s.TRACK, "accounts": s.ACCOUNT, "claims": s.CLAIM, "totals": s.TOTALS}
+        layouts = {
+            "means": s.MEANS,
+            "tracks": s.TRACK,
+            "gates": s.GATE,
+            "accounts": s.ACCOUNT,
+            "claims": s.CLAIM,
+            "totals": s.TOTALS,
+        }
         return {name: layout.range() for name, layout in layouts.items()} | {"weights": (-LARGEST, LARGEST)}
 
     def dump(self, counts: Counts) -> dict[str, Any]:

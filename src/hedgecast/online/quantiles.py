@@ -76,6 +76,9 @@ class QuantileRecalibrator(Forecaster):
             own = [round(decision.level, LEVEL_DECIMALS)] if decision and not decision.columns else []
             levels = sorted({*USUAL_LEVELS, *own})
         self.levels: list[float] = read_levels(levels).tolist()
+        if decision and len(self.levels) == 1:
+            is_own = not decision.columns and round(decision.level, LEVEL_DECIMALS) == self.levels[0]
+            require(is_own, "one level cannot serve these costs: give several levels, or leave them out")
         self.decision = decision
         self.lowest = None if lowest is None else real(lowest, "lowest", -LARGEST, LARGEST)
         kind = Quantiles(tuple(self.levels), -LARGEST if self.lowest is None else self.lowest)

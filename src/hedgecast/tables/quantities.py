@@ -30,8 +30,9 @@ def quantile_columns(prefix: str, header: Sequence[str]) -> dict[float, str]:
     are_shares = [level < 1 and not name.endswith("%") for name, level in plain.items()]
     if any(are_shares) and not all(are_shares):
         raise InputError(f"the columns {list(plain)} may be shares or percentages: name each with --quantile LEVEL=COL")
-    if padded := [name for name in plain if re.search(r"(?<![\d.,])0\d\d+$", name)]:
-        raise InputError(f"the level of the column {padded[0]!r} can be read in two ways: use --quantile LEVEL=COL")
+    may_be_tenths = not any(are_shares) and max(plain.values(), default=10) < 10
+    if unsure := [name for name in plain if may_be_tenths or re.search(r"(?<![\d.,])0\d\d+$", name)]:
+        raise InputError(f"the level of the column {unsure[0]!r} can be read in two ways: use --quantile LEVEL=COL")
     levels = {name: level / (1 if any(are_shares) else 100) for name, level in plain.items()}
     for side, sign in (("lo", -1), ("hi", 1)):
         levels |= {name: 0.5 + sign * width / 200 for name, width in matching(rf"{side}[-_ ]?{NUMBER}").items()}

@@ -55,7 +55,7 @@ def _headline(rows: int, gain: Gain) -> Headline:
 
 
 def _gain_of(result: LossBacktest) -> Gain:
-    return Gain(result.saving, result.loss_before, result.measure)
+    return Gain(result.saving, result.loss_before, result.measure, may_grow=result.conclusion == "cannot tell")
 
 
 def sections_of_losses(result: LossBacktest) -> Iterator[Section]:

@@ -44,7 +44,7 @@ def _fault(audit: QuantileAudit) -> tuple[LevelAudit, str]:
     parts = {part.worst: part for part in (*audit.groups, *audit.periods, *audit.sizes)}
     part = parts[worst_of(parts)]
     name = _name_of(part, audit)
-    return part.worst, f" {'in ' * (not name.startswith('from'))}{name}"
+    return part.worst, f" in {'the period ' * name.startswith('from')}{name}"
 
 
 def _sentence(audit: QuantileAudit) -> str:

@@ -12,6 +12,7 @@ from hedgecast.online.kernels.quantiles.tracker import usual_error
 SIGMAS = 3.0  # Of a level's allowance.
 CREDIT = 1.0  # Of an account, in the same sense.
 STIFFNESS_PER_OPEN = 2.0  # A push must not overshoot while outcomes are on their way.
+LEAST_PUSH = 1e-100
 
 
 @lean
@@ -31,11 +32,11 @@ def push(state: QuantileState, record: Floats) -> None:
     forecast = vector(state, record, s.FORECAST)
     excess = vector(state, record, s.EXCESS)
     unit = max(row[s.UNIT], usual_error(state, row), 1e-3 * state.means[0, s.ERROR]) or 1e-6
-    row[s.PUSH] = unit / (math.sqrt(1 + row[s.NUMBER]) + STIFFNESS_PER_OPEN * row[s.MOST_OPEN])
-    _write_gated(state, record, forecast)
+    row[s.PUSH] = max(unit / (math.sqrt(1 + row[s.NUMBER]) + STIFFNESS_PER_OPEN * row[s.MOST_OPEN]), LEAST_PUSH)
+    gated = vector(state, record, s.GATED)
     for place in range(len(forecast)):
         excess[place] = _excess(state.claims[place])
-        forecast[place] += row[s.PUSH] * excess[place]
+        forecast[place] = gated[place] + row[s.PUSH] * excess[place]
     uncross(forecast, state.limits[0], state.limits[1], state.scratch[0])
 
 
@@ -62,14 +63,15 @@ def settle(state: QuantileState, record: Floats, outcome: float) -> None:
         taken, own = _amounts(state, record)
         _add_loss(state.accounts[s.COST], _cost(row, taken, outcome), _cost(row, own, outcome))
 
-    gated = state.scratch[1, :count]
-    _write_gated(state, record, gated)
-    slack = pinball(state.levels, gated, outcome) / max(row[s.PUSH], 1e-100) + count / 2
+    gated = vector(state, record, s.GATED)
+    slack = count / 2
+    was_pushed = False
     excess = vector(state, record, s.EXCESS)
     for place in range(count):
         claim = state.claims[place]
         level = state.levels[place]
         now = _excess(claim)
+        was_pushed = was_pushed or excess[place] != 0
         slack += abs(now - excess[place]) + row[s.IS_GIVEN] * abs(excess[place])
         # A tie may count either way, so it counts in the way that is needed.
         claim[s.BIAS] += level - (outcome < forecast[place] or (outcome == forecast[place] and claim[s.BIAS] > 0))
@@ -77,21 +79,14 @@ def settle(state: QuantileState, record: Floats, outcome: float) -> None:
             claim[s.VARIANCE] += level * (1 - level) * (1 + row[s.MOST_OPEN])
             allowance = 1 + row[s.MOST_OPEN] + SIGMAS * math.sqrt(claim[s.VARIANCE])
             claim[s.ALLOWANCE] = max(claim[s.ALLOWANCE], allowance)
+    if was_pushed:
+        slack += pinball(state.levels, gated, outcome) / max(row[s.PUSH], LEAST_PUSH)
     state.totals[s.SLACK] += slack
 
 
 @lean
 def _excess(claim: Floats) -> float:
     return float(max(claim[s.BIAS] - claim[s.ALLOWANCE], 0.0) + min(claim[s.BIAS] + claim[s.ALLOWANCE], 0.0))
-
-
-@lean
-def _write_gated(state: QuantileState, record: Floats, found: Floats) -> None:
-    raw = vector(state, record, s.RAW)
-    tracked = vector(state, record, s.TRACKED)
-    opening = row_of(state, record)[s.OPENING]
-    for place in range(len(raw)):
-        found[place] = tracked[place] if opening == 1 else raw[place] + opening * (tracked[place] - raw[place])
 
 
 @lean

@@ -4,9 +4,13 @@ from hedgecast.inputs.arrays import Floats
 from hedgecast.jit import lean
 from hedgecast.measure.quantile_curves import drawn_above
 from hedgecast.online.kernels.quantiles import state as s
+from hedgecast.online.kernels.quantiles.gates import judge, let_through
 from hedgecast.online.kernels.quantiles.guard import is_overdrawn, note_stakes, push, settle
 from hedgecast.online.kernels.quantiles.state import QuantileState, row_of, vector
-from hedgecast.online.kernels.quantiles.tracker import learn, opening, propose
+from hedgecast.online.kernels.quantiles.tracker import learn, propose
+
+FIRST_UNIT = 0.1  # As a share of a cut, where no error has been seen yet.
+LAG_MEMORY = 10_000.0  # In outcomes.
 
 
 @lean
@@ -15,11 +19,12 @@ def issue(state: QuantileState, record: Floats, draw: float, most_open: int) -> 
     row = row_of(state, record)
     row[s.DRAW] = draw
     row[s.MOST_OPEN] = most_open
+    row[s.AWAITED] = min(most_open, state.totals[s.LAG])
     row[s.NUMBER] = state.totals[s.ISSUED]
     state.totals[s.ISSUED] += 1
     propose(state, record)
     must_wait = is_overdrawn(state, most_open)
-    row[s.OPENING] = 0.0 if must_wait else opening(state, row)
+    let_through(state, record, must_wait)
     push(state, record)
     note_stakes(state, record, must_wait)
     return 0.0
@@ -44,6 +49,9 @@ def update(state: QuantileState, record: Floats, outcome: float, n_open: int) ->
     row = row_of(state, record)
     if row[s.IS_CUT]:
         state.totals[s.N_CUT] += 1
-        outcome = drawn_above(state.scores, vector(state, record, s.FORECAST), outcome, row[s.DRAW], row[s.UNIT])
+        unit = row[s.UNIT] or FIRST_UNIT * abs(outcome) or 1.0
+        outcome = drawn_above(state.scores, vector(state, record, s.FORECAST), outcome, row[s.DRAW], unit)
+    state.totals[s.LAG] = max((1 - 1 / LAG_MEMORY) * state.totals[s.LAG], state.totals[s.ISSUED] - row[s.NUMBER])
     settle(state, record, outcome)
+    judge(state, record, outcome)
     learn(state, record, outcome)

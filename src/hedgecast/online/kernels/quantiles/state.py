@@ -19,6 +19,7 @@ SEEN = MEANS.field(0)
 MISSES = MEANS.field(-CLIP, CLIP, SPEEDS)  # The outcome less the model's median, in the row's unit.
 SIZES = MEANS.field(0, CLIP, SPEEDS)  # The same, without its sign.
 ERROR = MEANS.field(0)  # That again, in the outcome's own unit.
+USUAL_MISS = MEANS.field(0)  # The same, among the errors that were not 0.
 HEIGHT = MEANS.field(0)  # The size of the model's median.
 
 # The inputs of a correction.
@@ -35,11 +36,14 @@ LEARNED = TRACK.field(0)
 USUAL_UNIT = TRACK.field(0)
 SQUARES = TRACK.field(0, 100 * CLIP**2, N_INPUTS)
 REGRETS = TRACK.field(0, width=EXPERTS)
-GAIN = TRACK.field()  # Of the tracker over the model, in finished blocks of rows that may move together.
-NOISE = TRACK.field(0)
-BLOCK_GAIN = TRACK.field()
-BLOCK_END = TRACK.field(0)
-EXPOSURE = TRACK.field(0)  # About the most that the tracker could lose on the rows that are open.
+STRETCHES = TRACK.field(-1, width=2)  # Of the distance to the median, below it and above it.
+
+GATE = Layout()
+GAIN = GATE.field()  # In finished blocks of rows that may move together.
+NOISE = GATE.field(0)
+BLOCK_GAIN = GATE.field()
+BLOCK_END = GATE.field(0)
+EXPOSURE = GATE.field(0)  # About the most that its correction could lose on the rows that are open.
 
 # The pinball loss has an account, and so has a decision's cost.
 ACCOUNT = Layout()
@@ -60,12 +64,16 @@ TOTALS = Layout()
 ISSUED = TOTALS.field(0)
 SLACK = TOTALS.field(0)
 N_CUT = TOTALS.field(0)
+LAG = TOTALS.field(0)  # The most rows that have been issued of late before an outcome came.
 
 # A record has these vectors, with a place for each level, and then a ROW.
 VECTORS = Layout()
 FORECAST = VECTORS.field()
 RAW = VECTORS.field()
+STRETCHED = VECTORS.field()
+BASE = VECTORS.field()  # What the first gate has let through.
 TRACKED = VECTORS.field()
+GATED = VECTORS.field()
 EXCESS = VECTORS.field()
 PROPOSED = VECTORS.field(width=EXPERTS)
 N_VECTORS = VECTORS.width
@@ -81,9 +89,9 @@ DRAW = ROW.field(0, 1)
 NUMBER = ROW.field(0)
 MEDIAN = ROW.field()
 UNIT = ROW.field(0)
-OPENING = ROW.field(0, 1)  # The gate's.
 PUSH = ROW.field(0)  # How far each unit of excess moved the forecast.
 MOST_OPEN = ROW.field(0)
+AWAITED = ROW.field(0)  # About how many of those will get an outcome.
 ROW_INPUTS = ROW.part(INPUTS)
 
 
@@ -99,6 +107,7 @@ class QuantileState(NamedTuple):
     limits: Floats
     means: Floats
     tracks: Floats
+    gates: Floats
     weights: Floats
     accounts: Floats
     claims: Floats

@@ -1,29 +1,29 @@
-"""The tracker, which all the series share, and its gate.
+"""The tracker, which all the series share.
 
 A level's correction is linear in the recent errors of the row's series and of the whole stream, in the row's own
 unit. Three experts learn the weights on the pinball loss, each at its own rate, and are mixed by how they have done.
+Beside them is a plain stretch about the median, which needs far fewer rows to prove itself.
 """
 
 import math
 
 from hedgecast.inputs.arrays import Floats
 from hedgecast.jit import lean
-from hedgecast.measure.quantile_curves import most_lost, pinball, uncross, value_at
+from hedgecast.measure.quantile_curves import pinball, uncross, value_at
 from hedgecast.online.kernels.quantiles import state as s
 from hedgecast.online.kernels.quantiles.state import QuantileState, row_of, vector
 
 MEAN_SIZE = 0.8  # Of a normal error, in standard deviations.
 ERROR_SPEED = 0.1
+LARGEST_LEAP = 6.0  # No row counts for more than this many times what is usual, so that a typo does not set the unit.
 NEW_SERIES_WEIGHT = 0.5  # The stream's own errors count for a series as this many of its rows would.
 LONGEST_LEARNING = 20_000.0  # In rows. From then on the rates fall no further.
 OWN_SHARE = 0.5  # Of a level's own step, beside the shift and the stretch that the levels take together.
 FLOOR = 0.02  # Added to each input's mean square, so that a faint one takes no large step.
 STAKES = 0.5  # A row counts by its unit to this power.
 MIXING = 1.0
-MEMORY = 3000.0  # Of the experts' regrets in rows, and of the gate in blocks.
-OPENS_AT = 1.0  # In standard errors of the tracker's gain.
-OPEN_AT = 2.5
-CAUTION = 0.5  # This share of what is at stake now counts as noise too, since the stakes may have grown.
+MEMORY = 3000.0  # Of the experts' regrets, in rows.
+STRETCH_RATE = 0.1
 
 
 @lean
@@ -36,7 +36,7 @@ def propose(state: QuantileState, record: Floats) -> None:
     track = state.tracks[int(row[s.IS_POINT])]
     proposed = record[s.PROPOSED * len(raw) : (s.PROPOSED + s.EXPERTS) * len(raw)]
     _predict(state, raw, row, proposed)
-    stiffness = MIXING / math.sqrt((1 + row[s.MOST_OPEN]) * len(raw))
+    stiffness = MIXING / math.sqrt((1 + row[s.AWAITED]) * len(raw))
     total = 0.0
     for expert in range(s.EXPERTS):
         weight = math.exp(-min(stiffness * track[s.REGRETS + expert], 100.0))
@@ -46,20 +46,9 @@ def propose(state: QuantileState, record: Floats) -> None:
             own[place] = max(own[place], state.limits[0])
             tracked[place] = tracked[place] + weight / total * (own[place] - tracked[place]) if expert else own[place]
     uncross(tracked, state.limits[0], state.limits[1], state.scratch[0])
-    track[s.EXPOSURE] = track[s.EXPOSURE] * row[s.MOST_OPEN] / (1 + row[s.MOST_OPEN]) + most_lost(
-        state.levels, tracked, raw
-    )
-
-
-@lean
-def opening(state: QuantileState, row: Floats) -> float:
-    """How much of the tracker's correction has earned its place. A point has no spread, so it starts with all."""
-    track = state.tracks[int(row[s.IS_POINT])]
-    noise = math.sqrt(track[s.NOISE] + track[s.BLOCK_GAIN] ** 2 + (CAUTION * track[s.EXPOSURE]) ** 2)
-    standing = (track[s.GAIN] + track[s.BLOCK_GAIN]) / noise if noise else 0.0
-    if row[s.IS_POINT] and len(state.levels) > 1:
-        standing += OPEN_AT + 1
-    return min(max((standing - OPENS_AT) / (OPEN_AT - OPENS_AT), 0.0), 1.0)
+    stretched = vector(state, record, s.STRETCHED)
+    for place in range(len(raw)):
+        stretched[place] = _stretched(track, row, raw[place])
 
 
 @lean
@@ -71,13 +60,16 @@ def learn(state: QuantileState, record: Floats, outcome: float) -> None:
     if row[s.UNIT] > 0:
         track[s.LEARNED] += 1
         speed = 1 / min(track[s.LEARNED], LONGEST_LEARNING)
-        track[s.USUAL_UNIT] += speed * (row[s.UNIT] - track[s.USUAL_UNIT])
+        track[s.USUAL_UNIT] += speed * (_capped(row[s.UNIT], LARGEST_LEAP * track[s.USUAL_UNIT]) - track[s.USUAL_UNIT])
         _judge_experts(state, record, track, outcome)
-        gain = pinball(state.levels, raw, outcome) - pinball(state.levels, vector(state, record, s.TRACKED), outcome)
-        _judge_tracker(track, row[s.NUMBER], state.totals[s.ISSUED], gain)
+        _stretch(state, raw, row, track, speed, outcome)
         _step(state, raw, row, track, speed, outcome)
-    _follow(state.means[0], row, outcome, s.STREAM_SPEEDS)
-    _follow(state.means[int(row[s.SERIES])], row, outcome, s.SERIES_SPEEDS)
+    own = state.means[int(row[s.SERIES])]
+    usual = max(own[s.USUAL_MISS] or state.means[0, s.USUAL_MISS], row[s.UNIT] * (1 - row[s.IS_POINT]))
+    error = _capped(abs(outcome - row[s.MEDIAN]), usual if own[s.SEEN] else max(usual, row[s.UNIT]))
+    height = _capped(abs(row[s.MEDIAN]), (own[s.HEIGHT] + usual) * (own[s.SEEN] > 0))
+    _follow(state.means[0], row, outcome, error, height, s.STREAM_SPEEDS)
+    _follow(own, row, outcome, error, height, s.SERIES_SPEEDS)
 
 
 @lean
@@ -139,14 +131,20 @@ def _judge_experts(state: QuantileState, record: Floats, track: Floats, outcome:
 
 
 @lean
-def _judge_tracker(track: Floats, number: float, issued: float, gain: float) -> None:
-    """Rows that were open together may have moved together, so the noise in the gain goes by blocks of those."""
-    if number >= track[s.BLOCK_END]:
-        track[s.GAIN] = (1 - 1 / MEMORY) * track[s.GAIN] + track[s.BLOCK_GAIN]
-        track[s.NOISE] = (1 - 1 / MEMORY) ** 2 * track[s.NOISE] + track[s.BLOCK_GAIN] ** 2
-        track[s.BLOCK_GAIN] = 0.0
-        track[s.BLOCK_END] = issued
-    track[s.BLOCK_GAIN] += gain
+def _stretched(track: Floats, row: Floats, quantile: float) -> float:
+    distance = quantile - row[s.MEDIAN]
+    return float(quantile + track[s.STRETCHES + (distance > 0)] * distance)
+
+
+@lean
+def _stretch(state: QuantileState, raw: Floats, row: Floats, track: Floats, speed: float, outcome: float) -> None:
+    rate = STRETCH_RATE * math.sqrt(speed) / len(raw)
+    for place in range(len(raw)):
+        quantile = _stretched(track, row, raw[place])
+        if outcome != max(quantile, state.limits[0]):
+            distance = min(max((raw[place] - row[s.MEDIAN]) / row[s.UNIT], -s.CLIP), s.CLIP)
+            step = rate * distance * (state.levels[place] - (outcome < quantile)) * state.slopes[place]
+            track[s.STRETCHES + (distance > 0)] = max(track[s.STRETCHES + (distance > 0)] + step, -1.0)
 
 
 @lean
@@ -179,14 +177,22 @@ def _step(state: QuantileState, raw: Floats, row: Floats, track: Floats, speed: 
 
 
 @lean
-def _follow(means: Floats, row: Floats, outcome: float, speeds: tuple[float, float, float]) -> None:
-    miss = outcome - row[s.MEDIAN]
+def _capped(size: float, usual: float) -> float:
+    return min(size, LARGEST_LEAP * usual) if usual else size
+
+
+@lean
+def _follow(
+    means: Floats, row: Floats, outcome: float, error: float, height: float, speeds: tuple[float, float, float]
+) -> None:
     means[s.SEEN] += 1
     speed = max(1 / means[s.SEEN], min(ERROR_SPEED, 8 * speeds[2]))
-    means[s.ERROR] += speed * (abs(miss) - means[s.ERROR])
-    means[s.HEIGHT] += speed * (abs(row[s.MEDIAN]) - means[s.HEIGHT])
+    means[s.ERROR] += speed * (error - means[s.ERROR])
+    means[s.HEIGHT] += speed * (height - means[s.HEIGHT])
+    if error:
+        means[s.USUAL_MISS] += (speed if means[s.USUAL_MISS] else 1.0) * (error - means[s.USUAL_MISS])
     if row[s.UNIT] > 0:
-        miss = min(max(miss / row[s.UNIT], -s.CLIP), s.CLIP)
+        miss = min(max((outcome - row[s.MEDIAN]) / row[s.UNIT], -s.CLIP), s.CLIP)
         for place in range(s.SPEEDS):
             means[s.MISSES + place] += speeds[place] * (miss - means[s.MISSES + place])
             means[s.SIZES + place] += speeds[place] * (abs(miss) - means[s.SIZES + place])
