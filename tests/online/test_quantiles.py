@@ -85,7 +85,7 @@ def test_an_overdrawn_account_shuts_the_gate(rng):
 @pytest.mark.parametrize("delay", [0, 20])
 @pytest.mark.parametrize("name", OPPONENTS)
 def test_every_level_covers_against_an_opponent(name, delay):
-    assert coverage_error(*play(new(), OPPONENTS[name], 100_000, delay)) < (0.025 if delay else 0.01)
+    assert coverage_error(*play(new(), OPPONENTS[name], 100_000, delay)) < 0.01
 
 
 @pytest.mark.slow

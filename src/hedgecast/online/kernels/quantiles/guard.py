@@ -10,6 +10,9 @@ from hedgecast.online.kernels.quantiles.state import QuantileState, row_of, vect
 from hedgecast.online.kernels.quantiles.tracker import usual_error
 
 SIGMAS = 3.0  # Of a level's allowance.
+MOST_SHARE = 0.006  # It is never over this share of the rows, and this many times those that are open.
+MOST_PER_OPEN = 10.0
+PROBATION = 1.5  # A claim that was broken earns no more allowance until the stream is this many times as long.
 CREDIT = 1.0  # Of an account, in the same sense.
 STIFFNESS_PER_OPEN = 2.0  # A push must not overshoot while outcomes are on their way.
 LEAST_PUSH = 1e-100
@@ -75,10 +78,13 @@ def settle(state: QuantileState, record: Floats, outcome: float) -> None:
         slack += abs(now - excess[place]) + row[s.IS_GIVEN] * abs(excess[place])
         # A tie may count either way, so it counts in the way that is needed.
         claim[s.BIAS] += level - (outcome < forecast[place] or (outcome == forecast[place] and claim[s.BIAS] > 0))
-        if not now:  # A claim that is being broken earns no more allowance.
+        if now:
+            claim[s.BROKEN_AT] = state.totals[s.ISSUED]
+        elif state.totals[s.ISSUED] > PROBATION * claim[s.BROKEN_AT]:
             claim[s.VARIANCE] += level * (1 - level) * (1 + row[s.MOST_OPEN])
             allowance = 1 + row[s.MOST_OPEN] + SIGMAS * math.sqrt(claim[s.VARIANCE])
-            claim[s.ALLOWANCE] = max(claim[s.ALLOWANCE], allowance)
+            most = MOST_SHARE * state.accounts[s.LOSS, s.ROWS] + MOST_PER_OPEN * (1 + row[s.MOST_OPEN])
+            claim[s.ALLOWANCE] = max(claim[s.ALLOWANCE], min(allowance, most))
     if was_pushed:
         slack += pinball(state.levels, gated, outcome) / max(row[s.PUSH], LEAST_PUSH)
     state.totals[s.SLACK] += slack

@@ -59,6 +59,7 @@ CLAIM = Layout()
 BIAS = CLAIM.field()
 VARIANCE = CLAIM.field(0)
 ALLOWANCE = CLAIM.field(0)
+BROKEN_AT = CLAIM.field(0)  # The last row that found it beyond its allowance.
 
 TOTALS = Layout()
 ISSUED = TOTALS.field(0)

@@ -21,6 +21,8 @@ LONGEST_LEARNING = 20_000.0  # In rows. From then on the rates fall no further.
 OWN_SHARE = 0.5  # Of a level's own step, beside the shift and the stretch that the levels take together.
 FLOOR = 0.02  # Added to each input's mean square, so that a faint one takes no large step.
 STAKES = 0.5  # A row counts by its unit to this power.
+STOPPED_ROWS = 10
+STOPPED_SHARE = 0.01  # Of its usual miss, to which its mean error has fallen.
 MIXING = 1.0
 MEMORY = 3000.0  # Of the experts' regrets, in rows.
 STRETCH_RATE = 0.1
@@ -88,7 +90,10 @@ def _note_inputs(state: QuantileState, raw: Floats, row: Floats) -> None:
     row[s.MEDIAN] = value_at(state.scores, raw, min(max(0.0, state.scores[0]), state.scores[last]))
     row[s.IS_POINT] = raw[last] <= raw[0]
     if row[s.IS_POINT]:
-        row[s.UNIT] = usual_error(state, row) / MEAN_SIZE
+        own = state.means[int(row[s.SERIES])]
+        # Otherwise the quantiles of a series that has stopped, as at zero, would stay a hair away from it for ever.
+        has_stopped = own[s.SEEN] >= STOPPED_ROWS and own[s.ERROR] <= STOPPED_SHARE * own[s.USUAL_MISS]
+        row[s.UNIT] = 0.0 if has_stopped else usual_error(state, row) / MEAN_SIZE
     else:
         row[s.UNIT] = (raw[last] - raw[0]) / (state.scores[last] - state.scores[0])
     inputs = row[s.ROW_INPUTS :]
