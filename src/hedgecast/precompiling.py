@@ -21,6 +21,7 @@ from hedgecast.measure.errors import calibration_error
 from hedgecast.measure.monitor import Monitor
 from hedgecast.measure.summary import Summary
 from hedgecast.online.multiclass import MulticlassRecalibrator
+from hedgecast.online.quantiles import QuantileRecalibrator
 from hedgecast.online.recalibrator import Recalibrator
 from hedgecast.stream.fairness import sums
 from hedgecast.stream.streaming import Streaming
@@ -33,7 +34,7 @@ def precompile(*forecasters: Any) -> None:
     ----------
     *forecasters : Forecaster or LiveRentOrBuy
         Compile only what these need, for single steps, batches and a ledger. They are not changed. With none, it is
-        the measures, the calibrators, both recalibrators and rent or buy, which takes a few minutes the first time.
+        the measures, the calibrators, the recalibrators and rent or buy, which takes a few minutes the first time.
 
     Examples
     --------
@@ -52,7 +53,7 @@ def precompile(*forecasters: Any) -> None:
 
 def _usual_forecasters() -> list[Streaming]:
     """One for each set of kernels."""
-    found: list[Streaming] = [LiveRentOrBuy(price=1)]
+    found: list[Streaming] = [LiveRentOrBuy(price=1), QuantileRecalibrator()]
     for decision in (None, Decision.from_costs({"allow": [0, 2], "block": [1, 1]}, hides="block")):
         found += [Recalibrator(decision=decision), Recalibrator(decision=decision, features="x")]
         found.append(MulticlassRecalibrator(decision=decision, n_classes=2))
@@ -108,3 +109,4 @@ def _for_batches() -> None:
         calibrator.fit(p, y).predict(p)
     Monitor().update(y, p)
     RentOrBuy(price=1).fit(p, 3 * p)
+    Decision.for_quantity(under=1, over=1).act(p, levels=0.5)

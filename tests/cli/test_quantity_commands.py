@@ -104,3 +104,16 @@ def test_a_row_with_only_some_quantiles_is_bad(run, log):
     log.assign(**{"q0.5": log["q0.5"].mask(log.index == 4)}).to_csv("log.csv", index=False)
     assert "row 6, column 'q0.5' is empty" in run.error("audit", *LOG)
     assert run.json("audit", *LOG, "--drop-bad")["rows"] == 299
+
+
+@pytest.mark.slow
+def test_one_command_takes_the_flu_file_to_quantiles_and_a_page(run, real_data):
+    columns = "--quantiles q --outcome admissions --series model --series location --series horizon --lowest 0"
+    times = "--issued-at reference_date --known-at target_end_date"
+    outputs = "--out flu.csv --html flu.html"
+    found = run.json("backtest", real_data / "flu_forecasts.csv.gz", *f"{columns} {times} {outputs}".split())
+    assert found["after"]["pinball_loss"] < 1.01 * found["before"]["pinball_loss"]
+    quantiles = pd.read_csv("flu.csv").filter(like="forecast_q").to_numpy()
+    assert quantiles.shape == (35_340, 23)
+    assert (np.diff(quantiles, prepend=0) >= 0).all()
+    assert "Does each level cover?" in Path("flu.html").read_text(encoding="utf-8")

@@ -32,6 +32,7 @@ def test_ties_are_no_fault_and_crossings_are_counted(rng):
     q[:5, 0] = 99
     found = hc.audit(rng.poisson(means), q, levels=LEVELS)
     assert (found.conclusion, found.crossed) == ("within tolerance", 5)
+    assert [(each.gap, each.p_value) for each in found.levels] == [(0, 1)] * len(LEVELS)
 
 
 def test_a_level_that_too_few_rows_support_is_not_covered(rng):
