@@ -17,7 +17,7 @@ test: lint
 	$(PYTEST) -m "not spark and not postgres and not slow and not site"
 
 test-slow: $(VENV)/.dev
-	$(PYTEST) -m slow tests
+	$(PYTEST) -m slow tests --machine-code
 
 # The tests start a server of their own, in a scratch folder.
 test-postgres: $(VENV)/.dev

@@ -41,6 +41,7 @@ PACKAGES = [
     "river",
     "vowpalwabbit",
     "lightgbm",
+    "mapie",
     "relplot",
     "model-diagnostics",
     "venn-abers",

@@ -5,11 +5,13 @@ import numpy as np
 import hedgecast as hc
 from benchmarks.harness import SPEED, faster, publish, race, table, within
 from benchmarks.quantity_logs import LOGS
-from benchmarks.quantity_peers import each_series, multi_qt, rolling
+from benchmarks.quantity_peers import each_series, mapie_intervals, multi_qt, rolling
 from tests.quantities import LEVELS, OPPONENTS, calibrated, coverage_error, play
 
 RATES = (0.1, 0.02, 0.004)  # The first is MultiQT's default.
 WINDOWS = (30, 150, 1000)
+MAPIE_RATE = 0.01
+MAPIE_ROWS = 20_000  # It takes milliseconds for each.
 
 
 def losses_on(log):
@@ -21,7 +23,9 @@ def losses_on(log):
     forecaster = hc.QuantileRecalibrator(levels=log.levels, lowest=log.lowest)
     ours = forecaster.replay(log.q, log.y, series=log.series, issued_at=log.issued, known_at=log.known)
     by_rate = [loss(each_series(multi_qt, log, rate)) for rate in RATES]
-    return [loss(ours), by_rate[0], min(by_rate), min(loss(each_series(rolling, log, window)) for window in WINDOWS)]
+    by_window = [loss(each_series(rolling, log, window)) for window in WINDOWS]
+    by_mapie = loss(each_series(mapie_intervals, log, MAPIE_RATE)) if len(log.y) <= MAPIE_ROWS else np.nan
+    return [loss(ours), by_rate[0], min(by_rate), min(by_window), by_mapie]
 
 
 def real_logs():
@@ -29,8 +33,8 @@ def real_logs():
     found = {name: losses_on(log) for name, log in logs.items()}
     for title, width in (("**Geometric mean, from quantiles**", 2), ("**The same, from points**", 1)):
         found[title] = np.exp(np.log([found[name] for name, log in logs.items() if log.q.ndim == width]).mean(axis=0))
-    rows = [[name, *(f"{share:.3f}" for share in shares)] for name, shares in found.items()]
-    return table(["Log", "hedgecast", "MultiQT", "At its best rate", "Rolling, at its best window"], rows)
+    rows = [[name, *(f"{share:.3f}".replace("nan", "") for share in shares)] for name, shares in found.items()]
+    return table(["Log", "hedgecast", "MultiQT", "At its best rate", "Rolling, at its best window", "MAPIE"], rows)
 
 
 def opponents():

@@ -1,4 +1,4 @@
-"""Other ways to recalibrate quantiles on a stream, written from their papers. Each learns every series alone."""
+"""Other ways to recalibrate quantiles on a stream. Each learns every series alone."""
 
 import numba
 import numpy as np
@@ -49,4 +49,33 @@ def rolling(q, y, levels, order, ready, window):
                 issued[row, level] += np.quantile(y[past] - q[past, level], levels[level])
     for row in range(len(y)):
         issued[row].sort()
+    return issued
+
+
+def mapie_intervals(q, y, levels, order, ready, rate):
+    """MAPIE's adaptive conformal intervals about the model's median, once a quarter of the series' outcomes are in.
+
+    Until then the model's own quantiles stand. An endless interval is cut back to the largest of those first errors.
+    """
+    from mapie.regression import TimeSeriesRegressor
+    from sklearn.linear_model import LinearRegression
+
+    half = len(levels) // 2
+    medians = q[:, [half]]
+    issued = q.copy()
+    seen = min(len(y) // 4, 500)
+    if seen < 5:
+        return issued
+    first = order[:seen]
+    as_it_is = LinearRegression().fit([[0], [1]], [0, 1])
+    model = TimeSeriesRegressor(as_it_is, method="aci", cv="prefit").fit(medians[first], y[first])
+    largest = np.abs(y[first] - medians[first, 0]).max()
+    options = {"confidence_level": 1 - 2 * levels[:half]}
+    for count in np.unique(ready[ready >= seen]):
+        if len(new := order[seen:count]):
+            model.adapt_conformal_inference(medians[new], y[new], gamma=rate, **options)
+        seen, rows = count, np.flatnonzero(ready == count)
+        ends = model.predict(medians[rows], allow_infinite_bounds=True, **options)[1]
+        found = np.hstack([ends[:, 0], medians[rows], ends[:, 1, ::-1]])
+        issued[rows] = np.sort(found.clip(medians[rows] - largest, medians[rows] + largest))
     return issued
