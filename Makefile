@@ -17,7 +17,7 @@ test: lint
 	$(PYTEST) -m "not spark and not postgres and not slow and not site"
 
 test-slow: $(VENV)/.dev
-	$(PYTEST) -m slow tests --machine-code
+	$(PYTEST) -m "slow and not postgres and not spark" tests
 
 # The tests start a server of their own, in a scratch folder.
 test-postgres: $(VENV)/.dev
