@@ -17,6 +17,8 @@ from hedgecast.cli.ledger.rows import (
     keyed_log,
     outcome_columns,
     storing,
+    what_was_issued,
+    what_was_stored,
 )
 from hedgecast.cli.options import (
     Capacities,
@@ -221,8 +223,7 @@ def forecast(
         new = session.learner.stream.counts.issued - start
     note_rows(log)
     repeated = log.table.n_rows - log.table.n_dropped - log.n_unforecast - new
-    said = f"Issued {new:,} forecasts" + f", and {repeated:,} were stored already" * bool(repeated)
-    return Result({"new": new, "repeated": repeated} | accounting(log), [f"{said}."], wrote=[out])
+    return Result({"new": new, "repeated": repeated} | accounting(log), [what_was_issued(new, repeated)], wrote=[out])
 
 
 def _as_column(actions: list[Any]) -> Any:
@@ -260,8 +261,6 @@ def observe(
             counts.update(new=found.new, repeated=found.repeated, late=found.late)
     if session.is_to_relearn:
         relearn(book)
-    extras = {"were stored already": counts["repeated"], "came after their forecast had expired": counts["late"]}
-    extras["rows have no outcome yet"] = log.n_unresolved
-    extras["are ties, and stay open"] = log.n_tied
-    said = "".join(f" {count:,} {what}." for what, count in extras.items() if count)
-    return Result(dict(counts) | accounting(log), [f"Stored {counts['new']:,} new outcomes.{said}"])
+    others = {"rows have no outcome yet": log.n_unresolved, "are ties, and stay open": log.n_tied}
+    said = what_was_stored(counts["new"], counts["repeated"], counts["late"], others)
+    return Result(dict(counts) | accounting(log), [said])

@@ -10,7 +10,7 @@ import numpy as np
 
 from hedgecast.cli.command import Result
 from hedgecast.cli.forecasters import compact_times
-from hedgecast.cli.ledger.rows import drop, storing, what_was_mended
+from hedgecast.cli.ledger.rows import drop, storing, what_was_issued, what_was_mended, what_was_stored
 from hedgecast.cli.options import Reading
 from hedgecast.cli.quantities import Quantities, accounting, new_columns, new_names, refuse_options
 from hedgecast.cli.reading import opened
@@ -77,8 +77,7 @@ def forecast(
             output.add(log.rows, added)
             new = session.learner.stream.counts.issued - start
     repeated = len(log.rows) - new
-    said = f"Issued {new:,} forecasts" + f", and {repeated:,} were stored already" * bool(repeated)
-    return Result({"new": new, "repeated": repeated} | accounting(log), [f"{said}."], wrote=[out])
+    return Result({"new": new, "repeated": repeated} | accounting(log), [what_was_issued(new, repeated)], wrote=[out])
 
 
 @contextmanager
@@ -122,10 +121,8 @@ def observe(
             drop(log, log.rows, key, found.dropped)
     if session.is_to_relearn:
         relearn(book)
-    extras = {"were stored already": found.repeated, "came after their forecast had expired": found.late}
-    said = "".join(f" {count:,} {what}." for what, count in extras.items() if count)
     counts |= {"new": found.new, "repeated": found.repeated, "late": found.late, "rows_dropped": log.table.n_dropped}
-    return Result(counts, [f"Stored {found.new:,} new outcomes.{said}"])
+    return Result(counts, [what_was_stored(found.new, found.repeated, found.late)])
 
 
 def correct(

@@ -110,6 +110,17 @@ def drop(log: Log | QuantityLog, batch: Batch, key: str, bad: Sequence[BadRow]) 
         batch.leave_out(np.isin(np.arange(len(batch)), [row.place for row in bad]))
 
 
+def what_was_issued(new: int, repeated: int) -> str:
+    """The sentence that ends a file of forecasts."""
+    return f"Issued {new:,} forecasts" + f", and {repeated:,} were stored already" * bool(repeated) + "."
+
+
+def what_was_stored(new: int, repeated: int, late: int, others: Mapping[str, int] | None = None) -> str:
+    """The sentences that end a file of outcomes. `others` counts further rows, by what is to be said of them."""
+    extras = {"were stored already": repeated, "came after their forecast had expired": late, **(others or {})}
+    return f"Stored {new:,} new outcomes." + "".join(f" {count:,} {what}." for what, count in extras.items() if count)
+
+
 def what_was_mended(changed: int, unchanged: int, need_rebuild: int) -> str:
     """The sentence that ends a repair."""
     said = f"Changed {changed:,} rows" + f", and {unchanged:,} were so already" * bool(unchanged)
