@@ -21,6 +21,8 @@ NAMES = [
     "fairness",
     "hiding",
     "context",
+    "grouped",
+    "capacity",
     "slices",
     "batch",
     "decisions",

@@ -38,6 +38,7 @@ TESTS_OF = {
     "online/promises.py": ["tests/online/test_promises.py"],
     "online/kernels/gates.py": ["tests/online/test_no_harm.py"],
     "online/kernels/context.py": ["tests/online/test_context.py"],
+    "online/kernels/pacing.py": ["tests/online/test_capacity.py"],
     "online/kernels/multiclass.py": ["tests/online/test_multiclass.py"],
     "theory/kernels/hedging.py": ["tests/online/test_hedging.py"],
     "theory/kernels/tree.py": ["tests/online/test_multiclass.py"],

@@ -1,5 +1,6 @@
 """`hedgecast backtest`."""
 
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated
@@ -9,13 +10,13 @@ from hedgecast.cli.command import Result
 from hedgecast.cli.deadlines import Scoring
 from hedgecast.cli.forecasters import Forecasting, action_names, compact_times, forecast_columns
 from hedgecast.cli.options import (
+    Acting,
     AnyProb,
     Apart,
     AsOf,
     Cluster,
     Delay,
     File,
-    Hiding,
     Html,
     IssuedAt,
     Labels,
@@ -71,7 +72,7 @@ def backtest(
     seed: Seed = 0,
     forecasting: Forecasting,
     stakes: Stakes,
-    hiding: Hiding,
+    acting: Acting,
     quantities: Quantities,
     amounts: Amounts,
     labels: Labels,
@@ -96,8 +97,10 @@ def backtest(
     rows_late, time_late = (None, given) if isinstance(given, timedelta) else (given, None)
     if (given and known_at) or (rows_late and settle_at):
         raise InputError(f"pass --delay or {'--known-at' if known_at else '--settle-at'}, not both")
-    decision = stakes.decision(hiding.hides)
-    forecaster = forecasting.build(max(len(prob), 2), decision, scale, seed, 1 + len(other_models or ()), hiding)
+    decision = stakes.decision(acting.hides)
+    if acting.capacity and period and not acting.per:
+        acting = replace(acting, per=period)
+    forecaster = forecasting.build(max(len(prob), 2), decision, scale, seed, 1 + len(other_models or ()), acting)
     require_a_delay(forecaster, given, known_at, settle_at)
     if rows_late and issued_at:
         refuse_an_age_with_a_delay(forecaster)

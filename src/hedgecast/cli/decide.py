@@ -41,7 +41,7 @@ from hedgecast.decide.running import Running
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Ints, probabilities, scores
 from hedgecast.inputs.sample import with_zero_weights
-from hedgecast.measure.periods import Period
+from hedgecast.inputs.spans import Period
 from hedgecast.tables.batches import Batch
 from hedgecast.tables.columns import Columns
 from hedgecast.tables.log import Log

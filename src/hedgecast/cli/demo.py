@@ -10,7 +10,7 @@ from hedgecast.cli.backtest import backtest
 from hedgecast.cli.command import Result
 from hedgecast.cli.facts import facts_of
 from hedgecast.cli.forecasters import Forecasting
-from hedgecast.cli.options import Apart, Hiding, Html, Labels, Reading, Stakes, option
+from hedgecast.cli.options import Acting, Apart, Html, Labels, Reading, Stakes, option
 from hedgecast.cli.quantities import Amounts, Quantities
 from hedgecast.cli.reading import check_targets
 from hedgecast.tables.flights import FLIGHTS
@@ -43,7 +43,7 @@ def demo(
         known_at="known_at",
         html=html,
         forecasting=Forecasting(),
-        hiding=Hiding(),
+        acting=Acting(),
         stakes=Stakes(cost=COSTS),
         apart=Apart(),
         quantities=Quantities(),

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 
-from hedgecast.cli.options import Hiding, option, parse_age
+from hedgecast.cli.options import Acting, option, parse_age
 from hedgecast.decide.decision import Decision
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, scores
@@ -47,7 +47,7 @@ class Forecasting:
     )
 
     def build(
-        self, n_classes: int, decision: Decision | None, scale: Any, seed: int | None, models: int, hiding: Hiding
+        self, n_classes: int, decision: Decision | None, scale: Any, seed: int | None, models: int, acting: Acting
     ) -> Forecaster:
         """The forecaster that these options describe."""
         shared: dict[str, Any] = {
@@ -58,15 +58,17 @@ class Forecasting:
         }
         if decision and decision.n_classes != n_classes:
             raise InputError(f"each action needs {n_classes} numbers, one per outcome, and has {decision.n_classes}")
-        if (self.feature or models > 1) and (n_classes > 2 or self.method != "recalibrator"):
-            raise InputError("features and further models are for the recalibrator, with yes-or-no outcomes")
-        if n_classes > 2 and (self.groups or self.method in ("calibeater", "foster-hart")):
-            raise InputError(f"{'--groups' if self.groups else f'--method {self.method}'} is for yes-or-no outcomes")
-        if hiding != Hiding() and self.method != "recalibrator":
-            raise InputError("--hides and --explore are for the recalibrator")
-        shared |= hiding.settings()
+        if (self.feature or models > 1) and self.method != "recalibrator":
+            raise InputError("features and further models are for the recalibrator")
+        if n_classes > 2 and (models > 1 or self.method in ("calibeater", "foster-hart")):
+            raise InputError(f"{'--model' if models > 1 else f'--method {self.method}'} is for yes-or-no outcomes")
+        if acting != Acting() and self.method != "recalibrator":
+            raise InputError("--hides, --explore and --capacity are for the recalibrator")
+        shared |= acting.settings(decision)
         if self.method == "recalibrator" and n_classes > 2:
-            return MulticlassRecalibrator(decision=decision, n_classes=n_classes, scale=scale, **shared)
+            return MulticlassRecalibrator(
+                decision=decision, n_classes=n_classes, groups=self.groups, features=self.feature, scale=scale, **shared
+            )
         if self.method == "recalibrator":
             return Recalibrator(
                 decision=decision, groups=self.groups, features=self.feature, models=models, scale=scale, **shared
@@ -82,8 +84,8 @@ def forecast_columns(forecasts: Floats, n_scores: int, decision: Decision | None
     """A column of forecasts for each column of scores, and then those of `action_names`."""
     p = scores(forecasts)
     columns = [1 - p, p] if n_scores == 2 else list(np.atleast_2d(p.T))
-    if isinstance(forecasts, Forecasts):
-        return [*columns, forecasts.action, forecasts.propensity, forecasts.explored]
+    if isinstance(forecasts, Forecasts) and decision:
+        return [*columns, forecasts.action, *[forecasts.propensity, forecasts.explored] * bool(decision.hides)]
     return columns + ([decision.act(p, data=data)] if decision else [])
 
 

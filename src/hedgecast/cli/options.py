@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import typer
 
 from hedgecast.decide.decision import Decision
 from hedgecast.inputs import InputError
+from hedgecast.inputs.spans import Period
 from hedgecast.measure.conclusions import Conclusion
-from hedgecast.measure.periods import Period
 from hedgecast.tables.outcomes import Meanings
 
 
@@ -207,8 +207,8 @@ class Stakes:
 
 
 @dataclass(frozen=True)
-class Hiding:
-    """The options for a decision whose actions hide outcomes."""
+class Acting:
+    """The options for a decision whose actions are limited, or hide outcomes."""
 
     hides: Annotated[
         list[str] | None,
@@ -221,10 +221,24 @@ class Hiding:
     explore_up_to: Annotated[
         float | None, option("Never explore a row on which that could lose more than this.", "STAKE", "A decision")
     ] = None
+    capacity: Annotated[
+        list[str] | None,
+        option(
+            "The most rows that an action may get in each period, as in review=200. Repeatable.", "NAME=N", "A decision"
+        ),
+    ] = None
+    per: Annotated[
+        str | None,
+        option(
+            "That period: day by default, week, month, year, a length such as 8h, or a number.", "PERIOD", "A decision"
+        ),
+    ] = None
 
-    def settings(self) -> dict[str, float]:
+    def settings(self, decision: Decision | None) -> dict[str, Any]:
         """Those of a recalibrator that were given."""
-        given = {"explore": self.explore, "explore_up_to": self.explore_up_to}
+        given: dict[str, Any] = {"explore": self.explore, "explore_up_to": self.explore_up_to}
+        given["capacity"] = parse_capacity(self.capacity, decision)
+        given["period"] = self.per if self.per in get_args(Period) else parse_age(self.per, "--per")
         return {name: value for name, value in given.items() if value is not None}
 
 

@@ -17,7 +17,7 @@ from hedgecast.decide.quantile_comparison import compare_quantiles
 from hedgecast.decide.quantity import QuantityDecision
 from hedgecast.inputs import InputError
 from hedgecast.inputs.labels import crossed
-from hedgecast.measure.periods import Period
+from hedgecast.inputs.spans import Period
 from hedgecast.measure.quantile_audit import audit_quantiles
 from hedgecast.online.delays import require_a_delay
 from hedgecast.online.loss_backtesting import Replayed, timing_of
@@ -32,9 +32,9 @@ from hedgecast.views import blocks_of
 _PANEL = "Quantities"
 # The options that mean nothing for a quantity.
 FOR_PROBABILITIES = {
-    *("--prob", "--scale", "--trials", "--reference", "--feature", "--model", "--models", "--n-classes", "--method"),
+    *("--prob", "--scale", "--trials", "--reference", "--model", "--models", "--n-classes", "--method"),
     *("--positive", "--negative", "--classes", "--ties", "--predicted", "--void", "--on-expiry", "--as-of"),
-    *("--cost", "--utility", "--hides", "--explore", "--explore-up-to", "--capacity", "--row-price"),
+    *("--cost", "--utility", "--hides", "--explore", "--explore-up-to", "--capacity", "--per", "--row-price"),
     *("--fail-above", "--fail-ratio", "--within-periods"),
 }
 
@@ -108,11 +108,12 @@ class Amounts:
         self, levels: list[float] | None, forecasting: Forecasting, seed: int | None
     ) -> QuantileRecalibrator:
         """The one that these options describe."""
-        require(not forecasting.groups, "for a quantity, give --series in place of --groups")
         return QuantileRecalibrator(
             levels=levels,
             decision=self.decision(),
             lowest=self.lowest,
+            groups=forecasting.groups,
+            features=forecasting.feature,
             seed=seed,
             settle_after=parse_age(forecasting.settle_after, "--settle-after"),
             expire_after=parse_age(forecasting.expire_after, "--expire-after"),
@@ -225,15 +226,28 @@ def backtest(
     late = parse_delay(delay)
     blank = source.amounts.forecaster(None, forecasting, seed)
     require_a_delay(blank, late, roles["known_at"], roles["settle_at"])
-    with source.open(outcome, series, compact=compact_times(blank), **roles) as (log, _, levels):
+    groups, features = blank.groups or (), blank.features or ()
+    with source.open(outcome, [*series, *groups], features=features, compact=compact_times(blank), **roles) as (
+        log,
+        _,
+        levels,
+    ):
         forecaster = source.amounts.forecaster(levels, forecasting, seed)
         judging = _judging(log, source.amounts)
         times = timing_of(forecaster, late, judging["times"], log.times("known_at"), log.times("settle_at"))
-        inputs = {"series": log.named("labels", series), "data": judging["data"]}
+        inputs = {"series": log.named("labels", series), "groups": log.named("labels", groups), "data": judging["data"]}
         with extending(log.table, out, new_names(forecaster, prefix)) as output:
             check_targets(log.table.files, out, model, html)
             is_known = ~np.isnan(log.rows["y"])
-            replayed = Replayed.of(forecaster, log.quantiles(), log.rows["y"], is_known, **times, **inputs)
+            replayed = Replayed.of(
+                forecaster,
+                log.quantiles(),
+                log.rows["y"],
+                is_known,
+                features=log.named("features", features),
+                **times,
+                **inputs,
+            )
             output.add(log.rows, new_columns(replayed.forecasts))
         counts = accounting(log)
     if model:

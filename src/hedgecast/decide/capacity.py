@@ -10,8 +10,9 @@ import scipy
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, Ints, aligned
 from hedgecast.inputs.options import whole
+from hedgecast.inputs.spans import Period
 from hedgecast.inputs.times import look_like_unix_times, moments
-from hedgecast.measure.periods import Period, check_period, label_ticks
+from hedgecast.measure.periods import check_period, label_ticks
 from hedgecast.measure.ticks import DAY
 
 

@@ -16,9 +16,9 @@ from hedgecast.inputs.labels import Coded
 from hedgecast.inputs.matching import own_words
 from hedgecast.inputs.options import generator
 from hedgecast.inputs.sample import with_zero_weights, without_zero_weights
+from hedgecast.inputs.spans import Period
 from hedgecast.measure.audit import Audit, audit, with_outcome_names
 from hedgecast.measure.findings import DecisionCost
-from hedgecast.measure.periods import Period
 from hedgecast.measure.summary import Summary
 
 EXACT_CELLS = 3_000_000

@@ -23,6 +23,7 @@ from hedgecast.inputs.labels import Classes, Label, is_missing
 from hedgecast.inputs.matching import classes_for
 from hedgecast.inputs.options import generator, whole
 from hedgecast.inputs.sample import Sample, Ties, with_zero_weights, without_zero_weights
+from hedgecast.inputs.spans import Period
 from hedgecast.inputs.times import Delay, delay_in_seconds, moments
 from hedgecast.inputs.trials import Trials
 from hedgecast.measure.audit import group_codes
@@ -32,7 +33,7 @@ from hedgecast.measure.dependence import Dependence, dependence_of
 from hedgecast.measure.errors import binary_views, binned_error
 from hedgecast.measure.evidence import units_of
 from hedgecast.measure.gaps import QUARTERS
-from hedgecast.measure.periods import Period, check_period, label_ticks, period_starts
+from hedgecast.measure.periods import check_period, label_ticks, period_starts
 from hedgecast.measure.quantile_audit import check_kind
 from hedgecast.measure.scores import squared_errors, surprises
 from hedgecast.measure.significance import judge_rows

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from hedgecast.backtesting.concluding import GainConclusion
+from hedgecast.inputs.spans import Period
 from hedgecast.measure.findings import Units
 from hedgecast.measure.intervals import Estimate
-from hedgecast.measure.periods import Period
 from hedgecast.results import Reported
 
 

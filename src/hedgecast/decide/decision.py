@@ -19,10 +19,10 @@ from hedgecast.inputs.arrays import Bools, Floats, Ints, Scale, class_count, pro
 from hedgecast.inputs.labels import Classes, Label, outcomes
 from hedgecast.inputs.matching import column_names, refuse_class_numbers_out_of_order
 from hedgecast.inputs.sample import Sample, Ties, with_zero_weights, without_zero_weights
+from hedgecast.inputs.spans import Period
 from hedgecast.inputs.trials import Trials
 from hedgecast.measure.findings import DecisionCost
 from hedgecast.measure.order import Order
-from hedgecast.measure.periods import Period
 from hedgecast.measure.tally import Tally
 from hedgecast.saving import Saveable
 from hedgecast.threads import BLOCK_ROWS

@@ -23,6 +23,7 @@ from hedgecast.ledger.schema import (
     EarlierReports,
     JournalRows,
     OpenRows,
+    PeriodRows,
     Record,
     RuledRows,
     Rulings,
@@ -365,6 +366,16 @@ class Database(ABC):
     def drop_all_open(self) -> None:
         """Drop all the saved open forecasts."""
         self.rows("DELETE FROM open")
+
+    def periods(self, first: float = -math.inf, last: float = math.inf) -> PeriodRows:
+        """Those that start from one time to another, oldest first."""
+        return self._select(PeriodRows, ("start", "json"), "start >= ? AND start <= ? ORDER BY start", first, last)
+
+    def put_period(self, start: float, text: str) -> None:
+        """Add or replace one. Of two transactions that do so at once, the second is tried again."""
+        self.rows(
+            "INSERT INTO periods VALUES (?, ?) ON CONFLICT (start) DO UPDATE SET json = excluded.json", start, text
+        )
 
     def whole_table(self, table: type[R], size: int) -> Iterator[R]:
         """Every row of a table, a page at a time."""

@@ -75,6 +75,8 @@ def table_of(present: Present, stored: RuledRows, issued: list[Any], names: list
     columns["settle_at"] = _times(stored.settle_at, unit)
     columns["deadline"] = _times(stored.deadline(forecaster.stream.settling.age), unit)
     columns["taken"] = _actions(taken_with(stored, issued), names)
+    if algorithm.period is not None:
+        columns["raw_action"] = _actions(actions.of_cells(stored.raw_action), names)
     if acted is not None:
         columns["propensity"] = pa.array(acted.issued.propensity)
         columns["explored"] = pa.array(acted.issued.explored)

@@ -13,7 +13,7 @@ from hedgecast.ledger import actions
 from hedgecast.ledger.schema import StoredRows
 from hedgecast.stream.hiding import Choices
 
-COLUMNS: tuple[str, ...] = (*actions.COLUMNS, "propensity", "explored", "taken")  # That `Acted.of` reads.
+COLUMNS: tuple[str, ...] = (*actions.COLUMNS, "propensity", "explored", "taken", "raw_action")  # That `Acted.of` reads.
 OVERDUE_SIGMAS = 3.0
 
 
@@ -43,7 +43,12 @@ class Acted:
         hidden = is_hiding[numbers]
         propensity = np.where(np.isnan(stored.propensity), ~hidden, stored.propensity)
         taken = decision.numbers_of(taken_with(stored, issued)) if any(stored.taken) else numbers
-        return cls(Choices(numbers, propensity, stored.explored, hidden), taken, taken != numbers, is_hiding[taken])
+        raw = np.full(len(numbers), -1)
+        if any(stored.raw_action):
+            raw = decision.numbers_of(actions.of_cells(stored.raw_action))
+        return cls(
+            Choices(numbers, propensity, stored.explored, hidden, raw), taken, taken != numbers, is_hiding[taken]
+        )
 
     @property
     def is_unseen(self) -> Bools:

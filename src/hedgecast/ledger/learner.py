@@ -68,6 +68,8 @@ class Notes:
         The highest id that has been erased or pruned.
     vacancies : list
         The places of the outcomes that have been taken out, each as a `Vacancy`.
+    limited_until : float or None
+        The end of the latest period whose limit a call has set.
     """
 
     last_id: int = -1
@@ -84,6 +86,7 @@ class Notes:
     gaps: list[Any] = field(default_factory=list)
     last_removed: int = -1
     vacancies: list[Any] = field(default_factory=list)
+    limited_until: float | None = None
 
 
 @dataclass(frozen=True)
@@ -208,9 +211,9 @@ class Learner:
         )
 
     def acted(self, stored: StoredRows) -> hiding.Acted | None:
-        """What was done with stored forecasts, if an action may hide their outcomes."""
+        """What was done with stored forecasts, if an action is limited or may hide their outcomes."""
         decision = actions.decision_of(self.forecaster)
-        if decision is None or not decision.hides:
+        if decision is None or self.algorithm.choice_at is None:
             return None
         issued = actions.issued_with(self.database, stored, self.first_kept.id, self.forecaster)
         return hiding.Acted.of(decision, stored, issued)
@@ -218,7 +221,11 @@ class Learner:
     def as_chosen(self, rows: Rows, acted: hiding.Acted | None) -> Rows:
         """The same rows, which now keep the choices that they were issued with."""
         if acted is not None:
-            rows.record[:, self.algorithm.choice_at] = acted.issued.as_cells()
+            acted.issued.write(rows.record[:, self.algorithm.choice_at])
+            if (
+                self.algorithm.period is not None
+            ):  # A row that had no action, or one that is gone, is chosen for afresh.
+                rows.record[acted.issued.action < 0, self.algorithm.choice_at] = 0
         return rows
 
     def is_unseen(self, ids: Ints) -> Bools:
@@ -260,9 +267,19 @@ class Learner:
         crowded_at = self.database.open_deadline(now, self.most_held)
         return max(int(np.searchsorted(times[:count], crowded_at, side="right")), 1)
 
-    def play(self, new: Rows, unit: Unit) -> Floats:
-        """Issue forecasts, and return their records. Their times are moved up to the clock."""
-        return self._issue(new, unit, NO_REPORTS, None)
+    def play(self, new: Rows, unit: Unit, issued: Floats | None = None) -> Floats:
+        """Issue forecasts, which may have been rehearsed, and return their records. Times are moved up to the clock."""
+        return self._issue(new, unit, NO_REPORTS, issued)
+
+    def rehearse(self, new: Rows, unit: Unit) -> Floats:
+        """The records that `play` would return. Nothing changes."""
+        self.make_room(new.issued)
+        twin = copy.copy(self)
+        twin.stream = self.stream.twin(math.inf)
+        twin.algorithm = twin.stream.algorithm
+        twin.pending = self.pending.twin(twin.stream)
+        twin.notes = copy.copy(self.notes)
+        return twin.play(new.take(np.arange(len(new))), unit)
 
     def play_stored(self, rows: Rows, unit: Unit, reports: Reports, issued: Floats | None) -> None:
         """Take stored forecasts, by rising id, and the outcomes that came among or after them.
@@ -344,6 +361,7 @@ class Learner:
         self.notes.reports = old.notes.reports
         self.notes.last_batch = old.notes.last_batch
         self.notes.last_removed = old.notes.last_removed
+        self.notes.limited_until = old.notes.limited_until
         self.identity = old.identity
         self.must_be_saved = True
         if keeps_promise:
@@ -455,6 +473,7 @@ class Learner:
         clock = self.stream.clock
         start = clock.now if unit == clock.unit else -math.inf
         given = new.issued.copy()
+        self.algorithm.note_times(new.record, given)
         if len(reports.id):
             np.maximum.at(new.issued, places, reports.known)
         new.issued[:] = np.maximum.accumulate(np.maximum(new.issued, start))

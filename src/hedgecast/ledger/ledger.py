@@ -15,9 +15,11 @@ from hedgecast.inputs.times import Moment, moment
 from hedgecast.ledger import actions, events, write
 from hedgecast.ledger.database import Access, new_identity
 from hedgecast.ledger.handle import relearn, version_name
+from hedgecast.ledger.issuing import Answers, NewForecasts
 from hedgecast.ledger.keys import Keys
 from hedgecast.ledger.learner import Learner
 from hedgecast.ledger.mending import Mending
+from hedgecast.ledger.periods import bring_along
 from hedgecast.ledger.reporting import Reporting
 from hedgecast.ledger.results import Observed
 from hedgecast.ledger.schema import TABLES
@@ -94,6 +96,7 @@ class Ledger(Mending, Reporting):
             database.count_from(forecaster.stream.counts.issued, 1)
             database.put_state({"origin": text, "identity": new_identity()})
             Learner(database, copy).save()
+            bring_along(database, copy)
         if silent := sum(outcome == UNKNOWN for _, _, outcome, *_ in forecaster.stream.memory.entries.values()):
             fate = "expire as if silent" if forecaster.stream.settling.has_deadline else "stay open"
             warnings.warn(f"{silent:,} earlier forecasts have no outcome and no key, so they will {fate}", stacklevel=2)
@@ -140,6 +143,7 @@ class Ledger(Mending, Reporting):
         at: Moment | None = None,
         settle_at: Moment | None = None,
         data: Any = None,
+        capacity: Mapping[Any, int] | None = None,
         version: str | None = None,
         allow_jump: bool = False,
     ) -> Issued:
@@ -153,6 +157,8 @@ class Ledger(Mending, Reporting):
             As in `Forecaster.forecast`. For a time-out, `data` may give the row's "price", and `p` is the buy time.
         series
             As in `QuantileRecalibrator.forecast`.
+        capacity
+            As in `forecast_many`.
         version : str, optional
             That of the model. By default, the one that `retrained` last named.
         allow_jump : bool, default False
@@ -174,9 +180,9 @@ class Ledger(Mending, Reporting):
         def work(session: Session) -> Issued:
             forecaster = session.learner.forecaster
             algorithm = forecaster.algorithm
-            record = algorithm.start_record(score, _labels(algorithm, groups, series), True)
+            record = algorithm.start_record(score, _labels(algorithm, groups, series, None), True)
             algorithm.note_features(record, features)
-            batch = write.NewForecasts(
+            batch = NewForecasts(
                 _scores(algorithm, None if score is None else [score], 1),
                 lambda rows: record[None],
                 forecaster.amounts_in(data, [key]),
@@ -184,6 +190,7 @@ class Ledger(Mending, Reporting):
                 None if settle_at is None else [settle_at],
                 version_name(version),
                 allow_jump,
+                capacity,
             )
             answers, _ = write.forecast(session, Keys([key], "key"), batch)
             return _issued(key, answers)
@@ -211,7 +218,7 @@ class Ledger(Mending, Reporting):
         with self.sessions.open(Access.READ, Needs.SETTINGS) as session:
             learner = session.learner
             stored = write.look_up(session, keys, *write.answer_columns(learner))
-            answers = write.Answers.blank(learner.algorithm, 1)
+            answers = Answers.blank(learner.algorithm, 1)
             if keys.good.all():
                 answers.put_stored(slice(None), learner, stored)
         keys.settle()  # Outside the session, where a failure would cost this process its learner.
@@ -261,7 +268,7 @@ class Ledger(Mending, Reporting):
         allow_jump: bool = False,
         drop_bad: bool = False,
     ) -> Forecasts:
-        """`forecast` for each row in turn, in one transaction.
+        """`forecast` for each row in turn, in one transaction. What is left of a capacity goes where it gains most.
 
         Parameters
         ----------
@@ -276,8 +283,9 @@ class Ledger(Mending, Reporting):
         at : time or array-like, optional
             One time for all the rows, or one per row.
         capacity : mapping, optional
-            The most rows of this call that some actions may get, as in `Decision.act`. Repeated keys keep their
-            actions, which count towards it.
+            The most rows that some actions may get in these rows' periods, counting those that have had them. It
+            holds for the later calls in those too. If the forecaster has no capacity of its own, the period is a day
+            or, without dates, this call.
         version, allow_jump
             As in `forecast`.
         drop_bad : bool, default False
@@ -306,8 +314,8 @@ class Ledger(Mending, Reporting):
             forecaster = session.learner.forecaster
             algorithm = forecaster.algorithm
             names = Keys(keys, "keys", drop_bad)
-            records = records_for(algorithm, p, _labels(algorithm, groups, series), features, keys)
-            batch = write.NewForecasts(
+            records = records_for(algorithm, p, _labels(algorithm, groups, series, keys), features, keys)
+            batch = NewForecasts(
                 _scores(algorithm, p, len(names)),
                 records,
                 forecaster.amounts_in(data, keys),
@@ -448,16 +456,15 @@ class Ledger(Mending, Reporting):
         self.sessions.run(lambda session: events.advance(session, *moment(to, "to")))
 
 
-def _issued(key: str | int, answers: write.Answers) -> Issued:
+def _issued(key: str | int, answers: Answers) -> Issued:
     p = answers.forecasts[0] if answers.forecasts.ndim > 1 else float(answers.forecasts[0])
     return Issued(key, p, answers.actions[0], float(answers.propensity[0]), bool(answers.explored[0]))
 
 
-def _labels(algorithm: Algorithm, groups: Any, series: Any) -> Any:
-    """A ledger stores a row's series as it does its groups."""
-    if isinstance(algorithm.groups, Series):
-        require(groups is None, "this ledger forecasts a quantity: give series= in place of groups=")
-        return series
+def _labels(algorithm: Algorithm, groups: Any, series: Any, keys: Any) -> Any:
+    """Those of a batch with these keys, or else of one row. A ledger stores a series as it does a group."""
+    if isinstance(own := algorithm.groups, Series):
+        return own.row_with(series, groups) if keys is None else own.columns_with(series, groups, keys)
     require(series is None, "series= is for a ledger that keeps a QuantileRecalibrator")
     return groups
 

@@ -15,6 +15,11 @@ FIGURES = {
     "observed_rate": ("base_rate", "How often the outcome was a yes."),
     "audited_rows": ("rows", "The rows in these figures."),
 }
+CAPACITY = {
+    "limit": "The most rows that an action may get in the latest period.",
+    "used": "The rows that have had it in that period.",
+    "worth": "What one more unit would save in a period.",
+}
 
 
 class _Gauges:
@@ -62,6 +67,8 @@ def exposition(status: LedgerStatus, ledger: str) -> str:
     gauge("regret", "The swap regret per row, in the decision's units.", "", {"": own.regret})
     gauge("regret_bound", "What is promised for that regret.", "", {"": own.regret_bound})
     gauge("rows_needing_rebuild", "Repaired rows that the learner has wrong.", "", {"": status.need_rebuild})
+    for name, meaning in CAPACITY.items() if own.capacity else ():
+        gauge(f"capacity_{name}", meaning, "action", {str(each.action): getattr(each, name) for each in own.capacity})
     if status.losses:
         gauge("loss", "The mean loss of the forecasts that have closed.", "", {"": status.losses.loss})
         return gauges.text()

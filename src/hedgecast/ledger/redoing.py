@@ -11,7 +11,7 @@ from hedgecast.ledger.relearning import Relearning
 from hedgecast.ledger.resending import vacancies_in
 from hedgecast.ledger.session import Session
 from hedgecast.ledger.undoing import InForce
-from hedgecast.online.context import ContextRecalibration
+from hedgecast.online.context import Contextual
 from hedgecast.saving import require, usable_text
 
 
@@ -78,7 +78,7 @@ def _first_learner(old: Learner, before_first: int, checkpoint: Checkpoint | Non
     learner = Learner(database, origins.present_one(database, old.forecaster))
     learner.stream.watch.is_upgraded = False  # The whole history is learned fairly.
     learner.first_kept = old.first_kept
-    if isinstance(learner.algorithm, ContextRecalibration) and isinstance(old.algorithm, ContextRecalibration):
+    if isinstance(learner.algorithm, Contextual) and isinstance(old.algorithm, Contextual):
         learner.algorithm.learned_as_labels = old.algorithm.learned_as_labels  # The history was stored that way.
 
     # Row numbers go on from those of a warm start and of the pruned rows.

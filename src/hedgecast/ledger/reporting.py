@@ -3,6 +3,7 @@
 from typing import Any
 
 from hedgecast.inputs import InputError
+from hedgecast.inputs.spans import Period
 from hedgecast.inputs.times import Age
 from hedgecast.ledger import export, journal
 from hedgecast.ledger.database import Access
@@ -12,7 +13,6 @@ from hedgecast.ledger.results import LedgerStatus
 from hedgecast.ledger.session import Needs
 from hedgecast.ledger.status import status
 from hedgecast.measure.audit import Audit
-from hedgecast.measure.periods import Period
 from hedgecast.saving import require
 
 

@@ -190,6 +190,7 @@ class StoredRows(Record, table="forecasts"):
     freed_key = texts().added_in(4)
     pruned = flags().added_in(4)  # It is in an archive. It stays, without its key, while a learner still needs it.
     at_checkpoint = blobs().added_in(4)  # If it was open at the checkpoint, what `OpenRows` had of it.
+    raw_action = texts().added_in(4)  # As JSON: that of the raw score, under the forecaster's own capacity.
 
     # All that a learner needs in order to go through a row again.
     INPUTS = ("id", "score", "groups", "features", "amounts", "forecast", "issued_at", "dated_at", "settle_at")
@@ -317,6 +318,13 @@ class JournalRows(Record, table="journal", since=2):
     repeats = blobs().added_in(4)  # What the call said that the ledger had already, as `Said.packed` gives it.
 
 
+class PeriodRows(Record, table="periods", since=4):
+    """What a capacity has allowed in each period, and what has been used. Writers that use it meet on this row."""
+
+    start = reals(constraint="PRIMARY KEY")
+    json = texts()
+
+
 class StateRows(Record, table="state"):
     """Saved texts, by name: the learner's parts, and the forecaster as it began."""
 
@@ -324,7 +332,7 @@ class StateRows(Record, table="state"):
     json = texts()
 
 
-TABLES = (StateRows, StoredRows, EarlierReports, Rulings, OpenRows, JournalRows)
+TABLES = (StateRows, StoredRows, EarlierReports, Rulings, OpenRows, JournalRows, PeriodRows)
 UNSAVED = "work IS NOT NULL"
 INDEXES = (
     "CREATE INDEX IF NOT EXISTS due ON open (deadline) WHERE deadline IS NOT NULL",

@@ -14,6 +14,7 @@ from hedgecast.decide.rent_or_buy.live import LiveRentOrBuy
 from hedgecast.inputs.arrays import Bools, Floats, Ints, probabilities, scores
 from hedgecast.inputs.clusters import Clusters, read_clusters
 from hedgecast.inputs.labels import crossed, factorize
+from hedgecast.inputs.spans import Period
 from hedgecast.inputs.times import Age, Unit, age, as_times
 from hedgecast.ledger import actions, hiding, journal
 from hedgecast.ledger.costs import Costs
@@ -22,13 +23,14 @@ from hedgecast.ledger.hiding import Acted, Unanswered
 from hedgecast.ledger.latest import Latest
 from hedgecast.ledger.learner import Present
 from hedgecast.ledger.losses import losses_in, time_outs_in
+from hedgecast.ledger.periods import capacity_status
 from hedgecast.ledger.results import MOST_UNSEEN, Alarm, HiddenStatus, LedgerStatus, VersionStatus
 from hedgecast.ledger.schema import NO_ID, RuledRows, StoredRows
 from hedgecast.ledger.times import last_id_before, stamp_from
 from hedgecast.ledger.undoing import Withdrawals, first_with_its_settings
 from hedgecast.measure.audit import Audit
 from hedgecast.measure.conclusions import check_tolerance
-from hedgecast.measure.periods import Period, check_period
+from hedgecast.measure.periods import check_period
 from hedgecast.measure.ticks import DAY
 from hedgecast.online.promises import without_costs
 from hedgecast.saving import require
@@ -52,7 +54,8 @@ def status(
         entries = journal.log(database, "acknowledge")
         rebuilds = journal.entries(database, "rebuild")
         withdrawals = Withdrawals.of(database)
-        was_capped = bool(database.state(actions.CAPPED))
+        was_capped = bool(database.state(actions.CAPPED)) and forecaster.algorithm.period is None
+        capacity = capacity_status(database, present)
     audits = _Audits(forecaster, present.notes.last_id - after_id)
     conduct = _Conduct(present, withdrawals, first_with_its_settings(rebuilds))
     time_outs = losses = None
@@ -65,17 +68,19 @@ def status(
         for page in closed:
             audits.add(page.stored, page.acted if forecaster.algorithm.choice_at else None)
             conduct.add(page)
-    own = present.status
+    own = replace(present.status, capacity=capacity)
     cost = conduct.costs.per_row(conduct.unanswered.overdue_stand_for) if conduct.costs and not own.is_stalled else None
     if was_capped or conduct.counts["capped"]:
         own = without_costs(
-            own, "a capacity has kept rows from their best action, so no regret or extra cost is stated"
+            own,
+            "a call's capacity has kept rows from their best action, so no regret or extra cost is stated. Give the "
+            "forecaster the capacity, and its extra cost is",
         )
 
     def audit_of(collector: Collector) -> Audit:
         found = collector.audit(period, tolerance)
         # An audit's own cost is that of the rows in it, which would pass for that of them all.
-        is_of_all = cost is not None and not forecaster.algorithm.choice_at
+        is_of_all = cost is not None and not (forecaster.algorithm.choice_at or was_capped)
         return found if is_of_all or found.decision is None else replace(found, decision=None)
 
     has_scores = forecaster.algorithm.takes_score and forecaster.algorithm.kind.is_probability
@@ -280,7 +285,7 @@ class _Conduct:
     def _was_capped(self, stored: RuledRows, acted: Acted) -> Bools:
         """For a ledger that did not note it: whether each row was issued with another action than its best."""
         decision = actions.decision_of(self.present.forecaster)
-        if decision is None or decision.hides:
+        if decision is None or self.present.forecaster.algorithm.choice_at:
             return np.zeros(len(stored), bool)
         best = decision.choose(scores(stored.forecast), stored.amounts if decision.columns else None)
         return np.asarray((acted.issued.action != best) & (stored.id >= self.own_from))

@@ -2,78 +2,28 @@
 
 import math
 import warnings
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
-from hedgecast.decide.capacity import Capacity
 from hedgecast.inputs.arrays import Bools, Floats, Ints
 from hedgecast.inputs.times import show
 from hedgecast.ledger import actions, hiding, resending
 from hedgecast.ledger.database import Database
+from hedgecast.ledger.issuing import Answers, NewForecasts, issue
 from hedgecast.ledger.journal import Reports
 from hedgecast.ledger.keys import BadRow, Keys
 from hedgecast.ledger.learner import Learner
+from hedgecast.ledger.rationing import check_capacity
 from hedgecast.ledger.reports import Said
 from hedgecast.ledger.results import Observed
 from hedgecast.ledger.retries import counted, digest_of, is_retry
 from hedgecast.ledger.schema import NO_ID, StoredRows
 from hedgecast.ledger.session import Call, Session
 from hedgecast.ledger.times import Times, Timing, is_before_its_forecast
-from hedgecast.stream.algorithm import Algorithm
-from hedgecast.stream.clock import settling_times
-from hedgecast.stream.hiding import Choices
-from hedgecast.stream.pending import Rows
-from hedgecast.stream.records import RecordMaker
 from hedgecast.stream.settling import UNKNOWN, Outcomes
 
 COMPARED = {"score": "another score", "groups": "other groups", "features": "other features", "amounts": "other costs"}
-
-
-@dataclass(frozen=True)
-class NewForecasts:
-    """The checked inputs of a batch of forecasts."""
-
-    scores: Floats | None
-    records: RecordMaker
-    amounts: Floats | None
-    times: Times | None
-    settle_at: Any
-    version: str | None
-    allow_jump: bool
-    capacity: Mapping[Any, int] | None = None
-
-
-class Answers(NamedTuple):
-    """For each row of a call, what was issued. One that is dropped has NaN, None and False."""
-
-    forecasts: Floats
-    actions: NDArray[Any]
-    propensity: Floats
-    explored: Bools
-
-    @classmethod
-    def blank(cls, algorithm: Algorithm, count: int) -> Self:
-        """For rows that have yet to be answered."""
-        forecasts = np.full((count, *algorithm.kind.shape), np.nan)
-        return cls(forecasts, np.full(count, None), np.full(count, np.nan), np.zeros(count, bool))
-
-    def put(self, places: Any, forecasts: Floats, names: Any, choices: Choices | None) -> None:
-        """Answer some rows."""
-        self.forecasts[places] = forecasts
-        self.actions[places] = names
-        self.propensity[places] = 1.0 if choices is None else choices.propensity
-        if choices is not None:
-            self.explored[places] = choices.explored
-
-    def put_stored(self, places: Any, learner: Learner, stored: StoredRows) -> None:
-        """Answer some rows with what is stored for them, in the `answer_columns`."""
-        names = actions.issued_with(learner.database, stored, learner.first_kept.id, learner.forecaster)
-        acted = learner.acted(stored)
-        self.put(places, stored.forecast, names, None if acted is None else acted.issued)
 
 
 def answer_columns(learner: Learner) -> tuple[str, ...]:
@@ -84,6 +34,7 @@ def answer_columns(learner: Learner) -> tuple[str, ...]:
 def forecast(session: Session, keys: Keys, batch: NewForecasts) -> tuple[Answers, tuple[BadRow, ...]]:
     """Issue a forecast for each new key, and give the stored one for each other. The rows that it drops come second."""
     learner = session.learner
+    check_capacity(learner, batch.capacity)
     given, records = _as_stored(learner, keys, batch)
     stored = session.database.by_key(
         keys.texts, "score", "groups", "features", "void", "batch", *answer_columns(learner)
@@ -100,7 +51,7 @@ def forecast(session: Session, keys: Keys, batch: NewForecasts) -> tuple[Answers
     answers = Answers.blank(learner.algorithm, len(keys))
     if (is_repeated := is_stored & is_first & keys.good).any():
         answers.put_stored(is_repeated, learner, stored.take(is_repeated))
-    limits = actions.room_left(learner.forecaster, batch.capacity, answers.actions[is_repeated])
+    had = answers.actions[is_repeated]
     new = np.flatnonzero(~is_stored & is_first & keys.good)
     call = None
     if len(keys) > 1:  # A single forecast that is asked for again is a retry, or a look at what was issued.
@@ -111,10 +62,10 @@ def forecast(session: Session, keys: Keys, batch: NewForecasts) -> tuple[Answers
     if len(heirs := new[is_free[new]]):
         resending.free_keys(learner, withdrawn_ids[heirs])
     if len(new) == len(keys) > 0:
-        answers = _issue(session, given, records, batch, limits, call, details)
+        answers = issue(session, given, records, batch, had, call, details)
     elif len(new):
         own_records = None if records is None else records[new]
-        issued = _issue(session, given.take(new), own_records, _part_of(batch, new), limits, call, details)
+        issued = issue(session, given.take(new), own_records, _part_of(batch, new), had, call, details)
         for column, values in zip(answers, issued, strict=True):
             column[new] = values
     elif call and details and not is_retry(session.database, call.digest):
@@ -251,85 +202,6 @@ def _part_of(batch: NewForecasts, places: Ints) -> NewForecasts:
         times=batch.times and batch.times.take(places),
         settle_at=None if batch.settle_at is None else np.asarray(batch.settle_at)[places],
     )
-
-
-def _issue(
-    session: Session,
-    given: StoredRows,
-    records: Floats | None,
-    batch: NewForecasts,
-    limits: Capacity | None,
-    call: Call | None,
-    details: dict[str, Any],
-) -> Answers:
-    """Issue and store a forecast and an action for each of the `given` rows."""
-    learner = session.learner
-    database = session.database
-    count = len(given)
-    dated, unit = Timing(learner).of_forecasts(batch.times, count, batch.allow_jump)
-    settle_at = settling_times(batch.settle_at, dated, unit)
-    # How a ledger tells time, and where its watch begins, is settled once, by one writer.
-    # A large batch is saved as it goes.
-    must_save = learner.dated != (batch.times is not None) or count > learner.most_held
-    must_save |= learner.stream.watch.is_upgraded
-    ids = database.new_ids(learner.notes.last_id, count)
-    if must_save or ids[0] < learner.next_id:
-        learner.must_know_all()
-    if must_save:
-        database.lock_state(wait=True)
-    learner.dated = batch.times is not None
-    work = None if must_save else np.column_stack((ids, np.full(count, learner.notes.reports)))
-    version = batch.version or learner.notes.version
-    given |= StoredRows.of(
-        id=ids,
-        batch=np.full(count, session.record("forecast", count, work, call, **details)),
-        settle_at=settle_at,
-        version=[version] * count if version else None,
-    )
-
-    decision = actions.decision_of(learner.forecaster)
-    answers = Answers.blank(learner.algorithm, count)
-    start = 0
-    while start < count:
-        part = slice(start, start + learner.make_room(dated[start:]))
-        rows = given if part == slice(0, count) else given.take(np.arange(part.start, part.stop))
-        amounts = None if batch.amounts is None else batch.amounts[part]
-        new = _started(learner, rows, None if records is None else records[part], dated[part], amounts)
-        played = learner.play(new, unit)
-        forecasts = learner.algorithm.forecasts_in(played)
-        learner.algorithm.kind.check_issued(forecasts)
-        choices = learner.algorithm.choices_in(played)
-        names = None
-        if decision and limits is None:
-            names = actions.chosen(decision, forecasts, amounts, choices)
-            rows |= StoredRows.of(action=actions.as_cells(names))
-        elif (numbers := learner.forecaster.amounts_for(forecasts, amounts)) is not None:
-            names = numbers.tolist()
-            rows |= StoredRows.of(action=actions.as_cells(names))
-        if choices is not None:
-            rows |= StoredRows.of(propensity=choices.propensity, explored=choices.explored)
-        answers.put(part, forecasts, names, choices)
-        was_stamped = new.issued != dated[part]
-        given_at = np.where(was_stamped, dated[part], math.nan) if was_stamped.any() else None
-        database.insert(rows | StoredRows.of(forecast=forecasts, issued_at=new.issued, dated_at=given_at))
-        learner.spill()
-        start = part.stop
-    if decision and limits is not None:  # The capacity is shared out once all the forecasts are known.
-        answers.actions[:] = names = actions.best(decision, answers.forecasts, batch.amounts, limits)
-        database.update(ids, StoredRows.of(action=actions.as_cells(names)))
-        if names != actions.best(decision, answers.forecasts, batch.amounts) and not database.state(actions.CAPPED):
-            database.put_state({actions.CAPPED: "true"})
-    learner.stream.warn()
-    return answers
-
-
-def _started(learner: Learner, rows: StoredRows, records: Floats | None, dated: Floats, amounts: Floats | None) -> Rows:
-    """New forecasts as the stream takes them. Without their records, those are made from what is to be stored."""
-    if records is None:
-        return learner.rows_of(rows | StoredRows.of(issued_at=dated, dated_at=dated))
-    if amounts is not None:
-        learner.algorithm.note_amounts(records, amounts)
-    return Rows.unanswered(rows.id, dated.copy(), records, rows.settle_at.copy())
 
 
 def _is_retry(database: Database, call: Call, stored: StoredRows) -> bool:

@@ -13,6 +13,7 @@ from hedgecast.inputs.features import read_features
 from hedgecast.inputs.labels import Classes, Label, class_labels, group_labels
 from hedgecast.inputs.matching import classes_for, in_words
 from hedgecast.inputs.sample import Sample, Ties, with_zero_weights, without_zero_weights
+from hedgecast.inputs.spans import Period
 from hedgecast.inputs.trials import Trials
 from hedgecast.measure.conclusions import LEVEL, check_tolerance
 from hedgecast.measure.decomposition import decomposition_of
@@ -22,7 +23,6 @@ from hedgecast.measure.evidence import Evidence, cuts_for_audit, upper_half
 from hedgecast.measure.figures import figures_of
 from hedgecast.measure.findings import ClassFault, DecisionCost, Figures
 from hedgecast.measure.parts import Part
-from hedgecast.measure.periods import Period
 from hedgecast.measure.quantile_audit import QuantileAudit, audit_quantiles, check_kind
 from hedgecast.measure.scores import ranked_errors, reference_errors, squared_errors, surprises
 from hedgecast.measure.significance import cuts_for_test

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from hedgecast.inputs.arrays import Floats
+from hedgecast.inputs.spans import Period
 from hedgecast.measure.checks import CHECKS
 from hedgecast.measure.checks.check import Case, Seen
 from hedgecast.measure.conclusions import LEVEL, conclusion_of
@@ -16,7 +17,7 @@ from hedgecast.measure.errors import binned_error
 from hedgecast.measure.evidence import Evidence, units_of
 from hedgecast.measure.findings import Binning, DecisionCost, Figures
 from hedgecast.measure.noise import effective_rows
-from hedgecast.measure.periods import Period, check_period
+from hedgecast.measure.periods import check_period
 from hedgecast.measure.ranking import area_and_ties, roc_of
 from hedgecast.measure.reliability import largest_gap
 from hedgecast.measure.scores import ratio_of, skill_of

@@ -3,12 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
+from hedgecast.inputs.spans import Period
 from hedgecast.measure.conclusions import Conclusion
 from hedgecast.measure.costs import CostCurve
 from hedgecast.measure.cycles import CycleAudit
 from hedgecast.measure.decomposition import Decomposition
 from hedgecast.measure.intervals import Estimate
-from hedgecast.measure.periods import Drift, Period, PeriodAudit
+from hedgecast.measure.periods import Drift, PeriodAudit
 from hedgecast.measure.ranges import RangeAudit
 from hedgecast.measure.ranking import RocCurve
 from hedgecast.measure.reliability import ReliabilityCurve

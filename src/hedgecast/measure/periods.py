@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Literal, TypeAlias
 
 import numpy as np
 import scipy
@@ -11,6 +10,7 @@ import scipy
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, Ints
 from hedgecast.inputs.options import choice
+from hedgecast.inputs.spans import Period, bounds_of
 from hedgecast.inputs.times import UNIX_TIMES
 from hedgecast.measure.conclusions import Tolerance
 from hedgecast.measure.gaps import QUARTERS
@@ -19,8 +19,6 @@ from hedgecast.measure.noise import bennett_sigmas, effective_rows, noisier_chan
 from hedgecast.measure.tally import Tally, quantile_starts, run_starts
 from hedgecast.measure.ticks import DAY, level_for, ticks_at
 from hedgecast.measure.units import FORECAST, ROWS, UnitTable
-
-Period: TypeAlias = Literal["day", "week", "month", "year"]
 
 # When none is asked for, the period is the first here whose longest log, in days, is not exceeded.
 LONGEST_LOG: dict[Period, float] = {"day": 21, "week": 182, "month": 1830, "year": math.inf}
@@ -284,12 +282,7 @@ def label_ticks(starts: Floats, dated: bool, period: Period | None) -> tuple[Per
     if period is None:
         level = level_for(starts, MOST_SPANS)
         return None, np.ldexp(ticks_at(starts, level), level)
-    days = np.floor(starts)
-    if period == "week":  # Weeks begin on Monday, and 1970 began on a Thursday.
-        return period, days - (days + 3) % 7
-    unit = {"day": "datetime64[D]", "month": "datetime64[M]", "year": "datetime64[Y]"}[period]
-    first_days = days.astype(np.int64).astype("datetime64[D]").astype(unit).astype("datetime64[D]")
-    return period, first_days.astype(np.int64).astype(np.float64)
+    return period, bounds_of(np.floor(starts) * DAY, period)[0] / DAY
 
 
 def _figures(

@@ -10,10 +10,11 @@ from hedgecast.inputs import InputError, limits
 from hedgecast.inputs.arrays import Floats, Ints, aligned
 from hedgecast.inputs.labels import group_labels
 from hedgecast.inputs.quantiles import LARGEST, LEVEL_DECIMALS, pinball_losses, read_levels, read_quantiles
+from hedgecast.inputs.spans import Period
 from hedgecast.measure.conclusions import Conclusion, Tolerance, check_tolerance, conclusion_of
 from hedgecast.measure.covering import LevelAudit, audit_levels
 from hedgecast.measure.dependence import Dependence, Partition, dependence_of
-from hedgecast.measure.periods import Period, check_period, label_ticks, period_starts
+from hedgecast.measure.periods import check_period, label_ticks, period_starts
 from hedgecast.measure.quantile_scores import interval_score, read_outcomes, weights_of
 from hedgecast.measure.tally import run_starts
 from hedgecast.results import Reported

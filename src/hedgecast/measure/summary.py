@@ -12,6 +12,7 @@ from hedgecast.inputs.arrays import Floats, Ints, Scale
 from hedgecast.inputs.labels import Classes, Label, Places, class_labels
 from hedgecast.inputs.options import real, whole
 from hedgecast.inputs.sample import Sample, Ties, with_zero_weights, without_zero_weights
+from hedgecast.inputs.spans import Period
 from hedgecast.inputs.trials import Trials
 from hedgecast.measure import grids
 from hedgecast.measure.audit import Audit, Priced, audit_of, can_part_classes, group_codes, with_classes_apart
@@ -21,7 +22,6 @@ from hedgecast.measure.evidence import Evidence, upper_half
 from hedgecast.measure.grids import EACH_CLASS, EACH_GROUP, MAIN, WEIGHT
 from hedgecast.measure.order import Order
 from hedgecast.measure.parts import Part
-from hedgecast.measure.periods import Period
 from hedgecast.measure.scores import ranked_errors, reference_errors, squared_errors, surprises
 from hedgecast.measure.sketch import Positions, Sketches, positions_of, runs_among
 from hedgecast.measure.tally import Tally

@@ -55,6 +55,7 @@ def _recalibrator(obj: Recalibrator, state: State) -> None:
 
 
 def _multiclass(obj: MulticlassRecalibrator, state: State) -> None:
+    obj.learn_from_costs([])
     obj.restore_state(recalibrators.as_multiclass(obj.algorithm, _as_stream(obj, state)))
     recalibrators.finish_multiclass(obj.algorithm, obj.stream.counts, state)
 

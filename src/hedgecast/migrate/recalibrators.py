@@ -7,7 +7,7 @@ import numpy as np
 
 from hedgecast.inputs.arrays import Floats
 from hedgecast.online.claims import Claims
-from hedgecast.online.context import ContextRecalibration
+from hedgecast.online.context_recalibration import ContextRecalibration
 from hedgecast.online.kernels import claims, exploring, gates, guard, multiclass_guard, numbers
 from hedgecast.online.multiclass_recalibration import MulticlassRecalibration
 from hedgecast.online.recalibration import Recalibration

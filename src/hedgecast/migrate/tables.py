@@ -16,6 +16,7 @@ RULINGS_BEFORE_FORMAT_3 = """
 NOTE_THE_FIRST_ROWS = f"""
     INSERT INTO state SELECT '{UPGRADED_AT}', '[' || (SELECT coalesce(max(id), -1) + 1 FROM forecasts) || ', '
     || (SELECT coalesce(max(batch), 0) + 1 FROM journal) || ']'"""
+TYPED_NULLS = {"int": "CAST(NULL AS BIGINT)", "real": "CAST(NULL AS DOUBLE PRECISION)"}
 
 
 def source_of(table: type[Record], version: int) -> str:
@@ -24,7 +25,7 @@ def source_of(table: type[Record], version: int) -> str:
         return table.table
     is_missing = table.since > version
     blanks = [
-        f"{'CAST(NULL AS BIGINT)' if column.kind == 'int' else 'NULL'} AS {name}"
+        f"{TYPED_NULLS.get(column.kind, 'NULL')} AS {name}"
         for name, column in table.columns.items()
         if is_missing or column.since > version
     ]

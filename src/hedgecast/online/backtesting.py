@@ -24,11 +24,12 @@ from hedgecast.inputs.features import read_features
 from hedgecast.inputs.labels import Classes, Label, class_labels, group_labels
 from hedgecast.inputs.options import whole
 from hedgecast.inputs.sample import Ties, matched_outcomes, tied_rows
+from hedgecast.inputs.spans import Period
 from hedgecast.inputs.times import Delay, Unit, as_times, in_rows_or_times, moments
 from hedgecast.measure.audit import Audit
 from hedgecast.measure.findings import Units
 from hedgecast.measure.intervals import Estimate
-from hedgecast.measure.periods import Period, check_period
+from hedgecast.measure.periods import check_period
 from hedgecast.online.delays import refuse_an_age_with_a_delay, require_a_delay
 from hedgecast.online.forecaster import Forecaster
 from hedgecast.online.hiding_trial import HidingCost, HidingTrial
@@ -76,7 +77,8 @@ class StreamBacktest(Reported):
     forecaster : Status
         Where the forecaster ended.
     decision : dict of Review, or None
-        The decision's review, under "before" and "after".
+        The decision's review, under "before" and "after". Under a capacity there is none, and the `saving` is
+        against the scores under the same limit.
     history : tuple of Checkpoint
     measure : {"cost", "log loss", "Brier score"}
         What the verdict goes by: the decision's cost if there is one, and otherwise the log loss for rare events.
@@ -175,14 +177,15 @@ def backtest(
         own = copy.deepcopy(forecaster)
         times = timing_of(own, delay, issued_at, known_at, settle_at)
         judging = {"issued_at": issued_at, "clusters": clusters, "sample_weight": sample_weight}
-        others = {"groups": groups, "features": features, "pos_label": pos_label, "classes": classes, "ties": ties}
+        inputs = {"groups": groups, "features": features, "data": data}
+        others: dict[str, Any] = {"pos_label": pos_label, "classes": classes, "ties": ties}
         if isinstance(own, QuantileRecalibrator):
             for name in (name for name, value in others.items() if value is not None):
-                raise InputError(f"{name}= is for probabilities. A QuantileRecalibrator takes series=")
-            replayed = Replayed.of(own, p, y, series=series, data=data, **times)
-            return judge_quantiles(own, replayed, series=series, data=data, period=period, **judging)
+                raise InputError(f"{name}= is for probabilities")
+            replayed = Replayed.of(own, p, y, series=series, **inputs, **times)
+            return judge_quantiles(own, replayed, series=series, groups=groups, data=data, period=period, **judging)
         require(period is None, "period= is for the audits, which only probabilities and quantiles have")
-        return judge_losses(own, Replayed.of(own, p, y, data=data, **times, **others), **judging)
+        return judge_losses(own, Replayed.of(own, p, y, **inputs, **times, **others), **judging)
     given = algorithm.given_scores(p)
     values = algorithm.main_scores(given)
     main = p if algorithm.n_models == 1 else values
@@ -252,8 +255,10 @@ class Trial:
         self.forecaster = forecaster
         self.delay = 0 if delay is None else whole(delay, "delay")
         self.scale: Scale = forecaster.scale
-        self.before = Collector(cells, self.scale, decision, class_names)
-        self.after = Collector(cells, "probability", decision, class_names)
+        self.decision = decision
+        reviewed = decision if forecaster.algorithm.period is None else None  # A review knows of no capacity.
+        self.before = Collector(cells, self.scale, reviewed, class_names)
+        self.after = Collector(cells, "probability", reviewed, class_names)
         self._savings = Savings(decision)
         self._hiding = HidingTrial(forecaster, decision) if decision and decision.hides else None
         self._step = max(-(-rows // CHECKPOINTS), 20)
@@ -280,15 +285,24 @@ class Trial:
             if judged.any():
                 own = piece.take(judged)
                 when = moments(self._rows + np.flatnonzero(judged) if own.issued_at is None else own.issued_at, "times")
-                choices = None
-                if self._hiding:
-                    choices = self._hiding.choices_of(forecasts).take(judged)
-                    self._hiding.add(own, forecasts[judged], choices, twins[judged], *when)
+                choices = self._choices_in(forecasts).take(judged) if isinstance(forecasts, Forecasts) else None
+                if self._hiding and choices:
+                    self._hiding.add(own, forecasts[judged], choices, self._choices_in(twins).action[judged], *when)
                 self._judge(own, forecasts[judged], choices, *when)
             self._rows += len(piece.y)
             if self._rows % self._step == 0:
                 self._mark()
-        return Forecasts.joined(parts) if self._hiding else np.concatenate(parts)
+        return Forecasts.joined(parts) if isinstance(parts[0], Forecasts) else np.concatenate(parts)
+
+    def _choices_in(self, issued: Any) -> Choices:
+        assert self.decision
+        taken = self.decision.numbers_of(issued.action.tolist())
+        raw = (
+            np.full(len(taken), -1)
+            if issued.raw_action is None
+            else self.decision.numbers_of(issued.raw_action.tolist())
+        )
+        return Choices(taken, issued.propensity, issued.explored, self.decision.is_hiding[taken], raw)
 
     def _replay(self, forecaster: Forecaster, piece: Stretch) -> Floats:
         return forecaster.replay(
@@ -311,12 +325,13 @@ class Trial:
         # Several attributes overlap, so those are left to the forecaster's own table.
         groups = next(iter(log.groups.values())) if log.groups and len(log.groups) == 1 else None
         for collector, p in ((self.before, log.p), (self.after, forecasts)):
+            data = log.data if self.forecaster.algorithm.period is None else None
             collector.add(
-                y, p, log.data, groups=groups, clusters=log.clusters, times=log.issued_at, sample_weight=log.weights
+                y, p, data, groups=groups, clusters=log.clusters, times=log.issued_at, sample_weight=log.weights
             )
         raw = probabilities(scores(log.p, self.scale), self.scale)
         sides = raw, scores(forecasts)
-        self._savings.add(log, *sides, times, unit, None if choices is None else choices.action)
+        self._savings.add(log, *sides, times, unit, choices)
         weights = np.ones(len(y)) if log.weights is None else log.weights
         self._recent += weights.sum(), *((weights * losses_of("Brier score", y, side, None)).sum() for side in sides)
 

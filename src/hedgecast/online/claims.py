@@ -12,14 +12,16 @@ import numpy as np
 from hedgecast.decide.decision import Decision
 from hedgecast.inputs.arrays import Floats, Ints
 from hedgecast.measure.intervals import Estimate
-from hedgecast.online.exploring import Exploring
+from hedgecast.online.exploring import Exploring, table_of_choices
 from hedgecast.online.kernels import claims as loops
 from hedgecast.online.kernels import exploring as explorer
+from hedgecast.online.kernels import pacing_account as account
 from hedgecast.online.kernels.states import GuardedState
+from hedgecast.online.pacing import NO_ARRAYS, Pacing
 from hedgecast.stream.algorithm import FAIR_DRAW, Assessment
 from hedgecast.stream.counts import Counts
 from hedgecast.stream.fairness.watch import Advice
-from hedgecast.stream.hiding import CHOICE
+from hedgecast.stream.hiding import CHOICE, LIMITED_CHOICE, TAKEN
 from hedgecast.stream.layout import LARGEST, Layout
 from hedgecast.stream.records import Actions
 from hedgecast.stream.storing import Ranges
@@ -56,6 +58,8 @@ class Claims:
         That of the guard's kernels.
     exploring : Exploring, optional
         For a decision that hides outcomes.
+    pacing : Pacing, optional
+        For one that has a capacity.
 
     Attributes
     ----------
@@ -72,9 +76,11 @@ class Claims:
         top_label: bool,
         swap_weight: float,
         exploring: Exploring | None = None,
+        pacing: Pacing | None = None,
     ) -> None:
         self.swap_weight = swap_weight
         self.exploring = exploring
+        self.pacing = pacing
         self._terms = () if decision is None else decision.table.terms
         self._stakes = np.empty((n_classes if top_label else 0, 0))
         self._fixed_stake = 1.0
@@ -95,10 +101,11 @@ class Claims:
             self._fixed_stake = float(np.ptp(self._stakes, axis=0).max())
             self._ideal = np.maximum(-decision.utility.max(axis=0), 0) / self.unit
         self.n_actions = len(self._stakes)
-        self._choices = exploring.table(decision, self.unit) if exploring and decision else np.empty((0, 0))
+        chooses = exploring or pacing
+        self._choices = table_of_choices(decision, self.unit, exploring) if chooses and decision else np.empty((0, 0))
         self.ticket = Layout(loops.TICKET)
         self.ticket.field(width=len(self._terms))
-        self._choice_at = self.ticket.part(CHOICE) if exploring else None
+        self._choice_at = self.ticket.part(loops.RATION if pacing else CHOICE) if chooses else None
         self._tallies = explorer.ALL_TALLIES if exploring else loops.TALLIES
 
     def fresh_arrays(self) -> dict[str, Any]:
@@ -115,12 +122,15 @@ class Claims:
             "thresholds": self._thresholds,
             "choices": self._choices.copy(),
             "versus": np.append(np.zeros(loops.IDEAL), self._ideal),
-        }
+        } | (self.pacing.fresh_arrays() if self.pacing else NO_ARRAYS)
 
     def actions_in(self, ticket_start: int) -> Actions | None:
         """The `actions` of an algorithm whose records have their ticket here."""
         if self._decision is None:
             return None
+        if self.pacing and self._choice_at is not None:
+            place = ticket_start + self._choice_at + TAKEN
+            return Actions(place, tuple(self._decision.actions), tuple(self._decision.is_hiding.tolist()))
         names = tuple(self._decision.actions[action] for action in self._decision.order_of_ties())
         return Actions(ticket_start + loops.ACTION, names, tuple(name in self._decision.hides for name in names))
 
@@ -132,7 +142,12 @@ class Claims:
         """The `choice_at` of an algorithm whose records have their ticket here."""
         if self._choice_at is None:
             return None
-        return slice(ticket_start + self._choice_at, ticket_start + self._choice_at + CHOICE.width)
+        start = ticket_start + self._choice_at
+        return slice(start, start + (LIMITED_CHOICE if self.pacing else CHOICE).width)
+
+    def ration_in(self, ticket_start: int) -> slice:
+        """Under a capacity: the choice, and all else that the pacing needs."""
+        return slice(ticket_start + self.ticket.width - loops.RATION.width, ticket_start + self.ticket.width)
 
     def with_hidden(self, state: GuardedState, counts: Counts, resolved: int) -> tuple[Counts, int]:
         """The counts and a number of resolved rows as the claims have them, which take in hidden rows too."""
@@ -182,7 +197,7 @@ class Claims:
             "open_claims": (0, LARGEST),
             "tallies": self._tallies.range(),
             "versus": versus.range(),
-        }
+        } | (self.pacing.ranges(len(self._choices)) if self.pacing else {})
 
     def limits_of_ticket(self, n_cells: int) -> dict[str, int]:
         """Those that its fields name."""
@@ -226,6 +241,8 @@ class Claims:
         priced = int(state.tallies[loops.PRICED])
         lacks_data = self._terms and judged and not state.tallies[loops.STAKED]
         unexplorable = int(state.tallies[explorer.UNEXPLORABLE]) if self.exploring else 0
+        if self.pacing:
+            return self._under_capacity(replace(found, caveats=(*found.caveats, *caveats)), state, self.pacing, to_come)
         if self.exploring and counts.hidden > unexplorable:
             caveats.append(
                 f"actions hid {counts.hidden:,} outcomes, so the figures are estimates in which each explored row "
@@ -254,6 +271,35 @@ class Claims:
     def lost_weight(self, state: GuardedState, counts: Counts, resolved: int) -> float:
         """Over this many rows: those for which the explored rows that got no outcome would have stood."""
         return float(state.versus[loops.LOST_WEIGHT] * max(resolved / max(counts.resolved, 1), 1))
+
+    def _under_capacity(self, found: Assessment, state: GuardedState, pacing: Pacing, to_come: int) -> Assessment:
+        """The costs are then those of the actions that were issued, and of the raw score's under the same limit."""
+        own = state.pace.tolist()
+        compared = own[account.COMPARED]
+        caveat = "the extra cost is against the raw score under the same capacity, and no regret is stated"
+        found = replace(found, capacity=pacing.status(state, self.unit), caveats=(*found.caveats, caveat))
+        if self.exploring:
+            lapse = (
+                "no bound is promised where a capacity limits which outcomes are seen. The figures are estimates, in "
+                "which each explored row stands for those like it"
+            )
+            found = replace(found, lapse=_with_unanswered(found, state).lapse or lapse)
+        if not compared:
+            return found
+        per_row = self.unit / compared
+        extra = per_row * own[account.EXTRA]
+        credit = own[account.CREDIT] * math.sqrt(1 + to_come / compared)
+        unseen = _margin_of_draws(own[account.BLUR], own[account.JUMP]) + own[account.UNKNOWN] + own[account.OPEN]
+        margin = per_row * unseen + ROUNDING * abs(extra)
+        return replace(
+            found,
+            extra_cost=extra,
+            extra_cost_bound=self.unit
+            * (credit + own[account.MOST_AT_RISK] + own[account.FORCED])
+            / (compared + to_come),
+            saving=Estimate(-extra, -extra - margin, -extra + margin) if self.exploring else None,
+            whole_cost=per_row * max(own[account.RAW_COST], 0),
+        )
 
     def _open_on_costs(self, state: GuardedState) -> float:
         """The open rows' part in the growth of the swaps and of the extra cost."""

@@ -1,104 +1,62 @@
-"""The algorithm of a `Recalibrator` that has features, costs that vary by row, or several models' scores."""
+"""What a recalibrator of any kind does with its rows' features: reading them, and keeping what it learns of them."""
 
+import itertools
 import math
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-import scipy
 
-from hedgecast.decide.decision import Decision
-from hedgecast.inputs import InputError
-from hedgecast.inputs.arrays import Bools, Floats, Ints, floats, on_working_scale, within_scale
+from hedgecast.inputs import InputError, limits
+from hedgecast.inputs.arrays import Bools, Floats, Ints
 from hedgecast.inputs.features import IS_NUMBER, Feature, is_label, label_key, number_spelled, read_features, read_value
 from hedgecast.inputs.labels import LONG_ID, identity
 from hedgecast.online.kernels import context as loops
+from hedgecast.online.kernels import heads
 from hedgecast.online.kernels import numbers as numbers_kernel
 from hedgecast.online.kernels import tokens as token_table
-from hedgecast.online.kernels.states import ContextState
-from hedgecast.online.recalibration import WELL_KNOWN, Recalibration
+from hedgecast.online.kernels.states import Context
 from hedgecast.online.results import InputStatus
 from hedgecast.saving import require, stored_array
-from hedgecast.stream.algorithm import Assessment, Kernels
+from hedgecast.stream.algorithm import Algorithm
 from hedgecast.stream.counts import Counts
+from hedgecast.stream.groups import Groups
 from hedgecast.stream.layout import HUGE, Layout
 from hedgecast.stream.records import RecordMaker
 from hedgecast.stream.storing import Ranges
 
-SLOTS = 1 << 19  # Of tokens. When they are full, the least informative are forgotten.
+# The slots for tokens, which the heads share out. When they are full, the least informative are forgotten.
+SLOTS = 1 << 19
+GROUP_SLOTS = 1 << 16  # Where the only labels are groups.
 FEW_SLOTS = 1 << 12  # Where the only features are the columns of the costs.
+FEWEST_SLOTS = 1 << 8  # Of one head.
 SAMPLE = 512
 STACK_VARIANCE = 0.02
 MODEL_VARIANCE = 0.1
-SUREST = 1e-6  # Another model's probability is kept this far from 0 and 1.
 EARNED_SIGMAS = 3.0
+# The information on a label, about that of 100 rows at even odds, from which it is taken for no one person's. A lower
+# one leaves more labels after an erasure, and a higher one loses more of what was learned.
+WELL_KNOWN = 25.0
 
 
-class ContextRecalibration(Recalibration):
-    """It takes the names of the `features` and of the `cost_features`, the number of `models`, and then the rest.
-
-    A cost feature is a column that the costs name, and comes with the row's amounts. It decides the action, and so
-    which rows matter and which are seen. The rest are the arguments of `Recalibration`.
+class Contextual(Algorithm):
+    """That part of an algorithm. Its state has the arrays of a `Context` for each of its `n_heads`, end to end.
 
     A value means the same however it is typed, so a label that spells a number is read as that number.
 
     Attributes
     ----------
+    features, cost_features : list of str
+        A cost feature is a column that the costs name, and comes with the row's amounts. It decides the action, and so
+        which rows matter and which are seen.
     learned_as_labels : list of str
         The features of which an earlier release learned only labels. For those it is the other way round, and a whole
         number is read as a label, so that nothing learned is lost.
+    blank_record : array of float
+        What every record starts from.
     """
 
-    kernels = Kernels(
-        loops.distribution, loops.issue, loops.update, loops.glimpse, loops.drop, loops.overrule, loops.act
-    )
-
-    def __init__(self, features: list[str], cost_features: list[str], models: int, *args: Any) -> None:
-        self.features = features
-        self.cost_features = cost_features
-        self._n_features = count = len(features) + len(cost_features)
-        self.takes_features = bool(features)
-        self.n_models = models
-        self.learned_as_labels: list[str] = []
-        super().__init__(*args)
-        slots = 1 + (SLOTS if features else FEW_SLOTS if cost_features else token_table.WAYS)
-        self.state = ContextState(
-            **self.state._asdict(),
-            keys=np.zeros(slots, np.int64),
-            tokens=np.zeros((slots, token_table.TOKEN_COLUMNS)),
-            numbers=np.zeros((count + 1, numbers_kernel.MOMENTS.width)),
-            swing=np.zeros(4),
-            samples=np.zeros((count, SAMPLE)),
-            windows=np.zeros((count, numbers_kernel.LATEST + SAMPLE)),
-            labelled=np.zeros(count, np.int64),
-            trust=np.zeros((count, 2, token_table.N_MEMORIES, 2)),
-            stack=np.zeros((loops.MODELS + models + 1, loops.MODELS + models - 1)),
-            worth=np.zeros((count + models - 1, 3)),
-            pairs=np.zeros(loops.PAIRED * (loops.PAIRED + 1) // 2, np.int64),
-        )
-        self._forget_context()
-
-    def start_record(self, score: Any, groups: Any, remember: bool) -> Floats:
-        given = self.given_scores([score])[0] if self.n_models > 1 else None
-        record = self._blank_context.copy()
-        record[: self.core_width] = super().start_record(score if given is None else given[0], groups, remember)
-        if given is not None:
-            record[self.core_width + loops.MODELS : self._features_start] = self._disagreements(given[None])
-        return record
-
-    def start_records(self, p: Any, groups: Any, y: Any) -> RecordMaker:
-        given = self.given_scores(p) if self.n_models > 1 else None
-        start_cores = super().start_records(p if given is None else given[:, 0], groups, y)
-
-        def start(rows: slice) -> Floats:
-            records = start_cores(rows)
-            records[:, self._cost_places] = self._blank_context[self._cost_places]
-            if given is not None:
-                records[:, self.core_width + loops.MODELS : self._features_start] = self._disagreements(given[rows])
-            return records
-
-        return start
+    blank_record: Floats
 
     def note_features(self, record: Floats, features: Any) -> None:
         if not self.features:
@@ -107,17 +65,16 @@ class ContextRecalibration(Recalibration):
         missing = [name for name in self.features if not hasattr(features, "keys") or name not in features]
         if missing:
             raise InputError(f"features= must be a mapping that gives each of {self.features}, but lacks {missing}")
-        for name, start in zip(self.features, self._starts(), strict=True):
+        for name, start in zip(self.features, self._starts, strict=True):
             record[start + loops.LABEL], record[start + loops.NUMBER] = self._read_cell(name, features[name])
 
     def note_amounts(self, records: Floats, amounts: Floats) -> None:
-        super().note_amounts(records, amounts)
         for start, column in self._columns_of_costs:
             records[:, start + loops.LABEL] = 0
             records[:, start + loops.NUMBER] = amounts[:, column].clip(-HUGE, HUGE)
 
     def feature_places(self) -> Ints:
-        return np.add.outer(np.array(self._starts(), np.int64), [loops.LABEL, loops.NUMBER]).ravel()
+        return np.add.outer(np.array(self._starts, np.int64), [loops.LABEL, loops.NUMBER]).ravel()
 
     def are_same_features(self, first: Floats, second: Floats) -> bool:
         labels, values = np.reshape([first, second], (2, -1, 2)).transpose(2, 0, 1)
@@ -136,33 +93,10 @@ class ContextRecalibration(Recalibration):
         return dict(zip((f"feature_{name}{end}" for name in self.features for end in endings), features.T, strict=True))
 
     def forget_features(self, records: Floats, is_theirs: Bools) -> None:
-        state = self.state
-        for record, marks in zip(records, is_theirs, strict=True):
-            parts = record[self._features_start :].reshape(-1, loops.PER_FEATURE)
-            for feature, own in enumerate(parts):
-                loops.name_tokens(state, own, feature)
-                _drop_number(state.samples[feature], own[loops.NUMBER])
-                _drop_number(state.windows[feature, numbers_kernel.LATEST :], own[loops.NUMBER])
-            slots = self._little_known(parts[: len(marks), loops.KEYS][marks])
-            if slots:
-                state.keys[[*slots, *self._little_known(state.pairs[: loops.name_pairs(state, record)])]] = 0
-
-    def _little_known(self, keys: Floats | Ints) -> list[int]:
-        """The slots of those of these tokens that have one, and little information."""
-        slots = (token_table.find_slot(self.state, int(key)) for key in keys if key)
-        return [slot for slot in slots if slot >= 0 and self.state.tokens[slot, token_table.WEIGHTS - 1] < WELL_KNOWN]
-
-    def take_tracker_of(self, other: Any) -> None:
-        super().take_tracker_of(other)
-        if not isinstance(other, ContextRecalibration) or len(other.state.keys) != len(self.state.keys):
-            return
-        self.learned_as_labels = other.learned_as_labels
-        for name in ("keys", "tokens", "swing", "stack"):
-            getattr(self.state, name)[:] = getattr(other.state, name)
-        shared = min(self._n_features, len(other.state.samples))  # An earlier release had no cost features.
-        for name in ("numbers", "samples", "windows", "labelled", "trust"):
-            getattr(self.state, name)[:shared] = getattr(other.state, name)[:shared]
-        self.state.numbers[-1] = other.state.numbers[-1]
+        for context in self._contexts():
+            start = self._features_start - context.stack.shape[1]
+            for record, marks in zip(records, is_theirs, strict=True):
+                _forget_row(context, record[start : self._features_end], marks)
 
     def with_features(self, check_the_rest: Callable[[], RecordMaker], features: Any, y: Any) -> RecordMaker:
         if not self.features:
@@ -172,7 +106,7 @@ class ContextRecalibration(Recalibration):
 
         def start(rows: slice) -> Floats:
             records = start_records(rows)
-            for (column, places), first in zip(columns, self._starts(), strict=True):
+            for (column, places), first in zip(columns, self._starts, strict=True):
                 codes = column.codes[rows]
                 records[:, first + loops.LABEL] = places[codes, 0]
                 records[:, first + loops.NUMBER] = np.where(codes == IS_NUMBER, column.numbers[rows], places[codes, 1])
@@ -180,45 +114,132 @@ class ContextRecalibration(Recalibration):
 
         return start
 
-    def given_scores(self, p: Any) -> Floats:
-        if self.n_models == 1:
-            return super().given_scores(p)
-        given = floats(p if p is not None else np.nan, "p")
-        if given.ndim != 2 or given.shape[1] != self.n_models:
-            raise InputError(
-                f"this forecaster takes {self.n_models} models' scores per row, not shape {given.shape[1:]}"
-            )
-        # A further model that has no score for a row is taken to agree with the first.
-        return within_scale(np.where(np.isnan(given), given[:, :1], given), self.scale, "p")
+    def _take_inputs(self, features: list[str], cost_features: list[str], attributes: list[str]) -> None:
+        """The groups of these `attributes` serve as features too."""
+        self.features = features
+        self.cost_features = cost_features
+        self._attributes = attributes
+        self._n_features = len(features) + len(cost_features) + len(attributes)
+        self.takes_features = bool(features)
+        self.learned_as_labels: list[str] = []
 
-    def main_scores(self, given: Floats) -> Floats:
-        return given[:, 0] if self.n_models > 1 else given
+    def _add_context(self, record: Layout, n_heads: int, head: Layout, cost_columns: Sequence[str]) -> None:
+        """End a record with a part for each head. The features are written into the first."""
+        limits.within(n_heads * self._n_features, limits.HEAD_FEATURES, "features times classes or levels", "use fewer")
+        self.n_heads = n_heads
+        part = Layout(head)
+        part.field(-HUGE, HUGE, loops.MODELS + self.n_models - 1)  # The stack's inputs.
+        self._features_start = record.width + part.part(Layout(*[loops.FEATURE] * self._n_features))
+        self._features_end = record.width + part.width
+        record.part(Layout(*[part] * n_heads))
+        self.record_width = record.width
+        starts = range(self._features_start, self._features_end, loops.PER_FEATURE)
+        self._starts = starts[: len(self.features)]
+        of_costs = starts[len(self.features) :][: len(self.cost_features)]
+        # A later decision may name other columns.
+        named = zip(self.cost_features, of_costs, strict=True)
+        self._columns_of_costs = [(start, cost_columns.index(name)) for name, start in named if name in cost_columns]
+        self._labels_of_groups = np.array(starts[len(starts) - len(self._attributes) :], np.int64) + loops.LABEL
+        self.blank_record = np.zeros(self.record_width)
+        for start in starts[len(self.features) :]:
+            self.blank_record[[start + loops.LABEL, start + loops.NUMBER]] = loops.ABSENT, np.inf
 
-    def warm_up(self, start_records: RecordMaker, outcomes: Ints) -> None:
-        super().warm_up(start_records, outcomes)
-        # History without its delays flatters the short memories, so the live stream must judge those afresh.
+    def _add_heads(self, record: Layout, size: int, cost_columns: Sequence[str]) -> None:
+        """The same for a vector of this size. It has no heads unless there is something for them to learn from."""
+        self._add_context(record, size if self._n_features else 0, heads.HEAD, cost_columns)
+
+    def _blank_records(self, count: int) -> Floats:
+        records = np.zeros((count, self.record_width))
+        filled = np.flatnonzero(self.blank_record)
+        records[:, filled] = self.blank_record[filled]
+        return records
+
+    def _fresh_context(self) -> dict[str, Any]:
+        """Its arrays of a new state. They need `_forget_context` before they are used."""
+        count = self._n_features
+        in_all = SLOTS if self.features else GROUP_SLOTS if self._attributes else FEW_SLOTS
+        slots = 1 + (max(in_all >> (self.n_heads - 1).bit_length(), FEWEST_SLOTS) if count else token_table.WAYS)
+        inputs = loops.MODELS + self.n_models - 1
+        shapes = {
+            "keys": (slots,),
+            "tokens": (slots, token_table.TOKEN_COLUMNS),
+            "numbers": (count + 1, numbers_kernel.MOMENTS.width),
+            "swing": (heads.SWING,),
+            "samples": (count, SAMPLE),
+            "windows": (count, numbers_kernel.LATEST + SAMPLE),
+            "labelled": (count,),
+            "trust": (count, 2, token_table.N_MEMORIES, 2),
+            "stack": (inputs + 2, inputs),
+            "worth": (count + self.n_models - 1, loops.WORTH.width),
+            "pairs": (loops.PAIRED * (loops.PAIRED + 1) // 2,),
+        }
+        return {
+            name: np.zeros((self.n_heads * rows, *rest), np.int64 if name in ("keys", "labelled", "pairs") else float)
+            for name, (rows, *rest) in shapes.items()
+        }
+
+    def _contexts(self) -> list[Context]:
+        """Each head's own view of the state."""
+        arrays = (np.split(getattr(self.state, name), self.n_heads) for name in Context._fields if self.n_heads)
+        return [Context(*own) for own in zip(*arrays, strict=True)]
+
+    def _forget_context(self) -> None:
+        start = [0, token_table.START_VARIANCES[0], 0, token_table.START_VARIANCES[1]]
+        for context in self._contexts():
+            context.keys[np.flatnonzero(context.keys)] = 0
+            context.tokens[0] = 0
+            context.tokens[0, token_table.WEIGHTS :] = start
+            context.numbers[:, numbers_kernel.NUMBER_WEIGHTS :] = start
+            context.swing[:] = start
+            context.trust[:] = context.stack[:] = 0
         self._doubt_the_weights()
-        self.state.worth[:] = 0
 
-    def track(self, records: Floats, outcomes: Ints) -> None:
-        loops.warm_up(self.state, records, outcomes)
+    def _doubt_the_weights(self) -> None:
+        """History without its delays flatters the short memories, so the live stream must judge those afresh."""
+        for context in self._contexts():
+            context.trust[..., token_table.VARIANCE] = loops.TRUST_VARIANCE
+            context.stack[:-2] = np.diag([STACK_VARIANCE] * loops.MODELS + [MODEL_VARIANCE] * (self.n_models - 1))
+            context.worth[:] = 0
 
-    def reset_tracker(self) -> None:
-        super().reset_tracker()
-        self._forget_context()
+    def _take_context_of(self, other: Any) -> None:
+        if not (self.n_heads and other.n_heads and len(other.state.keys) == len(self.state.keys)):
+            return
+        self.learned_as_labels = other.learned_as_labels
+        for own, theirs in zip(self._contexts(), other._contexts(), strict=True):  # noqa: SLF001
+            for name in ("keys", "tokens", "swing", "stack"):
+                getattr(own, name)[:] = getattr(theirs, name)
+            shared = min(len(own.samples), len(theirs.samples))  # An earlier release had no cost features.
+            for name in ("numbers", "samples", "windows", "labelled", "trust"):
+                getattr(own, name)[:shared] = getattr(theirs, name)[:shared]
+            own.numbers[-1] = theirs.numbers[-1]
 
-    def assess(self, counts: Counts) -> Assessment:
-        names = [*self.features, *self.cost_features, *(f"model {number}" for number in range(2, self.n_models + 1))]
+    def _knows_label_well(self, groups: Groups, number: int) -> bool:
+        """For a group that serves as a feature: whether any head has much information on it."""
+        attribute, _ = next(itertools.islice(groups.numbers, number - 1, None))
+        key = token_table.key_of(self._n_features - len(groups.attributes) + attribute, 0, float(number))
+        slots = ((context, token_table.find_slot(context, int(key))) for context in self._contexts())
+        return any(slot >= 0 and context.tokens[slot, token_table.WEIGHTS - 1] >= WELL_KNOWN for context, slot in slots)
+
+    def _worth_of_inputs(self) -> tuple[InputStatus, ...]:
+        """With several heads, each figure is their mean."""
+        if not self.n_heads:
+            return ()
+        models = (f"model {number}" for number in range(2, self.n_models + 1))
+        names = [*self.features, *self.cost_features, *self._attributes, *models]
+        sums = self.state.worth.reshape(self.n_heads, len(names), loops.WORTH.width).sum(axis=0)
+        # The heads' gains move together, so the noise in their sum is taken at its most.
         inputs = [
-            InputStatus(name, gain / max(rows, 1), gain > EARNED_SIGMAS * math.sqrt(squares))
-            for name, (gain, squares, rows) in zip(names, self.state.worth.tolist(), strict=True)
+            InputStatus(name, gain / max(rows, 1), gain > EARNED_SIGMAS * math.sqrt(self.n_heads * squares))
+            for name, (gain, squares, rows) in zip(names, sums.tolist(), strict=True)
         ]
-        return replace(super().assess(counts), inputs=tuple(sorted(inputs, key=lambda each: -each.gain)))
+        return tuple(sorted(inputs, key=lambda each: -each.gain))
 
     def ranges(self, counts: Counts) -> Ranges:
-        return super().ranges(counts) | {
+        if not self.n_heads:
+            return {}
+        return {
             "numbers": numbers_kernel.MOMENTS.range(),
-            "swing": numbers_kernel.WEIGHTS_OF_MODELS.range(),
+            "swing": Layout(*[numbers_kernel.WEIGHTS_OF_MODELS] * self.n_heads).range(),
             "samples": (-HUGE, HUGE),
             "windows": (-HUGE, HUGE),
             "labelled": (0, 1),
@@ -228,19 +249,18 @@ class ContextRecalibration(Recalibration):
         }
 
     def dump(self, counts: Counts) -> dict[str, Any]:
-        used = np.append(0, np.flatnonzero(self.state.keys))
-        tokens = {"slots": used, "keys": self.state.keys[used], "tokens": self.state.tokens[used]}
-        return (
-            super().dump(counts)
-            | tokens
-            | {
-                "learned_as_labels": self.learned_as_labels,
-                "cost_features": self.cost_features,
-            }
-        )
+        if not self.n_heads:
+            return super().dump(counts)
+        keys = self.state.keys
+        used = np.union1d(np.arange(0, len(keys), len(keys) // self.n_heads), np.flatnonzero(keys))
+        tokens = {"slots": used, "keys": keys[used], "tokens": self.state.tokens[used]}
+        names = {"learned_as_labels": self.learned_as_labels, "cost_features": self.cost_features}
+        return super().dump(counts) | tokens | names
 
     def restore(self, saved: dict[str, Any], counts: Counts) -> None:
         super().restore(saved, counts)
+        if not self.n_heads:
+            return
         counters = self.state.windows[:, : numbers_kernel.LATEST]
         require(((counters >= 0) & (counters < SAMPLE)).all(), "a feature's window is unsound")
         slots = stored_array(saved, "slots", (None,), 0, len(self.state.keys) - 1, np.int64)
@@ -273,46 +293,21 @@ class ContextRecalibration(Recalibration):
             return loops.SPELLED, number
         return label_key(label), math.inf if math.isnan(number) else number
 
-    def _lay_out_records(self, decision: Decision | None) -> None:
-        super()._lay_out_records(decision)
-        self.record.field(-HUGE, HUGE, loops.MODELS + self.n_models - 1)  # The stack's inputs.
-        self._features_start = self.record.part(Layout(*[loops.FEATURE] * self._n_features))
-        self.record_width = self.record.width
-        starts = np.arange(self._starts().stop, self.record_width, loops.PER_FEATURE)
-        columns = decision.columns if decision else ()  # A later decision may name others.
-        named = zip(self.cost_features, starts.tolist(), strict=True)
-        self._columns_of_costs = [(start, columns.index(name)) for name, start in named if name in columns]
-        self._cost_places = np.concatenate((starts + loops.LABEL, starts + loops.NUMBER))
-        self._blank_context = np.zeros(self.record_width)
-        self._blank_context[self._cost_places] = np.repeat([loops.ABSENT, np.inf], len(starts))
 
-    def _starts(self) -> range:
-        """Where the places of each of the `features` begin in a record. Those of the cost features follow."""
-        end = self._features_start + len(self.features) * loops.PER_FEATURE
-        return range(self._features_start, end, loops.PER_FEATURE)
+def _forget_row(context: Context, part: Floats, is_theirs: Bools) -> None:
+    features = part[context.stack.shape[1] :].reshape(-1, loops.PER_FEATURE)
+    for feature, own in enumerate(features):
+        loops.name_tokens(context, own, feature)
+        _drop_number(context.samples[feature], own[loops.NUMBER])
+        _drop_number(context.windows[feature, numbers_kernel.LATEST :], own[loops.NUMBER])
+    if slots := _little_known(context, features[: len(is_theirs), loops.KEYS][is_theirs]):
+        context.keys[[*slots, *_little_known(context, context.pairs[: loops.name_pairs(context, part)])]] = 0
 
-    def _disagreements(self, given: Floats) -> Floats:
-        """Each further model's logit, less the first's."""
-        values, scale = on_working_scale(given, self.scale)
-        most = scipy.special.logit(1 - SUREST)
-        logits = np.clip(values if scale == "logit" else scipy.special.logit(values), -most, most)
-        return np.asarray(logits[:, 1:] - logits[:, :1])
 
-    def _forget_context(self) -> None:
-        state = self.state
-        state.keys[np.flatnonzero(state.keys)] = 0
-        state.tokens[0] = 0
-        start = [0, token_table.START_VARIANCES[0], 0, token_table.START_VARIANCES[1]]
-        state.tokens[0, token_table.WEIGHTS :] = start
-        state.numbers[:, numbers_kernel.NUMBER_WEIGHTS :] = start
-        state.swing[:] = start
-        for array in (state.trust, state.stack, state.worth):
-            array[:] = 0
-        self._doubt_the_weights()
-
-    def _doubt_the_weights(self) -> None:
-        self.state.trust[..., token_table.VARIANCE] = loops.TRUST_VARIANCE
-        self.state.stack[:-2] = np.diag([STACK_VARIANCE] * loops.MODELS + [MODEL_VARIANCE] * (self.n_models - 1))
+def _little_known(context: Context, keys: Floats | Ints) -> list[int]:
+    """The slots of those of these tokens that have one, and little information."""
+    slots = (token_table.find_slot(context, int(key)) for key in keys if key)
+    return [slot for slot in slots if slot >= 0 and context.tokens[slot, token_table.WEIGHTS - 1] < WELL_KNOWN]
 
 
 def _drop_number(sample: Floats, number: float) -> None:

@@ -19,6 +19,10 @@ def require_a_delay(forecaster: Forecaster, *given: Any) -> None:
 
 def refuse_an_age_with_a_delay(forecaster: Forecaster) -> None:
     """For a log that has both a delay and times. The forecaster would then count in rows, and the age with it."""
+    require(
+        forecaster.algorithm.period is None,
+        "a delay counts rows, and the capacity goes by time: give known_at (--known-at), or a delay such as 7d",
+    )
     if forecaster.stream.settling.has_deadline:
         raise InputError(
             "a delay counts rows, so the age at which forecasts settle or expire could be in rows or in the log's "

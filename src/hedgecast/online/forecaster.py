@@ -1,10 +1,12 @@
 """The public face of every forecaster: it checks the user's inputs, and hands them to a stream."""
 
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hedgecast.decide.capacity import Capacity
 from hedgecast.decide.decision import Decision
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Bools, Floats, Ints, Scale, aligned, column, plain, scores
@@ -91,10 +93,10 @@ class Forecaster(Streaming):
             return
         # A decision also chooses the actions, so it is the one setting that may be replaced.
         if is_made and not _is_same(value, self.decision):
-            if getattr(value, "hides", None) or getattr(self.decision, "hides", None):
+            if getattr(value, "hides", None) or self.algorithm.choice_at:
                 raise InputError(
-                    "a decision that hides outcomes cannot be put in or replaced later: make a new Recalibrator or "
-                    "MulticlassRecalibrator with it, or rebuild a ledger with one"
+                    "a decision that hides outcomes or has a capacity cannot be put in or replaced later: make a new "
+                    "Recalibrator or MulticlassRecalibrator with it, or rebuild a ledger with one"
                 )
             self.stream.change_decision(value)
         object.__setattr__(self, name, value)
@@ -125,6 +127,7 @@ class Forecaster(Streaming):
         at: Moment | None = None,
         settle_at: Moment | None = None,
         data: Any = None,
+        capacity: Mapping[Any, int] | None = None,
     ) -> Issued:
         """Issue one forecast. Ids count up from 0, through `replay` too.
 
@@ -137,11 +140,13 @@ class Forecaster(Streaming):
         features : mapping, optional
             The row's value of each feature, for a forecaster that has some.
         at : float or datetime, optional
-            The time of this call. By default, the row number or, for an age that is a timedelta, the wall clock.
+            The time of this call. By default, the row number or, if an age or a period needs dates, the wall clock.
         settle_at : float or datetime, optional
             This row's own settling time, in place of `settle_after`: a booking's arrival date, say.
         data : mapping, optional
             The row's value of each column that the decision's table names.
+        capacity : mapping, optional
+            For a forecaster that has one: other limits for this period, counting the rows that have used it.
 
         Raises
         ------
@@ -158,8 +163,11 @@ class Forecaster(Streaming):
         """
         decision = self.decision
         amounts = None if decision is None and data is None else self.amounts_in(data, [score])
+        limits = None if capacity is None else self.checked_capacity(capacity)
         key, p = self.stream.issue(score, groups, features, amounts, at, settle_at)
-        if decision is None or not decision.hides:
+        if limits:
+            limits(self.stream.clock.now)
+        if decision is None or self.algorithm.choice_at is None:
             return Issued(key, p, None if decision is None else decision.act_on_forecast(p, amounts))
         choice = self.stream.act(key).tolist()
         return Issued(key, p, decision.actions[int(choice[TAKEN])], choice[PROPENSITY], choice[SIGHT] == EXPLORED)
@@ -246,7 +254,8 @@ class Forecaster(Streaming):
         """Run a log through the compiled loop, and return the forecasts that step-by-step calls would give.
 
         The forecaster advances: outcomes that are not yet due stay pending, across batches and saves. If its
-        decision `hides` outcomes, those are kept from it, and the array is a `Forecasts`, which has the actions too.
+        decision `hides` outcomes, those are kept from it. With that or a capacity, the array is a `Forecasts`, which
+        has the actions too.
 
         Parameters
         ----------
@@ -302,7 +311,18 @@ class Forecaster(Streaming):
         found.action = self.decision.names_of(choices.action)
         found.propensity = choices.propensity
         found.explored = choices.explored
+        found.raw_action = None if self.algorithm.period is None else self.decision.names_of(choices.raw_action)
         return found
+
+    def checked_capacity(self, capacity: Mapping[Any, int]) -> Callable[[float], None]:
+        """Internal. A function that makes these the limits of the period in which a time falls."""
+        pacing = getattr(self.algorithm, "pacing", None)
+        require(pacing, "capacity= changes a limit for one period, so the forecaster must be made with a capacity")
+        assert pacing
+        assert self.decision
+        Capacity.read(capacity, self.decision.actions, None, None, None)
+        pacing.refuse_others(capacity)
+        return lambda time: pacing.change(self.algorithm.state, time, capacity)
 
     def arrivals(
         self,

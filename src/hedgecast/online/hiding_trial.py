@@ -2,12 +2,11 @@
 
 import copy
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from hedgecast.decide.decision import Decision
-from hedgecast.inputs.arrays import Floats, scores
+from hedgecast.inputs.arrays import Floats, Ints, scores
 from hedgecast.inputs.times import Unit
 from hedgecast.measure.intervals import Estimate
 from hedgecast.measure.running import RunningMean, axes_of
@@ -55,16 +54,13 @@ class HidingTrial:
         self._totals = np.zeros(3)  # Of the actions taken, of the best ones, and of the twin's.
         self._excess: RunningMean | None = None
 
-    def choices_of(self, issued: Any) -> Choices:
-        """Those that the forecaster's `replay` has returned."""
-        actions = self.decision.numbers_of(issued.action.tolist())
-        return Choices(actions, issued.propensity, issued.explored, self.decision.is_hiding[actions])
-
-    def add(self, rows: Stretch, forecasts: Floats, choices: Choices, twins: Floats, times: Floats, unit: Unit) -> None:
-        """Add rows that have an outcome, with the forecasts and the choices for them, and the twin's forecasts."""
-        policies = (forecasts, choices.action), (forecasts, None), (twins, None)
+    def add(self, rows: Stretch, forecasts: Floats, choices: Choices, twins: Ints, times: Floats, unit: Unit) -> None:
+        """Add rows that have an outcome, with the forecasts and the choices for them, and the twin's actions."""
+        values = self.decision.table.expected(scores(forecasts), self.decision.amounts_in(rows.data, rows.y))
+        hiding = np.where(self.decision.is_hiding, values, -np.inf).argmax(axis=1)
+        policies = choices.action, np.where(choices.explored, hiding, choices.action), twins
         costs = np.array(
-            [losses_of("cost", rows.y, scores(p), self.decision, rows.data, taken) for p, taken in policies]
+            [losses_of("cost", rows.y, scores(forecasts), self.decision, rows.data, taken) for taken in policies]
         )
         self._counts += np.count_nonzero(choices.hidden), np.count_nonzero(choices.explored)
         self._totals += costs.sum(axis=1) if rows.weights is None else costs @ rows.weights

@@ -1,29 +1,27 @@
 """The default forecaster for a stream with several outcomes."""
 
 import copy
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from numpy.typing import ArrayLike
 
 from hedgecast.decide.decision import Decision
 from hedgecast.inputs.arrays import (
-    READABLE,
     Floats,
     Scale,
-    aligned,
-    plain,
 )
 from hedgecast.inputs.labels import Classes
-from hedgecast.inputs.options import choice
+from hedgecast.inputs.spans import Span
 from hedgecast.inputs.times import Age, Moment
-from hedgecast.online.exploring import Exploring
-from hedgecast.online.forecaster import Forecaster, outcomes_for
+from hedgecast.online.guarded import Setup
 from hedgecast.online.multiclass_recalibration import MulticlassRecalibration, check_decision
+from hedgecast.online.recalibrating import Recalibrating
 from hedgecast.saving import require
 from hedgecast.stream.settling import OnExpiry
 
 
-class MulticlassRecalibrator(Forecaster):
+class MulticlassRecalibrator(Recalibrating):
     """Corrects a classifier's vectors on a stream, with bounds on its extra cost, harm, regret and error.
 
     A mixture of the raw vector and drifting temperature-and-bias maps tracks the model. A guard keeps the bias on
@@ -38,7 +36,7 @@ class MulticlassRecalibrator(Forecaster):
         By default, the decision's or the first score's.
     scale : {"probability", "percent", "odds", "logprob", "logit"}, default "probability"
         What the scores are.
-    explore, explore_up_to
+    groups, features, explore, explore_up_to, capacity, period
         As in `Recalibrator`.
     seed, settle_after, expire_after, on_expiry
         As in `Forecaster`.
@@ -64,6 +62,8 @@ class MulticlassRecalibrator(Forecaster):
         *,
         decision: Decision | None = None,
         n_classes: int | None = None,
+        groups: str | Sequence[str] | None = None,
+        features: str | Sequence[str] | None = None,
         scale: Scale = "probability",
         seed: int | None = None,
         settle_after: Age | None = None,
@@ -71,26 +71,35 @@ class MulticlassRecalibrator(Forecaster):
         on_expiry: OnExpiry = "drop",
         explore: float | None = None,
         explore_up_to: float | None = None,
+        capacity: Mapping[Any, int] | None = None,
+        period: Span | None = None,
     ) -> None:
         if decision is not None:
             check_decision(decision, n_classes)
             n_classes = decision.n_classes
         require(n_classes is not None or on_expiry == "drop", "on_expiry names a class, so it needs n_classes")
-        self.decision = decision
-        exploring = Exploring.of(decision, explore, explore_up_to)
-        self.explore = exploring and exploring.share
-        self.explore_up_to = plain(explore_up_to)
-        algorithm = MulticlassRecalibration(decision, n_classes, choice(scale, "scale", READABLE), exploring)
-        super().__init__(
-            algorithm, seed=seed, settle_after=settle_after, expire_after=expire_after, on_expiry=on_expiry
-        )
+        self._given_classes = n_classes
+        waiting = {"seed": seed, "settle_after": settle_after, "expire_after": expire_after, "on_expiry": on_expiry}
+        super().__init__(decision, groups, features, scale, explore, explore_up_to, capacity, period, **waiting)
+
+    def _new_algorithm(self, setup: Setup) -> MulticlassRecalibration:
+        return MulticlassRecalibration(setup, self._given_classes)
 
     @property
     def n_classes(self) -> int | None:
         """The number of classes, or None until the first score settles it."""
         return self.algorithm.n_classes if self.algorithm.knows_classes else None
 
-    def fit(self, p: ArrayLike, y: ArrayLike, *, classes: Classes | None = None) -> Self:
+    def fit(
+        self,
+        p: ArrayLike,
+        y: ArrayLike,
+        *,
+        groups: Any = None,
+        features: Any = None,
+        data: Any = None,
+        classes: Classes | None = None,
+    ) -> Self:
         """Warm the tracker up on history, oldest first. No forecast is issued, and the promise is untouched.
 
         Parameters
@@ -99,6 +108,8 @@ class MulticlassRecalibrator(Forecaster):
             The model's past scores.
         y : array-like
             The outcomes.
+        groups, features, data
+            As in `Recalibrator.fit`.
         classes
             As in `audit`.
 
@@ -108,9 +119,7 @@ class MulticlassRecalibrator(Forecaster):
         >>> float(forecaster.forecast([0.8, 0.1, 0.1]).p[0].round(1)) < 0.7
         True
         """
-        codes = outcomes_for(self.algorithm, p, y, None, classes)
-        aligned(p=p, y=y)
-        self.algorithm.warm_up(self.algorithm.start_records(p, None, y), codes)
+        self._warm_up(p, y, groups, features, data, None, classes)
         return self
 
     def reset_tracker(self) -> None:

@@ -11,7 +11,6 @@ from hedgecast.inputs.arrays import (
     SUM_TOLERANCE,
     Floats,
     Ints,
-    Scale,
     class_count,
     floats,
     on_working_scale,
@@ -19,8 +18,7 @@ from hedgecast.inputs.arrays import (
 )
 from hedgecast.inputs.options import whole
 from hedgecast.online.claims import Claims, Growth, promise_on
-from hedgecast.online.exploring import Exploring
-from hedgecast.online.guarded import Guarded
+from hedgecast.online.guarded import Guarded, Setup
 from hedgecast.online.kernels import multiclass as loops
 from hedgecast.online.kernels import multiclass_guard as guard
 from hedgecast.online.kernels.states import MulticlassState
@@ -35,18 +33,17 @@ from hedgecast.stream.storing import Ranges
 def region_bound(
     actions: int,
     n_classes: int,
-    rounds: float,
+    rounds: Any,
     growth: Growth,
-    widening: float = 1.0,
-    open_reach: float = 0.0,
+    widening: Any = 1.0,
+    open_reach: Any = 0.0,
     blur: float = 0.0,
-) -> float:
-    """The bound on the expected ℓ1 error over the regions. docs/guarantees.md proves it."""
+) -> Any:
+    """The bound on the expected ℓ1 error over the regions, in the stream or a group. docs/guarantees.md proves it."""
     sums = actions * n_classes
-    allowed = guard.SIGMAS * math.sqrt(widening * sums * (rounds + sums))
-    return (allowed + math.sqrt(sums) * (growth.root + math.sqrt(2) * blur) + math.sqrt(n_classes) * open_reach) / max(
-        rounds, 1
-    )
+    allowed = guard.SIGMAS * np.sqrt(widening * sums * (rounds + sums))
+    beyond = math.sqrt(sums) * (growth.root + math.sqrt(2) * blur) + math.sqrt(n_classes) * open_reach
+    return (allowed + beyond) / np.maximum(rounds, 1)
 
 
 class MulticlassRecalibration(Guarded):
@@ -59,28 +56,37 @@ class MulticlassRecalibration(Guarded):
     gives_vector = True
     WARM_UP_ROWS = 1024
 
-    def __init__(
-        self, decision: Decision | None, n_classes: int | None, scale: Scale, exploring: Exploring | None = None
-    ) -> None:
-        self.exploring = exploring
-        self.decision = decision
-        self.scale = scale
+    def __init__(self, setup: Setup, n_classes: int | None) -> None:
+        super().__init__(setup, grouped_heads=True)
+        self.decision = setup.decision
         self._lay_out(n_classes)
 
     def start_record(self, score: Any, groups: Any, remember: bool) -> Floats:
-        if groups is not None:
-            self.refuse_unused(score, groups)
-        return self._start(self._row(score)).ravel()
+        labels = self.groups.labels_of_row(groups)
+        records = self._start(self._row(score))
+        if labels:
+            records[0, self._groups_at] = records[0, self._labels_of_groups] = self.groups.of_row(labels, remember)
+            self._make_room()
+        return records.ravel()
 
     def start_records(self, p: Any, groups: Any, y: Any) -> RecordMaker:
-        self.refuse_unused(p, groups)
         vectors = self._vectors(p)
+        if groups is not None or self.groups.attributes:
+            self.groups.columns(groups, y)  # A mistake in those must not settle the number of classes.
         self._start(vectors[:0])
-        return lambda rows: self._start(vectors[rows])
+        numbers = self.groups.of_batch(groups, y)
+        self._make_room()
+
+        def start(rows: slice) -> Floats:
+            records = self._start(vectors[rows])
+            records[:, self._groups_at] = records[:, self._labels_of_groups] = numbers[rows]
+            return records
+
+        return start
 
     @property
     def n_cells(self) -> int:
-        return len(self.state.regions)
+        return len(self.state.residuals)
 
     @property
     def learned(self) -> float:
@@ -95,6 +101,10 @@ class MulticlassRecalibration(Guarded):
         state.residuals[:] = 0
         state.gates[:] = 0
         state.scalars[[guard.UPDATES, guard.UPDATES_AT_RESET]] = state.scalars[guard.UPDATES] + 1
+        self._forget_context()
+
+    def knows_well(self, group: int) -> bool:
+        return self._knows_label_well(self.groups, group)
 
     def take_tracker_of(self, other: Any) -> None:
         if not self.knows_classes:
@@ -104,6 +114,9 @@ class MulticlassRecalibration(Guarded):
             getattr(self.state, name)[:] = getattr(other.state, name)
         counts = [guard.UPDATES, guard.UPDATES_AT_RESET]
         self.state.scalars[counts] = other.state.scalars[counts]
+        self.groups.restore([list(key) for key in other.groups.numbers])
+        self._make_room()
+        self._take_context_of(other)
 
     @property
     def score_at(self) -> slice:
@@ -117,8 +130,9 @@ class MulticlassRecalibration(Guarded):
             self.decision = decision
             self._lay_out(None if decision is None else decision.n_classes)
             return records
+        rest = records[:, self._groups_at.start :]
         self._lay_out_records(decision)
-        return self._with_new_tickets(records, records[:, :0])
+        return self._with_new_tickets(records, rest)
 
     def classes_in(self, p: Any) -> int:
         return self.n_classes if self.knows_classes else self._vectors(p).shape[1]
@@ -126,24 +140,30 @@ class MulticlassRecalibration(Guarded):
     def cells_of(self, p: Floats) -> Ints:
         return super().cells_of(p) if self.decision is None else self.decision.choose(p)
 
-    def assess(self, counts: Counts) -> Assessment:
-        return self.outlook(counts, counts.resolved)
+    def by_group(self, counts: Counts) -> tuple[Floats, Floats, Floats]:
+        rounds = self.state.sizes[: 1 + len(self.groups.numbers)]
+        return rounds, *self._errors_and_bounds(*self.claims.with_hidden(self.state, counts, counts.resolved), rounds)
 
     def outlook(self, counts: Counts, resolved: int) -> Assessment:
+        counts, resolved = self.claims.with_hidden(self.state, counts, resolved)
+        error, bound = self._errors_and_bounds(counts, resolved, np.array([counts.resolved]))
+        found = Assessment(float(error[0]), float(bound[0]), promise_on(f"its {self.n_cells} regions"))
+        return self.claims.assess(found, self.state, counts, resolved)
+
+    def _errors_and_bounds(self, counts: Counts, resolved: int, rounds: Floats) -> tuple[Floats, Floats]:
+        """For the first groups, which have had so many `rounds`. The bounds are those after `resolved` rows."""
         state = self.state
-        counts, resolved = self.claims.with_hidden(state, counts, resolved)
+        sums = state.regions[: len(rounds) * self.n_cells].reshape(len(rounds), -1, guard.REGION_SUMS.width)
         growth = self.claims.growth(state, counts, resolved)
-        widening = self.widening(counts)
+        widening: Any = self.widening(counts)
         if self.exploring:  # Weighted errors may have raised the variance above 1 a row.
-            widening *= max(state.regions[:, :, guard.NOISE].sum() / max(counts.resolved, 1), 1)
+            widening *= np.maximum(sums[:, :, guard.NOISE].sum(axis=1) / np.maximum(rounds, 1), 1)
         blur = self.claims.blur(state, counts, resolved)
-        open_reach = float(state.open_cells.sum()) + math.sqrt(2) * self.claims.lost_weight(state, counts, resolved)
-        found = Assessment(
-            error=float(np.abs(state.regions[:, :, guard.BIAS]).sum() / max(counts.resolved, 1)),
-            bound=region_bound(len(state.regions), self.n_classes, resolved, growth, float(widening), open_reach, blur),
-            promise=promise_on(f"its {len(state.regions)} regions"),
-        )
-        return self.claims.assess(found, state, counts, resolved)
+        open_reach = state.open_cells.reshape(-1, self.n_cells)[: len(rounds)].sum(axis=1)
+        open_reach += math.sqrt(2) * self.claims.lost_weight(state, counts, resolved)
+        later = rounds + resolved - counts.resolved
+        bounds = region_bound(self.n_cells, self.n_classes, later, growth, widening, open_reach, blur)
+        return np.abs(sums[:, :, guard.BIAS]).sum(axis=1) / np.maximum(rounds, 1), bounds
 
     def overshoot(self) -> float:
         return float(self.state.scalars[guard.OVERSHOOT])
@@ -151,19 +171,34 @@ class MulticlassRecalibration(Guarded):
     def ranges(self, counts: Counts) -> Ranges:
         most = counts.issued * (1 + 1e-9)
         most_weighted = HUGE if self.exploring else most
-        return self.claims.ranges() | {
-            "tested": (0, HUGE),
-            "runs": (-HUGE, HUGE),
-            "open_cells": (0, 2 * most_weighted),
-            "experts": loops.EXPERT.range(),
-            "biases": loops.CLASS_BIAS.range(),
-            "regions": guard.REGION_SUMS.range(rows=most_weighted),
-            "residuals": (0, most),
-            "gates": loops.GATES.range(rows=2 * most),
-            "scalars": guard.SCALARS.range(alert_rounds=guard.ALERT_ROUNDS, most_tries=100 + 10 * self.n_classes),
-        }
+        by_group: Ranges = {"sizes": (0, most)} if self.groups.attributes else {}
+        return (
+            super().ranges(counts)
+            | by_group
+            | {
+                "tested": (0, HUGE),
+                "runs": (-HUGE, HUGE),
+                "open_cells": (0, 2 * most_weighted),
+                "experts": loops.EXPERT.range(),
+                "biases": loops.CLASS_BIAS.range(),
+                "regions": guard.REGION_SUMS.range(rows=most_weighted),
+                "residuals": (0, most),
+                "gates": loops.GATES.range(rows=2 * most),
+                "scalars": guard.SCALARS.range(alert_rounds=guard.ALERT_ROUNDS, most_tries=100 + 10 * self.n_classes),
+            }
+        )
+
+    def dump(self, counts: Counts) -> dict[str, Any]:
+        if not self.groups.attributes:
+            return super().dump(counts)
+        used = 1 + len(self.groups.numbers)
+        by_group = {name: getattr(self.state, name)[: used * self.n_cells] for name in ("regions", "open_cells")}
+        return super().dump(counts) | by_group | {"sizes": self.state.sizes[:used], "labels": list(self.groups.numbers)}
 
     def restore(self, saved: dict[str, Any], counts: Counts) -> None:
+        if self.groups.attributes:
+            self.groups.restore(saved["labels"])
+            self._add_groups(len(self.groups.numbers))
         super().restore(saved, counts)
         require(self.knows_classes or not counts.issued, "it has forecasts but no classes")
         require(
@@ -181,9 +216,12 @@ class MulticlassRecalibration(Guarded):
         regions = np.zeros((len(utility) or size, size, 2))
         scalars = np.zeros(guard.SCALARS.width)
         scalars[guard.MOST_TRIES] = 100 + 10 * size
+        experts, biases = _fresh_tracker(size)
         self.state = MulticlassState(
-            *_fresh_tracker(size),
+            experts=experts,
+            biases=biases,
             regions=regions,
+            sizes=np.zeros(1),
             utility=utility,
             scalars=scalars,
             residuals=regions.copy(),
@@ -192,20 +230,34 @@ class MulticlassRecalibration(Guarded):
             runs=np.zeros((len(regions) + 1, max(size + 1, guard.ISSUED + 1))),
             open_cells=np.zeros(len(regions)),
             **self.claims.fresh_arrays(),
+            **self._fresh_context(),
+        )
+        self._forget_context()
+        self.groups.most = min(limits.GROUPS, limits.STATE_NUMBERS // 2 // regions.size)
+
+    def _make_room(self) -> None:
+        """Keep sums for the whole stream, for each group, and blank ones for a label not yet seen."""
+        had = len(self.state.sizes)
+        if self.groups.attributes and (missing := len(self.groups.numbers) + 2 - had) > 0:
+            self._add_groups(max(missing, had // 2))
+
+    def _add_groups(self, count: int) -> None:
+        self.state = self.state._replace(
+            regions=np.pad(self.state.regions, ((0, count * self.n_cells), (0, 0), (0, 0))),
+            sizes=np.pad(self.state.sizes, (0, count)),
+            open_cells=np.pad(self.state.open_cells, (0, count * self.n_cells)),
         )
 
     def _lay_out_records(self, decision: Decision | None) -> None:
         size = self.n_classes
         self.record = Layout(loops.VECTORS.of_vectors(size), loops.AFTER_VECTORS, guard.GUARDS_PART.of_vectors(size))
-        self._add_ticket(
-            Claims(decision, size, top_label=True, swap_weight=guard.SWAP_WEIGHT, exploring=self.exploring)
-        )
-        self.record_width = self.record.width
+        self._add_ticket(Claims(decision, size, True, guard.SWAP_WEIGHT, self.exploring, self.pacing))
+        self._add_heads(self.record, size, decision.columns if decision else ())
 
     def widening(self, counts: Counts) -> float:
         """The factor on the variance in each region's allowances."""
         measured = float(self.state.runs[guard.ALL_REGIONS, guard.WIDENING])
-        return max(1 + counts.most_open / len(self.state.regions), measured)
+        return max(1 + counts.most_open / self.n_cells, measured)
 
     def _vectors(self, p: Any, name: str = "p") -> Floats:
         if p is None:
@@ -229,7 +281,7 @@ class MulticlassRecalibration(Guarded):
         if not self.knows_classes:
             self._lay_out(vectors.shape[1])
         records = np.empty((len(vectors), self.record_width))
-        records[:, self.ticket_at :] = 0
+        records[:, self.ticket_at :] = self.blank_record[self.ticket_at :]
         loops.note_scores(vectors, self.scale == "logit", records)
         return records
 

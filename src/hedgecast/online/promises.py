@@ -87,7 +87,7 @@ def status_of(stream: Stream, voided: int | None = None) -> Status:
         regret_bound=None
         if regret in too_wide or (error in too_wide and found.harm_bound is None)
         else found.regret_bound,
-        groups=tuple(_within(group, most_error) for group in found.groups),
+        groups=tuple(_within(group, most_error, unit) for group in found.groups),
         inputs=found.inputs,
         voided=voided,
         hidden=counts.hidden,
@@ -102,6 +102,7 @@ def status_of(stream: Stream, voided: int | None = None) -> Status:
         setting_needed=holding.setting,
         is_stalled=holding.needs_a_person,
         measure=algorithm.kind.measure,
+        capacity=found.capacity,
     )
 
 
@@ -126,10 +127,10 @@ def _with_set_aside(found: Assessment, stream: Stream, resolved: int) -> Assessm
     return replace(found, groups=tuple(replace(group, bound=None) for group in found.groups), **wider)
 
 
-def _within(group: GroupStatus, most_error: float) -> GroupStatus:
+def _within(group: GroupStatus, most_error: float, unit: float) -> GroupStatus:
     """Without a bound that says nothing. A group's own Brier score is at least the square of its error."""
-    says_something = group.bound is None or group.bound < max(most_error, math.sqrt(group.error))
-    return group if says_something else replace(group, bound=None)
+    says_something = group.bound is not None and group.bound < min(max(most_error, math.sqrt(group.error)), 1 / unit)
+    return replace(group, error=unit * group.error, bound=_times(unit, group.bound) if says_something else None)
 
 
 def _capitalised(sentence: str) -> str:

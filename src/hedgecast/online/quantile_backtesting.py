@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from hedgecast.inputs.arrays import Ints
-from hedgecast.inputs.labels import factorize
+from hedgecast.inputs.labels import crossed, factorize, group_labels
+from hedgecast.inputs.spans import Period
 from hedgecast.inputs.times import as_times, moments
-from hedgecast.measure.periods import Period
 from hedgecast.measure.quantile_audit import FAN_ROWS, Fan, QuantileAudit, audit_quantiles
 from hedgecast.online.loss_backtesting import LossBacktest, Replayed, fields_of
 from hedgecast.online.quantiles import QuantileRecalibrator
@@ -28,6 +28,7 @@ def judge_quantiles(
     replayed: Replayed,
     *,
     series: Any,
+    groups: Any,
     issued_at: Any,
     data: Any,
     clusters: Any,
@@ -44,9 +45,16 @@ def judge_quantiles(
         amounts = forecaster.amounts_in(data, outcomes)
         losses = [decision.costs_of(outcomes, forecaster.amounts_for(each, amounts), amounts) for each in both]
         measure = "cost"
-    options = {"clusters": clusters, "times": issued_at, "period": period, "sample_weight": sample_weight}
+    column, *attributes = forecaster.algorithm.groups.columns_with(series, groups, outcomes).values()
+    judged_groups = crossed([group_labels(each) for each in attributes]) if attributes else None
+    options = {
+        "groups": judged_groups,
+        "clusters": clusters,
+        "times": issued_at,
+        "period": period,
+        "sample_weight": sample_weight,
+    }
     before, after = (audit_quantiles(outcomes, quantiles, kind.levels, among=rows, **options) for quantiles in both)
-    (column,) = forecaster.algorithm.groups.columns(series, outcomes)
     labels, codes = factorize(column, "series")
     largest = int(np.bincount(codes[rows], losses[0][rows]).argmax())
     drawn = rows[codes[rows] == largest][-FAN_ROWS:]

@@ -1,5 +1,6 @@
 """The algorithm of `QuantileRecalibrator`: its records, its state and its bounds."""
 
+import itertools
 import math
 from dataclasses import replace
 from typing import Any
@@ -10,11 +11,13 @@ from hedgecast.decide.quantity import QuantityDecision
 from hedgecast.inputs.arrays import Floats, Ints
 from hedgecast.kinds import Quantiles
 from hedgecast.measure.quantile_curves import score_of
+from hedgecast.online.context import Contextual
 from hedgecast.online.kernels.quantiles import rounds
 from hedgecast.online.kernels.quantiles import state as s
 from hedgecast.online.kernels.quantiles.guard import CREDIT
 from hedgecast.online.kernels.quantiles.tracker import MEAN_SIZE
-from hedgecast.stream.algorithm import Algorithm, Assessment, Kernels
+from hedgecast.online.results import statuses_of
+from hedgecast.stream.algorithm import Assessment, Kernels
 from hedgecast.stream.counts import Counts
 from hedgecast.stream.groups import Series
 from hedgecast.stream.layout import LARGEST, Layout
@@ -25,23 +28,34 @@ PROMISE = "each figure is within its bound, whatever the outcomes"
 WELL_KNOWN = 100  # Rows of one series.
 
 
-class QuantileRecalibration(Algorithm):
+class QuantileRecalibration(Contextual):
     """A tracker that the series share, a gate and a guard, for quantiles of one `kind`."""
 
     kernels = Kernels(None, rounds.issue, rounds.update, overrule=rounds.overrule)
     state: s.QuantileState
     groups: Series
 
-    def __init__(self, kind: Quantiles, decision: QuantityDecision | None) -> None:
+    def __init__(
+        self, kind: Quantiles, decision: QuantityDecision | None, attributes: list[str], features: list[str]
+    ) -> None:
         self._kind = kind
         self.decision = decision
-        self.groups = Series()
+        self.groups = Series(attributes)
+        self._take_inputs(features, [], attributes)
+        self._places = np.zeros(1, np.int64)  # For each number, its place among the claims. A series has 0.
         levels = np.array(kind.levels)
         count = len(levels)
         self._raw = slice(s.RAW * count, (s.RAW + 1) * count)
         self.record = Layout(s.VECTORS.of_vectors(count))
         self._row_at = self.record.part(s.ROW)
-        self.record_width = self.record.width
+        self.record.field(width=s.MORE_VECTORS * count * bool(attributes or features))
+        starts = self.record.part(Layout(*[s.GROUP] * len(attributes))) + s.PER_GROUP * np.arange(len(attributes))
+        self._numbers_at = np.append(self._row_at + s.SERIES, starts + s.GROUP_NUMBER)
+        self._places_at = starts + s.CLAIMS_PLACE
+        self._add_heads(self.record, count, ())
+        self.blank_record[self._row_at + s.ROW_INPUTS + s.CONSTANT] = 1
+        if decision is not None and not decision.columns:
+            self.note_amounts(self.blank_record[None], None)
         scores = np.array([score_of(level) for level in kind.levels])
         weights = np.zeros((2, s.N_INPUTS, s.EXPERTS * count))
         weights[1, s.CONSTANT] = np.tile(scores, s.EXPERTS) * (count > 1)  # A point's first spread.
@@ -58,7 +72,11 @@ class QuantileRecalibration(Algorithm):
             claims=np.zeros((count, s.CLAIM.width)),
             totals=np.zeros(s.TOTALS.width),
             scratch=np.zeros((2, s.EXPERTS * count)),
+            group_rows=np.zeros(1),
+            features_gate=np.zeros(s.GATE.width),
+            **self._fresh_context(),
         )
+        self._forget_context()
 
     @property
     def kind(self) -> Quantiles:
@@ -70,21 +88,24 @@ class QuantileRecalibration(Algorithm):
         return self._row_at + s.IS_CUT
 
     def start_record(self, score: Any, groups: Any, remember: bool) -> Floats:
-        record = self._blank(1)[0]
+        record = self.blank_record.copy()
         record[self._raw] = self.given_scores(None if score is None else [score])
-        (record[self._row_at + s.SERIES],) = self.groups.of_row(groups, remember)
+        numbers = self.groups.of_row(groups, remember)
+        record[self._row_at + s.SERIES] = numbers[0]
         self._make_room()
-        return np.asarray(record)
+        if remember and len(numbers) > 1:
+            self._note_groups(record[None], np.array([numbers]))
+        return record
 
     def start_records(self, p: Any, groups: Any, y: Any) -> RecordMaker:
         raw = self.given_scores(p)
-        numbers = self.groups.of_batch(groups, y)[:, 0]
+        numbers = self.groups.of_batch(groups, y)
         self._make_room()
 
         def start(rows: slice) -> Floats:
-            records = self._blank(rows.stop - rows.start)
+            records = self._blank_records(rows.stop - rows.start)
             records[:, self._raw] = raw[rows]
-            records[:, self._row_at + s.SERIES] = numbers[rows]
+            self._note_groups(records, numbers[rows])
             return records
 
         return start
@@ -95,16 +116,17 @@ class QuantileRecalibration(Algorithm):
             records[:, self._row_at + s.UNDER], records[:, self._row_at + s.OVER] = costs.T
 
     def record_range(self) -> tuple[Floats, Floats]:
-        return self.record.range(last_series=len(self.groups.numbers))
+        return self.record.range(last_series=len(self.groups.numbers), last_group=len(self.state.group_rows) - 1)
 
     def forecasts_in(self, records: Floats) -> Floats:
         return records[:, : len(self.state.levels)]
 
     def group_numbers_in(self, records: Floats) -> Ints:
-        return records[:, [self._row_at + s.SERIES]].astype(np.int64)
+        return records[:, self._numbers_at].astype(np.int64)
 
     def knows_well(self, group: int) -> bool:
-        return bool(self.state.means[group, s.SEEN] >= WELL_KNOWN)
+        place = self._places[group] if self._attributes else 0
+        return bool((self.state.group_rows[place] if place else self.state.means[group, s.SEEN]) >= WELL_KNOWN)
 
     def assess(self, counts: Counts) -> Assessment:
         state = self.state
@@ -112,9 +134,16 @@ class QuantileRecalibration(Algorithm):
         if not rows:
             return Assessment(math.nan, promise="there is no outcome yet")
         harm, harm_bound, whole_loss = _account(state.accounts[s.LOSS], counts)
+        claims = state.claims.reshape(-1, len(state.levels), s.CLAIM.width)
+        rounds = np.append(rows, state.group_rows[1:])
+        errors = np.abs(claims[:, :, s.BIAS]).max(axis=1) / np.maximum(rounds, 1)
+        bounds = (claims[:, :, s.ALLOWANCE].max(axis=1) + math.sqrt(2 * state.totals[s.SLACK])) / np.maximum(rounds, 1)
+        by_number = (np.where(self._places, each[self._places], np.nan) for each in (rounds, errors, bounds))
         found = Assessment(
-            error=float(np.abs(state.claims[:, s.BIAS]).max() / rows),
-            bound=float((state.claims[:, s.ALLOWANCE].max() + math.sqrt(2 * state.totals[s.SLACK])) / rows),
+            error=float(errors[0]),
+            bound=float(bounds[0]),
+            groups=statuses_of(self.groups, *by_number) if self._attributes else (),
+            inputs=self._worth_of_inputs(),
             promise=PROMISE,
             harm=harm,
             harm_bound=harm_bound,
@@ -148,28 +177,44 @@ class QuantileRecalibration(Algorithm):
             "claims": s.CLAIM,
             "totals": s.TOTALS,
         }
-        return {name: layout.range() for name, layout in layouts.items()} | {"weights": (-LARGEST, LARGEST)}
+        found = {name: layout.range() for name, layout in layouts.items()} | {"weights": (-LARGEST, LARGEST)}
+        of_context: Ranges = {"group_rows": (0, LARGEST), "features_gate": s.GATE.range()} if self.n_heads else {}
+        return super().ranges(counts) | found | of_context
 
     def dump(self, counts: Counts) -> dict[str, Any]:
         labels = [label for _, label in self.groups.numbers]
-        return super().dump(counts) | {"means": self.state.means[: len(labels) + 1], "labels": labels}
+        found = super().dump(counts) | {"means": self.state.means[: len(labels) + 1], "labels": labels}
+        return found | {"attributes": [place for place, _ in self.groups.numbers]} if self._attributes else found
 
     def restore(self, saved: dict[str, Any], counts: Counts) -> None:
-        self.groups.restore([[0, label] for label in saved["labels"]])
+        attributes = saved["attributes"] if self._attributes else [0] * len(saved["labels"])
+        self.groups.restore([list(key) for key in zip(attributes, saved["labels"], strict=True)])
         self.state = self.state._replace(means=_fresh_means(len(self.groups.numbers) + 1))
+        self._make_room()
         super().restore(saved, counts)
 
-    def _blank(self, count: int) -> Floats:
-        records = np.zeros((count, self.record_width))
-        records[:, self._row_at + s.ROW_INPUTS + s.CONSTANT] = 1
-        if self.decision is not None and not self.decision.columns:
-            self.note_amounts(records, None)
-        return records
+    def _note_groups(self, records: Floats, numbers: Ints) -> None:
+        records[:, self._numbers_at] = numbers
+        records[:, self._labels_of_groups] = numbers[:, 1:]
+        records[:, self._places_at] = self._places[numbers[:, 1:]]
 
     def _make_room(self) -> None:
-        means = self.state.means
-        if (missing := len(self.groups.numbers) + 1 - len(means)) > 0:
-            self.state = self.state._replace(means=np.vstack([means, _fresh_means(max(missing, len(means) // 2))]))
+        state = self.state
+        count = len(self.groups.numbers) + 1
+        if (missing := count - len(state.means)) > 0:
+            self.state = state._replace(means=np.vstack([state.means, _fresh_means(max(missing, count // 2))]))
+        if self._attributes and count > len(self._places):
+            self._place_groups(count - len(self._places))
+
+    def _place_groups(self, count: int) -> None:
+        """Give claims to those of the latest numbers that are no series."""
+        latest = itertools.islice(reversed(self.groups.numbers), count)
+        is_group = np.array([attribute > 0 for attribute, _ in latest])[::-1]
+        state = self.state
+        self._places = np.append(self._places, is_group * (len(state.group_rows) - 1 + np.cumsum(is_group)))
+        if added := int(is_group.sum()):
+            claims = np.pad(state.claims, ((0, added * len(state.levels)), (0, 0)))
+            self.state = state._replace(claims=claims, group_rows=np.pad(state.group_rows, (0, added)))
 
 
 def _fresh_means(count: int) -> Floats:

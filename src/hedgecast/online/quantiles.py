@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from hedgecast.decide.quantity import QuantityDecision
 from hedgecast.inputs.arrays import Floats, aligned, column
+from hedgecast.inputs.features import feature_names
 from hedgecast.inputs.options import choice, real
 from hedgecast.inputs.quantiles import LARGEST, LEVEL_DECIMALS, read_levels
 from hedgecast.inputs.times import Age, Delay, Moment
@@ -16,6 +17,7 @@ from hedgecast.online.forecaster import Forecaster, records_for
 from hedgecast.online.quantile_recalibration import QuantileRecalibration
 from hedgecast.online.results import Forecasts, Issued
 from hedgecast.saving import Saveable, require
+from hedgecast.stream.groups import Groups
 
 USUAL_LEVELS = (0.1, 0.5, 0.9)
 
@@ -38,6 +40,10 @@ class QuantileRecalibrator(Forecaster):
         From `Decision.for_quantity`. Forecasts then carry an amount as their action, and its extra cost is bounded.
     lowest : float, optional
         The least that an outcome can be, such as 0. No quantile is below it.
+    groups : str or sequence of str, optional
+        Names of attributes, such as `["region"]`. Each label's rows are then covered at each level too.
+    features : str or sequence of str, optional
+        As in `Recalibrator`.
     seed, settle_after, expire_after
         As in `Forecaster`. The seed matters only for outcomes that are cut short.
 
@@ -66,6 +72,8 @@ class QuantileRecalibrator(Forecaster):
         levels: Sequence[float] | None = None,
         decision: QuantityDecision | None = None,
         lowest: float | None = None,
+        groups: str | Sequence[str] | None = None,
+        features: str | Sequence[str] | None = None,
         seed: int | None = None,
         settle_after: Age | None = None,
         expire_after: Age | None = None,
@@ -82,13 +90,23 @@ class QuantileRecalibrator(Forecaster):
         self.decision = decision
         self.lowest = None if lowest is None else real(lowest, "lowest", -LARGEST, LARGEST)
         kind = Quantiles(tuple(self.levels), -LARGEST if self.lowest is None else self.lowest)
-        algorithm = QuantileRecalibration(kind, decision)
+        self.groups = Groups(groups).attributes or None
+        self.features = feature_names(features) or None
+        algorithm = QuantileRecalibration(kind, decision, self.groups or [], self.features or [])
         super().__init__(algorithm, seed=seed, settle_after=settle_after, expire_after=expire_after)
 
     __setattr__ = Saveable.__setattr__  # Its decision is fixed too, since its account is in that one's units.
 
     def forecast(  # type: ignore[override]
-        self, q: Any, *, series: Any = None, at: Moment | None = None, settle_at: Moment | None = None, data: Any = None
+        self,
+        q: Any,
+        *,
+        series: Any = None,
+        groups: Any = None,
+        features: Any = None,
+        at: Moment | None = None,
+        settle_at: Moment | None = None,
+        data: Any = None,
     ) -> Issued:
         """Issue one forecast, which has its `quantiles` and any `action`.
 
@@ -98,7 +116,7 @@ class QuantileRecalibrator(Forecaster):
             The model's point forecast, or its quantile at each level.
         series : label or tuple of labels, optional
             What it is a forecast of, such as a store, or a store and a product. Give each horizon its own.
-        at, settle_at, data
+        groups, features, at, settle_at, data
             As in `Forecaster.forecast`.
 
         Examples
@@ -107,7 +125,8 @@ class QuantileRecalibrator(Forecaster):
         array([ 8., 12., 19.])
         """
         amounts = self.amounts_in(data, [q])
-        key, quantiles = self.stream.issue(q, series, None, amounts, at, settle_at)
+        labels = self.algorithm.groups.row_with(series, groups)
+        key, quantiles = self.stream.issue(q, labels, features, amounts, at, settle_at)
         actions = self.amounts_for(quantiles[None], amounts)
         return Issued(key, quantiles, None if actions is None else float(actions[0]))
 
@@ -141,6 +160,8 @@ class QuantileRecalibrator(Forecaster):
         y: ArrayLike,
         *,
         series: Any = None,
+        groups: Any = None,
+        features: Any = None,
         delay: Delay = 0,
         issued_at: ArrayLike | None = None,
         known_at: ArrayLike | None = None,
@@ -163,7 +184,7 @@ class QuantileRecalibrator(Forecaster):
             A column of labels, or several that name a series together.
         cut_short : array-like of bool, optional
             As in `observe`.
-        delay, issued_at, known_at, resolved, settle_at, data
+        groups, features, delay, issued_at, known_at, resolved, settle_at, data
             As in `Forecaster.replay`.
 
         Examples
@@ -177,7 +198,8 @@ class QuantileRecalibrator(Forecaster):
         first = self.stream.counts.issued
         log, unit = self.arrivals(q, y, delay, issued_at, known_at, resolved, settle_at)
         amounts = self.amounts_in(data, y)
-        start_records = records_for(self.algorithm, q, series, None, y, amounts)
+        labels = self.algorithm.groups.columns_with(series, groups, y)
+        start_records = records_for(self.algorithm, q, labels, features, y, amounts)
 
         def start(rows: slice) -> Floats:
             records = start_records(rows)

@@ -1,35 +1,29 @@
 """The algorithm of a `Recalibrator`, and its bounds."""
 
 import math
-from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from hedgecast.decide.decision import Decision
-from hedgecast.inputs.arrays import Floats, Ints, Scale, one_score
+from hedgecast.inputs.arrays import Floats, Ints, one_score
 from hedgecast.online.claims import Claims, Growth, promise_on
-from hedgecast.online.exploring import Exploring
-from hedgecast.online.guarded import Guarded
+from hedgecast.online.context import WELL_KNOWN
+from hedgecast.online.guarded import Guarded, Setup
 from hedgecast.online.kernels import gates, guard
 from hedgecast.online.kernels import recalibrator as loops
 from hedgecast.online.kernels.states import BinaryState
-from hedgecast.online.results import GroupStatus
 from hedgecast.saving import require
 from hedgecast.stream.algorithm import Assessment, Kernels
 from hedgecast.stream.counts import Counts
 from hedgecast.stream.fairness import ages
 from hedgecast.stream.fairness.watch import Advice
-from hedgecast.stream.groups import Groups
 from hedgecast.stream.layout import HUGE, Layout
 from hedgecast.stream.records import SCORE, RecordMaker
 from hedgecast.stream.settling import STAGES
 from hedgecast.stream.storing import Ranges
 
 RARE_EDGES = np.array([0.0005, 0.001, 0.002, 0.005, 0.01, 0.02])
-# The information on a label, about that of 100 rows at even odds, from which it is taken for no one person's. A lower
-# one leaves more labels after an erasure, and a higher one loses more of what was learned.
-WELL_KNOWN = 25.0
 
 
 def guard_bound(
@@ -50,15 +44,12 @@ class Recalibration(Guarded):
         loops.distribution, loops.issue, loops.update, loops.glimpse, loops.drop, loops.overrule, loops.act
     )
     saved_as: ClassVar = {"scalars": "dials", "residuals": "residue"}
-    groups: Groups
     WARM_UP_ROWS = 1 << 15
+    N_HEADS = 0
 
-    def __init__(
-        self, decision: Decision | None, groups: Groups, cells: int, scale: Scale, exploring: Exploring | None = None
-    ) -> None:
-        self.exploring = exploring
-        self.groups = groups
-        self.scale = scale
+    def __init__(self, setup: Setup, cells: int) -> None:
+        super().__init__(setup, grouped_heads=False)
+        decision = setup.decision
         self._lay_out_records(decision)
         thresholds = np.empty(0) if decision is None or decision.columns else decision.thresholds
         edges = np.unique(np.concatenate((np.arange(cells + 1) / cells, RARE_EDGES, 1 - RARE_EDGES, thresholds)))
@@ -67,7 +58,7 @@ class Recalibration(Guarded):
             cells=np.zeros((1, len(edges) - 1, guard.CELL_SUMS.width)),
             shifts=_fresh_shifts(1),
             edges=edges,
-            scalars=_fresh_scalars(0, scale == "logit"),
+            scalars=_fresh_scalars(0, self.scale == "logit"),
             residuals=np.zeros((len(edges) - 1, guard.ERRORS.width)),
             spare=np.zeros(1),
             gates=np.zeros(gates.GATES.width),
@@ -79,10 +70,10 @@ class Recalibration(Guarded):
     def start_record(self, score: Any, groups: Any, remember: bool) -> Floats:
         if not (isinstance(score, float) and 0.0 <= score <= 1.0 and self.scale == "probability"):
             score = one_score(score, self.scale)
-        record = self._blank_record.copy()
+        record = self.blank_record.copy()
         record[SCORE] = score
         if groups is not None or self.groups.attributes:
-            record[self._groups_start :] = self.groups.of_row(groups, remember)
+            record[self._groups_at] = self.groups.of_row(groups, remember)
             self._make_room()
         return record
 
@@ -92,16 +83,16 @@ class Recalibration(Guarded):
         self._make_room()
 
         def start(rows: slice) -> Floats:
-            records = np.zeros((len(scores[rows]), self.record_width))
+            records = self._blank_records(len(scores[rows]))
             records[:, SCORE] = scores[rows]
-            records[:, self._groups_start : self.core_width] = numbers[rows]
+            records[:, self._groups_at] = numbers[rows]
             return records
 
         return start
 
     def change_decision(self, decision: Decision | None, records: Floats) -> Floats:
         check_decision(decision)
-        rest = records[:, self._groups_start :]
+        rest = records[:, self._groups_at.start :]
         self._lay_out_records(decision)
         return self._with_new_tickets(records, rest)
 
@@ -115,9 +106,6 @@ class Recalibration(Guarded):
 
     def track(self, records: Floats, outcomes: Ints) -> None:
         loops.warm_up(self.state, records, outcomes)
-
-    def group_numbers_in(self, records: Floats) -> Ints:
-        return records[:, self._groups_start : self.core_width].astype(np.int64)
 
     @property
     def score_at(self) -> slice:
@@ -139,6 +127,7 @@ class Recalibration(Guarded):
         state.experts[:] = _fresh_experts()
         state.shifts[:] = _fresh_shifts(len(state.shifts))
         state.scalars[:] = _fresh_scalars(state.scalars[loops.UPDATES] + 1, self.scale == "logit")
+        self._forget_context()
 
     def knows_well(self, group: int) -> bool:
         information = 1 / self.state.shifts[group, 1] - 1 / loops.SHIFT_START_VARIANCE
@@ -154,11 +143,12 @@ class Recalibration(Guarded):
         # Another decision may cut the cells elsewhere. Each of these takes the sums of those whose middles it holds.
         middles = (other.state.edges[:-1] + other.state.edges[1:]) / 2
         np.add.at(self.state.residuals, self.cells_of(middles), other.state.residuals)
+        self._take_context_of(other)
 
     def cells_of(self, p: Floats) -> Ints:
         return np.searchsorted(self.state.edges[1:-1], p, side="right")
 
-    def assess(self, counts: Counts) -> Assessment:
+    def by_group(self, counts: Counts) -> tuple[Floats, Floats, Floats]:
         state = self.state
         used = 1 + len(self.groups.numbers)
         rounds = state.cells[:used, :, guard.COUNT].sum(axis=1)
@@ -168,19 +158,7 @@ class Recalibration(Guarded):
         open_reach = state.open_cells[:used].sum(axis=1) + self.claims.lost_weight(state, judged, resolved)
         widening = self.widening(counts) * self._weighting(used)
         blur = self.claims.blur(state, judged, resolved)
-        bounds = guard_bound(state.cells.shape[1], rounds, growth, widening, open_reach, blur)
-        groups = [
-            GroupStatus(
-                self.groups.attributes[attribute],
-                label,
-                int(rounds[number]),
-                float(errors[number]),
-                float(bounds[number]) if bounds[number] < 1 else None,
-            )
-            for (attribute, label), number in self.groups.numbers.items()
-        ]
-        groups.sort(key=lambda group: (-group.error, group.attribute, str(group.label)))
-        return replace(self.outlook(counts, counts.resolved), groups=tuple(groups))
+        return rounds, errors, guard_bound(state.cells.shape[1], rounds, growth, widening, open_reach, blur)
 
     def outlook(self, counts: Counts, resolved: int) -> Assessment:
         state = self.state
@@ -200,7 +178,7 @@ class Recalibration(Guarded):
     def ranges(self, counts: Counts) -> Ranges:
         most = counts.issued
         most_weighted = HUGE if self.exploring else most
-        return self.claims.ranges() | {
+        return super().ranges(counts) | {
             "experts": loops.EXPERT.range(),
             "cells": guard.CELL_SUMS.range(rows=most_weighted),
             "shifts": loops.GROUP.range(),
@@ -245,10 +223,9 @@ class Recalibration(Guarded):
     def _lay_out_records(self, decision: Decision | None) -> None:
         """A record has the tracker's part, the guard's, and the groups. Those are its core, and any context follows."""
         self.record = Layout(loops.RECORD, guard.GUARDS_PART)
-        self._add_ticket(Claims(decision, 2, top_label=False, swap_weight=guard.SWAP_WEIGHT, exploring=self.exploring))
-        self._groups_start = self.record.field(1, "last_group", len(self.groups.attributes))
-        self.core_width = self.record_width = self.record.width
-        self._blank_record = np.zeros(self.core_width)
+        self._add_ticket(Claims(decision, 2, False, guard.SWAP_WEIGHT, self.exploring, self.pacing))
+        self.core_width = self.record.width
+        self._add_context(self.record, self.N_HEADS, Layout(), decision.columns if decision else ())
 
     def _make_room(self) -> None:
         """Keep a row for the whole stream, one for each group, and a blank one for a label not yet seen."""

@@ -1,6 +1,6 @@
 """The default forecaster for a stream of yes-or-no outcomes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -8,20 +8,19 @@ from numpy.typing import ArrayLike
 
 from hedgecast.decide.decision import Decision
 from hedgecast.inputs import limits
-from hedgecast.inputs.arrays import READABLE, Floats, Scale, aligned, plain
-from hedgecast.inputs.features import feature_names
+from hedgecast.inputs.arrays import Floats, Scale
 from hedgecast.inputs.labels import Label
-from hedgecast.inputs.options import choice, whole
+from hedgecast.inputs.options import whole
+from hedgecast.inputs.spans import Span
 from hedgecast.inputs.times import Age
-from hedgecast.online.context import ContextRecalibration
-from hedgecast.online.exploring import Exploring
-from hedgecast.online.forecaster import Forecaster, outcomes_for, records_for
+from hedgecast.online.context_recalibration import ContextRecalibration
+from hedgecast.online.guarded import Setup
+from hedgecast.online.recalibrating import Recalibrating
 from hedgecast.online.recalibration import Recalibration, check_decision
-from hedgecast.stream.groups import Groups
 from hedgecast.stream.settling import OnExpiry
 
 
-class Recalibrator(Forecaster):
+class Recalibrator(Recalibrating):
     """Corrects a model's probabilities on a stream, with bounds on its extra cost, harm, regret and error.
 
     A mixture of the raw score and drifting Platt maps tracks the model. A guard keeps the bias of each cell of [0, 1],
@@ -55,6 +54,11 @@ class Recalibrator(Forecaster):
         lets some bad cases through. It is 0.02 by default, and rises while they do better than forecast. 0 is none.
     explore_up_to : float, optional
         Never explore a row on which that could lose more than this, in the decision's units.
+    capacity : mapping, optional
+        The most rows that some actions may get in each period, as in `{"review": 200}`. It is never passed. Rows that
+        come one at a time are paced, so that the early ones do not use it up.
+    period : {"day", "week", "month", "year"}, timedelta or float, default "day"
+        That of the capacity, in UTC. A plain number counts rows, or the unit of times that are numbers.
     seed, settle_after, expire_after, on_expiry
         As in `Forecaster`.
 
@@ -90,41 +94,19 @@ class Recalibrator(Forecaster):
         on_expiry: OnExpiry = "drop",
         explore: float | None = None,
         explore_up_to: float | None = None,
+        capacity: Mapping[Any, int] | None = None,
+        period: Span | None = None,
     ) -> None:
         check_decision(decision)
-        self.decision = decision
-        exploring = Exploring.of(decision, explore, explore_up_to)
-        self.explore = exploring.share if exploring else None
-        self.explore_up_to = plain(explore_up_to)
         self.cells = whole(cells, "cells", 1, limits.CELLS)
-        self.groups = Groups(groups).attributes or None
-        self.features = feature_names(features) or None
         self.models = whole(models, "models", 1, limits.MODELS)
-        self.scale = choice(scale, "scale", READABLE)
-        cost_features = [name for name in (decision.columns if decision else ()) if name not in (self.features or ())]
-        super().__init__(
-            self._new_algorithm(cost_features),
-            seed=seed,
-            settle_after=settle_after,
-            expire_after=expire_after,
-            on_expiry=on_expiry,
-        )
+        waiting = {"seed": seed, "settle_after": settle_after, "expire_after": expire_after, "on_expiry": on_expiry}
+        super().__init__(decision, groups, features, scale, explore, explore_up_to, capacity, period, **waiting)
 
-    def _new_algorithm(self, cost_features: list[str]) -> Recalibration:
-        exploring = Exploring.of(self.decision, self.explore, self.explore_up_to)
-        core = self.decision, Groups(self.groups), self.cells, self.scale, exploring
-        if self.features or cost_features or self.models > 1:
-            return ContextRecalibration(self.features or [], cost_features, self.models, *core)
-        return Recalibration(*core)
-
-    def restore_state(self, state: dict[str, Any]) -> None:
-        self.learn_from_costs(feature_names(state.get("cost_features") or None))  # They are its first decision's.
-        super().restore_state(state)
-
-    def learn_from_costs(self, cost_features: list[str]) -> None:
-        """Internal. For a fresh one: take just these columns of the costs as features."""
-        if cost_features != getattr(self.algorithm, "cost_features", []):
-            self.run(self._new_algorithm(cost_features))
+    def _new_algorithm(self, setup: Setup) -> Recalibration:
+        if setup.features or setup.cost_features or self.models > 1:
+            return ContextRecalibration(setup, self.cells, self.models)
+        return Recalibration(setup, self.cells)
 
     @property
     def edges(self) -> Floats:
@@ -164,10 +146,7 @@ class Recalibrator(Forecaster):
         >>> round(forecaster.forecast(0.9).p, 1) < 0.7
         True
         """
-        codes = outcomes_for(self.algorithm, p, y, pos_label, None)
-        aligned(p=p, y=y)
-        amounts = None if data is None else self.amounts_in(data, y)
-        self.algorithm.warm_up(records_for(self.algorithm, p, groups, features, y, amounts), codes)
+        self._warm_up(p, y, groups, features, data, pos_label, None)
         return self
 
     def reset_tracker(self) -> None:

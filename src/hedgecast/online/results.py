@@ -1,6 +1,8 @@
 """What a forecaster hands back."""
 
+import math
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,7 @@ import numpy as np
 from hedgecast.inputs.arrays import Floats
 from hedgecast.measure.intervals import Estimate
 from hedgecast.results import Shown
+from hedgecast.stream.groups import Groups
 
 
 @dataclass(frozen=True, init=False)
@@ -61,6 +64,8 @@ class Forecasts(np.ndarray[Any, np.dtype[np.float64]]):
         Each row's action, if the forecaster has a decision. A dropped row has None.
     propensity, explored : array
         As in `Issued`. A dropped row has NaN and False.
+    raw_action : array or None
+        Under a capacity, in a replay: what the raw score would have done within the same limit.
     dropped : tuple of BadRow
         The rows that a ledger's `drop_bad` left out.
     """
@@ -69,6 +74,7 @@ class Forecasts(np.ndarray[Any, np.dtype[np.float64]]):
     action: Any = None
     propensity: Any = None
     explored: Any = None
+    raw_action: Any = None
     dropped: tuple[Any, ...] = ()
 
     @property
@@ -80,7 +86,7 @@ class Forecasts(np.ndarray[Any, np.dtype[np.float64]]):
     def joined(cls, parts: list[Any]) -> "Forecasts":
         """Internal. Several that have actions, one after another."""
         whole = np.concatenate([part.p for part in parts]).view(cls)
-        for name in ("id", "action", "propensity", "explored"):
+        for name in ("id", "action", "propensity", "explored", *["raw_action"] * (parts[0].raw_action is not None)):
             setattr(whole, name, np.concatenate([getattr(part, name) for part in parts]))
         return whole
 
@@ -109,6 +115,45 @@ class GroupStatus:
     resolved: int
     error: float
     bound: float | None
+
+
+def statuses_of(groups: Groups, rounds: Floats, errors: Floats, bounds: Floats) -> tuple[GroupStatus, ...]:
+    """From the figures for each group's number, worst first. A group whose `rounds` are NaN is left out."""
+    figures = np.column_stack((rounds, errors, bounds)).tolist()
+    found = []
+    for (attribute, label), number in groups.numbers.items():
+        rows, error, bound = figures[number]
+        if not math.isnan(rows):
+            found.append(GroupStatus(groups.attributes[attribute], label, int(rows), error, bound))
+    return tuple(sorted(found, key=lambda group: (-group.error, group.attribute, str(group.label))))
+
+
+@dataclass(frozen=True)
+class CapacityStatus:
+    """How a capacity has been used.
+
+    Attributes
+    ----------
+    action
+        The one that is limited.
+    limit, used : int
+        In the latest period, which began at `since`.
+    since : datetime or float
+    periods : int
+        All that have had any rows.
+    share_used : float
+        Of the limits of all those.
+    worth : float
+        What one more unit would save in a period, by the forecasts of the latest ones, in the decision's units.
+    """
+
+    action: Any
+    limit: int
+    used: int
+    since: datetime | float
+    periods: int
+    share_used: float
+    worth: float
 
 
 @dataclass(frozen=True)
@@ -141,7 +186,7 @@ class Status(Shown):
     ----------
     extra_cost, extra_cost_bound : float or None
         What the issued actions have cost, less what acting on the raw score would have. Below 0 is a saving. It is in
-        the units of the decision, and includes any exploring.
+        the units of the decision, and includes any exploring. Under a capacity, the raw score has the same limit.
     issued, resolved, open, expired : int
         The forecasts so far, those that were learned from, those that wait, and those that waited in vain.
     error : float
@@ -174,6 +219,8 @@ class Status(Shown):
         Whether some learning has stopped for a plain cause, so that a person should look.
     measure : str
         That of the harm. For quantiles it is the pinball loss, and the `error` is that of the worst level's coverage.
+    capacity : tuple of CapacityStatus
+        For each action that is limited.
     """
 
     issued: int
@@ -199,3 +246,4 @@ class Status(Shown):
     setting_needed: str | None = None
     is_stalled: bool = False
     measure: str = "Brier score"
+    capacity: tuple[CapacityStatus, ...] = ()

@@ -18,6 +18,7 @@ from hedgecast.measure.intervals import Estimate
 from hedgecast.measure.running import RunningMean, axes_of
 from hedgecast.measure.scores import is_rare, squared_errors, surprises
 from hedgecast.online.stretches import Stretch
+from hedgecast.stream.hiding import Choices
 
 FEWEST_EVENTS = 500  # With fewer, a forecaster may have gained nothing only because it is still learning.
 
@@ -43,12 +44,14 @@ class Savings:
         self._saved: dict[str, RunningMean] = {}
 
     def add(
-        self, rows: Stretch, before: Floats, after: Floats, times: Floats, unit: Unit, taken: Ints | None = None
+        self, rows: Stretch, before: Floats, after: Floats, times: Floats, unit: Unit, choices: Choices | None = None
     ) -> None:
-        """Add rows, with the probabilities of their scores and of their forecasts, and any actions `taken` on those."""
+        """Add rows, with the probabilities of their scores and of their forecasts, and any `choices` made on those."""
+        taken = None if choices is None else choices.action
+        raw_taken = None if choices is None or (choices.raw_action < 0).any() else choices.raw_action
         axes = axes_of(rows.clusters, times, unit)
         for measure in self.measures:
-            old = losses_of(measure, rows.y, before, self.decision, rows.data)
+            old = losses_of(measure, rows.y, before, self.decision, rows.data, raw_taken)
             new = losses_of(measure, rows.y, after, self.decision, rows.data, taken)
             self._before[measure] += float((old if rows.weights is None else rows.weights * old).sum())
             self._saved.setdefault(measure, RunningMean(unit)).add(old - new, rows.weights, axes)

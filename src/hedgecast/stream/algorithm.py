@@ -15,7 +15,7 @@ from hedgecast.stream.storing import Storing
 
 if TYPE_CHECKING:
     from hedgecast.measure.intervals import Estimate
-    from hedgecast.online.results import GroupStatus, InputStatus
+    from hedgecast.online.results import CapacityStatus, GroupStatus, InputStatus
     from hedgecast.stream.fairness.watch import Advice
 
 
@@ -94,6 +94,7 @@ class Assessment:
     saving: "Estimate | None" = None
     whole_cost: float = math.inf
     whole_brier: float = math.inf
+    capacity: "tuple[CapacityStatus, ...]" = ()
 
 
 class Algorithm(Recording, TakingFeatures, Storing, ABC):
@@ -122,7 +123,9 @@ class Algorithm(Recording, TakingFeatures, Storing, ABC):
     saved_as : mapping
         The name in a saved file of any array of `state` that has another there.
     choice_at : slice or None
-        If it chooses actions that may hide the outcome: the places of a record in which it writes its choice.
+        If its actions are limited or may hide the outcome: the places of a record in which it writes its choice.
+    period : Span or None
+        That of its capacity, if it has one.
     actions : Actions or None
         If a decision acts on its forecasts, and its records say how.
 

@@ -59,7 +59,7 @@ class Batching:
     ) -> None:
         self.algorithm = algorithm
         self.settling = settling
-        self.clock = Clock(age)
+        self.clock = Clock(age, algorithm.period)
         self.draws = algorithm.draws_from(seed)
         self.counts = Counts()
         self.watch = Watch(algorithm, settling)
@@ -102,6 +102,7 @@ class Batching:
             new = Rows(
                 ids, log.issued[part], log.known[part], log.outcome[part], start_records(part), log.settle_at[part]
             )
+            algorithm.note_times(new.record, new.issued)
             records = self.play(new, unit, self.memory)
             forecasts[part] = algorithm.forecasts_in(records)
             if made := algorithm.choices_in(records):

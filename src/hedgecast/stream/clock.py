@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, refuse
 from hedgecast.inputs.options import choice, real, whole
+from hedgecast.inputs.spans import Span, check_span
 from hedgecast.inputs.times import UNIX_TIMES, Moment, Unit, moment, moments, refuse_dates_as_numbers, show
 
 UNIX_SECONDS = (1e9, 1e10)  # Plain numbers in this range are taken for seconds since 1970, where dates are expected.
@@ -23,10 +24,13 @@ class Clock:
     once all else is sound.
     """
 
-    def __init__(self, age: float | timedelta | None = None) -> None:
-        self.unit: Unit = "dates" if isinstance(age, timedelta) else "rows"
+    def __init__(self, age: float | timedelta | None = None, period: Span | None = None) -> None:
+        self.unit: Unit = "dates" if isinstance(age, timedelta) or isinstance(period, str | timedelta) else "rows"
         self.now = -math.inf
         self._age = age
+        self._period = period
+        if age is not None and period is not None:
+            check_span(period, "dates" if isinstance(age, timedelta) else "numbers")
         self._lacks_zone = False
 
     def read(self, at: Moment | None, row: int, n_open: int) -> tuple[float, Unit]:
@@ -108,7 +112,11 @@ class Clock:
             raise InputError(f"this {owner} keeps time in {self.unit}, so it cannot take {unit}{cure}")
 
     def check_unit(self, unit: Unit, n_open: int) -> None:
-        """Refuse a unit of time that does not suit the age, or that changes while forecasts are open."""
+        """Refuse a unit of time that does not suit the age or the period, or that changes while forecasts are open."""
+        if self._period is not None:
+            check_span(self._period, unit)
+            if self.now > -math.inf:
+                self.keep_to(unit, "forecaster")
         if self._age is not None and isinstance(self._age, timedelta) != (unit == "dates"):
             raise InputError(
                 f"settle_after or expire_after is {self._age}, but time is given in {unit}: "

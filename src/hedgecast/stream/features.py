@@ -19,7 +19,7 @@ class TakingFeatures:
     def note_features(self, record: Floats, features: Any) -> None:
         """Check one row's features, and write them into its record."""
         if features is not None:
-            raise InputError("this forecaster takes no features: Recalibrator(features=[...]) does")
+            raise InputError("this forecaster takes no features: a recalibrator does, with features=[...]")
 
     def feature_places(self) -> Ints:
         """The places of a record that `note_features` writes."""

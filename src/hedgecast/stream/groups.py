@@ -31,18 +31,18 @@ class Groups:
 
     def of_row(self, groups: Any, remember: bool) -> list[int]:
         """The numbers of one row's groups. Unless `remember`, a new label gets the next, still blank, number."""
-        if (
-            len(self.attributes) == 1
-            and groups is not None
-            and np.ndim(groups) == 0
-            and not isinstance(groups, Mapping)
-        ):
-            groups = [groups]
-        keys = list(enumerate(map(as_label, self._by_attribute(groups))))
+        keys = list(enumerate(map(as_label, self.labels_of_row(groups))))
         self._check(keys)
         if remember:
             return [self._number(key) for key in keys]
         return [self._find(key) or len(self.numbers) + 1 for key in keys]
+
+    def labels_of_row(self, groups: Any) -> list[Any]:
+        """One for each attribute."""
+        if groups is None:
+            return self._by_attribute(groups) if self.attributes else []
+        is_bare = len(self.attributes) == 1 and not isinstance(groups, Mapping | list | tuple) and np.ndim(groups) == 0
+        return [groups] if is_bare else self._by_attribute(groups)
 
     def of_batch(self, groups: Any, y: Any) -> Ints:
         """The numbers of each row's groups, one column per attribute."""
@@ -107,7 +107,7 @@ class Groups:
 
     def _by_attribute(self, groups: Any) -> list[Any]:
         if not self.attributes:
-            raise InputError('groups were given but not declared: use Recalibrator(groups=["region"])')
+            raise InputError('groups were given but not declared: make the forecaster with groups=["region"]')
         try:
             values = [groups[name] for name in self.attributes] if _is_named(groups) else list(groups)
         except Exception:  # Each table library has its own error for a missing column.
@@ -125,35 +125,45 @@ class Groups:
 
 
 class Series(Groups):
-    """The series of a stream of quantities. Several columns may name one together, and rows may name none."""
+    """The series of a stream of quantities, which come first, and then any other `attributes`."""
 
     most = limits.SERIES
     plural = "series"
 
-    def __init__(self) -> None:
-        super().__init__("series")
+    def __init__(self, attributes: Sequence[str] = ()) -> None:
+        if "series" in attributes:
+            raise InputError('no attribute of the groups may be called "series": give those as series=')
+        super().__init__(["series", *attributes])
+        self._others = Groups(attributes)
 
-    def of_row(self, groups: Any, remember: bool) -> list[int]:
-        parts = list(groups.values()) if isinstance(groups, Mapping) else groups
+    def row_with(self, series: Any, groups: Any) -> list[Any]:
+        """One row's labels, as `of_row` takes them. Several parts may name a series together, and so may none."""
+        parts = list(series.values()) if isinstance(series, Mapping) else series
         if isinstance(parts, list | tuple):
             parts = parts[0] if len(parts) == 1 else " / ".join(identity(as_label(part)) or "" for part in parts)
-        return super().of_row([parts], remember)
+        return [parts, *self._others.labels_of_row(groups)]
 
-    def columns(self, groups: Any, y: Any) -> list[Any]:
-        if groups is None:
-            return [Coded([None], np.zeros(len(np.atleast_1d(y)), np.int64))]
-        if _is_named(groups):
-            found = [groups[name] for name in getattr(groups, "columns", groups)]
-        elif isinstance(groups, Coded) or np.ndim(groups) < 2:
-            found = [groups]
-        else:
-            found = list(np.array(groups, dtype=object).T)
-        for values in found:
-            aligned(y=y, series=values)
-        if len(found) == 1:
-            return found
-        coded = (factorize(values, "series") for values in found)
-        return [crossed([Coded([identity(label) for label in labels], codes) for labels, codes in coded])]
+    def columns_with(self, series: Any, groups: Any, y: Any) -> dict[str, Any]:
+        """The same for a batch, as `of_batch` takes them."""
+        others = self._others.columns(groups, y) if groups is not None or self._others.attributes else []
+        return dict(zip(self.attributes, [_one_column(series, y), *others], strict=True))
+
+
+def _one_column(series: Any, y: Any) -> Any:
+    if series is None:
+        return Coded([None], np.zeros(len(np.atleast_1d(y)), np.int64))
+    if _is_named(series):
+        found = [series[name] for name in getattr(series, "columns", series)]
+    elif isinstance(series, Coded) or np.ndim(series) < 2:
+        found = [series]
+    else:
+        found = list(np.array(series, dtype=object).T)
+    for values in found:
+        aligned(y=y, series=values)
+    if len(found) == 1:
+        return found[0]
+    coded = (factorize(values, "series") for values in found)
+    return crossed([Coded([identity(label) for label in labels], codes) for labels, codes in coded])
 
 
 def _is_named(groups: Any) -> bool:

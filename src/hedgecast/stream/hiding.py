@@ -1,6 +1,6 @@
 """What became of rows whose action may hide their outcome (selective labels), as a record holds it."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
@@ -14,6 +14,8 @@ SIGHT = CHOICE.field(UNDECIDED, EXPLORED)
 PROPENSITY = CHOICE.field(0, 1)
 TAKEN = CHOICE.field(-1, "last_choice")
 CHOICE_WIDTH = CHOICE.width
+LIMITED_CHOICE = Layout(CHOICE)  # Under a capacity.
+RAW_TAKEN = LIMITED_CHOICE.field(-1, "last_choice")
 
 
 class Choices(NamedTuple):
@@ -29,27 +31,32 @@ class Choices(NamedTuple):
         Whether the best action would have hidden the outcome, and one that shows it was drawn instead.
     hidden : array of bool
         Whether the action hides the outcome.
+    raw_action : array of int
+        Under a capacity: the raw score's within the same limit. Otherwise -1.
     """
 
     action: Ints
     propensity: Floats
     explored: Bools
     hidden: Bools
+    raw_action: Ints
 
     @classmethod
     def of_cells(cls, cells: Floats) -> Self:
         """From the part of some records that holds them."""
         sight = cells[:, SIGHT]
-        return cls(cells[:, TAKEN].astype(np.int64), cells[:, PROPENSITY].copy(), sight == EXPLORED, sight == HIDDEN)
+        raw = cells[:, RAW_TAKEN].astype(np.int64) if cells.shape[1] > RAW_TAKEN else np.full(len(cells), -1)
+        taken = cells[:, TAKEN].astype(np.int64)
+        return cls(taken, cells[:, PROPENSITY].copy(), sight == EXPLORED, sight == HIDDEN, raw)
 
-    def as_cells(self) -> Floats:
+    def write(self, cells: Floats) -> None:
         """The reverse of `of_cells`."""
         sight = np.select([self.hidden, self.explored], [HIDDEN, EXPLORED], SHOWN)
-        return np.column_stack((sight, self.propensity, self.action))
+        cells[:] = np.column_stack((sight, self.propensity, self.action, self.raw_action))[:, : cells.shape[1]]
 
     def take(self, rows: Bools) -> Self:
         """Some of the rows."""
-        return type(self)(self.action[rows], self.propensity[rows], self.explored[rows], self.hidden[rows])
+        return type(self)(*(column[rows] for column in cast(Any, self)))
 
     @property
     def unexplorable(self) -> Bools:

@@ -7,6 +7,7 @@ import numpy as np
 
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats, Ints, Scale, binary_scores, on_working_scale
+from hedgecast.inputs.spans import Span
 from hedgecast.kinds import Binary, Classes, Kind
 from hedgecast.stream.groups import Groups
 from hedgecast.stream.hiding import Choices
@@ -41,6 +42,7 @@ class Recording:
     groups: Groups | None = None
     choice_at: slice | None = None
     actions: Actions | None = None
+    period: Span | None = None
 
     @property
     def kind(self) -> Kind:
@@ -81,6 +83,9 @@ class Recording:
 
     def note_amounts(self, records: Floats, amounts: Floats) -> None:
         """Write the checked columns that a decision's costs name into these records, if the algorithm uses them."""
+
+    def note_times(self, records: Floats, times: Floats) -> None:
+        """Write the time of each of these forecasts into its record, if the algorithm has a `period`."""
 
     def change_decision(self, decision: "Decision | None", records: Floats) -> Floats:
         """Hear that another decision chooses the actions from now on. Return the open `records`, laid out for it."""
@@ -125,7 +130,7 @@ class Recording:
     def refuse_unused(self, score: Any, groups: Any) -> None:
         """Refuse groups and, unless it `takes_score`, a score."""
         if groups is not None:
-            raise InputError("this forecaster takes no groups: Recalibrator(groups=[...]) does")
+            raise InputError("this forecaster takes no groups: a recalibrator does, with groups=[...]")
         if score is not None and not self.takes_score:
             raise InputError(
                 "this forecaster takes no score: call forecast(), distribution() and replay(y=y) without one"

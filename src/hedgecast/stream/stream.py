@@ -115,6 +115,8 @@ class Stream(Batching):
             algorithm.note_features(record, features)
         if amounts is not None:
             algorithm.note_amounts(record[None], amounts)
+        if algorithm.period is not None:
+            algorithm.note_times(record[None], np.array([now], np.float64))
 
         # Learn all that has come since the last forecast. Mostly that is one outcome.
         clock.now = now
@@ -153,7 +155,7 @@ class Stream(Batching):
         return key, forecast
 
     def act(self, key: int) -> Floats:
-        """For an algorithm whose actions hide outcomes: make the choice for the forecast just issued, and return it."""
+        """For an algorithm that chooses its actions: make the choice for the forecast just issued, and return it."""
         issued, _, _, record, settle_at = self.memory.entries[key]
         draws = self.draws.for_exploring
         draw = draws.ahead.pop() if draws.ahead else draws.refill(key)
@@ -218,6 +220,7 @@ class Stream(Batching):
         twin.algorithm = copy.copy(self.algorithm)
         twin.algorithm.state = self.algorithm.state._make(array.copy() for array in self.algorithm.state)
         twin.counts = copy.copy(self.counts)
+        twin.clock = copy.copy(self.clock)
         twin.watch = copy.copy(self.watch)
         twin.memory = self.memory.copy_due(before)
         return twin

@@ -65,6 +65,7 @@ class QuantityColumns:
     lowest: float | None = None
     labels: Sequence[str] = ()
     amounts: Sequence[str] = ()
+    features: Sequence[str] = ()
     weight: str | None = None
     cluster: str | None = None
     issued_at: str | None = None
@@ -76,7 +77,7 @@ class QuantityColumns:
     def names(self) -> list[str]:
         """Every column that is read, but for the models'."""
         single = [self.outcome, self.weight, self.cluster, self.issued_at, self.known_at, self.settle_at]
-        return [*self.labels, *self.amounts, *filter(None, single)]
+        return [*self.labels, *self.amounts, *self.features, *filter(None, single)]
 
 
 class QuantityLog:
@@ -108,7 +109,7 @@ class QuantityLog:
         return np.column_stack([self.rows[f"q {name}"] for name in self.columns.models[model]])
 
     def named(self, role: str, names: Sequence[str]) -> dict[str, Any] | None:
-        """Some columns of "labels" or of "amounts", by name."""
+        """Some columns of "labels", "amounts" or "features", by name."""
         return {name: self.rows[f"{role} {name}"] for name in names} or None
 
     def times(self, role: str) -> Any:
@@ -126,6 +127,7 @@ class QuantityLog:
         found = {f"q {name}": fields.number(table, name, optional=True) for model in columns.models for name in model}
         found |= {f"labels {name}": fields.group(table, name) for name in columns.labels}
         found |= {f"amounts {name}": fields.number(table, name) for name in columns.amounts}
+        found |= {f"features {name}": fields.feature(table, name) for name in columns.features}
         if columns.outcome:
             lowest = -np.inf if columns.lowest is None else columns.lowest
             found["y"] = fields.number(table, columns.outcome, lowest, optional=True)

@@ -23,11 +23,12 @@ from hedgecast.inputs.arrays import Floats, Scale, even_chance
 from hedgecast.inputs.errors import CellError, import_extra
 from hedgecast.inputs.labels import Classes, Coded, Label, crossed, group_labels, identity
 from hedgecast.inputs.sample import Ties, with_zero_weights
+from hedgecast.inputs.spans import Period
 from hedgecast.inputs.trials import counts
 from hedgecast.measure import missing
 from hedgecast.measure.audit import Audit
 from hedgecast.measure.conclusions import check_tolerance
-from hedgecast.measure.periods import Period, check_period
+from hedgecast.measure.periods import check_period
 from hedgecast.measure.summary import Summary
 from hedgecast.measure.tally import run_starts
 from hedgecast.online.forecaster import Forecaster

@@ -90,7 +90,7 @@ def hiding_table(hiding: HidingCost | None) -> list[Block]:
         return []
     rows = [
         ["With every outcome seen", hiding.cost_seeing_all],
-        ["With outcomes hidden: the best actions, as reviewed above", hiding.cost - hiding.exploring_cost],
+        ["With outcomes hidden: the best actions", hiding.cost - hiding.exploring_cost],
         ["With outcomes hidden: the actions taken, with exploring", hiding.cost],
     ]
     return [Grid("What hiding the outcomes costs", ["", "Cost per row"], rows)]

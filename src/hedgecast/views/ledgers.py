@@ -245,10 +245,17 @@ def _key_figures(result: LedgerStatus) -> list[KeyFigure]:
     if result.cost and result.before and result.before.decision:
         before = result.before.decision.cost
         figures.append(change_figures("gain" if before < 0 else "cost", before, result.cost.value)[-1])
+    elif result.cost and own.capacity and own.extra_cost is not None:
+        before = result.cost.value - own.extra_cost
+        figures.append(change_figures("gain" if before < 0 else "cost", before, result.cost.value)[-1])
     elif result.before and result.after:
         figures.append(change_figures("overall error", result.before.brier, result.after.brier, "Brier score")[-1])
     elif result.cost:
         figures.append(KeyFigure(rounded(result.cost.value), "The cost per row of the actions that were taken."))
+    for each in own.capacity[:1]:
+        more = f"One more would save about {rounded(each.worth, 2)} a period."
+        meaning = f"The capacity for {quoted([each.action])[0]} that the latest period has used. {more}"
+        return [*figures, KeyFigure(f"{each.used:,} of {each.limit:,}", meaning)]
     return [*figures, issued]
 
 

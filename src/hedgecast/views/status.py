@@ -10,6 +10,10 @@ from hedgecast.views.blocks import (
     MOST_ROWS,
     Block,
     Grid,
+    moment,
+    percent,
+    quoted,
+    rounded,
 )
 from hedgecast.views.view import View, blocks_of
 
@@ -41,8 +45,25 @@ def _status(result: Status) -> list[Block]:
         *[f"So far it has saved {result.saving} a row, by an interval that may be read at any time."]
         * bool(result.saving),
         f"{result.promise[0].upper()}{result.promise[1:]}.",
+        *capacity_in_words(result),
         *_group_table(result),
         *_input_table(result),
+    ]
+
+
+def capacity_in_words(result: Status) -> list[str]:
+    """A sentence for each action that is limited."""
+    return [
+        f"Capacity for {quoted([each.action])[0]}: {each.used:,} of {each.limit:,} used in the period from "
+        f"{moment(each.since)}"
+        + f", and {percent(each.share_used)} over all {each.periods:,} periods"
+        * (each.periods > 1 and each.share_used >= 0)
+        + (
+            f". One more would save about {rounded(each.worth, 2)} a period."
+            if each.worth
+            else ". One more would save nothing."
+        )
+        for each in result.capacity
     ]
 
 

@@ -51,7 +51,7 @@ def both_audits(result: StreamBacktest) -> dict[str, Audit]:
 def both_reviews(result: StreamBacktest) -> list[Block]:
     """What the decision cost before and after, if there is one."""
     if not result.decision:
-        return []
+        return hiding_table(result.hiding)
     return side_by_side({side.title(): review for side, review in result.decision.items()}) + hiding_table(
         result.hiding
     )

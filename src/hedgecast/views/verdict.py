@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from hedgecast.inputs.spans import Period
 from hedgecast.measure.conclusions import LEVEL, Conclusion
 from hedgecast.measure.findings import ClassAudit, Figures, Finding, GroupAudit, Units
-from hedgecast.measure.periods import Period
 from hedgecast.measure.scores import is_rare
 from hedgecast.measure.slices import Condition, SliceAudit
 from hedgecast.measure.units import ENOUGH_UNITS

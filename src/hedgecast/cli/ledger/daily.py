@@ -21,9 +21,9 @@ from hedgecast.cli.ledger.rows import (
     what_was_stored,
 )
 from hedgecast.cli.options import (
+    Acting,
     Capacities,
     File,
-    Hiding,
     IssuedAt,
     Labels,
     OtherModels,
@@ -68,12 +68,12 @@ def init(
     seed: Annotated[int | None, option("A seed. By default the draws are fresh, as the promise needs.", "N")] = None,
     forecasting: Forecasting,
     stakes: Stakes,
-    hiding: Hiding,
+    acting: Acting,
     amounts: Amounts,
 ) -> Result:
     """Start a ledger. If it exists already with these settings, nothing changes."""
     if amounts == Amounts():
-        forecaster = chosen_forecaster(model, n_classes, models, scale, seed, forecasting, stakes, hiding)
+        forecaster = chosen_forecaster(model, n_classes, models, scale, seed, forecasting, stakes, acting)
     else:
         require(model is None, "--from brings its own settings: leave out the other options")
         refuse_options()
@@ -96,17 +96,17 @@ def chosen_forecaster(
     seed: int | None,
     forecasting: Forecasting,
     stakes: Stakes,
-    hiding: Hiding,
+    acting: Acting,
 ) -> Any:
     """The forecaster that a file holds, or else that the options describe."""
-    decision = stakes.decision(hiding.hides)
-    if model and (decision, n_classes, models, scale, forecasting, hiding) != (
+    decision = stakes.decision(acting.hides)
+    if model and (decision, n_classes, models, scale, forecasting, acting) != (
         None,
         2,
         1,
         "probability",
         Forecasting(),
-        Hiding(),
+        Acting(),
     ):
         raise InputError("--from brings its own settings: leave out the other options")
     if decision and forecasting.method != "recalibrator":
@@ -116,7 +116,7 @@ def chosen_forecaster(
     forecaster = (
         load(model)
         if model
-        else forecasting.build(whole(n_classes, "--n-classes", 2), decision, scale, seed, models, hiding)
+        else forecasting.build(whole(n_classes, "--n-classes", 2), decision, scale, seed, models, acting)
     )
     if model and isinstance(forecaster, Streaming):  # A replay's seed is fixed, and the promise needs a secret one.
         forecaster.reseed(seed)
@@ -192,7 +192,8 @@ def forecast(
         storing(book, log, is_saved=not forecaster.stream.counts.issued) as session,
     ):
         start = session.learner.stream.counts.issued
-        for batch in [log.whole()] if capacity and log.table.n_rows else batches(log, "Forecasting"):
+        is_limited = capacity or algorithm.period or session.learner.notes.limited_until
+        for batch in [log.whole()] if is_limited and log.table.n_rows else batches(log, "Forecasting"):
             new_columns = []
             if len(batch):
                 found = book.forecast_many(

@@ -41,10 +41,11 @@ def forecast(
     refuse_options()
     require(quantities, "this ledger forecasts a quantity: give --quantiles, --quantile or --point")
     series = quantities.series or ()
-    has_series = any(label is not None for _, label in forecaster.algorithm.groups.numbers)
+    has_series = any(label is not None and not place for place, label in forecaster.algorithm.groups.numbers)
     require(series or not has_series, "this ledger's forecasts have series: give their columns with --series")
     columns = QuantityColumns(
-        labels=series,
+        labels=[*series, *(forecaster.groups or ())],
+        features=forecaster.features or (),
         amounts=forecaster.amount_columns,
         issued_at=issued_at,
         settle_at=settle_at,
@@ -66,6 +67,8 @@ def forecast(
                     log.rows["key"],
                     log.quantiles(),
                     series=log.named("labels", series),
+                    groups=log.named("labels", forecaster.groups or ()),
+                    features=log.named("features", columns.features),
                     at=log.times("issued_at"),
                     settle_at=log.times("settle_at"),
                     data=log.named("amounts", columns.amounts),

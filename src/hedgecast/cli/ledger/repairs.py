@@ -13,8 +13,8 @@ from hedgecast.cli.ledger import quantities as of_quantities
 from hedgecast.cli.ledger.daily import chosen_forecaster
 from hedgecast.cli.ledger.rows import Book, Key, drop, keyed_log, outcome_columns, storing, what_was_mended
 from hedgecast.cli.options import (
+    Acting,
     File,
-    Hiding,
     Labels,
     OtherModels,
     OtherScale,
@@ -110,7 +110,7 @@ def rebuild(
     ] = False,
     reason: Reason = None,
     stakes: Stakes,
-    hiding: Hiding,
+    acting: Acting,
 ) -> Result:
     """Learn again from the history as it now stands. Settings that are not given stay as they are."""
     book = Ledger(ledger)
@@ -121,16 +121,16 @@ def rebuild(
         changes["expire_after"] = parse_age(expire_after, "--expire-after")
     if on_expiry:
         changes["on_expiry"] = int(on_expiry) if on_expiry.isdecimal() else on_expiry
-    if decision := _new_decision(decision_of(old), stakes, hiding):
+    if decision := _new_decision(decision_of(old), stakes, acting):
         changes["decision"] = decision
-    changes |= hiding.settings()
+    changes |= acting.settings(decision or decision_of(old))
     if model and changes:
         raise InputError("--from brings its own settings: leave out the other options")
     if unknown := changes.keys() - old.settings().keys():
         raise InputError(f"a {type(old).__name__} takes no {unknown.pop()}")
     new: Any = type(old)(**old.settings() | changes) if changes else None
     if model:
-        new = chosen_forecaster(model, 2, 1, "probability", None, Forecasting(), Stakes(), Hiding())
+        new = chosen_forecaster(model, 2, 1, "probability", None, Forecasting(), Stakes(), Acting())
     book.rebuild(
         new,
         without=without or (),
@@ -214,13 +214,13 @@ def _action_called(decision: Decision | None, text: Any) -> Any:
     return alike[0] if len(alike) == 1 else text
 
 
-def _new_decision(old: Decision | None, stakes: Stakes, hiding: Hiding) -> Decision | None:
+def _new_decision(old: Decision | None, stakes: Stakes, acting: Acting) -> Decision | None:
     """What the options make of a ledger's decision, if they change it. It keeps whatever they do not give."""
     if old is None or stakes != Stakes():
-        return stakes.decision(hiding.hides or [str(action) for action in (old.hides if old else ())] or None)
-    if not hiding.hides:
+        return stakes.decision(acting.hides or [str(action) for action in (old.hides if old else ())] or None)
+    if not acting.hides:
         return None
-    return Decision(**old.settings() | {"hides": [_action_called(old, text) for text in hiding.hides]})
+    return Decision(**old.settings() | {"hides": [_action_called(old, text) for text in acting.hides]})
 
 
 def _repair(book: Ledger, log: Log, key: str, mend: Callable[[Batch], Repaired]) -> Result:

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hedgecast.inputs.arrays import Floats, Ints
+from hedgecast.inputs.spans import Period
 from hedgecast.measure.conclusions import Tolerance
 from hedgecast.measure.evidence import Evidence, curve_bins
 from hedgecast.measure.findings import DecisionCost, Finding
 from hedgecast.measure.parts import BINS
-from hedgecast.measure.periods import Period
 from hedgecast.measure.reliability import ReliabilityCurve, curve_of
 from hedgecast.measure.slope import CalibrationSlope, slope_of
 from hedgecast.measure.tally import Tally

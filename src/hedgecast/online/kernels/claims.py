@@ -15,7 +15,7 @@ The functions here take any state that has these arrays:
     varying      [place, 2]: the action and the outcome of each cell of `stakes` that varies by row
     thresholds   For two outcomes and fixed costs: the probabilities at which the best action changes
     versus       How the forecasts stand against the raw score, in the places that are named below
-    choices      As `exploring` describes it. It has no rows unless an action hides the outcome
+    choices      As `exploring` describes it. It has no rows unless an action is limited or hides the outcome
 
 Where outcomes are hidden, a row's error is its real one times a *weight*: 1 over its chance of being seen if it was,
 and 0 if not (inverse propensity weighting). So each step is right on average, whatever the outcome.
@@ -28,7 +28,7 @@ from hedgecast.decide.decision import TIE
 from hedgecast.inputs.arrays import Floats
 from hedgecast.jit import lean
 from hedgecast.online.kernels.states import GuardedState
-from hedgecast.stream.hiding import CHOICE_WIDTH, HIDDEN, PROPENSITY, SIGHT, UNDECIDED
+from hedgecast.stream.hiding import CHOICE_WIDTH, HIDDEN, LIMITED_CHOICE, PROPENSITY, SIGHT, UNDECIDED
 from hedgecast.stream.layout import Layout
 
 CLAIM = Layout()
@@ -79,6 +79,13 @@ SCALE_AT_ISSUE = TICKET.field(0)
 RAW_ACTION = TICKET.field(UNPRICED, "last_action")
 PROPOSED_ACTION = TICKET.field(UNPRICED, "last_action")
 VALUES = TICKET.width
+RATION = Layout(LIMITED_CHOICE)  # The choice, under a capacity.
+PERIOD = RATION.field()  # When the row's began.
+PHASE = RATION.field(0, 1)  # The share of it that has passed.
+WEEKDAY = RATION.field(0, 6)
+IS_PLANNED = RATION.field(0, 1)  # Whether its best actions were shared out in a batch, and are in its choice already.
+STAKED_ON_LIMIT = RATION.field(0)  # Its reach on the extra cost under the limit.
+RATION_WIDTH = RATION.width
 
 BRIER_WEIGHT = 0.5
 BRIER_SIGMAS = 3.0
@@ -100,14 +107,14 @@ RUN_DOUBT = 10.0  # The measure counts for half after about four times this many
 
 @lean
 def choice_start(state: GuardedState) -> int:
-    """Where a ticket has its choice, if an action hides the outcome."""
+    """Where a ticket has its choice, if an action is limited or hides the outcome."""
     return VALUES + len(state.varying)
 
 
 @lean
 def ticket_width(state: GuardedState) -> int:
     """With any choice."""
-    return choice_start(state) + (CHOICE_WIDTH if len(state.choices) else 0)
+    return choice_start(state) + (RATION_WIDTH if len(state.rations) else CHOICE_WIDTH if len(state.choices) else 0)
 
 
 @lean

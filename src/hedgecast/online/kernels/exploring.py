@@ -1,7 +1,8 @@
 """Choosing an action where the best one would hide the outcome: now and then, the cheapest one that shows it.
 
 The functions take the state and the ticket of `claims`, and a forecast as a chance for each outcome. `state.choices`
-has a row for each of the decision's actions, and none if no action hides anything. docs/guarantees.md has the rule.
+has a row for each of the decision's actions, and none if no action is limited or hides anything.
+docs/guarantees.md has the rule.
 """
 
 import math
@@ -28,7 +29,7 @@ from hedgecast.online.kernels.claims import (
     utility,
 )
 from hedgecast.online.kernels.states import GuardedState
-from hedgecast.stream.hiding import EXPLORED, HIDDEN, PROPENSITY, SHOWN, SIGHT, TAKEN, UNDECIDED
+from hedgecast.stream.hiding import EXPLORED, HIDDEN, PROPENSITY, SIGHT
 from hedgecast.stream.layout import Layout
 
 # The columns of `choices`: whether the action HIDES the outcome, the usual SHARE of its rows to explore, the MOST_STAKE
@@ -60,7 +61,8 @@ MOST_CUSUM = 10.0  # So that exploring dies down soon after the forecasts are ri
 
 
 @lean
-def _expected(choices: Floats, action: int, forecast: Any) -> float:
+def expected_value(choices: Floats, action: int, forecast: Any) -> float:
+    """An action's utility, on average."""
     total = 0.0
     for k in range(len(forecast)):
         total += choices[action, UTILITIES + k] * forecast[k]
@@ -68,17 +70,23 @@ def _expected(choices: Floats, action: int, forecast: Any) -> float:
 
 
 @lean
-def _rivals(state: GuardedState, ticket: Floats, forecast: Any) -> tuple[int, int]:
-    """Make `choices` this row's table, and return the best action that hides the outcome and the best that shows it."""
-    choices = state.choices
+def fill_in_choices(state: GuardedState, ticket: Floats) -> None:
+    """Make `choices` this row's table."""
     for place in range(len(state.varying)):
-        choices[state.varying[place, 0], UTILITIES + state.varying[place, 1]] = ticket[VALUES + place]
+        state.choices[state.varying[place, 0], UTILITIES + state.varying[place, 1]] = ticket[VALUES + place]
+
+
+@lean
+def rivals(state: GuardedState, ticket: Floats, forecast: Any) -> tuple[int, int]:
+    """For this row, the best action that hides the outcome and the best that shows it."""
+    choices = state.choices
+    fill_in_choices(state, ticket)
     hiding = 0
     showing = 0
     best_hiding = -math.inf
     best_showing = -math.inf
     for action in range(len(choices)):
-        value = _expected(choices, action, forecast)
+        value = expected_value(choices, action, forecast)
         if choices[action, HIDES] and value > best_hiding:
             hiding = action
             best_hiding = value
@@ -103,7 +111,7 @@ def _losses(choices: Floats, hiding: int, showing: int) -> tuple[float, float]:
 def _chance(state: GuardedState, hiding: int, showing: int, forecast: Any) -> float:
     """The chance of exploring a row, which falls with its price. Over the latest rows, its mean is the usual share."""
     tallies = state.tallies
-    price = max(_expected(state.choices, hiding, forecast) - _expected(state.choices, showing, forecast), 0.0)
+    price = max(expected_value(state.choices, hiding, forecast) - expected_value(state.choices, showing, forecast), 0.0)
     tallies[WEIGHED] += 1
     rate = 1 / min(tallies[WEIGHED], PRICE_MEMORY)
     tallies[MEAN_PRICE] += rate * (price - tallies[MEAN_PRICE])
@@ -120,29 +128,16 @@ def _chance(state: GuardedState, hiding: int, showing: int, forecast: Any) -> fl
 
 
 @lean
-def choose(state: GuardedState, ticket: Floats, forecast: Any, harm_range: float, draw: float) -> None:
-    """Write the row's choice, unless it was made elsewhere and is on the ticket already. Count it either way.
-
-    `harm_range` is how far the outcome can move its step in the harm.
-    """
-    choice = ticket[choice_start(state) :]
-    is_given = choice[SIGHT] != UNDECIDED
-    if not is_given:
-        best = int(state.choices[int(ticket[ACTION]), OF_GUARD])
-        choice[TAKEN] = best
-        choice[SIGHT] = HIDDEN if state.choices[best, HIDES] else SHOWN
-        choice[PROPENSITY] = 0.0 if state.choices[best, HIDES] else 1.0
-    if choice[SIGHT] == SHOWN:
-        return
-
-    hiding, showing = _rivals(state, ticket, forecast)
+def chance_of(state: GuardedState, hiding: int, showing: int, forecast: Any) -> float:
+    """That of exploring the row whose table is in `choices`. It is 0 if too much is at stake."""
     is_allowed = _losses(state.choices, hiding, showing)[1] <= state.choices[hiding, MOST_STAKE]
-    chance = _chance(state, hiding, showing, forecast) if is_allowed else 0.0
-    if not is_given:
-        choice[PROPENSITY] = chance
-        if draw < chance:
-            choice[SIGHT] = EXPLORED
-            choice[TAKEN] = showing
+    return _chance(state, hiding, showing, forecast) if is_allowed else 0.0
+
+
+@lean
+def note_drawn(state: GuardedState, ticket: Floats, forecast: Any, harm_range: float) -> None:
+    """Count a row that was hidden or explored. `harm_range` is how far the outcome can move its step in the harm."""
+    choice = ticket[choice_start(state) :]
     if not choice[PROPENSITY]:
         state.tallies[UNEXPLORABLE] += 1
         return
@@ -200,7 +195,7 @@ def note_explored(state: GuardedState, ticket: Floats, forecast: Any, outcome: i
     state.tallies[ANSWERED] += 1
     state.versus[UNPAID] = max(state.versus[UNPAID] - ticket[STAKE], 0.0)
     choices = state.choices
-    hiding, showing = _rivals(state, ticket, forecast)
+    hiding, showing = rivals(state, ticket, forecast)
     lost = choices[hiding, UTILITIES + outcome] - choices[showing, UTILITIES + outcome]
     best = -math.inf
     worst = math.inf

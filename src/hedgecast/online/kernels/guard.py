@@ -9,6 +9,7 @@ import math
 from hedgecast.decide.decision import TIE
 from hedgecast.inputs.arrays import Floats
 from hedgecast.jit import lean
+from hedgecast.online.kernels.choosing import choose, note_answer, note_no_answer
 from hedgecast.online.kernels.claims import (
     ACTION,
     AGAINST_HINT,
@@ -41,7 +42,6 @@ from hedgecast.online.kernels.claims import (
     weighted_step,
     widened,
 )
-from hedgecast.online.kernels.exploring import choose, note_explored, note_lost
 from hedgecast.online.kernels.gates import ISSUED
 from hedgecast.online.kernels.states import AnyBinaryState
 from hedgecast.stream.hiding import HIDDEN, PROPENSITY, SIGHT
@@ -284,7 +284,8 @@ def note_overruled(state: AnyBinaryState, row: Floats, own: float, given: float,
 def take_action(state: AnyBinaryState, row: Floats, forecast: float, draw: float, most_open: int) -> bool:
     """Choose the action of a row that has just been issued. If that hides its outcome, close the row and say so."""
     note_open(state, row, forecast, -1)
-    choose(state, row[TICKET:], (1 - forecast, forecast), 2 * abs(forecast - row[PROBABILITY]), draw)
+    score = row[PROBABILITY]
+    choose(state, row[TICKET:], (1 - forecast, forecast), (1 - score, score), 2 * abs(forecast - score), draw)
     choice = row[TICKET + choice_start(state) :]
     if not choice[PROPENSITY]:  # It makes no step, although a hedge may have counted on one.
         if_no, if_yes = _risks(state, row, forecast, most_open)
@@ -313,7 +314,7 @@ def note_open(state: AnyBinaryState, row: Floats, forecast: float, change: int) 
 def note_dropped(state: AnyBinaryState, row: Floats, forecast: float) -> None:
     """Close a row that is to have no outcome."""
     note_open(state, row, forecast, -1)
-    note_lost(state, row[TICKET:], _brier_reach(forecast, row[PROBABILITY]))
+    note_no_answer(state, row[TICKET:], _brier_reach(forecast, row[PROBABILITY]))
 
 
 @lean
@@ -336,7 +337,7 @@ def note_outcome(state: AnyBinaryState, row: Floats, forecast: float, outcome: i
         _step_brier(state, AGAINST_HINT, forecast, row[HINT], outcome, weight)
         _step_brier(state, AGAINST_SCORE, forecast, row[PROBABILITY], outcome, weight)
         step_swaps(state, row[TICKET:], (1 - forecast, forecast), outcome, SWAP_WEIGHT)
-        note_explored(state, row[TICKET:], (1 - forecast, forecast), outcome)
+        note_answer(state, row[TICKET:], (1 - forecast, forecast), outcome)
         state.tallies[JUDGED] += 1
         expected = (row[PROBABILITY] - forecast) ** 2 + forecast * (1 - forecast)
         note_raw_brier(state, (row[PROBABILITY] - outcome) ** 2, expected, weight)

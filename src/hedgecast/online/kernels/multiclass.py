@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from hedgecast.inputs.arrays import Floats, Ints
-from hedgecast.jit import kernel, lean, thin
+from hedgecast.jit import kernel, lean, pasted, thin
 from hedgecast.online.kernels.claims import PASSES
 from hedgecast.online.kernels.gates import (
     PROVEN_GATE,
@@ -15,9 +15,12 @@ from hedgecast.online.kernels.gates import (
     teach,
     tracker_weight,
 )
+from hedgecast.online.kernels.heads import count_heads, heads_start, note_issued, sharpen
+from hedgecast.online.kernels.heads import teach as teach_head
 from hedgecast.online.kernels.multiclass_guard import (
     ALL_REGIONS,
     HINT,
+    ISSUED,
     PROBABILITIES,
     UPDATES,
     UPDATES_AT_RESET,
@@ -81,6 +84,12 @@ GATES = Layout(GATE, GATE, GATE)
 def guard_start(state: MulticlassState) -> int:
     """Where the core of a record ends. The tracker's functions take the core alone."""
     return int(SLOTS * state.regions.shape[1] + NUMBERS)
+
+
+@pasted
+def _row_of(state: MulticlassState, record: Floats) -> Floats:
+    """The guard's part. Any heads follow."""
+    return record[guard_start(state) : heads_start(state, record)]
 
 
 @lean
@@ -200,6 +209,25 @@ def _correct(state: MulticlassState, record: Floats) -> None:
 
 
 @lean
+def _sharpen(state: MulticlassState, record: Floats) -> None:
+    """Let each class's head move the tracker's chance of it, and make those sum to 1 again."""
+    tracked = record[slot_of(state, TRACKED)]
+    raw = record[slot_of(state, PREDICTIONS)]
+    total = 0.0
+    for k in range(count_heads(state)):
+        tracked[k] = sharpen(state, record, k, tracked[k], raw[k], state.runs[ALL_REGIONS, ISSUED])
+        total += tracked[k]
+    for k in range(count_heads(state)):
+        tracked[k] /= total
+
+
+@lean
+def _teach_heads(state: MulticlassState, record: Floats, outcome: int) -> None:
+    for k in range(count_heads(state)):
+        teach_head(state, record, k, k == outcome, state.runs[ALL_REGIONS, ISSUED])
+
+
+@lean
 def _trust(state: MulticlassState) -> float:
     """How much of its correction the tracker may offer. With no delay, that is all of it."""
     # Under a long delay it learns from many rows before the gates hear how its first correction fared.
@@ -245,6 +273,7 @@ def _write_hint(state: MulticlassState, record: Floats, most_open: int) -> None:
     core = record[: guard_start(state)]
     _mix(state, core)
     _correct(state, core)
+    _sharpen(state, record)
     hint = record[guard_start(state) :][slot_of(state, HINT)]
     _gate(state, core, most_open, hint)
     for k in range(len(hint) if state.versus[PASSES] else 0):
@@ -255,13 +284,14 @@ def _write_hint(state: MulticlassState, record: Floats, most_open: int) -> None:
 @kernel
 def distribution(state: MulticlassState, record: Floats, most_open: int) -> tuple[Floats, Floats]:
     _write_hint(state, record, most_open)
-    return guarded(state, record[guard_start(state) :], record[slot_of(state, FORECAST)], most_open)
+    return guarded(state, _row_of(state, record), record[slot_of(state, FORECAST)], most_open)
 
 
 @thin
 def issue(state: MulticlassState, record: Floats, draw: float, most_open: int) -> float:
     _write_hint(state, record, most_open)
-    draw_forecast(state, record[guard_start(state) :], record[slot_of(state, FORECAST)], draw, most_open)
+    draw_forecast(state, _row_of(state, record), record[slot_of(state, FORECAST)], draw, most_open)
+    note_issued(state, record)
     return 0.0
 
 
@@ -272,12 +302,12 @@ def overrule(state: MulticlassState, record: Floats, given: Floats, most_open: i
     for k in range(len(given)):
         differences += forecast[k] != given[k]
     if differences:
-        overrule_forecast(state, record[guard_start(state) :], forecast, given, most_open)
+        overrule_forecast(state, _row_of(state, record), forecast, given, most_open)
 
 
 @thin
 def act(state: MulticlassState, record: Floats, draw: float, most_open: int) -> bool:
-    is_hidden = take_action(state, record[guard_start(state) :], record[slot_of(state, FORECAST)], draw, most_open)
+    is_hidden = take_action(state, _row_of(state, record), record[slot_of(state, FORECAST)], draw, most_open)
     if is_hidden:
         _let_maps_drift(state)
     return is_hidden
@@ -285,24 +315,31 @@ def act(state: MulticlassState, record: Floats, draw: float, most_open: int) -> 
 
 @lean
 def drop(state: MulticlassState, record: Floats) -> None:
-    note_dropped(state, record[guard_start(state) :], record[slot_of(state, FORECAST)])
+    note_dropped(state, _row_of(state, record), record[slot_of(state, FORECAST)])
 
 
 @lean
 def update(state: MulticlassState, record: Floats, outcome: int, n_open: int) -> None:
-    note_outcome(state, record[guard_start(state) :], record[slot_of(state, FORECAST)], outcome, n_open)
+    note_outcome(state, _row_of(state, record), record[slot_of(state, FORECAST)], outcome, n_open)
     core = record[: guard_start(state)]
     if core[UPDATES_AT_ISSUE] >= state.scalars[UPDATES_AT_RESET]:
         _teach_gates(state, core, outcome, n_open)
         _track(state, core, outcome, n_open)
+        _teach_heads(state, record, outcome)
 
 
 @lean
 def warm_up(state: MulticlassState, records: Floats, outcomes: Ints) -> None:
     """Train the tracker alone, on rows for which no forecast is issued."""
     for row in range(len(records)):
-        core = records[row][: guard_start(state)]
+        record = records[row]
+        core = record[: guard_start(state)]
         _mix(state, core)
+        if count_heads(state):
+            _correct(state, core)
+            _sharpen(state, record)
+            note_issued(state, record)
+            _teach_heads(state, record, outcomes[row])
         _track(state, core, outcomes[row], 0)
 
 

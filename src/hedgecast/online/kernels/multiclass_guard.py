@@ -1,8 +1,8 @@
 """The guard of a `MulticlassRecalibrator`: it passes a hint on, and moves it only as far as its claims require.
 
 `claims` says what a claim is. The cells here are the regions in which each action is best, with a bias for each class.
-A `row` is the guard's part of a record: the hint, the score as probabilities, and then a ticket.
-docs/guarantees.md proves the bounds.
+A `row` is the guard's part of a record: the hint, the score as probabilities, a ticket, and then the numbers
+of its groups. docs/guarantees.md proves the bounds.
 """
 
 import math
@@ -12,6 +12,7 @@ import numpy as np
 from hedgecast.decide.decision import TIE
 from hedgecast.inputs.arrays import Floats
 from hedgecast.jit import kernel, lean, thin
+from hedgecast.online.kernels.choosing import choose, note_answer, note_no_answer
 from hedgecast.online.kernels.claims import (
     ACTION,
     AGAINST_HINT,
@@ -39,13 +40,13 @@ from hedgecast.online.kernels.claims import (
     rounded_up,
     step_brier,
     step_swaps,
+    ticket_width,
     utility,
     weight_of_row,
     weighted_reach,
     weighted_step,
     widened,
 )
-from hedgecast.online.kernels.exploring import choose, note_explored, note_lost
 from hedgecast.online.kernels.game import pick, solve, worst_row
 from hedgecast.online.kernels.states import MulticlassState
 from hedgecast.stream.hiding import HIDDEN, PROPENSITY, SIGHT
@@ -87,6 +88,7 @@ STANDING_PRESSURE = 4.0  # As in the binary guard.
 SWAP_WEIGHT = 1.0
 # A lean begins at this share of a bias's allowance: later, the more harm has been done against the score. With many
 # classes some bias is always past the earliest, and once that harm passes its own allowance every round hedges.
+# Groups are more still, so theirs always begins at the latest.
 EARLIEST_LEAN = 0.5
 LATEST_LEAN = 0.85
 LEAN = 2.0  # The log of the factor on a class's chance, when its bias is at the allowance.
@@ -105,6 +107,23 @@ def slot_of(state: MulticlassState, slot: int) -> slice:
 @lean
 def _ticket_start(state: MulticlassState) -> int:
     return int(TICKET * state.regions.shape[1])
+
+
+@lean
+def _count_groups(state: MulticlassState, ticket: Floats) -> int:
+    """With the whole stream, which comes first."""
+    return 1 + len(ticket) - ticket_width(state)
+
+
+@lean
+def _group_of(state: MulticlassState, ticket: Floats, place: int) -> int:
+    return int(ticket[ticket_width(state) + place - 1]) if place else 0
+
+
+@lean
+def _cell_of(state: MulticlassState, ticket: Floats, place: int, region: int) -> int:
+    """The row of `regions` and of `open_cells`, for one of a row's groups."""
+    return _group_of(state, ticket, place) * len(state.residuals) + region
 
 
 @lean
@@ -208,15 +227,21 @@ def _region_reach(q: Floats, weight: float) -> float:
 
 @lean
 def _squared_allowance(state: MulticlassState, region: int, k: int, most_open: int) -> float:
-    widening = max(1 + most_open / len(state.regions), state.runs[ALL_REGIONS, WIDENING])
+    widening = max(1 + most_open / len(state.residuals), state.runs[ALL_REGIONS, WIDENING])
     return float(SIGMAS**2 * (state.regions[region, k, NOISE] + 1) * widening)
 
 
 @lean
-def _pressure(state: MulticlassState, region: int, k: int, most_open: int) -> float:
-    bias = state.regions[region, k, BIAS]
-    squared_allowance = _squared_allowance(state, region, k, most_open)
-    return math.copysign(abs(bias) - math.sqrt(squared_allowance), bias) if bias * bias > squared_allowance else 0.0
+def _pressure(state: MulticlassState, ticket: Floats, region: int, k: int, most_open: int) -> float:
+    """The bias that noise cannot explain, summed over the whole stream and the row's groups."""
+    total = 0.0
+    for place in range(_count_groups(state, ticket)):
+        cell = _cell_of(state, ticket, place, region)
+        bias = state.regions[cell, k, BIAS]
+        squared_allowance = _squared_allowance(state, cell, k, most_open)
+        if bias * bias > squared_allowance:
+            total += math.copysign(abs(bias) - math.sqrt(squared_allowance), bias)
+    return total
 
 
 @lean
@@ -225,7 +250,7 @@ def _is_calm(state: MulticlassState, ticket: Floats, q: Floats, most_open: int) 
     region, action = _place(state, ticket, q)
     pressed = int(brier_pressure(state, AGAINST_SCORE) != 0)
     for k in range(len(q)):
-        pressed += _pressure(state, region, k, most_open) != 0
+        pressed += _pressure(state, ticket, region, k, most_open) != 0
     for other in range(0 if action == UNPRICED else len(state.stakes)):
         pressed += pressure_towards(state, ticket, action, other, SWAP_WEIGHT) != 0
     return pressed == 0
@@ -243,7 +268,7 @@ def _write_risks(
     region, action = _place(state, ticket, q)
     shared = 0.0
     for k in range(len(q)):
-        risks[k] = _pressure(state, region, k, most_open)
+        risks[k] = _pressure(state, ticket, region, k, most_open)
         shared -= risks[k] * q[k]
     for claim in (AGAINST_HINT, AGAINST_SCORE):
         pressure = brier_pressure(state, claim) + (standing if claim == AGAINST_HINT else 0.0)
@@ -263,7 +288,7 @@ def _write_risks(
 
 
 @lean
-def _lean(state: MulticlassState, hint: Floats, q: Floats, most_open: int) -> None:
+def _lean(state: MulticlassState, ticket: Floats, hint: Floats, q: Floats, most_open: int) -> None:
     """Write the hint, leaning against any bias that nears its allowance. That costs far less than a hedge would."""
     for k in range(len(q)):
         q[k] = hint[k]
@@ -276,12 +301,15 @@ def _lean(state: MulticlassState, hint: Floats, q: Floats, most_open: int) -> No
         total = 0.0
         leans = False
         for k in range(len(q)):
-            bias = state.regions[region, k, BIAS]
-            squared_allowance = _squared_allowance(state, region, k, most_open)
-            if bias * bias > lean_from * lean_from * squared_allowance:
-                used = min(abs(bias) / math.sqrt(squared_allowance), 1.0)
-                q[k] *= math.exp(step * math.copysign(strength * (used - lean_from), bias))
-                leans = True
+            for place in range(_count_groups(state, ticket)):
+                cell = _cell_of(state, ticket, place, region)
+                bias = state.regions[cell, k, BIAS]
+                squared_allowance = _squared_allowance(state, cell, k, most_open)
+                start = LATEST_LEAN if place else lean_from
+                if bias * bias > start * start * squared_allowance:
+                    used = min(abs(bias) / math.sqrt(squared_allowance), 1.0)
+                    q[k] *= math.exp(step * math.copysign(strength * (used - start), bias))
+                    leans = True
             total += q[k]
         if not leans:
             return
@@ -407,7 +435,7 @@ def _starts_calm(state: MulticlassState, row: Floats, forecast: Floats, most_ope
     ticket[PROPOSED_ACTION] = _place(state, ticket, hint)[1] if has_decision else UNPRICED
     for k in range(len(hint) if is_too_dear(state, ticket) else 0):
         hint[k] = score[k] + INSET * (hint[k] - score[k])  # Short of the score, so that no chance is 0.
-    _lean(state, hint, forecast, most_open)
+    _lean(state, ticket, hint, forecast, most_open)
     return _is_calm(state, ticket, forecast, most_open)
 
 
@@ -484,7 +512,8 @@ def take_action(state: MulticlassState, row: Floats, forecast: Floats, draw: flo
     """As in the binary guard."""
     ticket = row[_ticket_start(state) :]
     note_open(state, row, forecast, -1)
-    choose(state, ticket, forecast, _brier_range(forecast, row[slot_of(state, PROBABILITIES)]), draw)
+    score = row[slot_of(state, PROBABILITIES)]
+    choose(state, ticket, forecast, score, _brier_range(forecast, score), draw)
     choice = ticket[choice_start(state) :]
     if not choice[PROPENSITY]:
         state.tallies[SHORTFALL] += _worst_risk(state, row, forecast.reshape(1, -1), np.array([-1.0]), most_open)
@@ -500,7 +529,9 @@ def note_open(state: MulticlassState, row: Floats, forecast: Floats, change: int
     """Add a row to those that are open on each of its claims or, with -1, take it off."""
     ticket = row[_ticket_start(state) :]
     if ticket[CELL] != UNGUARDED:
-        state.open_cells[int(ticket[CELL])] += change * _region_reach(forecast, weight_of_row(state, ticket))
+        reach = _region_reach(forecast, weight_of_row(state, ticket))
+        for place in range(_count_groups(state, ticket)):
+            state.open_cells[_cell_of(state, ticket, place, int(ticket[CELL]))] += change * reach
         hint_reach = _brier_reach(forecast, row[slot_of(state, HINT)])
         count_open(state, ticket, hint_reach, _brier_reach(forecast, row[slot_of(state, PROBABILITIES)]), change)
 
@@ -509,7 +540,7 @@ def note_open(state: MulticlassState, row: Floats, forecast: Floats, change: int
 def note_dropped(state: MulticlassState, row: Floats, forecast: Floats) -> None:
     """Close a row that is to have no outcome."""
     note_open(state, row, forecast, -1)
-    note_lost(state, row[_ticket_start(state) :], _brier_reach(forecast, row[slot_of(state, PROBABILITIES)]))
+    note_no_answer(state, row[_ticket_start(state) :], _brier_reach(forecast, row[slot_of(state, PROBABILITIES)]))
 
 
 @lean
@@ -520,17 +551,20 @@ def note_outcome(state: MulticlassState, row: Floats, forecast: Floats, outcome:
     region = int(ticket[CELL]) if is_guarded else region_of(state, forecast)
     # The bound counts a variance of 1 per round. A confident forecast has far less, so the classes share the rest.
     square = _square(forecast)
-    share = ALERT_SHARE if state.scalars[ALERT] else 1.0
     weight = weight_of_row(state, ticket)
-    for k in range(len(forecast)):
-        state.regions[region, k, BIAS] += weight * ((k == outcome) - forecast[k])
-        state.regions[region, k, NOISE] += (
-            weight * weight * share * (forecast[k] * (1 - forecast[k]) + square / len(forecast))
-        )
+    reach = _region_reach(forecast, weight) if is_guarded else 0.0
+    for place in range(_count_groups(state, ticket)):
+        cell = _cell_of(state, ticket, place, region)
+        share = ALERT_SHARE if state.scalars[ALERT] and not place else 1.0
+        for k in range(len(forecast)):
+            state.regions[cell, k, BIAS] += weight * ((k == outcome) - forecast[k])
+            state.regions[cell, k, NOISE] += (
+                weight * weight * share * (forecast[k] * (1 - forecast[k]) + square / len(forecast))
+            )
+        state.sizes[_group_of(state, ticket, place)] += place > 0
+        state.open_cells[cell] -= reach
+        state.tallies[OVERLAP] += overlap_of(reach, state.open_cells[cell])
     if is_guarded:
-        reach = _region_reach(forecast, weight)
-        state.open_cells[region] -= reach
-        state.tallies[OVERLAP] += overlap_of(reach, state.open_cells[region])
         for claim in (AGAINST_HINT, AGAINST_SCORE):
             rival = row[slot_of(state, claim)]
             step = square - _square(rival) - 2 * (forecast[outcome] - rival[outcome])
@@ -538,7 +572,7 @@ def note_outcome(state: MulticlassState, row: Floats, forecast: Floats, outcome:
                 step = weighted_step(step, -_squared_distance(forecast, rival), weight)
             step_brier(state, claim, step, weighted_reach(_brier_reach(forecast, rival), weight))
         step_swaps(state, ticket, forecast, outcome, SWAP_WEIGHT)
-        note_explored(state, ticket, forecast, outcome)
+        note_answer(state, ticket, forecast, outcome)
         state.tallies[JUDGED] += 1
         score = row[slot_of(state, PROBABILITIES)]
         expected = _squared_distance(forecast, score) + 1 - square if weight != 1 else 0.0

@@ -26,6 +26,26 @@ class BinaryState(NamedTuple):
     thresholds: Floats
     choices: Floats
     versus: Floats
+    pace: Floats
+    rations: Floats
+    gains: Floats
+    traffic: Floats
+
+
+class Context(NamedTuple):
+    """What is learned from the rows' features, for one yes-or-no question. `heads` lays several end to end."""
+
+    keys: Ints  # [slot]: the token in each slot of a hash table, or 0. Slot 0 is for the whole stream.
+    tokens: Floats  # [slot, column]
+    numbers: Floats  # [feature, column]: each feature as a number. One more row is for the score's logit.
+    swing: Floats  # For each additive model, the weight of the tracker's swing, and its variance.
+    samples: Floats  # [feature, place]: a sorted sample of its numbers, whose quantiles are the bins' edges.
+    windows: Floats  # [feature, column]: a sample of its latest numbers, to tell whether it has changed.
+    labelled: Ints  # [feature]: 1 once a number of it has come as a label. All its numbers are labels too from then on.
+    trust: Floats  # [feature, token, memory, column]: the weight of each signal.
+    stack: Floats  # [input, input]: the covariance of the stack's weights. Then a row to work in, and the weights.
+    worth: Floats  # [feature or model, column]
+    pairs: Ints  # Room to work in, for the tokens of one row's pairs of labels.
 
 
 class ContextState(NamedTuple):
@@ -49,17 +69,21 @@ class ContextState(NamedTuple):
     thresholds: Floats
     choices: Floats
     versus: Floats
-    keys: Ints  # [slot]: the token in each slot of a hash table, or 0. Slot 0 is for the whole stream.
-    tokens: Floats  # [slot, column]
-    numbers: Floats  # [feature, column]: each feature as a number. One more row is for the score's logit.
-    swing: Floats  # For each additive model, the weight of the tracker's swing, and its variance.
-    samples: Floats  # [feature, place]: a sorted sample of its numbers, whose quantiles are the bins' edges.
-    windows: Floats  # [feature, column]: a sample of its latest numbers, to tell whether it has changed.
-    labelled: Ints  # [feature]: 1 once a number of it has come as a label. All its numbers are labels too from then on.
-    trust: Floats  # [feature, token, memory, column]: the weight of each signal.
-    stack: Floats  # [input, input]: the covariance of the stack's weights. Then a row to work in, and the weights.
-    worth: Floats  # [feature or model, column]
-    pairs: Ints  # Room to work in, for the tokens of one row's pairs of labels.
+    pace: Floats
+    rations: Floats
+    gains: Floats
+    traffic: Floats
+    keys: Ints
+    tokens: Floats
+    numbers: Floats
+    swing: Floats
+    samples: Floats
+    windows: Floats
+    labelled: Ints
+    trust: Floats
+    stack: Floats
+    worth: Floats
+    pairs: Ints
 
 
 class MulticlassState(NamedTuple):
@@ -67,14 +91,15 @@ class MulticlassState(NamedTuple):
 
     experts: Floats  # [expert, column]: each map's weight and slope.
     biases: Floats  # [expert, class, column]
-    regions: Floats  # [action, class, column]: the guard's sums.
+    regions: Floats  # [group and action, class, column]: the guard's sums. Group 0 is the whole stream.
+    sizes: Floats  # [group]: its resolved rows.
     utility: Floats  # [action, class]. With no rows, it stands for picking the top label.
     scalars: Floats
     residuals: Floats  # [action, class, column]: what the mixture expected in each region, and what happened.
     gates: Floats
     tested: Floats  # One number: the most updates that were behind any forecast whose outcome has come.
     runs: Floats  # [action, column]: how outcomes move together. One more row is for all the regions.
-    open_cells: Floats  # [action]: the reach of the open rows in each region.
+    open_cells: Floats  # [group and action]: the reach of the open rows in each region.
     claims: Floats
     open_claims: Floats
     tallies: Floats
@@ -83,7 +108,23 @@ class MulticlassState(NamedTuple):
     thresholds: Floats
     choices: Floats
     versus: Floats
+    pace: Floats
+    rations: Floats
+    gains: Floats
+    traffic: Floats
+    keys: Ints
+    tokens: Floats
+    numbers: Floats
+    swing: Floats
+    samples: Floats
+    windows: Floats
+    labelled: Ints
+    trust: Floats
+    stack: Floats
+    worth: Floats
+    pairs: Ints
 
 
 AnyBinaryState: TypeAlias = BinaryState | ContextState
 GuardedState: TypeAlias = AnyBinaryState | MulticlassState
+AnyContext: TypeAlias = Context | ContextState

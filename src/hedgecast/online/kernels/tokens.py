@@ -6,7 +6,7 @@ import numpy as np
 
 from hedgecast.inputs.arrays import Floats
 from hedgecast.jit import lean
-from hedgecast.online.kernels.states import ContextState
+from hedgecast.online.kernels.states import AnyContext
 
 # A token's columns. Its ERRORS and INFORMATION are decayed sums at each memory, as of LAST_SEEN.
 MEMORIES = (10.0, 100.0, 1000.0, 10_000.0, math.inf)
@@ -37,12 +37,12 @@ def key_of(feature: int, kind: int, value: float) -> float:
 
 
 @lean
-def _first_slot(state: ContextState, key: int) -> int:
+def _first_slot(state: AnyContext, key: int) -> int:
     return 1 + (key & ((len(state.keys) - 1) // WAYS - 1)) * WAYS
 
 
 @lean
-def find_slot(state: ContextState, key: int) -> int:
+def find_slot(state: AnyContext, key: int) -> int:
     """A token's slot, or -1."""
     first = _first_slot(state, key)
     for slot in range(first, first + WAYS):
@@ -52,7 +52,7 @@ def find_slot(state: ContextState, key: int) -> int:
 
 
 @lean
-def admit(state: ContextState, key: int) -> int:
+def admit(state: AnyContext, key: int) -> int:
     """A token's slot, which is cleared for it if it has none."""
     slot = find_slot(state, key)
     if slot >= 0:

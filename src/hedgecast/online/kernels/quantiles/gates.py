@@ -5,8 +5,9 @@ import math
 from hedgecast.inputs.arrays import Floats
 from hedgecast.jit import lean
 from hedgecast.measure.quantile_curves import most_lost, pinball
+from hedgecast.online.kernels.heads import count_heads
 from hedgecast.online.kernels.quantiles import state as s
-from hedgecast.online.kernels.quantiles.state import QuantileState, row_of, vector
+from hedgecast.online.kernels.quantiles.state import QuantileState, extra_vector, row_of, vector
 
 MEMORY = 3000.0  # In blocks.
 OPENS_AT = 1.0  # In standard errors of the gain.
@@ -16,7 +17,7 @@ CAUTION = 0.5  # This share of what is at stake now counts as noise too, since t
 
 @lean
 def let_through(state: QuantileState, record: Floats, must_wait: bool) -> None:
-    """Go from the model's quantiles towards the stretched ones, and from there towards the tracker's."""
+    """Go from the model's quantiles towards the stretched ones, and from there towards the tracker's and the heads'."""
     row = row_of(state, record)
     gates = state.gates[int(row[s.IS_POINT])]
     base = vector(state, record, s.BASE)
@@ -26,6 +27,12 @@ def let_through(state: QuantileState, record: Floats, must_wait: bool) -> None:
     head_start = handicap + (OPEN_AT + 1) * row[s.IS_POINT] * (len(base) > 1)
     _blend(state, gates[0], row, handicap, vector(state, record, s.RAW), stretched, base)
     _blend(state, gates[1], row, head_start, base, vector(state, record, s.TRACKED), vector(state, record, s.GATED))
+    if count_heads(state):
+        gated = vector(state, record, s.GATED)
+        plain = extra_vector(state, record, s.UNSHARPENED)
+        for place in range(len(gated)):
+            plain[place] = gated[place]
+        _blend(state, state.features_gate, row, handicap, plain, extra_vector(state, record, s.SHARPENED), gated)
 
 
 @lean
@@ -34,15 +41,21 @@ def judge(state: QuantileState, record: Floats, outcome: float) -> None:
     row = row_of(state, record)
     gates = state.gates[int(row[s.IS_POINT])]
     for place, before, after in ((0, s.RAW, s.STRETCHED), (1, s.BASE, s.TRACKED)):
-        gate = gates[place]
-        # Rows that were open together may have moved together, so the noise in the gain goes by blocks of those.
-        if row[s.NUMBER] >= gate[s.BLOCK_END]:
-            gate[s.GAIN] = (1 - 1 / MEMORY) * gate[s.GAIN] + gate[s.BLOCK_GAIN]
-            gate[s.NOISE] = (1 - 1 / MEMORY) ** 2 * gate[s.NOISE] + gate[s.BLOCK_GAIN] ** 2
-            gate[s.BLOCK_GAIN] = 0.0
-            gate[s.BLOCK_END] = state.totals[s.ISSUED]
-        loss = pinball(state.levels, vector(state, record, before), outcome)
-        gate[s.BLOCK_GAIN] += loss - pinball(state.levels, vector(state, record, after), outcome)
+        _judge(state, gates[place], row, vector(state, record, before), vector(state, record, after), outcome)
+    if count_heads(state):
+        plain = extra_vector(state, record, s.UNSHARPENED)
+        _judge(state, state.features_gate, row, plain, extra_vector(state, record, s.SHARPENED), outcome)
+
+
+@lean
+def _judge(state: QuantileState, gate: Floats, row: Floats, before: Floats, after: Floats, outcome: float) -> None:
+    # Rows that were open together may have moved together, so the noise in the gain goes by blocks of those.
+    if row[s.NUMBER] >= gate[s.BLOCK_END]:
+        gate[s.GAIN] = (1 - 1 / MEMORY) * gate[s.GAIN] + gate[s.BLOCK_GAIN]
+        gate[s.NOISE] = (1 - 1 / MEMORY) ** 2 * gate[s.NOISE] + gate[s.BLOCK_GAIN] ** 2
+        gate[s.BLOCK_GAIN] = 0.0
+        gate[s.BLOCK_END] = state.totals[s.ISSUED]
+    gate[s.BLOCK_GAIN] += pinball(state.levels, before, outcome) - pinball(state.levels, after, outcome)
 
 
 @lean

@@ -1,4 +1,4 @@
-"""The guard: a claim on each level's coverage, and accounts of what has been lost beyond the model's own forecasts."""
+"""The guard: claims on each level's coverage, in the stream and in each group, and accounts of what has been lost."""
 
 import math
 
@@ -6,7 +6,7 @@ from hedgecast.inputs.arrays import Floats
 from hedgecast.jit import lean
 from hedgecast.measure.quantile_curves import best_amount, most_lost, pinball, uncross
 from hedgecast.online.kernels.quantiles import state as s
-from hedgecast.online.kernels.quantiles.state import QuantileState, row_of, vector
+from hedgecast.online.kernels.quantiles.state import QuantileState, groups_of, row_of, vector
 from hedgecast.online.kernels.quantiles.tracker import usual_error
 
 SIGMAS = 3.0  # Of a level's allowance.
@@ -38,7 +38,7 @@ def push(state: QuantileState, record: Floats) -> None:
     row[s.PUSH] = max(unit / (math.sqrt(1 + row[s.NUMBER]) + STIFFNESS_PER_OPEN * row[s.MOST_OPEN]), LEAST_PUSH)
     gated = vector(state, record, s.GATED)
     for place in range(len(forecast)):
-        excess[place] = _excess(state.claims[place])
+        excess[place] = _all_excess(state, record, place)
         forecast[place] = gated[place] + row[s.PUSH] * excess[place]
     uncross(forecast, state.limits[0], state.limits[1], state.scratch[0])
 
@@ -67,27 +67,50 @@ def settle(state: QuantileState, record: Floats, outcome: float) -> None:
         _add_loss(state.accounts[s.COST], _cost(row, taken, outcome), _cost(row, own, outcome))
 
     gated = vector(state, record, s.GATED)
-    slack = count / 2
+    groups = groups_of(state, record)
+    slack = (1 + len(groups) // s.PER_GROUP) * count / 2
     was_pushed = False
     excess = vector(state, record, s.EXCESS)
     for place in range(count):
-        claim = state.claims[place]
-        level = state.levels[place]
-        now = _excess(claim)
         was_pushed = was_pushed or excess[place] != 0
-        slack += abs(now - excess[place]) + row[s.IS_GIVEN] * abs(excess[place])
-        # A tie may count either way, so it counts in the way that is needed.
-        claim[s.BIAS] += level - (outcome < forecast[place] or (outcome == forecast[place] and claim[s.BIAS] > 0))
-        if now:
-            claim[s.BROKEN_AT] = state.totals[s.ISSUED]
-        elif state.totals[s.ISSUED] > PROBATION * claim[s.BROKEN_AT]:
-            claim[s.VARIANCE] += level * (1 - level) * (1 + row[s.MOST_OPEN])
-            allowance = 1 + row[s.MOST_OPEN] + SIGMAS * math.sqrt(claim[s.VARIANCE])
-            most = MOST_SHARE * state.accounts[s.LOSS, s.ROWS] + MOST_PER_OPEN * (1 + row[s.MOST_OPEN])
-            claim[s.ALLOWANCE] = max(claim[s.ALLOWANCE], min(allowance, most))
+        slack += abs(_all_excess(state, record, place) - excess[place]) + row[s.IS_GIVEN] * abs(excess[place])
+    _cover(state, record, 0, state.accounts[s.LOSS, s.ROWS], outcome)
+    for start in range(0, len(groups), s.PER_GROUP):
+        group = int(groups[start + s.CLAIMS_PLACE])
+        state.group_rows[group] += 1
+        _cover(state, record, group, state.group_rows[group], outcome)
     if was_pushed:
         slack += pinball(state.levels, gated, outcome) / max(row[s.PUSH], LEAST_PUSH)
     state.totals[s.SLACK] += slack
+
+
+@lean
+def _cover(state: QuantileState, record: Floats, group: int, rows: float, outcome: float) -> None:
+    """Add an outcome to the claims of the stream, or of a group that has had so many rows."""
+    forecast = vector(state, record, s.FORECAST)
+    waiting = 1 + row_of(state, record)[s.MOST_OPEN]
+    for place in range(len(forecast)):
+        claim = state.claims[group * len(forecast) + place]
+        level = state.levels[place]
+        is_broken = _excess(claim) != 0
+        # A tie may count either way, so it counts in the way that is needed.
+        claim[s.BIAS] += level - (outcome < forecast[place] or (outcome == forecast[place] and claim[s.BIAS] > 0))
+        if is_broken:
+            claim[s.BROKEN_AT] = state.totals[s.ISSUED]
+        elif state.totals[s.ISSUED] > PROBATION * claim[s.BROKEN_AT]:
+            claim[s.VARIANCE] += level * (1 - level) * waiting
+            allowance = waiting + SIGMAS * math.sqrt(claim[s.VARIANCE])
+            claim[s.ALLOWANCE] = max(claim[s.ALLOWANCE], min(allowance, MOST_SHARE * rows + MOST_PER_OPEN * waiting))
+
+
+@lean
+def _all_excess(state: QuantileState, record: Floats, place: int) -> float:
+    """That of one level, summed over the stream and the row's groups."""
+    groups = groups_of(state, record)
+    total = _excess(state.claims[place])
+    for start in range(0, len(groups), s.PER_GROUP):
+        total += _excess(state.claims[int(groups[start + s.CLAIMS_PLACE]) * len(state.levels) + place])
+    return total
 
 
 @lean

@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
-from hedgecast.inputs.arrays import Floats
+from hedgecast.inputs.arrays import Floats, Ints
 from hedgecast.jit import pasted
+from hedgecast.online.kernels.heads import heads_start
 from hedgecast.stream.layout import Layout
 
 SERIES_SPEEDS = (0.5, 0.15, 0.03)
@@ -94,12 +95,21 @@ PUSH = ROW.field(0)  # How far each unit of excess moved the forecast.
 MOST_OPEN = ROW.field(0)
 AWAITED = ROW.field(0)  # About how many of those will get an outcome.
 ROW_INPUTS = ROW.part(INPUTS)
+ROW_WIDTH = ROW.width
+# With groups or features, two more vectors follow: what the second gate has let through, and what the heads make of
+# it. Then, for each group, come its number and its place among the claims. The heads end the record.
+UNSHARPENED, SHARPENED, MORE_VECTORS = range(3)
+GROUP = Layout()
+GROUP_NUMBER = GROUP.field(1, "last_series")
+CLAIMS_PLACE = GROUP.field(1, "last_group")
+PER_GROUP = GROUP.width
 
 
 class QuantileState(NamedTuple):
     """The `levels`, their logistic `scores`, their `slopes` and the `limits` of an outcome are fixed.
 
     The first row of `means` is the stream's. `weights` has a row for each input, and each expert's levels along it.
+    `claims` has each level's for the stream, and then for each group. The arrays from `keys` on are those of the heads.
     """
 
     levels: Floats
@@ -114,6 +124,19 @@ class QuantileState(NamedTuple):
     claims: Floats
     totals: Floats
     scratch: Floats
+    group_rows: Floats
+    features_gate: Floats
+    keys: Ints
+    tokens: Floats
+    numbers: Floats
+    swing: Floats
+    samples: Floats
+    windows: Floats
+    labelled: Ints
+    trust: Floats
+    stack: Floats
+    worth: Floats
+    pairs: Ints
 
 
 @pasted
@@ -126,3 +149,15 @@ def vector(state: QuantileState, record: Floats, field: int) -> Floats:
 def row_of(state: QuantileState, record: Floats) -> Floats:
     """A record's `ROW`."""
     return record[N_VECTORS * len(state.levels) :]
+
+
+@pasted
+def extra_vector(state: QuantileState, record: Floats, field: int) -> Floats:
+    """One of those that follow the row."""
+    return vector(state, row_of(state, record)[ROW_WIDTH:], field)
+
+
+@pasted
+def groups_of(state: QuantileState, record: Floats) -> Floats:
+    """A record's `GROUP` for each attribute."""
+    return record[(N_VECTORS + MORE_VECTORS) * len(state.levels) + ROW_WIDTH : heads_start(state, record)]
