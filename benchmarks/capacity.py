@@ -15,7 +15,10 @@ def logs():
     if DATA.is_dir():
         hotel = pd.read_csv(DATA / "hotel_bookings.csv.gz", parse_dates=["booked", "arrival"])
         columns = hotel.p, hotel.cancelled, hotel.adr.clip(0) * hotel.nights / 10, hotel.booked, hotel.arrival
-        yield "Hotel bookings, dated by day alone: 20 a day", *(each.to_numpy() for each in columns), 20
+        p, y, amount, days, known = (each.to_numpy() for each in columns)
+        yield "Hotel bookings, which have no hours: 20 a day", p, y, amount, days, known, 20
+        seconds = (np.random.default_rng(0).beta(4, 3, len(p)) * 86_400).astype("timedelta64[s]")
+        yield "The same, at made-up hours", p, y, amount, np.sort(days + seconds), known + np.timedelta64(1, "D"), 20
 
 
 def paced(name, p, y, amount, times, known, most):

@@ -252,7 +252,7 @@ def _rows_to_come(state: GuardedState, choice: Floats) -> float:
         return float((pace[ROWS] - 1) * ((1 - choice[PHASE]) / max(passed, SHORTEST_SIGHT) if passed > 0 else 1.0))
     place = _bin_of(choice)
     in_bin = state.traffic[-1, place]
-    later = weights = within = weights_within = 0.0
+    later = weights = within = squares = weights_within = 0.0
     recency = 1.0
     for age in range(min(earlier, REMEMBERED)):
         then = state.traffic[(earlier - 1 - age) % REMEMBERED]
@@ -266,4 +266,9 @@ def _rows_to_come(state: GuardedState, choice: Floats) -> float:
         if more >= 0:
             weights_within += weight
             within += weight * more
-    return later / weights + (within / weights_within if weights_within else BEYOND_ALL * in_bin)
+            squares += weight * more * more
+    if not squares:
+        return later / weights + (0.0 if weights_within else BEYOND_ALL * in_bin)
+    # Room that is left over is lost, so the less sure the count is, the lower it is taken: its mean over 1 + cv².
+    mean = within / weights_within
+    return later / weights + mean * (mean * within / squares)

@@ -7,6 +7,7 @@ from hedgecast.jit import lean
 from hedgecast.measure.quantile_curves import most_lost, pinball
 from hedgecast.online.kernels.heads import count_heads
 from hedgecast.online.kernels.quantiles import state as s
+from hedgecast.online.kernels.quantiles.sharpening import propose
 from hedgecast.online.kernels.quantiles.state import QuantileState, extra_vector, row_of, vector
 
 MEMORY = 3000.0  # In blocks.
@@ -28,10 +29,9 @@ def let_through(state: QuantileState, record: Floats, must_wait: bool) -> None:
     _blend(state, gates[0], row, handicap, vector(state, record, s.RAW), stretched, base)
     _blend(state, gates[1], row, head_start, base, vector(state, record, s.TRACKED), vector(state, record, s.GATED))
     if count_heads(state):
-        gated = vector(state, record, s.GATED)
+        propose(state, record)
         plain = extra_vector(state, record, s.UNSHARPENED)
-        for place in range(len(gated)):
-            plain[place] = gated[place]
+        gated = vector(state, record, s.GATED)
         _blend(state, state.features_gate, row, handicap, plain, extra_vector(state, record, s.SHARPENED), gated)
 
 

@@ -88,7 +88,7 @@ def settle(state: QuantileState, record: Floats, outcome: float) -> None:
 def _cover(state: QuantileState, record: Floats, group: int, rows: float, outcome: float) -> None:
     """Add an outcome to the claims of the stream, or of a group that has had so many rows."""
     forecast = vector(state, record, s.FORECAST)
-    waiting = 1 + row_of(state, record)[s.MOST_OPEN]
+    waiting = 1 + row_of(state, record)[s.MOST_OPEN] * (rows / state.accounts[s.LOSS, s.ROWS])  # Its own share.
     for place in range(len(forecast)):
         claim = state.claims[group * len(forecast) + place]
         level = state.levels[place]

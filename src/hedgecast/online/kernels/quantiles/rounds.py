@@ -3,12 +3,11 @@
 from hedgecast.inputs.arrays import Floats
 from hedgecast.jit import lean
 from hedgecast.measure.quantile_curves import drawn_above
-from hedgecast.online.kernels.heads import count_heads, note_issued
+from hedgecast.online.kernels.heads import note_issued
 from hedgecast.online.kernels.quantiles import state as s
 from hedgecast.online.kernels.quantiles.gates import judge, let_through
 from hedgecast.online.kernels.quantiles.guard import is_overdrawn, note_stakes, push, settle
 from hedgecast.online.kernels.quantiles.sharpening import learn as teach_heads
-from hedgecast.online.kernels.quantiles.sharpening import propose as propose_sharper
 from hedgecast.online.kernels.quantiles.state import QuantileState, row_of, vector
 from hedgecast.online.kernels.quantiles.tracker import learn, propose
 
@@ -26,11 +25,9 @@ def issue(state: QuantileState, record: Floats, draw: float, most_open: int) -> 
     row[s.NUMBER] = state.totals[s.ISSUED]
     state.totals[s.ISSUED] += 1
     propose(state, record)
-    if count_heads(state):
-        propose_sharper(state, record)
-        note_issued(state, record)
     must_wait = is_overdrawn(state, most_open)
     let_through(state, record, must_wait)
+    note_issued(state, record)
     push(state, record)
     note_stakes(state, record, must_wait)
     return 0.0
