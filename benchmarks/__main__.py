@@ -12,6 +12,8 @@ from numpy._core._multiarray_umath import __cpu_features__
 from benchmarks.harness import publish
 
 NAMES = [
+    "calls",
+    "interfaces",
     "verdicts",
     "stream_quality",
     "stream_speed",

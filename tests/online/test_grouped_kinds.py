@@ -104,7 +104,7 @@ def test_single_steps_a_replay_a_save_and_a_ledger_agree(kind, place):
 def test_a_backtest_judges_each_group(kind):
     p, y, inputs = log(kind, 6000)
     found = hc.backtest(KINDS[kind](**BOTH), p, y, delay=10, **inputs)
-    assert found.conclusion == "better"
+    assert found.forecaster.harm < -0.005
     assert len(found.after.groups) == 5
 
 

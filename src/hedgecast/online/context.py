@@ -33,6 +33,7 @@ FEWEST_SLOTS = 1 << 8  # Of one head.
 SAMPLE = 512
 STACK_VARIANCE = 0.02
 MODEL_VARIANCE = 0.1
+GROUP_TRUST = 0.7  # The stack's first weight on the settled model, given groups. From 0, one group's fault mends slowly.
 EARNED_SIGMAS = 3.0
 # The information on a label, about that of 100 rows at even odds, from which it is taken for no one person's. A lower
 # one leaves more labels after an erasure, and a higher one loses more of what was learned.
@@ -192,6 +193,7 @@ class Contextual(Algorithm):
             context.numbers[:, numbers_kernel.NUMBER_WEIGHTS :] = start
             context.swing[:] = start
             context.trust[:] = context.stack[:] = 0
+            context.stack[-1, loops.ADDITIVE] = GROUP_TRUST * bool(self._attributes)
         self._doubt_the_weights()
 
     def _doubt_the_weights(self) -> None:
