@@ -66,7 +66,9 @@ def steps():
     runs = [functools.partial(run, hc.Recalibrator(seed=0, **options)) for run, options in jobs.values()]
     hc.precompile(*(run.args[0] for run in runs))
     theirs, *ours = race(river, *runs, repeats=7)
-    return [within(job, "river's, with features", own / STEPS, theirs / STEPS) for job, own in zip(jobs, ours, strict=True)]
+    return [
+        within(job, "river's, with features", own / STEPS, theirs / STEPS) for job, own in zip(jobs, ours, strict=True)
+    ]
 
 
 def single_forecasts(name, place, bare, mark):
@@ -134,7 +136,12 @@ def ledger():
             grouped.observe_many(keys, y)
         (by_group,) = race(grouped.status, repeats=2)
     return [
-        within("A daily job with `settle_after` and costs by row, per row", "Its inserts and updates", job / rows, inserts / rows),
+        within(
+            "A daily job with `settle_after` and costs by row, per row",
+            "Its inserts and updates",
+            job / rows,
+            inserts / rows,
+        ),
         within("Its `status`, per row", "A bare read", status / rows, read / rows),
         within(f"`status` with {DAILY:,} groups, per row", "A bare read", by_group / rows, read / rows),
         within("Its `rebuild`, per row", "A bare read", rebuild / rows, read / rows),
@@ -168,4 +175,6 @@ def classes():
 if __name__ == "__main__":
     parts = [globals()[name] for name in sys.argv[1:]] or [steps, singles, ledger, batches, classes]
     rows = [row for part in parts for row in part()]
-    publish("calls" + "-part" * bool(sys.argv[1:]), table(["Call", "hedgecast", "Yardstick", "Its time", "Ratio"], rows))
+    publish(
+        "calls" + "-part" * bool(sys.argv[1:]), table(["Call", "hedgecast", "Yardstick", "Its time", "Ratio"], rows)
+    )

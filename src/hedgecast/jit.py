@@ -175,6 +175,8 @@ class _Kernel:
     def _dispatcher(self, has_wrapper: bool) -> Any:
         import numba
 
+        import hedgecast.pointers.lowering  # noqa: F401
+
         options = {"nogil": True, "error_model": "numpy", "forceinline": self.lean, "_nrt": not self.lean}
         options |= {"no_cfunc_wrapper": True, "no_cpython_wrapper": not has_wrapper}
         # Numba trusts its cache if the kernel's own file has the same size and date, which an upgrade need not

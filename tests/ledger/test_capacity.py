@@ -58,6 +58,23 @@ def test_a_batch_that_is_taken_out_gives_its_room_back(place):
     assert reviews(book, 10, 20) == 7
 
 
+def test_erased_and_pruned_rows_keep_their_room_through_other_repairs_and_a_new_period(place, tmp_path):
+    book = hc.Ledger.create(place(), limited())
+    assert reviews(book, 0, 12) == 10
+    book.observe_many(range(12), [1] * 12, at=MONDAY)
+    assert reviews(book, 20, 12, at=MONDAY + 2 * DAY) == 10
+    book.prune(before=MONDAY + DAY, archive=tmp_path / "old.parquet")
+    book.erase(range(20, 25), reason="asked")
+    book.forecast_many(["junk", "more"], [0.1, 0.1], at=MONDAY + 2 * DAY)
+    book.rebuild(without=[book.log()[-1].batch])
+    assert reviews(book, 40, 12, at=MONDAY + 2 * DAY) == 0
+    book.rebuild(limited(most=25, period="week"))
+    assert reviews(book, 60, 12, at=MONDAY + 3 * DAY) == 5
+    assert "25 of 25 used in the period from 2024-01-01" in " ".join(repr(book.status()).split())
+    book.rebuild(hc.Recalibrator(decision=FIXED))
+    assert book.status().forecaster.capacity == ()
+
+
 def test_a_new_capacity_and_a_warm_start_count_what_the_day_has_had(tmp_path):
     book = hc.Ledger.create(tmp_path / "a.db", hc.Recalibrator(decision=FIXED))
     reviews(book, 0, 4)

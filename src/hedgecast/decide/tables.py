@@ -11,6 +11,7 @@ from hedgecast.inputs import InputError, limits
 from hedgecast.inputs.arrays import Floats, Ints, aligned, column, numbers, plain
 
 LARGEST = 1e150
+PLAIN_NUMBERS = float, int
 FACTOR = r"(?P<factor>[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)"
 FACTOR_FIRST = re.compile(FACTOR + r"\s*\*\s*(?P<name>.+)", re.DOTALL)
 FACTOR_LAST = re.compile(r"(?P<name>.*[^\s*])\s*\*\s*" + FACTOR, re.DOTALL)
@@ -59,6 +60,17 @@ class Payoffs:
             aligned(forecasts=like, data=values)
             found.append(column(values if np.ndim(values) else [values], name, -LARGEST, LARGEST))
         return np.column_stack(found)
+
+    def amounts_of_row(self, data: Any) -> list[float] | None:
+        """The same for one row, as a list. Plain numbers need no reading, and all else is left to `amounts_in`."""
+        found: list[Any] = list(map(data.get, self.columns)) if type(data) is dict else []
+        for value in found:
+            if not (isinstance(value, PLAIN_NUMBERS) and -LARGEST <= value <= LARGEST):
+                found = []
+        if found:
+            return found
+        amounts = self.amounts_in(data, [None])
+        return None if amounts is None else list(amounts[0].tolist())
 
     def expected(self, p: Floats, amounts: Floats | None) -> Floats:
         """Each action's expected value in each row, for checked probabilities."""

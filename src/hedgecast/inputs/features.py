@@ -131,6 +131,8 @@ def read_value(value: Any, name: str) -> tuple[float, str | None]:
     """One cell, as its number and None, or as NaN and its label. A long whole number has both."""
     if type(value) is str:
         return math.nan, identity(value)
+    if (type(value) is float and -LARGEST <= value <= LARGEST) or (type(value) is int and abs(value) < LONG_ID):
+        return float(value), None
     if np.ndim(value):
         raise InputError(f"the feature {name!r} must be one number or label, not {value!r:.80}")
     if not isinstance(value, Real | Decimal) or isinstance(value, bool | np.timedelta64) or is_missing(value):

@@ -13,6 +13,7 @@ Period: TypeAlias = Literal["day", "week", "month", "year"]
 Span: TypeAlias = Period | timedelta | float
 
 DAY = float(SECONDS_IN["days"])
+ROUNDING = 1e-12  # So that 0.3 falls in the fourth period of 0.1.
 FIRST_MONDAY = 4 * DAY  # Of 1970.
 
 
@@ -48,5 +49,5 @@ def bounds_of(times: Floats, period: Span) -> tuple[Floats, Floats]:
         length, origin = (7 * DAY, FIRST_MONDAY) if period == "week" else (DAY, 0.0)
     else:
         length, origin = period.total_seconds() if isinstance(period, timedelta) else period, 0
-    number = (times - origin) // length
+    number = np.floor((times - origin) / length + ROUNDING)
     return origin + number * length, origin + (number + 1) * length

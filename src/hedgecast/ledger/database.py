@@ -377,6 +377,10 @@ class Database(ABC):
             "INSERT INTO periods VALUES (?, ?) ON CONFLICT (start) DO UPDATE SET json = excluded.json", start, text
         )
 
+    def drop_periods(self) -> None:
+        """Drop them all."""
+        self.rows("DELETE FROM periods")
+
     def whole_table(self, table: type[R], size: int) -> Iterator[R]:
         """Every row of a table, a page at a time."""
         columns = tuple(table.columns)

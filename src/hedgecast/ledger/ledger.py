@@ -180,8 +180,7 @@ class Ledger(Mending, Reporting):
         def work(session: Session) -> Issued:
             forecaster = session.learner.forecaster
             algorithm = forecaster.algorithm
-            record = algorithm.start_record(score, _labels(algorithm, groups, series, None), True)
-            algorithm.note_features(record, features)
+            record = algorithm.record_of(score, _labels(algorithm, groups, series, None), features, None, True)
             batch = NewForecasts(
                 _scores(algorithm, None if score is None else [score], 1),
                 lambda rows: record[None],

@@ -38,7 +38,7 @@ class Rationing:
         if self._is_stored:
             self._booked, self._texts = open_periods(learner, starts[firsts], ends[firsts], own)
         else:
-            self._booked = [Booked(math.inf, 0, own=own)]
+            self._booked = [Booked(math.inf, own=own)]
             self._booked[0].count(actions.as_cells(list(repeated)))
         self.is_new_limit = bool(own and self._is_stored and not self.pacing) and not _is_limited(
             learner, times.values[-1]

@@ -5,12 +5,12 @@ from typing import Any
 
 from hedgecast.inputs import InputError
 from hedgecast.inputs.times import Moment, moment, show
-from hedgecast.ledger import journal, origins, overrides, undoing
+from hedgecast.ledger import journal, origins, overrides, periods, undoing
 from hedgecast.ledger.checkpoint import Checkpoint
 from hedgecast.ledger.journal import Entry
 from hedgecast.ledger.learner import Learner
 from hedgecast.ledger.session import Session
-from hedgecast.ledger.undoing import InForce
+from hedgecast.ledger.undoing import InForce, Withdrawals
 from hedgecast.saving import require
 from hedgecast.stream.streaming import Streaming
 
@@ -60,6 +60,10 @@ def rebuild(
     overrides.choose_overrides(database, entries, before.left_out ^ after.left_out, after.left_out)
     details |= {"removed": taken_out.removed, "stand": sorted(taken_out.stand.items())}
     database.change_batch(batch, details=json.dumps(details))
+    if before.left_out != after.left_out:
+        periods.recount(database, *(Withdrawals.of(database, each.left_out).ids(database) for each in (before, after)))
+    if new := restored or forecaster:
+        periods.follow(old, new)
     if restored is not None:
         origins.replace(database, old.forecaster, restored, batch)
     elif forecaster is not None:

@@ -182,11 +182,11 @@ class Claims:
         tickets[:, ACTIONS] = loops.UNPRICED
         return tickets
 
-    def note_amounts(self, tickets: Floats, amounts: Floats) -> None:
-        """Write each row's value of the cells that vary."""
-        tickets[:, loops.ACTION] = 1
-        for place, term in enumerate(self._terms):
-            tickets[:, loops.VALUES + place] = term.factor / self.unit * amounts[:, term.place]
+    def note_amounts(self, cells: Floats, ticket_start: int, amounts: Any) -> None:
+        """Write the value of the table's cells that vary: into one record, or into the columns of many."""
+        cells[ticket_start + loops.ACTION] = 1
+        for place, term in enumerate(self._terms, ticket_start + loops.VALUES):
+            cells[place] = term.factor / self.unit * amounts[term.place]
 
     def ranges(self) -> Ranges:
         """As in `Algorithm`."""

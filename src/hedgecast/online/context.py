@@ -1,5 +1,6 @@
 """What a recalibrator of any kind does with its rows' features: reading them, and keeping what it learns of them."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -31,9 +32,12 @@ GROUP_SLOTS = 1 << 16  # Where the only labels are groups.
 FEW_SLOTS = 1 << 12  # Where the only features are the columns of the costs.
 FEWEST_SLOTS = 1 << 8  # Of one head.
 SAMPLE = 512
+LONGEST_REMEMBERED = 200  # Of a label, in letters.
 STACK_VARIANCE = 0.02
 MODEL_VARIANCE = 0.1
-GROUP_TRUST = 0.7  # The stack's first weight on the settled model, given groups. From 0, one group's fault mends slowly.
+GROUP_TRUST = (
+    0.7  # The stack's first weight on the settled model, given groups. From 0, one group's fault mends slowly.
+)
 EARNED_SIGMAS = 3.0
 # The information on a label, about that of 100 rows at even odds, from which it is taken for no one person's. A lower
 # one leaves more labels after an erasure, and a higher one loses more of what was learned.
@@ -59,23 +63,27 @@ class Contextual(Algorithm):
 
     blank_record: Floats
 
-    def note_features(self, record: Floats, features: Any) -> None:
+    def read_features(self, features: Any) -> list[float]:
         if not self.features:
-            super().note_features(record, features)
-            return
-        missing = [name for name in self.features if not hasattr(features, "keys") or name not in features]
-        if missing:
+            return super().read_features(features)
+        if not (hasattr(features, "keys") and all(map(features.__contains__, self.features))):
+            missing = [name for name in self.features if not hasattr(features, "keys") or name not in features]
             raise InputError(f"features= must be a mapping that gives each of {self.features}, but lacks {missing}")
-        for name, start in zip(self.features, self._starts, strict=True):
-            record[start + loops.LABEL], record[start + loops.NUMBER] = self._read_cell(name, features[name])
+        found: list[float] = []
+        for name in self.features:
+            found += self._read_cell(name, features[name])
+        return found
 
-    def note_amounts(self, records: Floats, amounts: Floats) -> None:
+    def _note_cost_features(self, cells: Floats, amounts: Any) -> None:
         for start, column in self._columns_of_costs:
-            records[:, start + loops.LABEL] = 0
-            records[:, start + loops.NUMBER] = amounts[:, column].clip(-HUGE, HUGE)
+            amount = amounts[column]
+            cells[start + loops.LABEL] = 0
+            cells[start + loops.NUMBER] = (
+                amount if type(amount) is float and abs(amount) <= HUGE else np.clip(amount, -HUGE, HUGE)
+            )
 
     def feature_places(self) -> Ints:
-        return np.add.outer(np.array(self._starts, np.int64), [loops.LABEL, loops.NUMBER]).ravel()
+        return self._feature_places
 
     def are_same_features(self, first: Floats, second: Floats) -> bool:
         labels, values = np.reshape([first, second], (2, -1, 2)).transpose(2, 0, 1)
@@ -136,6 +144,7 @@ class Contextual(Algorithm):
         self.record_width = record.width
         starts = range(self._features_start, self._features_end, loops.PER_FEATURE)
         self._starts = starts[: len(self.features)]
+        self._feature_places: Ints = np.add.outer(np.array(self._starts, np.int64), [loops.LABEL, loops.NUMBER]).ravel()
         of_costs = starts[len(self.features) :][: len(self.cost_features)]
         # A later decision may name other columns.
         named = zip(self.cost_features, of_costs, strict=True)
@@ -276,6 +285,8 @@ class Contextual(Algorithm):
 
     def _read_cell(self, name: str, value: Any) -> tuple[float, float]:
         """A value's LABEL and NUMBER in a record."""
+        if type(value) is str and len(value) <= LONGEST_REMEMBERED:
+            return _cell_of_text(value, name in self.learned_as_labels)
         number, label = read_value(value, name)
         if is_label(number, label):
             return self._read_label(name, label)
@@ -290,10 +301,20 @@ class Contextual(Algorithm):
         return column, np.array([*(self._read_label(name, label) for label in column.labels), (0.0, 0.0)])
 
     def _read_label(self, name: str, label: str | None) -> tuple[float, float]:
-        number = math.nan if name in self.learned_as_labels else number_spelled(label)
-        if abs(number) < LONG_ID:
-            return loops.SPELLED, number
-        return label_key(label), math.inf if math.isnan(number) else number
+        return _cell_of_label(label, name in self.learned_as_labels)
+
+
+def _cell_of_label(label: str | None, is_only_a_label: bool) -> tuple[float, float]:
+    number = math.nan if is_only_a_label else number_spelled(label)
+    if abs(number) < LONG_ID:
+        return loops.SPELLED, number
+    return label_key(label), math.inf if math.isnan(number) else number
+
+
+@functools.lru_cache(1 << 16)
+def _cell_of_text(text: str, is_only_a_label: bool) -> tuple[float, float]:
+    """Hashing a label takes as long as the rest of a round, and most labels come again."""
+    return _cell_of_label(identity(text), is_only_a_label)
 
 
 def _forget_row(context: Context, part: Floats, is_theirs: Bools) -> None:

@@ -115,7 +115,7 @@ class Forecaster(Streaming):
         >>> forecaster.distribution(0.5)[1]
         array([1.])
         """
-        amounts = None if data is None else self.amounts_in(data, [score])
+        amounts = None if data is None else self.amounts_of_row(data)
         return self.stream.distribution(score, groups, features, amounts, at)
 
     def forecast(
@@ -162,13 +162,17 @@ class Forecaster(Streaming):
         (0, 0.3)
         """
         decision = self.decision
-        amounts = None if decision is None and data is None else self.amounts_in(data, [score])
+        amounts = None if data is None and not (decision and decision.columns) else self.amounts_of_row(data)
         limits = None if capacity is None else self.checked_capacity(capacity)
-        key, p = self.stream.issue(score, groups, features, amounts, at, settle_at)
+        key, p, record = self.stream.issue(score, groups, features, amounts, at, settle_at)
         if limits:
             limits(self.stream.clock.now)
-        if decision is None or self.algorithm.choice_at is None:
-            return Issued(key, p, None if decision is None else decision.act_on_forecast(p, amounts))
+        if decision is None:
+            return Issued(key, p)
+        if (actions := self.algorithm.actions) is None:
+            return Issued(key, p, decision.act_on_forecast(p, None if amounts is None else np.array([amounts], float)))
+        if self.algorithm.choice_at is None:
+            return Issued(key, p, actions.names[int(record[actions.place])])
         choice = self.stream.act(key).tolist()
         return Issued(key, p, decision.actions[int(choice[TAKEN])], choice[PROPENSITY], choice[SIGHT] == EXPLORED)
 
@@ -392,6 +396,13 @@ class Forecaster(Streaming):
                 "data= gives the columns that a decision's costs name, and this forecaster has no decision"
             )
         return None if self.decision is None else self.decision.amounts_in(data, like)
+
+    def amounts_of_row(self, data: Any) -> list[float] | None:
+        """Internal. `amounts_in`, for one row."""
+        if self.decision is None:
+            self.amounts_in(data, None)
+            return None
+        return self.decision.table.amounts_of_row(data)
 
 
 def records_for(

@@ -111,8 +111,12 @@ class Guarded(Contextual):
         return bool(self.state.versus[claims.PASSES])
 
     def note_amounts(self, records: Floats, amounts: Floats) -> None:
-        super().note_amounts(records, amounts)
-        self.claims.note_amounts(records[:, self.ticket_at :], amounts)
+        self.note_amounts_of_row(records.T, amounts.T)
+
+    def note_amounts_of_row(self, record: Floats, amounts: Any) -> None:
+        """It serves a batch too, with a column in place of each number."""
+        self._note_cost_features(record, amounts)
+        self.claims.note_amounts(record, self.ticket_at, amounts)
 
     def note_times(self, records: Floats, times: Floats) -> None:
         if self.pacing:

@@ -139,5 +139,5 @@ class MulticlassRecalibrator(Recalibrating):
     ) -> tuple[Floats, Floats]:
         # Asking must not settle the number of classes.
         stream = self.stream if self.algorithm.knows_classes else copy.deepcopy(self.stream)
-        amounts = None if data is None else self.amounts_in(data, [score])
+        amounts = None if data is None else self.amounts_of_row(data)
         return stream.distribution(score, groups, features, amounts, at)

@@ -158,16 +158,17 @@ class Pacing:
             most, used = int(use.most[place]), int(use.used[place])
             all_most, all_used = state.rations[place, [loops.EARLIER_MOST, loops.EARLIER_USED]].tolist()
             share = (all_used + used) / (all_most + most) if all_most + most else math.nan
-            worth = unit * _next_gain(state, place)
+            worth = unit * next_gain(state, place, most)
             found.append(CapacityStatus(name, most, used, since, int(state.pace[loops.PERIODS]), share, worth))
         return tuple(found)
 
 
-def _next_gain(state: GuardedState, place: int) -> float:
-    """That of the best row that the usual limit leaves out, on average over the latest whole periods."""
+def next_gain(state: GuardedState, place: int, most: int) -> float:
+    """That of the best row that a limit leaves out, on average over the latest whole periods."""
+    if not state.pace[loops.PERIODS]:
+        return 0.0
     earlier = int(state.pace[loops.PERIODS]) - 1
     rows = state.traffic[: min(earlier, loops.REMEMBERED), 0] if earlier else state.pace[[loops.ROWS]]
     as_good = np.cumsum(state.gains[loops.OWN, place, :, : loops.STEPS].ravel()[::-1]) / state.pace[loops.RECENT_ROWS]
-    usual = state.rations[place, loops.USUAL]
-    steps = len(as_good) - np.searchsorted(as_good, (usual + 1 - 1e-6) / rows)
+    steps = len(as_good) - np.searchsorted(as_good, (most + 1 - 1e-6) / rows)
     return float(np.mean((steps > 0) * 2 ** (loops.LEAST_OCTAVE + (steps - 0.5) / loops.STEPS)))

@@ -126,7 +126,9 @@ class QuantileRecalibrator(Forecaster):
         """
         amounts = self.amounts_in(data, [q])
         labels = self.algorithm.groups.row_with(series, groups)
-        key, quantiles = self.stream.issue(q, labels, features, amounts, at, settle_at)
+        key, quantiles, _ = self.stream.issue(
+            q, labels, features, None if amounts is None else amounts[0].tolist(), at, settle_at
+        )
         actions = self.amounts_for(quantiles[None], amounts)
         return Issued(key, quantiles, None if actions is None else float(actions[0]))
 

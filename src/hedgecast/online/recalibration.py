@@ -73,7 +73,8 @@ class Recalibration(Guarded):
         record = self.blank_record.copy()
         record[SCORE] = score
         if groups is not None or self.groups.attributes:
-            record[self._groups_at] = self.groups.of_row(groups, remember)
+            for place, number in enumerate(self.groups.of_row(groups, remember), self._groups_at.start):
+                record[place] = number
             self._make_room()
         return record
 

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from hedgecast.inputs.arrays import Floats
 from hedgecast.stream.counts import Counts
@@ -154,6 +154,16 @@ class Algorithm(Recording, TakingFeatures, Storing, ABC):
     @abstractmethod
     def assess(self, counts: Counts) -> Assessment:
         """The calibration error so far, and what is promised for it."""
+
+    def record_of(self, score: Any, groups: Any, features: Any, amounts: list[float] | None, remember: bool) -> Floats:
+        """Check all of one row's inputs, and start its record. A new label is kept only if the rest is sound."""
+        cells = self.read_features(features) if features is not None or self.takes_features else None
+        record = self.start_record(score, groups, remember)
+        if cells:
+            record[self.feature_places()] = cells
+        if amounts is not None:
+            self.note_amounts_of_row(record, amounts)
+        return record
 
     def outlook(self, counts: Counts, resolved: int) -> Assessment:
         """The bounds that there will be once this many forecasts are resolved, if the delays stay as they are."""

@@ -16,13 +16,14 @@ class TakingFeatures:
 
     takes_features = False
 
-    def note_features(self, record: Floats, features: Any) -> None:
-        """Check one row's features, and write them into its record."""
+    def read_features(self, features: Any) -> list[float]:
+        """Check one row's features, and return what its record is to have in the `feature_places`."""
         if features is not None:
             raise InputError("this forecaster takes no features: a recalibrator does, with features=[...]")
+        return []
 
     def feature_places(self) -> Ints:
-        """The places of a record that `note_features` writes."""
+        """The places of a record that hold its features."""
         return np.empty(0, np.int64)
 
     def are_same_features(self, first: Floats, second: Floats) -> bool:
@@ -46,5 +47,5 @@ class TakingFeatures:
 
     def with_features(self, check_the_rest: Callable[[], RecordMaker], features: Any, y: Any) -> RecordMaker:
         """Check a batch's features, and then its other inputs. Return a function that starts records with both."""
-        self.note_features(np.empty(0), features)
+        self.read_features(features)
         return check_the_rest()

@@ -11,6 +11,8 @@ from hedgecast.inputs import InputError, limits
 from hedgecast.inputs.arrays import Ints, aligned, as_array
 from hedgecast.inputs.labels import Coded, as_label, crossed, factorize, identity
 
+PLAIN_LABELS = {str, int}  # The types that `as_label` leaves as they are.
+
 
 class Groups:
     """`attributes` are the names of the columns, and `numbers` maps (an attribute's place, a label) to its number."""
@@ -31,7 +33,11 @@ class Groups:
 
     def of_row(self, groups: Any, remember: bool) -> list[int]:
         """The numbers of one row's groups. Unless `remember`, a new label gets the next, still blank, number."""
-        keys = list(enumerate(map(as_label, self.labels_of_row(groups))))
+        labels = self.labels_of_row(groups)
+        known = [self.numbers.get(key, 0) if type(key[1]) in PLAIN_LABELS else 0 for key in enumerate(labels)]
+        if all(known):
+            return known
+        keys = list(enumerate(map(as_label, labels)))
         self._check(keys)
         if remember:
             return [self._number(key) for key in keys]
@@ -41,8 +47,8 @@ class Groups:
         """One for each attribute."""
         if groups is None:
             return self._by_attribute(groups) if self.attributes else []
-        is_bare = len(self.attributes) == 1 and not isinstance(groups, Mapping | list | tuple) and np.ndim(groups) == 0
-        return [groups] if is_bare else self._by_attribute(groups)
+        is_one = type(groups) in PLAIN_LABELS or not (isinstance(groups, Mapping | list | tuple) or np.ndim(groups))
+        return [groups] if is_one and len(self.attributes) == 1 else self._by_attribute(groups)
 
     def of_batch(self, groups: Any, y: Any) -> Ints:
         """The numbers of each row's groups, one column per attribute."""

@@ -84,6 +84,10 @@ class Recording:
     def note_amounts(self, records: Floats, amounts: Floats) -> None:
         """Write the checked columns that a decision's costs name into these records, if the algorithm uses them."""
 
+    def note_amounts_of_row(self, record: Floats, amounts: list[float]) -> None:
+        """The same, for one."""
+        self.note_amounts(record[None], np.array([amounts], np.float64))
+
     def note_times(self, records: Floats, times: Floats) -> None:
         """Write the time of each of these forecasts into its record, if the algorithm has a `period`."""
 

@@ -62,17 +62,14 @@ class Stream(Batching):
         return twin
 
     def distribution(
-        self, score: Any, groups: Any, features: Any, amounts: Floats | None, at: Moment | None
+        self, score: Any, groups: Any, features: Any, amounts: list[float] | None, at: Moment | None
     ) -> tuple[Floats, Floats]:
         """The values that the next forecast may take, and their chances."""
         distribution = self.algorithm.kernels.distribution
         if distribution is None:
             raise InputError("this forecaster's algorithm has no distribution kernel")
         now, _ = self.clock.read(at, self.counts.issued, self.counts.n_open)
-        record = self.algorithm.start_record(score, groups, False)
-        self.algorithm.note_features(record, features)
-        if amounts is not None:
-            self.algorithm.note_amounts(record[None], amounts)
+        record = self.algorithm.record_of(score, groups, features, amounts, False)
         source = self
         some_are_due = self.memory.answered or (self.memory.queue and self.memory.queue[0][0] < now)
         if some_are_due or self.watch.is_due:
@@ -90,11 +87,11 @@ class Stream(Batching):
         score: Any,
         groups: Any,
         features: Any,
-        amounts: Floats | None,
+        amounts: list[float] | None,
         at: Moment | None,
         settle_at: Moment | None,
-    ) -> tuple[int, Any]:
-        """Issue one forecast, and return its id and its value."""
+    ) -> tuple[int, Any, Floats]:
+        """Issue one forecast, and return its id, its value and its record."""
         algorithm = self.algorithm
         counts = self.counts
         clock = self.clock
@@ -108,13 +105,7 @@ class Stream(Batching):
         own_time = NO_TIME if settle_at is None else float(settling_times([settle_at], np.array([now]), unit)[0])
         if counts.n_open > FEW_OPEN:
             self._check_room(1, now)
-        if features is not None or algorithm.takes_features:  # These are checked before any label is remembered.
-            algorithm.note_features(algorithm.start_record(score, groups, False), features)
-        record = algorithm.start_record(score, groups, True)
-        if features is not None:
-            algorithm.note_features(record, features)
-        if amounts is not None:
-            algorithm.note_amounts(record[None], amounts)
+        record = algorithm.record_of(score, groups, features, amounts, True)
         if algorithm.period is not None:
             algorithm.note_times(record[None], np.array([now], np.float64))
 
@@ -152,7 +143,7 @@ class Stream(Batching):
             self.warn()
         elif some_are_due:
             self.warn()
-        return key, forecast
+        return key, forecast, record
 
     def act(self, key: int) -> Floats:
         """For an algorithm that chooses its actions: make the choice for the forecast just issued, and return it."""

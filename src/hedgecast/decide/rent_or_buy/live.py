@@ -119,8 +119,9 @@ class LiveRentOrBuy(Streaming):
         >>> LiveRentOrBuy(price=10).start(0.3)
         TimeOut(id=0, buy_time=10.0)
         """
-        amounts = None if price is None else np.array([[real(positive(price, "price"), "price", LEAST, MOST)]])
-        return TimeOut(*self.stream.issue(score, None, None, amounts, at, None))
+        amounts = None if price is None else [real(positive(price, "price"), "price", LEAST, MOST)]
+        key, buy_time, _ = self.stream.issue(score, None, None, amounts, at, None)
+        return TimeOut(key, buy_time)
 
     def observe(self, id: int, duration: float | None = None) -> None:
         """Report what became of a need, at any time and in any order.

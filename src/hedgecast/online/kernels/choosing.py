@@ -35,7 +35,7 @@ def choose(state: GuardedState, ticket: Floats, forecast: Any, score: Any, harm_
                 choice[TAKEN] = showing
         note_drawn(state, ticket, forecast, harm_range)
     if is_limited:
-        note_use(state, choice)
+        note_use(state, ticket)
         open_on_account(state, ticket, forecast)
 
 

@@ -67,8 +67,6 @@ def best_in_limit(state: GuardedState, ticket: Floats, forecast: Any, score: Any
     choice = ticket[choice_start(state) :]
     fill_in_choices(state, ticket)
     _note_arrival(state, choice)
-    if state.pace[ROWS] <= state.rations[0, USUAL]:
-        note_credit(state, ticket[STAKE])
     to_come = _rows_to_come(state, choice)
     own = _paced(state, OWN, forecast, to_come)
     raw = _paced(state, RAW, score, to_come)
@@ -111,8 +109,12 @@ def is_drawn(state: GuardedState, choice: Floats, showing: int, draw: float) -> 
 
 
 @lean
-def note_use(state: GuardedState, choice: Floats) -> None:
+def note_use(state: GuardedState, ticket: Floats) -> None:
     """Count the row's actions. Those that were planned have been counted already."""
+    choice = ticket[choice_start(state) :]
+    takes_room = _place_of(state, int(choice[TAKEN])) >= 0 or _place_of(state, int(choice[RAW_TAKEN])) >= 0
+    if takes_room or state.pace[ROWS] == 1:
+        note_credit(state, ticket[STAKE])
     for place in range(len(state.rations) if choice[PERIOD] == state.pace[COUNTED] else 0):
         ration = state.rations[place]
         ration[USED + OWN] += choice[TAKEN] == ration[LIMITED_ACTION] and (

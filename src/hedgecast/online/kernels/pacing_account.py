@@ -18,7 +18,9 @@ ACCOUNT = Layout()
 EXTRA = ACCOUNT.field()
 COMPARED = ACCOUNT.field(0)
 RAW_COST = ACCOUNT.field()
-CREDIT = ACCOUNT.field(0)  # The root of the sum of the squared stakes of each period's first rows, up to its limit.
+CREDIT = ACCOUNT.field(
+    0
+)  # The root of the sum of the squared stakes of each period's first row, and of those that take room.
 FOLLOWS_RAW = ACCOUNT.field(0, 1)  # Whether the period began overdrawn, and so takes the raw score's actions.
 OPEN = ACCOUNT.field(0)  # The reach of the open rows.
 AT_RISK = ACCOUNT.field(0)  # That of those open when the period began, and of its own rows.

@@ -3,8 +3,10 @@
 from typing import NamedTuple, TypeAlias
 
 from hedgecast.inputs.arrays import Floats, Ints
+from hedgecast.pointers import by_pointer
 
 
+@by_pointer
 class BinaryState(NamedTuple):
     """All that a `Recalibrator` has learned. The constants in `recalibrator`, `guard` and `claims` name the columns."""
 
@@ -48,6 +50,7 @@ class Context(NamedTuple):
     pairs: Ints  # Room to work in, for the tokens of one row's pairs of labels.
 
 
+@by_pointer
 class ContextState(NamedTuple):
     """That of a `Recalibrator` without context, and then what is learned from the context."""
 
@@ -86,6 +89,7 @@ class ContextState(NamedTuple):
     pairs: Ints
 
 
+@by_pointer
 class MulticlassState(NamedTuple):
     """All that a `MulticlassRecalibrator` has learned. The constants in `multiclass` and its guard name the columns."""
 

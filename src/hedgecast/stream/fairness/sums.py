@@ -13,9 +13,11 @@ from numpy.typing import NDArray
 
 from hedgecast.inputs.arrays import Floats, Ints
 from hedgecast.jit import lean
+from hedgecast.pointers import by_pointer
 from hedgecast.stream.settling import NO_CLASS, VOID_CLASS
 
 
+@by_pointer
 class Sums(NamedTuple):
     """All that the watch keeps. The constants below name the places."""
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from hedgecast.inputs.arrays import Floats, Ints
 from hedgecast.jit import pasted
 from hedgecast.online.kernels.heads import heads_start
+from hedgecast.pointers import by_pointer
 from hedgecast.stream.layout import Layout
 
 SERIES_SPEEDS = (0.5, 0.15, 0.03)
@@ -105,6 +106,7 @@ CLAIMS_PLACE = GROUP.field(1, "last_group")
 PER_GROUP = GROUP.width
 
 
+@by_pointer
 class QuantileState(NamedTuple):
     """The `levels`, their logistic `scores`, their `slopes` and the `limits` of an outcome are fixed.
 
