@@ -134,7 +134,7 @@ def ledger():
         for keys, p, y, _ in days:
             grouped.forecast_many(keys, p, groups=np.arange(DAILY))
             grouped.observe_many(keys, y)
-        (by_group,) = race(grouped.status, repeats=2)
+        (by_group,) = race(grouped.status, repeats=1)
     return [
         within(
             "A daily job with `settle_after` and costs by row, per row",

@@ -36,6 +36,7 @@ COMPILERS_TURN = 0.001  # What such a call gives up to it, since the two share P
 STEPS_AT_A_TIME = 16
 
 _insists: ContextVar[bool] = ContextVar("insists", default=False)
+_never_waits: ContextVar[bool] = ContextVar("never_waits", default=False)
 _compilers: list[threading.Thread] = []
 
 
@@ -81,6 +82,7 @@ class _Kernel:
 
     def _is_worth_renting(self, args: tuple[Any, ...], rent: float) -> bool:
         price = ALGORITHM_PRICE if _starts_with_a_state(args) else LOOP_PRICE
+        rent = min(rent, LIVE_CALL) if _never_waits.get() else rent
         if rent > price:
             return False
         if "numba" not in sys.modules and _Kernel.all_rent + rent < IMPORT_PRICE:
@@ -302,6 +304,16 @@ def as_machine_code() -> Iterator[None]:
         yield
     finally:
         _insists.reset(token)
+
+
+@contextmanager
+def as_live_calls() -> Iterator[None]:
+    """Within this, no kernel that can run as plain Python makes this thread wait for the compiler."""
+    token = _never_waits.set(True)
+    try:
+        yield
+    finally:
+        _never_waits.reset(token)
 
 
 def has_cache() -> bool:

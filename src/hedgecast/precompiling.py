@@ -61,7 +61,6 @@ def _usual_forecasters() -> list[Streaming]:
 
 
 def _for_stream(forecaster: Streaming) -> None:
-    compiling.for_loading()
     compiling.for_stream(forecaster.stream)
     compiling.for_retraining(forecaster.stream)
     forecaster.stream.settling.closing_of(0.0, 0.0, 0.0)

@@ -6,7 +6,7 @@ import numpy as np
 import scipy
 
 from hedgecast.calibrate.calibrator import FLOOR, Calibrator, check_scale
-from hedgecast.calibrate.folds import as_given, cut_into_folds, out_of_fold
+from hedgecast.calibrate.folds import as_given, cut_into_folds, each_out_of_fold
 from hedgecast.calibrate.logistic import Beta, Platt
 from hedgecast.calibrate.temperature import Temperature
 from hedgecast.calibrate.venn_abers import VennAbers
@@ -18,7 +18,6 @@ from hedgecast.measure.dependence import INDEPENDENT, Dependence
 from hedgecast.measure.intervals import estimate, rate_intervals
 from hedgecast.measure.scores import surprises
 from hedgecast.measure.tally import Tally
-from hedgecast.progress import stepping
 from hedgecast.saving import require
 
 LEAVE_ALONE = "leave it alone"
@@ -179,11 +178,13 @@ class AutoCalibrator(Calibrator):
             self.losses_ = {}
             self.reason_ = f"Too few {what} to compare calibrators, so took the simplest: {name}."
             return candidates[name]
-        judged = sample.take(folds.judged)
+        rows = slice(None) if folds.judged.all() else folds.judged
+        judged = sample.take(rows)
         units = dependence.take(folds.judged)
+        predicted = each_out_of_fold(list(candidates.values()), sample, folds)
         losses = {
-            name: np.minimum(surprises(Sample(judged.y, out_of_fold(c, sample, folds)[folds.judged])), -np.log(FLOOR))
-            for name, c in stepping(list(candidates.items()), "Comparing calibrators")
+            name: np.minimum(surprises(Sample(judged.y, p[rows])), -np.log(FLOOR))
+            for name, p in zip(candidates, predicted, strict=True)
         }
         self.losses_ = {name: judged.mean(loss) for name, loss in losses.items()}
         best = min(self.losses_, key=self.losses_.__getitem__)

@@ -244,6 +244,13 @@ def check_scale(scale: Any, allowed: tuple[Any, ...] = SCALES) -> Any:
     return choice(scale, "scale", allowed)
 
 
+def tallies_of(sample: Sample) -> tuple[list[Tally], Scale]:
+    """One for each column of scores, and the scale that they are on."""
+    values, scale = comparable(sample.p, sample.scale)
+    views = binary_views(Sample(sample.y, values, sample.weights, counts=sample.counts), "classwise")
+    return [Tally.of(view) for view in views], scale
+
+
 class Columnwise(Calibrator):
     """A binary method, which serves more classes by calibrating each against the rest and rescaling each row.
 
@@ -265,9 +272,7 @@ class Columnwise(Calibrator):
         """Internal. Whether a loaded table, finite and not empty, could have been fitted."""
 
     def learn_rows(self, sample: Sample, dependence: Dependence) -> None:
-        values, scale = comparable(sample.p, sample.scale)
-        views = binary_views(Sample(sample.y, values, sample.weights, counts=sample.counts), "classwise")
-        self.learn_tallies([Tally.of(view) for view in views], scale)
+        self.learn_tallies(*tallies_of(sample))
 
     def learn_tallies(self, tallies: list[Tally], scale: Scale) -> None:
         self.tables_ = [self.fit_column(tally, scale, len(tallies)) for tally in tallies]

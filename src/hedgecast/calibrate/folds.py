@@ -1,16 +1,22 @@
 """Cross-validation: cutting rows into folds, and predicting each fold from rows that are independent of it."""
 
+import functools
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from hedgecast.calibrate.calibrator import Calibrator
+from hedgecast.calibrate.calibrator import Calibrator, Columnwise, tallies_of
 from hedgecast.inputs.arrays import Bools, Floats, Ints, Scale, probabilities
 from hedgecast.inputs.sample import Sample
 from hedgecast.measure.dependence import INDEPENDENT, Dependence
+from hedgecast.progress import stepping
 from hedgecast.saving import require
+from hedgecast.threads import BLOCK_ROWS, in_threads
+
+AT_ONCE = 3  # Folds. Each has its own copy of the rows.
 
 
 @dataclass(frozen=True)
@@ -68,7 +74,7 @@ def folds_of(y: Ints, dependence: Dependence, count: int, rng: np.random.Generat
     if clusters := dependence.clusters:
         return Folds((rng.permutation(clusters.count) % count)[clusters.codes])
     number = np.empty(len(y), np.int64)
-    number[np.lexsort((rng.random(len(y)), y))] = np.arange(len(y)) % count
+    number[np.argsort(y + rng.random(len(y)))] = np.arange(len(y)) % count
     return Folds(number)
 
 
@@ -93,16 +99,38 @@ def out_of_fold(
     calibrator: Calibrator | None, sample: Sample, folds: Folds, dependence: Dependence = INDEPENDENT
 ) -> Floats:
     """Each row's probability from a fit on other folds. A row that is not `judged` gets NaN."""
-    if calibrator is None:
-        return as_given(sample.p, sample.scale)
-    calibrated = np.full_like(sample.p, np.nan)
-    for number in np.unique(folds.number[folds.judged]):
-        held = folds.number == number
-        others = folds.before(number)
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # A poor candidate just loses.
-            fitted = calibrator.unfitted().fit_sample(sample.take(others), dependence.take(others))
-        calibrated[held] = fitted.calibrate(sample.p[held], sample.scale)
-    return calibrated
+    return each_out_of_fold([calibrator], sample, folds, dependence)[0]
+
+
+def each_out_of_fold(
+    calibrators: Sequence[Calibrator | None], sample: Sample, folds: Folds, dependence: Dependence = INDEPENDENT
+) -> list[Floats]:
+    """The same for several, which share each fold's rows and their sorting."""
+    found = [np.full_like(sample.p, np.nan) if each else as_given(sample.p, sample.scale) for each in calibrators]
+
+    def predict(number: int) -> None:
+        held = np.flatnonzero(folds.number == number)
+        if sample.p.ndim == 1:  # A map is looked up far sooner in order.
+            held = held[np.argsort(sample.p[held])]
+        scores = sample.p[held]
+        others = np.flatnonzero(folds.before(number))
+        rows, units = sample.take(others), dependence.take(others)
+        tallies = functools.cache(lambda: tallies_of(rows))
+        for calibrator, calibrated in zip(calibrators, found, strict=True):
+            own = calibrator and calibrator.unfitted()
+            if own and type(own).learn_rows is Columnwise.learn_rows:
+                own.learn_tallies(*tallies())
+                calibrated[held] = own.calibrate(scores, sample.scale)
+            elif own:
+                calibrated[held] = own.fit_sample(rows, units).calibrate(scores, sample.scale)
+
+    numbers = np.flatnonzero(np.bincount(folds.number[folds.judged])).tolist() if any(calibrators) else []
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # A poor candidate just loses.
+        for some in stepping(
+            [numbers[start : start + AT_ONCE] for start in range(0, len(numbers), AT_ONCE)], "Cross-validating"
+        ):
+            in_threads(predict, some) if sample.p.size > BLOCK_ROWS else list(map(predict, some))
+    return found
 
 
 def as_given(values: Floats, scale: Scale) -> Floats:

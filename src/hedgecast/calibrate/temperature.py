@@ -102,7 +102,8 @@ class Temperature(Calibrator):
 def _logits(values: Floats, scale: Scale) -> Floats:
     """A new array with one column per class, each row's largest entry being 0."""
     if values.ndim == 1:
-        values = np.column_stack((1 - values if scale == "probability" else np.zeros(len(values)), values))
+        # With each column in one piece, a sum over the two is as quick as an addition.
+        values = np.stack((1 - values if scale == "probability" else np.zeros(len(values)), values)).T
     z = np.log(np.maximum(values, FLOOR)) if scale == "probability" else values
     return np.asarray(z - z.max(axis=1, keepdims=True))
 

@@ -63,10 +63,13 @@ class Payoffs:
 
     def amounts_of_row(self, data: Any) -> list[float] | None:
         """The same for one row, as a list. Plain numbers need no reading, and all else is left to `amounts_in`."""
-        found: list[Any] = list(map(data.get, self.columns)) if type(data) is dict else []
-        for value in found:
+        found = []
+        for name in self.columns if type(data) is dict else ():
+            value = data.get(name)
             if not (isinstance(value, PLAIN_NUMBERS) and -LARGEST <= value <= LARGEST):
-                found = []
+                found.clear()
+                break
+            found.append(float(value))
         if found:
             return found
         amounts = self.amounts_in(data, [None])

@@ -1,7 +1,6 @@
 """Having the kernels compiled before a transaction needs them. That can take many seconds, while others would wait."""
 
 import copy
-import functools
 import math
 
 import numpy as np
@@ -13,17 +12,16 @@ from hedgecast.online.kernels.states import MulticlassState
 from hedgecast.stream.algorithm import Algorithm, Kernels
 from hedgecast.stream.fairness import sums
 from hedgecast.stream.pending import Rows
-from hedgecast.stream.settling import Settling
 from hedgecast.stream.stream import Stream
+
+FEW_OPEN = 2000
 
 _done: set[tuple[Kernels, bool]] = set()
 
 
-@functools.cache
-@as_machine_code()
-def for_loading() -> None:
-    """What it takes to load a saved forecaster."""
-    Settling().closing(*np.empty((4, 0)))
+def can_go_without(stream: Stream) -> bool:
+    """Whether a call for one row can run as plain Python: its kernels allow that, and little else can fall due."""
+    return stream.counts.n_open <= FEW_OPEN and not getattr(stream.algorithm.kernels.issue, "is_always_compiled", True)
 
 
 def is_done_for(algorithm: Algorithm) -> bool:

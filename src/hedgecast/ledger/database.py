@@ -319,6 +319,8 @@ class Database(ABC):
             found = self._select(Rulings, columns, "id >= ? AND id <= ? ORDER BY id", int(ids.min()), int(ids.max()))
         else:
             found = self._among(Rulings, columns, ids)
+        if not found:
+            return RuledRows({**stored.cells, **dict.fromkeys(RuledRows.columns, (None,) * len(ids))})
         places = np.where(np.isin(ids, found.id), np.searchsorted(found.id, ids), -1)
         ruled = {name: np.array([*found.cells[name], None], object)[places] for name in RuledRows.columns}
         return RuledRows({**stored.cells, **ruled})  # type: ignore[dict-item]
@@ -441,6 +443,8 @@ def short_key(key: str) -> str:
 
 
 def _other_spelling(key: str) -> str | None:
+    if key.isalnum() and not key.isdecimal():
+        return None
     if key.removeprefix("-").isdecimal():
         return f"{key}.0"
     return short if (short := short_key(key)) != key else None

@@ -34,6 +34,10 @@ from hedgecast.stream.streaming import Streaming
 
 SAVE_EVERY = 1000  # Rows. A large state is saved less often, down to a fifth as often.
 BYTES_PER_ROW = 5000
+# To save an open forecast and load it again costs about as much as for another process to take in this many rows. So a
+# few large batches are left unsaved while many forecasts are yet to change.
+REPLAYS_FOR_A_SAVE = 4
+FEW_BATCHES = 50
 HELD_NUMBERS = 4_000_000  # In the records of open forecasts.
 MOST_HELD = 100_000
 
@@ -424,6 +428,8 @@ class Learner:
     def save_if_due(self) -> None:
         """Save if it must, or if enough has happened and no other writer is doing so."""
         is_due = self._unsaved_rows >= self._save_every and not self.is_behind
+        if is_due and len(self.unsaved_batches) < FEW_BATCHES:
+            is_due = self._unsaved_rows >= REPLAYS_FOR_A_SAVE * self.pending.n_changing
         if self.must_be_saved or (is_due and self.database.lock_state(wait=False)):
             self.save()
 

@@ -12,6 +12,7 @@ from hedgecast.decide.rent_or_buy.live import LiveRentOrBuy, TimeOut
 from hedgecast.inputs.arrays import Floats, aligned
 from hedgecast.inputs.labels import Classes, Label
 from hedgecast.inputs.times import Moment, moment
+from hedgecast.kinds import Binary
 from hedgecast.ledger import actions, events, write
 from hedgecast.ledger.database import Access, new_identity
 from hedgecast.ledger.handle import relearn, version_name
@@ -182,7 +183,7 @@ class Ledger(Mending, Reporting):
             algorithm = forecaster.algorithm
             record = algorithm.record_of(score, _labels(algorithm, groups, series, None), features, None, True)
             batch = NewForecasts(
-                _scores(algorithm, None if score is None else [score], 1),
+                _score_of(algorithm, score),
                 lambda rows: record[None],
                 forecaster.amounts_in(data, [key]),
                 Times.of(at, 1),
@@ -466,6 +467,13 @@ def _labels(algorithm: Algorithm, groups: Any, series: Any, keys: Any) -> Any:
         return own.row_with(series, groups) if keys is None else own.columns_with(series, groups, keys)
     require(series is None, "series= is for a ledger that keeps a QuantileRecalibrator")
     return groups
+
+
+def _score_of(algorithm: Algorithm, score: Any) -> Floats | None:
+    """That of one row, whose record has been started. A plain probability needs no second reading."""
+    if type(score) is float and 0 <= score <= 1 and algorithm.scale == "probability" and algorithm.kind == Binary():
+        return np.array([score])
+    return _scores(algorithm, None if score is None else [score], 1)
 
 
 def _scores(algorithm: Algorithm, p: Any, rows: int) -> Floats | None:

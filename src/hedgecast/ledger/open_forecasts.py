@@ -19,6 +19,7 @@ from hedgecast.stream.stream import Stream
 
 NO_IDS = np.empty(0, np.int64)
 READ_AHEAD = 100  # Saved forecasts, so that few calls need to ask which are due.
+CLOSED_FOR_ONE = 3  # A closed forecast has lost its record.
 
 
 class _InMemory:
@@ -28,6 +29,7 @@ class _InMemory:
         self._rows = Rows.none(algorithm)
         self._due_at = np.empty(0)  # NaN in a gap.
         self.size = 0
+        self.count = 0
 
     def __copy__(self) -> "_InMemory":
         """It shares the rows. It adds its own beyond them, so it must be done with before these grow."""
@@ -52,6 +54,7 @@ class _InMemory:
             own[self.size : stop] = new
         self._due_at[self.size : stop] = due_at
         self.size = stop
+        self.count += len(rows)
 
     def places_of(self, ids: Ints) -> Bools:
         own = self._rows.id[: self.size]
@@ -60,6 +63,7 @@ class _InMemory:
     def take(self, wanted: Bools) -> Rows:
         places = np.flatnonzero(wanted)
         self._due_at[places] = math.nan
+        self.count -= len(places)
         return self._rows.take(places)
 
     def _make_room(self, more: int) -> None:
@@ -105,8 +109,13 @@ class OpenForecasts:
 
     @property
     def n_in_memory(self) -> int:
-        """How many are in memory, open or closed, at most."""
-        return self._in_memory.size + self._n_closed
+        """How many open ones would take the memory of those that it has, open or closed."""
+        return self._in_memory.count + self._n_closed // CLOSED_FOR_ONE
+
+    @property
+    def n_changing(self) -> int:
+        """How many in memory are due again at some time, and so would be written more than once if saved now."""
+        return int(np.count_nonzero(self._in_memory.due_at < HELD_FROM))
 
     def twin(self, stream: Stream) -> "OpenForecasts":
         """A copy for another stream, whose changes leave this one alone."""
@@ -267,7 +276,8 @@ class OpenForecasts:
         algorithm = self.stream.algorithm
         records = np.empty((len(saved), algorithm.record_width))
         # The rows of one ledger may have been written by different releases. Only this one compresses them.
-        sizes = np.array([0 if len(cell) % 8 else len(cell) for cell in saved.cells["memo"]])
+        sizes = np.fromiter(map(len, saved.cells["memo"]), np.int64)
+        sizes[sizes % 8 > 0] = 0
         for size in np.unique(sizes):
             alike = sizes == size
             memos = (saved if alike.all() else saved.take(alike)).memo

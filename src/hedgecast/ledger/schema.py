@@ -2,6 +2,7 @@
 
 import json
 import math
+import operator
 import secrets
 import zlib
 from collections.abc import Callable, Mapping, Sequence
@@ -18,7 +19,8 @@ from hedgecast.stream.settling import UNKNOWN, VOID, Outcomes, is_outcome
 VERSION = 4
 NO_ID = -1
 NO_BATCH = 0
-LONGEST_PLAIN_VECTOR = 64  # A longer one is compressed.
+FEW_CELLS = 16
+LONGEST_PLAIN_VECTOR = 128  # A longer one is compressed.
 
 T = TypeVar("T")
 Cells: TypeAlias = Sequence[Any]  # One column of some rows, as a database takes and gives it.
@@ -115,7 +117,8 @@ class Record:
     @classmethod
     def of_tuples(cls, names: Sequence[str], rows: Sequence[Sequence[Any]]) -> Self:
         """Rows as a database gives them."""
-        return cls(dict(zip(names, zip(*rows, strict=True), strict=True)) if rows else dict.fromkeys(names, ()))
+        # `zip(*rows)` would make an iterator for each row, and the garbage collector would take most of the time.
+        return cls({name: tuple(map(operator.itemgetter(place), rows)) for place, name in enumerate(names)})
 
     def __len__(self) -> int:
         return len(next(iter(self.cells.values())))
@@ -132,8 +135,12 @@ class Record:
 def _unpacked(cells: Cells, blank: float = math.nan) -> Floats:
     if len(cells) and isinstance(cells[0], bytes):
         # A compressed vector's length is no multiple of 8.
-        whole = b"".join(zlib.decompress(cell) if len(cell) % 8 else cell for cell in cells)
+        if any(size % 8 for size in set(map(len, cells))):
+            cells = [zlib.decompress(cell) if len(cell) % 8 else cell for cell in cells]
+        whole = b"".join(cells)
         return np.frombuffer(whole, "<f8").reshape(len(cells), -1).astype(np.float64)
+    if len(cells) > FEW_CELLS and cells[0] is None and cells.count(None) == len(cells):  # NumPy reads None slowly.
+        return np.full(len(cells), blank, np.float64)
     values = np.array(cells, np.float64)
     return np.where(np.isnan(values), blank, values)
 

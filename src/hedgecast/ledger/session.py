@@ -11,12 +11,13 @@ import time
 import warnings
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
 
 from hedgecast.inputs import InputError
 from hedgecast.inputs.arrays import Floats
+from hedgecast.jit import as_live_calls
 from hedgecast.ledger import compiling
 from hedgecast.ledger.catching_up import Pace, caught_up
 from hedgecast.ledger.database import PATIENCE_SECONDS, Access, Conflict, Database, Store
@@ -130,19 +131,19 @@ class Sessions:
             return
         with self._in_turn():
             learner, self._learner = self._learner, None
-            if learner is None:
-                compiling.for_loading()
             while True:
                 with self.store.transaction(access) as database:
                     learner = self._saved(database, learner)
-                    if needs == Needs.SETTINGS or compiling.is_done_for(learner.algorithm):
-                        self._thread.session = session = Session(self._knowing(needs, learner))
-                        try:
-                            yield session
-                        finally:
-                            self._thread.session = None
-                        if access:
-                            session.learner.save_if_due()
+                    is_ready = needs == Needs.SETTINGS or compiling.is_done_for(learner.algorithm)
+                    if is_ready or (needs == Needs.MOST and compiling.can_go_without(learner.stream)):
+                        with nullcontext() if is_ready else as_live_calls():
+                            self._thread.session = session = Session(self._knowing(needs, learner))
+                            try:
+                                yield session
+                            finally:
+                                self._thread.session = None
+                            if access:
+                                session.learner.save_if_due()
                         break
                 compiling.for_stream(learner.stream)
             self._learner = session.learner

@@ -381,10 +381,10 @@ def _both_and_upper(halves: UnitTable | None) -> tuple[UnitTable | None, UnitTab
     return UnitTable(halves.scores[:SPANS_OF_HOURS], lower + upper), UnitTable(halves.scores[:SPANS_OF_HOURS], upper)
 
 
-def _part(label: Any, view: Sample, errors: Floats, dependence: Dependence) -> Part:
+def _part(label: Any, view: Sample, errors: Floats, dependence: Dependence, among: int = 1) -> Part:
     tally = Tally.of(view)
     tables = dependence.tables(view, cuts_for_test(tally)) if dependence else Tables()
-    return Part.of(label, view.n_rows, view.mean(errors), tally, tables)
+    return Part.of(label, view.n_rows, view.mean(errors), tally, tables, among)
 
 
 def _classes(sample: Sample, labels: list[Any], dependence: Dependence) -> list[Part]:
@@ -396,10 +396,11 @@ def _groups(
     view: Sample, errors: Floats, labels: list[Any], codes: Ints, dependence: Dependence
 ) -> tuple[list[Part], Tables]:
     """Each group that has any rows, and their sums side by side."""
-    order = np.argsort(codes, kind="stable")
+    order = np.argsort(codes.astype(np.min_scalar_type(len(labels))), kind="stable")  # Short integers sort by radix.
+    groups = np.split(order, run_starts(codes[order])[1:])
     parts = [
-        _part(labels[codes[rows[0]]], view.take(rows), errors[rows], dependence.take(rows))
-        for rows in np.split(order, run_starts(codes[order])[1:])
+        _part(labels[codes[rows[0]]], view.take(rows), errors[rows], dependence.take(rows), len(groups))
+        for rows in groups
     ]
     places = np.cumsum(np.bincount(codes) > 0) - 1
     return parts, dependence.side_by_side(view, places[codes], len(parts))

@@ -1,5 +1,6 @@
 """The p-values of the calibration test: for many independent rows, for a few, and for rows that move together."""
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -14,13 +15,16 @@ from hedgecast.measure.units import UnitTable
 
 TEST_BINS = 32
 LIKELIHOOD_BINS = 4
+FEW_UNITS = 64
 MOST_FLIPPED = 256  # With more units, a sum of flipped signs is as good as normal, and far quicker to draw.
 
 # A simulation stops after the first of these rounds that has seen enough draws beyond the observed statistic.
 ROUNDS = (199, 1800, 18_000)
 ENOUGH_BEYOND = 40
+FEW_BEYOND = 4  # Enough to show that a p-value is far from mattering.
 UNRESOLVED = 1 / (sum(ROUNDS) + 1)
 
+FAR_FROM_MATTERING = 50  # A simulated p-value is never as many times less than the asymptotic one.
 TILTS = (1.0, 1.4, 2.0, 3.0, 5.0, 10.0)  # Those that Chernoff's bound tries, as multiples of Hoeffding's.
 
 
@@ -39,12 +43,14 @@ def brownian_p_value(reach: float, variance: float, step: float) -> float:
     return min(float(8 * np.sum((-1.0) ** (k - 1) * k * scipy.special.ndtr(-k * sigmas))), 1.0)
 
 
-def exact_p_value(tally: Tally) -> float:
+def exact_p_value(tally: Tally, among: int = 1) -> float:
     """For unweighted rows: draw the outcomes again from the forecasts, and see how often they look as wrong.
 
     The range of the walk is weak against a few rows that are very wrong, and the likelihood of a few wide bins is
     weak against a small, steady bias. The statistic is the more surprising of the two, and the simulation allows
     for looking at both. Drawing each bin at its mean forecast only widens the noise (Hoeffding 1956).
+
+    A p-value that is to be corrected `among` so many that it cannot matter is not simulated.
     """
     bins = tally.pooled(tally.quantile_starts(TEST_BINS))
     rows = np.rint(bins.weight).astype(np.int64)
@@ -64,7 +70,12 @@ def exact_p_value(tally: Tally) -> float:
     def draw(rng: np.random.Generator, count: int) -> Floats:
         return surprise(rng.binomial(rows, bins.score, (count, len(bins))).astype(np.float64))
 
-    return _simulated_p_value(float(surprise(bins.positive)), draw)
+    observed = float(surprise(bins.positive))
+    return (
+        math.exp(-observed)
+        if math.exp(-observed) * among > FAR_FROM_MATTERING
+        else _simulated_p_value(observed, draw, among)
+    )
 
 
 def clustered_p_value(bins: Tally, table: UnitTable) -> float:
@@ -103,11 +114,19 @@ def _flipped_p_value(residuals: Floats, inflation: float) -> float:
 
     # The units take their signs in an order of their own values, so that their names cannot matter.
     ordered = residuals[np.argsort(residuals @ np.sqrt(np.arange(2, residuals.shape[1] + 2)))]
+    walks = np.pad(ordered.cumsum(axis=1), ((0, 0), (1, 0))).T
 
-    def draw(rng: np.random.Generator, count: int) -> Floats:
-        return reach_of((2.0 * rng.integers(2, size=(count, len(ordered)), dtype=np.int8) - 1) @ ordered)
+    signs = _signs if len(ordered) <= FEW_UNITS else _signs.__wrapped__
+    return _simulated_p_value(reach, lambda _, count: np.ptp(walks @ signs(len(ordered), count), axis=0))
 
-    return _simulated_p_value(reach, draw)
+
+@functools.lru_cache(2 * len(ROUNDS))
+def _signs(units: int, count: int) -> Floats:
+    """A column for each draw of the round that has so many. Most groups of a log have the same number of units."""
+    rng = generator(0, "calibration test")
+    for each in ROUNDS[: ROUNDS.index(count) + 1]:
+        bits = rng.integers(2, size=(each, units), dtype=np.int8)
+    return np.asarray(2.0 * bits.T - 1)
 
 
 def _chernoff_bound(residuals: Floats, reach: float) -> float:
@@ -153,13 +172,13 @@ def _few_events_p_value(bins: Tally, table: UnitTable) -> float:
     return float(2 * scipy.special.ndtr(-bennett_sigmas(by_unit.sum(), together * variance, together * step)))
 
 
-def _simulated_p_value(observed: float, draw: Callable[[np.random.Generator, int], Floats]) -> float:
+def _simulated_p_value(observed: float, draw: Callable[[np.random.Generator, int], Floats], among: int = 1) -> float:
     """The share of draws that reach the observed statistic. The seed is fixed, so a log has one p-value."""
     rng = generator(0, "calibration test")
     drawn = beyond = 0
     for count in ROUNDS:
         drawn += count
         beyond += int(np.count_nonzero(draw(rng, count) >= observed - 1e-9 * max(abs(observed), 1)))
-        if beyond >= ENOUGH_BEYOND:
+        if beyond >= min(ENOUGH_BEYOND, max(FEW_BEYOND, FAR_FROM_MATTERING * drawn / among)):
             break
     return (beyond + 1) / (drawn + 1)

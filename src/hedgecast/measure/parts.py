@@ -35,11 +35,11 @@ class Part:
     bound: Bound
 
     @classmethod
-    def of(cls, label: Any, rows: int, brier: float, tally: Tally, tables: Tables) -> Self:
-        """From its sums."""
+    def of(cls, label: Any, rows: int, brier: float, tally: Tally, tables: Tables, among: int = 1) -> Self:
+        """From its sums. A group is `among` so many."""
         ways = tables.independent_units()
         gap = Gap.of(tally, ways)
-        return cls(label, rows, brier, tally, judge_sums(tally, ways), gap, bound_of(tally, ways, gap))
+        return cls(label, rows, brier, tally, judge_sums(tally, ways, among), gap, bound_of(tally, ways, gap))
 
 
 def group_audits(parts: list[Part], side_by_side: Tables, tolerance: Tolerance, share: float) -> tuple[GroupAudit, ...]:

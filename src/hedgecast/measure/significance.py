@@ -125,16 +125,21 @@ def judge_rows(view: Sample, tally: Tally, dependence: Dependence) -> Calibratio
     return judge_sums(tally, tables.independent_units())
 
 
-def judge_sums(tally: Tally, ways: dict[str, UnitTable]) -> CalibrationTest:
-    """The test, with the largest p-value of any way to cut the rows into independent units, rows included."""
-    test = _for_independent_rows(tally)
-    if not ways or math.isinf(test.statistic):
+def judge_sums(tally: Tally, ways: dict[str, UnitTable], among: int = 1) -> CalibrationTest:
+    """The test, with the largest p-value of any way to cut the rows into independent units, rows included.
+
+    If it is to be corrected `among` so many tests that it will come to 1, it is not worked out in full.
+    """
+    test = _for_independent_rows(tally, among)
+    if not ways or math.isinf(test.statistic) or test.p_value * among >= 1:
+        return test
+    # Flipping signs finds a gap of any shape. Student's tests find a large one on few units, where flipping cannot.
+    by_student = min(Gap.of(tally, ways).p_value() / LEVEL_SHARE, slope_p_value(tally, ways) / SLOPE_SHARE)
+    if by_student <= test.p_value:
         return test
     starts = tally.quantile_starts(nulls.TEST_BINS)
     bins = tally.pooled(starts)
     p_values = [nulls.clustered_p_value(bins, table.in_bins(tally.score[starts])) for table in ways.values()]
-    # Flipping signs finds a gap of any shape. Student's tests find a large one on few units, where flipping cannot.
-    by_student = min(Gap.of(tally, ways).p_value() / LEVEL_SHARE, slope_p_value(tally, ways) / SLOPE_SHARE)
     by_units = min(max(p_values) / (1 - LEVEL_SHARE - SLOPE_SHARE), by_student, 1.0)
     return CalibrationTest(test.statistic, max(test.p_value, by_units))
 
@@ -145,7 +150,7 @@ def bonferroni(tests: list[CalibrationTest]) -> CalibrationTest:
     return CalibrationTest(worst.statistic, min(worst.p_value * len(tests), 1.0))
 
 
-def _for_independent_rows(tally: Tally) -> CalibrationTest:
+def _for_independent_rows(tally: Tally, among: int) -> CalibrationTest:
     reach = float(nulls.reach_of(tally.positive - tally.weight * tally.score))
     variance = float(variance_terms(tally, tally.score).sum())
     if variance <= 1e-280:  # Every forecast is 0 or 1, so a single miss is proof.
@@ -155,5 +160,5 @@ def _for_independent_rows(tally: Tally) -> CalibrationTest:
     step = variance / float(tally.weight @ (tally.score * (1 - tally.score))) if weighted else 1.0
     p_value = nulls.brownian_p_value(reach, variance, step)
     if variance < FEW_ROWS_VARIANCE and not weighted and p_value > nulls.UNRESOLVED:
-        p_value = nulls.exact_p_value(tally)
+        p_value = nulls.exact_p_value(tally, among)
     return CalibrationTest(reach / math.sqrt(variance), p_value)

@@ -262,9 +262,11 @@ class Summary(Saveable):
         ranked_score, *class_briers = means.tolist()
         by_order = self.moves_together
         spans = np.arange(SPANS_OF_HOURS)
+        n_groups = int(np.count_nonzero(self._group_sums[:, 0]))
 
         def part(kind: str, place: int, label: Any, rows: int, brier: float, tally: Tally) -> Part:
-            return Part.of(label, rows, brier, tally, self._sketches[kind].tables(place, by_order))
+            among = n_groups if kind == "groups" else 1
+            return Part.of(label, rows, brier, tally, self._sketches[kind].tables(place, by_order), among)
 
         groups = []
         for place, label in enumerate(self._labels.labels):

@@ -101,6 +101,8 @@ class Claims:
             self._fixed_stake = float(np.ptp(self._stakes, axis=0).max())
             self._ideal = np.maximum(-decision.utility.max(axis=0), 0) / self.unit
         self.n_actions = len(self._stakes)
+        terms = enumerate(self._terms, loops.VALUES)
+        self._varying = [(place, term.place, term.factor / self.unit) for place, term in terms]
         chooses = exploring or pacing
         self._choices = table_of_choices(decision, self.unit, exploring) if chooses and decision else np.empty((0, 0))
         self.ticket = Layout(loops.TICKET)
@@ -185,8 +187,8 @@ class Claims:
     def note_amounts(self, cells: Floats, ticket_start: int, amounts: Any) -> None:
         """Write the value of the table's cells that vary: into one record, or into the columns of many."""
         cells[ticket_start + loops.ACTION] = 1
-        for place, term in enumerate(self._terms, ticket_start + loops.VALUES):
-            cells[place] = term.factor / self.unit * amounts[term.place]
+        for place, column, factor in self._varying:
+            cells[ticket_start + place] = factor * amounts[column]
 
     def ranges(self) -> Ranges:
         """As in `Algorithm`."""

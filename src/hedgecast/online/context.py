@@ -66,11 +66,12 @@ class Contextual(Algorithm):
     def read_features(self, features: Any) -> list[float]:
         if not self.features:
             return super().read_features(features)
-        if not (hasattr(features, "keys") and all(map(features.__contains__, self.features))):
-            missing = [name for name in self.features if not hasattr(features, "keys") or name not in features]
-            raise InputError(f"features= must be a mapping that gives each of {self.features}, but lacks {missing}")
+        given = features if hasattr(features, "keys") else {}
         found: list[float] = []
         for name in self.features:
+            if name not in given:
+                missing = [name for name in self.features if name not in given]
+                raise InputError(f"features= must be a mapping that gives each of {self.features}, but lacks {missing}")
             found += self._read_cell(name, features[name])
         return found
 

@@ -33,17 +33,20 @@ class ContextRecalibration(Recalibration):
         self.state = ContextState(**self.state._asdict(), **self._fresh_context())
         self._forget_context()
 
+    def track(self, records: Floats, outcomes: Ints) -> None:
+        loops.warm_up(self.state, records, outcomes)
+
+
+class SeveralModels(ContextRecalibration):
+    """Each row has a score from each model, side by side."""
+
     def start_record(self, score: Any, groups: Any, remember: bool) -> Floats:
-        if self.n_models == 1:
-            return super().start_record(score, groups, remember)
         given = self.given_scores([score])
         record = super().start_record(given[0, 0], groups, remember)
         record[self._models_at] = self._disagreements(given)
         return record
 
     def start_records(self, p: Any, groups: Any, y: Any) -> RecordMaker:
-        if self.n_models == 1:
-            return super().start_records(p, groups, y)
         given = self.given_scores(p)
         start_cores = super().start_records(given[:, 0], groups, y)
 
@@ -55,8 +58,6 @@ class ContextRecalibration(Recalibration):
         return start
 
     def given_scores(self, p: Any) -> Floats:
-        if self.n_models == 1:
-            return super().given_scores(p)
         given = floats(p if p is not None else np.nan, "p")
         if given.ndim != 2 or given.shape[1] != self.n_models:
             raise InputError(
@@ -66,10 +67,7 @@ class ContextRecalibration(Recalibration):
         return within_scale(np.where(np.isnan(given), given[:, :1], given), self.scale, "p")
 
     def main_scores(self, given: Floats) -> Floats:
-        return given[:, 0] if self.n_models > 1 else given
-
-    def track(self, records: Floats, outcomes: Ints) -> None:
-        loops.warm_up(self.state, records, outcomes)
+        return given[:, 0]
 
     @property
     def _models_at(self) -> slice:

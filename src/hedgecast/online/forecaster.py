@@ -162,7 +162,7 @@ class Forecaster(Streaming):
         (0, 0.3)
         """
         decision = self.decision
-        amounts = None if data is None and not (decision and decision.columns) else self.amounts_of_row(data)
+        amounts = None if data is None and (decision is None or not decision.columns) else self.amounts_of_row(data)
         limits = None if capacity is None else self.checked_capacity(capacity)
         key, p, record = self.stream.issue(score, groups, features, amounts, at, settle_at)
         if limits:

@@ -13,7 +13,7 @@ from hedgecast.inputs.labels import Label
 from hedgecast.inputs.options import whole
 from hedgecast.inputs.spans import Span
 from hedgecast.inputs.times import Age
-from hedgecast.online.context_recalibration import ContextRecalibration
+from hedgecast.online.context_recalibration import ContextRecalibration, SeveralModels
 from hedgecast.online.guarded import Setup
 from hedgecast.online.recalibrating import Recalibrating
 from hedgecast.online.recalibration import Recalibration, check_decision
@@ -104,7 +104,9 @@ class Recalibrator(Recalibrating):
         super().__init__(decision, groups, features, scale, explore, explore_up_to, capacity, period, **waiting)
 
     def _new_algorithm(self, setup: Setup) -> Recalibration:
-        if setup.features or setup.cost_features or self.models > 1:
+        if self.models > 1:
+            return SeveralModels(setup, self.cells, self.models)
+        if setup.features or setup.cost_features:
             return ContextRecalibration(setup, self.cells, self.models)
         return Recalibration(setup, self.cells)
 

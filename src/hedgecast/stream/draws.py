@@ -18,6 +18,7 @@ class Draws:
         self.entropy = int(np.random.SeedSequence(seed).entropy)  # type: ignore[arg-type]
         self._sequence = seed_sequence(self.entropy, purpose)
         self.ahead: list[float] = []
+        self._latest: tuple[int, Floats] = 0, np.empty(0)
 
     @functools.cached_property
     def for_exploring(self) -> "Draws":
@@ -31,7 +32,13 @@ class Draws:
 
     def of_ids(self, ids: Ints) -> Floats:
         """The draws for rising ids, which may have gaps."""
-        return self.many(int(ids[0]), int(ids[-1] - ids[0]) + 1)[ids - ids[0]] if len(ids) else np.empty(0)
+        if not len(ids):
+            return np.empty(0)
+        first, drawn = self._latest
+        if ids[0] < first or ids[-1] >= first + len(drawn):  # Starting a generator takes longer than a small batch.
+            self._latest = first, drawn = int(ids[0]), self.many(int(ids[0]), int(ids[-1] - ids[0]) + AHEAD)
+        self.ahead = []
+        return drawn[ids - first]
 
     def coins(self, start: int, count: int) -> Ints:
         """A 0 or 1 for each forecast, which has nothing to do with its draw."""

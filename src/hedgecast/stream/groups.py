@@ -33,6 +33,8 @@ class Groups:
 
     def of_row(self, groups: Any, remember: bool) -> list[int]:
         """The numbers of one row's groups. Unless `remember`, a new label gets the next, still blank, number."""
+        if type(groups) in PLAIN_LABELS and len(self.attributes) == 1 and (number := self.numbers.get((0, groups))):
+            return [number]
         labels = self.labels_of_row(groups)
         known = [self.numbers.get(key, 0) if type(key[1]) in PLAIN_LABELS else 0 for key in enumerate(labels)]
         if all(known):
