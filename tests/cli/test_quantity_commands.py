@@ -21,7 +21,7 @@ COSTS = ["--under", "price", "--over", 1]
 def log(run, rng):
     y, q, days = calibrated(rng, 300, 10)
     log = pd.DataFrame(q[:, [1, 3, 5]], columns=NAMES).assign(y=np.round(y + 4), shop=np.arange(300) % 10, price=4)
-    log = log.assign(day=np.datetime64("2024-01-01") + days, key=log.index).round(3)
+    log = log.round(3).assign(day=np.datetime64("2024-01-01") + days, key=log.index)
     log.to_csv("log.csv", index=False)
     return log
 

@@ -69,9 +69,9 @@ def test_nothing_that_is_said_of_a_hidden_row_is_learned(path):
     assert (counts(book), book.status().after) == ({"hidden": 401}, None)
 
 
-def test_a_capacity_is_refused(path):
+def test_a_capacity_for_one_call_alone_is_refused(path):
     book = hc.Ledger.create(path, hc.Recalibrator(decision=hiding()))
-    with pytest.raises(hc.InputError, match="Use `override`"):
+    with pytest.raises(hc.InputError, match="must have one of its own"):
         book.forecast_many(["a"], [0.9], capacity={"block": 0})
 
 

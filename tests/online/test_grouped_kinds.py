@@ -47,8 +47,9 @@ def test_a_groups_fault_is_mended_features_gain_and_useless_ones_cost_little(kin
     runs = (KINDS[kind](**own).replay(p, y, delay=100, **{name: inputs[name] for name in own}) for own in options)
     (plain, before), (grouped, after), (both, _) = (loss_and_gaps(kind, y, q) for q in runs)
     assert both < 0.98 * grouped < 0.98 * plain
-    assert abs(after[inputs["groups"] == 0].mean(axis=0)).max() < 0.03
-    assert abs(before[inputs["groups"] == 0].mean(axis=0)).max() > 0.12
+    once_it_was_seen = (inputs["groups"] == 0) & (np.arange(len(y)) >= 2500)  # The shop's first 500 rows show it.
+    assert abs(after[once_it_was_seen].mean(axis=0)).max() < 0.03
+    assert abs(before[once_it_was_seen].mean(axis=0)).max() > 0.12
 
     p, y, inputs = log(kind, 20_000, effect=0)
     useless = KINDS[kind](**BOTH).replay(p, y, delay=100, **inputs)

@@ -256,5 +256,5 @@ def test_a_lean_begins_later_once_harm_has_been_done(harm_used, leans):
     harm[claims.TOTAL] = harm_used * claims.BRIER_SIGMAS * np.sqrt(harm[claims.SQUARES] + 1)
 
     leaned = np.empty(3)
-    multiclass_guard._lean(state, hint, leaned, 0)
+    multiclass_guard._lean(state, np.zeros(forecaster.algorithm.record_width), hint, leaned, 0)
     assert (leaned[1] > hint[1]) == leans

@@ -63,7 +63,7 @@ class Payoffs:
 
     def amounts_of_row(self, data: Any) -> list[float] | None:
         """The same for one row, as a list. Plain numbers need no reading, and all else is left to `amounts_in`."""
-        found = []
+        found: list[float] = []
         for name in self.columns if type(data) is dict else ():
             value = data.get(name)
             if not (isinstance(value, PLAIN_NUMBERS) and -LARGEST <= value <= LARGEST):

@@ -226,9 +226,8 @@ class Learner:
         """The same rows, which now keep the choices that they were issued with."""
         if acted is not None:
             acted.issued.write(rows.record[:, self.algorithm.choice_at])
-            if (
-                self.algorithm.period is not None
-            ):  # A row that had no action, or one that is gone, is chosen for afresh.
+            # A row that had no action, or one that is gone, is chosen for afresh.
+            if self.algorithm.period is not None:
                 rows.record[acted.issued.action < 0, self.algorithm.choice_at] = 0
         return rows
 

@@ -139,7 +139,8 @@ def _unpacked(cells: Cells, blank: float = math.nan) -> Floats:
             cells = [zlib.decompress(cell) if len(cell) % 8 else cell for cell in cells]
         whole = b"".join(cells)
         return np.frombuffer(whole, "<f8").reshape(len(cells), -1).astype(np.float64)
-    if len(cells) > FEW_CELLS and cells[0] is None and cells.count(None) == len(cells):  # NumPy reads None slowly.
+    # NumPy reads None slowly.
+    if isinstance(cells, tuple) and len(cells) > FEW_CELLS and cells[0] is None and cells.count(None) == len(cells):
         return np.full(len(cells), blank, np.float64)
     values = np.array(cells, np.float64)
     return np.where(np.isnan(values), blank, values)

@@ -35,9 +35,8 @@ SAMPLE = 512
 LONGEST_REMEMBERED = 200  # Of a label, in letters.
 STACK_VARIANCE = 0.02
 MODEL_VARIANCE = 0.1
-GROUP_TRUST = (
-    0.7  # The stack's first weight on the settled model, given groups. From 0, one group's fault mends slowly.
-)
+# The stack's first weight on the settled model, given groups. From 0, one group's fault is mended slowly.
+GROUP_TRUST = 0.7
 EARNED_SIGMAS = 3.0
 # The information on a label, about that of 100 rows at even odds, from which it is taken for no one person's. A lower
 # one leaves more labels after an erasure, and a higher one loses more of what was learned.
