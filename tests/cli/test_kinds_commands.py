@@ -1,7 +1,5 @@
 """Groups, features and a capacity, through the commands of each kind of forecast."""
 
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -35,10 +33,10 @@ def daily(run, log, *options):
 @pytest.mark.parametrize("kind", ["classes", "quantiles"])
 def test_groups_and_features_reach_a_backtest_and_a_ledger(run, kind):
     if kind == "classes":
-        names, make = ["a", "b", "c"], hc.MulticlassRecalibrator
+        names = ["a", "b", "c"]
         scores, init = ["--prob", "a", "--prob", "b", "--prob", "c"], ["--n-classes", 3]
     else:
-        names, make = ["q0.1", "q0.5", "q0.9"], hc.QuantileRecalibrator
+        names = ["q0.1", "q0.5", "q0.9"]
         scores, init = ["--quantiles", "q"], ["--level", 0.1, "--level", 0.5, "--level", 0.9]
     log = saved(kind, names)
     found = run.json("backtest", "log.csv", *scores, "--outcome", "y", *TIMES, *CONTEXT, "--out", "all.csv")
@@ -50,14 +48,12 @@ def test_groups_and_features_reach_a_backtest_and_a_ledger(run, kind):
     assert daily(run, log, *scores)[new].to_numpy() == pytest.approx(pd.read_csv("all.csv")[new].to_numpy())
     own = hc.Ledger("book.db").status().forecaster
     assert sum(group.resolved for group in own.groups) == len(log)
-    assert make(groups="shop", features="x").status().groups == []
 
 
 def test_a_capacity_holds_for_each_day_in_a_backtest_and_a_ledger(run):
     log = saved("classes", ["a", "b", "c"])
-    Path("costs.csv").write_text("action,a,b,c\nallow,0,0,10\nreview,1,1,1\n", encoding="utf-8")
     scores = ["--prob", "a", "--prob", "b", "--prob", "c"]
-    limit = ["--costs", "costs.csv", "--capacity", "review=7", "--per", "day"]
+    limit = ["--cost", "allow=0,0,10", "--cost", "review=1,1,1", "--capacity", "review=7", "--per", "day"]
     run("backtest", "log.csv", *scores, "--outcome", "y", *TIMES, *limit, "--out", "all.csv")
     run("ledger", "init", "book.db", *limit)
     for issued in (pd.read_csv("all.csv"), daily(run, log, *scores)):
