@@ -179,8 +179,10 @@ class Decision(Saveable):
         >>> crew.act(0.4)
         'reserve'
         """
-        is_plain = not self.columns and data is None and capacity is None and times is None and scale == "probability"
+        is_plain = capacity is None and times is None and period is None and scale == "probability"
         if is_plain and type(p) is float and 0 <= p <= 1 and self.n_classes == 2:  # A live stream.
+            if self.columns or data is not None:
+                return self.actions[self.choose(np.array([p]), np.array([self.table.amounts_of_row(data)]))[0]]
             return self.actions[self._ladder[bisect_right(self._thresholds, p)]]
         single = np.ndim(p) == (0 if self.n_classes == 2 else 1)
         refuse_class_numbers_out_of_order(column_names(p))

@@ -23,7 +23,7 @@ def whole(value: object, name: str, low: int = 0, high: float = math.inf) -> int
 
 def real(value: object, name: str, low: float = -math.inf, high: float = math.inf, *, ends: bool = True) -> float:
     """A finite number from `low` to `high`, or strictly between them if not `ends`."""
-    if isinstance(value, Real) and not isinstance(value, bool):
+    if isinstance(value, float | Real) and not isinstance(value, bool):  # The first is far quicker to rule in.
         number = float(value)
         if math.isfinite(number) and (low <= number <= high if ends else low < number < high):
             return number
@@ -53,7 +53,7 @@ def fraction(value: object, name: str) -> float:
 
 def choice(value: T, name: str, options: Collection[T]) -> T:
     """One of the `options`."""
-    if np.ndim(value) or value not in options:  # type: ignore[arg-type]
+    if (type(value) is not str and np.ndim(value)) or value not in options:  # type: ignore[arg-type]
         raise InputError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}")
     return value
 

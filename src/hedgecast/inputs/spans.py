@@ -38,7 +38,7 @@ def check_span(period: Span, unit: Unit) -> None:
         )
 
 
-def bounds_of(times: Floats, period: Span) -> tuple[Floats, Floats]:
+def bounds_of(times: Floats | float, period: Span) -> tuple[Floats, Floats]:
     """The start and the end of the period that each time falls in. Weeks begin on Monday."""
     if period in ("month", "year"):
         seconds = np.floor(times).astype(np.int64).astype("datetime64[s]")

@@ -11,6 +11,7 @@ from hedgecast.inputs.labels import Classes, Label
 from hedgecast.inputs.sample import Sample, Ties, with_zero_weights, without_zero_weights
 from hedgecast.inputs.trials import Trials
 from hedgecast.measure import nulls
+from hedgecast.measure.conclusions import LEVEL
 from hedgecast.measure.dependence import Dependence, dependence_of
 from hedgecast.measure.errors import Kind, binary_views
 from hedgecast.measure.gaps import Gap, slope_p_value
@@ -159,6 +160,7 @@ def _for_independent_rows(tally: Tally, among: int) -> CalibrationTest:
     weighted = tally.is_weighted
     step = variance / float(tally.weight @ (tally.score * (1 - tally.score))) if weighted else 1.0
     p_value = nulls.brownian_p_value(reach, variance, step)
-    if variance < FEW_ROWS_VARIANCE and not weighted and p_value > nulls.UNRESOLVED:
+    could_matter = among * nulls.UNRESOLVED < LEVEL  # Among more tests, no simulation is long enough to reject.
+    if variance < FEW_ROWS_VARIANCE and not weighted and p_value > nulls.UNRESOLVED and could_matter:
         p_value = nulls.exact_p_value(tally, among)
     return CalibrationTest(reach / math.sqrt(variance), p_value)

@@ -118,9 +118,9 @@ class Guarded(Contextual):
         self._note_cost_features(record, amounts)
         self.claims.note_amounts(record, self.ticket_at, amounts)
 
-    def note_times(self, records: Floats, times: Floats) -> None:
+    def note_times(self, records: Floats, times: Floats | float) -> None:
         if self.pacing:
-            self.pacing.note_times(records[:, self.claims.ration_in(self.ticket_at)], times)
+            self.pacing.note_times(records[..., self.claims.ration_in(self.ticket_at)], times)
 
     def note_plan(self, records: Floats, own: Ints, raw: Ints) -> None:
         """Under a capacity: give these records the actions that were shared out among them, and the raw score's."""

@@ -270,11 +270,12 @@ class MulticlassRecalibration(Guarded):
         return values
 
     def _row(self, score: Any) -> Floats:
-        if type(score) is np.ndarray and score.shape == (self.n_classes,) and score.dtype == np.float64:
-            listed = score.tolist()  # The usual round: Python checks a short list faster than NumPy.
+        # The usual round: Python checks a short list faster than NumPy.
+        listed = score.tolist() if type(score) is np.ndarray else score
+        if type(listed) is list and len(listed) == self.n_classes > 2 and set(map(type, listed)) == {float}:
             is_sound = min(listed) >= 0 and max(listed) <= 1 and abs(sum(listed) - 1) < SUM_TOLERANCE
-            if is_sound and len(listed) > 2 and self.scale in ("probability", "logit"):
-                return np.array(score, ndmin=2)
+            if is_sound and self.scale in ("probability", "logit"):
+                return np.array(score, np.float64, ndmin=2)
         return self._vectors(None if score is None else floats(score, "score")[None], "score")
 
     def _start(self, vectors: Floats) -> Floats:

@@ -25,6 +25,7 @@ from hedgecast.saving import require
 from hedgecast.stream.layout import HUGE, LARGEST
 from hedgecast.stream.storing import Ranges
 
+DAILY = ("day", timedelta(days=1), 1)
 NO_ARRAYS = {
     "pace": np.empty(0),
     "rations": np.empty((0, 0)),
@@ -87,13 +88,14 @@ class Pacing:
         rations = loops.LIMITED.range(last_choice=n_actions - 1)
         return {"pace": loops.PACE.range(), "rations": rations, "gains": (0, HUGE), "traffic": (0, HUGE)}
 
-    def note_times(self, rations: Floats, times: Floats) -> None:
-        """Write where each row stands in its period, into that part of its record."""
+    def note_times(self, rations: Floats, times: Any) -> None:
+        """Write where a row stands in its period, into that part of its record. It serves a batch too."""
         start, end = bounds_of(times, self.period)
-        rations[:, claims.PERIOD] = start
-        rations[:, claims.PHASE] = ((times - start) / (end - start)).clip(0, 1)
-        if self.period in ("day", timedelta(days=1), 1):
-            rations[:, claims.WEEKDAY] = start // (1 if self.period == 1 else DAY) % 7
+        cells = rations.T
+        cells[claims.PERIOD] = start
+        cells[claims.PHASE] = (times - start) / (end - start) * (times > start)
+        if self.period in DAILY:
+            cells[claims.WEEKDAY] = start // (1 if self.period == 1 else DAY) % 7
 
     def end_of(self, start: float) -> float:
         """That of the period which this time falls in."""

@@ -88,8 +88,8 @@ class Recording:
         """The same, for one."""
         self.note_amounts(record[None], np.array([amounts], np.float64))
 
-    def note_times(self, records: Floats, times: Floats) -> None:
-        """Write the time of each of these forecasts into its record, if the algorithm has a `period`."""
+    def note_times(self, records: Floats, times: Floats | float) -> None:
+        """Write the time of one forecast, or of each of several, into its record, if the algorithm has a `period`."""
 
     def change_decision(self, decision: "Decision | None", records: Floats) -> Floats:
         """Hear that another decision chooses the actions from now on. Return the open `records`, laid out for it."""

@@ -107,7 +107,7 @@ class Stream(Batching):
             self._check_room(1, now)
         record = algorithm.record_of(score, groups, features, amounts, True)
         if algorithm.period is not None:
-            algorithm.note_times(record[None], np.array([now], np.float64))
+            algorithm.note_times(record, float(now))
 
         # Learn all that has come since the last forecast. Mostly that is one outcome.
         clock.now = now
