@@ -53,7 +53,7 @@ def admissions():
     cohort = pd.read_csv(DATA / "sepsis_primary_cohort.csv").to_numpy()
     study = sepsis.sepsis(cohort[:, :3].astype(float), 1 - cohort[:, 3], splits=20, seed=0)
     header, *rows = blocks_of(study)[1].cells()
-    return f"{table(header, rows)}\n\n{study.verdict}"
+    return f"{table(header, rows)}\n\n{' '.join(study.details)}"
 
 
 publish("decisions-speed", speed())

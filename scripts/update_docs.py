@@ -70,13 +70,16 @@ def command_line():
     parts = [
         "# Command line",
         NOTE,
-        "Every command takes `--json`. Results go to standard output, and progress and warnings to standard error. "
+        "Every command takes `--json`. Those that judge a log print a short answer, and with `--details` every table. "
+        "Results go to standard output, and progress and warnings to standard error. "
         "Bad input exits with 2 and one message, and a check that fails, such as `audit --fail-above`, with 1. "
         "A crash exits with 3. [Files](files.md) says what FILE may be.",
     ]
     for name, command in found.items():
         arguments = [p.metavar for p in command.params if p.param_type_name == "argument"]
-        options = [p for p in command.params if p.param_type_name == "option" and p.opts != ["--json"]]
+        options = [
+            p for p in command.params if p.param_type_name == "option" and p.opts[0] not in ("--json", "--details")
+        ]
         for option in (p for p in options if p.rich_help_panel):
             shared.setdefault(option.rich_help_panel, {}).setdefault(option.name, row(option))
         own = [row(p) for p in options if not p.rich_help_panel]

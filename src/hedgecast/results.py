@@ -57,21 +57,29 @@ class Shown:
         return notebook_html(self)
 
 
-class Judged(Shown):
-    """A dataclass that has a `verdict`, and perhaps a `next_step`. They follow from its other fields."""
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class Reported(Shown):
+    """A result that opens with an answer in words, which follows from its other fields, and can become a page.
 
-    verdict: str
+    Attributes
+    ----------
+    verdict : str
+        The conclusion and the worst finding, in at most 50 words.
+    details : tuple of str
+        The other findings, a line each, and then the method.
+    next_step : str
+        What to do about it.
+    """
+
+    verdict: str = dataclasses.field(init=False)
+    details: tuple[str, ...] = dataclasses.field(init=False)
+    next_step: str = dataclasses.field(init=False)
 
     def __post_init__(self) -> None:
-        from hedgecast.views import worded_fields
+        from hedgecast.views import answer_of
 
-        vars(self).update(worded_fields(self))
-
-
-class Reported(Judged):
-    """A result that opens with a verdict and a next step, and can become a page."""
-
-    next_step: str
+        answer = answer_of(self)
+        vars(self).update(verdict=answer.verdict, details=answer.details, next_step=answer.next_step)
 
     def to_html(self, path: str | os.PathLike[str] | None = None, *, title: str | None = None) -> str:
         """One self-contained page, which works offline, on a phone and in print.

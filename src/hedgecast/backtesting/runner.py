@@ -59,8 +59,6 @@ class Standings:
 class Backtested(Reported):
     """A result that fronts some `standings`, from which its table and its page are made."""
 
-    verdict: str = field(init=False)
-    next_step: str = field(init=False)
     standings: Standings = field(
         default=Standings("", None, (), "cannot tell"), kw_only=True, compare=False, metadata={"plain": False}
     )

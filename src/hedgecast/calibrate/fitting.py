@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -40,8 +40,6 @@ class Fit(Reported):
         The scores' log loss on those rows.
     """
 
-    verdict: str = field(init=False)
-    next_step: str = field(init=False)
     reason: str
     rows: int
     model: str

@@ -48,7 +48,6 @@ from hedgecast.measure.conclusions import check_tolerance
 from hedgecast.measure.periods import check_period
 from hedgecast.measure.scores import ratio_of
 from hedgecast.tables.columns import Columns
-from hedgecast.views import blocks_of
 from hedgecast.views.blocks import formatted
 
 
@@ -145,9 +144,7 @@ def audit(
         failures.append(f"the conclusion is: {found.conclusion}")
     for failure in failures:
         note(f"Failed: {failure}.")
-    return Result(
-        found.to_dict() | accounting(log), blocks_of(found), exit_code=int(bool(failures)), page=(found, html)
-    )
+    return Result(found.to_dict() | accounting(log), exit_code=int(bool(failures)), page=(found, html))
 
 
 def _failures(found: Audit, most_error: float | None, within_periods: bool, most_ratio: float | None) -> list[str]:

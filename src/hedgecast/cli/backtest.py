@@ -47,7 +47,6 @@ from hedgecast.saving import save
 from hedgecast.tables.columns import Columns
 from hedgecast.tables.names import forecast_names
 from hedgecast.tables.writing import extending
-from hedgecast.views import blocks_of
 
 
 def backtest(
@@ -152,4 +151,4 @@ def backtest(
     if model:
         save(forecaster, model)
     found = trial.result(period)
-    return Result(found.to_dict() | accounting(log), blocks_of(found), page=(found, html), wrote=[out, model])
+    return Result(found.to_dict() | accounting(log), page=(found, html), wrote=[out, model])

@@ -23,9 +23,12 @@ from hedgecast.cli.screen import note, notes, show, while_waiting, with_progress
 from hedgecast.inputs import InputError
 from hedgecast.inputs.errors import without_passwords
 from hedgecast.results import Reported, jsonable
-from hedgecast.views.blocks import Block, printable
+from hedgecast.views.blocks import Block, Listed, printable
+from hedgecast.views.phrases import for_commands
+from hedgecast.views.view import answer_of, view_of
 
 _JSON = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+_DETAILS = Annotated[bool, typer.Option("--details", help="Print every table too.")]
 _running: ContextVar[Any] = ContextVar("running")  # Typer's context for the command.
 
 
@@ -34,7 +37,7 @@ class Result:
     """A command's answer, for programs and for people."""
 
     data: dict[str, Any]
-    blocks: list[Block]
+    blocks: Sequence[Block] = ()  # They follow the answer of the result in `page`, if there is one.
     exit_code: int = 0
     page: tuple[Reported, Path | None] | None = None  # A result, and where to write its report.
     wrote: Sequence[Path | None] = ()
@@ -42,6 +45,7 @@ class Result:
     story: str = ""
     facts: dict[str, str] = dataclasses.field(default_factory=dict)
     given: Given = dataclasses.field(default_factory=dict)  # What the next command takes in place of what was typed.
+    is_its_own_answer: bool = False  # Whether the `blocks` say it all, unless the details are asked for.
     verbatim: str = ""  # Text for another program, which must not be wrapped or escaped.
 
 
@@ -105,20 +109,41 @@ def _write_page(report: Reported, path: Path, result: Result, options: dict[str,
     name = "standard input" if source == "-" else without_passwords(source) if "://" in source else Path(source).name
     facts = facts_of(name, options, result.data) if source else {}
     subject = result.subject or name + columns_in_brief(options)
+    commands, cautions = _next_commands(report, result)
+    write_page(report, path, None, About(subject, result.story, facts | result.facts, [*said, *cautions], commands))
+
+
+def _next_commands(report: Reported, result: Result) -> tuple[list[str], list[str]]:
+    """Those that its next step names, written out, and anything that must be said of them."""
     context = _running.get()
     commands = commands_for(report.next_step, {**given_in(context), **result.given}, context.find_root().command)
-    if any(f"--delay {STAND_IN_DELAY}" in line for line in commands) and "--delay" not in given_in(context):
-        said = [*said, f"In the command, {STAND_IN_DELAY} rows stand in for your real delay. Put that in their place."]
-    write_page(report, path, None, About(subject, result.story, facts | result.facts, said, commands))
+    stands_in = any(f"--delay {STAND_IN_DELAY}" in line for line in commands) and "--delay" not in given_in(context)
+    caution = f"In the command, {STAND_IN_DELAY} rows stand in for your real delay. Put that in their place."
+    return commands, [caution] * stands_in
 
 
-def _print(result: Result, written: list[Path], as_json: bool) -> None:
+def _show_answer(report: Reported, result: Result, details: bool) -> None:
+    def in_our_words(block: Block) -> Block:
+        if isinstance(block, Listed):
+            return dataclasses.replace(block, lines=list(map(for_commands, block.lines)))
+        return for_commands(block) if isinstance(block, str) else block
+
+    show(map(in_our_words, answer_of(report).blocks()))
+    commands, cautions = _next_commands(report, result)
+    for line in commands:  # Never wrapped, so that it can be copied.
+        typer.echo(f"  {printable(line)}\n")
+    show([*cautions, *(view_of(report).tables(report) if details else ())])
+
+
+def _print(result: Result, written: list[Path], as_json: bool, details: bool) -> None:
     try:
         if as_json:
             typer.echo(json.dumps(jsonable(result.data), indent=2, allow_nan=False))
         elif result.verbatim:
             typer.echo(result.verbatim, nl=False)
         else:
+            if result.page and (details or not result.is_its_own_answer):
+                _show_answer(result.page[0], result, details)
             show(result.blocks)
             for path in written:
                 typer.echo(f"Wrote {printable(str(path))}")
@@ -140,10 +165,14 @@ def command(function: Callable[..., Result]) -> Callable[..., None]:
         for name, outer in own.items()
         for inner in (inspect.signature(groups[name]).parameters.values() if name in groups else [outer])
     ]
+    if "html" in (p.name for p in parameters):  # Those that have a page have an answer, and tables behind it.
+        parameters.append(
+            inspect.Parameter("details", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=_DETAILS)
+        )
     parameters.append(inspect.Parameter("as_json", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=_JSON))
 
     @functools.wraps(function)
-    def run(as_json: bool, **options: Any) -> None:
+    def run(as_json: bool, details: bool = False, **options: Any) -> None:
         listening = progress.listener.set(with_progress)
         waiting = progress.wait_listener.set(while_waiting)
         said: list[str] = []
@@ -166,7 +195,7 @@ def command(function: Callable[..., Result]) -> Callable[..., None]:
             progress.listener.reset(listening)
             progress.wait_listener.reset(waiting)
             notes.reset(noting)
-        _print(result, [path for path in (*result.wrote, html and html.resolve()) if path], as_json)
+        _print(result, [path for path in (*result.wrote, html and html.resolve()) if path], as_json, details)
         raise typer.Exit(result.exit_code)
 
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]

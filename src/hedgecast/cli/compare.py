@@ -41,7 +41,6 @@ from hedgecast.cli.vetting import require_a_fair_log
 from hedgecast.decide.compare import compare as compare_models
 from hedgecast.inputs import InputError
 from hedgecast.tables.columns import Columns
-from hedgecast.views import blocks_of
 from hedgecast.views.comparisons import needs_calibration
 
 
@@ -122,7 +121,7 @@ def compare(
     to_calibrate = next(filter(needs_calibration, found.models), found.models[0])
     first = names.index(to_calibrate.name) * columns.per_model
     given = {"--prob": scores[first : first + columns.per_model]}
-    return Result(found.to_dict() | accounting(log), blocks_of(found), page=(found, html), given=given)
+    return Result(found.to_dict() | accounting(log), page=(found, html), given=given)
 
 
 def _models(probs: list[str], models: list[str]) -> tuple[list[str], list[str]]:

@@ -46,8 +46,6 @@ from hedgecast.tables.batches import Batch
 from hedgecast.tables.columns import Columns
 from hedgecast.tables.log import Log
 from hedgecast.tables.writing import Output, extending
-from hedgecast.views import blocks_of
-from hedgecast.views.blocks import Block, formatted
 from hedgecast.views.decisions import capacity_notes
 
 
@@ -96,7 +94,7 @@ def decide(
     ):
         check_targets(log.table.files, out, html)
         limits = parse_capacity(capacity, decision)
-        costs = Costs(decision, limits) if html else None
+        costs = Costs(decision, limits)
         if capacity or (decision.columns and outcome):
             review, worth = _all_at_once(decision, log, output, limits, period, costs)
         else:
@@ -105,20 +103,15 @@ def decide(
             require_outcomes(log)
             require_a_fair_log(log)
     data: dict[str, Any] = accounting(log)
-    blocks: list[Block] = []
     if decision.n_classes == 2 and not (decision.columns or capacity):
         data["thresholds"] = decision.thresholds
-        steps = [f"{decision.act(t)!r} from {formatted(t)}" for t in [0.0, *decision.thresholds.tolist()]]
-        blocks.append(f"The best action is {', then '.join(steps)}.")
     data |= review.to_dict() if review else {"capacity_worth": worth}
-    blocks += blocks_of(review) if review else capacity_notes(worth)
-    if not out:
-        blocks.append("Pass --out to write each row's action.")
-    return Result(data, blocks, page=(costs.advice(review), html) if costs else None, wrote=[out])
+    page = (costs.advice(review), html) if costs.has_rows or html else None
+    return Result(data, capacity_notes(worth), page=page, wrote=[out])
 
 
 def _add_costs(costs: Costs, rows: Batch, log: Log, chosen: Ints | None = None) -> None:
-    """For the page. If the log has outcomes, a row that lacks one has no weight."""
+    """If the log has outcomes, a row that lacks one has no weight."""
     decision = costs.decision
     p = probabilities(scores(rows["p"], log.columns.scale), log.columns.scale)
     amounts = decision.table.amounts_in(rows["data"], p)
@@ -131,15 +124,16 @@ def _add_costs(costs: Costs, rows: Batch, log: Log, chosen: Ints | None = None) 
     if (counted := rows["counts"]) is not None:
         chances = counted.yeses / np.maximum(counted.trials, 1)
         weights = weights * counted.trials
-    costs.add(chances, amounts, decision.choose(p, amounts) if chosen is None else chosen, weights)
+    best = decision.choose(p, amounts)
+    costs.add(chances, amounts, best if chosen is None else chosen, best, weights)
 
 
-def _in_batches(decision: Decision, log: Log, output: Output, costs: Costs | None) -> Review | None:
+def _in_batches(decision: Decision, log: Log, output: Output, costs: Costs) -> Review | None:
     scale = log.columns.scale
     running = Running(decision)
     for batch in batches(log, "Deciding"):
         output.add(batch, [decision.act(batch["p"], scale=scale, data=batch["data"]) if len(batch) else ()])
-        if costs and len(batch):
+        if len(batch):
             _add_costs(costs, batch, log)
         if log.columns.outcome and len(known := resolved(batch)):
             running.update(outcomes_in(known), probabilities(scores(known["p"], scale), scale), known["weight"])
@@ -152,7 +146,7 @@ def _all_at_once(
     output: Output,
     capacity: dict[str, int] | None,
     period: Period | None,
-    costs: Costs | None,
+    costs: Costs,
 ) -> tuple[Review | None, dict[Any, float]]:
     """The review, if there are outcomes, and otherwise what more capacity is worth."""
     rows = log.whole()
@@ -162,10 +156,9 @@ def _all_at_once(
     amounts = decision.table.amounts_in(rows["data"], p)
     chosen = decision.choose(p, amounts, limits)
     output.add(rows, [np.array(decision.actions)[chosen]])
-    if costs:
-        if times is not None:
-            costs.period = period or ("day" if times.dtype.kind == "M" else "period")
-        _add_costs(costs, rows, log, chosen)
+    if times is not None:
+        costs.period = period or ("day" if times.dtype.kind == "M" else "period")
+    _add_costs(costs, rows, log, chosen)
     if not log.columns.outcome:
         worth = limits.worth(decision.table.expected(p, amounts), chosen).tolist() if limits else []
         return None, dict(zip(capacity or (), worth, strict=True))

@@ -15,13 +15,13 @@ from hedgecast.cli.quantities import Amounts, Quantities
 from hedgecast.cli.reading import check_targets
 from hedgecast.tables.flights import FLIGHTS
 from hedgecast.tables.writing import write_tables
+from hedgecast.views.blocks import Listed
 
 COSTS = ["no reserve=0,4", "reserve crew=1,1"]
 STORY = (
-    "Will a flight from New York leave 15 minutes late or more, or be cancelled? A model trained on January to "
-    "March 2013 forecasts each flight of April to December two hours ahead, and the answer comes 15 minutes after "
-    "the scheduled departure. hedgecast repairs each forecast using only the answers known by then. "
-    "The decision: a reserve crew costs 1, and a late flight without one costs 4."
+    "Will a flight from New York leave late? A model trained on January to March 2013 forecasts each flight of April "
+    "to December, two hours ahead. A reserve crew costs 1, and a late flight without one costs 4. hedgecast repairs "
+    "each forecast using only the outcomes known by then."
 )
 
 
@@ -51,29 +51,28 @@ def demo(
         labels=Labels(),
         reading=Reading(),
     )
-    saved = result.data["saving"]["value"]
-    before = result.data["loss_before"]
-    worth = f"Repairing the forecasts saves {saved:.3f} per flight, or {saved / before:.1%} of the cost."
-    story = f"{STORY} {worth}"
-    promised = _in_the_worst_case(result.data["forecaster"])
+    lines = _in_five_lines(result.data)
     columns = {"file": "", "prob": "p", "outcome": "late", "issued_at": "issued_at", "known_at": "known_at"}
     facts = facts_of("the flights log that comes with hedgecast", columns | {"cost": COSTS}, result.data)
-    blocks = [STORY, *result.blocks, f"{worth} {promised}"]
     return replace(
         result,
-        blocks=blocks,
+        blocks=[STORY, Listed(lines)],
+        is_its_own_answer=True,
         wrote=[log],
         subject="will a flight leave late, and so need a reserve crew?",
-        story=f"{story} {promised}",
+        story=f"{STORY} {' '.join(lines[-2:])}",
         facts=facts,
         given={"file": ["flights"], "--cost": COSTS},
     )
 
 
-def _in_the_worst_case(status: dict[str, Any]) -> str:
-    return (
-        "That is measured. In the worst case, with these forecasts and delays, the proof's bounds on what to expect "
-        f"come to {status['regret_bound']:.2f} per flight for the saving from always swapping one action for the other "
-        f"(here {status['regret']:.3f}), and {status['harm_bound']:.3f} for the rise in Brier score over the model's "
-        f"own (here {status['harm']:+.3f}). They assume only that no outcome depends on the forecaster's random draws."
-    )
+def _in_five_lines(found: dict[str, Any]) -> list[str]:
+    before, saved, rows = found["loss_before"], found["saving"]["value"], found["after"]["rows"]
+    most = found["forecaster"]["extra_cost_bound"]
+    return [
+        f"Booking a reserve crew whenever the model says 25% or more costs {before:.2f} per flight.",
+        f"Doing the same with the repaired forecasts costs {before - saved:.2f}, which is {saved / before:.1%} less.",
+        f"Over the {rows:,} flights, that saves {saved * rows:,.0f} times the cost of one crew.",
+        f"The promise: however the flights had gone, the repair's expected extra cost is at most {most:.2f} each.",
+        "That assumes only that no flight is late because of hedgecast's own random draws.",
+    ]

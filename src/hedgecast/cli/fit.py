@@ -170,8 +170,7 @@ def fit(
     fitted = Fit(reason, rows, out.name, data.get("losses", {}), left_alone, *looks)
     data["conclusion_before"] = fitted.before and fitted.before.conclusion
     data["conclusion"] = fitted.after and fitted.after.conclusion
-    held_out_verdict = [f"On held-out rows, once calibrated: {fitted.after.verdict}"] if fitted.after else []
-    return Result(data, [*blocks, said, *held_out_verdict], page=(fitted, html))
+    return Result(data, [said], page=(fitted, html))
 
 
 def _looks(

@@ -11,7 +11,7 @@ Given: TypeAlias = Mapping[str, Sequence[str]]
 
 NAMED = re.compile(r"`hedgecast ([a-z][a-z -]*)`")
 # These mean something else to the next command, or would have it write over what this one wrote.
-NOT_CARRIED = {"--out", "--html", "--json", "--save", "--prefix", "--method", "--model", "--reason"}
+NOT_CARRIED = {"--out", "--html", "--json", "--details", "--save", "--prefix", "--method", "--model", "--reason"}
 STAND_IN_DELAY = "1000"  # Rows, for a backtest, which refuses to run without one. The page says to replace it.
 # Without these, the next command would misread the file.
 ESSENTIAL = {"--trials", "--weight"}
@@ -45,6 +45,8 @@ def commands_for(advice: str, given: Given, program: Any) -> list[str]:
 def _written_out(name: str, command: Any, flags: list[str], given: Given) -> str | None:
     accepted = {param.opts[0]: param for param in command.params}
     chosen = {option: given[option] for option in given if option in accepted and option not in NOT_CARRIED}
+    if name == "apply":  # The saved model knows its scale.
+        chosen.pop("--scale", None)
     chosen |= _additions(name, given)
     needed = {option for option, param in accepted.items() if param.required} | {*flags}
     if name in ("audit", "backtest"):

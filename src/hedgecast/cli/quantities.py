@@ -27,7 +27,6 @@ from hedgecast.saving import require, save
 from hedgecast.tables.quantities import QuantityColumns, QuantityLog, by_level, quantile_columns
 from hedgecast.tables.table import Table
 from hedgecast.tables.writing import extending
-from hedgecast.views import blocks_of
 
 _PANEL = "Quantities"
 # The options that mean nothing for a quantity.
@@ -194,7 +193,7 @@ def audit(
     )
     if has_failed := fails_on(found.conclusion, fail_on):
         note(f"Failed: the conclusion is: {found.conclusion}.")
-    return Result(found.to_dict() | counts, blocks_of(found), exit_code=int(has_failed), page=(found, html))
+    return Result(found.to_dict() | counts, exit_code=int(has_failed), page=(found, html))
 
 
 def compare(source: Source, outcome: list[str], html: Path | None, **roles: Any) -> Result:
@@ -205,7 +204,7 @@ def compare(source: Source, outcome: list[str], html: Path | None, **roles: Any)
         log.rows = log.rows.take(~np.isnan(log.rows["y"]))
     models = {name: log.quantiles(place) for place, name in enumerate(names)}
     found = compare_quantiles(log.rows["y"], models, levels or [0.5], **_judging(log, source.amounts))
-    return Result(found.to_dict() | counts, blocks_of(found), page=(found, html))
+    return Result(found.to_dict() | counts, page=(found, html))
 
 
 def backtest(
@@ -261,7 +260,7 @@ def backtest(
         sample_weight=judging["sample_weight"],
         **inputs,
     )
-    return Result(found.to_dict() | counts, blocks_of(found), page=(found, html), wrote=[out, model])
+    return Result(found.to_dict() | counts, page=(found, html), wrote=[out, model])
 
 
 def new_names(forecaster: QuantileRecalibrator, prefix: str) -> list[str]:

@@ -41,7 +41,6 @@ from hedgecast.tables.columns import Columns
 from hedgecast.tables.log import Log
 from hedgecast.tables.table import Table
 from hedgecast.tables.writing import extending
-from hedgecast.views import blocks_of
 from hedgecast.views.blocks import Block
 from hedgecast.views.rent_or_buy import rule_table
 
@@ -185,14 +184,12 @@ def rent_or_buy(
     data["rule"] |= (
         {"features": history.feature} if history.feature else {"edges": rule.edges_, "buy_times": rule.buy_times_}
     )
-    blocks: list[Block] = blocks_of(found) if found else [NO_BACKTEST]
+    blocks: list[Block] = [] if found else [NO_BACKTEST]
     is_advised = found is None or found.conclusion == "better"
     if is_advised:
-        blocks.append(_learned(rule, history.unit))
+        blocks.append(_learned(rule, history.unit, bool(prices.row_price)))
     elif outputs.out or outputs.model:
         note("Warning: what was written follows the learned rule, which did not beat buying at break-even.")
-    if prices.row_price and is_advised:
-        blocks.append(f"That rule is for a price of {prices.price:g}, and its times scale with each row's own.")
     return Result(data, blocks, page=(found, outputs.html) if found else None, wrote=[outputs.out, outputs.model])
 
 
@@ -227,7 +224,7 @@ def _live(rule: LiveRentOrBuy, log: Log, rows: Batch, history: History, prices: 
             raise InputError("the times are dates, so say which unit the durations are in: pass --unit, or --known-at")
         options["known_at"] = log.moments(rows["issued_at"] + rows["duration"] * SECONDS_IN[history.unit])
     score = rows["p"][:, 0] if history.models else None
-    found = backtest_live(rule, score, rows["duration"], price=prices.of(rows), **options)
+    found = replace(backtest_live(rule, score, rows["duration"], price=prices.of(rows), **options), unit=history.unit)
     is_in_rows = isinstance(options["delay"], int) and options["delay"] > 0
     timing = {name: options[name] for name in (["delay"] if is_in_rows else ["delay", "issued_at", "known_at"])}
     buy_times = rule.replay(score, rows["duration"], price=prices.of(rows), **timing)
@@ -237,13 +234,13 @@ def _live(rule: LiveRentOrBuy, log: Log, rows: Batch, history: History, prices: 
     if outputs.model:
         save(rule, outputs.model)
     data = found.to_dict() | accounting(log)
-    return Result(data, blocks_of(found), page=(found, outputs.html), wrote=[outputs.out, outputs.model])
+    return Result(data, page=(found, outputs.html), wrote=[outputs.out, outputs.model])
 
 
-def _learned(rule: RentOrBuy, unit: str | None) -> Block:
+def _learned(rule: RentOrBuy, unit: str | None, prices_vary: bool) -> Block:
     if rule.features_:
         return "The learned rule gives each row a buy time from its features: --out writes them, and --save the rule."
-    return rule_table(rule.edges_, rule.buy_times_, unit)
+    return rule_table(rule.edges_, rule.buy_times_, unit, rule.break_even if prices_vary else None)
 
 
 def read_history(

@@ -12,7 +12,7 @@ from rich.progress import Progress, track
 from rich.table import Table
 
 from hedgecast.inputs.errors import without_passwords
-from hedgecast.views.blocks import Block, printable
+from hedgecast.views.blocks import Block, Listed, as_text, printable
 
 if TYPE_CHECKING:
     from hedgecast.tables.batches import Batch
@@ -59,6 +59,9 @@ def show(blocks: Iterable[Block]) -> None:
     for block in blocks:
         if isinstance(block, str):
             console.print(printable(block), end="\n\n")
+            continue
+        if isinstance(block, Listed):
+            console.print(as_text(block, console.width), end="\n\n" * bool(block.lines), soft_wrap=True)
             continue
         header, *rows = block.cells()
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)

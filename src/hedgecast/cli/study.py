@@ -15,7 +15,6 @@ from hedgecast.tables.flights import flights
 from hedgecast.tables.log import Log
 from hedgecast.theory import rent_or_buy as rent_or_buy_study
 from hedgecast.theory import sepsis as sepsis_study
-from hedgecast.views import blocks_of
 
 Plot = Annotated[Path | None, option("Also draw the results, to a PNG, SVG or PDF file.", "FILE")]
 
@@ -106,4 +105,4 @@ def _result(
         from hedgecast.report.studies import save_study  # Matplotlib takes half a second to import.
 
         save_study(found, plot)
-    return Result(found.to_dict() | counts, blocks_of(found), page=(found, html), wrote=[plot])
+    return Result(found.to_dict() | counts, page=(found, html), wrote=[plot])

@@ -31,7 +31,6 @@ from hedgecast.tables.batches import Fault
 from hedgecast.tables.columns import Columns
 from hedgecast.tables.log import Log
 from hedgecast.tables.writing import extending
-from hedgecast.views import blocks_of
 from hedgecast.views.blocks import Block, Grid, formatted
 
 FIRST_JOBS = 10
@@ -147,7 +146,7 @@ def triage(
     data |= accounting(log)
     if found:
         data |= found.to_dict()
-        return Result(data, blocks_of(found), page=(found, html), wrote=[out], given={"--prob": [best]})
+        return Result(data, page=(found, html), wrote=[out], given={"--prob": [best]})
     first = np.argsort(turn)[:FIRST_JOBS]
     shown = [[turn[i], rows.rows[i] + 1, p[i], "set aside" if resume_after[i] else "finish"] for i in first]
     how = (

@@ -1,7 +1,7 @@
 """A decision's rule, and what it saves against taking one action for every row. This is `hedgecast decide`'s page."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -47,12 +47,12 @@ class Advice(Reported):
         The cheapest first. An action that has a capacity is none.
     idle : Alternative or None
         The one that stands for doing nothing: it never costs anything or, failing that, nothing on a no.
+    cost_without_limit : float or None
+        Under a capacity: what the same probabilities would cost per row if there were none.
     conclusion : {"better", "no gain that matters", "cannot tell"}
         Against the cheapest alternative, for independent rows. Without outcomes it cannot tell.
     """
 
-    verdict: str = field(init=False)
-    next_step: str = field(init=False)
     decision: Decision
     capacity: dict[str, int]
     period: str | None
@@ -63,6 +63,7 @@ class Advice(Reported):
     idle: Alternative | None
     review: Review | None
     conclusion: GainConclusion
+    cost_without_limit: float | None = None
 
 
 class Costs:
@@ -74,13 +75,17 @@ class Costs:
         self.capacity = capacity or {}
         size = len(decision.actions)
         self._own = 0.0
+        self._unlimited = 0.0
         self._squared_weights = 0.0
         self._taken = np.zeros(size)
         self._savings = np.zeros(size)
         self._for_variance = np.zeros((2, size))  # The savings and their squares, each times the squared weight.
 
-    def add(self, chances: Floats, amounts: Floats | None, chosen: Ints, weights: Floats) -> None:
-        """Add rows. Their `chances` are their forecasts or, where those are known, their outcomes as probabilities."""
+    def add(self, chances: Floats, amounts: Floats | None, chosen: Ints, best: Ints, weights: Floats) -> None:
+        """Add rows, with the actions `chosen`, and those that are `best` without a capacity.
+
+        Their `chances` are their forecasts or, where those are known, their outcomes as probabilities.
+        """
         table = self.decision.table
         step = BLOCK_ROWS // len(table.actions)
         for start in range(0, len(chosen), step):
@@ -91,15 +96,21 @@ class Costs:
             own = costs[np.arange(len(costs)), chosen[rows]]
             savings = costs - own[:, None]
             self._own += float(weight @ own)
+            self._unlimited += float(weight @ costs[np.arange(len(costs)), best[rows]])
             self._squared_weights += float(weight @ weight)
             self._taken += np.bincount(chosen[rows], weight, len(table.actions))
             self._savings += weight @ savings
             self._for_variance += [weight**2 @ savings, weight**2 @ savings**2]
 
+    @property
+    def has_rows(self) -> bool:
+        """Whether any that were added have weight."""
+        return bool(self._taken.any())
+
     def advice(self, review: Review | None) -> Advice:
         """For all the rows so far."""
         rows = float(self._taken.sum())
-        require(rows > 0, "no row has both a probability and a weight above zero")
+        require(self.has_rows, "no row has both a probability and a weight above zero")
         actions = self.decision.actions
         cost = float(self._own) / rows
         savings = self._savings / rows
@@ -115,8 +126,19 @@ class Costs:
             conclusion = Gain(alternatives[0].saving, alternatives[0].cost).conclusion
         shares = dict(zip(actions, (self._taken / rows).tolist(), strict=True))
         idle = found.get(self._idle_place())
+        unlimited = self._unlimited / rows if self.capacity else None
         return Advice(
-            self.decision, self.capacity, self.period, rows, cost, shares, alternatives, idle, review, conclusion
+            self.decision,
+            self.capacity,
+            self.period,
+            rows,
+            cost,
+            shares,
+            alternatives,
+            idle,
+            review,
+            conclusion,
+            unlimited,
         )
 
     def _idle_place(self) -> int:

@@ -1,6 +1,6 @@
 """The result of `compare`."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from hedgecast.backtesting.concluding import GainConclusion
@@ -66,8 +66,6 @@ class Comparison(Reported):
     ----------
     conclusion : {"better", "no gain that matters", "cannot tell"}
         Whether the first model beats every other, or some other is shown to be as good as matters, or neither.
-    verdict : str
-        That in words, with what it assumed.
     rows : int
         The rows that any model forecast.
     models : tuple of ModelResult
@@ -82,8 +80,6 @@ class Comparison(Reported):
         The kind of period, or None for equal spans of time.
     """
 
-    verdict: str = field(init=False)
-    next_step: str = field(init=False)
     rows: int
     models: tuple[ModelResult, ...]
     units: Units

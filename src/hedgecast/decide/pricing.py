@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from hedgecast.decide.decision import Decision
 
 GAP_BINS = 2000
+SHIFTS = np.geomspace(1e-5, 1, 60)
 
 
 def cost_in_audit(
@@ -44,7 +45,8 @@ def cost_in_audit(
         else ()
     )
     thresholds = tuple(decision.thresholds.tolist())
-    return DecisionCost(given, avoidable, thresholds, table, _harmful_gap(decision, tally), decision.ladder)
+    harmful_gap, by_shift = _cost_of_gaps(decision, tally)
+    return DecisionCost(given, avoidable, thresholds, table, harmful_gap, decision.ladder, by_shift)
 
 
 def saving_by_repair(
@@ -66,8 +68,8 @@ def saving_by_repair(
     return sample.mean(given - mended)
 
 
-def _harmful_gap(decision: "Decision", tally: Tally) -> float | None:
-    """The least shift of the true rates at which acting on the forecasts loses COST_SHARE of what it costs."""
+def _cost_of_gaps(decision: "Decision", tally: Tally) -> tuple[float | None, Floats]:
+    """A `DecisionCost`'s `harmful_gap`, at which acting on the forecasts loses COST_SHARE, and its `by_shift`."""
     bins = tally.pooled(tally.quantile_starts(GAP_BINS))
     no, yes = decision.relative_utility[decision.numbers_of(decision.ladder)].T
     played = np.searchsorted(decision.thresholds, bins.score, side="right")
@@ -79,10 +81,12 @@ def _harmful_gap(decision: "Decision", tally: Tally) -> float | None:
         shifted = values(np.clip(bins.score + shift, 0, 1))
         return float(bins.weight @ (shifted.max(axis=1) - shifted[np.arange(len(bins)), played]))
 
+    shifts = np.concatenate((-SHIFTS[::-1], SHIFTS))
+    by_shift = np.array([shifts, [loss(shift) / bins.weight.sum() for shift in shifts]])
     # The cost is counted from what foresight would pay, so that adding a constant to the table changes nothing.
     matters = COST_SHARE * -float(bins.weight @ values(bins.score).max(axis=1))
     if not matters > 0:
-        return None
+        return None, by_shift
     gaps = np.geomspace(1e-9, 1, 400)
     place = bisect_right(gaps, matters, key=lambda gap: max(loss(gap), loss(-gap)))
-    return float(gaps[min(place, len(gaps) - 1)])
+    return float(gaps[min(place, len(gaps) - 1)]), by_shift

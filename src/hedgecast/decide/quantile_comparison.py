@@ -24,7 +24,6 @@ class QuantileComparison(Backtested):
 
     Attributes
     ----------
-    verdict, next_step : str
     conclusion : {"better", "no gain that matters", "cannot tell"}
         On the first model, against all the others.
     models : tuple of Standing

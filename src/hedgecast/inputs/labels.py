@@ -134,7 +134,7 @@ def factorize(values: object, name: str) -> tuple[list[Any], Ints]:
         return list(compress(values.labels, used)), (np.cumsum(used) - 1)[values.codes]
     array = label_column(values, name)
     if array.dtype.kind == "i" and array.min() >= 0 and array.max() < len(array):  # Such numbers are codes already.
-        return factorize(Coded(list(range(array.max() + 1)), array.astype(np.int64, copy=False)), name)
+        return factorize(Coded(list(range(int(array.max()) + 1)), array.astype(np.int64, copy=False)), name)
     if array.dtype.kind in "biuf":
         distinct, codes = np.unique(array, return_inverse=True)
         found = distinct.tolist()

@@ -242,8 +242,6 @@ class LedgerStatus(Reported):
         Without a window: that of the latest forecasts, from `recent_since` on, if they have a fault that is new.
     """
 
-    verdict: str = field(init=False)
-    next_step: str = field(init=False)
     forecaster: Status
     before: Audit | None
     after: Audit | None

@@ -1,7 +1,7 @@
 """Every measure in one result, from rows in memory."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, overload
 
 import numpy as np
@@ -21,7 +21,7 @@ from hedgecast.measure.dependence import Dependence, dependence_of
 from hedgecast.measure.errors import binary_views
 from hedgecast.measure.evidence import Evidence, cuts_for_audit, upper_half
 from hedgecast.measure.figures import figures_of
-from hedgecast.measure.findings import ClassFault, DecisionCost, Figures
+from hedgecast.measure.findings import ClassFault, DecisionCost, Figures, ranked
 from hedgecast.measure.parts import Part
 from hedgecast.measure.quantile_audit import QuantileAudit, audit_quantiles, check_kind
 from hedgecast.measure.scores import ranked_errors, reference_errors, squared_errors, surprises
@@ -59,16 +59,16 @@ class Audit(Figures, Reported):
     conclusion : {"miscalibrated", "within tolerance", "cannot tell"}
         Within tolerance, if a gap that matters is ruled out overall and in every group, class and period. Otherwise
         miscalibrated, if anything is wrong beyond noise. Otherwise the log cannot tell.
-    verdict, next_step : str
-        That conclusion in words, with what it assumed, and what to do about it.
     findings : tuple of Finding
-        Each fault that is shown, the largest first: where it is, which way, and by how much.
+        Each fault that is shown: where it is, which way, and by how much. The first is the one that costs the
+        `decision` most or, without one, adds most to the Brier score.
     tolerance : float
         The gap that would matter, for the log as a whole.
     gap_at_most : float
         The most that the forecasts can be off on average, with 97.5% confidence (an equivalence test).
     more_data : float or None
-        Where it cannot tell: about how many times as much data would settle it. It is None if a group is untestable.
+        Where it cannot tell: how many times as much data would clear sound forecasts, nine times in ten. It is None
+        if a group is untestable.
     miscalibrated : bool
         Whether anything is wrong beyond noise, at the 5% level, however slightly: the whole log, a class, a group, or
         some times.
@@ -134,9 +134,6 @@ class Audit(Figures, Reported):
     binning : Binning or None
         The error that a `Summary`'s bins add.
     """
-
-    verdict: str = field(init=False)
-    next_step: str = field(init=False)
 
 
 @overload
@@ -335,24 +332,26 @@ def with_classes_apart(found: Audit, audit_of_class: Callable[[int], Audit] | No
             faults.append(ClassFault(each.label, own))
     if not faults:
         return found
-    worst = min(faults, key=lambda fault: fault.audit.p_value)
     failing = {group.label for fault in faults for group in fault.audit.groups if group.conclusion == "miscalibrated"}
     in_classes = [
         replace(
             each,
             where=f"for the class {fault.label!r}, {each.where}",
+            of_class=fault.label,
             p_value=each.p_value and min(each.p_value * correction, 1.0),
         )
         for fault in faults
         for each in fault.audit.findings
     ]
+    findings = ranked(in_classes, found.decision)
+    worst = next((fault for fault in faults if findings and fault.label == findings[0].of_class), faults[0])
     changes = {
         "conclusion": "miscalibrated",
         "miscalibrated": True,
-        "p_value": min(found.p_value, worst.audit.p_value * correction),
+        "p_value": min(found.p_value, *(fault.audit.p_value * correction for fault in faults)),
         "groups": tuple(replace(g, conclusion="miscalibrated") if g.label in failing else g for g in found.groups),
         "class_fault": worst,
-        "findings": tuple(sorted((*found.findings, *in_classes), key=lambda finding: -finding.size)),
+        "findings": (*findings, *found.findings),
         "more_data": None,
     }
     return replace(found, **changes)  # type: ignore[arg-type]

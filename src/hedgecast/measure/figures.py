@@ -15,7 +15,7 @@ from hedgecast.measure.costs import costs_of
 from hedgecast.measure.decomposition import split
 from hedgecast.measure.errors import binned_error
 from hedgecast.measure.evidence import Evidence, units_of
-from hedgecast.measure.findings import Binning, DecisionCost, Figures
+from hedgecast.measure.findings import Binning, DecisionCost, Figures, ranked
 from hedgecast.measure.noise import effective_rows
 from hedgecast.measure.periods import check_period
 from hedgecast.measure.ranking import area_and_ties, roc_of
@@ -48,24 +48,23 @@ def figures_of(
     seen = [whole.look(case, WHOLE_SHARE if others else 1.0)]
     seen += [check.look(case, (1 - WHOLE_SHARE) / len(others)) for check in others]
     fields = {name: value for each in seen for name, value in each.fields.items()}
-    figures = Figures(**BLANK | _measures(case) | fields | _conclusion(seen))
+    figures = Figures(**BLANK | _measures(case) | fields | _conclusion(seen, decision))
     tallies = [part.tally for part in evidence.classes] or [evidence.main]
     is_one_sided = figures.conclusion == "miscalibrated" and all(tally.base_rate in (0, 1) for tally in tallies)
     return _as_one_sided(figures) if is_one_sided else figures
 
 
-def _conclusion(seen: list[Seen]) -> dict[str, Any]:
+def _conclusion(seen: list[Seen], decision: DecisionCost | None) -> dict[str, Any]:
     """It is within tolerance only if a gap that matters is ruled out everywhere that was asked about."""
     p_value = min(p_value for each in seen for p_value in each.p_values)
     needs = [need for each in seen for need in each.needs]
     conclusion = conclusion_of(not needs and all(each.is_clear for each in seen), p_value)
-    findings = sorted((finding for each in seen for finding in each.findings), key=lambda finding: -finding.size)
     return {
         "conclusion": conclusion,
         "p_value": p_value,
         "miscalibrated": p_value < LEVEL,
         "more_data": max(needs) if conclusion == "cannot tell" and needs and max(needs) < math.inf else None,
-        "findings": tuple(findings),
+        "findings": ranked((finding for each in seen for finding in each.findings), decision),
         "is_one_sided": False,
     }
 

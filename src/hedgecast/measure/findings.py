@@ -1,7 +1,11 @@
 """What an audit found, as data."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from datetime import datetime
 from typing import Any, Literal, Self
+
+import numpy as np
 
 from hedgecast.inputs.spans import Period
 from hedgecast.measure.conclusions import Conclusion
@@ -17,6 +21,9 @@ from hedgecast.measure.significance import CalibrationTest
 from hedgecast.measure.slices import SliceAudit
 from hedgecast.measure.tally import Tally
 
+# The checks whose faults one fixed map would mend.
+OF_ALL_ROWS = ("whole", "class", "range", "no chance")
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -25,7 +32,7 @@ class Finding:
     Attributes
     ----------
     check : str
-        What found it, such as "whole", "class", "range", "group", "period" or "slice".
+        What found it, such as "whole", "class", "range", "no chance", "group", "period" or "slice".
     where : str
         In which rows, as words that can follow "they are off".
     direction : {"too high", "too low", "both ways"}
@@ -33,6 +40,19 @@ class Finding:
         The mean gap there, in probability.
     p_value : float or None
         It is corrected for all that the audit looked at. A range has none, since its band shows it.
+    share : float
+        That of the log's rows.
+    forecast, observed : float or None
+        The mean forecast there, and the observed rate.
+    labels : tuple
+        The group or the class, the starts of the first and the last period, or the lowest and the highest forecast.
+    since : datetime, float or None
+        When it began, if it has lasted to the end of the log.
+    of_class : label or None
+        The class in whose own audit it was found.
+    cost : float or None
+        About what it costs a decision, per row of the whole log. It is None without one, and for a part of the log if
+        the costs vary by row or the classes are several.
     """
 
     check: str
@@ -40,16 +60,46 @@ class Finding:
     direction: Literal["too high", "too low", "both ways"]
     size: float
     p_value: float | None
+    share: float = 1.0
+    forecast: float | None = None
+    observed: float | None = None
+    labels: tuple[Any, ...] = ()
+    since: datetime | float | None = None
+    of_class: Any = None
+    cost: float | None = None
 
     @classmethod
     def of(
-        cls, check: str, where: str, forecast: float, observed: float, p_value: float | None, error: float = 0.0
+        cls,
+        check: str,
+        where: str,
+        forecast: float,
+        observed: float,
+        p_value: float | None,
+        error: float = 0.0,
+        **others: Any,
     ) -> Self:
-        """From a mean forecast and an observed rate, and any calibration `error`, which they may hide."""
+        """From a mean forecast and an observed rate, any calibration `error` that they may hide, and other fields."""
         gap = abs(forecast - observed)
+        others |= {"forecast": forecast, "observed": observed}
         if gap < error / 2:
-            return cls(check, where, "both ways", error, p_value)
-        return cls(check, where, "too high" if forecast > observed else "too low", gap, p_value)
+            return cls(check, where, "both ways", error, p_value, **others)
+        return cls(check, where, "too high" if forecast > observed else "too low", gap, p_value, **others)
+
+    @property
+    def harm(self) -> float:
+        """What it adds to the Brier score of the whole log."""
+        return self.share * self.size**2
+
+
+def ranked(findings: Iterable[Finding], decision: "DecisionCost | None") -> tuple[Finding, ...]:
+    """Worst first: by what they cost the decision if that is known of them all, and otherwise by their `harm`.
+
+    By the gap alone, a fault in all the rows would be blamed on whichever small group chance had taken furthest.
+    """
+    priced = [replace(each, cost=decision.cost_of(each)) if decision else each for each in findings]
+    by_cost = all(each.cost is not None for each in priced)
+    return tuple(sorted(priced, key=lambda each: (each.cost if by_cost else 0, each.harm), reverse=True))
 
 
 @dataclass(frozen=True)
@@ -126,6 +176,17 @@ class DecisionCost:
     harmful_gap: float | None = field(default=None, metadata={"plain": False})
     # For two outcomes: the best action below the first threshold, and from each one on.
     actions: tuple[Any, ...] = field(default=(), metadata={"plain": False})
+    # For two outcomes: some shifts of the true rates, ascending, and what each would lose per row.
+    by_shift: Any = field(default=None, compare=False, repr=False, metadata={"plain": False})
+
+    def cost_of(self, finding: Finding) -> float | None:
+        """Per row of the log. A part's forecasts are taken to be spread like the whole's."""
+        if finding.check in OF_ALL_ROWS and finding.of_class is None:
+            return self.avoidable
+        if self.by_shift is None:
+            return None
+        signs = {"too high": [-1], "too low": [1], "both ways": [-1, 1]}[finding.direction]
+        return finding.share * float(np.interp(np.multiply(signs, finding.size), *self.by_shift).mean())
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ FINE_SIGMAS = 3.5
 TAIL = 0.025
 LEAST_FREEDOM = 1.5  # With no more than two units to go by, a variance is taken as unknown.
 LEAST_SPREAD = 1e-9
-MORE_TO_FIND = 1.6  # A gap is likely to be found once it is this many times the margin of its 95% interval.
+MAY_FAIL = 0.1  # The chance that `more_data` is too little.
 
 
 @dataclass(frozen=True)
@@ -147,20 +147,23 @@ class Bound:
     gap : float
         The most that the forecasts can be off on average, with 97.5% confidence. Gaps of opposite signs in different
         quarters of the forecasts do not cancel, and nor do finer ones that stand out from the noise.
-    seen : float
-        How far the observed rate is from the mean forecast.
     """
 
     low: float
     high: float
     gap: float
-    seen: float
 
-    def more_data(self, tolerance: float) -> float:
-        """About how many times as much data would rule out a gap of `tolerance`, or else confirm the one seen."""
-        to_clear = (self.gap - self.seen) / (tolerance - self.seen) if self.seen < tolerance else math.inf
-        to_find = MORE_TO_FIND * (self.high - self.low) / 2 / self.seen if self.seen else math.inf
-        return max(min(to_clear, to_find, 1e100) ** 2, 1.5)
+
+def more_data(low: float, high: float, tolerance: float, among: int = 1) -> float:
+    """How many times as much data would clear sound forecasts, in a part that is `among` so many that must all be.
+
+    `low` and `high` are its interval today. The bound is a margin beyond the largest of several contrasts, and each of
+    those strays by chance as the rate does.
+    """
+    margin = -float(scipy.special.ndtri(TAIL))
+    strays = -float(scipy.special.ndtri(MAY_FAIL / (2**QUARTERS * among)))
+    error = (high - low) / 2 / margin
+    return max(min((margin + strays) * error / max(tolerance, 1e-100), 1e100) ** 2, 1.5)
 
 
 def bound_of(tally: Tally, ways: dict[str, UnitTable], gap: Gap) -> Bound:
@@ -179,7 +182,7 @@ def bound_of(tally: Tally, ways: dict[str, UnitTable], gap: Gap) -> Bound:
         contrasts = np.abs(signs @ (bins.positive - bins.weight * bins.score))
         most = max(most, float((contrasts + margins).max() / weight))
     most = max(most, _fine_gaps(tally, gap))
-    return Bound(low, high, min(most, 1.0), abs(gap.observed - gap.forecast))
+    return Bound(low, high, min(most, 1.0))
 
 
 def _fine_gaps(tally: Tally, gap: Gap) -> float:

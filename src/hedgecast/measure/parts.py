@@ -8,7 +8,7 @@ from typing import Any, Self
 from hedgecast.measure.conclusions import LEVEL, Tolerance, conclusion_of
 from hedgecast.measure.errors import binned_error, pooled
 from hedgecast.measure.findings import ClassAudit, Finding, GroupAudit
-from hedgecast.measure.gaps import Bound, Gap, bound_of
+from hedgecast.measure.gaps import Bound, Gap, bound_of, more_data
 from hedgecast.measure.peers import Difference, differences, with_borrowed_noise
 from hedgecast.measure.ranking import area_and_ties
 from hedgecast.measure.significance import CalibrationTest, judge_sums
@@ -53,7 +53,7 @@ def group_audits(parts: list[Part], side_by_side: Tables, tolerance: Tolerance, 
         if gap.noises:
             p_values = p_value, gap.p_value(), difference.p_value if _is_to_blame(gap, difference) else 1.0
             p_value = min(each / own_share for each, own_share in zip(p_values, SHARES, strict=True))
-        figures = _figures(part, min(p_value * correction, 1.0), tolerance)
+        figures = _figures(part, min(p_value * correction, 1.0), tolerance, len(parts))
         against = min(difference.p_value * correction / SHARES[-1], 1.0)
         groups.append(GroupAudit(rows=part.rows, p_value_against_others=against, **figures))
 
@@ -68,7 +68,7 @@ def class_audits(parts: list[Part], tolerance: Tolerance, share: float) -> tuple
     return tuple(
         ClassAudit(
             auc=area_and_ties([part.tally])[0],
-            **_figures(part, min(part.test.p_value * len(parts) / share, 1.0), tolerance),
+            **_figures(part, min(part.test.p_value * len(parts) / share, 1.0), tolerance, len(parts)),
         )
         for part in parts
     )
@@ -79,8 +79,8 @@ def needs_of(parts: Sequence[GroupAudit | ClassAudit]) -> list[float]:
     return [part.more_data or math.inf for part in parts if part.conclusion != "within tolerance"]
 
 
-def findings_among(parts: Sequence[GroupAudit | ClassAudit], what: str) -> list[Finding]:
-    """One for each that is miscalibrated."""
+def findings_among(parts: Sequence[GroupAudit | ClassAudit], what: str, rows: int) -> list[Finding]:
+    """One for each that is miscalibrated, in a log of so many `rows`."""
     return [
         Finding.of(
             what,
@@ -89,6 +89,8 @@ def findings_among(parts: Sequence[GroupAudit | ClassAudit], what: str) -> list[
             part.base_rate,
             part.p_value,
             part.calibration_error,
+            share=part.rows / rows if isinstance(part, GroupAudit) else 1.0,
+            labels=(part.label,),
         )
         for part in parts
         if part.conclusion == "miscalibrated"
@@ -100,7 +102,7 @@ def _is_to_blame(gap: Gap, difference: Difference) -> bool:
     return (gap.observed - gap.forecast) * difference.excess >= difference.excess**2 / 2
 
 
-def _figures(part: Part, p_value: float, tolerance: Tolerance) -> dict[str, Any]:
+def _figures(part: Part, p_value: float, tolerance: Tolerance, among: int) -> dict[str, Any]:
     """The fields that groups and classes share."""
     error = binned_error(pooled(part.tally, BINS, "uniform"))
     bound = replace(part.bound, gap=max(part.bound.gap, error))
@@ -118,7 +120,9 @@ def _figures(part: Part, p_value: float, tolerance: Tolerance) -> dict[str, Any]
         "conclusion": conclusion,
         "tolerance": allowed,
         "gap_at_most": bound.gap,
-        "more_data": bound.more_data(allowed) if conclusion == "cannot tell" and testable else None,
+        "more_data": more_data(bound.low, bound.high, allowed, among)
+        if conclusion == "cannot tell" and testable
+        else None,
         "low": bound.low,
         "high": bound.high,
         "testable": testable,

@@ -80,7 +80,6 @@ class QuantileAudit(Reported):
     conclusion : {"miscalibrated", "within tolerance", "cannot tell"}
         Within tolerance, if a gap that matters is ruled out at every level: overall, in every group and period, and
         for forecasts of each size. Otherwise miscalibrated, if any gap is more than noise.
-    verdict, next_step : str
     p_value : float
         The least of all, corrected for their number.
     rows, crossed : int
@@ -97,8 +96,6 @@ class QuantileAudit(Reported):
         That of acting on the quantiles, per row, given a `decision`.
     """
 
-    verdict: str = field(init=False)
-    next_step: str = field(init=False)
     conclusion: Conclusion
     p_value: float
     rows: int

@@ -5,7 +5,7 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
@@ -70,8 +70,6 @@ class StreamBacktest(Reported):
     ----------
     conclusion : {"better", "no gain that matters", "cannot tell"}
         Whether the saving's interval lies above zero, or below any gain that matters, or neither.
-    verdict, next_step : str
-        That in words, with what it assumed, and what to do about it.
     before, after : Audit
         Of the scores, and of the forecasts.
     forecaster : Status
@@ -92,8 +90,6 @@ class StreamBacktest(Reported):
         If the decision hides outcomes, that is played out. The `saving` then counts exploring, and `decision` does not.
     """
 
-    verdict: str = field(init=False)
-    next_step: str = field(init=False)
     before: Audit
     after: Audit
     forecaster: Status

@@ -18,7 +18,7 @@ from hedgecast.measure.reliability import ReliabilityCurve
 from hedgecast.report import canvas
 from hedgecast.report.canvas import BLUE, GREEN, GREY, ORANGE, PURPLE, VERMILION
 from hedgecast.views.blocks import formatted
-from hedgecast.views.verdict import group_name
+from hedgecast.views.phrases import group_name
 
 Audits: TypeAlias = Audit | Mapping[str, Audit]
 

@@ -14,6 +14,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
+from matplotlib.ticker import EngFormatter, ScalarFormatter
 
 from hedgecast.measure.intervals import Estimate
 from hedgecast.views.blocks import printable, shortened, without_what_all_share
@@ -41,6 +42,15 @@ THEMED = {
 # Inches: on a phone, the text is then about the size of the page's.
 WIDTH = 4.8
 HEIGHT = 3.6
+
+
+class _PlainNumbers(ScalarFormatter):
+    """Large ticks as 20M, where Matplotlib would write 2 and put 1e7 in a corner."""
+
+    def format_ticks(self, values: list[float]) -> list[str]:
+        if max(map(abs, values), default=0) < 1e5:
+            return super().format_ticks(values)
+        return list(map(EngFormatter(sep="").format_data, values))
 
 
 def label(value: Any, width: int = LONGEST_LABEL) -> str:
@@ -114,6 +124,9 @@ def sheet(width: float = WIDTH, height: float = HEIGHT) -> Iterator[Figure]:
 
 def as_svg(figure: Figure) -> str:
     """A figure as SVG, to go inside a page."""
+    for axis in (axis for ax in figure.axes for axis in (ax.xaxis, ax.yaxis)):
+        if type(axis.get_major_formatter()) is ScalarFormatter:
+            axis.set_major_formatter(_PlainNumbers(useOffset=False))
     text = io.StringIO()
     figure.savefig(text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     colours = re.compile("|".join(THEMED))

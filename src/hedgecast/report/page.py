@@ -20,9 +20,9 @@ from hedgecast.views.blocks import (
     printable,
     shortened_apart,
 )
+from hedgecast.views.phrases import for_commands, period_name
 from hedgecast.views.sections import Picture, Section
-from hedgecast.views.verdict import period_name
-from hedgecast.views.view import Page, view_of
+from hedgecast.views.view import Page, answer_of, view_of
 
 OPTION = re.compile(r"(?<![\w-])--[a-z][a-z-]{1,24}")
 
@@ -45,25 +45,24 @@ def write_page(
     result: Reported, path: str | os.PathLike[str] | None, title: str | None, about: About | None = None
 ) -> str:
     """The page as text, which is also written to `path` if there is one."""
+    in_words = _as_words if about is None else lambda text: _as_words(for_commands(text))
     about = about or About()
+    answer = answer_of(result)
     own = cast(Page[Any], view_of(result).page)
     environment = jinja2.Environment(loader=jinja2.PackageLoader("hedgecast.report", "."), autoescape=True)
     environment.filters["printable"] = printable
-    environment.filters["words"] = _as_words
-    picture, sections = _take_the_telling_picture([_with_numbered_rows(section) for section in own.sections(result)])
+    environment.filters["words"] = in_words
+    picture, sections = _take_the_picture(list(map(_with_numbered_rows, own.sections(result))), answer.picture)
     cautions = [note.removeprefix("Warning: ") for note in about.notes]
     page = environment.get_template("page.html").render(
         title=title or own.title + f": {about.subject}" * bool(about.subject),
         story=about.story,
         facts=about.facts | {name: text for name, text in _own_facts(result).items() if name not in about.facts},
-        headline=own.headline(result),
+        answer=answer,
         picture=picture,
-        verdict=result.verdict,
         worth=own.worth(result),
-        next_step=result.next_step,
         commands=about.commands,
         notes=dict.fromkeys(f"{note[:1].upper()}{note[1:].rstrip('.')}." for note in cautions),
-        scores=own.scores(result),
         sections=sections,
         draw=lambda table: Markup(as_html(table)),
         is_table=lambda block: isinstance(block, Grid),
@@ -76,9 +75,13 @@ def write_page(
     return page
 
 
-def _take_the_telling_picture(sections: list[Section]) -> tuple[Picture | None, list[Section]]:
+def _take_the_picture(sections: list[Section], topic: str) -> tuple[Picture | None, list[Section]]:
     """The picture that opens the page, and the sections without it."""
-    chosen = max((section for section in sections if section.pictures), key=lambda each: each.telling, default=None)
+
+    def is_on_topic(section: Section) -> bool:
+        return bool(topic) and section.topic == topic
+
+    chosen = max((section for section in sections if section.pictures), key=is_on_topic, default=None)
     if chosen is None:
         return None, sections
     left = [replace(each, pictures=each.pictures[1:]) if each is chosen else each for each in sections]

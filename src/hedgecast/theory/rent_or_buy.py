@@ -1,7 +1,7 @@
 """The rent-or-buy rules across prices, and a case in which an interval is no help."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,8 +19,6 @@ SIMULATED_ROWS = 20_000
 class RentOrBuyStudy(Reported):
     """A backtest at each price on the durations of `source`, and one on a simulated history."""
 
-    verdict: str = field(init=False)
-    next_step: str = field(init=False)
     source: str
     by_price: tuple[RentOrBuyBacktest, ...]
     high_variance: RentOrBuyBacktest

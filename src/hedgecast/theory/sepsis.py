@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import scipy
@@ -41,8 +41,6 @@ class Cell:
 class SepsisStudy(Reported):
     """The regret in every setting, over random `splits` of this many `rows`."""
 
-    verdict: str = field(init=False)
-    next_step: str = field(init=False)
     rows: int
     splits: int
     cells: tuple[Cell, ...]

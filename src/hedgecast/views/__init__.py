@@ -1,6 +1,5 @@
 """What is said of each result. The module of each ends with its `View`."""
 
-import dataclasses
 from typing import Any
 
 from hedgecast.views import (
@@ -21,10 +20,11 @@ from hedgecast.views import (
     triage,
 )
 from hedgecast.views.blocks import as_html, as_text
-from hedgecast.views.view import blocks_of, view_of
+from hedgecast.views.view import answer_of, blocks_of
 
 __all__ = [
     "advice",
+    "answer_of",
     "audits",
     "blocks_of",
     "comparisons",
@@ -57,10 +57,3 @@ def notebook_html(result: Any) -> str:
     """A result as a notebook shows it."""
     # The classes ask Jupyter not to typeset users' dollar signs as mathematics.
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(map(as_html, blocks_of(result)))}</div>'
-
-
-def worded_fields(result: Any) -> dict[str, str]:
-    """The text of those of a result's fields that are words."""
-    fields = {field.name for field in dataclasses.fields(result)}
-    words = view_of(result).words
-    return {name: text for name, text in words(result)._asdict().items() if name in fields} if words else {}

@@ -5,18 +5,17 @@ from collections.abc import Iterator
 from hedgecast import report
 from hedgecast.decide.advice import Advice, Alternative
 from hedgecast.views import terms
+from hedgecast.views.answers import Answer, KeyFigure, Tone, joined
 from hedgecast.views.blocks import (
     MOST_ROWS,
     Block,
     Grid,
-    Headline,
-    KeyFigure,
-    Words,
     percent,
     quoted,
     rounded,
 )
 from hedgecast.views.decisions import capacity_notes
+from hedgecast.views.rules import rule_in_words
 from hedgecast.views.sections import Section, in_brief, picture_of
 from hedgecast.views.view import Page, View, blocks_of
 
@@ -33,32 +32,6 @@ def measure_of(result: Advice) -> str:
     return "expected " * (result.review is None) + ("gain" if result.cost < 0 else "cost")
 
 
-def rule_in_words(result: Advice) -> str:
-    """When to take each action."""
-    decision = result.decision
-    if result.capacity:
-        limits = (
-            f"{name} to at most {most:,} rows"
-            for name, most in zip(quoted([*result.capacity]), result.capacity.values(), strict=True)
-        )
-        each = f" each {result.period}" if result.period else ""
-        free = quoted([action for action in decision.actions if action not in result.capacity])
-        others = f", and the rest the best of {' and '.join(free)} for their probability" * (len(free) > 1)
-        return f"Give {', and '.join(limits)}{each}, those on which it is expected to save most{others}"
-    if decision.columns:
-        return f"Take the action that is expected to do best for the row's own {' and '.join(quoted(decision.columns))}"
-    if decision.n_classes > 2:
-        return "Take the action that is expected to do best under the row's probabilities"
-    first, *rest = quoted(decision.ladder)
-    if not rest:
-        return f"Always choose {first}, since it is best at every probability"
-    steps = [
-        f"{name} from a probability of {rounded(100 * t)}%"
-        for name, t in zip(rest, decision.thresholds.tolist(), strict=True)
-    ]
-    return f"Choose {', then '.join(steps)}, and {first} below that"
-
-
 def _advice(result: Advice) -> list[Block]:
     sign = sign_of(result)
     rows = [
@@ -69,63 +42,73 @@ def _advice(result: Advice) -> list[Block]:
     return [Grid("", header, [["The rule", sign * result.cost, sign * result.cost * result.rows, None], *rows])]
 
 
-def _words_for_advice(result: Advice) -> Words:
-    rule = f"{rule_in_words(result)}. `--out` writes each row's action."
-    if result.review and result.capacity:
-        rule = " ".join([rule, *capacity_notes(result.review.capacity_worth)])
+def _tables(result: Advice) -> list[Block]:
+    return _advice(result) + (blocks_of(result.review) if result.review else [])
+
+
+def _answer(result: Advice) -> Answer:
+    total = rounded(abs(result.cost) * result.rows)
+    figures = [KeyFigure(total, f"The rule's total {measure_of(result)}, over {rounded(result.rows)} rows.")]
+    sentences = [f"The rule's {measure_of(result)} is {total} over {rounded(result.rows)} rows."]
+    for best in result.alternatives[:1]:
+        if result.idle and result.idle is not best:
+            figures.append(_saving_figure(result, result.idle, "doing nothing"))
+        what = "the best single action" + ", which is to do nothing" * (result.idle is best)
+        figures.append(_saving_figure(result, best, what))
+        sentences.append(_against(result, best))
+    if result.cost_without_limit is not None:
+        lost = (result.cost - result.cost_without_limit) * result.rows
+        how = "costs" if lost >= 0 else "saves"
+        sentences.append(f"The capacity {how} {rounded(abs(lost))}, against having no limit.")
+    others = [_shares(result), *capacity_notes(result.review.capacity_worth if result.review else {})]
     if result.review is None:
-        verdict = "There are no outcomes, so each figure is what to expect if the probabilities are right."
-        return Words(verdict, f"{rule} Once outcomes have come, give `--outcome`, and {CHECK}.")
-    verdict = (
+        sentences.append("There are no outcomes, so that holds only if the probabilities are right.")
+        step = f"{rule_in_words(result)}. `--out` writes each row's action. Once outcomes have come, {CHECK}."
+        return Answer("doubt", "Not yet tested", sentences, figures, step, others)
+    others.append(
         "The figures are measured on the outcomes. Their 95% intervals take the rows as independent, so they are too "
         "narrow if events repeat or share shocks."
     )
+    return Answer(*_conclusion(result), sentences, figures, _next_step(result), others)
+
+
+def _against(result: Advice, best: Alternative) -> str:
+    saved = best.saving.value
+    caveat = {"cannot tell": ", which could be chance", "no gain that matters": ", which is no gain that matters"}
+    doubt = "" if result.review is None or _loses(result) else caveat.get(result.conclusion, "")
+    how = "better" if saved >= 0 else "worse"
+    return f"That is {rounded(abs(saved) * result.rows)} {how} than always choosing {quoted([best.action])[0]}{doubt}."
+
+
+def _conclusion(result: Advice) -> tuple[Tone, str]:
+    if not result.alternatives:
+        return "plain", "The rule"
     if _loses(result):
-        (name,) = quoted([result.alternatives[0].action])
-        return Words(verdict, f"Choose {name} for every row for now, and {CHECK}.")
-    if swap := result.review.best_swap:
+        return "alarm", "It does worse"
+    if result.conclusion == "better":
+        return "doubt" if result.review and result.review.best_swap else "good", "It helps"
+    return ("doubt", "Cannot tell") if result.conclusion == "cannot tell" else ("plain", "No gain")
+
+
+def _next_step(result: Advice) -> str:
+    if _loses(result):
+        return f"Choose {quoted([result.alternatives[0].action])[0]} for every row for now, and {CHECK}."
+    check = f"To see if a repair would pay, {CHECK}."
+    if result.review and (swap := result.review.best_swap):
         better, played = quoted([swap.better, swap.played])
-        return Words(verdict, f"{rule} But {better} would have done better where it chose {played}, so first {CHECK}.")
-    return Words(verdict, f"{rule} This takes the probabilities as they are. To see if a repair would pay, {CHECK}.")
+        check = f"But {better} would have done better where it chose {played}, so first {CHECK}."
+    return joined(f"{rule_in_words(result)}.", "`--out` writes each row's action.", check)
 
 
 def _loses(result: Advice) -> bool:
     return bool(result.review and result.alternatives and result.alternatives[0].saving.high < 0)
 
 
-def _worth_of_advice(result: Advice) -> str:
+def _shares(result: Advice) -> str:
     shares = sorted(result.shares.items(), key=lambda pair: -pair[1])[:4]
     names = quoted([action for action, _ in shares], result.shares)
     taken = ", ".join(f"{name} for {percent(share)}" for name, (_, share) in zip(names, shares, strict=True) if share)
-    return f"The rule's {measure_of(result)} is {rounded(abs(result.cost))} per row. Of the rows, it chooses {taken}."
-
-
-def _headline_of_advice(result: Advice) -> Headline:
-    total = f"The total {measure_of(result)}, over {rounded(result.rows)} rows."
-    figures = [KeyFigure(rounded(abs(result.cost) * result.rows), total)]
-    if not result.alternatives:
-        return Headline("plain", "The rule", f"{rule_in_words(result)}.", figures)
-    best = result.alternatives[0]
-    if result.idle and result.idle is not best:
-        figures.append(_saving_figure(result, result.idle, "doing nothing"))
-    figures.append(
-        _saving_figure(result, best, "the best single action" + ", which is to do nothing" * (result.idle is best))
-    )
-    always = f"always choosing {quoted([best.action])[0]}"
-    if result.review is None:
-        return Headline("doubt", "Not yet tested", f"{rule_in_words(result)}, if the probabilities are right.", figures)
-    if _loses(result):
-        return Headline("alarm", "It does worse", f"Acting on these probabilities did worse than {always}.", figures)
-    if result.conclusion == "better":
-        which = "any one action that has no limit" if result.capacity else "any one action"
-        sentence = f"{rule_in_words(result)}: that did better than giving all the rows {which}."
-        return Headline("doubt" if result.review.best_swap else "good", "It helps", sentence, figures)
-    if result.conclusion == "cannot tell":
-        sentence = f"This log cannot tell whether acting on these probabilities does better than {always}."
-        return Headline("doubt", "Cannot tell", sentence, figures)
-    return Headline(
-        "plain", "No gain", f"Acting on these probabilities gained nothing that matters on {always}.", figures
-    )
+    return f"Per row, its {measure_of(result)} is {rounded(abs(result.cost))}. Of the rows, it chooses {taken}."
 
 
 def _saving_figure(result: Advice, other: Alternative, what: str) -> KeyFigure:
@@ -145,10 +128,10 @@ def _sections_of_advice(result: Advice) -> Iterator[Section]:
     }
     caption = f"The rule, beside taking one action for every row. {'Longer' if sign < 0 else 'Shorter'} is better."
     picture = picture_of(f"{what}: {in_brief(amounts)}", caption, report.simple.plot_amounts, amounts, what)
-    yield Section("What would one action for all the rows do?", "", [picture], blocks_of(result))
+    yield Section("What would one action for all the rows do?", "", [picture], _advice(result))
     if result.review:
         lead = "" if result.capacity else terms.REGRET
         yield Section("Would another rule have done better?", lead, [], blocks_of(result.review))
 
 
-View(Advice, _advice, _words_for_advice, Page("A decision", _headline_of_advice, _sections_of_advice, _worth_of_advice))
+View(Advice, _tables, _answer, Page("A decision", _sections_of_advice))

@@ -13,16 +13,28 @@ from hedgecast.views.audit_tables import (
     period_table,
 )
 from hedgecast.views.blocks import Block, formatted
+from hedgecast.views.faults import picture_for, sentence_of
+from hedgecast.views.phrases import group_name, period_name
 from hedgecast.views.sections import Picture, Section, in_brief, picture_of
-from hedgecast.views.verdict import changes_over_time, group_name, period_name, with_conclusion
 
 COME_TRUE = "Do the forecasts come true as often as they say?"
 
 
 def sections_of_audits(named: dict[str, Audit], groups: list[Block]) -> Iterator[Section]:
     """Where the forecasts are wrong: by level, period, group and class."""
-    yield Section(COME_TRUE, "", [reliability_picture(named)], telling=1)
+    yield Section(COME_TRUE, "", [reliability_picture(named)], topic="curve")
+    yield from section_of_finding(next(iter(named.values())))
     yield from sections_of_parts(named, groups)
+
+
+def section_of_finding(found: Audit) -> Iterator[Section]:
+    """The first finding by itself, if no other picture shows it."""
+    for first in found.findings[:1]:
+        if picture_for(first) == "finding" and first.forecast is not None and first.observed is not None:
+            sentence = sentence_of(first, found)
+            shares = {"Forecast": 100 * first.forecast, "Observed": 100 * first.observed}
+            picture = picture_of(sentence, sentence, report.simple.plot_amounts, shares, "Per cent of those rows")
+            yield Section("What is most wrong?", "", [picture], topic="finding")
 
 
 def _shown(named: dict[str, Audit]) -> Any:
@@ -46,7 +58,7 @@ def reliability_picture(named: dict[str, Audit]) -> Picture:
 
 
 def sections_of_parts(named: dict[str, Audit], groups: list[Block], whose: str = "") -> Iterator[Section]:
-    """A part tells the story if it has a fault that the log as a whole would hide."""
+    """By period, by group and by class."""
     first, *_ = named.values()
     if first.periods and first.drift:
         worst = first.drift.worst
@@ -59,17 +71,14 @@ def sections_of_parts(named: dict[str, Audit], groups: list[Block], whose: str =
             f"than chance.{_sides(named)}"
         )
         picture = picture_of(text, caption, report.audits.plot_periods, _shown(named))
-        moves = any(changes_over_time(each) or (each.drift and each.drift.swings) for each in named.values())
-        is_telling = moves and (len(named) > 1 or changes_over_time(first))
-        yield Section(f"When are they wrong?{whose}", "", [picture], period_table(named), 2 * bool(is_telling))
+        yield Section(f"When are they wrong?{whose}", "", [picture], period_table(named), "period")
     if first.groups:
         text = "The worst groups' calibration errors: " + in_brief(
             {group_name(g.label): g.calibration_error for g in first.groups}
         )
         caption = f"Each group's mean gap between forecast and outcome. A filled mark is miscalibrated.{_sides(named)}"
         picture = picture_of(text, caption, report.audits.plot_groups, _shown(named))
-        is_telling = bool(with_conclusion(first.groups, "miscalibrated")) and not first.biased
-        yield Section(f"For whom are they wrong?{whose}", "", [picture], groups, 2 * is_telling)
+        yield Section(f"For whom are they wrong?{whose}", "", [picture], groups, "group")
     if first.classes:
         text = "Each class's mean forecast and observed rate. Observed: " + in_brief(
             {c.label: c.base_rate for c in first.classes}
@@ -78,8 +87,7 @@ def sections_of_parts(named: dict[str, Audit], groups: list[Block], whose: str =
         caption = "A mark away from the end of its bar is a class that gets too much probability, or too little."
         picture = picture_of(text, caption, report.simple.plot_classes, named)
         lead = f"The table is for {side}." * (len(named) > 1)
-        is_telling = bool(with_conclusion(first.classes, "miscalibrated"))
-        yield Section(f"Which classes are wrong?{whose}", lead, [picture], class_table(last), 2 * is_telling)
+        yield Section(f"Which classes are wrong?{whose}", lead, [picture], class_table(last), "class")
 
 
 def section_of_figures(named: dict[str, Audit]) -> Section:

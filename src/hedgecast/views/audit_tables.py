@@ -11,10 +11,7 @@ from hedgecast.views.blocks import (
     formatted,
     shortened_apart,
 )
-from hedgecast.views.verdict import (
-    group_name,
-    period_name,
-)
+from hedgecast.views.phrases import group_name, period_name
 
 MOST_PERIODS = 60
 

@@ -11,11 +11,6 @@ from hedgecast.views import terms
 from hedgecast.views.blocks import Block, Grid, quoted
 from hedgecast.views.sections import Picture, Section, in_brief, picture_of
 
-NO_GAIN = {
-    "no gain that matters": "That is no gain that matters",
-    "cannot tell": "That is no clear gain, and this history cannot tell whether there is one",
-}
-
 
 class Remarks(NamedTuple):
     """What is particular to one kind of backtest.
@@ -33,9 +28,9 @@ class Remarks(NamedTuple):
     models: Sequence[Ranked] | None = None
 
 
-def blocks_of_backtest(result: Backtested, remarks: Remarks) -> list[Block]:
-    """The verdict and the tables."""
-    return [f"{result.verdict} {result.next_step}", *_policy_table(result, remarks), *_model_table(result, remarks)]
+def tables_of_backtest(result: Backtested, remarks: Remarks) -> list[Block]:
+    """Those of the policies and of the models."""
+    return [*_policy_table(result, remarks), *_model_table(result, remarks)]
 
 
 def sections_of_backtest(

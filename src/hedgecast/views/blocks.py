@@ -10,7 +10,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -36,31 +36,15 @@ class Grid:
         return [[header[name] for name in self.header], *([formatted(value) for value in row] for row in rows)]
 
 
-Block: TypeAlias = str | Grid
-Tone: TypeAlias = Literal["good", "doubt", "alarm", "plain"]
+@dataclasses.dataclass(frozen=True)
+class Listed:
+    """Some `lines`, each after a `mark`."""
+
+    lines: Sequence[str]
+    mark: str = "-"
 
 
-class Words(NamedTuple):
-    """What a result comes to, and what to do about it."""
-
-    verdict: str
-    next_step: str = ""
-
-
-class KeyFigure(NamedTuple):
-    """A `value` that a page shows large, and its `meaning`."""
-
-    value: str
-    meaning: str
-
-
-class Headline(NamedTuple):
-    """How a page opens: with its `tone`, a `label` of a word or two, one `sentence`, and a few `figures`."""
-
-    tone: Tone
-    label: str
-    sentence: str
-    figures: Sequence[KeyFigure]
+Block: TypeAlias = str | Grid | Listed
 
 
 def formatted(value: Any) -> str:
@@ -137,7 +121,9 @@ def quoted(names: Sequence[Any], among: Iterable[Any] = ()) -> list[str]:
 
 def rounded(value: float, digits: int = 3) -> str:
     """A figure to remember: a few significant digits, with all those before the point."""
-    if not math.isfinite(value) or not 1e-6 < abs(value) < 1e15:
+    if math.isinf(value):
+        return "infinite"
+    if not 1e-6 < abs(value) < 1e15:
         return f"{value + 0:.{digits}g}"  # Adding 0 takes the sign from -0.0.
     decimals = max(digits - 1 - math.floor(math.log10(abs(value))), 0)
     text = f"{value:,.{decimals}f}"
@@ -175,6 +161,8 @@ def as_html(block: Block) -> str:
     """A block as HTML, with all its text escaped."""
     if isinstance(block, str):
         return f"<p>{html.escape(block)}</p>"
+    if isinstance(block, Listed):
+        return f"<ul>{''.join(f'<li>{html.escape(line)}</li>' for line in block.lines)}</ul>"
     head, *rows = ([html.escape(cell) for cell in row] for row in block.cells())
     cells = ("".join(f'<td data-name="{h}">{cell}</td>' for h, cell in zip(head, row, strict=True)) for row in rows)
     body = "".join(f"<tr>{row}</tr>" for row in cells)
@@ -182,10 +170,12 @@ def as_html(block: Block) -> str:
     return f"<table>{caption}<thead><tr><th>{'</th><th>'.join(head)}</th></tr></thead><tbody>{body}</tbody></table>"
 
 
-def as_text(block: Block) -> str:
+def as_text(block: Block, width: int = 100) -> str:
     """A block as plain text, with a table's columns aligned."""
     if isinstance(block, str):
-        return textwrap.fill(printable(block), 100, break_on_hyphens=False)
+        return textwrap.fill(printable(block), width, break_on_hyphens=False)
+    if isinstance(block, Listed):
+        return "\n".join(f"{block.mark} " + as_text(line, width - 2).replace("\n", "\n  ") for line in block.lines)
     cells = block.cells()
     first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
     lines = ["  ".join([name.ljust(first), *map(str.rjust, rest, widths)]).rstrip() for name, *rest in cells]

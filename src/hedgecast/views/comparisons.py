@@ -6,27 +6,28 @@ from typing import Any
 
 from hedgecast.decide.comparison import Comparison, ModelResult, PartComparison
 from hedgecast.views import terms
+from hedgecast.views.answers import Answer, KeyFigure, Tone
 from hedgecast.views.audits import GIVE_COSTS
 from hedgecast.views.backtests import gaps_picture
 from hedgecast.views.blocks import (
     MOST_ROWS,
     Block,
     Grid,
-    Headline,
-    KeyFigure,
-    Words,
     formatted,
     percent,
     quoted,
     rounded,
 )
+from hedgecast.views.phrases import assumption, group_name, period_name, too_few
 from hedgecast.views.sections import Section
-from hedgecast.views.verdict import MOST_NAMED, assumption, group_name, period_name, too_few
 from hedgecast.views.view import Page, View
 
-
-def _comparison(result: Comparison) -> list[Block]:
-    return [result.verdict, *comparison_tables(result)]
+MOST_NAMED = 3
+CONCLUSIONS: dict[str, tuple[Tone, str]] = {
+    "better": ("good", "A clear winner"),
+    "no gain that matters": ("plain", "As good as equal"),
+    "cannot tell": ("doubt", "Cannot tell"),
+}
 
 
 def comparison_tables(result: Comparison) -> list[Block]:
@@ -71,7 +72,7 @@ def is_in_gains(result: Comparison) -> bool:
     return all((model.calibrated_cost or 0) < 0 for model in result.models)
 
 
-def _headline_of_comparison(result: Comparison) -> Headline:
+def _answer(result: Comparison) -> Answer:
     best, *rest = result.models
     first, *others = _names_of(result).values()
     sign = -1 if is_in_gains(result) else 1
@@ -83,32 +84,24 @@ def _headline_of_comparison(result: Comparison) -> Headline:
     losses = [model.brier if model.calibrated_cost is None else model.calibrated_cost for model in result.models]
     figures = [KeyFigure(rounded(sign * losses[0]), f"The {what}, with {first}.")]
     if not rest:
-        return Headline("plain", "One model", f"{first} is the only model, so it has nothing to beat.", figures)
+        sentence = f"{first} is the only model, so it has nothing to beat."
+        return Answer("plain", "One model", [sentence], figures, _next_step(result), [assumption(result.units)])
     figures.append(KeyFigure(rounded(sign * losses[1]), f"The same with the next best, {others[0]}."))
     gap = (rest[0].calibrated_cost_gap or rest[0].brier_gap).value
     if losses[1] and math.isfinite(gap):
         figures.insert(
             0, KeyFigure(percent(abs(gap / losses[1])), "The lead over the next best, on the rows that both have.")
         )
-    everywhere = ", though not in every group or period" * any(
-        part.better for part in (*result.groups, *result.periods)
-    )
-    if result.conclusion == "better":
-        but = ", but it needs calibrating before use" * needs_calibration(best)
-        sentence = f"{first} is the best of the {len(result.models)} models, by more than chance{everywhere}{but}."
-        return Headline("good", "A clear winner", sentence, figures)
-    if result.conclusion == "cannot tell":
-        return Headline("doubt", "Cannot tell", f"{first} comes first, but its lead could be chance.", figures)
-    return Headline(
-        "plain", "As good as equal", f"{first} comes first, but by too little to matter{everywhere}.", figures
-    )
+    sentences, method = _findings(result)
+    tone, label = CONCLUSIONS[result.conclusion]
+    return Answer(tone, label, sentences, figures, _next_step(result), method)
 
 
-def _words_for_comparison(result: Comparison) -> Words:
-    """Who is first, whether that is more than noise, where it is not so, and what was assumed."""
+def _findings(result: Comparison) -> tuple[list[str], list[str]]:
+    """Who is first, whether that is more than noise and where it is not so. And then what was assumed."""
     best, *rest = result.models
     names = _names_of(result)
-    measure = "Brier score" if best.cost is None else "cost after calibration"
+    measure = "overall error (Brier score)" if best.cost is None else "cost after calibration"
     gaps = {names[model.name]: model.calibrated_cost_gap or model.brier_gap for model in rest}
     apart = [name for name, gap in gaps.items() if math.isnan(gap.value)]
     close = [name for name, gap in gaps.items() if gap.low <= 0]
@@ -116,23 +109,22 @@ def _words_for_comparison(result: Comparison) -> Words:
     if result.conclusion == "no gain that matters":
         lead = ", but that is no gain that matters"
     elif close:
-        lead = f", but its lead over {', '.join(close)} could be noise"
-    sentences = [f"{names[best.name]} has the lowest {measure}{lead}."]
-    if apart:
-        sentences.append(f"It shares no rows with {', '.join(apart)}, so they cannot be compared.")
-    elif any(model.rows < result.rows for model in result.models):
-        sentences.append("Some forecasts are missing, so each gap is on the rows that both models have.")
+        lead = f", but its lead over {close[0]}{f' and {len(close) - 1:,} more' * (len(close) > 1)} could be noise"
     upsets = [
         f"{names[part.better[0]]} is better in {quoted([_name_of(part, result)])[0]}"
         for part in (*result.groups, *result.periods)
         if part.better
     ]
-    if upsets:
-        more = f", and so on in {len(upsets) - MOST_NAMED:,} more" * (len(upsets) > MOST_NAMED)
-        sentences.append(f"It is not the best everywhere: {'; '.join(upsets[:MOST_NAMED])}{more}.")
-    if what := too_few(result.units):
-        sentences.append(f"There are too few {what} to tell much.")
-    return Words(" ".join([*sentences, assumption(result.units)]), _next_step(result))
+    more = f", and so on in {len(upsets) - MOST_NAMED:,} more" * (len(upsets) > MOST_NAMED)
+    sentences = [
+        f"{names[best.name]} has the lowest {measure}{lead}.",
+        f"It is not the best everywhere: {'; '.join(upsets[:MOST_NAMED])}{more}." * bool(upsets),
+        f"It shares no rows with {', '.join(apart)}, so they cannot be compared." * bool(apart),
+        f"There are too few {what} to tell much." if (what := too_few(result.units)) else "",
+    ]
+    has_gaps = not apart and any(model.rows < result.rows for model in result.models)
+    missing = "Some forecasts are missing, so each gap is on the rows that both models have." * has_gaps
+    return sentences, [missing, assumption(result.units)]
 
 
 def _next_step(result: Comparison) -> str:
@@ -195,11 +187,10 @@ def _sections_of_comparison(result: Comparison) -> Iterator[Section]:
 
 View(
     Comparison,
-    _comparison,
-    _words_for_comparison,
+    comparison_tables,
+    _answer,
     Page(
         "Models compared",
-        _headline_of_comparison,
         _sections_of_comparison,
         _worth_of_comparison,
         reading=lambda result: terms.VERDICT,

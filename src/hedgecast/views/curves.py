@@ -13,6 +13,8 @@ from hedgecast.views.blocks import (
 )
 from hedgecast.views.view import View
 
+ROUNDING_ERROR = 1e-10  # All that is left of the difference between two equal sums.
+
 
 def _cost_curve(result: CostCurve) -> list[Block]:
     columns = (result.threshold, result.cost, result.recalibrated_cost, result.net_benefit, result.always_benefit)
@@ -39,6 +41,8 @@ def _roc_curve(result: RocCurve) -> list[Block]:
 
 
 def _estimate(estimate: Estimate) -> str:
+    if max(abs(estimate.low), abs(estimate.high)) < ROUNDING_ERROR:
+        return "0"
     margin = estimate.high - estimate.value
     if math.isnan(estimate.value):
         return formatted(estimate.value)

@@ -3,11 +3,11 @@
 from hedgecast.ledger.results import HiddenStatus
 from hedgecast.measure.intervals import Estimate
 from hedgecast.online.hiding_trial import HidingCost
-from hedgecast.views.blocks import Block, Grid, formatted
+from hedgecast.views.blocks import Block, Grid, counted, formatted
 
 
-def hidden_side_finding(hidden: HiddenStatus) -> str:
-    """What is known of the rows whose best action hides the outcome. It is empty if there are none."""
+def hidden_side_findings(hidden: HiddenStatus) -> list[str]:
+    """What is known of the rows whose best action hides the outcome."""
     sentences = []
     if audit := hidden.audit:
         what = "yeses" if audit.n_classes == 2 else "of their likeliest classes"
@@ -35,7 +35,17 @@ def hidden_side_finding(hidden: HiddenStatus) -> str:
             f"Nothing is known of {hidden.unexplorable:,} hidden rows that could not be explored, "
             f"{hidden.why_unexplorable}. No audit covers them."
         )
-    return " ".join(sentences)
+    return sentences
+
+
+def why_not_cleared(hidden: HiddenStatus) -> str:
+    """For rows whose hidden outcomes leave doubt."""
+    if hidden.unexplorable:
+        return f"Nothing is known of {hidden.unexplorable:,} hidden rows that could not be explored."
+    if hidden.has_gaps:
+        return f"{hidden.unanswered:,} explored rows should have an outcome by now and have none."
+    seen = hidden.audit.rows if hidden.audit else 0
+    return f"Only {counted(seen, 'explored row')} can speak for the {hidden.rows:,} hidden ones: too few to clear them."
 
 
 def hidden_side_step(hidden: HiddenStatus) -> str:
@@ -79,8 +89,7 @@ def hiding_in_words(hiding: HidingCost) -> str:
     more = "more" if hiding.excess.value >= 0 else "less"
     return (
         f"Its actions hid {hiding.hidden:,} outcomes from it, and it explored {hiding.explored:,} rows. They cost "
-        f"{formatted(hiding.cost)} per row, which is {_size_of(hiding.excess)} {more} than with every outcome seen. "
-        f"Exploring {_signed(hiding.exploring_cost)} per row, which is counted."
+        f"{formatted(hiding.cost)} per row, which is {_size_of(hiding.excess)} {more} than with every outcome seen."
     )
 
 

@@ -1,17 +1,20 @@
 """The views of an audit, a backtest and a comparison of quantiles."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 from hedgecast import report
 from hedgecast.decide.quantile_comparison import QuantileComparison
 from hedgecast.measure.covering import LevelAudit
 from hedgecast.measure.quantile_audit import PartAudit, QuantileAudit, worst_of
 from hedgecast.online.quantile_backtesting import QuantileBacktest
-from hedgecast.views.backtests import Remarks, blocks_of_backtest, sections_of_backtest
-from hedgecast.views.blocks import MOST_ROWS, Block, Grid, Headline, KeyFigure, Tone, Words, percent, quoted, rounded
-from hedgecast.views.losses import blocks_of_losses, headline_of_backtest, sections_of_losses, words_of_backtest
-from hedgecast.views.sections import Picture, Section, picture_of
-from hedgecast.views.verdict import period_name
+from hedgecast.views.answers import Answer, KeyFigure, Tone
+from hedgecast.views.backtests import Remarks, sections_of_backtest, tables_of_backtest
+from hedgecast.views.blocks import MOST_ROWS, Block, Grid, percent, quoted, rounded
+from hedgecast.views.losses import answer_for_backtest, sections_of_losses, tables_of_losses
+from hedgecast.views.phrases import in_period, name_among, period_name, points
+from hedgecast.views.sections import Picture, Section, in_brief, picture_of
 from hedgecast.views.view import Page, View
 
 # For each conclusion of an audit: its tone, and the next step.
@@ -25,53 +28,94 @@ COMPARED: dict[str, tuple[Tone, str, str]] = {
     "no gain that matters": ("plain", "A tie", "{} is first, by too little to matter."),
     "cannot tell": ("doubt", "Cannot tell", "{} is first, but these rows cannot tell whether it is better."),
 }
+MOST_LINES = 4
 READING = (
     "A quantile at the level 90% should be at or above 90% of the outcomes. A tie may count either way. "
     "The pinball loss is in the outcome's own unit, and lower is better."
 )
 
 
+class Miss(NamedTuple):
+    """The `level` that is most off in some `part`, or in all the rows, and those rows' `share`."""
+
+    level: LevelAudit
+    part: PartAudit | None
+    share: float
+
+
 def _name_of(part: PartAudit, audit: QuantileAudit) -> str:
     if part.kind == "period":
         return period_name(part.label, audit.period)
-    return f"the group {quoted([part.label])[0]}" if part.kind == "group" else str(part.label)
+    return f"the group {name_among(part.label, audit.groups)}" if part.kind == "group" else str(part.label)
 
 
-def _fault(audit: QuantileAudit) -> tuple[LevelAudit, str]:
-    """The level that decides the conclusion, and where. One that is off in all the rows comes first."""
-    if (whole := worst_of(audit.levels)).conclusion == audit.conclusion:
-        return whole, ""
-    parts = {part.worst: part for part in (*audit.groups, *audit.periods, *audit.sizes)}
-    part = parts[worst_of(parts)]
-    name = _name_of(part, audit)
-    return part.worst, f" in {'the period ' * name.startswith('from')}{name}"
+def _misses(audit: QuantileAudit) -> list[Miss]:
+    """Those that decide the conclusion, worst first: by the squared gap times the share of the rows, as for a yes."""
+    parts = (*audit.groups, *audit.periods, *audit.sizes)
+    found = [
+        Miss(worst_of(audit.levels), None, 1.0),
+        *(Miss(each.worst, each, each.rows / audit.rows) for each in parts),
+    ]
+    deciding = [miss for miss in found if miss.level.conclusion == audit.conclusion] or found
+    if audit.conclusion != "miscalibrated":
+        return deciding[:1] if deciding[0].part is None else [max(deciding, key=lambda miss: abs(miss.level.gap))]
+    return sorted(deciding, key=lambda miss: -miss.share * miss.level.gap**2)
 
 
-def _sentence(audit: QuantileAudit) -> str:
-    level, where = _fault(audit)
+def _where(miss: Miss, audit: QuantileAudit) -> str:
+    if miss.part is None:
+        return ""
+    return (
+        f" {in_period(miss.part.label, audit.period)}"
+        if miss.part.kind == "period"
+        else f" in {_name_of(miss.part, audit)}"
+    )
+
+
+def _sentence(miss: Miss, audit: QuantileAudit, whose: str = "The") -> str:
+    level, where = miss.level, _where(miss, audit)
     name, covered = f"{100 * level.level:g}%", percent(level.level + level.gap)
     if audit.conclusion == "miscalibrated":
         way = "high" if level.gap > 0 else "low"
-        return f"The {name} quantile is too {way}{where}: it covered {covered} of the outcomes."
+        return f"{whose} {name} quantile is too {way}{where}: it covered {covered} of the outcomes."
     if audit.conclusion == "cannot tell":
         span = f"{percent(level.low)} to {percent(level.high)}"
-        return f"No fault is shown, but the {name} quantile may cover {span}{where}."
-    return "Every quantile covers as often as its level says, to within a gap that does not matter."
+        return f"No fault is shown, but {whose.lower()} {name} quantile may cover {span}{where}."
+    return f"{whose} quantiles cover as often as their levels say, to within a gap that does not matter."
 
 
-def _words(audit: QuantileAudit) -> Words:
-    crossed = f" The quantiles cross in {audit.crossed:,} rows." * bool(audit.crossed)
-    return Words(f"{audit.conclusion.capitalize()}. {_sentence(audit)}{crossed}", AUDITED[audit.conclusion][1])
-
-
-def _headline(audit: QuantileAudit) -> Headline:
-    level, where = _fault(audit)
+def _answer(audit: QuantileAudit) -> Answer:
+    first, *rest = _misses(audit)
+    level = first.level
+    meaning = f"How often the {100 * level.level:g}% quantile covered the outcome{_where(first, audit)}."
+    if audit.conclusion != "miscalibrated":
+        meaning += f" It takes a gap of {points(level.tolerance)} to matter."
     figures = [
-        KeyFigure(percent(level.level + level.gap), f"Covered by the {100 * level.level:g}% quantile{where}."),
-        KeyFigure(rounded(audit.pinball_loss), "The mean pinball loss."),
-        *([] if audit.cost is None else [KeyFigure(rounded(audit.cost), "The decision's cost, per row.")]),
+        KeyFigure(f"{percent(level.level + level.gap)}, for {100 * level.level:g}%", meaning),
+        KeyFigure(rounded(audit.pinball_loss), "The mean error (pinball loss), in the outcome's own unit."),
     ]
-    return Headline(AUDITED[audit.conclusion][0], audit.conclusion.capitalize(), _sentence(audit), figures)
+    money = ""
+    if audit.cost is not None:
+        figures.insert(1, KeyFigure(rounded(audit.cost), "The decision's cost, per row."))
+        money = f"Acting on these quantiles costs {rounded(audit.cost)} per row."
+    others = [
+        *(_sentence(miss, audit) for miss in rest[:MOST_LINES]),
+        f"There are {len(rest) - MOST_LINES:,} more like those." * (len(rest) > MOST_LINES),
+        f"The quantiles cross in {audit.crossed:,} rows." * bool(audit.crossed),
+        f"Each level is tested over all {audit.rows:,} rows and in each part, with a correction for their number.",
+    ]
+    tone, step = AUDITED[audit.conclusion]
+    if audit.conclusion == "miscalibrated" and first.part and first.part.kind == "group":
+        step = "Correct each group by itself: `hedgecast backtest` shows what that would gain."
+    picture = "part" * (first.part is not None)
+    return Answer(tone, audit.conclusion.capitalize(), [money, _sentence(first, audit)], figures, step, others, picture)
+
+
+def _backtest_answer(result: QuantileBacktest) -> Answer:
+    answer = answer_for_backtest(result)
+    before = _sentence(_misses(result.before)[0], result.before, "The model's own")
+    after = _sentence(_misses(result.after)[0], result.after, "The corrected")
+    return replace(answer, sentences=[*answer.sentences, before], others=[after, *answer.others])
 
 
 def _levels(audit: QuantileAudit) -> Grid:
@@ -99,7 +143,7 @@ def _parts(audit: QuantileAudit, title: str, parts: Sequence[PartAudit]) -> list
 def _blocks(audit: QuantileAudit) -> list[Block]:
     cost = "" if audit.cost is None else f", and the decision costs {rounded(audit.cost, 4)} a row"
     figures = f"Over {audit.rows:,} rows, the mean pinball loss is {rounded(audit.pinball_loss, 4)}{cost}."
-    return [f"{audit.verdict} {audit.next_step}", figures, _levels(audit), *_parts(audit, "By group", audit.groups)]
+    return [figures, _levels(audit), *_parts(audit, "By group", audit.groups)]
 
 
 def _coverage_picture(audits: Mapping[str, QuantileAudit]) -> Picture:
@@ -117,7 +161,17 @@ def _sections(audit: QuantileAudit) -> Iterator[Section]:
     yield Section("How wide are they?", "", [_fan_picture(audit)], _intervals(audit))
     tables = {"By group": audit.groups, "By period": audit.periods, "By size": audit.sizes}
     if blocks := [block for title, parts in tables.items() for block in _parts(audit, title, parts)]:
-        yield Section("Where are they off?", "", [], blocks)
+        yield Section("Where are they off?", "", list(_part_picture(audit)), blocks, "part")
+
+
+def _part_picture(audit: QuantileAudit) -> Iterator[Picture]:
+    """The part that leads the answer, beside the others of its kind."""
+    if (first := _misses(audit)[0].part) is not None:
+        kin = {"group": audit.groups, "period": audit.periods, "size": audit.sizes}[first.kind]
+        shown = [first, *sorted((each for each in kin if each is not first), key=lambda each: -abs(each.worst.gap))]
+        gaps = {_name_of(each, audit).removeprefix("the group "): 100 * each.worst.gap for each in shown[:MOST_ROWS]}
+        caption = "In each part, the quantile that is most off. Above 0 it is too high, and below 0 too low."
+        yield picture_of(in_brief(gaps), caption, report.simple.plot_amounts, gaps, "Gap in coverage, in points")
 
 
 def _before_and_after(result: QuantileBacktest) -> Grid:
@@ -137,26 +191,20 @@ def _backtest_sections(result: QuantileBacktest) -> Iterator[Section]:
     yield promise
 
 
-def _comparison_headline(result: QuantileComparison) -> Headline:
+def _comparison_answer(result: QuantileComparison) -> Answer:
     tone, label, sentence = COMPARED[result.conclusion]
     names = quoted([model.name for model in result.models])
     figures = [
         KeyFigure(rounded(model.loss.value), f"The mean {result.measure} of {name}.")
         for name, model in zip(names[:3], result.models, strict=False)
     ]
-    return Headline(tone, label, sentence.format(names[0]), figures)
-
-
-def _comparison_words(result: QuantileComparison) -> Words:
-    left_out = f" {result.left_out:,} rows that some model lacks are left out." * bool(result.left_out)
     lead = (
         f"Over {result.rows:,} rows, its mean {result.measure} is less than the next one's by {result.models[1].gap}."
     )
-    steps = {"better": "Use it.", "cannot tell": "Look again with more outcomes."}
-    return Words(
-        f"{_comparison_headline(result).sentence} {lead}{left_out}",
-        steps.get(result.conclusion, "Choose on other grounds."),
-    )
+    left_out = f"{result.left_out:,} rows that some model lacks are left out." * bool(result.left_out)
+    steps = {"better": f"Use {names[0]}.", "cannot tell": "Look again with more outcomes."}
+    step = steps.get(result.conclusion, "Choose on other grounds.")
+    return Answer(tone, label, [sentence.format(names[0]), lead], figures, step, [left_out])
 
 
 def _comparison_sections(result: QuantileComparison) -> Iterator[Section]:
@@ -164,16 +212,16 @@ def _comparison_sections(result: QuantileComparison) -> Iterator[Section]:
     return sections_of_backtest(result, Remarks("Models, best first"), "", result.standings.measure, losses)
 
 
-View(QuantileAudit, _blocks, _words, Page("Audit of quantiles", _headline, _sections, reading=lambda result: READING))
+View(QuantileAudit, _blocks, _answer, Page("Audit of quantiles", _sections, reading=lambda result: READING))
 View(
     QuantileBacktest,
-    lambda result: [*blocks_of_losses(result), _before_and_after(result)],
-    words_of_backtest,
-    Page("Recalibrating quantiles", headline_of_backtest, _backtest_sections, reading=lambda result: READING),
+    lambda result: [*tables_of_losses(result), _before_and_after(result)],
+    _backtest_answer,
+    Page("Recalibrating quantiles", _backtest_sections, reading=lambda result: READING),
 )
 View(
     QuantileComparison,
-    lambda result: blocks_of_backtest(result, Remarks("Models, best first")),
-    _comparison_words,
-    Page("Comparison of models", _comparison_headline, _comparison_sections, reading=lambda result: READING),
+    lambda result: tables_of_backtest(result, Remarks("Models, best first")),
+    _comparison_answer,
+    Page("Comparison of models", _comparison_sections, reading=lambda result: READING),
 )

@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from hedgecast.backtesting.concluding import Gain
 from hedgecast.decide.rent_or_buy.backtesting import RentOrBuyBacktest
 from hedgecast.decide.rent_or_buy.guarantees import worst_ratio
 from hedgecast.decide.rent_or_buy.live_backtesting import LiveBacktest
 from hedgecast.measure.tally import run_starts
 from hedgecast.views import terms
-from hedgecast.views.backtests import NO_GAIN, Remarks, blocks_of_backtest, sections_of_backtest, with_model
+from hedgecast.views.answers import Answer, KeyFigure, Tone, joined
+from hedgecast.views.backtests import Remarks, sections_of_backtest, tables_of_backtest, with_model
 from hedgecast.views.blocks import (
     Grid,
-    Headline,
-    KeyFigure,
-    Words,
     formatted,
+    percent,
     rounded,
     signed_percent,
 )
@@ -50,55 +50,108 @@ def _on_rent_or_buy_backtest(result: RentOrBuyBacktest) -> Remarks:
     return Remarks("Rules", (" ".join([*sentences, ASSUMPTIONS]),), result.models)
 
 
-def _words_for_live_backtest(result: LiveBacktest) -> Words:
-    plain, frozen, live = result.rules
-    verdict = (
-        f"Against breaking even, the live time-out {_change_in_cost(result)}, and takes the mean ratio to hindsight "
-        f"from {formatted(plain.mean_ratio.value)} to {formatted(live.mean_ratio.value)}. A frozen rule reaches "
-        f"{formatted(frozen.mean_ratio.value)}."
-    )
+def _answer(result: RentOrBuyBacktest | LiveBacktest) -> Answer:
+    plain, *_, own = result.rules
+    rule = "a time-out that learns in service" if isinstance(result, LiveBacktest) else "the learned rule"
+    ratios = f"{plain.mean_ratio.value:.2f}", f"{own.mean_ratio.value:.2f}"
+    tone, label, remark = _conclusion(result)
+    sentences = [
+        with_model(result, f"Against buying at break-even, {rule} {_change_in_cost(result)}."),
+        f"With every need counted alike, one costs {ratios[1]} times what hindsight would pay, against {ratios[0]}.",
+    ]
+    sentences.insert(1 + (label == "It depends"), remark)
+    figures = [
+        KeyFigure(signed_percent(-_share_saved(result)), f"The change in the total cost, with {rule}."),
+        KeyFigure(
+            f"{rounded(plain.total_cost.value)} → {rounded(own.total_cost.value)}",
+            f"The total cost of the last {result.test_rows:,} rows, at break-even and with that rule.",
+        ),
+        KeyFigure("× → ".join(ratios) + "×", "A need's cost over what hindsight would pay. Each need counts alike."),
+    ]
+    others = [
+        "Break-even is the usual rule: buy once the rent paid has come to the price.",
+        f"A frozen rule, fitted once, costs {rounded(result.rules[1].total_cost.value)} in all."
+        * isinstance(result, LiveBacktest),
+        f"The conclusion goes by the {'mean ratio to hindsight' if result.objective == 'ratio' else 'total cost'}, on "
+        f"the last {result.test_rows:,} rows, which come after those that were learned from.",
+    ]
+    return Answer(tone, label, sentences, figures, _next_step(result), others)
+
+
+def _conclusion(result: RentOrBuyBacktest | LiveBacktest) -> tuple[Tone, str, str]:
+    """The tone, the label, and any sentence that they need."""
+    if _cuts_only_the_bill(result) or _raises_the_other(result):
+        return "doubt", "It depends", "The two objectives disagree."
     if result.conclusion == "better":
-        have = "Have"
-        if frozen.total_cost.value <= live.total_cost.value:
-            have = "A frozen rule, fitted once, cost no more here, and will do if demand never changes. If it may, have"
-        return Words(verdict, f"{have} your service ask `LiveRentOrBuy` for each time-out. `--save` keeps it.")
-    return Words(f"{verdict} {NO_GAIN[result.conclusion]}.", f"Keep to the break-even time.{_lift_the_cap(result)}")
-
-
-def _words_for_rent_or_buy_backtest(result: RentOrBuyBacktest) -> Words:
-    plain, *_, learned = result.rules
-    break_even = _time(result.break_even, result.unit, 6)
-    verdict = with_model(
-        result,
-        f"Against buying at the break-even time of {break_even}, the learned rule {_change_in_cost(result)}, and takes "
-        f"the mean ratio to hindsight from {formatted(plain.mean_ratio.value)} to "
-        f"{formatted(learned.mean_ratio.value)}.",
-    )
-    if result.prices_vary:
-        verdict += " All its times are for the median price: at twice that price, wait twice as long."
+        return "good", "It helps", ""
     if _is_a_clear_loss(result):
-        return Words(
-            f"{verdict} That is a clear loss, so the later rows are unlike the earlier ones.",
-            f"Buy at {break_even}, or try a rule that keeps learning: `--live`, or `LiveRentOrBuy`.",
-        )
-    if result.conclusion != "better":
-        otherwise = (
-            f".{_lift_the_cap(result)}" if result.without_cap else " until you have a sharper score or more history."
-        )
-        return Words(f"{verdict} {NO_GAIN[result.conclusion]}.", f"Buy at {break_even}{otherwise}")
-    return Words(verdict, with_model(result, _use_the_rule(result)))
+        return "alarm", "It does worse", "That is a clear loss, so the later rows are unlike the earlier ones."
+    if result.without_cap:
+        return "doubt", "The cap prevents a saving", "Within your cap on the worst case, that is no clear gain."
+    if result.conclusion == "cannot tell":
+        return "doubt", "Cannot tell", "That could be chance."
+    return "plain", "No gain", "That is no gain that matters."
+
+
+def _cuts_only_the_bill(result: RentOrBuyBacktest | LiveBacktest) -> bool:
+    """Whether the total cost is clearly lower, although the mean ratio, which was asked about, is not."""
+    plain, *_, own = result.rules
+    is_lower = Gain(own.saving, plain.total_cost.value).conclusion == "better"
+    return result.objective == "ratio" and result.conclusion != "better" and is_lower
+
+
+def _raises_the_other(result: RentOrBuyBacktest | LiveBacktest) -> bool:
+    """Whether it gains in the objective that was asked about, and loses in the other."""
+    plain, *_, own = result.rules
+    loses = own.saving.value < 0 if result.objective == "ratio" else own.mean_ratio.low > plain.mean_ratio.high
+    return result.conclusion == "better" and loses
+
+
+def _next_step(result: RentOrBuyBacktest | LiveBacktest) -> str:
+    usual = f"Buy {_when(result, result.break_even)}"
+    if _cuts_only_the_bill(result):
+        return f"If the total is what you pay, run this again with `--objective cost`. Otherwise, {usual.lower()}."
+    if result.conclusion == "better":
+        other = "cost" if result.objective == "ratio" else "ratio"
+        but = f"If the other objective matters more, run this with `--objective {other}`." * _raises_the_other(result)
+        use = _use_the_live_rule(result) if isinstance(result, LiveBacktest) else _use_the_rule(result)
+        return with_model(result, joined(use, but))
+    if result.without_cap or isinstance(result, LiveBacktest):
+        return f"{usual}.{_lift_the_cap(result)}"
+    if _is_a_clear_loss(result):
+        return f"{usual}, or try a rule that keeps learning, with `--live`."
+    return f"{usual} until you have a sharper score or more history."
+
+
+def _when(result: RentOrBuyBacktest | LiveBacktest, *times: float) -> str:
+    """A buy time, or the range of some. Where prices vary, it is a share of each row's own."""
+    ends = min(times), max(times)
+    if ends[0] == np.inf:
+        return "never"
+    if result.prices_vary:
+        shares = dict.fromkeys(percent(time / result.break_even) for time in ends)
+        return f"once the rent paid is {' to '.join(shares)} of the row's own price"
+    earliest, latest = rounded(ends[0], 4), _time(ends[1], result.unit)
+    return f"at {latest}" if earliest == rounded(ends[1], 4) else f"at {earliest} to {latest}"
 
 
 def _use_the_rule(result: RentOrBuyBacktest) -> str:
+    keep = "`--out` writes each row's buy time" + ", and `--save` keeps the rule" * (not result.prices_vary)
     if not result.buy_times:
-        return "Use the learned rule. `--out` writes each row's buy time, and `--save` keeps it."
-    earliest = rounded(min(result.buy_times), 4)
-    latest = _time(max(result.buy_times), result.unit)
-    if earliest == rounded(max(result.buy_times), 4):
-        return f"Use the learned rule: buy at {latest}" + ("." if result.unit else ", in the durations' unit.")
-    return (
-        f"Use the learned rule: buy at {earliest} to {latest}, depending on the score. The table below has the time "
-        "for each score. `--out` writes each row's, and `--save` keeps the rule."
+        return f"Use the learned rule, which goes by each row's features. {keep}."
+    by_score = ", by the score: the table below has each" * (len(set(result.buy_times)) > 1)
+    return f"Use the learned rule: buy {_when(result, *result.buy_times)}{by_score}. {keep}."
+
+
+def _use_the_live_rule(result: LiveBacktest) -> str:
+    _, frozen, live = result.rules
+    low, middle, high = result.latest_times
+    spread = f", and mostly {_when(result, low, high)}" * (low != high)
+    return joined(
+        f"Lately it bought {_when(result, middle)} at the median{spread}.",
+        "To keep it learning, have your service ask `LiveRentOrBuy` for each time-out: `--save` keeps it.",
+        "A frozen rule cost no more here, and will do if demand never changes."
+        * (frozen.total_cost.value <= live.total_cost.value),
     )
 
 
@@ -136,54 +189,14 @@ def _time(value: float, unit: str | None, digits: int = 4) -> str:
     return f"{text} {unit.removesuffix('s') if text == '1' else unit}" if unit else text
 
 
-def rule_table(edges: Any, buy_times: Any, unit: str | None = None) -> Grid:
-    """A learned rule. Neighbouring bins with the same buy time are shown as one."""
+def rule_table(edges: Any, buy_times: Any, unit: str | None, break_even: float | None) -> Grid:
+    """A learned rule, with alike bins as one. Where prices vary, its times are shares of this `break_even`."""
+    heading = f"Buy at, in {unit}" if unit else "Buy at"
+    if break_even is not None:
+        heading, buy_times = "Buy once the rent paid is this many times the price", np.divide(buy_times, break_even)
     starts = run_starts(np.asarray(buy_times))
     rows = [[f"{edges[i - 1]:.6g}" if i else "lowest" if len(starts) > 1 else "any", buy_times[i]] for i in starts]
-    return Grid(
-        "The learned rule, from all the history", ["Scores from", f"Buy at, in {unit}" if unit else "Buy at"], rows
-    )
-
-
-def _headline_of_buy_times(result: RentOrBuyBacktest | LiveBacktest) -> Headline:
-    plain, *_, own = result.rules
-    saved = _share_saved(result)
-    rule = (
-        "a time-out that learns in service" if isinstance(result, LiveBacktest) else "a rule learned from the history"
-    )
-    usual = "the usual one, which waits until the rent has come to the price (break-even)"
-    figures = [
-        KeyFigure(signed_percent(-saved), f"The change in the total cost, with {rule}."),
-        KeyFigure(
-            f"{rounded(plain.total_cost.value)} → {rounded(own.total_cost.value)}",
-            f"The total cost of the last {result.test_rows:,} rows, at break-even and with that rule.",
-        ),
-        KeyFigure(
-            f"{plain.mean_ratio.value:.2f}× → {own.mean_ratio.value:.2f}×",
-            "The mean of each row's cost over what hindsight would pay. Small rows count as much as large.",
-        ),
-    ]
-    if result.conclusion == "better":
-        but = ", for the usual need, though its total cost is higher" * (saved < 0)
-        return Headline(
-            "doubt" if but else "good",
-            "It helps",
-            with_model(result, f"{rule.capitalize()} does better than {usual}{but}."),
-            figures,
-        )
-    if _is_a_clear_loss(result):
-        return Headline(
-            "alarm", "It does worse", with_model(result, f"{rule.capitalize()} costs more than {usual}."), figures
-        )
-    if result.without_cap:
-        sentence = f"Within your cap on the worst case, {rule} is no clear gain on {usual}."
-        return Headline("doubt", "The cap prevents a saving", with_model(result, sentence), figures)
-    if result.conclusion == "cannot tell":
-        sentence = f"This history cannot tell whether {rule} does better than {usual}."
-        return Headline("doubt", "Cannot tell", with_model(result, sentence), figures)
-    return Headline(
-        "plain", "No gain", with_model(result, f"{rule.capitalize()} gains nothing that matters on {usual}."), figures
-    )
+    return Grid("The learned rule, from all the history", ["Scores from", heading], rows)
 
 
 def _worth_of_buy_times(result: RentOrBuyBacktest | LiveBacktest) -> str:
@@ -210,7 +223,10 @@ def _total_costs(result: RentOrBuyBacktest | LiveBacktest, **between: float) -> 
 def _sections(result: RentOrBuyBacktest) -> Iterator[Section]:
     if result.conclusion == "better" and result.buy_times:
         lead = with_model(result, "Buy once a need has lasted this long. For a time-out, this is the time-out.")
-        yield Section("What should be set?", lead, [], [rule_table(result.edges, result.buy_times, result.unit)])
+        table = rule_table(
+            result.edges, result.buy_times, result.unit, result.break_even if result.prices_vary else None
+        )
+        yield Section("What should be set?", lead, [], [table])
     costs = _total_costs(result) | {"with hindsight": result.hindsight_cost}
     lead = f"{terms.RULES} {terms.OTHER_RULES}"
     yield from sections_of_backtest(result, _on_rent_or_buy_backtest(result), lead, "Total cost", costs)
@@ -223,13 +239,13 @@ def _sections_of_live(result: LiveBacktest) -> Iterator[Section]:
 
 View(
     RentOrBuyBacktest,
-    lambda result: blocks_of_backtest(result, _on_rent_or_buy_backtest(result)),
-    _words_for_rent_or_buy_backtest,
-    Page("Rent or buy", _headline_of_buy_times, _sections, _worth_of_buy_times),
+    lambda result: tables_of_backtest(result, _on_rent_or_buy_backtest(result)),
+    _answer,
+    Page("Rent or buy", _sections, _worth_of_buy_times),
 )
 View(
     LiveBacktest,
-    lambda result: blocks_of_backtest(result, _on_live_backtest(result)),
-    _words_for_live_backtest,
-    Page("A live time-out", _headline_of_buy_times, _sections_of_live, _worth_of_buy_times),
+    lambda result: tables_of_backtest(result, _on_live_backtest(result)),
+    _answer,
+    Page("A live time-out", _sections_of_live, _worth_of_buy_times),
 )

@@ -34,14 +34,14 @@ class Picture:
 class Section:
     """A part of a page: a sentence that leads in, then pictures, then tables and notes.
 
-    A page opens with the first picture of the section that is the most `telling`, or of the first among equals.
+    A page opens with the first picture of the section whose `topic` its answer names.
     """
 
     heading: str
     lead: str = ""
     pictures: Sequence[Picture] = ()
     blocks: Sequence[Block] = ()
-    telling: int = 0
+    topic: str = ""
 
 
 def picture_of(text: str, caption: str, plot: Callable[..., Any], *results: Any) -> Picture:

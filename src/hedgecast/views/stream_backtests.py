@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 from hedgecast import report
 from hedgecast.measure.audit import Audit
-from hedgecast.measure.intervals import Estimate
+from hedgecast.measure.findings import Finding
 from hedgecast.online.backtesting import StreamBacktest
-from hedgecast.views import terms
+from hedgecast.views import faults, terms
+from hedgecast.views.answers import Answer, KeyFigure, Tone, joined
 from hedgecast.views.audit_sections import section_of_costs, section_of_figures, sections_of_audits
 from hedgecast.views.audit_tables import (
     binning_note,
@@ -18,29 +19,21 @@ from hedgecast.views.audit_tables import (
 from hedgecast.views.audits import GIVE_COSTS
 from hedgecast.views.blocks import (
     Block,
-    Headline,
-    KeyFigure,
-    Tone,
-    Words,
     formatted,
     percent,
     rounded,
     signed_percent,
 )
 from hedgecast.views.decisions import side_by_side
+from hedgecast.views.faults import changes_over_time, with_conclusion
 from hedgecast.views.hiding import hiding_in_words, hiding_table
+from hedgecast.views.phrases import assumption, threshold_to_set, too_few
 from hedgecast.views.sections import Section, picture_of
 from hedgecast.views.status import promise_of
-from hedgecast.views.verdict import (
-    assumption,
-    changes_over_time,
-    threshold_to_set,
-    too_few,
-    with_conclusion,
-)
 from hedgecast.views.view import Page, View
 
 LIVE = "To run it live, start with `hedgecast ledger init`."
+STANDING = {"miscalibrated": "slightly off", "within tolerance": "within tolerance", "cannot tell": "not cleared"}
 
 
 def both_audits(result: StreamBacktest) -> dict[str, Audit]:
@@ -58,44 +51,90 @@ def both_reviews(result: StreamBacktest) -> list[Block]:
 
 
 def _stream_backtest(result: StreamBacktest) -> list[Block]:
-    opening: list[Block] = [
-        f"{result.verdict} {result.next_step}",
-        figures(both_audits(result)),
-        *binning_note(result.after),
-    ]
+    opening: list[Block] = [figures(both_audits(result)), *binning_note(result.after)]
     tables = period_table(both_audits(result)) + groups_before_and_after(result.before, result.after)
     return opening + tables + both_reviews(result) + promise_of(result.forecaster, result.after)
 
 
-def _headline_of_stream_backtest(result: StreamBacktest) -> Headline:
-    saved = result.saving.value
+def _answer(result: StreamBacktest) -> Answer:
+    before, after = result.before, result.after
     what = "overall error" if result.measure != "cost" else "gain" if result.loss_before < 0 else "cost"
-    figures = change_figures(what, result.loss_before, result.loss_before - saved, result.measure)
-    if result.measure == "cost":
-        total = (
-            f"{'Saved' if saved >= 0 else 'Lost'} in all, over {result.after.rows:,} rows, in the units of your costs."
+    tone, label = _conclusion(result)
+    mended = [faults.sentence_of(each, before, "The model's own scores") for each in _first_fault(before)]
+    left = [faults.sentence_of(each, after, "The corrected forecasts") for each in _first_fault(after)]
+    scores = mended or [f"The model's own scores are {STANDING[before.conclusion]}."]
+    change = f" ({after.brier / before.brier - 1:+.1%})" if before.brier else ""
+    others = [
+        *left,
+        hiding_in_words(result.hiding) if result.hiding else "",
+        f"At the end of the log, {result.forecaster.why_held}." * bool(result.forecaster.setting_needed),
+        f"The calibration error went from {formatted(before.calibration_error)} to "
+        f"{formatted(after.calibration_error)}, and the Brier score from {formatted(before.brier)} to "
+        f"{formatted(after.brier)}{change}.",
+        f"The saving in {result.measure} is {result.saving} per row (95% interval).",
+        f"There are too few {few} to tell much." if (few := too_few(result.units)) else "",
+        assumption(result.units),
+    ]
+    sentences = [*_gain_in_words(result, what), *scores, "They are not fully mended." * bool(mended and left)]
+    step = joined(_next_step(result), _step_for_groups(after), threshold_to_set(after))
+    picture = next(map(faults.picture_for, _first_fault(before)), "period" * _moves(before))
+    return Answer(tone, label, sentences, _figures(result, what), step, others, picture)
+
+
+def _first_fault(audit: Audit) -> tuple[Finding, ...]:
+    return audit.findings[:1] if audit.conclusion == "miscalibrated" else ()
+
+
+def _moves(audit: Audit) -> bool:
+    return changes_over_time(audit) or (audit.drift is not None and audit.drift.swings)
+
+
+def _conclusion(result: StreamBacktest) -> tuple[Tone, str]:
+    if result.conclusion != "no gain that matters":
+        return ("good", "It helps") if result.conclusion == "better" else ("doubt", "Cannot tell")
+    return "plain" if result.before.conclusion == "within tolerance" else "doubt", "No gain"
+
+
+def _gain_in_words(result: StreamBacktest, what: str) -> list[str]:
+    """What correcting does by itself, and then what any exploring adds."""
+    exploring = result.hiding.exploring_cost if result.hiding and result.measure == "cost" else 0.0
+
+    def change(saved: float) -> str:
+        size = (
+            percent(abs(saved / result.loss_before)) if 0 < abs(result.loss_before) < math.inf else rounded(abs(saved))
         )
-        figures.append(KeyFigure(rounded(abs(saved) * result.after.rows), total))
-    else:
+        return f"{'raised' if (saved > 0) == (what == 'gain') else 'cut'} the {what} by {size}"
+
+    caveat = {
+        "better": "",
+        "cannot tell": ", which could be chance",
+        "no gain that matters": ", which is no gain that matters",
+    }
+    doing = f"Correcting the forecasts live would have {change(result.saving.value + exploring)}"
+    if not exploring:
+        return [f"{doing}{caveat[result.conclusion]}."]
+    return [f"{doing}.", f"Exploring, to see some hidden outcomes, would have {change(-exploring)}."]
+
+
+def _figures(result: StreamBacktest, what: str) -> list[KeyFigure]:
+    saved = result.saving.value
+    figures = change_figures(what, result.loss_before, result.loss_before - saved, result.measure)
+    if result.measure != "cost":
         gaps = (rounded(100 * each.calibration_error, 2) for each in (result.before, result.after))
-        figures.append(KeyFigure(" → ".join(gaps) + " points", "How far they are off on average, before and after."))
-    doing = "Correcting the forecasts as outcomes come in"
-    if result.conclusion == "better":
-        size = percent(saved / abs(result.loss_before)) if result.loss_before else rounded(saved)
-        left = ", though they are still not fully calibrated" * (result.after.conclusion == "miscalibrated")
-        sentence = f"{doing} would have {'raised' if what == 'gain' else 'cut'} the {what} by {size}{left}."
-        return Headline("good", "It helps", sentence, figures)
-    scores = {
-        "miscalibrated": "but the model's own probabilities are off",
-        "within tolerance": "and the model's own probabilities are within tolerance",
-        "cannot tell": "and the model's own probabilities are not cleared",
-    }[result.before.conclusion]
-    if result.conclusion == "cannot tell":
-        sentence = f"This log cannot tell whether {doing.lower()} would help, {scores}."
-        return Headline("doubt", "Cannot tell", sentence, figures)
-    tone: Tone = "plain" if result.before.conclusion == "within tolerance" else "doubt"
-    brings = "would have made things worse" if result.saving.high < 0 else "would have gained nothing that matters"
-    return Headline(tone, "No gain", f"{doing} {brings}, {scores}.", figures)
+        meaning = "How far they are off over the whole log, before and after."
+        return [*figures, KeyFigure(" → ".join(gaps) + " points", meaning)]
+    rows = result.after.rows
+
+    def total(saving: float, how: str) -> KeyFigure:
+        return KeyFigure(f"{rounded(abs(saving) * rows)} {'saved' if saving >= 0 else 'lost'}", how)
+
+    if result.hiding and (exploring := result.hiding.exploring_cost):
+        return [
+            total(saved, f"In all, over {rows:,} rows, in the units of your costs."),
+            total(saved + exploring, "By correcting the forecasts."),
+            total(-exploring, f"By exploring, which let {result.hiding.explored:,} rows through."),
+        ]
+    return [total(saved, f"Over {rows:,} rows, in the units of your costs."), *figures]
 
 
 def change_figures(what: str, before: float, after: float, measure: str = "cost") -> list[KeyFigure]:
@@ -132,64 +171,33 @@ def _worth_of_stream_backtest(result: StreamBacktest) -> str:
     )
 
 
-def _words_for_stream_backtest(result: StreamBacktest) -> Words:
-    before = result.before
-    after = result.after
-    change = f" ({after.brier / before.brier - 1:+.1%})" if before.brier else ""
-    measured = (
-        f"Recalibrating as the outcomes came in took the measured calibration error from "
-        f"{formatted(before.calibration_error)} to {formatted(after.calibration_error)}, and the Brier score from "
-        f"{formatted(before.brier)} to {formatted(after.brier)}{change}."
-    )
-    saved = result.saving
-    what = "the decision's cost" if result.measure == "cost" else f"the {result.measure}"
-    size = saved if saved.value >= 0 else Estimate(-saved.value, -saved.high, -saved.low)
-    share = f", or {size.value / result.loss_before:.1%}," if result.loss_before > 0 else ""
-    how = "It saved {} of {}" if saved.value >= 0 else "It added {} to {}"
-    sentences = [measured, how.format(f"{size} per row{share}", what) + " (95% interval).", assumption(result.units)]
-    if result.hiding:
-        sentences.append(hiding_in_words(result.hiding))
-    if few := too_few(result.units):
-        sentences.append(f"There are too few {few} to tell much.")
-    if result.forecaster.setting_needed:
-        sentences.append(f"At the end of the log, {result.forecaster.why_held}.")
-    steps = [_next_step(result), _step_for_groups(result.after), threshold_to_set(result.after)]
-    return Words(" ".join(sentences), " ".join(filter(None, steps)))
-
-
 def _step_for_groups(after: Audit) -> str:
     """What to do about groups that the repair has left miscalibrated, if there are any."""
     if not with_conclusion(after.groups, "miscalibrated"):
         return ""
     return (
         "Some groups are still miscalibrated afterwards. A small group's own correction is learned slowly, so give "
-        "its column as a feature too (`--feature`, `features=`)."
+        "its column as a feature too with `--feature` (`features=`)."
     )
 
 
 def _next_step(result: StreamBacktest) -> str:
     """It follows from the conclusion, and agrees with the scores' own audit on whether a fixed map would help."""
     before = result.before
-    moves = changes_over_time(before) or (before.drift is not None and before.drift.swings)
+    moves = _moves(before)
     by_group = bool(with_conclusion(before.groups, "miscalibrated"))
     if result.conclusion == "better":
-        if before.biased and before.drift is not None and not moves and not by_group:
-            return f"It helps on this log. The gap is a fixed one, so `hedgecast fit` should do as well. {LIVE}"
-        if moves and not before.biased:
-            return f"It helps on this log, by following changes that a fixed correction would miss. {LIVE}"
-        return f"It helps on this log. {LIVE}"
-
+        is_fixed = before.biased and before.drift is not None and not moves and not by_group
+        return joined("The gap is a fixed one, so `hedgecast fit` should do as well." * is_fixed, LIVE)
     if result.conclusion == "cannot tell":
-        found = "This log cannot tell whether it helps, so backtest a longer one."
-    elif result.saving.high < 0:
-        found = "It brings no gain that matters on this log, and costs more than it gains."
-    else:
-        found = "It brings no gain that matters on this log."
+        if before.conclusion == "miscalibrated":
+            return "The scores do need correcting. To see whether this does it, backtest a longer log."
+        return "Keep the model's own scores for now, and backtest a longer log."
     if before.conclusion == "within tolerance":
-        return f"{found} The scores are within tolerance, so its worth would be as a guard against future drift."
-    if before.conclusion == "cannot tell":
-        return f"{found} That does not clear the scores, of which the audit cannot tell."
-    return f"{found} The scores are miscalibrated all the same" + (": try `hedgecast fit`." if before.biased else ".")
+        return "Keep the model's own scores. Correcting them live would only be a guard against future drift."
+    if before.biased:
+        return "Try one fixed correction, with `hedgecast fit`."
+    return "Keep the model's own scores, but do not take this for an all-clear."
 
 
 def _sections_of_backtest(result: StreamBacktest) -> Iterator[Section]:
@@ -216,13 +224,11 @@ def _sections_of_backtest(result: StreamBacktest) -> Iterator[Section]:
 View(
     StreamBacktest,
     _stream_backtest,
-    _words_for_stream_backtest,
+    _answer,
     Page(
         "Online recalibration",
-        _headline_of_stream_backtest,
         _sections_of_backtest,
         _worth_of_stream_backtest,
         reading=lambda result: terms.VERDICT,
-        scores=lambda result: result.before.verdict,
     ),
 )

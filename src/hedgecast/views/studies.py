@@ -8,20 +8,14 @@ from hedgecast.theory import sepsis
 from hedgecast.theory.rent_or_buy import SURE, RentOrBuyStudy
 from hedgecast.theory.sepsis import ARMS, HIGHS, JOBS, LOW, SepsisStudy
 from hedgecast.views import terms
+from hedgecast.views.answers import Answer, KeyFigure
 from hedgecast.views.blocks import (
     Block,
     Grid,
-    Headline,
-    KeyFigure,
-    Words,
     formatted,
 )
 from hedgecast.views.sections import Section, in_brief, picture_of
 from hedgecast.views.view import Page, View
-
-
-def _sepsis_study(result: SepsisStudy) -> list[Block]:
-    return [f"{result.verdict} {result.next_step}", *sepsis_tables(result)]
 
 
 def sepsis_tables(result: SepsisStudy) -> list[Block]:
@@ -39,7 +33,7 @@ def sepsis_tables(result: SepsisStudy) -> list[Block]:
     ]
 
 
-def _words_for_sepsis_study(result: SepsisStudy) -> Words:
+def _by_threshold(result: SepsisStudy) -> list[str]:
     findings = []
     for threshold in ("published", "optimal"):
         gains = [cell.gain for cell in result.cells if (cell.predictor, cell.threshold) == ("calibrated", threshold)]
@@ -49,11 +43,7 @@ def _words_for_sepsis_study(result: SepsisStudy) -> Words:
             f"With the {threshold} threshold, the calibrated predictor beats the two-valued one in {wins} of "
             f"{len(gains)} settings, and loses in {losses}."
         )
-    return Words(" ".join(findings), "For your own jobs, run `hedgecast triage`.")
-
-
-def _rent_or_buy_study(result: RentOrBuyStudy) -> list[Block]:
-    return [f"{result.verdict} {result.next_step}", *price_tables(result)]
+    return findings
 
 
 def price_tables(result: RentOrBuyStudy) -> list[Block]:
@@ -71,7 +61,7 @@ def price_tables(result: RentOrBuyStudy) -> list[Block]:
     ]
 
 
-def _words_for_rent_or_buy_study(result: RentOrBuyStudy) -> Words:
+def _by_price(result: RentOrBuyStudy) -> list[str]:
     findings = []
     for test in result.by_price:
         ratios = {rule.name: rule.mean_ratio.value for rule in test.rules}
@@ -79,10 +69,10 @@ def _words_for_rent_or_buy_study(result: RentOrBuyStudy) -> Words:
         gain = ratios["break-even"] - ratios["calibrated"]
         calibration = f"gains {formatted(gain)}" if gain > 0 else "gains nothing"
         findings.append(f"At b = {test.break_even:g}, {best} is best, and the calibrated rule {calibration}.")
-    return Words(" ".join(findings), "For your own price, run `hedgecast rent-or-buy`.")
+    return findings
 
 
-def _headline_of_sepsis_study(result: SepsisStudy) -> Headline:
+def _answer_for_sepsis(result: SepsisStudy) -> Answer:
     gains = [cell.gain for cell in result.cells if (cell.predictor, cell.threshold) == ("calibrated", "optimal")]
     wins = sum(gain.low > 0 for gain in gains)
     losses = sum(gain.high < 0 for gain in gains)
@@ -91,12 +81,12 @@ def _headline_of_sepsis_study(result: SepsisStudy) -> Headline:
         KeyFigure(f"{losses} of {len(gains)}", "Those in which it costs clearly more."),
     ]
     how = "more often better than worse" if wins > losses else "no more often better than worse"
-    return Headline(
-        "plain", "A study", f"Ordering jobs by a calibrated probability is {how} than by a yes or a no.", figures
-    )
+    sentence = f"Ordering jobs by a calibrated probability is {how} than by a yes or a no."
+    step = "For your own jobs, run `hedgecast triage`."
+    return Answer("plain", "A study", [sentence], figures, step, _by_threshold(result))
 
 
-def _headline_of_rent_or_buy_study(result: RentOrBuyStudy) -> Headline:
+def _answer_for_prices(result: RentOrBuyStudy) -> Answer:
     ratios = [(test.rules[0].mean_ratio.value, test.rules[-1].mean_ratio.value) for test in result.by_price]
     wins = sum(test.conclusion == "better" for test in result.by_price)
     plain, learned = (sum(column) / len(ratios) for column in zip(*ratios, strict=True))
@@ -107,7 +97,8 @@ def _headline_of_rent_or_buy_study(result: RentOrBuyStudy) -> Headline:
         ),
     ]
     sentence = f"A rule learned from the history beats buying at break-even at {wins} of the {len(ratios)} prices."
-    return Headline("plain", "A study", sentence, figures)
+    step = "For your own price, run `hedgecast rent-or-buy`."
+    return Answer("plain", "A study", [sentence], figures, step, _by_price(result))
 
 
 def _sections_of_sepsis(result: sepsis.SepsisStudy) -> Iterator[Section]:
@@ -134,15 +125,5 @@ def _sections_of_prices(result: RentOrBuyStudy) -> Iterator[Section]:
     )
 
 
-View(
-    SepsisStudy,
-    _sepsis_study,
-    _words_for_sepsis_study,
-    Page("Triage of sepsis admissions", _headline_of_sepsis_study, _sections_of_sepsis),
-)
-View(
-    RentOrBuyStudy,
-    _rent_or_buy_study,
-    _words_for_rent_or_buy_study,
-    Page("Rent or buy across prices", _headline_of_rent_or_buy_study, _sections_of_prices),
-)
+View(SepsisStudy, sepsis_tables, _answer_for_sepsis, Page("Triage of sepsis admissions", _sections_of_sepsis))
+View(RentOrBuyStudy, price_tables, _answer_for_prices, Page("Rent or buy across prices", _sections_of_prices))

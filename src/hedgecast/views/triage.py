@@ -4,19 +4,27 @@ from collections.abc import Iterator
 
 from hedgecast.decide.triage.backtesting import StrategyResult, TriageBacktest
 from hedgecast.decide.triage.replaying import QueueReplay
+from hedgecast.measure.conclusions import COST_SHARE
 from hedgecast.views import terms
-from hedgecast.views.backtests import NO_GAIN, Remarks, blocks_of_backtest, sections_of_backtest, with_model
+from hedgecast.views.answers import Answer, KeyFigure, Tone
+from hedgecast.views.backtests import Remarks, sections_of_backtest, tables_of_backtest, with_model
 from hedgecast.views.blocks import (
-    Headline,
-    KeyFigure,
-    Words,
     counted,
     formatted,
+    percent,
     rounded,
     signed_percent,
 )
 from hedgecast.views.sections import Section
 from hedgecast.views.view import Page, View
+
+# For each conclusion: its tone, its label, and what it adds to the change in cost.
+SAID: dict[str, tuple[Tone, str, str]] = {
+    "better": ("good", "It helps", ""),
+    "worse": ("alarm", "It does worse", ""),
+    "no gain that matters": ("plain", "No gain", "That is no gain that matters."),
+    "cannot tell": ("doubt", "Cannot tell", "That could be chance."),
+}
 
 
 def _on_triage_backtest(result: TriageBacktest) -> Remarks:
@@ -51,54 +59,37 @@ def _rule_in_words(result: TriageBacktest, strategy: StrategyResult) -> str:
     )
 
 
-def _words_for_triage_backtest(result: TriageBacktest) -> Words:
-    own, *others, blind = result.strategies
-    verdict = with_model(
-        result,
-        f"With a cutoff of {formatted(own.cutoff)} the regret is {formatted(own.regret.value)} per job, against "
-        f"{formatted(blind.regret.value)} for taking jobs in a random order.",
-    )
-    if result.conclusion != "better":
-        verdict += f" {NO_GAIN[result.conclusion]}."
-    rival = min(others, key=lambda strategy: strategy.regret.value)
-    if rival.gap.high >= 0:
-        return Words(
-            f"{verdict} No other strategy is better by more than noise."
-            if rival.gap.low <= 0
-            else f"{verdict} Every other strategy does worse.",
-            f"{_rule_in_words(result, own)} `--out` writes the plan.",
-        )
-    verdict += f" The {rival.name} strategy is better, at {formatted(rival.regret.value)}."
-    if own.name == "optimal":
-        check = "The optimal cutoff needs calibrated probabilities: check them with `hedgecast audit`."
-        return Words(verdict, f"{check} Until then, use the {rival.name} strategy. {_rule_in_words(result, rival)}")
-    return Words(
-        verdict,
-        f"Switch to the {rival.name} threshold, a cutoff of {formatted(rival.cutoff)}: `--threshold {rival.name}`.",
-    )
-
-
-def _headline_of_triage_backtest(result: TriageBacktest) -> Headline:
+def _answer_for_backtest(result: TriageBacktest) -> Answer:
     own, *others, blind = result.strategies
     rival = min(others, key=lambda strategy: strategy.regret.value)
     figures = _cost_figures(own.cost, blind.cost, "in a random order")
-    triage = "Triage, which opens the likeliest high-priority jobs first,"
+    money = with_model(result, f"Triage {_against(own.cost, blind.cost, 'in a random order')}.")
+    method = [
+        f"With a cutoff of {formatted(own.cutoff)} the regret is {formatted(own.regret.value)} per job, against "
+        f"{formatted(blind.regret.value)} in a random order. Regret is the cost beyond that with hindsight."
+    ]
     if rival.gap.high < 0:
         figures.append(KeyFigure(rounded(rival.cost), f"The same with the {rival.name} strategy."))
-        sentence = f"The {rival.name} strategy costs less in waiting than the one that was asked for."
-        return Headline("doubt", "Another does better", with_model(result, sentence), figures)
+        step = f"Switch to the {rival.name} threshold, with `--threshold {rival.name}`."
+        if own.name == "optimal":
+            step = "The optimal cutoff needs calibrated probabilities: check them with `hedgecast audit`. Until then:"
+        sentences = [money, f"The {rival.name} strategy is better still, at {rounded(rival.cost)} per job."]
+        return Answer(
+            "doubt", "Another does better", sentences, figures, f"{step} {_rule_in_words(result, rival)}", method
+        )
+    said: tuple[Tone, str, str] = SAID[result.conclusion]
     if result.conclusion == "better" and not _order_helps(result):
-        sentence = "Setting low jobs aside costs less in waiting, but ordering by this probability shows no gain."
-        return Headline("doubt", "The model may add nothing", with_model(result, sentence), figures)
-    if result.conclusion == "better":
-        sentence = f"{triage} costs clearly less in waiting than a random order."
-        return Headline("good", "It helps", with_model(result, sentence), figures)
-    if result.conclusion == "cannot tell":
-        sentence = "This history cannot tell whether triage beats a random order."
-        return Headline("doubt", "Cannot tell", with_model(result, sentence), figures)
-    return Headline(
-        "plain", "No gain", with_model(result, f"{triage} gains nothing that matters on a random order."), figures
+        said = "doubt", "The model may add nothing", "That is from setting low jobs aside: the order shows no gain."
+    rivals = (
+        "Every other strategy does worse." if rival.gap.low > 0 else "No other strategy is better by more than noise."
     )
+    step = f"{_rule_in_words(result, own)} `--out` writes the plan."
+    return Answer(said[0], said[1], [money, said[2]], figures, step, [rivals, *method])
+
+
+def _against(own: float, other: float, how: str) -> str:
+    change = own / other - 1 if other else 0.0
+    return f"costs {percent(abs(change))} {'more' if change > 0 else 'less'} in waiting than working {how}"
 
 
 def _order_helps(result: TriageBacktest) -> bool:
@@ -121,26 +112,35 @@ def _cost_figures(own: float, other: float, how: str) -> list[KeyFigure]:
 # ---- A real queue
 
 
-def _words_for_queue_replay(result: QueueReplay) -> Words:
+def _answer_for_queue(result: QueueReplay) -> Answer:
     own, *others = result.policies
-    sentences = [f"Triage costs {formatted(own.cost)} per job."]
-    for other in others:
-        change = own.cost / other.cost - 1
-        doubt = ", which could be noise" * (other.gap.low <= 0 <= other.gap.high)
-        sentences.append(
-            f"That is {abs(change):.1%} {'more' if change > 0 else 'less'} than working {other.name}{doubt}."
-        )
-    if result.load is not None:
-        sentences.append(f"The jobs need {result.load:.0%} of the workers' time.")
+    best = min(others, key=lambda policy: policy.cost) if result.conclusion == "better" else result.rival
+    figures = _cost_figures(own.cost, best.cost, best.name)
+    if own.high.mean >= 0:
+        unit = "" if result.unit else ", in the unit of the lengths"
+        waits = f"{rounded(best.high.mean)} → {rounded(own.high.mean)} {result.unit or ''}".strip()
+        figures.append(KeyFigure(waits, f"A high-priority job's mean wait{unit}, working {best.name} and with triage."))
+    tone, label, remark = SAID["worse" if best.gap.high < 0 else result.conclusion]
+    sentences = [f"Triage {_against(own.cost, best.cost, best.name)}.", remark]
     step = {
         "better": _queue_in_words(result),
-        "cannot tell": f"This history cannot tell triage from working {result.rival.name}: backtest a longer one.",
-        "no gain that matters": f"Working {result.rival.name} does as well here, and is simpler.",
+        "cannot tell": f"Keep working {best.name} for now, and backtest a longer history.",
+        "no gain that matters": f"Work {best.name}, which is simpler.",
     }[result.conclusion]
+    freed = result.cost_without_max_wait
+    if result.conclusion != "better" and freed is not None and freed < (1 - COST_SHARE) * min(best.cost, own.cost):
+        sentences.append(
+            f"The cause is the limit on waiting: without it, triage {_against(freed, best.cost, best.name)}."
+        )
+        step = f"Raise `--max-wait` (`max_wait=`) if you can. Otherwise work {best.name}, which sets no such limit."
+    load = "" if result.load is None else f"The jobs need {result.load:.0%} of the workers' time."
+    lines = [f"It {_against(own.cost, other.cost, other.name)}." for other in others if other is not best]
     if _is_overloaded(result):
-        sentences.append("So the queue grows without end, and no order can mend that: add workers.")
+        sentences.insert(0, f"{load} So the queue grows without end, in any order.")
+        figures.insert(0, KeyFigure(f"{result.load:.0%}", "The share of the workers' time that the jobs need."))
         step = f"Add workers: it takes at least {int(result.workers * (result.load or 0)) + 1:,} to keep up. {step}"
-    return Words(" ".join(sentences), step)
+        return Answer("alarm", "Overloaded", sentences, figures[:3], step, lines)
+    return Answer(tone, label, sentences, figures, step, [*lines, load])
 
 
 def _is_overloaded(result: QueueReplay) -> bool:
@@ -156,8 +156,10 @@ def _queue_in_words(result: QueueReplay) -> str:
         oldest = (
             f" One that has waited {rounded(result.max_wait)}{f' {result.unit}' if result.unit else ''} goes first."
         )
+    low, high, reveal = (result.settings[name] for name in ("low", "high", "reveal"))
     return (
-        "Open first the jobs that are both short and likely to be of high priority: probability alone is not enough. "
+        f"Open first the job with the highest score over its length. With p its probability, its score is the larger "
+        f"of {low:g} + {high - low:g}p and {high:g}p / ({reveal:g} + {1 - reveal:g}p). "
         f"If one proves low, set it aside when a more pressing one is waiting.{oldest} "
         f"`TriageQueue(Triage({settings}){patience})` does that."
     )
@@ -176,26 +178,6 @@ def _worth_of_queue_replay(result: QueueReplay) -> str:
     )
 
 
-def _headline_of_queue_replay(result: QueueReplay) -> Headline:
-    own, *others = result.policies
-    best = min(others, key=lambda policy: policy.cost) if result.conclusion == "better" else result.rival
-    figures = _cost_figures(own.cost, best.cost, best.name)
-    if own.high.mean >= 0:
-        unit = "" if result.unit else ", in the unit of the lengths"
-        waits = f"{rounded(best.high.mean)} → {rounded(own.high.mean)} {result.unit or ''}".strip()
-        figures.append(KeyFigure(waits, f"A high-priority job's mean wait{unit}, working {best.name} and with triage."))
-    if _is_overloaded(result):
-        sentence = f"The jobs need {result.load:.0%} of the workers' time, so the queue grows without end in any order."
-        return Headline("alarm", "Overloaded", sentence, figures)
-    if result.conclusion == "better":
-        sentence = "Triage costs clearly less in waiting than working by probability, or first come, first served."
-        return Headline("good", "It helps", sentence, figures)
-    if result.conclusion == "cannot tell":
-        sentence = f"This history cannot tell whether triage does better than working {result.rival.name}."
-        return Headline("doubt", "Cannot tell", sentence, figures)
-    return Headline("plain", "No gain", f"Triage gains nothing that matters on working {result.rival.name}.", figures)
-
-
 def _remarks(result: TriageBacktest) -> Remarks:
     return _on_triage_backtest(result)._replace(models=result.models)
 
@@ -212,13 +194,13 @@ def _sections_of_queue(result: QueueReplay) -> Iterator[Section]:
 
 View(
     TriageBacktest,
-    lambda result: blocks_of_backtest(result, _remarks(result)),
-    _words_for_triage_backtest,
-    Page("Triage", _headline_of_triage_backtest, _sections, _worth_of_triage_backtest),
+    lambda result: tables_of_backtest(result, _remarks(result)),
+    _answer_for_backtest,
+    Page("Triage", _sections, _worth_of_triage_backtest),
 )
 View(
     QueueReplay,
-    lambda result: blocks_of_backtest(result, _on_queue_replay(result)),
-    _words_for_queue_replay,
-    Page("A queue, replayed", _headline_of_queue_replay, _sections_of_queue, _worth_of_queue_replay),
+    lambda result: tables_of_backtest(result, _on_queue_replay(result)),
+    _answer_for_queue,
+    Page("A queue, replayed", _sections_of_queue, _worth_of_queue_replay),
 )

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from hedgecast.views.blocks import Block, Headline, Words
+from hedgecast.views.answers import Answer
+from hedgecast.views.blocks import Block
 from hedgecast.views.sections import Section
 
 R = TypeVar("R")
@@ -12,38 +13,32 @@ R = TypeVar("R")
 
 @dataclass(frozen=True)
 class Page(Generic[R]):
-    """A result's page.
+    """A result's page, which opens with its answer.
 
     Attributes
     ----------
     title : str
-    headline : callable
-        What a reader must take from it who reads nothing else. It follows from the result's conclusion.
     sections : callable
         All that follows the opening.
     worth : callable
         What it is worth, in the user's units if it knows them.
     reading : callable
         How to read its terms.
-    scores : callable
-        The verdict on the model's own scores, if the result is about what was made of those.
     """
 
     title: str
-    headline: Callable[[R], Headline]
     sections: Callable[[R], Iterable[Section]]
     worth: Callable[[R], str] = lambda result: ""
     reading: Callable[[R], str] = lambda result: ""
-    scores: Callable[[R], str] = lambda result: ""
 
 
 @dataclass(frozen=True)
 class View(Generic[R]):
-    """How a result of this `kind` is laid out in `blocks`, its `words` if it has a verdict, and any `page`."""
+    """The `tables` of a result of this `kind` and, if it has a verdict, the `answer` before those and its `page`."""
 
     kind: type[R]
-    blocks: Callable[[R], list[Block]]
-    words: Callable[[R], Words] | None = None
+    tables: Callable[[R], list[Block]]
+    answer: Callable[[R], Answer] | None = None
     page: Page[R] | None = None
 
     def __post_init__(self) -> None:
@@ -58,6 +53,14 @@ def view_of(result: Any) -> View[Any]:
     return next(_views[kind] for kind in type(result).__mro__ if kind in _views)
 
 
+def answer_of(result: Any) -> Answer:
+    """That of a result which has a verdict."""
+    answer = view_of(result).answer
+    assert answer is not None
+    return answer(result)
+
+
 def blocks_of(result: Any) -> list[Block]:
-    """A result as paragraphs and tables."""
-    return view_of(result).blocks(result)
+    """A whole result, as paragraphs and tables."""
+    view = view_of(result)
+    return [*(view.answer(result).blocks() if view.answer else ()), *view.tables(result)]

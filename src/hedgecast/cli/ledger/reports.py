@@ -14,7 +14,6 @@ from hedgecast.ledger.handle import present_of
 from hedgecast.ledger.ledger import Ledger
 from hedgecast.saving import replacing
 from hedgecast.tables.writing import write_tables
-from hedgecast.views import blocks_of
 from hedgecast.views.log import log_table
 
 Window = Annotated[str | None, option("Audit only the latest forecasts: rows, or such as 30d.", "AGE")]
@@ -42,7 +41,7 @@ def status(
     check_targets([Path(ledger)], html)
     found = Ledger(ledger).status(window=parse_age(window, "--window"), period=period, tolerance=tolerance)
     fails = (fail_on_alarm and found.needs_a_person) or fails_on(found.conclusion, fail_on)
-    return Result(found.to_dict(), blocks_of(found), exit_code=int(fails), page=(found, html))
+    return Result(found.to_dict(), exit_code=int(fails), page=(found, html))
 
 
 def metrics(

@@ -18,13 +18,16 @@ from hedgecast.inputs.times import Delay, in_rows_or_times
 from hedgecast.saving import require
 from hedgecast.stream.clock import Clock
 
+LATEST_ROWS = 500
+
 
 @dataclass(frozen=True, repr=False)
 class LiveBacktest(Backtested):
     """Three `rules` on the last `test_rows`: breaking even, a frozen rule, and the live one. Intervals are 95%.
 
     `conclusion` is as in `RentOrBuyBacktest`, for the live rule in its `objective`. `without_cap` is a frozen rule with
-    no `max_ratio`, if only that one is "better".
+    no `max_ratio`, if only that one is "better". `latest_times` are the live rule's buy times over the last rows,
+    at the price that breaks even at `break_even`: the 10th percentile, the median and the 90th.
     """
 
     test_rows: int
@@ -32,6 +35,10 @@ class LiveBacktest(Backtested):
     rules: tuple[RuleResult, ...]
     conclusion: GainConclusion = "cannot tell"
     without_cap: RuleResult | None = None
+    break_even: float = 1.0
+    latest_times: tuple[float, ...] = ()
+    prices_vary: bool = False
+    unit: str | None = None  # Of the durations, if the command line was told it.
 
 
 def backtest_live(
@@ -97,4 +104,6 @@ def backtest_live(
     )
     may_be_the_cap = standings.conclusion != "better" and rule.max_ratio and not later.if_it_helps(capped)
     without_cap = later.if_it_helps(frozen(None)) if may_be_the_cap else None
-    return LiveBacktest(len(b), rule.objective, rules, standings.conclusion, without_cap, standings=standings)
+    latest = np.quantile((live[test] / b)[-LATEST_ROWS:] * rule.break_even, [0.1, 0.5, 0.9], method="nearest")
+    lately = rule.break_even, tuple(latest.tolist()), bool(np.ptp(b))
+    return LiveBacktest(len(b), rule.objective, rules, standings.conclusion, without_cap, *lately, standings=standings)

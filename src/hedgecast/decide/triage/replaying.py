@@ -51,7 +51,8 @@ class QueueReplay(Backtested):
 
     `load` is the share of the workers' time that the jobs need. It is None if they all come at once.
     `conclusion` is "better", "no gain that matters" or "cannot tell", for triage against both of the others.
-    `settings` are the strategy's, and `max_wait` and `unit` are as they were given.
+    `settings` are the strategy's, and `max_wait` and `unit` are as they were given. With a `max_wait`,
+    `cost_without_max_wait` is what triage would cost per job if no job had to go first.
     """
 
     rows: int
@@ -62,6 +63,7 @@ class QueueReplay(Backtested):
     settings: dict[str, Any] = field(default_factory=dict)
     max_wait: float | None = None
     unit: str | None = None
+    cost_without_max_wait: float | None = None
 
     @property
     def rival(self) -> PolicyResult:
@@ -139,7 +141,8 @@ def backtest_queue(
         return Policy(name, rates * stays, facts)
 
     never_aside = triage.terms._replace(aside_rate=math.inf)
-    own = policy("triage", triage.terms, opening_rate(triage.terms, chances) / sizes, patience)
+    ranks = opening_rate(triage.terms, chances) / sizes
+    own = policy("triage", triage.terms, ranks, patience)
     rivals = [
         policy("by probability", never_aside, chances),
         policy("first come, first served", never_aside, np.zeros(len(jobs))),
@@ -164,6 +167,7 @@ def backtest_queue(
         triage.settings(),
         None if max_wait is None else patience,
         unit,
+        None if max_wait is None else judged.mean(policy("triage", triage.terms, ranks).losses),
         standings=standings,
     )
 

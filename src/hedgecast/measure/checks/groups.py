@@ -7,7 +7,8 @@ from hedgecast.measure.parts import findings_among, group_audits, needs_of
 def _look(case: Case, share: float) -> Seen:
     groups = group_audits(case.evidence.groups, case.evidence.side_by_side, case.tolerance, share)
     p_values = [group.p_value for group in groups]
-    return Seen(p_values, findings_among(groups, "group"), True, needs=needs_of(groups), fields={"groups": groups})
+    findings = findings_among(groups, "group", case.evidence.rows)
+    return Seen(p_values, findings, True, needs=needs_of(groups), fields={"groups": groups})
 
 
 CHECK: Check = Check(applies=lambda evidence: bool(evidence.groups), look=_look)

@@ -14,7 +14,9 @@ def _look(case: Case, share: float) -> Seen:
     worst = replace(worst, p_value=min(worst.p_value / share, 1.0))
     is_confirmed = worst.p_value < LEVEL
     looks_small = abs(worst.mean_forecast - worst.base_rate) <= case.tolerance.in_part(worst.mean_forecast)
-    finding = Finding.of("slice", "in a slice of the rows", worst.mean_forecast, worst.base_rate, worst.p_value)
+    rates = worst.mean_forecast, worst.base_rate
+    part = min(2 * worst.rows / case.evidence.rows, 1.0)  # The search had the other half of its rows.
+    finding = Finding.of("slice", "in a slice of the rows", *rates, worst.p_value, share=part)
     return Seen(
         [worst.p_value],
         [finding] if is_confirmed else [],

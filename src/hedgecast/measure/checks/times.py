@@ -1,5 +1,7 @@
 """Whether the gap or the slope drifts over time, or comes round with the week or the day."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import cast
 
@@ -11,9 +13,10 @@ from hedgecast.measure.conclusions import LEVEL, Tolerance
 from hedgecast.measure.cycles import CycleAudit, worst_hours, worst_weekday
 from hedgecast.measure.evidence import Evidence, upper_half
 from hedgecast.measure.findings import Finding
-from hedgecast.measure.gaps import Bound
+from hedgecast.measure.gaps import more_data
 from hedgecast.measure.noise import independent_rows
 from hedgecast.measure.periods import PeriodAudit, SumsByTick, error_within, over_time
+from hedgecast.measure.ranges import LIKE_THE_WORST, run_around
 from hedgecast.measure.units import UnitTable
 
 
@@ -35,18 +38,20 @@ def _look(case: Case, share: float) -> Seen:
     cycles = tuple(replace(cycle, p_value=min(cycle.p_value / rest, 1.0)) for cycle in looks)
     error, noise = error_within(timeline, case.uniform.cuts, case.period, step)
 
-    worst = drift.worst
-    where = f"in the {found.period or 'period'} from {worst.start}"
     findings = [
-        Finding.of("period", where, worst.forecast, worst.observed, drift.p_value),
-        Finding("slope", "at some times", "both ways", error, drift.slope_p_value),
-        *(Finding.of("cycle", cycle.when, cycle.forecast, cycle.observed, cycle.p_value) for cycle in cycles),
+        _lasting_fault(found.periods, found.periods.index(drift.worst), found.period or "period", drift.p_value),
+        Finding("slope", "at some times", "both ways", math.sqrt(max(error**2 - noise**2, 0)), drift.slope_p_value),
+        *(
+            Finding.of("cycle", each.when, each.forecast, each.observed, each.p_value, share=each.rows / evidence.rows)
+            for each in cycles
+        ),
     ]
+    uncleared = [each for each in found.periods if not each.cleared]
     return Seen(
         [drift.p_value, drift.slope_p_value, *(cycle.p_value for cycle in cycles)],
         [each for each in findings if cast(float, each.p_value) < LEVEL],
         is_clear=all(_is_harmless(cycle, case.tolerance) for cycle in cycles),
-        needs=[_more_for(each) for each in found.periods if not each.cleared],
+        needs=[more_data(each.low, each.high, each.tolerance, len(found.periods)) for each in uncleared],
         fields={
             "period": found.period,
             "periods": found.periods,
@@ -71,9 +76,20 @@ def _is_harmless(cycle: CycleAudit, tolerance: Tolerance) -> bool:
     return cycle.p_value >= LEVEL or gap <= tolerance.in_part(cycle.forecast)
 
 
-def _more_for(period: PeriodAudit) -> float:
-    seen = abs(period.forecast - period.observed)
-    return Bound(period.low, period.high, period.gap_at_most, seen).more_data(period.tolerance)
+def _lasting_fault(periods: Sequence[PeriodAudit], worst: int, kind: str, p_value: float) -> Finding:
+    """The worst period, with those next to it that are off in the same way, and by a good part as much."""
+    gaps = np.array([each.forecast - each.observed for each in periods])
+    first, last = run_around(gaps * gaps[worst] > LIKE_THE_WORST * gaps[worst] ** 2, worst)
+    if last - first + 1 == len(periods):  # That would say nothing of when.
+        first = last = worst
+    own = periods[first : last + 1]
+    rows = [each.rows for each in own]
+    rates = np.average([(each.forecast, each.observed) for each in own], axis=0, weights=rows).tolist()
+    starts = own[0].start, own[-1].start
+    where = f"in the {kind} from {starts[0]}" if first == last else f"in the {len(own)} {kind}s from {starts[0]}"
+    since = starts[0] if 0 < first < last == len(periods) - 1 else None
+    share = sum(rows) / sum(each.rows for each in periods)
+    return Finding.of("period", where, rates[0], rates[1], p_value, share=share, labels=starts, since=since)
 
 
 CHECK: Check = Check(
