@@ -1,4 +1,4 @@
-"""Logs on which a verdict once went wrong. Each gives the arguments of `audit`."""
+"""Logs on which a verdict is easily wrong. Each gives the arguments of `audit`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -120,7 +120,10 @@ CASES = {
     "Twice too high, through the seasons": Case(halved_seasons, {"factor": 1}, {}),
     "Three times too high, on rare events in 15 clusters": Case(rare_in_few_clusters, {"factor": 1}, {}),
     "One of 40 shops that are also the clusters": Case(
-        shops_as_clusters, {"worst": 0.3}, {}, lambda found: "'7' is 5" in found.verdict or "'7' is 6" in found.verdict
+        shops_as_clusters,
+        {"worst": 0.3},
+        {},
+        lambda found: "'7' are 5" in found.verdict or "'7' are 6" in found.verdict,
     ),
     "Weekends": Case(weekends, {"gap": 0}, {}, lambda found: "at weekends" in found.verdict),
     "Nights": Case(nights, {"gap": 0}, {}, lambda found: ":00 UTC are" in found.verdict),

@@ -55,9 +55,7 @@ def test_fit_then_apply(run, log, method):
     rate = ("--new-rate", 0.1) if method == "base-rate" else ()
     run("fit", "log.csv", *COLUMNS, "--method", method, *rate, "--out", "m.json")
     run("apply", "m.json", "log.csv", "--prob", "p", "--out", "o.csv")
-    np.testing.assert_array_equal(
-        pd.read_csv("o.csv", float_precision="round_trip").calibrated, hc.load("m.json").predict(log.p)
-    )
+    np.testing.assert_array_equal(pd.read_csv("o.csv").calibrated, hc.load("m.json").predict(log.p))
 
 
 def test_apply_to_classes_with_intervals(run, log):
@@ -71,7 +69,7 @@ def test_apply_to_classes_with_intervals(run, log):
 def test_large_files_are_binned_or_sampled_and_say_so(run, log, too_big):
     found = run.json("audit", "log.csv", *COLUMNS, "--groups", "side")
     assert found["brier"] == pytest.approx(hc.brier_score(log.y, log.p))
-    assert "Scores were binned" in run("backtest", "log.csv", *COLUMNS, "--delay=0").stdout
+    assert "Scores were binned" in run("backtest", "log.csv", *COLUMNS, "--delay=0", "--details").stdout
     assert run.json("fit", "log.csv", *COLUMNS, "--out", "m.json")["basis"] == "binned"
     assert run.json("fit", "log.csv", *THREE, "--outcome", "k", "--out", "m.json")["basis"] == "sampled"
     costs = ("--cost", "a=0,1,1", "--cost", "b=1,0,0")
@@ -81,7 +79,7 @@ def test_large_files_are_binned_or_sampled_and_say_so(run, log, too_big):
 def test_compare(run, log):
     found = run.json("compare", "log.csv", *COLUMNS, "--prob", "home", "--cost", "wait=0,4", "--cost", "act=1,1")
     assert [model["name"] for model in found["models"]] == ["p", "home"]
-    assert "Sharpness" in run("compare", "log.csv", *COLUMNS, "--prob", "home").stdout
+    assert "Sharpness" in run("compare", "log.csv", *COLUMNS, "--prob", "home", "--details").stdout
 
 
 def test_clusters_periods_and_a_reference_are_as_in_python(run, log):
@@ -93,8 +91,8 @@ def test_clusters_periods_and_a_reference_are_as_in_python(run, log):
     assert found["verdict"] == expected.verdict
     assert found["reference_skill"] == pytest.approx(expected.reference_skill)
     assert [period["rows"] for period in found["periods"]] == [279, 261, 279, 81]
-    assert "300 clusters" in run.json("compare", "log.csv", *COLUMNS, "--prob", "home", *units)["verdict"]
-    assert "300 clusters" in run.json("backtest", "log.csv", *COLUMNS, *units, "--delay", 9)["verdict"]
+    assert "300 clusters" in run.json("compare", "log.csv", *COLUMNS, "--prob", "home", *units)["details"][-1]
+    assert "300 clusters" in run.json("backtest", "log.csv", *COLUMNS, *units, "--delay", 9)["details"][-1]
     run("fit", "log.csv", *COLUMNS, *units[:4], "--out", "m.json")
     assert "--issued-at" in run.error("audit", "log.csv", *COLUMNS, "--period", "month")
 

@@ -36,7 +36,7 @@ def test_rent_or_buy_needs_no_score_and_counts_new_rows(run, history):
     history.assign(idle=history.idle.mask(history.index >= 590)).to_csv("history.csv", index=False)
     assert run.json(*RENT, "--out", "times.csv")["rows_without_outcome"] == 10
     assert pd.read_csv("times.csv").buy_time.nunique(dropna=False) == 1
-    assert "scores as given" in run(*RENT, "--prob", "p").stdout
+    assert "scores as given" in run(*RENT, "--prob", "p", "--details").stdout
     assert "backtest cannot tell" in run(*RENT, "--cut-short", "high").stdout
 
 

@@ -26,7 +26,7 @@ def test_audit_agrees_with_the_library(run, log, file):
     found = run.json("audit", file, *COLUMNS)
     assert found.keys() >= FIGURES
     assert found["brier"] == pytest.approx(hc.brier_score(log.y, log.p), abs=1e-15)
-    assert f"{found['brier']:.4f}" in run("audit", file, *COLUMNS).stdout
+    assert f"{found['brier']:.4f}" in run("audit", file, *COLUMNS, "--details").stdout
 
 
 def test_an_infinite_log_loss_is_valid_json(run):
@@ -63,7 +63,7 @@ def test_replay_takes_rows_in_time_order_and_writes_them_in_the_files(run, log):
         "o.csv",
     )
     expected = hc.Recalibrator(groups="side", seed=0).replay(log.p, log.y, delay=3, groups=log.side)
-    np.testing.assert_array_equal(pd.read_csv("o.csv", float_precision="round_trip").forecast[::-1], expected)
+    np.testing.assert_array_equal(pd.read_csv("o.csv").forecast[::-1], expected)
 
 
 @pytest.mark.parametrize("method", ["calibeater", "foster-hart"])

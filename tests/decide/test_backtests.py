@@ -11,7 +11,7 @@ import hedgecast as hc
 from hedgecast.backtesting.runner import Backtest, Policy
 from hedgecast.decide import rent_or_buy as rb
 from hedgecast.decide import triage
-from hedgecast.views import blocks_of
+from hedgecast.views.view import view_of
 
 
 def needs(rng, rows):
@@ -185,7 +185,7 @@ def test_a_dearer_need_is_a_shorter_one_with_a_higher_rent(rng):
     expected = rb.cost((log.durations * dearness)[1000:], later.amount, price=later.amount).sum()
     assert found.rules[0].total_cost.value == pytest.approx(expected)
     assert found.hindsight_cost == pytest.approx((np.minimum(later.durations, 10) * dearness[1000:]).sum())
-    assert "median price" in found.verdict
+    assert "of the row's own price" in found.next_step
 
 
 def test_an_audit_takes_costs_by_row(rng):
@@ -229,7 +229,7 @@ def test_the_commands_take_what_the_functions_take(run, rng):
 def test_the_table_has_a_line_for_each_policy(rng):
     log = history(rng)
     found = triage.backtest_queue(log.y, log.p, TRIAGE)
-    header, *lines = blocks_of(found)[1].cells()
+    header, *lines = view_of(found).tables(found)[0].cells()
     assert header[:3] == ["Policy", "Cost per job", "Gap to triage"]
     assert [(line[0], line[2]) for line in lines] == [(each.name, str(each.gap)) for each in found.policies]
 

@@ -25,7 +25,7 @@ def test_a_sharp_model_loses_as_given_and_wins_once_calibrated(contest):
     assert sharp.cost == pytest.approx(DECISION.review(y, models.sharp).cost)
     assert blunt.cost_gap.high < 0 < blunt.calibrated_cost_gap.low
     assert sharp.calibration_gain.low > 0
-    assert found.verdict.startswith("'sharp' has the lowest cost after calibration, by more than noise.")
+    assert found.verdict.endswith("'sharp' has the lowest cost after calibration, by more than noise.")
 
 
 def test_with_times_calibration_never_sees_the_future(contest):

@@ -14,6 +14,13 @@ FRAUD = hc.Decision.from_costs({"allow": [0, "amount"], "block": [5, 5]})
 THREE = hc.Decision.from_costs({"allow": [0, "amount"], "review": [2, "0.2*amount"], "block": ["fee", 0.5]})
 
 
+@pytest.mark.parametrize("amount", [np.nan, np.inf, 1e200, "5", None])
+def test_a_single_row_with_a_bad_amount_is_refused_as_in_a_batch(amount):
+    for call in (FRAUD.act, hc.Recalibrator(decision=FRAUD).forecast):
+        with pytest.raises(hc.InputError, match="amount"):
+            call(0.3, data={"amount": amount})
+
+
 def payments(rng, rows):
     p = rng.beta(1, 6, rows)
     frame = pd.DataFrame({"amount": rng.lognormal(3, 1.2, rows), "fee": rng.uniform(3, 9, rows)})

@@ -205,7 +205,7 @@ def test_the_command(run, rng):
     assert "--unit" in run.error(*live)
     found = run.json(*live, "--unit", "minutes")["policies"][0]
     assert found["cost"] == pytest.approx(backtest_queue(**log, triage=TRIAGE, workers=2).policies[0].cost, rel=1e-3)
-    assert "less than working by probability" in run(*live, "--unit", "minutes").stdout
+    assert "less in waiting than working by probability" in run(*live, "--unit", "minutes").stdout
     run(*options, "--out", "plan.csv")
     plan = pd.read_csv("plan.csv")
     assert plan.p.tolist() == pytest.approx(log["p"][TRIAGE.plan(log["p"], lengths=log["lengths"]).order])

@@ -16,7 +16,7 @@ def test_a_fault_that_arrives_in_one_call_is_a_fault(path, rng):
     book.observe_many(range(1000), rng.random(1000) < 0.9)
     status = book.status()
     assert (status.conclusion, status.alarm.on, status.needs_a_person) == ("miscalibrated", False, True)
-    assert "says little" in status.verdict
+    assert "says little" in " ".join(status.details)
     assert "Nothing needs doing" not in status.next_step
     assert f'hedgecast_conclusion{{conclusion="miscalibrated",ledger="{book.path}"}} 1.0' in book.metrics()
 
@@ -67,5 +67,5 @@ def test_an_acknowledged_alarm_is_not_hidden(tmp_path, rng):
     book.acknowledge(reason="known")
     status = book.status()
     assert (status.conclusion, status.alarm.on) == ("miscalibrated", False)
-    assert "acknowledged" in status.verdict
+    assert "acknowledged" in " ".join(status.details)
     assert "Nothing needs doing" not in status.next_step

@@ -65,8 +65,8 @@ def test_the_cost_curve_integrates_to_the_brier_score(rng):
         (50, lambda p: p, "Too few outcomes"),
         (20_000, lambda p: p, "Within tolerance"),
         (500_000, lambda p: expit(logit(p) + 0.04), "too small to matter"),
-        (5000, lambda p: p**2, "run too high"),
-        (5000, lambda p: p**0.5, "run too low"),
+        (5000, lambda p: p**2, "points too high"),
+        (5000, lambda p: p**0.5, "points too low"),
         (5000, lambda p: expit(logit(p) / 2), "too extreme"),
         (5000, lambda p: expit(logit(p) * 2), "too timid"),
     ],
@@ -74,6 +74,11 @@ def test_the_cost_curve_integrates_to_the_brier_score(rng):
 def test_the_verdict(rows, truth, words, rng):
     p = rng.random(rows)
     assert words in hc.audit(rng.random(rows) < truth(p), p).verdict
+
+
+def test_groups_may_fill_a_narrow_integer(rng):
+    groups = (np.arange(1000) % 128).astype(np.int8)
+    assert len(hc.audit(rng.random(1000) < 0.5, np.full(1000, 0.5), groups=groups).groups) == 128
 
 
 def test_groups_come_worst_first_and_a_tiny_one_does_not_lead(rng):
@@ -85,7 +90,7 @@ def test_groups_come_worst_first_and_a_tiny_one_does_not_lead(rng):
     assert found.groups[0].calibration_error == pytest.approx(
         hc.calibration_error(y[group == "high"], p[group == "high"])
     )
-    assert "2 groups are miscalibrated" in found.verdict
+    assert "1 other group is off too" in found.verdict
 
 
 def test_an_audit_agrees_with_each_measure_and_shows_itself(rng):

@@ -35,9 +35,9 @@ def in_a_summary(y, p, **columns):
 def test_a_planted_fault_is_found_with_its_place_its_direction_and_its_size(audit, rows, gap, expected, rng):
     p = rng.uniform(0.2, 0.7, ROWS)
     found = audit(rng.random(ROWS) < p + gap * rows, p, groups=SHOPS, times=DAYS)
-    sizes = {(each.where, each.direction): each.size for each in found.findings}
-    assert sizes[expected] == pytest.approx(abs(gap), abs=0.02)
-    assert list(sizes.values()) == sorted(sizes.values(), reverse=True)
+    first = found.findings[0]
+    assert (first.where, first.direction) == expected
+    assert first.size == pytest.approx(abs(gap), abs=0.02)
 
 
 @pytest.mark.parametrize("audit", [in_memory, in_a_summary])
@@ -72,5 +72,5 @@ def test_a_check_that_is_added_to_the_list_decides_and_is_told_of(audit, monkeyp
     monkeypatch.setattr(figures, "CHECKS", (*CHECKS, Check(lambda evidence: True, look)))
     found = audit(y, p)
     assert (found.conclusion, found.p_value) == ("miscalibrated", pytest.approx(0.0025))
-    assert "20 percentage points too high at full moon" in found.verdict
-    assert "face value: they are 20 percentage points too high at full moon" in found.to_html()
+    assert "Forecasts at full moon are 20 points too high" in found.verdict
+    assert "<b>20 points too high</b> Forecasts at full moon" in found.to_html()

@@ -1,5 +1,7 @@
 """The three conclusions: how often each is wrong, and that nothing beside one contradicts it."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -48,7 +50,7 @@ def test_a_carrier_is_named():
     spoiled = hc.audit(log["late"], np.where(log["carrier"] == "UA", 0.95, log["p"]), **units)
     assert spoiled.groups[0].label == "UA"
     assert spoiled.groups[0].p_value_against_others < 1e-4
-    assert "miscalibrated: 'UA'" in spoiled.verdict
+    assert spoiled.verdict.startswith("Miscalibrated. Forecasts in the group 'UA'")
 
 
 def random_log(rng):
@@ -94,7 +96,8 @@ def test_nothing_contradicts_the_conclusion(seed):
         assert ("Do not take this for an all-clear" in found.next_step) == (found.conclusion == "cannot tell")
         assert is_cleared or found.miscalibrated == (found.conclusion == "miscalibrated")
         assert found.gap_at_most >= abs(found.mean_forecast - found.base_rate) - 1e-12
-        assert not found.groups or "group" in found.verdict
+        assert not found.groups or "group" in " ".join([found.verdict, *found.details])
+        assert len(found.verdict.split()) <= 50
         if is_cleared:
             assert found.gap_at_most <= found.tolerance
             assert {part.conclusion for part in parts} <= {"within tolerance"}
@@ -117,13 +120,23 @@ def test_the_tolerance_decides_between_the_three(rng):
         hc.audit(y, p, tolerance=2)
 
 
-def test_about_as_much_more_data_as_was_said_settles_it():
-    def audit(hundreds):
-        return hc.audit(np.arange(100 * hundreds) % 10 < 3, np.full(100 * hundreds, 0.3))
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("rows", "lowest", "highest", "groups", "days"),
+    [(300, 0.05, 0.95, 0, 0), (2000, 0.001, 0.03, 0, 0), (1500, 0.2, 0.8, 6, 0), (1500, 0.2, 0.8, 0, 10)],
+)
+def test_the_rows_that_are_said_to_clear_a_sound_log_do_so_nine_times_in_ten(rows, lowest, highest, groups, days, rng):
+    def audit(rows):
+        p = rng.uniform(lowest, highest, rows)
+        parts = {"groups": rng.integers(groups, size=rows)} if groups else {}
+        parts |= {"times": cases.YEAR + rng.integers(24 * days, size=rows)} if days else {}
+        return hc.audit(cases.outcomes(rng, p), p, **parts)
 
-    needed = audit(1).more_data
-    assert audit(round(needed / 2)).conclusion == "cannot tell"
-    assert audit(round(needed * 1.5)).conclusion == "within tolerance"
+    asked = [re.search(r"about ([\d,]+) rows", audit(rows).next_step) for _ in range(100)]
+    needed = [int(each[1].replace(",", "")) for each in asked if each]
+    assert len(needed) > 80
+    assert np.mean([audit(count).conclusion == "within tolerance" for count in needed]) >= 0.87
+    assert np.mean([audit(count // 4).conclusion == "within tolerance" for count in needed]) < 0.5
 
 
 def test_one_bad_month_is_not_cleared_by_the_year(rng):
@@ -153,7 +166,7 @@ def test_a_gross_fault_in_one_range_is_not_cleared(forecasts, rates, shares, rng
     found = hc.audit(*mixture(rng, 100_000, forecasts, rates, shares))
     assert found.gap_at_most <= found.tolerance
     assert found.verdict.startswith("Miscalibrated")
-    assert "In one range" in found.verdict
+    assert "Forecasts of about" in found.verdict
 
 
 def test_a_small_gap_that_costs_much_is_not_cleared(rng):
@@ -161,7 +174,7 @@ def test_a_small_gap_that_costs_much_is_not_cleared(rng):
     assert hc.audit(y, p).conclusion == "within tolerance"
     found = hc.audit(y, p, decision=hc.Decision.from_costs([[0, 180], [1, 1]]))
     assert found.verdict.startswith("Miscalibrated")
-    assert "avoidable" in found.verdict
+    assert "of the decision's cost" in found.verdict
 
 
 def test_gaps_that_cancel_within_a_bin_are_in_the_bound(rng):

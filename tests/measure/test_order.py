@@ -55,7 +55,7 @@ def test_what_was_seen_is_said_and_is_never_a_drift(rng):
     found = hc.audit(rng.random(len(p)) < p + np.linspace(-0.1, 0.1, len(p)), p)
     assert (found.conclusion, found.drift, found.periods) == ("cannot tell", None, ())
     assert found.units.from_order
-    assert "near each other in the log" in found.verdict
+    assert "near each other in the log" in found.details[-1]
 
 
 def test_batches_merges_and_a_save_give_the_same_sums(rng):
@@ -160,7 +160,7 @@ def test_among_classes_what_a_repair_would_save_is_avoidable(rng):
 def test_a_slope_that_differs_on_one_weekday_or_hour_is_found(unit, when, rng):
     times = pd.Series(pd.Timestamp("2025-01-01") + pd.to_timedelta(np.sort(rng.random(400_000)) * 364, "D"))
     p = rng.uniform(0.15, 0.85, len(times))
-    is_off = times.dt.weekday == 2 if unit == "weekday" else times.dt.hour // 3 == 1
+    is_off = times.dt.day_of_week == 2 if unit == "weekday" else times.dt.hour // 3 == 1
     y = rng.random(len(p)) < expit(logit(p) * np.where(is_off, 0.3, 1))
     for found in (hc.audit(y, p, times=times), hc.Summary().update(y, p, times=times).audit()):
         assert found.conclusion == "miscalibrated"
@@ -204,7 +204,7 @@ def test_a_late_shift_in_a_long_ledger_is_dated(rng, tmp_path):
     status = book.status()
     assert status.conclusion == "miscalibrated"
     assert status.recent_since > 53_000
-    assert "Miscalibrated of late" in status.to_html()
+    assert "That is in the latest" in status.verdict
 
 
 def test_long_batches_are_summed_as_short_ones_are(rng):

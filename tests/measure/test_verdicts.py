@@ -33,7 +33,7 @@ def test_the_class_at_fault_is_named(real_data):
     log = pd.read_csv(real_data / "soccer_matches.csv.gz")
     p = log[["home", "draw", "away"]].to_numpy() * [1, 0.5, 1]
     found = hc.audit(log.result, p / p.sum(axis=1, keepdims=True), classes=["home", "draw", "away"])
-    assert "miscalibrated: 'draw' is" in found.verdict
+    assert "Miscalibrated. Forecasts of the class 'draw' are" in found.verdict
     assert "too confident" not in found.verdict
 
 
@@ -43,7 +43,7 @@ def test_a_year_that_is_wrong_only_in_june(rng):
     june = days.astype("datetime64[M]") == np.datetime64("2023-06")
     found = hc.audit(rng.random(len(p)) < expit(logit(p) + 0.7 * june), p, times=days)
     assert found.drift.p_value < 0.01
-    assert "The worst month is June 2023" in found.verdict
+    assert "Forecasts in June 2023 are" in found.verdict
     assert "hedgecast backtest" in found.next_step
 
 
@@ -56,9 +56,10 @@ def test_a_fixed_bias_is_sent_to_fit_by_both_commands(rng):
 def test_groups_that_are_wrong_in_opposite_directions(rng):
     side = np.tile(["north", "south"], 1000)
     found = hc.audit(rng.random(2000) < np.where(side == "north", 0.25, 0.75), np.full(2000, 0.5), groups=side)
-    assert found.verdict.startswith("Miscalibrated in some groups")
-    assert "'north' is 2" in found.verdict
-    assert "'south' is 2" in found.verdict
+    said = " ".join([found.verdict, *found.details])
+    assert found.verdict.startswith("Miscalibrated. Forecasts in the group")
+    assert "'north' are 2" in said
+    assert "'south' are 2" in said
 
 
 def test_a_few_rows_that_are_very_wrong():
@@ -74,8 +75,8 @@ def test_rare_events_are_told_in_ratios():
 def test_the_verdict_says_what_it_took_as_independent(rng):
     log = logs.repeated(rng, 50, 10)
     plain, clustered = hc.audit(log.y, log.p), hc.audit(log.y, log.p, clusters=log.cluster, times=log.times)
-    assert all(words in plain.verdict for words in ("as independent", "clusters=", "times="))
-    assert "50 clusters" in clustered.verdict
+    assert all(words in plain.details[-1] for words in ("as independent", "clusters=", "times="))
+    assert "50 clusters" in clustered.details[-1]
     for name in ("brier", "log_loss", "auc", "calibration_error", "smooth_calibration_error", "miscalibration"):
         assert getattr(plain, name) == getattr(clustered, name)
 
@@ -83,7 +84,7 @@ def test_the_verdict_says_what_it_took_as_independent(rng):
 @pytest.mark.parametrize("events", [1, 4])
 def test_too_few_clusters_are_called_so(events, rng):
     log = logs.repeated(rng, events, 500)
-    assert hc.audit(log.y, log.p, clusters=log.cluster).verdict.startswith("Too few clusters to tell")
+    assert hc.audit(log.y, log.p, clusters=log.cluster).verdict.startswith("Cannot tell. Too few clusters")
     assert "too few clusters" in hc.compare(log.y, logs.rivals(rng, log), clusters=log.cluster).verdict
     with pytest.warns(UserWarning, match="too few clusters"):
         hc.calibration_test(log.y, log.p, clusters=log.cluster)

@@ -17,7 +17,7 @@ def test_rare_events_are_judged_by_the_log_loss(three_times_too_high):
     found = hc.backtest(hc.Recalibrator(seed=0), *three_times_too_high, delay=100)
     assert (found.measure, found.conclusion) == ("log loss", "better")
     assert found.saving.value == pytest.approx(found.before.log_loss - found.after.log_loss)
-    assert found.next_step.startswith("It helps")
+    assert found.verdict.startswith("It helps")
 
 
 def test_a_decision_is_judged_by_its_cost(three_times_too_high):
@@ -25,7 +25,7 @@ def test_a_decision_is_judged_by_its_cost(three_times_too_high):
     found = hc.backtest(hc.Recalibrator(decision=decision, seed=0), *three_times_too_high, delay=100)
     assert (found.measure, found.conclusion) == ("cost", "better")
     assert found.saving.value == pytest.approx(found.decision["before"].cost - found.decision["after"].cost)
-    assert str(found.saving) in found.verdict
+    assert str(found.saving) in " ".join(found.details)
 
 
 def test_a_missing_delay_is_refused(rng, run):

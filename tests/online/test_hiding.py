@@ -303,7 +303,8 @@ def test_a_backtest_plays_the_hiding_out_beside_a_twin_that_sees_all(kind):
     assert result.loss_before - result.saving.value == pytest.approx(cost)
     assert result.hiding.exploring_cost == pytest.approx(cost - decision.review(y, found.p, data=data).cost)
     assert result.hiding.cost_seeing_all == pytest.approx(decision.review(y, seeing, data=data).cost)
-    assert f"hid {result.hiding.hidden:,} outcomes" in result.verdict
+    assert f"hid {result.hiding.hidden:,} outcomes" in " ".join(result.details)
+    assert "Exploring, to see some hidden outcomes, would have" in result.verdict
     assert "What hiding the outcomes costs" in result.to_html()
 
 

@@ -74,7 +74,7 @@ def page(run, log):
     [
         ("audit --outcome wrong --issued-at day --tolerance 0.02", "alarm", ["fit"]),
         ("audit --outcome drifting --issued-at day --period month " + CREW, "alarm", ["backtest"]),
-        ("audit --outcome 'by shop' --groups shop --weight n", "alarm", ["fit", "backtest"]),
+        ("audit --outcome 'by shop' --groups shop --weight n", "alarm", ["backtest"]),
         ("audit --outcome wrong --trials n", "alarm", ["fit"]),
         ("audit --outcome right", "good", []),
         ("fit --outcome wrong --out 'a model.json' --method platt --positive 1", "good", ["apply"]),
@@ -146,8 +146,8 @@ def test_a_ledgers_alarm_does_not_look_like_its_all_clear(run, page, log):
     assert not hc.Ledger("shifted").status().alarm.on
     hc.Ledger("shifted").forecast("next", 0.5, at=np.datetime64("2024-07-20"))
     assert not run(*shlex.split(acknowledge)[1:]).stderr
-    assert "since about" in found["shifted"].headline
-    assert "since about" not in page("ledger status shifted").headline
+    assert "from about" in found["shifted"].headline
+    assert "from about" not in page("ledger status shifted").headline
 
 
 @pytest.mark.parametrize("counting", ["", "--weight w", "--trials w"])
@@ -161,7 +161,7 @@ def test_a_decisions_page_has_the_rule_the_total_and_both_savings(page, log, rng
     always = known["w"].sum()
     own = (known["w"] * np.where(known["the p"] >= 0.25, 1, 4 * known["right"])).sum()
     assert [figure.split()[0] for figure in found.figures] == [f"{each:,}" for each in (own, idle - own, always - own)]
-    assert "'book a crew' from a probability of 25%" in found.headline
+    assert "'book a crew' from a probability of 25%" in found.step
 
 
 def test_a_decision_with_a_capacity_gains_and_is_not_compared_with_what_it_cannot_do(page, log):
@@ -169,7 +169,9 @@ def test_a_decision_with_a_capacity_gains_and_is_not_compared_with_what_it_canno
     found = page(f"decide {LOG} --prob 'the p' --outcome right {table}")
     called = log.sort_values("the p").groupby("day").tail(10)
     assert found.figures[0] == f"{(6 * called['right'] - 1).sum():,}"
-    assert "at most 10 rows each day" in found.headline
+    assert "at most 10 rows each day" in found.step
+    unlimited = (6 * log["right"] - 1)[log["the p"] >= 1 / 6].sum()
+    assert f"The capacity costs {unlimited - (6 * called['right'] - 1).sum():,}" in found.headline
     assert "Always call" not in found.whole
     assert "Gain per row" in found.whole
 
@@ -220,14 +222,14 @@ def test_doing_nothing_is_the_action_that_is_always_free(page, log):
 def test_the_rule_under_a_capacity_names_every_action(page):
     table = "--cost skip=0,4 --cost call=1,1 --cost block=2,0 --capacity call=100"
     found = page(f"decide {LOG} --prob 'the p' --outcome right {table}")
-    assert all(name in found.headline for name in ("'skip'", "'call'", "'block'"))
+    assert all(name in found.step for name in ("'skip'", "'call'", "'block'"))
 
 
 def test_a_group_whose_gaps_cancel_is_not_shown_by_its_mean(page, log, rng):
     log["flat"] = 1 * (rng.random(ROWS) < np.where(log["shop"], log["the p"], 0.5))
     log.to_csv("my log.csv", index=False)
     found = page(f"audit {LOG} --prob 'the p' --outcome flat --groups shop")
-    assert re.fullmatch(r"2\d points", found.figures[1])
+    assert re.fullmatch(r"2\d points off", found.figures[0])
 
 
 def test_triage_does_not_credit_a_useless_model_with_what_setting_aside_gains(page, log):

@@ -76,7 +76,9 @@ def test_the_page_is_small_silent_and_fits_a_phone(browser, name, tmp_path):
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
     assert page.locator("script").count() == 0 < page.locator("svg").count()
     assert page.inner_text("h1") == ODD[0]
-    assert page.inner_text(".verdict").startswith(result.verdict[:20])
+    assert " ".join(page.inner_text(".headline").lower().split()[:2]) == " ".join(
+        result.verdict.lower().replace(".", "", 1).split()[:2]
+    )
     assert all(len(figure.get_attribute("aria-label")) > 30 for figure in page.locator("figure [role=img]").all())
     assert page.evaluate(SMALLEST_TEXT) >= 11
     assert page.evaluate(NARROWEST_PLOT) >= 150
@@ -118,8 +120,9 @@ def test_a_shortened_name_is_unlike_that_of_any_other_group(rng):
 
 
 def test_long_names_stay_apart_and_unescaped():
-    verdict = results()["long names"]().verdict
-    assert len(set(re.findall(r"'([^']*)' is", verdict))) == 3
+    found = results()["long names"]()
+    verdict = " ".join([found.verdict, *found.details])
+    assert len(set(re.findall(r"group '([^']*)' are", verdict))) >= 3
     assert "\\u3000" not in verdict
 
 
@@ -190,5 +193,5 @@ def test_the_advice_gives_the_threshold_and_does_not_pass_over_bad_groups(rng):
     y = rng.random(30_000) < np.where(shop < 3, p**4, p)
     crew = hc.Decision.from_costs({"wait": [0, 4], "call": [1, 1]})
     step = hc.backtest(hc.Recalibrator(groups="shop", decision=crew), p, y, groups=shop, delay=0).next_step
-    assert "changes at a probability of 0.25" in step
+    assert "'call' from a probability of 0.25" in step
     assert "Some groups are still miscalibrated" in step

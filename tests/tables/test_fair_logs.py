@@ -72,7 +72,7 @@ def test_a_one_sided_log_gets_no_verdict_and_no_map(run):
     found = run.json("audit", file, *ONE)
     assert (found["conclusion"], found["miscalibrated"]) == ("cannot tell", False)
     assert "one-sided" in found["verdict"]
-    assert "this log is one-sided" in hc.audit([1] * 40, [0.6] * 40).to_html()
+    assert "the log is one-sided" in hc.audit([1] * 40, [0.6] * 40).to_html()
     assert "one-sided" in refused(run, "fit", file, *ONE, "--out", "m.json")
     assert not Path("m.json").exists()
 
@@ -100,7 +100,8 @@ def test_of_two_named_columns_the_verdict_says_which(positive, run):
     file = write(".pred_fraud,.pred_legit,class" + "|0.4,0.6,fraud" * 4 + "|0.4,0.6,legit" * 36)
     found = run.json("audit", file, "--prob", ".pred_fraud", "--prob", ".pred_legit", "--outcome", "class", *positive)
     assert found["mean_forecast"] == pytest.approx(0.4 if positive else 0.6)
-    assert ("those of 'fraud'" if positive else "'fraud' is 30 percentage points too high") in found["verdict"]
+    assert ("'fraud'" if positive else "'legit'") in found["verdict"]
+    assert f"30 points too {'high' if positive else 'low'}" in found["verdict"]
 
 
 @pytest.mark.parametrize("extra", ["", "--positive yes", "--weight w --issued-at t"])

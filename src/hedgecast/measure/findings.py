@@ -23,6 +23,8 @@ from hedgecast.measure.tally import Tally
 
 # The checks whose faults one fixed map would mend.
 OF_ALL_ROWS = ("whole", "class", "range", "no chance")
+RANGE_WEIGHT = 0.75  # Where a range and a group are much the same rows, the group says more.
+MOST = 0.6
 
 
 @dataclass(frozen=True)
@@ -95,11 +97,24 @@ class Finding:
 def ranked(findings: Iterable[Finding], decision: "DecisionCost | None") -> tuple[Finding, ...]:
     """Worst first: by what they cost the decision if that is known of them all, and otherwise by their `harm`.
 
-    By the gap alone, a fault in all the rows would be blamed on whichever small group chance had taken furthest.
+    By the gap alone, a fault in all the rows would be blamed on whichever small group chance had taken furthest. The
+    whole log's fault comes last if it is only a part's echo.
     """
     priced = [replace(each, cost=decision.cost_of(each)) if decision else each for each in findings]
     by_cost = all(each.cost is not None for each in priced)
-    return tuple(sorted(priced, key=lambda each: (each.cost if by_cost else 0, each.harm), reverse=True))
+
+    def weight(finding: Finding) -> tuple[bool, float, float]:
+        harm = finding.harm * (RANGE_WEIGHT if finding.check == "range" else 1)
+        is_echo = finding.check in ("whole", "range") and any(_explains(part, finding) for part in priced)
+        return not is_echo, (finding.cost or 0.0) * by_cost, harm
+
+    return tuple(sorted(priced, key=weight, reverse=True))
+
+
+def _explains(part: Finding, whole: Finding) -> bool:
+    """Whether a fault in a minority of the rows, spread over them all, would give most of the whole's gap."""
+    is_alike = part.check not in OF_ALL_ROWS and part.direction == whole.direction
+    return is_alike and part.share < MOST and part.share * part.size > MOST * whole.size
 
 
 @dataclass(frozen=True)

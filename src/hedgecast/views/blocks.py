@@ -80,17 +80,17 @@ def shortened(text: str, width: int) -> str:
 def shortened_apart(names: Iterable[Any], width: int) -> dict[str, str]:
     """A short text for each name, by its own text. No two are alike.
 
-    Names that would be keep the part where they first differ, and get a number if that is not enough.
+    Names that would be keep the part in which they differ, and get a number if that is not enough.
     """
     alike = defaultdict(list)
     for text in sorted(set(map(str, names))):
         alike[shortened(printable(text), width)].append(text)
     found = {}
     for short, texts in alike.items():
-        differ_from = _shared_start(texts)
-        for text in texts:
-            rest = shortened(printable(text[max(differ_from - width // 8, 0) :]), width // 2)
-            found[text] = short if len(texts) == 1 else f"{shortened(printable(text), width // 2 - 8)}…{rest}"
+        start = shortened(short, width // 2).partition("…")[0]
+        for text, part in zip(texts, without_what_all_share(texts), strict=True):
+            own = shortened(printable(part), width - width // 4 - 5)
+            found[text] = short if len(texts) == 1 else start * own.startswith("…") + own
     times_used = Counter(found.values())
     return {
         text: short if times_used[short] == 1 else f"{short} #{number}"

@@ -66,7 +66,7 @@ def _of_repair(result: Fit) -> Answer:
     if after.conclusion == "miscalibrated":
         sentences = [f"{TESTED} are still off.", *own.sentences]
         moves = faults.changes_over_time(after) or after.units.from_order
-        step = _if_it_moves(result) or faults.REPLAY if moves else "Try `--method isotonic`, or give a `--feature`."
+        step = faults.REPLAY if moves else "Try `--method isotonic`, or give a `--feature`."
         step = f"This correction is not enough. {step}"
         return Answer("alarm", "Still miscalibrated", sentences, [own.figures[0], *losses], step, (), own.picture)
     step = joined(APPLY, _if_it_moves(result))
@@ -79,7 +79,8 @@ def _of_repair(result: Fit) -> Answer:
 def _if_it_moves(result: Fit) -> str:
     if result.before and faults.changes_over_time(result.before):
         return "The gap drifts over time, which a fixed correction cannot follow, so try `hedgecast backtest`."
-    return faults.MAY_NOT_LAST * bool(result.before and result.before.units.from_order)
+    may_move = bool(result.before and result.before.units.from_order)
+    return "The gap is not the same all through the log, so a fixed correction may not last." * may_move
 
 
 def _worth_of_fit(result: Fit) -> str:

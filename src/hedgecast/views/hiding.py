@@ -31,17 +31,19 @@ def hidden_side_findings(hidden: HiddenStatus) -> list[str]:
             "none, so nothing is known of the hidden rows that they stand for."
         )
     if hidden.unexplorable:
-        sentences.append(
-            f"Nothing is known of {hidden.unexplorable:,} hidden rows that could not be explored, "
-            f"{hidden.why_unexplorable}. No audit covers them."
-        )
+        sentences.append(_of_unexplorable(hidden))
     return sentences
+
+
+def _of_unexplorable(hidden: HiddenStatus) -> str:
+    rows = f"{hidden.unexplorable:,} hidden rows"
+    return f"Nothing is known of {rows} that could not be explored, {hidden.why_unexplorable}."
 
 
 def why_not_cleared(hidden: HiddenStatus) -> str:
     """For rows whose hidden outcomes leave doubt."""
     if hidden.unexplorable:
-        return f"Nothing is known of {hidden.unexplorable:,} hidden rows that could not be explored."
+        return _of_unexplorable(hidden)
     if hidden.has_gaps:
         return f"{hidden.unanswered:,} explored rows should have an outcome by now and have none."
     seen = hidden.audit.rows if hidden.audit else 0

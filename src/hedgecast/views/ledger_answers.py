@@ -20,6 +20,7 @@ from hedgecast.views.view import answer_of
 ISSUED = "Issued forecasts"
 SCORES = "The model's own scores"
 EXPLORED = "Where the action hides the outcome, forecasts"
+FAR_LARGER = 2
 
 
 class Fault(NamedTuple):
@@ -81,12 +82,13 @@ def _of_stall(result: LedgerStatus) -> Answer:
 def _of_probabilities(result: LedgerStatus) -> Answer:
     own = _faults_of_forecasts(result)
     models = [*_alarmed(result.score_alarm, result.before, SCORES), *_audited(result.before, SCORES)]
+    # What the scores' fault would have cost was not paid.
+    models = [each._replace(finding=replace(each.finding, cost=None)) for each in models]
     is_model_alarmed = bool(result.score_alarm and result.score_alarm.on)
     if result.conclusion == "miscalibrated":
-        answer = _of_fault(result, own) if own else _of_unplaced_fault(result)
+        answer = _of_fault(result, own, models) if own or models else _of_unplaced_fault(result)
     elif models and (is_model_alarmed or result.conclusion == "cannot tell"):
-        # What the scores' fault would have cost was not paid, so it is what the actions did cost that leads.
-        answer = _of_fault(result, [each._replace(finding=replace(each.finding, cost=None)) for each in models])
+        answer = _of_fault(result, [], models)
         standing = "are within tolerance" if result.conclusion == "within tolerance" else "are not yet cleared"
         sentences, figures = [*answer.sentences, f"The issued forecasts {standing}."], answer.figures
         if result.cost:
@@ -129,19 +131,31 @@ def _alarmed(alarm: Alarm | None, audit: Audit | None, subject: str) -> list[Fau
     ]
 
 
-def _of_fault(result: LedgerStatus, found: list[Fault]) -> Answer:
-    """The first leads, unless a later one has traced the fault to a group or a class."""
-    placed = (each for each in found if each.finding.check in ("group", "class"))
-    lead = next((each for each in placed if each.finding.size >= found[0].finding.size), found[0])
+def _leading(own: list[Fault], models: list[Fault]) -> Fault:
+    """The first, unless a later one has traced the fault to a group or a class. The model's must be far larger."""
+    first = (own or models)[0]
+    for found, least in ((own, 1), (models, FAR_LARGER if own else 1)):
+        for each in found:
+            if each.finding.check in ("group", "class") and each.finding.size >= least * first.finding.size:
+                return each
+    return first
+
+
+def _of_fault(result: LedgerStatus, own: list[Fault], models: list[Fault]) -> Answer:
+    lead = _leading(own, models)
     sentences, figures = faults.said_of(lead.finding, lead.audit, lead.subject)
-    began = next((each.finding.since for each in found if each.finding.since is not None), None)
+    alike = own + [each for each in models if each.finding.labels in (lead.finding.labels, ())]
+    began = next((each.finding.since for each in alike if each.finding.since is not None), None)
     if began is not None and lead.finding.since is None:
-        sentences.append(f"It began at about {faults.time_of(began, lead.audit)}.")
+        sentences.append(f"It began about {faults.time_of(began, lead.audit)}.")
     else:
         sentences.append(lead.note)
     if lead.subject != EXPLORED and (share := _share_mended(result, lead.finding)) is not None:
-        sentences.append(f"The ledger has mended {share:.0%} of the model's gap there.")
+        mended = f"{share:.0%}" if share >= 0.01 else "none"
+        sentences.append(f"The ledger has mended {mended} of the model's gap there.")
         figures.append(KeyFigure(f"{share:.0%} mended", "How much of the model's gap there the ledger has taken out."))
+    if lead.subject == SCORES and result.conclusion == "miscalibrated":
+        sentences.append("The issued forecasts are still off.")
     sentences.append("The alarm is on." * result.alarm.on)
     figures = [*figures, *_money_figures(result), _count_figure(result)][:3]
     picture = "period" if lead.finding.check == "whole" and began else faults.picture_for(lead.finding)
@@ -191,7 +205,7 @@ def _of_no_fault(result: LedgerStatus) -> Answer:
     picture = ""
     if result.after is None:
         why = ["There is nothing to audit yet: this ledger's own forecasts are unanswered, unsettled or held."]
-    elif result.is_partial:
+    elif result.is_partial and not (result.hidden and result.hidden.has_gaps):
         why = ["Too many rows have no outcome to clear the forecasts."]
     elif result.hidden and result.hidden.rows and result.hidden.conclusion == "cannot tell":
         why = [why_not_cleared(result.hidden)]

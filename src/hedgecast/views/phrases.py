@@ -41,8 +41,9 @@ def how_far(forecast: float, observed: float) -> str:
 
 
 def rates(forecast: float, observed: float) -> str:
-    """The two, side by side."""
-    return f"{_digits(100 * forecast)}% forecast, {_digits(100 * observed)}% observed"
+    """The two, side by side, with enough digits to differ."""
+    more = 2 * (_digits(100 * forecast) == _digits(100 * observed))
+    return f"{_digits(100 * forecast, more)}% forecast, {_digits(100 * observed, more)}% observed"
 
 
 def gap_in_full(forecast: float, observed: float) -> str:
@@ -55,8 +56,8 @@ def chance(p_value: float) -> str:
     return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.2g}"
 
 
-def _digits(value: float) -> str:
-    return np.format_float_positional(value, 2 + (value > 99.5), fractional=False, trim="-")
+def _digits(value: float, more: int = 0) -> str:
+    return np.format_float_positional(value, 2 + more + (value > 99.5), fractional=False, trim="-")
 
 
 def group_name(label: Any) -> str:

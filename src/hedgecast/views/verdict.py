@@ -16,7 +16,7 @@ from hedgecast.views.phrases import assumption, chance, gap_in_full, in_period, 
 FEW_EVENTS = 100
 SMALL_BOUND = 1.5  # Tolerances. A gap is called slight only if it cannot be more.
 MOST_LINES = 3  # For the findings of one check.
-STANDS_OUT = 2.0  # A part's gap is a fault of its own if it is this many times that of the whole log.
+STANDS_OUT = 2.0  # A second fault has this many times the gap of the whole log, or this part of a part's.
 
 NO_ALL_CLEAR = "Do not take this for an all-clear."
 REPLAY_SWINGS = "`hedgecast backtest` shows whether following the swings gains, with your real delay."
@@ -74,7 +74,7 @@ def _of_fault(found: Figures) -> Answer:
 def _another_fault(found: Figures) -> Finding | None:
     """The worst finding that is more than the first one's echo."""
     first, *rest = found.findings
-    least = STANDS_OUT * first.size * (first.share if first.check in OF_ALL_ROWS else min(first.share, 1 / 4))
+    least = first.size * (STANDS_OUT if first.share == 1 else 1 / STANDS_OUT)
     is_apart = (each for each in rest if each.check not in (first.check, "slope", *OF_ALL_ROWS) and each.size > least)
     return next(is_apart, None)
 
