@@ -99,6 +99,8 @@ def test_no_page_is_huge():
         ("selective labels", "hiding"),
         ("propensity", "hiding"),
         ("undo", "ledger"),
+        ("undo a wrong outcome", "ledger"),
+        ("Recalibrator", "stream"),
         ("VennAbers", "api/calibrate"),
     ],
 )

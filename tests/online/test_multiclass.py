@@ -9,7 +9,7 @@ from scipy.special import softmax
 
 import hedgecast as hc
 from hedgecast.online.kernels import claims, game, multiclass_guard
-from hedgecast.saving import dumps
+from hedgecast.saving import dumps, loads
 from hedgecast.theory import games
 from hedgecast.theory.adversaries import Contrarian, RegimeSwitch, Regretful, play
 from hedgecast.theory.tree import tree_bound
@@ -41,6 +41,28 @@ def test_the_simplex_game_value_is_within_the_grid_radius_at_every_round(n_class
         issued = f.forecast()
         f.observe(issued.id, np.argmax(each))
         seen.setdefault(tuple(issued.p), []).append(corners[np.argmax(each)])
+
+
+@pytest.mark.parametrize("groups", [None, "shop"])
+@pytest.mark.parametrize(
+    "table", [None, {"a": [0, 1, 3], "b": [2, 1, 0]}, {"a": [0, 1, 3], "b": [2, 1, 0], "c": [1] * 3}]
+)
+def test_it_is_saved_with_the_regions_of_a_decision_that_was_replaced(table, groups, rng):
+    p = rng.dirichlet([2, 1, 2], 1500)
+    y = (np.log(p) + np.array([0, 0.8, 0]) + rng.gumbel(size=p.shape)).argmax(axis=1)
+    shops = np.arange(750) % 3 if groups else None
+    first = hc.Decision.from_costs({"a": [0, 4, 3], "b": [2, 1, 2]})
+    forecaster = hc.MulticlassRecalibrator(decision=first, groups=groups, seed=0)
+    forecaster.replay(p[:750], y[:750], delay=5, groups=shops)
+    forecaster.decision = table and hc.Decision.from_costs(table)
+    loaded = loads(dumps(loads(dumps(forecaster), "once")), "twice")
+    np.testing.assert_array_equal(*(each.replay(p[750:], y[750:], groups=shops) for each in (forecaster, loaded)))
+
+
+@pytest.mark.parametrize("score", [[0.5, 0.6, -0.1], [0.5, 0.5, 0.5], [0.5, 0.5, np.nan]])
+def test_a_single_list_is_checked_as_a_batch_is(score):
+    with pytest.raises(hc.InputError, match="score"):
+        hc.MulticlassRecalibrator(n_classes=3).forecast(score)
 
 
 def test_the_simplex_error_is_within_its_bound_against_an_adversary():

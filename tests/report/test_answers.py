@@ -133,7 +133,7 @@ def test_a_sound_ledger_that_hides_outcomes_leads_with_its_cost_and_blames_no_mi
         seen = book.forecast_many(keys, p, at=YEAR + day).action == "allow"
         book.observe_many(keys[seen], (rng.random(400) < p)[seen], at=YEAR + day)
     status = book.status()
-    assert re.match(r"Cannot tell. The actions have cost .* Exploring .* explored rows can speak for", status.verdict)
+    assert re.match(r"Cannot tell. The actions have cost .* Exploring .* let through to check them", status.verdict)
     assert "Brier" not in str(answer_of(status).figures)
 
 

@@ -171,7 +171,7 @@ def test_a_decision_with_a_capacity_gains_and_is_not_compared_with_what_it_canno
     assert found.figures[0] == f"{(6 * called['right'] - 1).sum():,}"
     assert "at most 10 rows each day" in found.step
     unlimited = (6 * log["right"] - 1)[log["the p"] >= 1 / 6].sum()
-    assert f"The capacity costs {unlimited - (6 * called['right'] - 1).sum():,}" in found.headline
+    assert f"With no capacity limit, it would do {unlimited - (6 * called['right'] - 1).sum():,}" in found.headline
     assert "Always call" not in found.whole
     assert "Gain per row" in found.whole
 

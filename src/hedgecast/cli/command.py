@@ -118,7 +118,7 @@ def _next_commands(report: Reported, result: Result) -> tuple[list[str], list[st
     context = _running.get()
     commands = commands_for(report.next_step, {**given_in(context), **result.given}, context.find_root().command)
     stands_in = any(f"--delay {STAND_IN_DELAY}" in line for line in commands) and "--delay" not in given_in(context)
-    caution = f"In the command, {STAND_IN_DELAY} rows stand in for your real delay. Put that in their place."
+    caution = f"In the command, replace {STAND_IN_DELAY} with how many forecasts you make before an outcome comes in."
     return commands, [caution] * stands_in
 
 

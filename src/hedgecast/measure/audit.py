@@ -101,7 +101,7 @@ class Audit(Figures, Reported):
     roc : RocCurve or None
         At about 200 thresholds. It is None if only one outcome occurs.
     groups : tuple of GroupAudit
-        Worst first: those whose test rejects, and then by error.
+        Worst first: the miscalibrated by their rows and their gaps, and then the others by error.
     classes : tuple of ClassAudit
         For three classes or more, in the order of the columns.
     period : str or None

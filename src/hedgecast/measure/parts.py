@@ -43,7 +43,7 @@ class Part:
 
 
 def group_audits(parts: list[Part], side_by_side: Tables, tolerance: Tolerance, share: float) -> tuple[GroupAudit, ...]:
-    """Worst first: by conclusion, and then by error. Their tests divide this `share` of the headline's risk."""
+    """Worst first: by conclusion, and then by harm or by error. Their tests divide this `share` of the risk."""
     gaps = with_borrowed_noise([part.gap for part in parts])
     against_others = differences([part.gap for part in parts], list(side_by_side.independent_units().values()))
     correction = len(parts) / share
@@ -58,7 +58,9 @@ def group_audits(parts: list[Part], side_by_side: Tables, tolerance: Tolerance, 
         groups.append(GroupAudit(rows=part.rows, p_value_against_others=against, **figures))
 
     def rank(group: GroupAudit) -> tuple[Any, ...]:
-        return ORDER.index(group.conclusion), group.p_value >= LEVEL, -group.calibration_error, str(group.label)
+        is_off = group.conclusion == "miscalibrated"
+        size = findings_among([group], "group", 1)[0].harm if is_off else group.calibration_error
+        return ORDER.index(group.conclusion), group.p_value >= LEVEL, -size, str(group.label)
 
     return tuple(sorted(groups, key=rank))
 

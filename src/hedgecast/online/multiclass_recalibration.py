@@ -22,7 +22,7 @@ from hedgecast.online.guarded import Guarded, Setup
 from hedgecast.online.kernels import multiclass as loops
 from hedgecast.online.kernels import multiclass_guard as guard
 from hedgecast.online.kernels.states import MulticlassState
-from hedgecast.saving import require
+from hedgecast.saving import require, stored_array
 from hedgecast.stream.algorithm import Assessment, Kernels
 from hedgecast.stream.counts import Counts
 from hedgecast.stream.layout import HUGE, Layout
@@ -131,6 +131,7 @@ class MulticlassRecalibration(Guarded):
             self._lay_out(None if decision is None else decision.n_classes)
             return records
         rest = records[:, self._groups_at.start :]
+        self._has_earlier_regions = True
         self._lay_out_records(decision)
         return self._with_new_tickets(records, rest)
 
@@ -189,13 +190,18 @@ class MulticlassRecalibration(Guarded):
         )
 
     def dump(self, counts: Counts) -> dict[str, Any]:
+        own = super().dump(counts) | ({"utility": self.state.utility} if self._has_earlier_regions else {})
         if not self.groups.attributes:
-            return super().dump(counts)
+            return own
         used = 1 + len(self.groups.numbers)
         by_group = {name: getattr(self.state, name)[: used * self.n_cells] for name in ("regions", "open_cells")}
-        return super().dump(counts) | by_group | {"sizes": self.state.sizes[:used], "labels": list(self.groups.numbers)}
+        return own | by_group | {"sizes": self.state.sizes[:used], "labels": list(self.groups.numbers)}
 
     def restore(self, saved: dict[str, Any], counts: Counts) -> None:
+        if "utility" in saved:
+            shape = len(saved["utility"]), self.n_classes
+            self.state = self.state._replace(**self._fresh_regions(stored_array(saved, "utility", shape, -HUGE, HUGE)))
+            self._has_earlier_regions = True
         if self.groups.attributes:
             self.groups.restore(saved["labels"])
             self._add_groups(len(self.groups.numbers))
@@ -213,27 +219,30 @@ class MulticlassRecalibration(Guarded):
         if self.decision is not None and self.decision.columns:  # Costs that vary by row have no regions of their own.
             self.decision = None
         utility = np.empty((0, size)) if self.decision is None else self.decision.in_order_of_ties()
-        regions = np.zeros((len(utility) or size, size, 2))
+        self._has_earlier_regions = False  # Those of a decision that has since been replaced.
         scalars = np.zeros(guard.SCALARS.width)
         scalars[guard.MOST_TRIES] = 100 + 10 * size
         experts, biases = _fresh_tracker(size)
         self.state = MulticlassState(
             experts=experts,
             biases=biases,
-            regions=regions,
             sizes=np.zeros(1),
-            utility=utility,
             scalars=scalars,
-            residuals=regions.copy(),
             gates=np.zeros(loops.GATES.width),
             tested=np.zeros(1),
-            runs=np.zeros((len(regions) + 1, max(size + 1, guard.ISSUED + 1))),
-            open_cells=np.zeros(len(regions)),
+            **self._fresh_regions(utility),
             **self.claims.fresh_arrays(),
             **self._fresh_context(),
         )
         self._forget_context()
-        self.groups.most = min(limits.GROUPS, limits.STATE_NUMBERS // 2 // regions.size)
+        self.groups.most = min(limits.GROUPS, limits.STATE_NUMBERS // 2 // self.state.regions.size)
+
+    def _fresh_regions(self, utility: Floats) -> dict[str, Any]:
+        """The state's arrays that have a row for each region: for each action of this table, or else each class."""
+        regions = np.zeros((len(utility) or self.n_classes, self.n_classes, 2))
+        runs = np.zeros((len(regions) + 1, max(self.n_classes + 1, guard.ISSUED + 1)))
+        others = {"residuals": regions.copy(), "runs": runs, "open_cells": np.zeros(len(regions))}
+        return {"utility": utility, "regions": regions, **others}
 
     def _make_room(self) -> None:
         """Keep sums for the whole stream, for each group, and blank ones for a label not yet seen."""

@@ -153,7 +153,8 @@ def plot_groups(audit: Audits, *, ax: Axes | None = None) -> Axes:
     labels = [group.label for group in results[0][1].groups[:MOST_GROUPS]]
     if not labels:
         raise InputError("this audit has no groups: pass groups= to audit")
-    ax = canvas.prepared(ax, "Calibration error")
+    ax = canvas.prepared(ax, "Calibration error, in points", "Group")
+    ax.xaxis.set_major_formatter(PercentFormatter(1, symbol=""))
     places = dict(zip(labels, canvas.rows_of(ax, list(map(group_name, labels))), strict=True))
     for name, result, (colour, marker, _) in results:
         shown = [group for group in result.groups if group.label in places]

@@ -58,8 +58,9 @@ def _answer(result: Advice) -> Answer:
         sentences.append(_against(result, best))
     if result.cost_without_limit is not None:
         lost = (result.cost - result.cost_without_limit) * result.rows
-        how = "costs" if lost >= 0 else "saves"
-        sentences.append(f"The capacity {how} {rounded(abs(lost))}, against having no limit.")
+        sentences.append(
+            f"With no capacity limit, it would do {rounded(abs(lost))} {'better' if lost >= 0 else 'worse'}."
+        )
     others = [_shares(result), *capacity_notes(result.review.capacity_worth if result.review else {})]
     if result.review is None:
         sentences.append("There are no outcomes, so that holds only if the probabilities are right.")

@@ -13,7 +13,7 @@ from hedgecast.views.audit_tables import (
     period_table,
 )
 from hedgecast.views.blocks import Block, formatted
-from hedgecast.views.faults import picture_for, sentence_of
+from hedgecast.views.faults import picture_for, sentence_of, with_conclusion
 from hedgecast.views.phrases import group_name, period_name
 from hedgecast.views.sections import Picture, Section, in_brief, picture_of
 
@@ -32,8 +32,9 @@ def section_of_finding(found: Audit) -> Iterator[Section]:
     for first in found.findings[:1]:
         if picture_for(first) == "finding" and first.forecast is not None and first.observed is not None:
             sentence = sentence_of(first, found)
-            shares = {"Forecast": 100 * first.forecast, "Observed": 100 * first.observed}
-            picture = picture_of(sentence, sentence, report.simple.plot_amounts, shares, "Per cent of those rows")
+            rows = max(first.share * found.rows, 1)
+            counts = {"Expected": rows * first.forecast, "Happened": rows * first.observed}
+            picture = picture_of(sentence, sentence, report.simple.plot_amounts, counts, "Times, in those rows")
             yield Section("What is most wrong?", "", [picture], topic="finding")
 
 
@@ -76,7 +77,11 @@ def sections_of_parts(named: dict[str, Audit], groups: list[Block], whose: str =
         text = "The worst groups' calibration errors: " + in_brief(
             {group_name(g.label): g.calibration_error for g in first.groups}
         )
-        caption = f"Each group's mean gap between forecast and outcome. A filled mark is miscalibrated.{_sides(named)}"
+        is_any_off = any(with_conclusion(each.groups, "miscalibrated") for each in named.values())
+        caption = (
+            "Each group's mean gap over all its rows, so a fault that began lately looks smaller here."
+            f"{' A filled mark is miscalibrated.' * is_any_off}{_sides(named)}"
+        )
         picture = picture_of(text, caption, report.audits.plot_groups, _shown(named))
         yield Section(f"For whom are they wrong?{whose}", "", [picture], groups, "group")
     if first.classes:

@@ -68,7 +68,7 @@ def what_would_settle(found: Figures) -> str:
     if not all(period.cleared for period in found.periods) and len(found.periods) > 1:
         kind = found.period or "period"
         longer = " Or judge longer periods, with `--period` (`period=`)." * (found.period not in (None, "year"))
-        return f"{amount}, if they fall in as many {kind}s and move together no more.{longer}"
+        return f"{amount}. That means more rows in each {kind}.{longer}"
     moves = found.units.from_order or bool(found.drift and found.drift.swings)
     if what := too_few(found.units) or ("clusters" if found.units.clusters else "time" * moves):
         return f"{amount}, if that brings more {what}: more rows of the same ones will help little."

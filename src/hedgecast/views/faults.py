@@ -22,8 +22,8 @@ PICTURES = {"whole": "curve", "range": "curve", "class": "class", "group": "grou
 FIT = "One fixed correction should mend it: make one with `hedgecast fit`."
 FIT_OR_REPLAY = "Recalibrate before acting on them: with `hedgecast fit`, or `hedgecast backtest` for a live stream."
 REPLAY = (
-    "The gap moves, so no fixed correction will last. `hedgecast backtest` shows what a live one would gain, if you "
-    "tell it when each outcome was known."
+    "The gap is not the same at all times, so no fixed correction will do. `hedgecast backtest` shows what a live "
+    "one would gain, if you tell it when each outcome was known."
 )
 MAY_NOT_LAST = (
     "The gap is not the same all through the log, so a fixed correction may not last. Give the times with "
@@ -75,7 +75,7 @@ def figure_of(finding: Finding, found: Figures, subject: str = "Forecasts") -> K
         return KeyFigure(count, f"{_outcome_of(finding, found)} happened, although it was given no chance.")
     rows = _rows_of(finding, found, subject)
     if finding.check != "period" and finding.since is not None:
-        rows += f", from about {time_of(finding.since, found)}"
+        rows += f", from about {time_of(finding.since, found)} until the alarm"
     if finding.direction == "both ways":
         return KeyFigure(f"{points(finding.size)} off", f"{rows}, on average. Some are too high, and some too low.")
     return KeyFigure(_size_of(finding), f"{rows} ({rates(*both)})." if (both := _rates_of(finding)) else f"{rows}.")
@@ -85,11 +85,14 @@ def said_of(finding: Finding, found: Figures, subject: str = "Forecasts") -> tup
     """The sentences and the figures with which it leads an answer. If it has a cost, that comes first."""
     sentences, figures = [sentence_of(finding, found, subject)], [figure_of(finding, found, subject)]
     if finding.cost and found.decision and (whole := found.decision.cost):
-        lost = rounded(finding.cost * found.rows)
+        alike = [each for each in found.findings if each.check == finding.check == "group"] or [finding]
+        cost = sum(each.cost or 0 for each in alike)
+        lost = rounded(cost * found.rows)
         more = " or more" * (finding.check not in OF_ALL_ROWS)  # A gap that is uneven costs more than its mean does.
-        share = f"{percent(finding.cost / abs(whole))} of the decision's {'cost' if whole > 0 else 'gain'}"
-        sentences.insert(0, f"The worst fault loses about {lost}{more} over {found.rows:,} rows: {share}.")
-        meaning = f"Through the gap in forecasts {where_of(finding, found)}, in hindsight. That is {share}."
+        share = f"{percent(cost / abs(whole))} of the decision's {'cost' if whole > 0 else 'gain'}"
+        sentences.insert(0, f"The worst fault has cost about {lost}{more}, in the units of your costs: {share}.")
+        others = f" and {len(alike) - 1:,} more" * (len(alike) > 1)
+        meaning = f"Through the gap in forecasts {where_of(finding, found)}{others}, over {found.rows:,} rows."
         figures.insert(0, KeyFigure(f"{lost} lost", meaning))
     return sentences, figures
 

@@ -62,7 +62,7 @@ def _of_repair(result: Fit) -> Answer:
     if _does_harm(result):
         step = f"Do not apply {result.model}. Keep the scores as they are, or fit with another `--method` or more rows."
         sentence = f"{TESTED} did worse than the scores as they are."
-        return Answer("doubt", "No gain", [sentence], losses, joined(step, _if_it_moves(result)))
+        return Answer("doubt", "It does worse", [sentence], losses, joined(step, _if_it_moves(result)))
     if after.conclusion == "miscalibrated":
         sentences = [f"{TESTED} are still off.", *own.sentences]
         moves = faults.changes_over_time(after) or after.units.from_order

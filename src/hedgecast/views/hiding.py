@@ -47,7 +47,10 @@ def why_not_cleared(hidden: HiddenStatus) -> str:
     if hidden.has_gaps:
         return f"{hidden.unanswered:,} explored rows should have an outcome by now and have none."
     seen = hidden.audit.rows if hidden.audit else 0
-    return f"Only {counted(seen, 'explored row')} can speak for the {hidden.rows:,} hidden ones: too few to clear them."
+    return (
+        f"{hidden.rows:,} outcomes are hidden, and the {counted(seen, 'row')} let through to check them are too few to "
+        "rule out a fault."
+    )
 
 
 def hidden_side_step(hidden: HiddenStatus) -> str:

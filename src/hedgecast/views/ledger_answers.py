@@ -93,7 +93,7 @@ def _of_probabilities(result: LedgerStatus) -> Answer:
         sentences, figures = [*answer.sentences, f"The issued forecasts {standing}."], answer.figures
         if result.cost:
             sentences, figures = [_money(result), *sentences], [*_money_figures(result)[:1], *figures[:2]]
-        answer = replace(answer, tone="doubt", label="The model is off", sentences=sentences, figures=figures)
+        answer = replace(answer, tone="doubt", label="The model needs correcting", sentences=sentences, figures=figures)
     else:
         answer = _of_no_fault(result)
     lines = [fault.sentence for fault in own + models] + [_money(result)]
@@ -153,7 +153,9 @@ def _of_fault(result: LedgerStatus, own: list[Fault], models: list[Fault]) -> An
     if lead.subject != EXPLORED and (share := _share_mended(result, lead.finding)) is not None:
         mended = f"{share:.0%}" if share >= 0.01 else "none"
         sentences.append(f"The ledger has mended {mended} of the model's gap there.")
-        figures.append(KeyFigure(f"{share:.0%} mended", "How much of the model's gap there the ledger has taken out."))
+        figures.append(
+            KeyFigure(f"{share:.0%} mended", "How much of the model's gap there the ledger has taken out, up to now.")
+        )
     if lead.subject == SCORES and result.conclusion == "miscalibrated":
         sentences.append("The issued forecasts are still off.")
     sentences.append("The alarm is on." * result.alarm.on)
@@ -236,7 +238,8 @@ def _money(result: LedgerStatus) -> str:
         change = f"{percent(abs(cost / before - 1))} {'better' if cost <= before else 'worse'}"
         return f"{sentence}, which is {change} than acting on the model's scores."
     if result.hidden and (exploring := result.hidden.exploring_cost):
-        return f"{sentence}. Exploring {'added' if exploring > 0 else 'saved'} {rounded(abs(exploring), 2)}."
+        how = "added" if exploring > 0 else "saved"
+        return f"{sentence}. Exploring hidden outcomes {how} {rounded(abs(exploring), 2)}."
     return f"{sentence}."
 
 

@@ -63,9 +63,7 @@ def next_step(result: LedgerStatus) -> str:
     elif result.conclusion == "cannot tell" and not result.is_partial:
         steps.append("This is no all-clear: look again when more outcomes have come.")
     if result.score_alarm and result.score_alarm.on and not result.alarm.on:
-        steps.append(
-            "Find out what changed in the model or its inputs. Then retrain it, or run `hedgecast ledger acknowledge`."
-        )
+        steps.append("Retrain the model when you can. Until then, `hedgecast ledger acknowledge` turns off its alarm.")
     has_void = result.forecaster.voided or (result.is_partial and not (result.hidden and result.hidden.unanswered))
     if has_void and (result.is_partial or not steps):
         which = "rows that are void or hidden by an override" if result.overridden and result.hidden else "void rows"

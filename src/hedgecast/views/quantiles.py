@@ -77,7 +77,9 @@ def _sentence(miss: Miss, audit: QuantileAudit, whose: str = "The") -> str:
     name, covered = f"{100 * level.level:g}%", percent(level.level + level.gap)
     if audit.conclusion == "miscalibrated":
         way = "high" if level.gap > 0 else "low"
-        return f"{whose} {name} quantile is too {way}{where}: it covered {covered} of the outcomes."
+        return (
+            f"{whose} {name} quantile is too {way}{where}: {covered} of the outcomes were at or below it, not {name}."
+        )
     if audit.conclusion == "cannot tell":
         span = f"{percent(level.low)} to {percent(level.high)}"
         return f"No fault is shown, but {whose.lower()} {name} quantile may cover {span}{where}."
@@ -87,11 +89,11 @@ def _sentence(miss: Miss, audit: QuantileAudit, whose: str = "The") -> str:
 def _answer(audit: QuantileAudit) -> Answer:
     first, *rest = _misses(audit)
     level = first.level
-    meaning = f"How often the {100 * level.level:g}% quantile covered the outcome{_where(first, audit)}."
+    meaning = f"How often the outcome was at or below the {100 * level.level:g}% quantile{_where(first, audit)}."
     if audit.conclusion != "miscalibrated":
         meaning += f" It takes a gap of {points(level.tolerance)} to matter."
     figures = [
-        KeyFigure(f"{percent(level.level + level.gap)}, for {100 * level.level:g}%", meaning),
+        KeyFigure(f"{percent(level.level + level.gap)} vs {100 * level.level:g}%", meaning),
         KeyFigure(rounded(audit.pinball_loss), "The mean error (pinball loss), in the outcome's own unit."),
     ]
     money = ""
@@ -115,7 +117,8 @@ def _backtest_answer(result: QuantileBacktest) -> Answer:
     answer = answer_for_backtest(result)
     before = _sentence(_misses(result.before)[0], result.before, "The model's own")
     after = _sentence(_misses(result.after)[0], result.after, "The corrected")
-    return replace(answer, sentences=[*answer.sentences, before], others=[after, *answer.others])
+    step = answer.next_step + " `--out` writes them." * (result.conclusion == "better")
+    return replace(answer, sentences=[*answer.sentences, before], next_step=step, others=[after, *answer.others])
 
 
 def _levels(audit: QuantileAudit) -> Grid:

@@ -9,6 +9,7 @@ from hedgecast.backtesting.concluding import Gain
 from hedgecast.decide.rent_or_buy.backtesting import RentOrBuyBacktest
 from hedgecast.decide.rent_or_buy.guarantees import worst_ratio
 from hedgecast.decide.rent_or_buy.live_backtesting import LiveBacktest
+from hedgecast.measure.conclusions import COST_SHARE
 from hedgecast.measure.tally import run_starts
 from hedgecast.views import terms
 from hedgecast.views.answers import Answer, KeyFigure, Tone, joined
@@ -57,7 +58,7 @@ def _answer(result: RentOrBuyBacktest | LiveBacktest) -> Answer:
     tone, label, remark = _conclusion(result)
     sentences = [
         with_model(result, f"Against buying at break-even, {rule} {_change_in_cost(result)}."),
-        f"With every need counted alike, one costs {ratios[1]} times what hindsight would pay, against {ratios[0]}.",
+        f"The average case costs {ratios[1]} times the least that it could, against {ratios[0]}.",
     ]
     sentences.insert(1 + (label == "It depends"), remark)
     figures = [
@@ -66,7 +67,7 @@ def _answer(result: RentOrBuyBacktest | LiveBacktest) -> Answer:
             f"{rounded(plain.total_cost.value)} → {rounded(own.total_cost.value)}",
             f"The total cost of the last {result.test_rows:,} rows, at break-even and with that rule.",
         ),
-        KeyFigure("× → ".join(ratios) + "×", "A need's cost over what hindsight would pay. Each need counts alike."),
+        KeyFigure("× → ".join(ratios) + "×", "The average case's cost, over the least that it could have been."),
     ]
     others = [
         "Break-even is the usual rule: buy once the rent paid has come to the price.",
@@ -81,7 +82,7 @@ def _answer(result: RentOrBuyBacktest | LiveBacktest) -> Answer:
 def _conclusion(result: RentOrBuyBacktest | LiveBacktest) -> tuple[Tone, str, str]:
     """The tone, the label, and any sentence that they need."""
     if _cuts_only_the_bill(result) or _raises_the_other(result):
-        return "doubt", "It depends", "The two objectives disagree."
+        return "doubt", "It depends", "So the total and the average case disagree."
     if result.conclusion == "better":
         return "good", "It helps", ""
     if _is_a_clear_loss(result):
@@ -139,19 +140,21 @@ def _use_the_rule(result: RentOrBuyBacktest) -> str:
     keep = "`--out` writes each row's buy time" + ", and `--save` keeps the rule" * (not result.prices_vary)
     if not result.buy_times:
         return f"Use the learned rule, which goes by each row's features. {keep}."
-    by_score = ", by the score: the table below has each" * (len(set(result.buy_times)) > 1)
-    return f"Use the learned rule: buy {_when(result, *result.buy_times)}{by_score}. {keep}."
+    if len(set(result.buy_times)) == 1:
+        return f"Use the learned rule: buy {_when(result, *result.buy_times)}. {keep}."
+    span = _when(result, *result.buy_times)
+    return f"Use the learned rule: look up each row's score in the table below. It buys {span}. {keep}."
 
 
 def _use_the_live_rule(result: LiveBacktest) -> str:
     _, frozen, live = result.rules
     low, middle, high = result.latest_times
-    spread = f", and mostly {_when(result, low, high)}" * (low != high)
+    spread = f", and four times in five {_when(result, low, high)}" * (low != high)
     return joined(
-        f"Lately it bought {_when(result, middle)} at the median{spread}.",
+        f"Lately it usually bought {_when(result, middle)}{spread}.",
         "To keep it learning, have your service ask `LiveRentOrBuy` for each time-out: `--save` keeps it.",
-        "A frozen rule cost no more here, and will do if demand never changes."
-        * (frozen.total_cost.value <= live.total_cost.value),
+        "A rule fitted once (frozen) cost about as little here, and will do if demand never changes."
+        * (frozen.total_cost.value <= (1 + COST_SHARE) * live.total_cost.value),
     )
 
 
@@ -180,7 +183,7 @@ def _share_saved(result: RentOrBuyBacktest | LiveBacktest) -> float:
 
 def _change_in_cost(result: RentOrBuyBacktest | LiveBacktest) -> str:
     saved = _share_saved(result)
-    size = "less than 0.1%" if 0 < abs(saved) < 0.001 else f"{abs(saved):.1%}"
+    size = "less than 0.1%" if 0 < abs(saved) < 0.001 else percent(abs(saved))
     return f"{'cuts' if saved >= 0 else 'raises'} the total cost by {size}"
 
 

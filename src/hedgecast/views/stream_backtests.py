@@ -75,7 +75,7 @@ def _answer(result: StreamBacktest) -> Answer:
         f"There are too few {few} to tell much." if (few := too_few(result.units)) else "",
         assumption(result.units),
     ]
-    sentences = [*_gain_in_words(result, what), *scores, "They are not fully mended." * bool(mended and left)]
+    sentences = [*_gain_in_words(result, what), *scores, "Some fault is left after correcting." * bool(mended and left)]
     step = joined(_next_step(result), _step_for_groups(after), threshold_to_set(after))
     picture = next(map(faults.picture_for, _first_fault(before)), "period" * _moves(before))
     return Answer(tone, label, sentences, _figures(result, what), step, others, picture)
@@ -130,9 +130,11 @@ def _figures(result: StreamBacktest, what: str) -> list[KeyFigure]:
 
     if result.hiding and (exploring := result.hiding.exploring_cost):
         return [
-            total(saved, f"In all, over {rows:,} rows, in the units of your costs."),
+            total(saved, f"Net, over {rows:,} rows, in the units of your costs."),
             total(saved + exploring, "By correcting the forecasts."),
-            total(-exploring, f"By exploring, which let {result.hiding.explored:,} rows through."),
+            total(
+                -exploring, f"By letting {result.hiding.explored:,} rows through, which guards against unseen faults."
+            ),
         ]
     return [total(saved, f"Over {rows:,} rows, in the units of your costs."), *figures]
 

@@ -132,7 +132,7 @@ def _answer_for_queue(result: QueueReplay) -> Answer:
         sentences.append(
             f"The cause is the limit on waiting: without it, triage {_against(freed, best.cost, best.name)}."
         )
-        step = f"Raise `--max-wait` (`max_wait=`) if you can. Otherwise work {best.name}, which sets no such limit."
+        step = f"Raise or drop `--max-wait` (`max_wait=`) if you can. Otherwise work {best.name}."
     load = "" if result.load is None else f"The jobs need {result.load:.0%} of the workers' time."
     lines = [f"It {_against(own.cost, other.cost, other.name)}." for other in others if other is not best]
     if _is_overloaded(result):

@@ -15,7 +15,7 @@ from hedgecast.measure.evidence import Evidence, upper_half
 from hedgecast.measure.findings import Finding
 from hedgecast.measure.gaps import more_data
 from hedgecast.measure.noise import independent_rows
-from hedgecast.measure.periods import PeriodAudit, SumsByTick, error_within, over_time
+from hedgecast.measure.periods import OverTime, PeriodAudit, SumsByTick, error_within, over_time
 from hedgecast.measure.ranges import LIKE_THE_WORST, run_around
 from hedgecast.measure.units import UnitTable
 
@@ -39,7 +39,10 @@ def _look(case: Case, share: float) -> Seen:
     error, noise = error_within(timeline, case.uniform.cuts, case.period, step)
 
     findings = [
-        _lasting_fault(found.periods, found.periods.index(drift.worst), found.period or "period", drift.p_value),
+        *(
+            _lasting_fault(found.periods, place, found.period or "period", drift.p_value)
+            for place in _worst_each_way(found)
+        ),
         Finding("slope", "at some times", "both ways", math.sqrt(max(error**2 - noise**2, 0)), drift.slope_p_value),
         *(
             Finding.of("cycle", each.when, each.forecast, each.observed, each.p_value, share=each.rows / evidence.rows)
@@ -74,6 +77,18 @@ def _is_harmless(cycle: CycleAudit, tolerance: Tolerance) -> bool:
     """A part of the week or the day was not asked about, so it stands in the way only if it has shown a gap."""
     gap = max(cycle.high - cycle.forecast, cycle.forecast - cycle.low)
     return cycle.p_value >= LEVEL or gap <= tolerance.in_part(cycle.forecast)
+
+
+def _worst_each_way(found: OverTime) -> list[int]:
+    """The place of the worst period, and that of any which is off the other way by a good part as much."""
+    gaps = [each.forecast - each.observed for each in found.periods]
+    worst = found.periods.index(found.drift.worst)
+    opposite = [
+        place
+        for place, each in enumerate(found.periods)
+        if -gaps[place] * gaps[worst] > LIKE_THE_WORST * gaps[worst] ** 2 and not each.low <= each.forecast <= each.high
+    ]
+    return [worst, *sorted(opposite, key=lambda place: -abs(gaps[place]))[:1]]
 
 
 def _lasting_fault(periods: Sequence[PeriodAudit], worst: int, kind: str, p_value: float) -> Finding:
