@@ -25,20 +25,13 @@ def river():
         model.learn_one(x, outcome)
 
 
-def steps():
-    f = hc.Recalibrator(seed=0)
-    for score, outcome in pairs:
-        f.observe(f.forecast(score).id, outcome)
-
-
 def python(*args):
     with tempfile.TemporaryDirectory() as folder:
         subprocess.run([sys.executable, *args], check=True, capture_output=True, cwd=folder)
 
 
-theirs, stepped, replayed, delayed = race(
+theirs, replayed, delayed = race(
     river,
-    steps,
     lambda: hc.Recalibrator(seed=0).replay(p, y),
     lambda: hc.Recalibrator(seed=0).replay(p, y, delay=100),
     repeats=15,
@@ -48,7 +41,6 @@ peer = "river LogisticRegression"
 rows = [
     faster("`replay`, per row", peer, replayed / ROWS, theirs / STEPS),
     faster("`replay` with `delay=100`, per row", peer, delayed / ROWS, theirs / STEPS),
-    faster("`forecast` and `observe`", peer, stepped / STEPS, theirs / STEPS),
     ["`import hedgecast`, with Python's start", seconds(imported), "", "", ""],
     ["`hedgecast demo`, warm", seconds(demo), "", "", ""],
 ]

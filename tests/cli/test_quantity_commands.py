@@ -82,7 +82,7 @@ def test_a_backtest_and_a_daily_job_issue_what_a_replay_does(run, log):
     log[:1].assign(y=-1.5).to_csv("day.csv", index=False)
     assert run.json("ledger", "correct", "book.db", "day.csv", "--key", "key", "--outcome", "y")["changed"] == 1
     run("ledger", "rebuild", "book.db")
-    assert "pinball loss" in run("ledger", "status", "book.db", "--html", "s.html").stdout
+    assert "Correcting the" in run("ledger", "status", "book.db", "--html", "s.html").stdout
     run("ledger", "export", "book.db", "--out", "all.csv")
     assert pd.read_csv("all.csv").loc[0, ["outcome", "score_q0.9"]].tolist() == [-1.5, log["q0.9"][0]]
 

@@ -174,7 +174,7 @@ def test_the_commands(run, rng):
     pd.DataFrame({"score": score, "minutes": minutes, "began": began, "fee": 10}).to_csv("log.csv", index=False)
     options = ["rent-or-buy", "log.csv", "--duration", "minutes", "--price", 10, "--save", "m.json", "--out", "a.csv"]
     live = [*options, "--live", "--score", "score", "--issued-at", "began", "--unit", "minutes", "--row-price", "fee"]
-    assert "Lately it usually bought at" in run(*live).stdout
+    assert "Lately it has usually timed out at" in run(*live).stdout
     expected = hc.LiveRentOrBuy(price=10, seed=0).replay(score, minutes, issued_at=np.arange(4000))
     np.testing.assert_allclose(pd.read_csv("a.csv").buy_time, expected)
     found = run.json(*options, "--feature", "score")

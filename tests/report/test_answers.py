@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import logit
+from scipy.special import expit, logit
 
 import hedgecast as hc
 from hedgecast.decide import rent_or_buy, triage
@@ -113,7 +113,39 @@ def test_a_decision_ranks_the_faults_by_what_they_cost_it(rng):
     assert hc.audit(y, p, groups=shops).findings[0].labels == ("a",)
     first = hc.audit(y, p, groups=shops, decision=COSTS).findings[0]
     assert first.labels == ("b",)
-    assert first.cost > 0
+    own = hc.audit(y[shops == "b"], p[shops == "b"], decision=COSTS).decision.avoidable
+    assert first.cost == pytest.approx(own * np.mean(shops == "b"))
+
+
+def test_a_periods_fault_costs_what_it_does_in_its_own_rows(rng):
+    p, times = rng.beta(2, 4, 60_000), YEAR + rng.integers(365, size=60_000)
+    is_off = times.astype("datetime64[M]") == np.datetime64("2023-05")
+    y = rng.random(len(p)) < np.where(is_off, np.minimum(2.2 * p, 1), p)
+    own = hc.audit(y[is_off], p[is_off], decision=COSTS).decision.avoidable * is_off.mean()
+    assert hc.audit(y, p, times=times, decision=COSTS).findings[0].cost == pytest.approx(own, rel=0.15)
+
+
+def test_overconfidence_is_not_called_a_shift_and_a_late_fault_in_one_group_is_traced(rng):
+    p = rng.beta(1, 3, 40_000)
+    assert "too extreme" in hc.audit(rng.random(len(p)) < expit(logit(p) / 2), p).verdict
+    shops, days = rng.choice(list("abcd"), len(p)), rng.integers(365, size=len(p))
+    y = rng.random(len(p)) < p + 0.25 * (shops == "c") * (days > 240)
+    assert "group 'c'" in hc.audit(y, p, groups=shops, times=YEAR + days).verdict
+
+
+@pytest.mark.parametrize(("spread", "conclusion"), [(0.3, "miscalibrated"), (1, "within tolerance")])
+def test_a_ledger_of_quantiles_is_audited_and_priced(spread, conclusion, rng, tmp_path):
+    decision = hc.Decision.for_quantity(under=9, over=1)
+    book = hc.Ledger.create(tmp_path / "a.db", hc.QuantileRecalibrator(levels=[0.1, 0.5, 0.9], decision=decision))
+    middle = rng.normal(10, 3, 8000)
+    y = middle + spread * rng.normal(size=len(middle))
+    issued = book.forecast_many(range(len(y)), middle[:, None] + [-1.2816, 0, 1.2816])
+    book.observe_many(range(len(y)), y)
+    status = book.status()
+    assert status.conclusion == conclusion
+    assert ("The issued" in status.verdict, "quantile is too" in status.verdict) == (True, spread < 1)
+    assert status.losses.loss == pytest.approx(np.maximum(9 * (y - issued.action), issued.action - y).mean())
+    assert "Does each level cover?" in status.to_html()
 
 
 def test_outcomes_that_had_no_chance_are_counted_and_the_sound_classes_are_not_blamed(rng):

@@ -137,7 +137,9 @@ def test_each_commands_page_says_what_was_judged_what_it_is_worth_and_what_to_se
         ("fit", "a.csv", "--prob", "q", "--outcome", "y", "--out", "m.json"): ["nothing to apply", "No correction"],
         ("compare", *judged, "--prob", "q"): ["Use 'q'"],
         ("triage", *judged, "--reveal", 0.3, "--high", 5): ["above 0.1071", "reveal=0.3"],
-        ("rent-or-buy", "a.csv", "--duration", "gap", "--price", 1, "--max-ratio", 2.2): ["buy at 0.8333"],
+        ("rent-or-buy", "a.csv", "--duration", "gap", "--price", 1, "--max-ratio", 2.2): [
+            "buy at a duration of 0.8333"
+        ],
     }
     for command, phrases in expected.items():
         run(*command, "--html", "page.html")

@@ -27,6 +27,7 @@ from hedgecast.views.blocks import Block, Listed, printable
 from hedgecast.views.phrases import for_commands
 from hedgecast.views.view import answer_of, view_of
 
+IN_WORDS = ("verdict", "details", "next_step")
 _JSON = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 _DETAILS = Annotated[bool, typer.Option("--details", help="Print every table too.")]
 _running: ContextVar[Any] = ContextVar("running")  # Typer's context for the command.
@@ -138,7 +139,8 @@ def _show_answer(report: Reported, result: Result, details: bool) -> None:
 def _print(result: Result, written: list[Path], as_json: bool, details: bool) -> None:
     try:
         if as_json:
-            typer.echo(json.dumps(jsonable(result.data), indent=2, allow_nan=False))
+            words = {name: getattr(result.page[0], name) for name in IN_WORDS} if result.page else {}
+            typer.echo(json.dumps(jsonable(words | result.data), indent=2, allow_nan=False))
         elif result.verbatim:
             typer.echo(result.verbatim, nl=False)
         else:

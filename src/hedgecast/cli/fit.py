@@ -166,7 +166,8 @@ def fit(
     reason = str(blocks[0]) if blocks else f"Fitted {calibrator!r}."
     left_alone = isinstance(calibrator, AutoCalibrator) and not (calibrator.chosen_ or calibrator.ends_)
     if looks is None:
-        return Result(data, [*blocks, said])
+        step = "What to do: use it with `hedgecast apply`. To test it on held-out rows first, run this with `--html`."
+        return Result(data, [*blocks, said, *[step] * (not left_alone)])
     fitted = Fit(reason, rows, out.name, data.get("losses", {}), left_alone, *looks)
     data["conclusion_before"] = fitted.before and fitted.before.conclusion
     data["conclusion"] = fitted.after and fitted.after.conclusion

@@ -49,6 +49,8 @@ class Advice(Reported):
         The one that stands for doing nothing: it never costs anything or, failing that, nothing on a no.
     cost_without_limit : float or None
         Under a capacity: what the same probabilities would cost per row if there were none.
+    is_weighted : bool
+        Whether the `rows` are a sum of weights, and not a count.
     conclusion : {"better", "no gain that matters", "cannot tell"}
         Against the cheapest alternative, for independent rows. Without outcomes it cannot tell.
     """
@@ -64,6 +66,7 @@ class Advice(Reported):
     review: Review | None
     conclusion: GainConclusion
     cost_without_limit: float | None = None
+    is_weighted: bool = False
 
 
 class Costs:
@@ -126,6 +129,7 @@ class Costs:
             conclusion = Gain(alternatives[0].saving, alternatives[0].cost).conclusion
         shares = dict(zip(actions, (self._taken / rows).tolist(), strict=True))
         idle = found.get(self._idle_place())
+        is_weighted = not math.isclose(self._squared_weights, rows)
         unlimited = self._unlimited / rows if self.capacity else None
         return Advice(
             self.decision,
@@ -139,6 +143,7 @@ class Costs:
             review,
             conclusion,
             unlimited,
+            is_weighted,
         )
 
     def _idle_place(self) -> int:

@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
     from hedgecast.decide.decision import Decision
 
 GAP_BINS = 2000
-SHIFTS = np.geomspace(1e-5, 1, 60)
 
 
 def cost_in_audit(
@@ -32,21 +32,25 @@ def cost_in_audit(
         review = reviews.review_of(decision.table, totals)
         return DecisionCost(review.cost, max(review.swap_regret, saving_by_repair(decision, sample, amounts)))
 
-    def cost(rows: Tally, forecast: Floats) -> float:
-        no, yes = decision.utility[decision.choose(forecast)].T
-        return 0.0 - float((no @ (rows.weight - rows.positive) + yes @ rows.positive) / rows.weight.sum())
-
-    levels = tally.isotonic()
-    given = cost(tally, tally.score)
-    avoidable = max(given - cost(levels, levels.rate), 0.0)
     table = (
         tuple(map(tuple, (0.0 - decision.utility[decision.numbers_of(decision.ladder)]).tolist()))
         if len(decision.ladder) == 2
         else ()
     )
     thresholds = tuple(decision.thresholds.tolist())
-    harmful_gap, by_shift = _cost_of_gaps(decision, tally)
-    return DecisionCost(given, avoidable, thresholds, table, harmful_gap, decision.ladder, by_shift)
+    costs = _cost(decision, tally, tally.score), _avoidable(decision, tally)
+    harmful_gap = _harmful_gap(decision, tally)
+    return DecisionCost(*costs, thresholds, table, harmful_gap, decision.ladder, partial(_avoidable, decision))
+
+
+def _cost(decision: "Decision", rows: Tally, forecast: Floats) -> float:
+    no, yes = decision.utility[decision.choose(forecast)].T
+    return 0.0 - float((no @ (rows.weight - rows.positive) + yes @ rows.positive) / rows.weight.sum())
+
+
+def _avoidable(decision: "Decision", tally: Tally) -> float:
+    levels = tally.isotonic()
+    return max(_cost(decision, tally, tally.score) - _cost(decision, levels, levels.rate), 0.0)
 
 
 def saving_by_repair(
@@ -68,8 +72,8 @@ def saving_by_repair(
     return sample.mean(given - mended)
 
 
-def _cost_of_gaps(decision: "Decision", tally: Tally) -> tuple[float | None, Floats]:
-    """A `DecisionCost`'s `harmful_gap`, at which acting on the forecasts loses COST_SHARE, and its `by_shift`."""
+def _harmful_gap(decision: "Decision", tally: Tally) -> float | None:
+    """The least shift of the true rates at which acting on the forecasts loses COST_SHARE of what it costs."""
     bins = tally.pooled(tally.quantile_starts(GAP_BINS))
     no, yes = decision.relative_utility[decision.numbers_of(decision.ladder)].T
     played = np.searchsorted(decision.thresholds, bins.score, side="right")
@@ -81,12 +85,10 @@ def _cost_of_gaps(decision: "Decision", tally: Tally) -> tuple[float | None, Flo
         shifted = values(np.clip(bins.score + shift, 0, 1))
         return float(bins.weight @ (shifted.max(axis=1) - shifted[np.arange(len(bins)), played]))
 
-    shifts = np.concatenate((-SHIFTS[::-1], SHIFTS))
-    by_shift = np.array([shifts, [loss(shift) / bins.weight.sum() for shift in shifts]])
     # The cost is counted from what foresight would pay, so that adding a constant to the table changes nothing.
     matters = COST_SHARE * -float(bins.weight @ values(bins.score).max(axis=1))
     if not matters > 0:
-        return None, by_shift
+        return None
     gaps = np.geomspace(1e-9, 1, 400)
     place = bisect_right(gaps, matters, key=lambda gap: max(loss(gap), loss(-gap)))
-    return float(gaps[min(place, len(gaps) - 1)]), by_shift
+    return float(gaps[min(place, len(gaps) - 1)])

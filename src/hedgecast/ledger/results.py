@@ -10,6 +10,7 @@ from hedgecast.measure.audit import Audit
 from hedgecast.measure.conclusions import Conclusion
 from hedgecast.measure.intervals import Estimate
 from hedgecast.measure.monitor import Monitor
+from hedgecast.measure.quantile_audit import QuantileAudit
 from hedgecast.online.results import Status
 from hedgecast.results import Reported, in_words
 
@@ -186,12 +187,16 @@ class TimeOutStatus:
 
 @dataclass(frozen=True)
 class LossStatus:
-    """The mean `loss` of the forecasts that have closed, and the `saving` over their scores, with a 95% interval."""
+    """The mean `loss` of the forecasts that have closed, and the `saving` over their scores, with a 95% interval.
+
+    Under a decision, the `measure` is its cost. Quantiles have an `audit`, of as many of the latest as memory allows.
+    """
 
     rows: int
     measure: str
     loss: float
     saving: Estimate | None
+    audit: QuantileAudit | None = None
 
 
 @dataclass(frozen=True, repr=False)
@@ -223,7 +228,7 @@ class LedgerStatus(Reported):
     time_outs : TimeOutStatus or None
         For a ledger that keeps a `LiveRentOrBuy`. It issues no probabilities, so it has no audit and no alarm.
     losses : LossStatus or None
-        The same, for any other forecaster of a number.
+        For any other forecaster of a number. It has no alarm either.
     actions : tuple of ActionStatus
         Those that were taken, open and void rows' too.
     cost : Estimate or None
@@ -265,7 +270,8 @@ class LedgerStatus(Reported):
     conclusion: Conclusion = field(init=False)
 
     def __post_init__(self) -> None:
-        audited: Conclusion = "cannot tell" if self.after is None else self.after.conclusion
+        audit = self.losses.audit if self.losses else self.after
+        audited: Conclusion = "cannot tell" if audit is None else audit.conclusion
         is_in_doubt = self.is_partial or self.forecaster.setting_needed or (self.hidden and self.hidden.leaves_doubt)
         if audited == "within tolerance" and is_in_doubt:
             audited = "cannot tell"

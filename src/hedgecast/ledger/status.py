@@ -63,7 +63,7 @@ def status(
     if isinstance(forecaster, LiveRentOrBuy):
         time_outs = time_outs_in(forecaster, (page.stored for page in closed))
     elif not forecaster.algorithm.kind.is_probability:
-        losses = losses_in(forecaster.algorithm, unit, (page.stored for page in closed))
+        losses = losses_in(forecaster, (page.stored for page in closed), period, tolerance)
     else:
         for page in closed:
             audits.add(page.stored, page.acted if forecaster.algorithm.choice_at else None)

@@ -343,7 +343,7 @@ def with_classes_apart(found: Audit, audit_of_class: Callable[[int], Audit] | No
         for fault in faults
         for each in fault.audit.findings
     ]
-    findings = ranked(in_classes, found.decision)
+    findings = ranked(in_classes, None)
     worst = next((fault for fault in faults if findings and fault.label == findings[0].of_class), faults[0])
     changes = {
         "conclusion": "miscalibrated",

@@ -1,11 +1,9 @@
 """What an audit found, as data."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, Literal, Self
-
-import numpy as np
 
 from hedgecast.inputs.spans import Period
 from hedgecast.measure.conclusions import Conclusion
@@ -53,8 +51,8 @@ class Finding:
     of_class : label or None
         The class in whose own audit it was found.
     cost : float or None
-        About what it costs a decision, per row of the whole log. It is None without one, and for a part of the log if
-        the costs vary by row or the classes are several.
+        What a correction of those rows would have saved a decision, in hindsight, per row of the whole log. For a part
+        of the log it is known only for a group or a period, with two outcomes and fixed costs.
     """
 
     check: str
@@ -100,7 +98,9 @@ def ranked(findings: Iterable[Finding], decision: "DecisionCost | None") -> tupl
     By the gap alone, a fault in all the rows would be blamed on whichever small group chance had taken furthest. The
     whole log's fault comes last if it is only a part's echo.
     """
-    priced = [replace(each, cost=decision.cost_of(each)) if decision else each for each in findings]
+    priced = [
+        replace(each, cost=decision.avoidable) if decision and each.check in OF_ALL_ROWS else each for each in findings
+    ]
     by_cost = all(each.cost is not None for each in priced)
 
     def weight(finding: Finding) -> tuple[bool, float, float]:
@@ -191,17 +191,10 @@ class DecisionCost:
     harmful_gap: float | None = field(default=None, metadata={"plain": False})
     # For two outcomes: the best action below the first threshold, and from each one on.
     actions: tuple[Any, ...] = field(default=(), metadata={"plain": False})
-    # For two outcomes: some shifts of the true rates, ascending, and what each would lose per row.
-    by_shift: Any = field(default=None, compare=False, repr=False, metadata={"plain": False})
-
-    def cost_of(self, finding: Finding) -> float | None:
-        """Per row of the log. A part's forecasts are taken to be spread like the whole's."""
-        if finding.check in OF_ALL_ROWS and finding.of_class is None:
-            return self.avoidable
-        if self.by_shift is None:
-            return None
-        signs = {"too high": [-1], "too low": [1], "both ways": [-1, 1]}[finding.direction]
-        return finding.share * float(np.interp(np.multiply(signs, finding.size), *self.by_shift).mean())
+    # For two outcomes and fixed costs: what is `avoidable` per row in any tally.
+    avoidable_in: Callable[[Tally], float] | None = field(
+        default=None, compare=False, repr=False, metadata={"plain": False}
+    )
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from hedgecast.views.sections import Section, in_brief, picture_of
 from hedgecast.views.view import Page, View, blocks_of
 
 CHECK = "check the probabilities with `hedgecast audit`"
+ROUNDING = 1e-9  # An action that is free costs this share of a saving, or less, in the sums.
 
 
 def sign_of(result: Advice) -> int:
@@ -47,9 +48,10 @@ def _tables(result: Advice) -> list[Block]:
 
 
 def _answer(result: Advice) -> Answer:
+    rows = f"{rounded(result.rows)} rows" + ", by weight" * result.is_weighted
     total = rounded(abs(result.cost) * result.rows)
-    figures = [KeyFigure(total, f"The rule's total {measure_of(result)}, over {rounded(result.rows)} rows.")]
-    sentences = [f"The rule's {measure_of(result)} is {total} over {rounded(result.rows)} rows."]
+    figures = [KeyFigure(total, f"The rule's total {measure_of(result)}, over {rows}.")]
+    sentences = [f"The rule's {measure_of(result)} is {total} over {rows}."]
     for best in result.alternatives[:1]:
         if result.idle and result.idle is not best:
             figures.append(_saving_figure(result, result.idle, "doing nothing"))
@@ -114,7 +116,7 @@ def _shares(result: Advice) -> str:
 
 def _saving_figure(result: Advice, other: Alternative, what: str) -> KeyFigure:
     saved = other.saving.value
-    share = f" ({percent(abs(saved / other.cost))})" if other.cost else ""
+    share = f" ({percent(abs(saved / other.cost))})" if abs(other.cost) > ROUNDING * abs(saved) else ""
     how = "Lost" if saved < 0 else "Gained" if result.cost < 0 else "Saved"
     return KeyFigure(
         rounded(abs(saved) * result.rows) + share, f"{how} against {what} ({quoted([other.action])[0]} for every row)."

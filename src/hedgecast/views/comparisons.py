@@ -68,8 +68,8 @@ def _names_of(result: Comparison) -> dict[Any, str]:
 
 
 def is_in_gains(result: Comparison) -> bool:
-    """Whether the decision gains with every model, so that its costs would all be below 0."""
-    return all((model.calibrated_cost or 0) < 0 for model in result.models)
+    """Whether the decision gains with the best model, so that its cost would be below 0."""
+    return (result.models[0].calibrated_cost or 0) < 0
 
 
 def _answer(result: Comparison) -> Answer:
@@ -101,7 +101,9 @@ def _findings(result: Comparison) -> tuple[list[str], list[str]]:
     """Who is first, whether that is more than noise and where it is not so. And then what was assumed."""
     best, *rest = result.models
     names = _names_of(result)
-    measure = "overall error (Brier score)" if best.cost is None else "cost after calibration"
+    measure = "highest gain after calibration" if is_in_gains(result) else "lowest cost after calibration"
+    if best.cost is None:
+        measure = "lowest overall error (Brier score)"
     gaps = {names[model.name]: model.calibrated_cost_gap or model.brier_gap for model in rest}
     apart = [name for name, gap in gaps.items() if math.isnan(gap.value)]
     close = [name for name, gap in gaps.items() if gap.low <= 0]
@@ -117,7 +119,7 @@ def _findings(result: Comparison) -> tuple[list[str], list[str]]:
     ]
     more = f", and so on in {len(upsets) - MOST_NAMED:,} more" * (len(upsets) > MOST_NAMED)
     sentences = [
-        f"{names[best.name]} has the lowest {measure}{lead}.",
+        f"{names[best.name]} has the {measure}{lead}.",
         f"It is not the best everywhere: {'; '.join(upsets[:MOST_NAMED])}{more}." * bool(upsets),
         f"It shares no rows with {', '.join(apart)}, so they cannot be compared." * bool(apart),
         f"There are too few {what} to tell much." if (what := too_few(result.units)) else "",

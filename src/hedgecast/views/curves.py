@@ -53,7 +53,7 @@ def _estimate(estimate: Estimate) -> str:
     if margin <= 1e-6:
         return f"{formatted(estimate.value)} ± {formatted(margin)}"
     digits = max(1 - math.floor(math.log10(margin)), 0)
-    return f"{estimate.value:,.{digits}f} ± {margin:,.{digits}f}"
+    return f"{round(estimate.value, digits) + 0.0:,.{digits}f} ± {margin:,.{digits}f}"
 
 
 View(CostCurve, _cost_curve)

@@ -103,7 +103,7 @@ def _among_periods(found: Figures) -> list[Doubt]:
 
 
 def _not_cleared(count: int, among: str) -> str:
-    return f"{count:,} of {among} {'is' if count == 1 else 'are'} not cleared"
+    return f"{count:,} of {among} {'has' if count == 1 else 'have'} too little data to be cleared"
 
 
 def _suspicion(forecast: float, observed: float, low: float, high: float) -> float:

@@ -88,11 +88,13 @@ def said_of(finding: Finding, found: Figures, subject: str = "Forecasts") -> tup
         alike = [each for each in found.findings if each.check == finding.check == "group"] or [finding]
         cost = sum(each.cost or 0 for each in alike)
         lost = rounded(cost * found.rows)
-        more = " or more" * (finding.check not in OF_ALL_ROWS)  # A gap that is uneven costs more than its mean does.
+        more = " or more" * (finding.check in OF_ALL_ROWS)  # One correction for all the rows may not mend it all.
         share = f"{percent(cost / abs(whole))} of the decision's {'cost' if whole > 0 else 'gain'}"
-        sentences.insert(0, f"The worst fault has cost about {lost}{more}, in the units of your costs: {share}.")
+        what = f"The {len(alike):,} groups that are off have" if len(alike) > 1 else "The worst fault has"
+        sentences.insert(0, f"{what} cost about {lost}{more}, in the units of your costs: {share}.")
         others = f" and {len(alike) - 1:,} more" * (len(alike) > 1)
-        meaning = f"Through the gap in forecasts {where_of(finding, found)}{others}, over {found.rows:,} rows."
+        where = where_of(finding, found)
+        meaning = f"In hindsight, through the gap in forecasts{f' {where}' * bool(where)}{others}."
         figures.insert(0, KeyFigure(f"{lost} lost", meaning))
     return sentences, figures
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from hedgecast.ledger.results import Alarm, LedgerStatus, TimeOutStatus
+from hedgecast.ledger.results import Alarm, LedgerStatus, LossStatus, TimeOutStatus
 from hedgecast.measure.audit import Audit
 from hedgecast.measure.findings import Finding
 from hedgecast.views import faults
@@ -13,6 +13,8 @@ from hedgecast.views.doubts import bound_figure
 from hedgecast.views.hiding import hidden_side_findings, why_not_cleared
 from hedgecast.views.ledger_steps import ALL_CLEAR, REBUILD, next_step, step_for_setting
 from hedgecast.views.losses import answer_for_losses
+from hedgecast.views.phrases import assumption
+from hedgecast.views.quantiles import answer_for_quantiles
 from hedgecast.views.status import capacity_in_words
 from hedgecast.views.stream_backtests import change_figures
 from hedgecast.views.view import answer_of
@@ -43,10 +45,23 @@ def answer_for_ledger(result: LedgerStatus) -> Answer:
         answer = _of_stall(result) if result.forecaster.is_stalled else _of_probabilities(result)
         lines = [*answer.others, *capacity_in_words(result.forecaster), *_alarms(result), *_about_the_rows(result)]
         return replace(answer, others=[line for line in lines if line not in answer.sentences])
-    answer = answer_for_losses(result.losses) if result.losses else _of_time_outs(result.time_outs)
+    answer = _of_quantity(result.losses) if result.losses else _of_time_outs(result.time_outs)
     step = joined(REBUILD * bool(result.need_rebuild), answer.next_step)
     others = [*answer.others, *_about_the_rows(result)]
     return replace(answer, figures=[*answer.figures[:2], _count_figure(result)], next_step=step, others=others)
+
+
+def _of_quantity(found: LossStatus) -> Answer:
+    gain = answer_for_losses(found)
+    if found.audit is None:
+        return gain
+    own = answer_for_quantiles(found.audit, "The issued")
+    others = [*gain.others, *own.others]
+    if found.audit.conclusion != "miscalibrated":
+        return replace(gain, sentences=[*gain.sentences, *own.sentences], others=others)
+    step = "Look for wrong outcomes or a changed model, and report outcomes sooner if you can."
+    figures = [own.figures[0], *gain.figures]
+    return replace(own, sentences=[*own.sentences, *gain.sentences], figures=figures, next_step=step, others=others)
 
 
 def _of_time_outs(found: TimeOutStatus | None) -> Answer:
@@ -98,7 +113,10 @@ def _of_probabilities(result: LedgerStatus) -> Answer:
         answer = _of_no_fault(result)
     lines = [fault.sentence for fault in own + models] + [_money(result)]
     lines += hidden_side_findings(result.hidden) if result.hidden else []
-    return replace(answer, others=[*lines, *(result.after.details if result.after else ())])
+    if after := result.after:  # A ledger takes none of the options that an audit's method advises.
+        lines += [line for line in after.details if line != assumption(after.units)]
+        lines.append(assumption(after.units, advises=False))
+    return replace(answer, others=lines)
 
 
 def _faults_of_forecasts(result: LedgerStatus) -> list[Fault]:
@@ -116,7 +134,9 @@ def _faults_of_forecasts(result: LedgerStatus) -> list[Fault]:
 def _audited(audit: Audit | None, subject: str) -> list[Fault]:
     if audit is None or audit.conclusion != "miscalibrated":
         return []
-    return [Fault(finding, audit, subject) for finding in audit.findings[:1]]
+    # The rows of this audit may be a window, and not the whole log.
+    own = (replace(each, where="") if each.check == "whole" else each for each in audit.findings[:1])
+    return [Fault(finding, audit, subject) for finding in own]
 
 
 def _alarmed(alarm: Alarm | None, audit: Audit | None, subject: str) -> list[Fault]:
@@ -159,6 +179,7 @@ def _of_fault(result: LedgerStatus, own: list[Fault], models: list[Fault]) -> An
     if lead.subject == SCORES and result.conclusion == "miscalibrated":
         sentences.append("The issued forecasts are still off.")
     sentences.append("The alarm is on." * result.alarm.on)
+    sentences.append(_money(result) * (result.conclusion == "miscalibrated"))
     figures = [*figures, *_money_figures(result), _count_figure(result)][:3]
     picture = "period" if lead.finding.check == "whole" and began else faults.picture_for(lead.finding)
     return Answer("alarm", "Miscalibrated", sentences, figures, next_step(result), picture=picture)
@@ -206,11 +227,13 @@ def _of_no_fault(result: LedgerStatus) -> Answer:
         return Answer("doubt", "Within tolerance", sentences, [*figures, _count_figure(result)], step)
     picture = ""
     if result.after is None:
-        why = ["There is nothing to audit yet: this ledger's own forecasts are unanswered, unsettled or held."]
+        cause = "its own forecasts are unanswered, unsettled or held" if result.forecaster.issued else "it is empty"
+        why = [f"There is nothing to audit yet: {cause}."]
     elif result.is_partial and not (result.hidden and result.hidden.has_gaps):
         why = ["Too many rows have no outcome to clear the forecasts."]
     elif result.hidden and result.hidden.rows and result.hidden.conclusion == "cannot tell":
         why = [why_not_cleared(result.hidden)]
+        figures += [bound_figure(result.after)] * (not result.hidden.has_gaps)
     elif result.after.conclusion == "within tolerance":
         why = ["The rows that were seen are within tolerance, but that does not clear the others."]
     else:
@@ -218,7 +241,7 @@ def _of_no_fault(result: LedgerStatus) -> Answer:
         why, picture = list(audited.sentences), audited.picture
         figures = [*figures, audited.figures[0], *_brier_figure(result)][:2]
     sentences = [_money(result), *why, "No alarm is on for the issued forecasts." * bool(result.after)]
-    return Answer("doubt", "Cannot tell", sentences, [*figures, _count_figure(result)], step, picture=picture)
+    return Answer("doubt", "Cannot tell", sentences, [*figures, _count_figure(result)][:3], step, picture=picture)
 
 
 def _cost_of_scores(result: LedgerStatus) -> float | None:
@@ -239,7 +262,7 @@ def _money(result: LedgerStatus) -> str:
         return f"{sentence}, which is {change} than acting on the model's scores."
     if result.hidden and (exploring := result.hidden.exploring_cost):
         how = "added" if exploring > 0 else "saved"
-        return f"{sentence}. Exploring hidden outcomes {how} {rounded(abs(exploring), 2)}."
+        return f"{sentence}. Exploring hidden outcomes {how} {rounded(abs(exploring), 2)} per row."
     return f"{sentence}."
 
 

@@ -53,9 +53,8 @@ def next_step(result: LedgerStatus) -> str:
     elif result.recent:
         steps.append("Look for wrong outcomes or a changed model at that time. `--window` shows those rows in full.")
     elif result.conclusion == "miscalibrated":
-        steps.append(
-            "Look for wrong outcomes or a changed model. `--window` shows whether the latest rows are off too."
-        )
+        steps.append("Look for wrong outcomes or a changed model.")
+        steps += ["`--window` shows whether the latest rows are off too."] * (result.since is None)
     elif result.hidden and (result.hidden.has_gaps or (result.hidden.unanswered and result.is_partial)):
         steps.append(f"This is no all-clear. {hidden_side_step(result.hidden)}")
     elif result.hidden and result.hidden.rows and result.conclusion == "cannot tell" and not result.is_partial:

@@ -11,13 +11,16 @@ from hedgecast.views.blocks import MOST_ROWS, Block, Grid, formatted, moment
 from hedgecast.views.hiding import hidden_side_table
 from hedgecast.views.ledger_answers import answer_for_ledger
 from hedgecast.views.phrases import points
+from hedgecast.views.quantiles import sections_of_quantiles
 from hedgecast.views.sections import Section
 from hedgecast.views.status import promise_of
-from hedgecast.views.view import Page, View
+from hedgecast.views.view import Page, View, view_of
 
 
 def _ledger_status(result: LedgerStatus) -> list[Block]:
     blocks = promise_of(result.forecaster, result.after) + action_table(result)
+    if result.losses and result.losses.audit:
+        blocks += view_of(result.losses.audit).tables(result.losses.audit)
     if not result.after:
         return blocks
     audits = audits_of(result)
@@ -99,6 +102,8 @@ def _sections_of_ledger(result: LedgerStatus) -> Iterator[Section]:
     named = audits_of(result)
     if named:
         yield from sections_of_audits(named, groups_of(result))
+    if result.losses and result.losses.audit:
+        yield from sections_of_quantiles(result.losses.audit)
     if table := action_table(result):
         yield Section(
             "What was done?",

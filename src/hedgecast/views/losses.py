@@ -12,6 +12,7 @@ from hedgecast.views.sections import Section
 from hedgecast.views.status import promise_of
 from hedgecast.views.view import Page, View
 
+UNCHANGED = "The forecasts were left as they were: no correction proved itself on the outcomes that came in time."
 # For each conclusion: its tone, its label, what it adds to the change, and the next step.
 SAID: dict[str, tuple[Tone, str, str, str]] = {
     "better": ("good", "It helps", "", "Use the corrected forecasts."),
@@ -47,6 +48,8 @@ def _answer(rows: int, gain: Gain) -> Answer:
     what = "cost" if gain.measure == "cost" else f"error ({gain.measure})"
     size = percent(abs(saved / gain.loss)) if gain.loss else rounded(abs(saved))
     sentence = f"Correcting the forecasts {'cuts' if saved >= 0 else 'raises'} the {what} by {size}{caveat}."
+    if not (gain.saved.low or gain.saved.high):
+        sentence = UNCHANGED
     pair = f"{rounded(gain.loss)} → {rounded(gain.loss - saved)}"
     figures = [KeyFigure(pair, f"The mean {what} of the model's own forecasts, and of the corrected ones.")]
     if gain.measure == "cost":

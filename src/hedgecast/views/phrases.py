@@ -98,23 +98,21 @@ def threshold_to_set(found: Figures) -> str:
     return f"Choose {above} from a probability of {found.decision.thresholds[0]:.4g}, and {below} below that."
 
 
-def assumption(units: Units) -> str:
-    """The sentence that says what was taken as independent."""
+def assumption(units: Units, advises: bool = True) -> str:
+    """What was taken as independent and, if it `advises`, which options would say better."""
     if units.from_order:
         return (
             f"Rows that are near each other in the log miss together, so this takes only {units.blocks} blocks of "
-            f"consecutive rows as independent. For a sharper answer, give {NAME_THE_UNITS}."
-        )
+            "consecutive rows as independent."
+        ) + f" For a sharper answer, give {NAME_THE_UNITS}." * advises
     ways = []
     if units.clusters is not None:
         ways.append(counted(units.clusters, "cluster"))
     if units.blocks is not None:
         ways.append(f"{counted(units.blocks, 'block')} of time")
     if not ways:
-        return (
-            "This takes the rows as independent, as their order shows nothing else. If events repeat or share shocks, "
-            f"give {NAME_THE_UNITS}."
-        )
+        advice = f" If events repeat or share shocks, give {NAME_THE_UNITS}." * advises
+        return f"This takes the rows as independent, as their order shows nothing else.{advice}"
     return f"This allows for rows that move together within {', or within '.join(ways)}."
 
 

@@ -86,7 +86,8 @@ def _sentence(miss: Miss, audit: QuantileAudit, whose: str = "The") -> str:
     return f"{whose} quantiles cover as often as their levels say, to within a gap that does not matter."
 
 
-def _answer(audit: QuantileAudit) -> Answer:
+def answer_for_quantiles(audit: QuantileAudit, whose: str = "The") -> Answer:
+    """It leads with the level that is most off. Its sentences are about `whose` quantiles they are."""
     first, *rest = _misses(audit)
     level = first.level
     meaning = f"How often the outcome was at or below the {100 * level.level:g}% quantile{_where(first, audit)}."
@@ -101,7 +102,7 @@ def _answer(audit: QuantileAudit) -> Answer:
         figures.insert(1, KeyFigure(rounded(audit.cost), "The decision's cost, per row."))
         money = f"Acting on these quantiles costs {rounded(audit.cost)} per row."
     others = [
-        *(_sentence(miss, audit) for miss in rest[:MOST_LINES]),
+        *(_sentence(miss, audit, whose) for miss in rest[:MOST_LINES]),
         f"There are {len(rest) - MOST_LINES:,} more like those." * (len(rest) > MOST_LINES),
         f"The quantiles cross in {audit.crossed:,} rows." * bool(audit.crossed),
         f"Each level is tested over all {audit.rows:,} rows and in each part, with a correction for their number.",
@@ -110,7 +111,9 @@ def _answer(audit: QuantileAudit) -> Answer:
     if audit.conclusion == "miscalibrated" and first.part and first.part.kind == "group":
         step = "Correct each group by itself: `hedgecast backtest` shows what that would gain."
     picture = "part" * (first.part is not None)
-    return Answer(tone, audit.conclusion.capitalize(), [money, _sentence(first, audit)], figures, step, others, picture)
+    return Answer(
+        tone, audit.conclusion.capitalize(), [money, _sentence(first, audit, whose)], figures, step, others, picture
+    )
 
 
 def _backtest_answer(result: QuantileBacktest) -> Answer:
@@ -159,7 +162,8 @@ def _fan_picture(result: QuantileAudit | QuantileBacktest) -> Picture:
     return picture_of(f"{result.fan.name}: quantiles and outcomes.", caption, report.plot_fan, result)
 
 
-def _sections(audit: QuantileAudit) -> Iterator[Section]:
+def sections_of_quantiles(audit: QuantileAudit) -> Iterator[Section]:
+    """Those of an audit."""
     yield Section("Does each level cover?", "", [_coverage_picture({"The quantiles": audit})], [_levels(audit)])
     yield Section("How wide are they?", "", [_fan_picture(audit)], _intervals(audit))
     tables = {"By group": audit.groups, "By period": audit.periods, "By size": audit.sizes}
@@ -215,7 +219,12 @@ def _comparison_sections(result: QuantileComparison) -> Iterator[Section]:
     return sections_of_backtest(result, Remarks("Models, best first"), "", result.standings.measure, losses)
 
 
-View(QuantileAudit, _blocks, _answer, Page("Audit of quantiles", _sections, reading=lambda result: READING))
+View(
+    QuantileAudit,
+    _blocks,
+    answer_for_quantiles,
+    Page("Audit of quantiles", sections_of_quantiles, reading=lambda result: READING),
+)
 View(
     QuantileBacktest,
     lambda result: [*tables_of_losses(result), _before_and_after(result)],

@@ -24,6 +24,7 @@ from hedgecast.views.blocks import (
 from hedgecast.views.sections import Section
 from hedgecast.views.view import Page, View
 
+FEWEST_ROWS = 30  # A few rows that are alike have an interval of no width.
 ASSUMPTIONS = (
     "The cap holds for every duration. The bound is on the expected ratio: it always holds for break-even and trust; "
     "for the rules with intervals, with 95% confidence if later rows are drawn like earlier ones; and for the rest, "
@@ -58,7 +59,7 @@ def _answer(result: RentOrBuyBacktest | LiveBacktest) -> Answer:
     tone, label, remark = _conclusion(result)
     sentences = [
         with_model(result, f"Against buying at break-even, {rule} {_change_in_cost(result)}."),
-        f"The average case costs {ratios[1]} times the least that it could, against {ratios[0]}.",
+        f"The average case costs {ratios[1]} times the least possible, against {ratios[0]}.",
     ]
     sentences.insert(1 + (label == "It depends"), remark)
     figures = [
@@ -82,7 +83,12 @@ def _answer(result: RentOrBuyBacktest | LiveBacktest) -> Answer:
 def _conclusion(result: RentOrBuyBacktest | LiveBacktest) -> tuple[Tone, str, str]:
     """The tone, the label, and any sentence that they need."""
     if _cuts_only_the_bill(result) or _raises_the_other(result):
-        return "doubt", "It depends", "So the total and the average case disagree."
+        gains, loses = ("dear", "cheap") if _share_saved(result) > 0 else ("cheap", "dear")
+        return (
+            "doubt",
+            "It depends",
+            f"So the two objectives disagree: it gains on {gains} cases, and loses on {loses} ones.",
+        )
     if result.conclusion == "better":
         return "good", "It helps", ""
     if _is_a_clear_loss(result):
@@ -133,7 +139,8 @@ def _when(result: RentOrBuyBacktest | LiveBacktest, *times: float) -> str:
         shares = dict.fromkeys(percent(time / result.break_even) for time in ends)
         return f"once the rent paid is {' to '.join(shares)} of the row's own price"
     earliest, latest = rounded(ends[0], 4), _time(ends[1], result.unit)
-    return f"at {latest}" if earliest == rounded(ends[1], 4) else f"at {earliest} to {latest}"
+    at = "at" if result.unit else "at a duration of"
+    return f"{at} {latest}" if earliest == rounded(ends[1], 4) else f"{at} {earliest} to {latest}"
 
 
 def _use_the_rule(result: RentOrBuyBacktest) -> str:
@@ -148,11 +155,11 @@ def _use_the_rule(result: RentOrBuyBacktest) -> str:
 
 def _use_the_live_rule(result: LiveBacktest) -> str:
     _, frozen, live = result.rules
-    low, middle, high = result.latest_times
-    spread = f", and four times in five {_when(result, low, high)}" * (low != high)
+    middle, high = result.latest_times
+    spread = f", and {_when(result, high)} or sooner nine times in ten" * (middle != high)
     return joined(
-        f"Lately it usually bought {_when(result, middle)}{spread}.",
-        "To keep it learning, have your service ask `LiveRentOrBuy` for each time-out: `--save` keeps it.",
+        f"Lately it has usually timed out {_when(result, middle)}{spread}.",
+        "`--save` keeps it, so that your service can ask it for each time-out.",
         "A rule fitted once (frozen) cost about as little here, and will do if demand never changes."
         * (frozen.total_cost.value <= (1 + COST_SHARE) * live.total_cost.value),
     )
@@ -173,7 +180,7 @@ def _lift_the_cap(result: RentOrBuyBacktest | LiveBacktest) -> str:
 
 def _is_a_clear_loss(result: RentOrBuyBacktest | LiveBacktest) -> bool:
     plain, *_, own = result.rules
-    return own.saving.high < 0 and own.mean_ratio.low > plain.mean_ratio.high
+    return result.test_rows >= FEWEST_ROWS and own.saving.high < 0 and own.mean_ratio.low > plain.mean_ratio.high
 
 
 def _share_saved(result: RentOrBuyBacktest | LiveBacktest) -> float:

@@ -44,7 +44,7 @@ def _by_thresholds(decision: Decision) -> str:
         return f"Always choose {first}, since it is best at every probability"
     thresholds = decision.thresholds.tolist()
     steps = [f"{name} from a probability of {rounded(100 * t)}%" for name, t in zip(rest, thresholds, strict=True)]
-    return f"Choose {', then '.join(steps)}, and {first} below that"
+    return f"Choose {', then '.join(steps)}, and {first} below {rounded(100 * thresholds[0])}%"
 
 
 def _expected(decision: Decision, action: int, sign: float) -> str:

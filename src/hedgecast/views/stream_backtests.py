@@ -72,7 +72,9 @@ def _answer(result: StreamBacktest) -> Answer:
         f"{formatted(after.calibration_error)}, and the Brier score from {formatted(before.brier)} to "
         f"{formatted(after.brier)}{change}.",
         f"The saving in {result.measure} is {result.saving} per row (95% interval).",
-        f"There are too few {few} to tell much." if (few := too_few(result.units)) else "",
+        f"There are too few {few} to tell much."
+        if result.conclusion == "cannot tell" and (few := too_few(result.units))
+        else "",
         assumption(result.units),
     ]
     sentences = [*_gain_in_words(result, what), *scores, "Some fault is left after correcting." * bool(mended and left)]

@@ -84,6 +84,8 @@ def _answer_for_backtest(result: TriageBacktest) -> Answer:
         "Every other strategy does worse." if rival.gap.low > 0 else "No other strategy is better by more than noise."
     )
     step = f"{_rule_in_words(result, own)} `--out` writes the plan."
+    if not _order_helps(result):
+        step = f"First check the probabilities with `hedgecast audit`, in case they are reversed. {step}"
     return Answer(said[0], said[1], [money, said[2]], figures, step, [rivals, *method])
 
 

@@ -11,11 +11,12 @@ from hedgecast.views import faults
 from hedgecast.views.answers import Answer, KeyFigure, joined
 from hedgecast.views.blocks import counted, percent, rounded
 from hedgecast.views.doubts import LOOKS_OFF, bound_figure, doubts_of, what_would_settle
-from hedgecast.views.phrases import assumption, chance, gap_in_full, in_period, points, too_few
+from hedgecast.views.phrases import assumption, chance, gap_in_full, in_period, name_among, points, too_few
 
 FEW_EVENTS = 100
 SMALL_BOUND = 1.5  # Tolerances. A gap is called slight only if it cannot be more.
 MOST_LINES = 3  # For the findings of one check.
+NEARLY_ALL = 0.25  # A group explains a period's gap if its own is the same, to within this share.
 STANDS_OUT = 2.0  # A second fault has this many times the gap of the whole log, or this part of a part's.
 
 NO_ALL_CLEAR = "Do not take this for an all-clear."
@@ -58,11 +59,16 @@ def _of_fault(found: Figures) -> Answer:
     first = found.findings[0]
     second = _another_fault(found)
     sentences, figures = faults.said_of(first, found)
-    sentences += [_more_like(first, found), faults.sentence_of(second, found) if second else ""]
-    figures += _extent(first, found)
+    if found.decision and (whole := found.decision.cost) and not first.cost:
+        sentences.insert(0, f"The decision {'costs' if whole > 0 else 'gains'} {rounded(abs(whole))} per row.")
+    suspect = _suspect_group(first, found)
+    sentences += [_more_like(first, found), suspect, faults.sentence_of(second, found) if second else ""]
+    figures += _extent(first, found) + _cost_figure(found) * (not first.cost)
     step = faults.step_for(first, found)
     if second and (more := faults.step_for(second, found)) != step:
         step = joined(step, more)
+    if suspect:
+        step = faults.STEPS["group"]
     label = "Miscalibrated"
     if _looks_small(found):
         label = "Slightly miscalibrated"
@@ -77,6 +83,18 @@ def _another_fault(found: Figures) -> Finding | None:
     least = first.size * (STANDS_OUT if first.share == 1 else 1 / STANDS_OUT)
     is_apart = (each for each in rest if each.check not in (first.check, "slope", *OF_ALL_ROWS) and each.size > least)
     return next(is_apart, None)
+
+
+def _suspect_group(first: Finding, found: Figures) -> str:
+    """A group that goes wrong at some date fails no test of its own, since its rows then move together."""
+    if first.check != "period" or first.forecast is None or first.observed is None:
+        return ""
+    whole = first.share * found.rows * (first.forecast - first.observed)
+    for group in faults.with_conclusion(found.groups, "cannot tell"):
+        own = group.rows * (group.mean_forecast - group.base_rate)
+        if group.rows < found.rows / 2 and whole and abs(own / whole - 1) < NEARLY_ALL:
+            return f"The group {name_among(group.label, found.groups)} alone has a gap that would explain it."
+    return ""
 
 
 def _more_like(first: Finding, found: Figures) -> str:
@@ -139,7 +157,7 @@ def _of_doubt(found: Figures) -> Answer:
         ]
         doubts = [doubt for doubt in doubts if doubt.suspicion > LOOKS_OFF]
     else:
-        sentences = [f"The log as a whole is off by at most {points(found.gap_at_most)}."]
+        sentences = [f"As a whole the forecasts are right to within {points(found.gap_at_most)}."]
     if found.findings:  # A range that is off, or an outcome that had no chance, bars an all-clear without a test.
         sentences.insert(0, faults.sentence_of(found.findings[0], found))
         figure, picture = faults.figure_of(found.findings[0], found), faults.picture_for(found.findings[0])
@@ -160,7 +178,7 @@ def _of_doubt(found: Figures) -> Answer:
 
 def _rates_figure(found: Figures) -> KeyFigure:
     whose = ", for the likeliest class" * (found.n_classes > 2)
-    both = f"{percent(found.mean_forecast)} vs {percent(found.base_rate)}"
+    both = f"{rounded(100 * found.mean_forecast)}% vs {rounded(100 * found.base_rate)}%"
     return KeyFigure(both, f"What was forecast, and what happened, over all {found.rows:,} rows{whose}.")
 
 

@@ -27,7 +27,7 @@ class LiveBacktest(Backtested):
 
     `conclusion` is as in `RentOrBuyBacktest`, for the live rule in its `objective`. `without_cap` is a frozen rule with
     no `max_ratio`, if only that one is "better". `latest_times` are the live rule's buy times over the last rows,
-    at the price that breaks even at `break_even`: the 10th percentile, the median and the 90th.
+    at the price that breaks even at `break_even`: their median and their 90th percentile.
     """
 
     test_rows: int
@@ -104,6 +104,6 @@ def backtest_live(
     )
     may_be_the_cap = standings.conclusion != "better" and rule.max_ratio and not later.if_it_helps(capped)
     without_cap = later.if_it_helps(frozen(None)) if may_be_the_cap else None
-    latest = np.quantile((live[test] / b)[-LATEST_ROWS:] * rule.break_even, [0.1, 0.5, 0.9], method="nearest")
+    latest = np.quantile((live[test] / b)[-LATEST_ROWS:] * rule.break_even, [0.5, 0.9], method="nearest")
     lately = rule.break_even, tuple(latest.tolist()), bool(np.ptp(b))
     return LiveBacktest(len(b), rule.objective, rules, standings.conclusion, without_cap, *lately, standings=standings)

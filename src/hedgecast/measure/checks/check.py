@@ -62,6 +62,12 @@ class Case:
         harmful_gap = self.decision.harmful_gap if self.decision else None
         return Tolerance.of(self.given_tolerance, self.uniform.pooled.mean_score, harmful_gap)
 
+    def cost_in(self, part: Tally) -> float | None:
+        """What a correction of some rows would have saved the decision, per row of the log, if that can be told."""
+        if self.decision is None or self.decision.avoidable_in is None:
+            return None
+        return self.decision.avoidable_in(part) * float(part.weight.sum() / self.evidence.main.weight.sum())
+
     def between(self, low: float, high: float) -> tuple[Tally, dict[str, UnitTable]] | None:
         """The tally and the `ways` of the rows whose forecasts lie in this range, or None if there are none.
 

@@ -1,7 +1,6 @@
 """Whether the gap or the slope drifts over time, or comes round with the week or the day."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import cast
 
@@ -15,9 +14,10 @@ from hedgecast.measure.evidence import Evidence, upper_half
 from hedgecast.measure.findings import Finding
 from hedgecast.measure.gaps import more_data
 from hedgecast.measure.noise import independent_rows
-from hedgecast.measure.periods import OverTime, PeriodAudit, SumsByTick, error_within, over_time
+from hedgecast.measure.periods import OverTime, SumsByTick, error_within, over_time
 from hedgecast.measure.ranges import LIKE_THE_WORST, run_around
-from hedgecast.measure.units import UnitTable
+from hedgecast.measure.tally import Tally
+from hedgecast.measure.units import FORECAST, RESIDUAL, ROWS, WEIGHT, UnitTable
 
 
 def _look(case: Case, share: float) -> Seen:
@@ -39,10 +39,7 @@ def _look(case: Case, share: float) -> Seen:
     error, noise = error_within(timeline, case.uniform.cuts, case.period, step)
 
     findings = [
-        *(
-            _lasting_fault(found.periods, place, found.period or "period", drift.p_value)
-            for place in _worst_each_way(found)
-        ),
+        *(_lasting_fault(case, found, place, drift.p_value) for place in _worst_each_way(found)),
         Finding("slope", "at some times", "both ways", math.sqrt(max(error**2 - noise**2, 0)), drift.slope_p_value),
         *(
             Finding.of("cycle", each.when, each.forecast, each.observed, each.p_value, share=each.rows / evidence.rows)
@@ -91,8 +88,9 @@ def _worst_each_way(found: OverTime) -> list[int]:
     return [worst, *sorted(opposite, key=lambda place: -abs(gaps[place]))[:1]]
 
 
-def _lasting_fault(periods: Sequence[PeriodAudit], worst: int, kind: str, p_value: float) -> Finding:
+def _lasting_fault(case: Case, found: OverTime, worst: int, p_value: float) -> Finding:
     """The worst period, with those next to it that are off in the same way, and by a good part as much."""
+    periods, kind = found.periods, found.period or "period"
     gaps = np.array([each.forecast - each.observed for each in periods])
     first, last = run_around(gaps * gaps[worst] > LIKE_THE_WORST * gaps[worst] ** 2, worst)
     if last - first + 1 == len(periods):  # That would say nothing of when.
@@ -104,7 +102,19 @@ def _lasting_fault(periods: Sequence[PeriodAudit], worst: int, kind: str, p_valu
     where = f"in the {kind} from {starts[0]}" if first == last else f"in the {len(own)} {kind}s from {starts[0]}"
     since = starts[0] if 0 < first < last == len(periods) - 1 else None
     share = sum(rows) / sum(each.rows for each in periods)
-    return Finding.of("period", where, rates[0], rates[1], p_value, share=share, labels=starts, since=since)
+    cost = case.cost_in(_tally_of(case.evidence, sum(each.rows for each in periods[:first]), sum(rows)))
+    return Finding.of("period", where, rates[0], rates[1], p_value, share=share, labels=starts, since=since, cost=cost)
+
+
+def _tally_of(evidence: Evidence, earlier: int, rows: int) -> Tally:
+    """That of so many rows in time order, after the `earlier` ones. Each bin counts at its mean forecast."""
+    sums = cast(UnitTable, evidence.tables.by_tick).sums
+    counts = sums[:, :, ROWS].sum(axis=1)
+    middles = np.cumsum(counts) - counts / 2
+    bins = sums[(middles > earlier) & (middles < earlier + rows)].sum(axis=0)
+    weight, forecast, residual = bins[bins[:, WEIGHT] > 0][:, [WEIGHT, FORECAST, RESIDUAL]].T
+    yeses = np.clip(forecast + residual, 0, weight)
+    return Tally(np.clip(forecast / weight, 0, 1), weight, yeses, weight, yeses)
 
 
 CHECK: Check = Check(

@@ -1,6 +1,7 @@
 """Whether the log as a whole is off: in its classes, in a range of its forecasts, or by enough to cost a decision."""
 
 import math
+from dataclasses import replace
 
 from hedgecast.measure.checks.check import Case, Check, Seen
 from hedgecast.measure.conclusions import COST_SHARE, LEVEL
@@ -12,6 +13,7 @@ from hedgecast.measure.parts import class_audits, findings_among, needs_of
 from hedgecast.measure.ranges import worst_range
 from hedgecast.measure.significance import bonferroni, judge_sums
 
+MOST_OF_THE_ERROR = 0.85  # A mean gap below this share of the calibration error hides ranges that err the other way.
 MOST_OF_THE_LOG = 0.5  # A range with more of the rows says nothing that the whole log's finding does not.
 
 
@@ -38,7 +40,12 @@ def _look(case: Case, share: float) -> Seen:
     rejects = p_value < LEVEL and own_test.p_value / share < LEVEL  # Of several classes, it is the top label's test.
     if (rejects and gap_at_most > allowed) or (is_costly and not findings):
         rates = bins.mean_score, main.base_rate
-        findings.append(Finding.of("whole", "over the whole log", *rates, p_value, binned_error(bins)))
+        whole = Finding.of("whole", "over the whole log", *rates, p_value, binned_error(bins))
+        curve = case.quantiles.curve
+        is_off_both_ways = (curve.low > curve.forecast).any() and (curve.high < curve.forecast).any()
+        if is_off_both_ways and whole.size < MOST_OF_THE_ERROR * binned_error(bins):
+            whole = replace(whole, direction="both ways", size=binned_error(bins))
+        findings.append(whole)
     if off_range and (part := off_range.rows / evidence.rows) < (MOST_OF_THE_LOG if rejects and needs else math.inf):
         where = f"among forecasts of about {off_range.forecast:.2g}"
         ends = off_range.lowest, off_range.highest
