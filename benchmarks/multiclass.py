@@ -11,6 +11,7 @@ from scipy.optimize import linprog
 
 import hedgecast as hc
 from benchmarks.harness import DATA, SPEED, faster, publish, race, seconds, table
+from hedgecast import jit
 from hedgecast.online.kernels import multiclass
 from hedgecast.theory import games
 from hedgecast.theory.adversaries import Contrarian, Regretful, play
@@ -152,7 +153,8 @@ def real_streams():
     return table(["Stream", "Raw", "Fixed temperature", "MulticlassRecalibrator"], rows)
 
 
-publish("multiclass-speed", speed())
+with jit.as_machine_code():
+    publish("multiclass-speed", speed())
 publish("error-against-rounds", against_rounds())
 publish(
     "shapley",

@@ -290,7 +290,8 @@ def paced(
             take_steps(function.interpret, done)
             if done >= n_steps:
                 return
-            pace = max(pace + (function.rent - paid - pace * STEPS_AT_A_TIME) / done, LEAST_RENT_A_STEP)
+            if timed := done - STEPS_AT_A_TIME:  # The very first also pay for imports and for touching fresh memory.
+                pace = max(pace + (function.rent - paid - pace * STEPS_AT_A_TIME) / timed, LEAST_RENT_A_STEP)
         if not function.is_compiled:
             function.compile(args)
     take_steps(function, n_steps)
