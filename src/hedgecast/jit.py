@@ -6,6 +6,7 @@ Both ways give the same bits. Numba is imported only when some kernel first need
 import functools
 import hashlib
 import logging  # noqa: F401
+import math
 import os
 import sys
 import threading
@@ -33,6 +34,7 @@ RENT_A_NUMBER = 3e-6  # For each number in a kernel's arguments, as plain Python
 LEAST_RENT_A_STEP = 2e-5
 LIVE_CALL = 0.02  # A call that is no longer than this never waits for the compiler.
 COMPILERS_TURN = 0.001  # What such a call gives up to it, since the two share Python's lock.
+TRIAL = 0.5  # For this long, a slow start to a batch is put down to touching fresh memory.
 STEPS_AT_A_TIME = 16
 
 _insists: ContextVar[bool] = ContextVar("insists", default=False)
@@ -284,14 +286,15 @@ def paced(
     done = 0
     pace = LEAST_RENT_A_STEP
     if isinstance(function, _Kernel):
+        paid_before = function.rent
         while function.should_interpret(args, (n_steps - done) * pace):
-            paid = function.rent
             done += STEPS_AT_A_TIME
             take_steps(function.interpret, done)
             if done >= n_steps:
                 return
-            if timed := done - STEPS_AT_A_TIME:  # The very first also pay for imports and for touching fresh memory.
-                pace = max(pace + (function.rent - paid - pace * STEPS_AT_A_TIME) / timed, LEAST_RENT_A_STEP)
+            paid = function.rent - paid_before
+            highest = ALGORITHM_PRICE / 2 / n_steps if paid < TRIAL else math.inf
+            pace = max(min(paid / done, highest), LEAST_RENT_A_STEP)
         if not function.is_compiled:
             function.compile(args)
     take_steps(function, n_steps)
