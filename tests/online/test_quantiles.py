@@ -211,7 +211,8 @@ def test_a_ledger_issues_what_a_replay_does_and_can_be_mended(path, levels, rng)
         forecaster.status().harm,
         forecaster.status().extra_cost,
     )
-    assert status.losses.loss == pytest.approx(hc.pinball_loss(y, expected, levels=levels))
+    assert status.losses.audit.pinball_loss == pytest.approx(hc.pinball_loss(y, expected, levels=levels))
+    assert status.losses.loss == pytest.approx(STOCK.costs_of(y, expected.action, prices[:, None]).mean())
     assert "pinball loss" in status.to_html()
     assert book.get(7).action == book.history()["action"][7].as_py() == expected.action[7]
     book.erase([5], reason="asked")
