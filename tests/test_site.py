@@ -100,7 +100,7 @@ def test_no_page_is_huge():
         ("propensity", "hiding"),
         ("undo", "ledger"),
         ("undo a wrong outcome", "ledger"),
-        ("Recalibrator", "stream"),
+        ("Recalibrator", "api/stream"),
         ("VennAbers", "api/calibrate"),
     ],
 )

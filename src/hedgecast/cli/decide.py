@@ -94,7 +94,7 @@ def decide(
     ):
         check_targets(log.table.files, out, html)
         limits = parse_capacity(capacity, decision)
-        costs = Costs(decision, limits)
+        costs = Costs(decision, limits, is_weighted=weight is not None)
         if capacity or (decision.columns and outcome):
             review, worth = _all_at_once(decision, log, output, limits, period, costs)
         else:

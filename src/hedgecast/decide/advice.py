@@ -72,7 +72,8 @@ class Advice(Reported):
 class Costs:
     """The sums behind an `Advice`, gathered batch by batch."""
 
-    def __init__(self, decision: Decision, capacity: dict[str, int] | None = None) -> None:
+    def __init__(self, decision: Decision, capacity: dict[str, int] | None = None, is_weighted: bool = False) -> None:
+        self.is_weighted = is_weighted
         self.decision = decision
         self.period: str | None = None
         self.capacity = capacity or {}
@@ -129,7 +130,6 @@ class Costs:
             conclusion = Gain(alternatives[0].saving, alternatives[0].cost).conclusion
         shares = dict(zip(actions, (self._taken / rows).tolist(), strict=True))
         idle = found.get(self._idle_place())
-        is_weighted = not math.isclose(self._squared_weights, rows)
         unlimited = self._unlimited / rows if self.capacity else None
         return Advice(
             self.decision,
@@ -143,7 +143,7 @@ class Costs:
             review,
             conclusion,
             unlimited,
-            is_weighted,
+            self.is_weighted,
         )
 
     def _idle_place(self) -> int:

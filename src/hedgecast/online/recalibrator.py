@@ -57,8 +57,8 @@ class Recalibrator(Recalibrating):
     capacity : mapping, optional
         The most rows that some actions may get in each period, as in `{"review": 200}`. It is never passed. Rows that
         come one at a time are paced, so that the early ones do not use it up.
-    period : {"day", "week", "month", "year"}, timedelta or float, default "day"
-        That of the capacity, in UTC. A plain number counts rows, or the unit of times that are numbers.
+    period : {"day", "week", "month", "year"}, timedelta or float, optional
+        That of the capacity, in UTC: by default a day. A plain number counts rows, or the unit of numeric times.
     seed, settle_after, expire_after, on_expiry
         As in `Forecaster`.
 

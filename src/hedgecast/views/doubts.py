@@ -34,11 +34,12 @@ class Doubt(NamedTuple):
     suspicion: float
 
     @property
-    def sentence(self) -> str:
-        """All of that, in a line."""
-        return (
-            f"{self.how_many}. As they stand, forecasts {self.where} are {gap_in_full(self.forecast, self.observed)}."
-        )
+    def sentences(self) -> list[str]:
+        """The gap that was seen, and then why that is no finding."""
+        return [
+            f"As they stand, forecasts {self.where} are {gap_in_full(self.forecast, self.observed)}.",
+            self.how_many,
+        ]
 
     @property
     def figure(self) -> KeyFigure:
@@ -80,14 +81,13 @@ def _among_parts(found: Figures, one: str) -> list[Doubt]:
     undecided = with_conclusion(parts, "cannot tell")
     if not undecided:
         return []
-    worst = max(undecided, key=lambda part: _suspicion(part.mean_forecast, part.base_rate, part.low, part.high))
+    worst = max(undecided, key=_suspicion_of)
     how_many = _not_cleared(len(undecided), counted(len(parts), one, "groups" if one == "group" else "classes"))
     if untestable := sum(not part.testable for part in undecided):
         how_many += f", and {untestable:,} could not be tested, for lying in too few clusters or blocks of time"
     where = f"{'in' if one == 'group' else 'of'} the {one} {name_among(worst.label, parts)}"
     both = worst.mean_forecast, worst.base_rate
-    suspicion = _suspicion(*both, worst.low, worst.high)
-    return [Doubt(one, how_many, where, *both, worst.gap_at_most, worst.tolerance, suspicion)]
+    return [Doubt(one, f"{how_many}.", where, *both, worst.gap_at_most, worst.tolerance, _suspicion_of(worst))]
 
 
 def _among_periods(found: Figures) -> list[Doubt]:
@@ -99,11 +99,18 @@ def _among_periods(found: Figures) -> list[Doubt]:
     both = worst.forecast, worst.observed
     suspicion = _suspicion(*both, worst.low, worst.high)
     where = in_period(worst.start, found.period)
-    return [Doubt("period", how_many, where, *both, worst.gap_at_most, worst.tolerance, suspicion)]
+    return [Doubt("period", f"{how_many}.", where, *both, worst.gap_at_most, worst.tolerance, suspicion)]
 
 
 def _not_cleared(count: int, among: str) -> str:
     return f"{count:,} of {among} {'has' if count == 1 else 'have'} too little data to be cleared"
+
+
+def _suspicion_of(part: GroupAudit | ClassAudit) -> float:
+    """The interval of a group that cannot be tested rules nothing out, so it goes by that of independent rows."""
+    if part.testable or isinstance(part, ClassAudit):
+        return _suspicion(part.mean_forecast, part.base_rate, part.low, part.high)
+    return _suspicion(part.mean_forecast, part.base_rate, 0, 2 / part.rows**0.5)
 
 
 def _suspicion(forecast: float, observed: float, low: float, high: float) -> float:

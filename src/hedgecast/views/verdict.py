@@ -162,11 +162,11 @@ def _of_doubt(found: Figures) -> Answer:
         sentences.insert(0, faults.sentence_of(found.findings[0], found))
         figure, picture = faults.figure_of(found.findings[0], found), faults.picture_for(found.findings[0])
     elif doubts:
-        sentences.append(doubts[0].sentence)
+        seen, how_many = doubts[0].sentences
+        is_suspect = doubts[0].suspicion > LOOKS_OFF
+        sentences = [seen, how_many, *sentences] if is_suspect else [*sentences, how_many, seen]
         figure, picture = doubts[0].figure, doubts[0].topic
-    sentences.append(
-        f"Some gap is real ({chance(found.p_value)})." if is_real else "That could be chance." * bool(doubts)
-    )
+    sentences.append(f"Some gap is real ({chance(found.p_value)})." if is_real else "No gap is proven." * bool(doubts))
     step = joined(what_would_settle(found), REPLAY_SWINGS * bool(found.drift and found.drift.swings))
     if math.isinf(found.log_loss):
         step = "Keep the forecasts off 0 and 1, and audit again."
@@ -214,8 +214,8 @@ def _all_findings(found: Figures) -> list[str]:
     if found.worst_slice and "slice" not in checks:
         where = faults.conditions_of(found.worst_slice)
         lines.append(f"The slice that looked worst, where {where}, was not confirmed on the other half of the rows.")
-    lines += [doubt.sentence for doubt in doubts_of(found) if doubt.topic == "group" or not found.findings]
-    return lines
+    doubts = [doubt for doubt in doubts_of(found) if doubt.topic == "group" or not found.findings]
+    return lines + [line for doubt in doubts for line in reversed(doubt.sentences)]
 
 
 def _method(found: Figures) -> list[str]:
