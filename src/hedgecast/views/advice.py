@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from hedgecast import report
 from hedgecast.decide.advice import Advice, Alternative
 from hedgecast.views import terms
-from hedgecast.views.answers import Answer, KeyFigure, Tone, joined
+from hedgecast.views.answers import GAINS, Answer, KeyFigure, Tone, joined
 from hedgecast.views.blocks import (
     MOST_ROWS,
     Block,
@@ -77,8 +77,7 @@ def _answer(result: Advice) -> Answer:
 
 def _against(result: Advice, best: Alternative) -> str:
     saved = best.saving.value
-    caveat = {"cannot tell": ", which could be chance", "no gain that matters": ", which is no gain that matters"}
-    doubt = "" if result.review is None or _loses(result) else caveat.get(result.conclusion, "")
+    doubt = "" if result.review is None or _loses(result) else GAINS[result.conclusion].clause
     how = "better" if saved >= 0 else "worse"
     return f"That is {rounded(abs(saved) * result.rows)} {how} than always choosing {quoted([best.action])[0]}{doubt}."
 
@@ -88,9 +87,9 @@ def _conclusion(result: Advice) -> tuple[Tone, str]:
         return "plain", "The rule"
     if _loses(result):
         return "alarm", "It does worse"
-    if result.conclusion == "better":
-        return "doubt" if result.review and result.review.best_swap else "good", "It helps"
-    return ("doubt", "Cannot tell") if result.conclusion == "cannot tell" else ("plain", "No gain")
+    told = GAINS[result.conclusion]
+    has_a_better_swap = result.conclusion == "better" and result.review and result.review.best_swap
+    return "doubt" if has_a_better_swap else told.tone, told.label
 
 
 def _next_step(result: Advice) -> str:

@@ -19,6 +19,31 @@ class KeyFigure(NamedTuple):
     meaning: str
 
 
+class Told(NamedTuple):
+    """How a conclusion on a gain is told: its `tone`, its `label`, and any `caveat` on the change that was seen."""
+
+    tone: Tone
+    label: str
+    caveat: str = ""
+
+    @property
+    def clause(self) -> str:
+        """The caveat, to end the sentence that gives the change."""
+        return f", which {self.caveat}" * bool(self.caveat)
+
+    @property
+    def sentence(self) -> str:
+        """The caveat, to follow that sentence."""
+        return f"That {self.caveat}." * bool(self.caveat)
+
+
+GAINS = {
+    "better": Told("good", "It helps"),
+    "no gain that matters": Told("plain", "No gain", "is no gain that matters"),
+    "cannot tell": Told("doubt", "Cannot tell", "could be chance"),
+}
+
+
 @dataclass(frozen=True)
 class Answer:
     """What a reader must take from a result who reads nothing else. Sentences that are empty are left out.

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from hedgecast.backtesting.concluding import Gain
 from hedgecast.ledger.results import LossStatus
 from hedgecast.online.loss_backtesting import LossBacktest
-from hedgecast.views.answers import Answer, KeyFigure, Tone
+from hedgecast.views.answers import GAINS, Answer, KeyFigure
 from hedgecast.views.backtests import Remarks, sections_of_backtest, tables_of_backtest
 from hedgecast.views.blocks import Block, formatted, percent, rounded, signed_percent
 from hedgecast.views.sections import Section
@@ -13,16 +13,10 @@ from hedgecast.views.status import promise_of
 from hedgecast.views.view import Page, View
 
 UNCHANGED = "The forecasts were left as they were: no correction proved itself on the outcomes that came in time."
-# For each conclusion: its tone, its label, what it adds to the change, and the next step.
-SAID: dict[str, tuple[Tone, str, str, str]] = {
-    "better": ("good", "It helps", "", "Use the corrected forecasts."),
-    "no gain that matters": (
-        "plain",
-        "No gain",
-        ", which is no gain that matters",
-        "The model's own forecasts will do.",
-    ),
-    "cannot tell": ("doubt", "Cannot tell", ", which could be chance", "Look again with more outcomes."),
+STEPS = {
+    "better": "Use the corrected forecasts.",
+    "no gain that matters": "The model's own forecasts will do.",
+    "cannot tell": "Look again with more outcomes.",
 }
 
 
@@ -43,11 +37,11 @@ def answer_for_backtest(result: LossBacktest) -> Answer:
 
 
 def _answer(rows: int, gain: Gain) -> Answer:
-    tone, label, caveat, step = SAID[gain.conclusion]
+    told = GAINS[gain.conclusion]
     saved = gain.saved.value
     what = "cost" if gain.measure == "cost" else f"error ({gain.measure})"
     size = percent(abs(saved / gain.loss)) if gain.loss else rounded(abs(saved))
-    sentence = f"Correcting the forecasts {'cuts' if saved >= 0 else 'raises'} the {what} by {size}{caveat}."
+    sentence = f"Correcting the forecasts {'cuts' if saved >= 0 else 'raises'} the {what} by {size}{told.clause}."
     if not (gain.saved.low or gain.saved.high):
         sentence = UNCHANGED
     pair = f"{rounded(gain.loss)} → {rounded(gain.loss - saved)}"
@@ -58,7 +52,7 @@ def _answer(rows: int, gain: Gain) -> Answer:
     elif gain.loss:
         figures.insert(0, KeyFigure(signed_percent(-saved / gain.loss), "The change in the error. Lower is better."))
     method = f"Over {rows:,} rows, the saving is {gain.saved} per row (95% interval, by blocks of time)."
-    return Answer(tone, label, [sentence], figures, step, [method])
+    return Answer(told.tone, told.label, [sentence], figures, STEPS[gain.conclusion], [method])
 
 
 def sections_of_losses(result: LossBacktest) -> Iterator[Section]:

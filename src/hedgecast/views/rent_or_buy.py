@@ -12,7 +12,7 @@ from hedgecast.decide.rent_or_buy.live_backtesting import LiveBacktest
 from hedgecast.measure.conclusions import COST_SHARE
 from hedgecast.measure.tally import run_starts
 from hedgecast.views import terms
-from hedgecast.views.answers import Answer, KeyFigure, Tone, joined
+from hedgecast.views.answers import GAINS, Answer, KeyFigure, Tone, joined
 from hedgecast.views.backtests import Remarks, sections_of_backtest, tables_of_backtest, with_model
 from hedgecast.views.blocks import (
     Grid,
@@ -89,15 +89,12 @@ def _conclusion(result: RentOrBuyBacktest | LiveBacktest) -> tuple[Tone, str, st
             "It depends",
             f"So the two objectives disagree: it gains on {gains} cases, and loses on {loses} ones.",
         )
-    if result.conclusion == "better":
-        return "good", "It helps", ""
-    if _is_a_clear_loss(result):
+    if result.conclusion != "better" and _is_a_clear_loss(result):
         return "alarm", "It does worse", "That is a clear loss, so the later rows are unlike the earlier ones."
-    if result.without_cap:
+    if result.conclusion != "better" and result.without_cap:
         return "doubt", "The cap prevents a saving", "Within your cap on the worst case, that is no clear gain."
-    if result.conclusion == "cannot tell":
-        return "doubt", "Cannot tell", "That could be chance."
-    return "plain", "No gain", "That is no gain that matters."
+    told = GAINS[result.conclusion]
+    return told.tone, told.label, told.sentence
 
 
 def _cuts_only_the_bill(result: RentOrBuyBacktest | LiveBacktest) -> bool:

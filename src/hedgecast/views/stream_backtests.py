@@ -8,7 +8,7 @@ from hedgecast.measure.audit import Audit
 from hedgecast.measure.findings import Finding
 from hedgecast.online.backtesting import StreamBacktest
 from hedgecast.views import faults, terms
-from hedgecast.views.answers import Answer, KeyFigure, Tone, joined
+from hedgecast.views.answers import GAINS, Answer, KeyFigure, Tone, joined
 from hedgecast.views.audit_sections import section_of_costs, section_of_figures, sections_of_audits
 from hedgecast.views.audit_tables import (
     binning_note,
@@ -92,9 +92,9 @@ def _moves(audit: Audit) -> bool:
 
 
 def _conclusion(result: StreamBacktest) -> tuple[Tone, str]:
-    if result.conclusion != "no gain that matters":
-        return ("good", "It helps") if result.conclusion == "better" else ("doubt", "Cannot tell")
-    return "plain" if result.before.conclusion == "within tolerance" else "doubt", "No gain"
+    told = GAINS[result.conclusion]
+    leaves_doubt = result.conclusion == "no gain that matters" and result.before.conclusion != "within tolerance"
+    return "doubt" if leaves_doubt else told.tone, told.label
 
 
 def _gain_in_words(result: StreamBacktest, what: str) -> list[str]:
@@ -107,14 +107,9 @@ def _gain_in_words(result: StreamBacktest, what: str) -> list[str]:
         )
         return f"{'raised' if (saved > 0) == (what == 'gain') else 'cut'} the {what} by {size}"
 
-    caveat = {
-        "better": "",
-        "cannot tell": ", which could be chance",
-        "no gain that matters": ", which is no gain that matters",
-    }
     doing = f"Correcting the forecasts live would have {change(result.saving.value + exploring)}"
     if not exploring:
-        return [f"{doing}{caveat[result.conclusion]}."]
+        return [f"{doing}{GAINS[result.conclusion].clause}."]
     return [f"{doing}.", f"Exploring, to see some hidden outcomes, would have {change(-exploring)}."]
 
 

@@ -6,7 +6,7 @@ from hedgecast.decide.triage.backtesting import StrategyResult, TriageBacktest
 from hedgecast.decide.triage.replaying import QueueReplay
 from hedgecast.measure.conclusions import COST_SHARE
 from hedgecast.views import terms
-from hedgecast.views.answers import Answer, KeyFigure, Tone
+from hedgecast.views.answers import GAINS, Answer, KeyFigure, Told
 from hedgecast.views.backtests import Remarks, sections_of_backtest, tables_of_backtest, with_model
 from hedgecast.views.blocks import (
     counted,
@@ -17,14 +17,6 @@ from hedgecast.views.blocks import (
 )
 from hedgecast.views.sections import Section
 from hedgecast.views.view import Page, View
-
-# For each conclusion: its tone, its label, and what it adds to the change in cost.
-SAID: dict[str, tuple[Tone, str, str]] = {
-    "better": ("good", "It helps", ""),
-    "worse": ("alarm", "It does worse", ""),
-    "no gain that matters": ("plain", "No gain", "That is no gain that matters."),
-    "cannot tell": ("doubt", "Cannot tell", "That could be chance."),
-}
 
 
 def _on_triage_backtest(result: TriageBacktest) -> Remarks:
@@ -77,16 +69,16 @@ def _answer_for_backtest(result: TriageBacktest) -> Answer:
         return Answer(
             "doubt", "Another does better", sentences, figures, f"{step} {_rule_in_words(result, rival)}", method
         )
-    said: tuple[Tone, str, str] = SAID[result.conclusion]
+    told = GAINS[result.conclusion]
     if result.conclusion == "better" and not _order_helps(result):
-        said = "doubt", "The model may add nothing", "That is from setting low jobs aside: the order shows no gain."
+        told = Told("doubt", "The model may add nothing", "is from setting low jobs aside: the order shows no gain")
     rivals = (
         "Every other strategy does worse." if rival.gap.low > 0 else "No other strategy is better by more than noise."
     )
     step = f"{_rule_in_words(result, own)} `--out` writes the plan."
     if not _order_helps(result):
         step = f"First check the probabilities with `hedgecast audit`, in case they are reversed. {step}"
-    return Answer(said[0], said[1], [money, said[2]], figures, step, [rivals, *method])
+    return Answer(told.tone, told.label, [money, told.sentence], figures, step, [rivals, *method])
 
 
 def _against(own: float, other: float, how: str) -> str:
@@ -122,8 +114,8 @@ def _answer_for_queue(result: QueueReplay) -> Answer:
         unit = "" if result.unit else ", in the unit of the lengths"
         waits = f"{rounded(best.high.mean)} → {rounded(own.high.mean)} {result.unit or ''}".strip()
         figures.append(KeyFigure(waits, f"A high-priority job's mean wait{unit}, working {best.name} and with triage."))
-    tone, label, remark = SAID["worse" if best.gap.high < 0 else result.conclusion]
-    sentences = [f"Triage {_against(own.cost, best.cost, best.name)}.", remark]
+    told = Told("alarm", "It does worse") if best.gap.high < 0 else GAINS[result.conclusion]
+    sentences = [f"Triage {_against(own.cost, best.cost, best.name)}.", told.sentence]
     step = {
         "better": _queue_in_words(result),
         "cannot tell": f"Keep working {best.name} for now, and backtest a longer history.",
@@ -142,7 +134,7 @@ def _answer_for_queue(result: QueueReplay) -> Answer:
         figures.insert(0, KeyFigure(f"{result.load:.0%}", "The share of the workers' time that the jobs need."))
         step = f"Add workers: it takes at least {int(result.workers * (result.load or 0)) + 1:,} to keep up. {step}"
         return Answer("alarm", "Overloaded", sentences, figures[:3], step, lines)
-    return Answer(tone, label, sentences, figures, step, [*lines, load])
+    return Answer(told.tone, told.label, sentences, figures, step, [*lines, load])
 
 
 def _is_overloaded(result: QueueReplay) -> bool:
